@@ -1,0 +1,1 @@
+"""A federated AMQP 0-9-1 message broker."""
