@@ -107,10 +107,10 @@ class UpstreamSettings:
 
 @dataclass(frozen=True)
 class Settings:
-    node: NodeSettings = NodeSettings()
-    amqp: AmqpSettings = AmqpSettings()
-    http: HttpSettings = HttpSettings()
-    limits: LimitSettings = LimitSettings()
+    node: NodeSettings = field(default_factory=NodeSettings)
+    amqp: AmqpSettings = field(default_factory=AmqpSettings)
+    http: HttpSettings = field(default_factory=HttpSettings)
+    limits: LimitSettings = field(default_factory=LimitSettings)
     queues: tuple[QueueSettings, ...] = ()
     upstreams: tuple[UpstreamSettings, ...] = ()
     # The file as the user named it, for messages.

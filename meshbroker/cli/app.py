@@ -1,0 +1,87 @@
+"""The commands. Each imports what it needs when it runs, so that the others start quickly."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from meshbroker.config.errors import ConfigError
+
+app = typer.Typer(
+    help="A federated AMQP 0-9-1 message broker.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    # Its tracebacks can show local variables, and those can hold passwords.
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from meshbroker.cli.version import describe
+
+        print(describe())
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version",
+            callback=_print_version,
+            is_eager=True,
+            help="Show the version, and whether the core is compiled.",
+        ),
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def run(
+    file: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="FILE",
+            readable=False,
+            help="The node's TOML file. Without one: 127.0.0.1:5672, with data in ./meshbroker-data.",
+        ),
+    ] = None,
+) -> None:
+    """Run a node until Ctrl-C or SIGTERM."""
+    from meshbroker.config.load import defaults, load
+
+    settings = defaults() if file is None else load(file)
+
+    from meshbroker.runtime import serve
+
+    raise typer.Exit(serve.run(settings))
+
+
+@app.command()
+def check(
+    file: Annotated[Path, typer.Argument(metavar="FILE", readable=False, help="The node's TOML file.")],
+) -> None:
+    """Check a node's file and its port, without starting it."""
+    from meshbroker.config.load import load
+
+    settings = load(file)
+
+    from meshbroker.runtime import serve
+
+    serve.check(settings)
+    for key in settings.without_effect:
+        print(f"{file}: {key} has no effect yet")
+    print(f"{file} is valid: node {settings.node.name} on {settings.amqp.listen}")
+
+
+def main() -> None:
+    try:
+        app(prog_name="meshbroker")
+    except ConfigError as error:
+        sys.exit(str(error))

@@ -1,0 +1,52 @@
+"""Load a node's settings."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from meshbroker.config.document import parse, read_text
+from meshbroker.config.errors import BadValue, ConfigError
+from meshbroker.config.passwords import with_password
+from meshbroker.config.settings import DATA_ROOT, Settings
+from meshbroker.config.structure import all_keys, make_converter
+
+__all__ = ["ConfigError", "defaults", "load"]
+
+
+def load(path: Path | str) -> Settings:
+    """Read a TOML file, or raise `ConfigError` for its first mistake."""
+    path = Path(path)
+    try:
+        document = parse(read_text(path), known_keys=set(all_keys(Settings)))
+        return replace(_build(document, path.absolute().parent), source=path)
+    except BadValue as error:
+        raise ConfigError(f"{path}: {error}" if error.key else f"{path} {error}") from None
+
+
+def defaults() -> Settings:
+    """The settings of a node with no file: those of an empty one in the working directory."""
+    return _build({}, Path.cwd())
+
+
+def _build(document: dict[str, Any], folder: Path) -> Settings:
+    settings = make_converter(folder).structure(document, Settings)
+    node = settings.node
+    if "data_dir" not in document.get("node", {}):
+        node = replace(node, data_dir=folder / DATA_ROOT / node.name)
+    return replace(
+        settings,
+        node=node,
+        upstreams=tuple(with_password(each, f"upstreams[{i}]") for i, each in enumerate(settings.upstreams)),
+        without_effect=tuple(_without_effect(document, settings)),
+    )
+
+
+def _without_effect(document: dict[str, Any], settings: Settings) -> Iterator[str]:
+    if "listen" in document.get("http", {}):
+        yield "http.listen"
+    for index, upstream in enumerate(settings.upstreams):
+        if upstream.exchanges:
+            yield f"upstreams[{index}].exchanges"
+        if upstream.max_hops > 1:
+            yield f"upstreams[{index}].max_hops"

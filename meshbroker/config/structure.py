@@ -1,0 +1,150 @@
+"""From parsed TOML to dataclasses, strictly: no value is coerced, and no key is ignored."""
+
+import dataclasses
+import difflib
+import os
+from collections.abc import Callable, Iterator
+from datetime import date, time
+from functools import partial
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+import cattrs
+
+from meshbroker.config.addresses import Address, Url
+from meshbroker.config.errors import BadValue
+
+_KINDS: dict[type, str] = {
+    bool: "true or false",
+    int: "an integer",
+    float: "a number",
+    str: "a string",
+    list: "a list",
+    dict: "a table",
+}
+_WANTED: dict[type, str] = {
+    **_KINDS,
+    bool: "true or false without quotes",
+    int: "an integer without quotes",
+    float: "a number without quotes",
+    str: "a string in quotes",
+    list: "a list in [brackets]",
+}
+
+
+def make_converter(folder: Path) -> cattrs.Converter:
+    """A converter that raises `BadValue` at the first fault. Paths are taken relative to `folder`."""
+    converter = cattrs.Converter()
+    converter.register_structure_hook_func(_is_table, partial(_table, converter))
+    converter.register_structure_hook_func(_is_list, partial(_list, converter))
+    for kind in (bool, int, str):
+        converter.register_structure_hook(kind, _exactly)
+    converter.register_structure_hook(float, _number)
+    converter.register_structure_hook(Path, partial(_path, folder))
+    for kind_from_text in (Address, Url):
+        converter.register_structure_hook(
+            kind_from_text, lambda value, kind: kind.parse(_exactly(value, str))
+        )
+    return converter
+
+
+def all_keys(kind: Any) -> Iterator[str]:
+    """The keys of a table and of every table under it."""
+    if _is_table(kind):
+        for key, field in _fields(kind).items():
+            yield key
+            yield from all_keys(field.type)
+    for inner in get_args(kind):
+        yield from all_keys(inner)
+
+
+def _is_table(kind: Any) -> bool:
+    return dataclasses.is_dataclass(kind) and kind not in (Address, Url)
+
+
+def _is_list(kind: object) -> bool:
+    return get_origin(kind) is tuple
+
+
+def _fields(kind: Any) -> dict[str, dataclasses.Field[Any]]:
+    return {field.name: field for field in dataclasses.fields(kind) if not field.metadata.get("derived")}
+
+
+def _table(converter: cattrs.Converter, value: object, kind: Any) -> Any:
+    if not isinstance(value, dict):
+        raise BadValue(f"must be a table, not {_describe(value)}; put its keys under a header in [brackets]")
+    fields = _fields(kind)
+    # Unknown keys come first, because a misspelt key also leaves one missing.
+    for key in value:
+        if key not in fields:
+            raise BadValue(f"is not a setting; {_suggest(key, fields)}", key=_show_key(key))
+    for key, field in fields.items():
+        if key not in value and field.default is field.default_factory is dataclasses.MISSING:
+            raise BadValue(f'is missing; add {key} = "..."', key=key)
+    return kind(**{key: _under(key, converter.structure, value[key], fields[key].type) for key in value})
+
+
+def _list(converter: cattrs.Converter, value: object, kind: Any) -> tuple[Any, ...]:
+    item_kind = get_args(kind)[0]
+    if item_kind is Url and not isinstance(value, list):
+        return (converter.structure(value, Url),)
+    if _is_table(item_kind) and not isinstance(value, list):
+        raise BadValue("must be a list of tables; put each item under a header in [[double brackets]]")
+    items = enumerate(_exactly(value, list))
+    return tuple(_under(f"[{index}]", converter.structure, item, item_kind) for index, item in items)
+
+
+def _under(key: str, structure: Callable[[Any, Any], Any], value: object, kind: Any) -> Any:
+    """Structure one part of a table or list, and add its key to the path of any fault."""
+    try:
+        return structure(value, kind)
+    except BadValue as error:
+        dot = "." if error.key and not error.key.startswith("[") else ""
+        raise BadValue(error.problem, key=f"{key}{dot}{error.key}") from None
+
+
+def _exactly(value: Any, kind: type) -> Any:
+    # Not isinstance: to Python, True is an integer.
+    if type(value) is not kind:
+        raise BadValue(f"must be {_WANTED[kind]}, not {_describe(value)}")
+    return value
+
+
+def _number(value: object, kind: type) -> Any:
+    # By way of text, a huge integer becomes inf, which the setting refuses, and not an OverflowError.
+    return float(str(value)) if type(value) is int else _exactly(value, kind)
+
+
+def _path(folder: Path, value: object, _kind: type) -> Path:
+    text: str = _exactly(value, str)
+    if not text:
+        raise BadValue("is empty; give a path, or remove the key")
+    if any(character < " " for character in text):
+        raise BadValue("holds a control character; write a path with / or in 'single quotes'")
+    return folder / os.path.expanduser(text)
+
+
+def _describe(value: object) -> str:
+    """Name a value's type. The value itself may be a secret."""
+    if isinstance(value, date | time):
+        return "a date or time"
+    return "a decimal number" if isinstance(value, float) else _KINDS[type(value)]
+
+
+def _suggest(key: str, fields: dict[str, dataclasses.Field[Any]]) -> str:
+    homes = [
+        f"[{name}]" for name, field in fields.items() if _is_table(field.type) and key in _fields(field.type)
+    ]
+    if homes:
+        return f"move it under {' or '.join(homes)}"
+    if close := difflib.get_close_matches(key.lower(), fields, n=1):
+        return f"did you mean {close[0]}?"
+    return f"remove it, or use one of: {', '.join(fields)}"
+
+
+def _show_key(key: str) -> str:
+    if key.replace("-", "_").isidentifier():
+        return key
+    # A quoted key can hold anything: terminal escapes, or a URL with its password.
+    start, colon, _ = key.partition(":")
+    return repr(start + "..." if colon else start)
