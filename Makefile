@@ -1,0 +1,37 @@
+PYTHON ?= python3
+# More workers than cores, because most tests wait on sockets.
+WORKERS ?= 4
+BIN := .venv/bin
+
+.PHONY: test demo lint format clean
+
+test: .venv/has-test
+	$(BIN)/python -m pytest -n $(WORKERS) $(ARGS)
+
+demo: .venv/has-demo
+	$(BIN)/python examples/eu-us-mesh/demo.py
+
+lint: .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict meshbroker
+	$(BIN)/lint-imports
+
+format: .venv/has-lint
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+clean:
+	rm -rf .venv build dist *.egg-info .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("meshbroker needs Python 3.11 or newer; try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+# One stamp for each extra in pyproject.toml, so that the demo does not wait for the test tools.
+.venv/has-%: pyproject.toml setup.py | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@
+
+# Each install writes to the same environment.
+.NOTPARALLEL:

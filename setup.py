@@ -1,0 +1,55 @@
+"""Compiles the synchronous core with mypyc, where it can. All else is in pyproject.toml."""
+
+import os
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from setuptools import Distribution, Extension, setup
+from setuptools.errors import CCompilerError, ExecError, PlatformError
+
+CORE_PACKAGES = ("wire", "broker", "session", "federation")
+# methods.py declares dataclasses that read their own annotations, which mypyc would erase.
+LEFT_PLAIN = ("__init__.py", "methods.py")
+
+
+def core_sources() -> list[str]:
+    root = Path("meshbroker")
+    paths = [root / "node.py", *(path for name in CORE_PACKAGES for path in (root / name).rglob("*.py"))]
+    return sorted(path.as_posix() for path in paths if path.name not in LEFT_PLAIN)
+
+
+def can_build_extensions(scratch: Path) -> bool:
+    """Build an empty extension, so that a missing compiler is told apart from a fault in our code."""
+    source = scratch / "probe.c"
+    source.write_text("#include <Python.h>\nPyMODINIT_FUNC PyInit_probe(void) { return NULL; }\n")
+    command = Distribution({"ext_modules": [Extension("probe", [str(source)])]}).get_command_obj("build_ext")
+    command.build_lib = command.build_temp = str(scratch / "probe")
+    command.ensure_finalized()
+    try:
+        command.run()
+    except (CCompilerError, ExecError, PlatformError, OSError) as error:
+        print(f"meshbroker: cannot build C extensions ({error}); using plain Python", file=sys.stderr)
+        return False
+    return True
+
+
+def extensions(scratch: Path) -> list[Extension]:
+    if os.environ.get("MESHBROKER_COMPILE") == "0" or not can_build_extensions(scratch):
+        return []
+    from mypyc.build import mypycify
+
+    # No config file: a stricter check in a newer mypy should fail our lint, not a user's install.
+    options = ["--config-file=", f"--cache-dir={scratch / 'mypy'}"]
+    return mypycify(options + core_sources(), group_name="meshbroker._core", target_dir=str(scratch / "c"))
+
+
+if "bdist_wheel" in sys.argv:
+    # A fresh folder each time, or what an earlier build compiled would end up in this wheel too.
+    os.makedirs("build", exist_ok=True)
+    with TemporaryDirectory(dir="build") as folder:
+        scratch = Path(os.path.relpath(folder))
+        setup(ext_modules=extensions(scratch), options={"build": {"build_base": str(scratch)}})
+else:
+    # Metadata, a source archive or an editable install. In that last, compiled modules would hide edits.
+    setup()
