@@ -45,7 +45,13 @@ def parse(text: str, known_keys: Container[str]) -> dict[str, Any]:
         # Any text on a broken line may be a password, so only a key that we know is repeated.
         key = error.doc.split("\n")[error.lineno - 1].partition("=")[0].strip()
         place = f"line {error.lineno}, column {error.colno}" + (f", at {key}" if key in known_keys else "")
-        mend = next((mend for start, mend in _MENDS.items() if error.msg.startswith(start)), _GENERAL_MEND)
-        raise BadValue(f"is not valid TOML ({place}): {error.msg}; {mend}") from None
+        raise BadValue(f"is not valid TOML ({place}): {error.msg}; {_mend(error)}") from None
     except (RecursionError, ValueError):
         raise BadValue("holds a number too long or a value nested too deeply; simplify it") from None
+
+
+def _mend(error: tomli.TOMLDecodeError) -> str:
+    character = error.doc[error.pos : error.pos + 1]
+    if not character.isprintable() and character not in "\n\t":
+        return f"replace the invisible character U+{ord(character):04X} with a plain space or line end"
+    return next((mend for start, mend in _MENDS.items() if error.msg.startswith(start)), _GENERAL_MEND)

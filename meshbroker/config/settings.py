@@ -134,7 +134,7 @@ def _check_node_name(name: str) -> None:
     _check_short_string("name", name)
     if not _NODE_NAME.fullmatch(name):
         raise BadValue(
-            'must be like "eu-west": a letter or digit, then only letters, digits and _ - . @',
+            'must be like "eu-west": a letter or digit, then letters, digits and _ - . @, with no spaces',
             key="name",
         )
 

@@ -1,0 +1,40 @@
+import re
+from pathlib import Path
+
+from meshbroker.config.load import load
+from meshbroker.config.settings import Settings
+from meshbroker.config.structure import all_keys
+
+ROOT = Path(__file__).parents[2]
+REFERENCE = (ROOT / "docs/configuration.md").read_text("utf-8")
+
+
+def test_the_reference_describes_every_key_and_no_other():
+    described = re.findall(r"^(?:\| `|## `\[+)(\w+)\]*`", REFERENCE, re.MULTILINE)
+    assert sorted(described) == sorted(all_keys(Settings))
+
+
+def test_the_examples_in_the_reference_load(load_text, tmp_path):
+    (tmp_path / "eu-west.password").write_text("guest")
+    examples = re.findall(r"```toml\n(.*?)```", REFERENCE, re.DOTALL)
+    assert [load_text(example).upstreams[0].name for example in examples] == ["eu-west", "eu-west"]
+
+
+def test_the_sample_file_loads_as_it_is_and_with_its_keys_uncommented(load_text, monkeypatch):
+    monkeypatch.setenv("EU_EAST_PASSWORD", "guest")
+    sample = (ROOT / "deploy/node.toml").read_text("utf-8")
+    plain = load_text(sample)
+    full = load_text(re.sub(r"^# (?=\w+ = |\[\[)", "", sample, flags=re.MULTILINE))
+    assert (len(plain.upstreams), len(full.upstreams)) == (0, 1)
+    assert full.limits == plain.limits
+
+
+def test_the_example_mesh_is_full_and_ranks_atlantic_links_last():
+    nodes = {path.stem: load(path) for path in (ROOT / "examples/eu-us-mesh").glob("*.toml")}
+    assert set(nodes) == {"eu-west", "eu-east", "us-central"}
+    for name, settings in nodes.items():
+        assert settings.node.name == name
+        assert {each.name: (each.url[0].port, each.priority) for each in settings.upstreams} == {
+            other: (nodes[other].amqp.listen.port, -1 if "us-central" in (name, other) else 0)
+            for other in nodes.keys() - {name}
+        }
