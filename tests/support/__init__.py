@@ -1,0 +1,1 @@
+"""Real nodes, clients and network faults for tests."""
