@@ -1,0 +1,1 @@
+"""Durable storage. What it holds is opaque to it."""

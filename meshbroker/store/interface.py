@@ -1,0 +1,92 @@
+"""What the broker asks of a store.
+
+A store holds *definitions* (keys and values) and *pages*. A page is a stretch of one queue: some
+*batches* of messages, written once, and a small *state* that says which of them are settled.
+"""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+
+class StoreError(Exception):
+    """The store cannot be opened, or can no longer be trusted. The node must stop."""
+
+
+class CommitError(Exception):
+    """A commit was not applied, for lack of room, and may be tried again."""
+
+
+@dataclass(slots=True)
+class Batch:
+    page: int
+    first: int  # the slots of its first and last message; no two batches of a page share `first`
+    last: int
+    parts: list[bytes]  # the payload. A store joins them one batch at a time, as queues share bodies
+
+
+@dataclass(slots=True)
+class Changes:
+    """One transaction. Pages are dropped before anything is written, so one can be rewritten."""
+
+    definitions: dict[bytes, bytes | None] = field(default_factory=dict)  # None deletes
+    dropped_pages: list[int] = field(default_factory=list)
+    batches: list[Batch] = field(default_factory=list)
+    states: list[tuple[int, bytes]] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.definitions or self.dropped_pages or self.batches or self.states)
+
+
+@dataclass(slots=True)
+class Snapshot:
+    """Everything but the batches."""
+
+    definitions: dict[bytes, bytes] = field(default_factory=dict)
+    states: list[tuple[int, bytes]] = field(default_factory=list)  # by page
+
+
+@dataclass(slots=True)
+class Contents:
+    """A page's batches."""
+
+    payloads: list[bytes] = field(default_factory=list)
+    damaged: list[tuple[int, int]] = field(default_factory=list)  # first and last slot of each bad one
+
+
+class Store(Protocol):
+    def load(self) -> Snapshot: ...
+
+    def commit(self, changes: Changes) -> None:
+        """Apply all or nothing, and return once it would survive a power cut."""
+
+    def read(self, page: int) -> Contents:
+        """Batches that fail their checksum are kept aside, and their payloads never returned."""
+
+    def tidy(self) -> bool:
+        """Do a little housekeeping while idle. Returns whether more remains."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(slots=True)
+class Result:
+    refusal: str | None = None  # why the changes were not committed
+    pages: dict[int, Contents] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Job:
+    """One round trip to the store."""
+
+    changes: Changes
+    reads: list[int]
+
+    def run(self, store: Store) -> Result:
+        result = Result()
+        if self.changes:
+            try:
+                store.commit(self.changes)
+            except CommitError as error:
+                result.refusal = str(error)
+        result.pages = {page: store.read(page) for page in self.reads}
+        return result

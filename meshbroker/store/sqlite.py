@@ -1,0 +1,186 @@
+"""The embedded store: one SQLite file in the node's data folder."""
+
+import sqlite3
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from meshbroker.store.interface import Batch, Changes, CommitError, Contents, Snapshot, StoreError
+
+FORMAT = 1
+FILE_NAME = "store.sqlite3"
+
+_SLOT_BITS = 16  # a batch's id is its page, then its first slot
+_PAGE_BYTES = 8192
+_SPARE_BYTES = 8 << 20  # what the file and its log may each keep for reuse
+_SPARE_PAGES = _SPARE_BYTES // _PAGE_BYTES
+_NO_ROOM = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE}
+
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE definitions (key BLOB PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
+CREATE TABLE pages (id INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, state BLOB NOT NULL);
+CREATE TABLE batches (
+    id INTEGER PRIMARY KEY, last INTEGER NOT NULL, checksum INTEGER NOT NULL, payload BLOB NOT NULL
+);
+CREATE TABLE damaged (
+    batch INTEGER NOT NULL, last INTEGER NOT NULL, checksum INTEGER NOT NULL, payload BLOB NOT NULL
+);
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+class SqliteStore:
+    """Used by one thread at a time. It holds the file's lock for as long as it is open."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / FILE_NAME
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._path.touch(mode=0o600)
+        except OSError as error:
+            raise StoreError(f"cannot use the data folder {folder}: {error.strerror}") from error
+        with self._trusted():
+            self._db = sqlite3.connect(self._path, timeout=0, isolation_level=None, check_same_thread=False)
+            try:
+                self._prepare()
+            except BaseException:
+                self._db.close()
+                raise
+
+    def _prepare(self) -> None:
+        db = self._db
+        db.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
+        db.execute("PRAGMA locking_mode = EXCLUSIVE")
+        version = self._pragma("user_version")
+        if version > FORMAT:
+            raise StoreError(
+                f"{self._path} has format {version}, newer than format {FORMAT} that this meshbroker "
+                "reads; upgrade meshbroker"
+            )
+        if version == 0:
+            db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        db.execute("PRAGMA journal_mode = WAL")
+        db.execute("PRAGMA synchronous = FULL")
+        db.execute("PRAGMA fullfsync = ON")  # on macOS a plain fsync stops at the drive's cache
+        db.execute("PRAGMA secure_delete = OFF")
+        db.execute(f"PRAGMA journal_size_limit = {_SPARE_BYTES}")
+        # SQLite drops the errors of its own checkpoints, a failed sync among them.
+        db.execute("PRAGMA wal_autocheckpoint = 0")
+        self._logged_bytes = 0
+        if version == 0:
+            db.executescript(_SCHEMA)
+
+    def load(self) -> Snapshot:
+        with self._trusted():
+            snapshot = Snapshot(dict(self._db.execute("SELECT key, value FROM definitions")))
+            for page, checksum, state in self._db.execute("SELECT * FROM pages ORDER BY id"):
+                if zlib.crc32(state) != checksum:
+                    raise StoreError(f"{self._path} is damaged at page {page}; restore it from a backup")
+                snapshot.states.append((page, state))
+        return snapshot
+
+    def commit(self, changes: Changes) -> None:
+        if self._logged_bytes >= _SPARE_BYTES:
+            self._checkpoint()
+        db = self._db
+        with self._transaction():
+            if changes.definitions:
+                items = changes.definitions.items()
+                db.executemany("DELETE FROM definitions WHERE key = ?", [(k,) for k, v in items if v is None])
+                db.executemany(
+                    "REPLACE INTO definitions VALUES (?, ?)", [i for i in items if i[1] is not None]
+                )
+            if changes.dropped_pages:
+                db.executemany("DELETE FROM pages WHERE id = ?", [(p,) for p in changes.dropped_pages])
+                db.executemany(
+                    "DELETE FROM batches WHERE id BETWEEN ? AND ?", map(_ids, changes.dropped_pages)
+                )
+            if changes.batches:
+                db.executemany("INSERT INTO batches VALUES (?, ?, ?, ?)", map(self._row, changes.batches))
+            if changes.states:
+                states = [(page, zlib.crc32(state), state) for page, state in changes.states]
+                db.executemany("REPLACE INTO pages VALUES (?, ?, ?)", states)
+        self._logged_bytes += 4 * _PAGE_BYTES  # about what the smallest commit touches
+
+    def read(self, page: int) -> Contents:
+        contents = Contents()
+        with self._trusted():
+            rows = self._db.execute("SELECT * FROM batches WHERE id BETWEEN ? AND ?", _ids(page)).fetchall()
+        for batch, last, checksum, payload in rows:
+            if zlib.crc32(payload) == checksum:
+                contents.payloads.append(payload)
+                continue
+            contents.damaged.append((batch - (page << _SLOT_BITS), last))
+            with suppress(CommitError), self._transaction():
+                self._db.execute("INSERT INTO damaged SELECT * FROM batches WHERE id = ?", (batch,))
+                self._db.execute("DELETE FROM batches WHERE id = ?", (batch,))
+        return contents
+
+    def tidy(self) -> bool:
+        """Give free space back to the file system."""
+        with self._trusted():
+            if self._pragma("freelist_count") <= _SPARE_PAGES:
+                return False
+        try:
+            with self._writing():
+                self._db.executescript(f"PRAGMA incremental_vacuum({_SPARE_PAGES // 2})")
+        except CommitError:
+            return False
+        self._checkpoint()
+        return True
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _row(self, batch: Batch) -> tuple[int, int, int, bytes]:
+        payload = b"".join(batch.parts)
+        self._logged_bytes += len(payload)
+        return batch.page << _SLOT_BITS | batch.first, batch.last, zlib.crc32(payload), payload
+
+    def _checkpoint(self) -> None:
+        with suppress(CommitError), self._writing():
+            self._db.execute("PRAGMA wal_checkpoint").fetchall()
+            self._logged_bytes = 0
+
+    def _pragma(self, name: str) -> int:
+        value: int = self._db.execute(f"PRAGMA {name}").fetchone()[0]
+        return value
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        with self._writing():
+            self._db.execute("BEGIN")
+            yield
+            self._db.execute("COMMIT")
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """A write that found no room changed nothing. After any other failure, nobody knows."""
+        with self._trusted():
+            try:
+                yield
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode not in _NO_ROOM:
+                    raise
+                self._db.rollback()
+                self._logged_bytes = _SPARE_BYTES  # a checkpoint lets the next try reuse the log's room
+                raise CommitError(f"cannot write to {self._path}: {error}") from error
+
+    @contextmanager
+    def _trusted(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+                raise StoreError(
+                    f"the data folder {self._path.parent} is in use by another process; "
+                    "stop that node, or give this one its own node.data_dir"
+                ) from error
+            raise StoreError(f"{self._path}: {error} ({error.sqlite_errorname})") from error
+
+
+def _ids(page: int) -> tuple[int, int]:
+    return page << _SLOT_BITS, ((page + 1) << _SLOT_BITS) - 1

@@ -1,0 +1,43 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from meshbroker.store.interface import Batch, Changes, StoreError
+from meshbroker.store.sqlite import FILE_NAME, SqliteStore
+
+
+def folder_bytes(folder):
+    return sum(path.stat().st_size for path in folder.iterdir())
+
+
+def test_a_damaged_batch_is_reported_and_kept_aside_while_its_neighbours_stay_readable(tmp_path):
+    with closing(SqliteStore(tmp_path)) as store:
+        store.commit(Changes(batches=[Batch(1, 0, 4, [b"good"]), Batch(1, 5, 9, [b"precious"])]))
+    path = tmp_path / FILE_NAME
+    path.write_bytes(path.read_bytes().replace(b"precious", b"precioux"))
+    with closing(SqliteStore(tmp_path)) as store:
+        contents = store.read(1)
+        assert (contents.payloads, contents.damaged) == ([b"good"], [(5, 9)])
+        store.commit(Changes(dropped_pages=[1]))
+    with closing(sqlite3.connect(path)) as db:
+        assert db.execute("SELECT payload FROM damaged").fetchall() == [(b"precioux",)]
+
+
+def test_tidying_gives_space_back_to_the_file_system(tmp_path):
+    with closing(SqliteStore(tmp_path)) as store:
+        for page in range(60):
+            store.commit(Changes(batches=[Batch(page, 0, 0, [bytes(1 << 20)])]))
+        assert folder_bytes(tmp_path) > 60 << 20
+        store.commit(Changes(dropped_pages=list(range(1, 60))))
+        while store.tidy():
+            pass
+        assert folder_bytes(tmp_path) < 20 << 20
+        assert store.read(0).payloads == [bytes(1 << 20)]
+
+
+def test_a_file_that_is_no_store_is_refused_and_left_alone(tmp_path):
+    (tmp_path / FILE_NAME).write_text("my notes, " * 100)
+    with pytest.raises(StoreError, match="not a database"):
+        SqliteStore(tmp_path)
+    assert (tmp_path / FILE_NAME).read_text() == "my notes, " * 100
