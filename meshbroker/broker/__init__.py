@@ -1,0 +1,1 @@
+"""Virtual hosts, exchanges, queues and consumers. Synchronous, with no I/O."""

@@ -1,0 +1,137 @@
+"""A queue's ready messages, in order."""
+
+import heapq
+from collections import deque
+from typing import TYPE_CHECKING
+
+from meshbroker.broker.message import Message
+from meshbroker.broker.page import PAGE_BYTES, Page, Stored
+
+if TYPE_CHECKING:
+    from meshbroker.broker.journal import Journal
+    from meshbroker.broker.queue import Queue
+
+
+class Lane:
+    """First in, first out. What comes back goes to its original place."""
+
+    def __init__(self, backlog: "Backlog", queue: "Queue", journal: "Journal") -> None:
+        self.backlog = backlog
+        self.queue = queue
+        self._journal = journal
+        self._pages: dict[int, Page] = {}
+        self._later: deque[Page] = deque()  # those after the head, all of whose entries are fresh
+        self._head: Page | None = None
+        self._tail: Page | None = None
+        self._returned: list[tuple[int, Stored]] = []  # a heap; all come before the fresh ones
+
+    def append(self, message: Message, durable: bool) -> Stored:
+        page = self._tail
+        if page is None or page.sealed:
+            page = self.add_page(self._journal.next_page_id())
+            self._journal.admit(page)
+        return page.append(message, durable)
+
+    def add_page(self, page_id: int) -> Page:
+        tail = self._tail
+        # No page has as many slots as bytes.
+        page = Page(self._journal, self, page_id, 0 if tail is None else tail.first_position + PAGE_BYTES)
+        self._pages[page_id] = self._tail = page
+        self._later.append(page)
+        return page
+
+    def forget(self, page: Page) -> None:
+        del self._pages[page.id]
+
+    def peek(self) -> Stored | None:
+        """The first entry. None if there is none, or until the store has read it back."""
+        while self._returned:
+            entry = self._returned[0][1]
+            if entry.message is not None:
+                return entry
+            if not entry.page.resident:
+                self._journal.fetch(entry.page)
+                return None
+            self.take(entry)  # its batch was damaged
+            self.backlog.count_out(1, entry.body_bytes)
+            entry.page.remove(entry)
+        while True:
+            page = self._head
+            if page is None or page.dropped or not page.has_fresh:
+                if not self._later:
+                    return None
+                self._head = self._later.popleft()
+            elif not page.resident:
+                self._journal.fetch(page)
+                return None
+            else:
+                fresh = page.entries[page.cursor]
+                if fresh is not None:
+                    return fresh
+                page.cursor += 1
+
+    def take(self, entry: Stored) -> None:
+        """Remove the entry that `peek` returned."""
+        if self._returned:
+            heapq.heappop(self._returned)
+            return
+        page = entry.page
+        page.cursor += 1
+        if page.sealed and page.cursor * 2 in (len(page.entries), len(page.entries) + 1) and self._later:
+            self._journal.fetch(self._later[0])  # read ahead from half way
+
+    def put_back(self, entry: Stored) -> None:
+        heapq.heappush(self._returned, (entry.page.first_position + entry.slot, entry))
+
+    def purge(self) -> None:
+        returned, self._returned = self._returned, []
+        for _, entry in returned:
+            entry.page.remove(entry)
+        for page in list(self._pages.values()):
+            page.purge_fresh()
+        self._later.clear()
+
+    def destroy(self) -> None:
+        self._returned = []
+        self._later.clear()
+        for page in list(self._pages.values()):
+            page.drop()
+
+
+class Backlog:
+    def __init__(self, queue: "Queue", journal: "Journal") -> None:
+        self.count = 0
+        self.body_bytes = 0
+        self._lane = Lane(self, queue, journal)
+
+    def append(self, message: Message, durable: bool) -> Stored:
+        self.count += 1
+        self.body_bytes += len(message.body)
+        return self._lane.append(message, durable)
+
+    def restore(self, page_id: int, state: bytes, suspect: bool) -> None:
+        self._lane.add_page(page_id).restore(state, suspect)
+
+    def peek(self) -> Stored | None:
+        return self._lane.peek() if self.count else None
+
+    def take(self, entry: Stored) -> None:
+        self.count_out(1, entry.body_bytes)
+        entry.page.lane.take(entry)
+
+    def put_back(self, entry: Stored) -> None:
+        self.count_out(-1, -entry.body_bytes)
+        entry.page.lane.put_back(entry)
+
+    def count_out(self, count: int, body_bytes: int) -> None:
+        self.count -= count
+        self.body_bytes -= body_bytes
+
+    def purge(self) -> None:
+        """Drop what is ready. What is out stays out."""
+        self._lane.purge()
+        self.count = self.body_bytes = 0
+
+    def destroy(self) -> None:
+        self._lane.destroy()
+        self.count = self.body_bytes = 0

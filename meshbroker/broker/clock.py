@@ -1,0 +1,96 @@
+"""Time and deferred work, for code that never reads a clock or waits."""
+
+import heapq
+from collections.abc import Callable
+from typing import Final
+
+NEVER: Final = float("inf")
+
+
+class Clock:
+    """`now` is in seconds since the epoch, but never steps within one boot."""
+
+    def __init__(self, now: float) -> None:
+        self.now = now
+        self.soon: list[Chore] = []  # run before the next request is looked at
+        self.last: list[Chore] = []  # run once, at the end of the turn
+        self._alarms: list[tuple[float, int, Timer]] = []
+        self._serial = 0
+        self._tidy_at = 1024
+
+    @property
+    def deadline(self) -> float:
+        return self._alarms[0][0] if self._alarms else NEVER
+
+    def add(self, timer: "Timer", at: float) -> int:
+        self._serial += 1
+        if len(self._alarms) > self._tidy_at:
+            self._alarms = [alarm for alarm in self._alarms if alarm[2].serial == alarm[1]]
+            heapq.heapify(self._alarms)
+            self._tidy_at = 1024 + 2 * len(self._alarms)
+        heapq.heappush(self._alarms, (at, self._serial, timer))
+        return self._serial
+
+    def run_timers(self) -> None:
+        """A timer that is set from here waits for the next call, which lets long jobs yield."""
+        due: list[tuple[float, int, Timer]] = []
+        while self._alarms and self._alarms[0][0] <= self.now:
+            due.append(heapq.heappop(self._alarms))
+        for _, serial, timer in due:
+            if timer.serial == serial:
+                timer.cancel()
+                timer.callback()
+
+    def run_soon(self) -> None:
+        chores = self.soon
+        while chores:
+            chores.pop().run()
+
+    def end_turn(self) -> None:
+        self.run_soon()
+        while self.last:
+            chores = self.last.copy()
+            self.last.clear()
+            for chore in chores:
+                chore.run()
+                self.run_soon()
+
+
+class Timer:
+    def __init__(self, clock: Clock, callback: Callable[[], None]) -> None:
+        self.callback = callback
+        self.at = NEVER
+        self.serial = 0
+        self._clock = clock
+
+    def after(self, delay_s: float) -> None:
+        self.at = self._clock.now + delay_s
+        self.serial = self._clock.add(self, self.at)
+
+    def by(self, at: float) -> None:
+        """Fire at this time, unless already set for an earlier one."""
+        if at < self.at:
+            self.at = at
+            self.serial = self._clock.add(self, at)
+
+    def cancel(self) -> None:
+        self.at = NEVER
+        self.serial = 0
+
+
+class Chore:
+    """Work that is done once, however often it was asked for since it last ran."""
+
+    def __init__(self, agenda: list["Chore"], callback: Callable[[], None]) -> None:
+        self._agenda = agenda
+        self._callback = callback
+        self._scheduled = False
+
+    def schedule(self) -> None:
+        if not self._scheduled:
+            self._scheduled = True
+            self._agenda.append(self)
+
+    def run(self) -> None:
+        self._scheduled = False
+        self._callback()

@@ -1,0 +1,65 @@
+"""How queues, exchanges and bindings are written in the store: keys and values are field tables.
+
+Arguments are held as bytes, since a table at the nesting limit could not sit inside another.
+"""
+
+from typing import Any, Final
+
+from meshbroker.broker.exchange import Binding, ExchangeSpec
+from meshbroker.broker.queue import QueueSpec
+from meshbroker.wire.tables import decode_table, encode_table, fingerprint
+
+NODE_KEY: Final = encode_table({"kind": "node"})
+
+
+def key_of(kind: str, vhost: str, name: str) -> bytes:
+    return encode_table({"kind": kind, "vhost": vhost, "name": name})
+
+
+def binding_key(vhost: str, binding: Binding) -> bytes:
+    """A binding is all key, with its arguments in the one form that equal ones share."""
+    return encode_table(
+        {
+            "kind": "binding",
+            "vhost": vhost,
+            "source": binding.source.name,
+            "queue": binding.destination.name,
+            "key": binding.key,
+            "arguments": fingerprint(binding.arguments)[1:],
+        }
+    )
+
+
+def queue_value(queue_id: int, spec: QueueSpec) -> bytes:
+    return encode_table(
+        {"id": queue_id, "auto_delete": spec.auto_delete, "arguments": encode_table(spec.arguments)}
+    )
+
+
+def exchange_value(spec: ExchangeSpec) -> bytes:
+    return encode_table(
+        {
+            "type": spec.kind,
+            "auto_delete": spec.auto_delete,
+            "internal": spec.internal,
+            "arguments": encode_table(spec.arguments),
+        }
+    )
+
+
+def read(key: bytes, value: bytes) -> dict[str, Any]:
+    """A definition's fields, from both its key and its value."""
+    fields: dict[str, Any] = decode_table(key) | (decode_table(value) if value else {})
+    if "arguments" in fields:
+        fields["arguments"] = decode_table(fields["arguments"])
+    return fields
+
+
+def queue_spec(fields: dict[str, Any]) -> QueueSpec:
+    return QueueSpec(fields["name"], True, fields["auto_delete"], 0, fields["arguments"])
+
+
+def exchange_spec(fields: dict[str, Any]) -> ExchangeSpec:
+    return ExchangeSpec(
+        fields["name"], fields["type"], True, fields["auto_delete"], fields["internal"], fields["arguments"]
+    )

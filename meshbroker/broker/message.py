@@ -1,0 +1,63 @@
+"""A message, and its entry in one queue."""
+
+from typing import TYPE_CHECKING, Final
+
+from meshbroker.wire import properties as props
+from meshbroker.wire.scalars import short_string, short_string_at
+from meshbroker.wire.tables import Table
+
+if TYPE_CHECKING:
+    from meshbroker.broker.consumers import Consumer
+
+# What became of an entry that was taken from its queue. These numbers also travel on links.
+ACK: Final = 0
+REJECT: Final = 1
+REQUEUE: Final = 2  # a consumer may have seen it
+GIVE_BACK: Final = 3  # no consumer saw it
+
+
+class Message:
+    """Never changed, and shared by every queue that it reaches. Its parts stay as they arrived."""
+
+    def __init__(self, address: bytes, properties: bytes, body: bytes, persistent: bool) -> None:
+        self.address = address  # the exchange and the routing key, as two short strings
+        self.properties = properties
+        self.body = body
+        self.persistent = persistent
+
+    @property
+    def exchange(self) -> str:
+        return short_string_at(self.address, 0)
+
+    @property
+    def routing_key(self) -> str:
+        return short_string_at(self.address, 1 + self.address[0])
+
+    @property
+    def size_bytes(self) -> int:
+        return len(self.address) + len(self.properties) + len(self.body)
+
+    def headers(self) -> Table:
+        return props.headers(self.properties)
+
+
+def address_of(exchange: str, routing_key: str) -> bytes:
+    return short_string(exchange) + short_string(routing_key)
+
+
+class Entry:
+    """A message's place in a queue: at home, or on loan from there."""
+
+    def __init__(self, message: Message) -> None:
+        self.message: Message | None = message  # None while it is only in the store, or elsewhere
+        self.body_bytes = len(message.body)
+        self.redelivered = False
+        self.returns = 0  # how often consumers have requeued it
+        self.holder: Consumer | None = None
+
+    @property
+    def borrowed(self) -> bool:
+        return False
+
+    def settle(self, outcome: int) -> None:
+        raise NotImplementedError

@@ -1,0 +1,314 @@
+"""A page: a stretch of one queue that enters and leaves memory as a whole.
+
+Its slots before `cursor` have been taken at least once, and keep a small entry until they are settled.
+The slots from `cursor` on are *fresh*. In a page that has left memory they are *cold*: one byte each.
+"""
+
+import struct
+from typing import TYPE_CHECKING, Final
+
+from meshbroker.broker.message import Entry, Message
+from meshbroker.broker.records import RecordReader, write_record
+from meshbroker.store.interface import Batch, Changes
+
+if TYPE_CHECKING:
+    from meshbroker.broker.backlog import Lane
+    from meshbroker.broker.journal import Journal
+
+PAGE_BYTES: Final = 256 << 10
+ENTRY_BYTES: Final = 320  # about what a message's objects add to its size in memory
+
+# A slot's mark.
+_SETTLED: Final = 0
+_DURABLE: Final = 1
+_TRANSIENT: Final = 2
+
+# The stored state: queue, slots, durable body bytes, stored bytes. Then a mark for each slot, then
+# a slot and its count for each message that was requeued.
+_STATE: Final = struct.Struct(">QHQQ")
+_RETURNS: Final = struct.Struct(">HI")
+
+
+class Stored(Entry):
+    """An entry at its home."""
+
+    def __init__(self, message: Message, page: "Page", slot: int, durable: bool) -> None:
+        super().__init__(message)
+        self.page = page
+        self.slot = slot
+        self.durable = durable
+        self.cost_bytes = message.size_bytes + ENTRY_BYTES
+        self.live = True
+        self.saved = False  # in the store, or on its way there
+
+    def settle(self, outcome: int) -> None:
+        if not self.page.dropped:
+            self.page.lane.queue.settle(self, outcome)
+
+
+class Page:
+    def __init__(self, journal: "Journal", lane: "Lane", page_id: int, first_position: int) -> None:
+        self.id = page_id
+        self.lane = lane
+        self.first_position = first_position
+        self.entries: list[Stored | None] = []
+        self.cursor = 0
+        self.live = 0
+        self.sealed = False
+        self.resident = True
+        self.dropped = False
+        self.dirty = False
+        self.resident_bytes = 0
+        self._journal = journal
+        self._filled_bytes = 0
+        self._suspect = False  # any of its messages may have been delivered before a crash
+        self._cold_marks = b""
+        self._cold_returns: dict[int, int] = {}
+        self._cold_body_bytes = 0
+        self._cold_durable_bytes = 0
+        self._unwritten: list[Stored] = []
+        self._stored_bytes = 0
+        self._wipe = False  # the next commit starts by dropping what the store has
+        self._committing: list[Stored] = []
+        self._committing_wipe = False
+
+    @property
+    def has_fresh(self) -> bool:
+        return self.cursor < len(self.entries) or len(self._cold_marks) > 0
+
+    def append(self, message: Message, durable: bool) -> Stored:
+        entry = Stored(message, self, len(self.entries), durable)
+        self.entries.append(entry)
+        self.live += 1
+        self._account(entry.cost_bytes)
+        self._filled_bytes += entry.cost_bytes
+        if self._filled_bytes >= PAGE_BYTES:
+            self.sealed = True
+        if durable:
+            self._save(entry)
+        return entry
+
+    def remove(self, entry: Stored) -> None:
+        self.entries[entry.slot] = None
+        entry.live = False
+        if entry.message is not None:
+            entry.message = None
+            self._account(-entry.cost_bytes)
+        self.live -= 1
+        if entry.saved:
+            self._journal.touch(self)
+        if not self.live:
+            self._emptied()
+
+    def note_return(self, entry: Stored) -> None:
+        if entry.durable:
+            self._journal.touch(self)
+
+    def purge_fresh(self) -> None:
+        self.sealed = True
+        self._drop_cold()
+        for entry in self.entries[self.cursor :]:
+            if entry is not None:
+                self.remove(entry)
+        self.cursor = len(self.entries)
+
+    def drop(self) -> None:
+        """The page is over, and so is any entry that is still out."""
+        self.dropped = self.sealed = True
+        self._account(-self.resident_bytes)
+        self._forget()
+        self._journal.forget(self)
+        self.lane.forget(self)
+
+    # Leaving memory, and coming back
+
+    def spill(self) -> None:
+        """Have the next commit write all that is only in memory."""
+        self.sealed = True
+        if not self.live:
+            self.drop()
+        for entry in self.entries:
+            if entry is not None and not entry.saved:
+                self._save(entry)
+
+    def evict(self) -> bool:
+        """Follows the commit that followed `spill`."""
+        if self._unwritten or self._wipe or self.dropped:
+            return False
+        marks = bytearray()
+        for slot, entry in enumerate(self.entries):
+            if slot < self.cursor:
+                if entry is not None:
+                    entry.message = None
+            elif entry is None:
+                marks.append(_SETTLED)
+            else:
+                marks.append(_DURABLE if entry.durable else _TRANSIENT)
+                self._cold_body_bytes += entry.body_bytes
+                self._cold_durable_bytes += entry.body_bytes if entry.durable else 0
+                if entry.returns:
+                    self._cold_returns[slot] = entry.returns
+        self._cold_marks = bytes(marks)
+        self.entries = self.entries[: self.cursor]
+        self._account(-self.resident_bytes)
+        self.resident = False
+        return True
+
+    def fill(self, payloads: list[bytes]) -> int:
+        """Bring the messages back. Returns how many were missing, and so are gone."""
+        marks = self._cold_marks
+        taken = len(self.entries)
+        self.entries.extend([None] * len(marks))
+        missing = len(marks) - marks.count(_SETTLED)
+        for payload in payloads:
+            reader = RecordReader(payload)
+            while (message := reader.read()) is not None:
+                slot = reader.number
+                entry = self.entries[slot] if slot < taken else None
+                if entry is not None:
+                    entry.message = message
+                elif 0 <= slot - taken < len(marks) and marks[slot - taken] != _SETTLED:
+                    entry = Stored(message, self, slot, marks[slot - taken] == _DURABLE)
+                    entry.saved = True
+                    entry.returns = self._cold_returns.get(slot, 0)
+                    entry.redelivered = self._suspect or entry.returns > 0
+                    self.entries[slot] = entry
+                    self._cold_body_bytes -= entry.body_bytes
+                    missing -= 1
+                else:
+                    continue
+                self._account(entry.cost_bytes)
+        self.resident = True
+        self.lane.backlog.count_out(missing, self._cold_body_bytes)
+        self._clear_cold()
+        self._lose(missing)
+        return missing
+
+    # The store's copy
+
+    @property
+    def sparse(self) -> bool:
+        """Whether rewriting would free most of the page's space on disk."""
+        if not self.sealed or self._cold_marks or self._stored_bytes < PAGE_BYTES // 16:
+            return False
+        live_bytes = sum([entry.cost_bytes - ENTRY_BYTES for entry in self.entries if entry is not None])
+        return live_bytes * 4 < self._stored_bytes
+
+    def rewrite(self) -> None:
+        self._forget()
+        for entry in self.entries:
+            if entry is not None and entry.saved:
+                self._save(entry)
+
+    def collect(self, changes: Changes) -> None:
+        """Add what changed to a commit. Messages that were settled in the meantime are never written."""
+        self.dirty = False
+        self._committing_wipe = self._wipe
+        if self._wipe:
+            self._wipe = False
+            changes.dropped_pages.append(self.id)
+        self._committing = self._unwritten
+        self._unwritten = []
+        parts: list[bytes] = []
+        first = PAGE_BYTES
+        last = 0
+        for entry in self._committing:
+            message = entry.message
+            if message is not None:
+                self._stored_bytes += write_record(parts, entry.slot, message, False)
+                first = min(first, entry.slot)
+                last = max(last, entry.slot)
+        if parts:
+            changes.batches.append(Batch(self.id, first, last, parts))
+        if self._stored_bytes:
+            changes.states.append((self.id, self._state()))
+
+    def committed(self) -> None:
+        self._committing = []
+
+    def refused(self) -> None:
+        """The commit failed: its part goes into the next."""
+        if not self._wipe:  # a later wipe has already listed all that is to be kept
+            self._unwritten = self._committing + self._unwritten
+        self._wipe = self._wipe or self._committing_wipe
+        self._committing = []
+        self._journal.touch(self)
+
+    def restore(self, state: bytes, suspect: bool) -> None:
+        """Become the cold page that `state` describes."""
+        _, slots, body_bytes, stored_bytes = _STATE.unpack_from(state)
+        self._cold_marks = state[_STATE.size : _STATE.size + slots]
+        self._cold_returns = dict(_RETURNS.iter_unpack(state[_STATE.size + slots :]))
+        self._cold_body_bytes = self._cold_durable_bytes = body_bytes
+        self._stored_bytes = stored_bytes
+        self._suspect = suspect
+        self.sealed = True
+        self.resident = False
+        self.live = self._cold_marks.count(_DURABLE)
+        self.lane.backlog.count_out(-self.live, -body_bytes)
+        if not self.live:
+            self.drop()
+
+    def _state(self) -> bytes:
+        """What a restart should find, so transient messages count as settled."""
+        marks = bytearray(len(self.entries))
+        returns = self._cold_returns.copy()
+        body_bytes = self._cold_durable_bytes
+        for entry in self.entries:
+            if entry is not None and entry.durable:
+                marks[entry.slot] = _DURABLE
+                body_bytes += entry.body_bytes
+                if entry.returns:
+                    returns[entry.slot] = entry.returns
+        marks += self._cold_marks.replace(bytes([_TRANSIENT]), bytes([_SETTLED]))
+        head = _STATE.pack(self.lane.queue.id, len(marks), body_bytes, self._stored_bytes)
+        return b"".join([head, bytes(marks), *[_RETURNS.pack(*pair) for pair in returns.items()]])
+
+    def _save(self, entry: Stored) -> None:
+        entry.saved = True
+        self._unwritten.append(entry)
+        self._journal.touch(self)
+
+    def _forget(self) -> None:
+        self._unwritten = []
+        if self._stored_bytes:
+            self._stored_bytes = 0
+            self._wipe = True
+            self._journal.touch(self)
+
+    def _emptied(self) -> None:
+        if self.sealed:
+            self.drop()
+            return
+        # A queue whose consumers keep up runs empty at every message, so its page is used again.
+        self.first_position += len(self.entries)
+        self.entries.clear()
+        self.cursor = self._filled_bytes = 0
+        if self._stored_bytes or self._unwritten:
+            self._forget()
+
+    def _drop_cold(self) -> None:
+        count = len(self._cold_marks) - self._cold_marks.count(_SETTLED)
+        self._clear_cold()
+        self._lose(count)
+
+    def _clear_cold(self) -> None:
+        self._cold_marks = b""
+        self._cold_returns = {}
+        self._cold_body_bytes = self._cold_durable_bytes = 0
+
+    def _lose(self, count: int) -> None:
+        if count:
+            self.live -= count
+            self._journal.touch(self)
+            if not self.live:
+                self.drop()
+
+    def _account(self, delta_bytes: int) -> None:
+        self.resident_bytes += delta_bytes
+        self._journal.resident_bytes += delta_bytes
+
+
+def queue_id_of(state: bytes) -> int:
+    queue_id: int = _STATE.unpack_from(state)[0]
+    return queue_id
