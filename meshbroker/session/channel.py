@@ -1,0 +1,177 @@
+"""A channel: takes its frames in order, waits where it must, and turns errors into replies."""
+
+import logging
+from collections import deque
+from typing import TYPE_CHECKING, Final
+
+from meshbroker.broker.arguments import not_built
+from meshbroker.broker.message import ACK, REJECT, REQUEUE
+from meshbroker.broker.vhost import VirtualHost
+from meshbroker.session.consuming import Consuming
+from meshbroker.session.publishing import Publishing
+from meshbroker.session.topology import Topology
+from meshbroker.wire import methods as m
+from meshbroker.wire.errors import AmqpError, Code
+from meshbroker.wire.outbox import FRAME_BODY, FRAME_HEADER, FRAME_METHOD
+from meshbroker.wire.scalars import u32, u64
+
+if TYPE_CHECKING:
+    from meshbroker.session.connection import Connection
+
+log: Final = logging.getLogger("meshbroker")
+
+_PUBLISH: Final = 60 << 16 | 40
+_ACK: Final = 60 << 16 | 80
+_ACK_BYTES: Final = 13
+_HELD_FRAME_BYTES: Final = 100  # what holding a frame costs beyond its payload
+
+
+class Channel:
+    def __init__(self, connection: "Connection", vhost: VirtualHost, number: int) -> None:
+        self.connection = connection
+        self.vhost = vhost
+        self.number = number
+        self.outbox = connection.outbox
+        self.clock = vhost.clock
+        self.open = True
+        self._cause = 0  # the method being served
+        self._waiting = False
+        self._held: deque[tuple[int, bytes]] = deque()
+        self._retry: m.Method | None = None
+        self.topology = Topology(self)
+        self.publishing = Publishing(self)
+        self.consuming = Consuming(self)
+
+    def on_frame(self, kind: int, data: bytes, start: int, stop: int) -> None:
+        if self._waiting:
+            self._held.append((kind, data[start:stop]))
+            self.connection.held_bytes += stop - start + _HELD_FRAME_BYTES
+            return
+        try:
+            if not self.open:
+                self._await_close_ok(kind, data[start:stop])
+            elif kind == FRAME_BODY:
+                self.publishing.on_body(data, start, stop)
+            elif kind == FRAME_HEADER:
+                self.publishing.on_header(data, start, stop)
+            else:
+                self._on_method(data, start, stop)
+        except Exception as error:
+            self._failed(error)
+
+    def send(self, method: m.Method) -> None:
+        self.outbox.method(self.number, method)
+
+    def reply(self, method: m.Method, no_wait: bool, ticket: int) -> None:
+        """Answer once the commit with this ticket is done. Later frames wait their turn."""
+        if no_wait:
+            return
+        if ticket <= self.vhost.journal.committed:
+            self.send(method)
+            return
+
+        def committed() -> None:
+            if self.open:
+                self.send(method)
+                self._resume()
+
+        self._waiting = True
+        self.vhost.journal.when_committed(ticket, committed)
+
+    def postpone(self, method: m.Method) -> None:
+        """Serve this method again at `retry`. Later frames wait their turn."""
+        self._waiting = True
+        self._retry = method
+
+    def retry(self) -> None:
+        method = self._retry
+        if method is not None:
+            self._retry = None
+            self._waiting = False
+            try:
+                self._serve(method)
+            except Exception as error:
+                self._failed(error)
+            if not self._waiting:
+                self._resume()
+
+    def drained(self) -> None:
+        self.consuming.offer_all()
+        self.retry()
+
+    def fail(self, error: AmqpError, cause: int) -> None:
+        if error.closes_connection:
+            self.connection.close(error, cause)
+            return
+        # Clients ask whether a queue exists by declaring it passively, so that is no news.
+        level = logging.DEBUG if error.code == Code.NOT_FOUND and cause != _PUBLISH else logging.WARNING
+        log.log(level, "closing channel %d of %s: %s", self.number, self.connection.address, error)
+        self.release()
+        self.send(m.ChannelClose(code=error.code, text=error.reply_text, cause=cause))
+        self._resume()
+
+    def release(self) -> None:
+        """Give up all that the channel holds."""
+        if self.open:
+            self.open = False
+            self._retry = None
+            self.publishing.release()
+            self.consuming.release()
+
+    def _failed(self, error: Exception) -> None:
+        if not isinstance(error, AmqpError):
+            log.error("internal error on a channel of %s", self.connection.address, exc_info=error)
+            error = AmqpError(Code.INTERNAL_ERROR, "see the node's log")
+        self.fail(error, self._cause)
+
+    def _resume(self) -> None:
+        self._waiting = False
+        if not self._held:
+            return
+        while self._held and not self._waiting:
+            kind, payload = self._held.popleft()
+            self.connection.held_bytes -= len(payload) + _HELD_FRAME_BYTES
+            self.on_frame(kind, payload, 0, len(payload))
+        self.connection.caught_up()
+
+    def _await_close_ok(self, kind: int, payload: bytes) -> None:
+        if kind != FRAME_METHOD or self.connection.channels.get(self.number) is not self:
+            return
+        method = m.decode(payload)
+        if isinstance(method, m.ChannelClose):
+            self.send(m.ChannelCloseOk())
+        if isinstance(method, m.ChannelClose | m.ChannelCloseOk):
+            del self.connection.channels[self.number]
+
+    def _on_method(self, data: bytes, start: int, stop: int) -> None:
+        number = self._cause = u32(data, start) if stop - start >= 4 else 0
+        if self.publishing.in_progress:
+            raise AmqpError(Code.UNEXPECTED_FRAME, "expected a message's content, got a method")
+        if number == _PUBLISH:
+            self.publishing.on_publish(data, start, stop)
+        elif number == _ACK and stop - start == _ACK_BYTES:
+            self.consuming.settle(u64(data, start + 4), data[stop - 1] & 1 == 1, ACK)
+        else:
+            self.clock.run_soon()  # so that counts and gets see the effect of earlier acks
+            self._serve(m.decode(data[start:stop]))
+
+    def _serve(self, method: m.Method) -> None:
+        if isinstance(method, m.BasicNack):
+            self.consuming.settle(method.tag, method.multiple, REQUEUE if method.requeue else REJECT)
+        elif isinstance(method, m.BasicReject):
+            self.consuming.settle(method.tag, False, REQUEUE if method.requeue else REJECT)
+        elif isinstance(method, m.ConfirmSelect):
+            self.publishing.select_confirms()
+            self.reply(m.ConfirmSelectOk(), method.no_wait, 0)
+        elif isinstance(method, m.ChannelClose):
+            self.release()
+            del self.connection.channels[self.number]
+            self.send(m.ChannelCloseOk())
+        elif isinstance(method, m.ChannelOpen):
+            raise AmqpError(Code.CHANNEL_ERROR, "second 'channel.open' seen")
+        elif isinstance(method, m.AccessRequest):
+            self.send(m.AccessRequestOk())
+        elif isinstance(method, m.TxSelect | m.TxCommit | m.TxRollback | m.ExchangeBind | m.ExchangeUnbind):
+            raise not_built(method.NAME)
+        elif not self.consuming.serve(method) and not self.topology.serve(method):
+            raise AmqpError(Code.COMMAND_INVALID, f"unexpected {method.NAME} on channel {self.number}")

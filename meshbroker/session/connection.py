@@ -1,0 +1,217 @@
+"""A client's connection: its life, its heartbeat, and the way to its channels."""
+
+import logging
+from typing import Final
+
+from meshbroker.broker.broker import Broker
+from meshbroker.broker.clock import Timer
+from meshbroker.broker.peers import LINK_CAPABILITY, LINK_CLASS, Peer, PeerAcceptor
+from meshbroker.broker.vhost import VirtualHost
+from meshbroker.session.channel import Channel
+from meshbroker.session.handshake import Handshake
+from meshbroker.wire import methods as m
+from meshbroker.wire.endpoint import Endpoint
+from meshbroker.wire.errors import AmqpError, Code
+from meshbroker.wire.outbox import FRAME_METHOD, PROTOCOL_HEADER
+from meshbroker.wire.scalars import u32
+
+log: Final = logging.getLogger("meshbroker")
+
+CLOSE_WAIT_S: Final = 2.0
+# Past either of these the socket is not read, so the client's own writes wait.
+HELD_LIMIT_BYTES: Final = 1 << 20
+UNREAD_REPLY_LIMIT_BYTES: Final = 4 << 20
+_FIRST_FRAME_MAX: Final = 16384
+
+
+class Connections:
+    """The node's inbound connections."""
+
+    def __init__(self, broker: Broker, peers: PeerAcceptor, attention: list[Endpoint]) -> None:
+        self.broker = broker
+        self.peers = peers
+        self.attention = attention
+        self.all: dict[int, Connection] = {}
+        self._last_id = 0
+
+    def accept(self, address: str, from_loopback: bool) -> "Connection":
+        self._last_id += 1
+        connection = self.all[self._last_id] = Connection(self, self._last_id, address, from_loopback)
+        return connection
+
+
+class Connection(Endpoint):
+    def __init__(self, group: Connections, connection_id: int, address: str, from_loopback: bool) -> None:
+        super().__init__(group.attention)
+        self.id = connection_id
+        self.address = address
+        self.from_loopback = from_loopback
+        self.broker = group.broker
+        self.clock = group.broker.clock
+        self.vhost: VirtualHost | None = None
+        self.channels: dict[int, Channel] = {}
+        self.held_bytes = 0  # frames that wait for their channel
+        self.assembling_bytes = 0  # messages whose bodies are still arriving
+        self.stalled = False  # a channel is waiting for room in the outbox
+        self.outbox.frame_max = _FIRST_FRAME_MAX
+        self._group = group
+        self._greeting = b""
+        self._peer: Peer | None = None
+        self._closing = False  # this end has said close
+        self._close_asked = False  # the client has, and its channels have yet to catch up
+        self._timer = Timer(self.clock, self._tick)
+        self._timer.after(self.broker.settings.limits.handshake_s)
+        self.handshake = Handshake(self)
+
+    @property
+    def reading(self) -> bool:
+        return self.held_bytes < HELD_LIMIT_BYTES and self.outbox.reply_bytes < UNREAD_REPLY_LIMIT_BYTES
+
+    def receive(self, data: bytes) -> None:
+        if len(self._greeting) < len(PROTOCOL_HEADER):
+            data = self._greet(data)
+        try:
+            self.split_frames(data)
+        except AmqpError as error:
+            self.close(error, 0)
+            self._end("")
+
+    def on_frame(self, kind: int, channel: int, data: bytes, start: int, stop: int) -> None:
+        open_channel = self.channels.get(channel)
+        if open_channel is not None and not self._close_asked:
+            open_channel.on_frame(kind, data, start, stop)
+            return
+        try:
+            self._on_other_frame(kind, channel, data[start:stop])
+        except AmqpError as error:
+            self.close(error, u32(data, start) if kind == FRAME_METHOD and stop - start >= 4 else 0)
+
+    def written(self) -> None:
+        self.outbox.written()
+        if self.outbox.full:
+            return
+        if self._peer is not None:
+            self._peer.drained()
+        if self.stalled:
+            self.stalled = False
+            for channel in list(self.channels.values()):
+                channel.drained()
+
+    def lost(self, reason: str) -> None:
+        self._end(reason)
+        self._timer.cancel()
+        self.outbox.abandon()
+        self._group.all.pop(self.id, None)
+
+    def close(self, error: AmqpError, cause: int) -> None:
+        """Tell the client why, and give it a moment to agree."""
+        if self._closing or self.finished:
+            return
+        if len(self._greeting) < len(PROTOCOL_HEADER):
+            self._end("")
+            return
+        if error.code != Code.CONNECTION_FORCED:
+            log.warning("closing the connection from %s: %s", self.address, error)
+        self._closing = True
+        self._release()
+        self.outbox.method(0, m.ConnectionClose(code=error.code, text=error.reply_text, cause=cause))
+        self._timer.after(CLOSE_WAIT_S)
+
+    def caught_up(self) -> None:
+        """A channel has worked through frames that it held."""
+        self.ask_attention()
+        if self._close_asked and not self.finished and not self.held_bytes:
+            self._release()
+            self.outbox.method(0, m.ConnectionCloseOk())
+            self._end("")
+
+    def _greet(self, data: bytes) -> bytes:
+        needed = len(PROTOCOL_HEADER) - len(self._greeting)
+        self._greeting += data[:needed]
+        if not PROTOCOL_HEADER.startswith(self._greeting):
+            self.outbox.raw(PROTOCOL_HEADER)
+            self._end("it does not speak AMQP 0-9-1")
+        elif self._greeting == PROTOCOL_HEADER:
+            self.handshake.start()
+        return data[needed:]
+
+    def _on_other_frame(self, kind: int, channel: int, payload: bytes) -> None:
+        """Any frame but one for an open channel."""
+        if self._close_asked or (self._closing and channel):
+            return
+        if kind != FRAME_METHOD:
+            code = Code.CHANNEL_ERROR if channel else Code.UNEXPECTED_FRAME
+            raise AmqpError(code, f"content on channel {channel}, which is not open for it")
+        method = m.decode(payload)
+        vhost = self.vhost
+        if not channel:
+            self._on_method(method)
+        elif vhost is None:
+            raise AmqpError(Code.CHANNEL_ERROR, f"{method.NAME} before connection.open")
+        elif isinstance(method, m.ChannelOpen):
+            if channel > self.handshake.channel_max:
+                limit = self.handshake.channel_max
+                raise AmqpError(Code.NOT_ALLOWED, f"channel {channel} is past channel_max, {limit}")
+            self.channels[channel] = Channel(self, vhost, channel)
+            self.outbox.method(channel, m.ChannelOpenOk())
+        elif not isinstance(method, m.ChannelCloseOk):  # both ends may have closed it at once
+            raise AmqpError(Code.CHANNEL_ERROR, f"expected 'channel.open' on channel {channel}")
+
+    def _on_method(self, method: m.Method) -> None:
+        if isinstance(method, m.ConnectionClose):
+            self._close_asked = True
+            self.caught_up()
+        elif self._peer is not None and method.ID >> 16 == LINK_CLASS:
+            self._peer.handle(method)  # also while closing: a link's last words settle its loans
+        elif self._closing:
+            if isinstance(method, m.ConnectionCloseOk):
+                self._end("")
+        elif self.vhost is None:
+            self.vhost = self.handshake.handle(method)
+            if self.vhost is not None:
+                self._opened(self.vhost)
+        elif isinstance(method, m.ConnectionUpdateSecret):
+            self.outbox.method(0, m.ConnectionUpdateSecretOk())
+        elif not isinstance(method, m.ConnectionBlocked | m.ConnectionUnblocked):
+            raise AmqpError(Code.COMMAND_INVALID, f"unexpected {method.NAME} on channel 0")
+
+    def _opened(self, vhost: VirtualHost) -> None:
+        self._timer.cancel()
+        if self.handshake.heartbeat_s:
+            self._timer.after(self.handshake.heartbeat_s / 2)
+        if self.handshake.client_can(LINK_CAPABILITY):
+            self._peer = self._group.peers.accept(vhost, self.outbox)
+        log.debug("%s logged in from %s", self.handshake.user, self.address)
+
+    def _tick(self) -> None:
+        if self._closing:
+            self._end("")
+        elif self.vhost is None:
+            self._end(f"no handshake within {self.broker.settings.limits.handshake_s:g} s")
+        else:
+            if self.held_bytes >= HELD_LIMIT_BYTES:
+                self.heard()  # its silence is our doing
+            if self.pulse():
+                self._timer.after(self.handshake.heartbeat_s / 2)
+            else:
+                self._end(f"missed heartbeats, timeout {self.handshake.heartbeat_s} s")
+
+    def _release(self) -> None:
+        for channel in list(self.channels.values()):
+            channel.release()
+        self.channels.clear()
+        if self.vhost is not None:
+            self.vhost.delete_queues_of(self.id)
+
+    def _end(self, complaint: str) -> None:
+        if self.finished:
+            return
+        # A health check connects and leaves without a word, which is not worth a line.
+        if complaint and self._greeting and not self._closing:
+            log.warning("lost the connection from %s: %s", self.address, complaint)
+        self._release()
+        if self._peer is not None:
+            self._peer.closed()
+            self._peer = None
+        self._timer.cancel()
+        self.finish()

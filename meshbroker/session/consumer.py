@@ -1,0 +1,85 @@
+"""A client's consumer."""
+
+from collections import deque
+from typing import TYPE_CHECKING, Final
+
+from meshbroker.broker.consumers import Consumer
+from meshbroker.broker.message import ACK, REQUEUE, Entry, Message
+from meshbroker.broker.queue import Queue
+from meshbroker.wire.scalars import short_string
+
+if TYPE_CHECKING:
+    from meshbroker.session.consuming import Consuming
+
+UNLIMITED_APPETITE: Final = 128  # what a consumer with no prefetch limit counts as, for borrowing
+PLUGIN_TAG: Final = "federation-link-"  # RabbitMQ's federation plugin
+
+
+class ClientConsumer(Consumer):
+    def __init__(self, owner: "Consuming", queue: Queue, tag: str, priority: int, no_ack: bool) -> None:
+        super().__init__(queue, priority, tag.startswith(PLUGIN_TAG))
+        self.tag = tag
+        self.no_ack = no_ack
+        self.prefetch = 0 if no_ack else owner.prefetch
+        self.unsettled = 0
+        self._owner = owner
+        self._channel = owner.channel
+        self._encoded_tag = short_string(tag)
+        self._unwritten: deque[Entry] = deque()  # auto-ack loans on their way to the socket
+
+    def has_credit(self) -> bool:
+        if self.prefetch and self.unsettled >= self.prefetch:
+            return False
+        return self._owner.can_send(self.no_ack)
+
+    def appetite(self) -> int:
+        if not self._owner.can_send(self.no_ack):
+            return 0
+        free = (self.prefetch or UNLIMITED_APPETITE) - self.unsettled
+        shared = self._owner.shared_prefetch
+        if shared and not self.no_ack:
+            shared_free = shared - self._owner.prefetched
+            return min(free, shared_free) if self.prefetch else shared_free
+        return free
+
+    def deliver(self, entry: Entry, message: Message) -> None:
+        owner = self._owner
+        owner.last_tag += 1
+        outbox = self._channel.outbox
+        outbox.deliver(
+            self._channel.number,
+            self._encoded_tag,
+            owner.last_tag,
+            entry.redelivered,
+            message.address,
+            message.properties,
+            message.body,
+        )
+        if not self.no_ack:
+            self.unsettled += 1
+            entry.holder = self
+            owner.prefetched += 1
+            owner.unacked[owner.last_tag] = entry
+        elif entry.borrowed:
+            self.unsettled += 1
+            self._unwritten.append(entry)
+            outbox.when_written(self._written)
+        else:
+            self.queue.consumed += 1
+            entry.settle(ACK)
+
+    def settled(self, outcome: int) -> None:
+        self.unsettled -= 1
+        if self.is_link:
+            self.active_at = self.queue.vhost.clock.now
+        elif outcome != REQUEUE:
+            self.queue.consumed += 1
+        self.queue.credit(self)
+
+    def cancelled(self) -> None:
+        self._owner.cancelled(self)
+
+    def _written(self, reached_socket: bool) -> None:
+        outcome = ACK if reached_socket else REQUEUE
+        self._unwritten.popleft().settle(outcome)
+        self.settled(outcome)

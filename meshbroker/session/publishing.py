@@ -1,0 +1,136 @@
+"""A channel's publishes: put together from frames, routed, then returned or confirmed."""
+
+from typing import TYPE_CHECKING, Final
+
+from meshbroker.broker.arguments import not_built
+from meshbroker.broker.message import Message
+from meshbroker.session.confirms import Confirms
+from meshbroker.wire import methods as m
+from meshbroker.wire import properties as props
+from meshbroker.wire.errors import AmqpError, Code
+from meshbroker.wire.outbox import BASIC_CLASS
+from meshbroker.wire.scalars import advance, short_string_at, skip_short, u16, u64
+
+if TYPE_CHECKING:
+    from meshbroker.session.channel import Channel
+
+_MANDATORY: Final = 1
+_IMMEDIATE: Final = 2
+_PERSISTENT: Final = 2
+_HEADER_BYTES: Final = 12  # class, weight and body size
+# Channels may interleave their messages. A connection has room for this many of the largest size.
+_LARGEST_AT_ONCE: Final = 16
+
+
+class Publishing:
+    def __init__(self, channel: "Channel") -> None:
+        self.in_progress = False
+        self._channel = channel
+        self._vhost = channel.vhost
+        self._limits = channel.vhost.broker.settings.limits
+        self._confirms: Confirms | None = None
+        self._address = b""
+        self._exchange = ""
+        self._key = ""
+        self._flags = 0
+        self._properties = b""
+        self._persistent = False
+        self._missing_bytes = 0
+        self._body = bytearray()
+
+    def select_confirms(self) -> None:
+        if self._confirms is None:
+            self._confirms = Confirms(self._channel)
+
+    def release(self) -> None:
+        self._take_body()
+
+    def on_publish(self, data: bytes, start: int, stop: int) -> None:
+        exchange_at = advance(start, 6, stop)
+        key_at = skip_short(data, exchange_at, stop)
+        flags_at = skip_short(data, key_at, stop)
+        advance(flags_at, 1, stop)
+        address = data[exchange_at:flags_at]
+        if address != self._address:
+            self._address = address
+            self._exchange = short_string_at(data, exchange_at)
+            self._key = short_string_at(data, key_at)
+        self._flags = data[flags_at]
+        self.in_progress = True
+
+    def on_header(self, data: bytes, start: int, stop: int) -> None:
+        if not self.in_progress or self._missing_bytes:
+            raise AmqpError(Code.UNEXPECTED_FRAME, "a content header that follows no basic.publish")
+        properties_at = advance(start, _HEADER_BYTES, stop)
+        if u16(data, start) != BASIC_CLASS:
+            raise AmqpError(Code.UNEXPECTED_FRAME, f"a content header for class {u16(data, start)}")
+        size = u64(data, start + 4)
+        if size > self._limits.max_message_bytes:
+            raise AmqpError(
+                Code.PRECONDITION_FAILED,
+                f"message size {size} is larger than limits.max_message_bytes, "
+                f"{self._limits.max_message_bytes}",
+            )
+        self._properties = data[properties_at:stop]
+        self._persistent = props.check(self._properties) == _PERSISTENT
+        self._missing_bytes = size
+        if not size:
+            self._complete(b"")
+
+    def on_body(self, data: bytes, start: int, stop: int) -> None:
+        size = stop - start
+        if not self._missing_bytes:
+            if size:  # some clients follow an empty message with an empty body frame
+                raise AmqpError(Code.UNEXPECTED_FRAME, "a content body that follows no content header")
+            return
+        if size > self._missing_bytes:
+            raise AmqpError(Code.FRAME_ERROR, "a content body is longer than its header said")
+        self._missing_bytes -= size
+        if not self._missing_bytes and not len(self._body):
+            self._complete(data[start:stop])
+            return
+        connection = self._channel.connection
+        self._body += data[start:stop]
+        connection.assembling_bytes += size
+        if not self._missing_bytes:
+            self._complete(self._take_body())
+        elif connection.assembling_bytes > _LARGEST_AT_ONCE * self._limits.max_message_bytes:
+            raise AmqpError(
+                Code.RESOURCE_ERROR,
+                f"unfinished messages hold more than {_LARGEST_AT_ONCE} times limits.max_message_bytes",
+            )
+
+    def _take_body(self) -> bytes:
+        body = bytes(self._body)
+        self._body = bytearray()
+        self._channel.connection.assembling_bytes -= len(body)
+        return body
+
+    def _complete(self, body: bytes) -> None:
+        self.in_progress = False
+        message = Message(self._address, self._properties, body, self._persistent)
+        vhost = self._vhost
+        exchange = vhost.exchange(self._exchange)
+        if exchange.spec.internal:
+            what = vhost.describe("exchange", exchange.name)
+            raise AmqpError(Code.ACCESS_REFUSED, f"cannot publish to internal {what}")
+        if self._flags & _IMMEDIATE:
+            raise not_built("the immediate flag")
+        if props.has(message.properties, props.EXPIRATION):
+            raise not_built("the expiration property")
+        queues = vhost.route(exchange, self._key, message)
+        needs_commit = False
+        for queue in queues:
+            if queue.publish(message):
+                needs_commit = True
+        if not queues and self._flags & _MANDATORY:
+            self._return(message, Code.NO_ROUTE)
+        if self._confirms is not None:
+            self._confirms.accept(needs_commit)
+        vhost.clock.run_soon()
+
+    def _return(self, message: Message, code: Code) -> None:
+        method = m.BasicReturn(
+            code=code, text=code.name, exchange=message.exchange, routing_key=message.routing_key
+        )
+        self._channel.outbox.content(self._channel.number, method, message.properties, message.body)
