@@ -1,0 +1,1 @@
+"""Links between nodes, and the loans that cross them. Synchronous, with no I/O."""

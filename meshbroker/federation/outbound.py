@@ -1,0 +1,142 @@
+"""A connection that this node dials: the client's side of the handshake, heartbeats and closing."""
+
+from typing import Final
+
+from meshbroker.broker.clock import Clock, Timer
+from meshbroker.broker.peers import LINK_CAPABILITY
+from meshbroker.config.settings import Url
+from meshbroker.version import VERSION
+from meshbroker.wire import methods as m
+from meshbroker.wire.endpoint import Endpoint
+from meshbroker.wire.errors import AmqpError, Code
+from meshbroker.wire.outbox import FRAME_MAX, FRAME_METHOD, FRAME_MIN, PROTOCOL_HEADER
+from meshbroker.wire.scalars import to_bytes
+from meshbroker.wire.tables import Table
+
+HEARTBEAT_S: Final = 5
+_CLOSE_WAIT_S: Final = 2.0
+_UNSENT_LIMIT_BYTES: Final = 64 << 20
+
+
+class Caller:
+    """Whoever has an outbound connection."""
+
+    def greeted(self, server: Table) -> str | None:
+        """Look at the server's properties before any password is sent. Return why not to go on."""
+        raise NotImplementedError
+
+    def opened(self, connection: "Outbound") -> None:
+        raise NotImplementedError
+
+    def handle(self, method: m.Method) -> None:
+        raise NotImplementedError
+
+    def ended(self, reason: str, goodbye: bool) -> None:
+        """Called once. With `goodbye`, what is sent from this call still reaches the server."""
+        raise NotImplementedError
+
+
+class Outbound(Endpoint):
+    def __init__(
+        self, caller: Caller, url: Url, name: str, clock: Clock, handshake_s: float, attention: list[Endpoint]
+    ) -> None:
+        super().__init__(attention)
+        self.url = url
+        self._caller = caller
+        self._name = name
+        self._open = False
+        self._closing = False
+        self._greeted = False
+        self._handshake_s = handshake_s
+        self._timer = Timer(clock, self._tick)
+        self._timer.after(handshake_s)
+        self.outbox.raw(PROTOCOL_HEADER)
+
+    def receive(self, data: bytes) -> None:
+        try:
+            self.split_frames(data)
+        except AmqpError as error:
+            if self._greeted:
+                self.close(error)
+            self._end("it does not speak AMQP 0-9-1")
+
+    def on_frame(self, kind: int, channel: int, data: bytes, start: int, stop: int) -> None:
+        if kind != FRAME_METHOD or channel:
+            raise AmqpError(Code.UNEXPECTED_FRAME, f"unexpected frame on channel {channel}")
+        method = m.decode(data[start:stop])
+        if isinstance(method, m.ConnectionClose):
+            self._hang_up(f"it closed the connection: {method.text}", True)
+            self.outbox.method(0, m.ConnectionCloseOk())
+            self._end("")
+        elif self._closing:
+            if isinstance(method, m.ConnectionCloseOk):
+                self._end("")
+        elif self._open:
+            self._caller.handle(method)
+        else:
+            self._handshake(method)
+
+    def lost(self, reason: str) -> None:
+        self._end(reason)
+        self.outbox.abandon()
+
+    def close(self, error: AmqpError) -> None:
+        if not self._greeted:
+            self._end(str(error))
+        elif not self._closing:
+            self._hang_up(str(error), True)
+            self.outbox.method(0, m.ConnectionClose(code=error.code, text=error.reply_text))
+            self._timer.after(_CLOSE_WAIT_S)
+
+    def _handshake(self, method: m.Method) -> None:
+        if isinstance(method, m.ConnectionStart):
+            self._greeted = True
+            objection = self._caller.greeted(method.properties)
+            if objection is not None:
+                self._hang_up(objection, False)
+                self.outbox.method(0, m.ConnectionClose(code=Code.REPLY_SUCCESS, text="wrong node"))
+                self._end("")
+                return
+            properties: Table = {
+                "product": "meshbroker",
+                "version": VERSION,
+                "connection_name": self._name,
+                "capabilities": {"authentication_failure_close": True, LINK_CAPABILITY: True},
+            }
+            response = to_bytes(f"\0{self.url.user}\0{self.url.password}")
+            self.outbox.method(
+                0, m.ConnectionStartOk(properties=properties, mechanism="PLAIN", response=response)
+            )
+        elif isinstance(method, m.ConnectionTune) and self._greeted:
+            frame_max = self.outbox.frame_max = max(FRAME_MIN, min(method.frame_max or FRAME_MAX, FRAME_MAX))
+            tuned = m.ConnectionTuneOk(
+                channel_max=method.channel_max, frame_max=frame_max, heartbeat=HEARTBEAT_S
+            )
+            self.outbox.method(0, tuned)
+            self.outbox.method(0, m.ConnectionOpen(vhost=self.url.vhost))
+        elif isinstance(method, m.ConnectionOpenOk) and self._greeted:
+            self._open = True
+            self._timer.after(HEARTBEAT_S / 2)
+            self._caller.opened(self)
+        else:
+            raise AmqpError(Code.COMMAND_INVALID, f"unexpected {method.NAME} in the handshake")
+
+    def _tick(self) -> None:
+        if self._closing or not self._open:
+            self._end(f"no answer within {self._handshake_s:g} s")
+        elif self.outbox.unsent_bytes > _UNSENT_LIMIT_BYTES:
+            self._end("it does not read what this node sends")
+        elif self.pulse():
+            self._timer.after(HEARTBEAT_S / 2)
+        else:
+            self._end(f"silent for {2 * HEARTBEAT_S} s")
+
+    def _hang_up(self, reason: str, goodbye: bool) -> None:
+        if not self._closing:
+            self._closing = True
+            self._caller.ended(reason, goodbye)
+
+    def _end(self, reason: str) -> None:
+        self._hang_up(reason, False)
+        self._timer.cancel()
+        self.finish()
