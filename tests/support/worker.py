@@ -1,5 +1,6 @@
 """A consumer on a connection and a thread of its own."""
 
+import socket
 import threading
 from concurrent.futures import Future
 from contextlib import suppress
@@ -58,6 +59,11 @@ class Worker:
         self._closing = True
         self._thread.join(TIMEOUT_S)
         assert not self._thread.is_alive(), "the worker's connection did not close"
+
+    def crash(self):
+        """Drop the socket. Unlike `close`, this ends the consumer and requeues its messages in one step."""
+        self._connection._impl._transport._sock.shutdown(socket.SHUT_RDWR)
+        self.close()
 
     def _run(self):
         with suppress(AMQPConnectionError):  # Tests kill nodes under their workers.

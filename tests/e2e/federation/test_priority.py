@@ -23,7 +23,7 @@ def test_a_queue_with_a_local_consumer_lends_nothing_even_while_that_is_busy(lin
     home.publish("orders", ORDERS)
     assert stays_true(lambda: home.ready_count("orders") == 99)
     assert remote.bodies == []
-    local.close()
+    local.crash()
     assert remote.wait_for(100) == ORDERS
     assert flagged(remote.received) == ORDERS[:1]
 

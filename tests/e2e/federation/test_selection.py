@@ -130,5 +130,5 @@ def test_rabbitmqs_federation_plugin_counts_as_a_link(node, queue):
     node.publish(queue, [b"first", b"second"])
     assert node.consumer_count(queue) == 1
     assert stays_true(lambda: node.ready_count(queue) == 1)
-    local.close()
+    local.crash()
     assert plugin.wait_for(2) == [b"first", b"second"]

@@ -1,0 +1,1 @@
+"""Where a node meets the world, on trio: sockets, time, the store's thread and signals."""

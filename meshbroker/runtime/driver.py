@@ -1,0 +1,147 @@
+"""Drives a node: gives it turns, and carries out what it asks for."""
+
+import ipaddress
+import socket
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from random import SystemRandom
+from typing import Any
+
+import trio
+
+from meshbroker.config.settings import Address, Settings
+from meshbroker.federation.outbound import Outbound
+from meshbroker.node import Node
+from meshbroker.runtime.pump import Pump, in_words
+from meshbroker.runtime.store_thread import StoreThread
+from meshbroker.store.interface import Result, Store, StoreError
+from meshbroker.wire.endpoint import Endpoint
+
+CONNECT_S = 5.0
+
+
+class Driver:
+    def __init__(self, settings: Settings, store: Store, nursery: trio.Nursery) -> None:
+        self._epoch = time.time() - time.monotonic()
+        self.node = Node(settings, store.load(), self._now(), SystemRandom())
+        self._nursery = nursery
+        self._pumps: dict[Endpoint, Pump] = {}
+        self._alarm = trio.CancelScope()
+        self._alarm_at = 0.0
+        self._progress = trio.lowlevel.ParkingLot()
+        self._refusal: str | None = None
+        self._results, results = trio.open_memory_channel[Result | Exception](2)
+        self._store_thread = StoreThread(store, self._results.send_nowait)
+        nursery.start_soon(self._keep_time)
+        nursery.start_soon(self._apply_results, results)
+
+    def turn(self, step: Callable[..., object], *arguments: Any) -> None:
+        node = self.node
+        node.begin_turn(self._now())
+        step(*arguments)
+        node.end_turn()
+        for connection in node.take_dials():
+            pump = self._pumps[connection] = Pump(self, connection)
+            self._nursery.start_soon(self._dial, pump, connection)
+        # Writing can free a consumer, whose deliveries are more to write.
+        while endpoints := node.take_attention():
+            for endpoint in endpoints:
+                if endpoint in self._pumps:
+                    self._pumps[endpoint].attend()
+            node.end_turn()
+        job = node.take_job()
+        if job is not None:
+            self._store_thread.submit(job)
+        if node.deadline < self._alarm_at:
+            self._alarm.cancel()
+
+    def accept(self, sock: socket.socket, peer: Address) -> None:
+        ip = ipaddress.ip_address(peer.host)
+        from_loopback = (getattr(ip, "ipv4_mapped", None) or ip).is_loopback
+        self.node.begin_turn(self._now())
+        endpoint = self.node.accept(str(peer), from_loopback)
+        pump = self._pumps[endpoint] = Pump(self, endpoint)
+        self._nursery.start_soon(self._serve, pump, sock)
+
+    async def stop(self) -> None:
+        """Close every connection, then commit."""
+        self.turn(self.node.stop)
+        while self._pumps:
+            await self._progress.park()
+        self.turn(self.node.seal)
+        await self.commit()
+
+    async def close(self) -> None:
+        await self._store_thread.stop()
+
+    async def commit(self) -> None:
+        journal = self.node.broker.journal
+        self._refusal = None
+        while not journal.settled:
+            await self._progress.park()
+            if self._refusal is not None:
+                raise StoreError(self._refusal)
+
+    async def _serve(self, pump: Pump, sock: socket.socket) -> None:
+        with sock, pump.scope:
+            await pump.run(sock)
+        self._lose(pump)
+
+    async def _dial(self, pump: Pump, connection: Outbound) -> None:
+        with pump.scope:
+            try:
+                with trio.fail_after(CONNECT_S):
+                    stream = await trio.open_tcp_stream(connection.url.host, connection.url.port)
+            except OSError as error:
+                pump.reason = in_words(error)
+            except trio.TooSlowError:
+                pump.reason = f"no answer within {CONNECT_S:g} s"
+            else:
+                with socket.socket(fileno=stream.socket.detach()) as sock:
+                    await pump.run(sock)
+        self._lose(pump)
+
+    def _lose(self, pump: Pump) -> None:
+        del self._pumps[pump.endpoint]
+        self.turn(pump.endpoint.lost, pump.reason)
+        self._progress.unpark_all()
+
+    async def _keep_time(self) -> None:
+        while True:
+            self._alarm_at = 0.0
+            self.turn(self.node.run_timers)
+            self._alarm_at = self.node.deadline
+            with trio.move_on_after(max(0.0, self._alarm_at - self._now())) as self._alarm:
+                await trio.sleep_forever()
+
+    async def _apply_results(self, results: trio.MemoryReceiveChannel[Result | Exception]) -> None:
+        async for result in results:
+            if isinstance(result, Exception):
+                raise result
+            self._refusal = result.refusal
+            self.turn(self.node.finish_job, result)
+            self._progress.unpark_all()
+
+    def _now(self) -> float:
+        return self._epoch + time.monotonic()
+
+
+@asynccontextmanager
+async def open_driver(settings: Settings, store: Store) -> AsyncIterator[Driver]:
+    """A running node, which stops cleanly when the block ends. A StoreError ends the block early."""
+    try:
+        async with trio.open_nursery() as nursery:
+            driver = Driver(settings, store, nursery)
+            try:
+                await driver.commit()
+                yield driver
+                await driver.stop()
+            finally:
+                nursery.cancel_scope.cancel()
+                await driver.close()
+    except ExceptionGroup as group:
+        for error in group.exceptions:
+            if isinstance(error, StoreError):
+                raise error from None
+        raise

@@ -1,0 +1,135 @@
+"""Moves bytes between one socket and its endpoint."""
+
+import logging
+import os
+import socket
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import trio
+
+from meshbroker.wire.endpoint import Endpoint
+
+if TYPE_CHECKING:
+    from meshbroker.runtime.driver import Driver
+
+log = logging.getLogger("meshbroker")
+
+READ_BYTES = 256 << 10
+LINGER_S = 1.0
+
+
+class Pump:
+    """Writes at once while the socket takes it, which saves a task switch on every message."""
+
+    def __init__(self, driver: "Driver", endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self.scope = trio.CancelScope()  # covers the socket's whole life, dialling included
+        self._driver = driver
+        self._socket: socket.socket | None = None
+        self._unsent: memoryview | None = None
+        self._writer = trio.lowlevel.ParkingLot()
+        self._reader = trio.lowlevel.ParkingLot()
+        self._writable = True
+        self.reason = "closed by the other end"
+
+    def attend(self) -> None:
+        """The endpoint has bytes to write, has finished, or may be read again."""
+        endpoint = self.endpoint
+        if self._socket is None:
+            if endpoint.finished:
+                self.scope.cancel()
+            return
+        if self._writable and self._unsent is None and (data := endpoint.outbox.take()):
+            self._send(self._socket, data)
+        if endpoint.finished:
+            self._linger(self._socket)
+        if self._reader and (endpoint.reading or endpoint.finished):
+            self._reader.unpark()
+
+    async def run(self, sock: socket.socket) -> None:
+        """Returns when the socket is done with. The caller closes it."""
+        sock.setblocking(False)
+        with suppress(OSError):
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        self._socket = sock
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._write, sock)
+            self._driver.turn(self.endpoint.ask_attention)
+            await self._read(sock)
+            nursery.cancel_scope.cancel()
+
+    async def _read(self, sock: socket.socket) -> None:
+        endpoint = self.endpoint
+        while True:
+            if not endpoint.reading and not endpoint.finished:
+                await self._reader.park()
+            await trio.lowlevel.wait_readable(sock)
+            try:
+                data = sock.recv(READ_BYTES)
+            except BlockingIOError:
+                continue
+            except OSError as error:
+                self.reason = in_words(error)
+                return
+            if not data:
+                return
+            if not endpoint.finished:
+                self._driver.turn(self._receive, data)
+
+    def _receive(self, data: bytes) -> None:
+        try:
+            self.endpoint.receive(data)
+        except Exception:
+            log.exception("internal error on a connection")
+            self.endpoint.lost("internal error")
+
+    async def _write(self, sock: socket.socket) -> None:
+        while True:
+            if self._unsent is None:
+                await self._writer.park()
+            await trio.lowlevel.wait_writable(sock)
+            if self._unsent is not None:
+                self._driver.turn(self._send, sock, self._unsent)
+
+    def _send(self, sock: socket.socket, data: bytes | memoryview) -> None:
+        try:
+            sent = sock.send(data)
+        except BlockingIOError:
+            sent = 0
+        except OSError as error:
+            # The reader goes on: what the peer sent before it went may hold acks and publishes.
+            self.reason = in_words(error)
+            self._unsent = None
+            self._writable = False
+            self._reader.unpark()
+            self.scope.deadline = min(self.scope.deadline, trio.current_time() + LINGER_S)
+            return
+        if sent < len(data):
+            self._unsent = memoryview(data)[sent:]
+            self._writer.unpark()
+            return
+        waited = self._unsent is not None
+        self._unsent = None
+        self.endpoint.written()
+        if waited:
+            self.endpoint.ask_attention()
+
+    def _linger(self, sock: socket.socket) -> None:
+        """Closing with input unread would reset the connection, and could cost the peer our last words."""
+        self.scope.deadline = min(self.scope.deadline, trio.current_time() + LINGER_S)
+        if self._unsent is None and self._writable:
+            self._writable = False
+            with suppress(OSError):
+                sock.shutdown(socket.SHUT_WR)
+
+
+def in_words(error: OSError) -> str:
+    cause = error.__cause__
+    if isinstance(cause, ExceptionGroup):  # trio tried several addresses
+        cause = cause.exceptions[0]
+    if isinstance(cause, OSError):
+        return in_words(cause)
+    text = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or str(error)
+    return text[:1].lower() + text[1:]
