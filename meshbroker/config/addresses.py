@@ -3,12 +3,14 @@
 import ipaddress
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Self
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from meshbroker.config.errors import BadValue
 
 AMQP_PORT = 5672
+AMQPS_PORT = 5671
 
 _HOST_AND_PORT = re.compile(r"(?:\[(?P<ipv6>[^\]]+)\]|(?P<host>[^:]+)):(?P<port>[0-9]{1,5})")
 _HOST_NAME = re.compile(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?")
@@ -44,6 +46,15 @@ class Address:
 
 
 @dataclass(frozen=True)
+class TlsFiles:
+    """What a link trusts (with no `ca`, the system's authorities), and what it shows of itself."""
+
+    ca: Path | None = None
+    certificate: Path | None = None
+    key: Path | None = None
+
+
+@dataclass(frozen=True)
 class Url:
     """An AMQP URL. Neither str() nor repr() shows the password."""
 
@@ -53,18 +64,24 @@ class Url:
     password: str = field(default="guest", repr=False)
     vhost: str = "/"
     tls: bool = False
+    tls_files: TlsFiles = field(default_factory=TlsFiles)
+    external: bool = False  # log in by the certificate, not by the password
+    has_password: bool = field(default=False, compare=False)  # as opposed to the default one
 
     @classmethod
     def parse(cls, text: str) -> Self:
         # No error quotes any part of the text: in a malformed URL, any part may be the password.
         parts = _split(text)
+        tls = parts.scheme == "amqps"
         try:
             return cls(
                 host=parts.hostname or "localhost",
-                port=parts.port or AMQP_PORT,
+                port=parts.port or (AMQPS_PORT if tls else AMQP_PORT),
                 user="guest" if parts.username is None else unquote(parts.username, errors="strict"),
                 password="guest" if parts.password is None else unquote(parts.password, errors="strict"),
                 vhost=unquote(parts.path[1:], errors="strict") or "/",
+                tls=tls,
+                has_password=parts.password is not None,
             )
         except UnicodeDecodeError:
             raise BadValue("has percent-escapes that are not UTF-8; write a plain % as %25") from None
@@ -76,9 +93,8 @@ class Url:
 
 
 def _split(text: str) -> SplitResult:
-    if text.lower().startswith("amqps://"):
-        raise BadValue("uses amqps://, and TLS is not supported yet; use amqp://")
-    if not text.lower().startswith("amqp://") or not text.isprintable() or " " in text or "#" in text:
+    has_scheme = text.lower().startswith(("amqp://", "amqps://"))
+    if not has_scheme or not text.isprintable() or " " in text or "#" in text:
         raise BadValue(_URL_FORM)
     try:
         parts = urlsplit(text)

@@ -4,33 +4,54 @@ To add a table, write its dataclass and give `Settings` a field for it. The load
 defaults from the fields; any other rule goes in `__post_init__`, as a `BadValue`.
 """
 
-import math
-import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from meshbroker.config.addresses import AMQP_PORT, Address, Url
+from meshbroker.config.addresses import AMQP_PORT, AMQPS_PORT, Address, Url
+from meshbroker.config.checks import (
+    check_at_most_one,
+    check_name,
+    check_node_name,
+    check_range,
+    check_seconds,
+    check_unique,
+)
 from meshbroker.config.errors import BadValue
+from meshbroker.config.topology import (
+    STANDARD_EXCHANGES,
+    BindingSettings,
+    ExchangeSettings,
+    PolicySettings,
+    QueueSettings,
+    VhostSettings,
+)
+from meshbroker.config.users import PermissionSettings, UserSettings
 
 __all__ = [
     "Address",
     "AmqpSettings",
+    "BindingSettings",
+    "ExchangeSettings",
     "HttpSettings",
     "LimitSettings",
     "NodeSettings",
+    "PermissionSettings",
+    "PolicySettings",
     "QueueSettings",
     "Settings",
+    "TlsSettings",
     "UpstreamSettings",
     "Url",
+    "UserSettings",
+    "VhostSettings",
 ]
 
 DATA_ROOT = Path("meshbroker-data")
 # Marks a field that the loader fills in, and that is no key of the file.
 DERIVED = {"derived": True}
 
-_NODE_NAME = re.compile(r"\w[\w.@-]*")
-_SHORT_STRING_BYTES = 255
+_MIB = 1024 * 1024
 
 
 @dataclass(frozen=True)
@@ -40,12 +61,29 @@ class NodeSettings:
     data_dir: Path = DATA_ROOT / "local"
 
     def __post_init__(self) -> None:
-        _check_node_name(self.name)
+        check_node_name(self.name)
 
 
 @dataclass(frozen=True)
 class AmqpSettings:
-    listen: Address = Address("127.0.0.1", AMQP_PORT)
+    # None where the file has [tls] and does not ask for a plain listener too.
+    listen: Address | None = Address("127.0.0.1", AMQP_PORT)
+
+
+@dataclass(frozen=True)
+class TlsSettings:
+    certificate_file: Path
+    key_file: Path
+    listen: Address = Address("127.0.0.1", AMQPS_PORT)
+    client_ca_file: Path | None = None
+    require_client_certificate: bool = False
+
+    def __post_init__(self) -> None:
+        if self.require_client_certificate and self.client_ca_file is None:
+            raise BadValue(
+                "is true, with no authority to check certificates against; add client_ca_file",
+                key="require_client_certificate",
+            )
 
 
 @dataclass(frozen=True)
@@ -55,31 +93,25 @@ class HttpSettings:
 
 @dataclass(frozen=True)
 class LimitSettings:
-    max_message_bytes: int = 16 * 1024 * 1024
+    max_message_bytes: int = 16 * _MIB
     handshake_s: float = 10.0
+    memory_bytes: int = 256 * _MIB
+    min_free_disk_bytes: int = 256 * _MIB
+    ack_timeout_s: float | None = None
+    max_connections: int | None = None
 
     def __post_init__(self) -> None:
-        _check_range("max_message_bytes", self.max_message_bytes, 1, 512 * 1024 * 1024)
-        if not 0 < self.handshake_s < math.inf:
-            raise BadValue("must be a finite number of seconds above 0", key="handshake_s")
-
-
-@dataclass(frozen=True)
-class QueueSettings:
-    """A durable queue. With `federated` unset, upstreams' patterns and clients decide."""
-
-    name: str
-    federated: bool | None = None
-
-    def __post_init__(self) -> None:
-        _check_short_string("name", self.name)
-        if self.name.startswith("amq."):
-            raise BadValue('starts with "amq.", which is reserved; choose another name', key="name")
+        check_range("max_message_bytes", self.max_message_bytes, 1, 512 * _MIB)
+        check_seconds("handshake_s", self.handshake_s)
+        check_range("memory_bytes", self.memory_bytes, 4 * _MIB)
+        check_range("min_free_disk_bytes", self.min_free_disk_bytes, 0)
+        check_seconds("ack_timeout_s", self.ack_timeout_s)
+        check_range("max_connections", self.max_connections, 1, 2**31 - 1)
 
 
 @dataclass(frozen=True)
 class UpstreamSettings:
-    """A node to borrow from. Once loaded, each `Url` holds the password, wherever that came from."""
+    """A node to borrow from. Once loaded, each `Url` holds the password and the files for TLS."""
 
     name: str
     url: tuple[Url, ...]
@@ -91,27 +123,42 @@ class UpstreamSettings:
     overflow: bool = False
     password_file: Path | None = None
     password_env: str | None = None
+    vhost: str = "/"
+    ca_file: Path | None = None
+    certificate_file: Path | None = None
+    key_file: Path | None = None
 
     def __post_init__(self) -> None:
-        _check_node_name(self.name)
+        check_node_name(self.name)
         if not self.url:
             raise BadValue("is an empty list; give at least one URL", key="url")
-        _check_range("priority", self.priority, -(2**31), 2**31 - 1)
-        _check_range("max_hops", self.max_hops, 1, 255)
+        check_range("priority", self.priority, -(2**31), 2**31 - 1)
+        check_range("max_hops", self.max_hops, 1, 255)
         for key in ("queues", "exchanges", "exclude"):
             for index, pattern in enumerate(getattr(self, key)):
-                _check_short_string(f"{key}[{index}]", pattern)
-        if self.password_file is not None and self.password_env is not None:
-            raise BadValue("is set, and so is password_file; keep one of them", key="password_env")
+                check_name(f"{key}[{index}]", pattern)
+        check_at_most_one(self, "password_file", "password_env")
+        for key, partner in (("certificate_file", "key_file"), ("key_file", "certificate_file")):
+            if getattr(self, key) is not None and getattr(self, partner) is None:
+                raise BadValue(f"is set without {partner}; add that too", key=key)
+        for key in ("ca_file", "certificate_file"):
+            if getattr(self, key) is not None and not all(url.tls for url in self.url):
+                raise BadValue("is set, but amqp:// in url means no TLS; use amqps://", key=key)
 
 
 @dataclass(frozen=True)
 class Settings:
     node: NodeSettings = field(default_factory=NodeSettings)
     amqp: AmqpSettings = field(default_factory=AmqpSettings)
+    tls: TlsSettings | None = None
     http: HttpSettings = field(default_factory=HttpSettings)
     limits: LimitSettings = field(default_factory=LimitSettings)
+    vhosts: tuple[VhostSettings, ...] = ()  # "/" is added if it is missing
+    users: tuple[UserSettings, ...] = ()
     queues: tuple[QueueSettings, ...] = ()
+    exchanges: tuple[ExchangeSettings, ...] = ()
+    bindings: tuple[BindingSettings, ...] = ()
+    policies: tuple[PolicySettings, ...] = ()
     upstreams: tuple[UpstreamSettings, ...] = ()
     # The file as the user named it, for messages.
     source: Path | None = field(default=None, metadata=DERIVED)
@@ -119,8 +166,15 @@ class Settings:
     without_effect: tuple[str, ...] = field(default=(), metadata=DERIVED)
 
     def __post_init__(self) -> None:
-        _check_unique("queues", (queue.name for queue in self.queues))
-        _check_unique("upstreams", (upstream.name for upstream in self.upstreams))
+        if VhostSettings("/") not in self.vhosts:
+            object.__setattr__(self, "vhosts", (*self.vhosts, VhostSettings("/")))
+        for table in ("vhosts", "users"):
+            check_unique(table, (("", item.name) for item in getattr(self, table)))
+        for table in ("queues", "exchanges", "policies", "upstreams"):
+            check_unique(table, ((item.vhost, item.name) for item in getattr(self, table)))
+        self._check_vhosts()
+        self._check_bindings()
+        self._check_exposure()
         for index, upstream in enumerate(self.upstreams):
             if upstream.name == self.node.name:
                 raise BadValue(
@@ -128,34 +182,54 @@ class Settings:
                     key=f"upstreams[{index}].name",
                 )
 
+    @property
+    def listeners(self) -> dict[str, Address]:
+        """Where clients connect, by the table that says so."""
+        addresses = {"amqp": self.amqp.listen, "tls": self.tls.listen if self.tls else None}
+        return {table: address for table, address in addresses.items() if address is not None}
 
-def _check_node_name(name: str) -> None:
-    """A node's name becomes one part of a path, and appears bare in logs."""
-    _check_short_string("name", name)
-    if not _NODE_NAME.fullmatch(name):
-        raise BadValue(
-            'must be like "eu-west": a letter or digit, then letters, digits and _ - . @, with no spaces',
-            key="name",
-        )
+    def _vhost_references(self) -> Iterator[tuple[str, str]]:
+        for table in ("users", "queues", "exchanges", "bindings", "policies", "upstreams"):
+            for index, item in enumerate(getattr(self, table)):
+                if item.vhost is not None:
+                    yield f"{table}[{index}]", item.vhost
+        for index, user in enumerate(self.users):
+            for inner, permission in enumerate(user.permissions):
+                yield f"users[{index}].permissions[{inner}]", permission.vhost
 
+    def _check_vhosts(self) -> None:
+        declared = {vhost.name for vhost in self.vhosts}
+        for item, name in self._vhost_references():
+            if name not in declared:
+                raise BadValue(
+                    f"is {name!r}, which is not declared; add a [[vhosts]] with that name",
+                    key=f"{item}.vhost",
+                )
 
-def _check_short_string(key: str, text: str) -> None:
-    if not text:
-        raise BadValue("is empty; give it a value", key=key)
-    if len(text.encode()) > _SHORT_STRING_BYTES:
-        raise BadValue(f"is longer than {_SHORT_STRING_BYTES} bytes; shorten it", key=key)
+    def _check_bindings(self) -> None:
+        exchanges = {(each.vhost, each.name) for each in self.exchanges}
+        exchanges |= {(vhost.name, name) for vhost in self.vhosts for name in STANDARD_EXCHANGES}
+        declared = {"exchanges": exchanges, "queues": {(each.vhost, each.name) for each in self.queues}}
+        for index, binding in enumerate(self.bindings):
+            for key, table in (("source", "exchanges"), ("queue", "queues"), ("exchange", "exchanges")):
+                name = getattr(binding, key)
+                if name == "" and table == "exchanges":
+                    problem = "is the default exchange, which takes no bindings; name another"
+                elif name is not None and (binding.vhost, name) not in declared[table]:
+                    problem = (
+                        f"is {name!r}, which is not declared in vhost {binding.vhost!r}; "
+                        f"add it to [[{table}]]"
+                    )
+                else:
+                    continue
+                raise BadValue(problem, key=f"bindings[{index}].{key}")
 
-
-def _check_range(key: str, value: int, lowest: int, highest: int) -> None:
-    if not lowest <= value <= highest:
-        raise BadValue(f"must be from {lowest} to {highest}", key=key)
-
-
-def _check_unique(table: str, names: Iterable[str]) -> None:
-    first: dict[str, int] = {}
-    for index, name in enumerate(names):
-        if first.setdefault(name, index) != index:
-            raise BadValue(
-                f"is {name!r}, a duplicate of {table}[{first[name]}].name; rename or remove one of them",
-                key=f"{table}[{index}].name",
-            )
+    def _check_exposure(self) -> None:
+        for table, address in self.listeners.items():
+            if not address.is_loopback and not self.users:
+                raise BadValue(
+                    f"is {address}, beyond loopback, and there are no users; add a [[users]] table with a "
+                    "name, a password_hash from `meshbroker hash-password`, and configure, write and read "
+                    'patterns such as ".*", or listen on 127.0.0.1',
+                    key=f"{table}.listen",
+                )

@@ -7,12 +7,16 @@ from collections.abc import Callable, Iterator
 from datetime import date, time
 from functools import partial
 from pathlib import Path
+from types import NoneType, UnionType
 from typing import Any, get_args, get_origin
 
 import cattrs
 
 from meshbroker.config.addresses import Address, Url
+from meshbroker.config.checks import check_range, check_short_string
 from meshbroker.config.errors import BadValue
+
+_MAX_NESTING = 16
 
 _KINDS: dict[type, str] = {
     bool: "true or false",
@@ -37,6 +41,7 @@ def make_converter(folder: Path) -> cattrs.Converter:
     converter = cattrs.Converter()
     converter.register_structure_hook_func(_is_table, partial(_table, converter))
     converter.register_structure_hook_func(_is_list, partial(_list, converter))
+    converter.register_structure_hook_func(lambda kind: get_origin(kind) is dict, _arguments)
     for kind in (bool, int, str):
         converter.register_structure_hook(kind, _exactly)
     converter.register_structure_hook(float, _number)
@@ -62,6 +67,12 @@ def _is_table(kind: Any) -> bool:
     return dataclasses.is_dataclass(kind) and kind not in (Address, Url)
 
 
+def _unless_none(kind: Any) -> Any:
+    if isinstance(kind, UnionType):
+        return next(inner for inner in get_args(kind) if inner is not NoneType)
+    return kind
+
+
 def _is_list(kind: object) -> bool:
     return get_origin(kind) is tuple
 
@@ -76,6 +87,8 @@ def _table(converter: cattrs.Converter, value: object, kind: Any) -> Any:
     fields = _fields(kind)
     # Unknown keys come first, because a misspelt key also leaves one missing.
     for key in value:
+        if key in getattr(kind, "REFUSED_KEYS", ()):
+            raise BadValue(kind.REFUSED_KEYS[key], key=key)
         if key not in fields:
             raise BadValue(f"is not a setting; {_suggest(key, fields)}", key=_show_key(key))
     for key, field in fields.items():
@@ -92,6 +105,28 @@ def _list(converter: cattrs.Converter, value: object, kind: Any) -> tuple[Any, .
         raise BadValue("must be a list of tables; put each item under a header in [[double brackets]]")
     items = enumerate(_exactly(value, list))
     return tuple(_under(f"[{index}]", converter.structure, item, item_kind) for index, item in items)
+
+
+def _arguments(value: object, _kind: object) -> Any:
+    return _field_value(_exactly(value, dict), 1)
+
+
+def _field_value(value: object, depth: int) -> object:
+    """Refuse what an AMQP field table cannot hold."""
+    if isinstance(value, date | time):
+        raise BadValue("is a date or time, which an argument cannot be; write a number or a string")
+    if isinstance(value, int):
+        check_range("", value, -(2**63))
+    if depth > _MAX_NESTING:
+        raise BadValue(f"is nested more than {_MAX_NESTING} deep; simplify it")
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            _under(f"[{index}]", _field_value, item, depth + 1)
+    if isinstance(value, dict):
+        for key, item in value.items():
+            check_short_string(_show_key(key), key)
+            _under(_show_key(key), _field_value, item, depth + 1)
+    return value
 
 
 def _under(key: str, structure: Callable[[Any, Any], Any], value: object, kind: Any) -> Any:
@@ -132,9 +167,8 @@ def _describe(value: object) -> str:
 
 
 def _suggest(key: str, fields: dict[str, dataclasses.Field[Any]]) -> str:
-    homes = [
-        f"[{name}]" for name, field in fields.items() if _is_table(field.type) and key in _fields(field.type)
-    ]
+    kinds = {name: _unless_none(field.type) for name, field in fields.items()}
+    homes = [f"[{name}]" for name, kind in kinds.items() if _is_table(kind) and key in _fields(kind)]
     if homes:
         return f"move it under {' or '.join(homes)}"
     if close := difflib.get_close_matches(key.lower(), fields, n=1):

@@ -1,0 +1,61 @@
+"""What one user may do in one virtual host."""
+
+import re
+from typing import Final
+
+from meshbroker.config.settings import PermissionSettings
+from meshbroker.wire.errors import AmqpError, Code
+
+CONFIGURE: Final = 0
+WRITE: Final = 1
+READ: Final = 2
+
+_CACHED_NAMES: Final = 1024
+_MATCH_ANYTHING: Final = (".*", "^.*")
+
+
+class _Rule:
+    """One pattern, and what it said of recent names."""
+
+    def __init__(self, pattern: str) -> None:
+        self.allows_all = pattern in _MATCH_ANYTHING
+        self._pattern = re.compile(pattern) if pattern else None
+        self._verdicts: dict[str, bool] = {}
+
+    def allows(self, name: str) -> bool:
+        if self.allows_all:
+            return True
+        verdict = self._verdicts.get(name)
+        if verdict is None:
+            if len(self._verdicts) >= _CACHED_NAMES:
+                self._verdicts.clear()
+            verdict = self._pattern is not None and self._pattern.search(name) is not None
+            self._verdicts[name] = verdict
+        return verdict
+
+
+class Access:
+    """Shared by all of the user's connections to the virtual host."""
+
+    def __init__(self, user: str, permissions: PermissionSettings, may_impersonate: bool = False) -> None:
+        self.user = user
+        self.vhost = permissions.vhost
+        self.may_impersonate = may_impersonate
+        self._rules = [_Rule(permissions.configure), _Rule(permissions.write), _Rule(permissions.read)]
+        self.allows_all = all(rule.allows_all for rule in self._rules)
+
+    def allows(self, right: int, name: str) -> bool:
+        """The empty name is the default exchange's."""
+        return self.allows_all or self._rules[right].allows(name or "amq.default")
+
+    def require(self, right: int, kind: str, name: str) -> None:
+        """`kind` is "queue" or "exchange"."""
+        if self.allows_all:
+            return
+        if not name and kind == "exchange":
+            name = "amq.default"
+        if not self._rules[right].allows(name):
+            raise AmqpError(
+                Code.ACCESS_REFUSED,
+                f"access to {kind} '{name}' in vhost '{self.vhost}' refused for user '{self.user}'",
+            )

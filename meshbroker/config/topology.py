@@ -1,0 +1,111 @@
+"""The tables that declare what a node holds: virtual hosts, queues, exchanges, bindings and policies."""
+
+from dataclasses import dataclass, field
+
+from meshbroker.config.checks import (
+    check_at_most_one,
+    check_choice,
+    check_name,
+    check_pattern,
+    check_range,
+    check_short_string,
+)
+from meshbroker.config.errors import BadValue
+
+STANDARD_EXCHANGES = ("amq.direct", "amq.fanout", "amq.topic", "amq.headers", "amq.match")
+
+
+@dataclass(frozen=True)
+class VhostSettings:
+    name: str
+
+    def __post_init__(self) -> None:
+        check_name("name", self.name)
+
+
+@dataclass(frozen=True)
+class QueueSettings:
+    """A durable queue.
+
+    With `federated` unset, upstreams' patterns and clients decide. With `arguments` unset, the first
+    client's are adopted.
+    """
+
+    name: str
+    federated: bool | None = None
+    vhost: str = "/"
+    arguments: dict[str, object] | None = None
+
+    def __post_init__(self) -> None:
+        _check_own_name(self.name)
+
+
+@dataclass(frozen=True)
+class ExchangeSettings:
+    """A durable exchange."""
+
+    name: str
+    type: str = "direct"
+    vhost: str = "/"
+    internal: bool = False
+    arguments: dict[str, object] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        _check_own_name(self.name)
+        check_choice("type", self.type, ("direct", "fanout", "topic", "headers"))
+
+
+@dataclass(frozen=True)
+class BindingSettings:
+    """From the exchange `source` to either `queue` or `exchange`."""
+
+    source: str
+    queue: str | None = None
+    exchange: str | None = None
+    routing_key: str = ""
+    vhost: str = "/"
+    arguments: dict[str, object] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_at_most_one(self, "queue", "exchange")
+        if self.queue is None and self.exchange is None:
+            raise BadValue('has no destination; add queue = "..." or exchange = "..."')
+        check_short_string("routing_key", self.routing_key)
+
+
+@dataclass(frozen=True)
+class PolicySettings:
+    """Arguments for every queue or exchange in whose name `pattern` is found."""
+
+    name: str
+    pattern: str
+    vhost: str = "/"
+    priority: int = 0
+    apply_to: str = "all"
+    message_ttl_ms: int | None = None
+    expires_ms: int | None = None
+    max_length: int | None = None
+    max_length_bytes: int | None = None
+    overflow: str | None = None
+    dead_letter_exchange: str | None = None
+    dead_letter_routing_key: str | None = None
+    delivery_limit: int | None = None
+    alternate_exchange: str | None = None
+
+    def __post_init__(self) -> None:
+        check_name("name", self.name)
+        check_pattern("pattern", self.pattern)
+        check_range("priority", self.priority, -(2**31), 2**31 - 1)
+        check_choice("apply_to", self.apply_to, ("all", "queues", "exchanges"))
+        check_choice("overflow", self.overflow, ("drop-head", "reject-publish", "reject-publish-dlx"))
+        check_range("expires_ms", self.expires_ms, 1)
+        for key in ("message_ttl_ms", "max_length", "max_length_bytes", "delivery_limit"):
+            check_range(key, getattr(self, key), 0)
+        for key in ("dead_letter_exchange", "dead_letter_routing_key", "alternate_exchange"):
+            check_short_string(key, getattr(self, key))
+
+
+def _check_own_name(name: str) -> None:
+    check_name("name", name)
+    if name.startswith("amq."):
+        raise BadValue('starts with "amq.", which is reserved; choose another name', key="name")
