@@ -1,37 +1,49 @@
-"""The arguments that the broker knows. It accepts any other, and neither uses nor compares it."""
-
-from typing import Final
+"""Reading the arguments that the broker knows. It accepts any other, and neither uses nor compares it."""
 
 from meshbroker.wire.errors import AmqpError, Code
+from meshbroker.wire.scalars import to_bytes
 from meshbroker.wire.tables import Table
 
-_NOT_BUILT: Final = (
-    "alternate-exchange",
-    "x-dead-letter-exchange",
-    "x-dead-letter-routing-key",
-    "x-delivery-limit",
-    "x-expires",
-    "x-max-length",
-    "x-max-length-bytes",
-    "x-max-priority",
-    "x-message-ttl",
-    "x-overflow",
-    "x-single-active-consumer",
-)
 
+class Arguments:
+    """Typed access to one declaration's table. `what` names the declared thing in errors."""
 
-def not_built(what: str) -> AmqpError:
-    return AmqpError(Code.NOT_IMPLEMENTED, f"{what} is not supported yet")
+    def __init__(self, table: Table, what: str) -> None:
+        self._table = table
+        self._what = what
 
+    def invalid(self, name: str, reason: str) -> AmqpError:
+        return AmqpError(Code.PRECONDITION_FAILED, f"invalid arg '{name}' for {self._what}: {reason}")
 
-def check_arguments(arguments: Table) -> None:
-    for name in _NOT_BUILT:
-        if name in arguments:
-            raise not_built(f"the argument {name}")
-    if arguments.get("x-queue-type", "classic") != "classic":
-        raise not_built(f"x-queue-type {arguments['x-queue-type']!r}")
-    if not isinstance(arguments.get("x-federated", False), bool):
-        raise AmqpError(Code.PRECONDITION_FAILED, "invalid arg 'x-federated': expected true or false")
+    def integer(self, name: str, lowest: int, highest: int) -> int | None:
+        if name not in self._table:
+            return None
+        value = self._table[name]
+        if not isinstance(value, int) or isinstance(value, bool) or not lowest <= value <= highest:
+            raise self.invalid(name, f"expected an integer from {lowest} to {highest}, got {value!r}")
+        return value
+
+    def flag(self, name: str) -> bool | None:
+        if name not in self._table:
+            return None
+        value = self._table[name]
+        if not isinstance(value, bool):
+            raise self.invalid(name, f"expected true or false, got {value!r}")
+        return value
+
+    def name(self, name: str) -> str | None:
+        if name not in self._table:
+            return None
+        value = self._table[name]
+        if not isinstance(value, str) or len(to_bytes(value)) > 255:
+            raise self.invalid(name, f"expected a string of at most 255 bytes, got {value!r}")
+        return value
+
+    def choice(self, name: str, choices: tuple[str, ...]) -> str | None:
+        value = self.name(name)
+        if value is not None and value not in choices:
+            raise self.invalid(name, f"'{value}' is not supported; use one of {', '.join(choices)}")
+        return value
 
 
 def require_same(what: str, name: str, received: object, current: object) -> None:

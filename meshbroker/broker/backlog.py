@@ -13,10 +13,12 @@ if TYPE_CHECKING:
 
 
 class Lane:
-    """First in, first out. What comes back goes to its original place."""
+    """The messages of one priority, first in, first out. What comes back goes to its original place."""
 
-    def __init__(self, backlog: "Backlog", queue: "Queue", journal: "Journal") -> None:
-        self.backlog = backlog
+    def __init__(self, backlog: "Backlog", queue: "Queue", journal: "Journal", priority: int) -> None:
+        self.priority = priority
+        self.count = 0
+        self._backlog = backlog
         self.queue = queue
         self._journal = journal
         self._pages: dict[int, Page] = {}
@@ -25,7 +27,16 @@ class Lane:
         self._tail: Page | None = None
         self._returned: list[tuple[int, Stored]] = []  # a heap; all come before the fresh ones
 
+    def count_out(self, count: int, body_bytes: int) -> None:
+        backlog = self._backlog
+        self.count -= count
+        backlog.count -= count
+        backlog.body_bytes -= body_bytes
+
     def append(self, message: Message, durable: bool) -> Stored:
+        if not self.count:
+            self._backlog.moves += 1
+        self.count_out(-1, -len(message.body))
         page = self._tail
         if page is None or page.sealed:
             page = self.add_page(self._journal.next_page_id())
@@ -53,7 +64,6 @@ class Lane:
                 self._journal.fetch(entry.page)
                 return None
             self.take(entry)  # its batch was damaged
-            self.backlog.count_out(1, entry.body_bytes)
             entry.page.remove(entry)
         while True:
             page = self._head
@@ -72,6 +82,8 @@ class Lane:
 
     def take(self, entry: Stored) -> None:
         """Remove the entry that `peek` returned."""
+        self._backlog.moves += 1
+        self.count_out(1, entry.body_bytes)
         if self._returned:
             heapq.heappop(self._returned)
             return
@@ -81,7 +93,9 @@ class Lane:
             self._journal.fetch(self._later[0])  # read ahead from half way
 
     def put_back(self, entry: Stored) -> None:
-        heapq.heappush(self._returned, (entry.page.first_position + entry.slot, entry))
+        self._backlog.moves += 1
+        self.count_out(-1, -entry.body_bytes)
+        heapq.heappush(self._returned, (entry.position, entry))
 
     def purge(self) -> None:
         returned, self._returned = self._returned, []
@@ -102,36 +116,47 @@ class Backlog:
     def __init__(self, queue: "Queue", journal: "Journal") -> None:
         self.count = 0
         self.body_bytes = 0
-        self._lane = Lane(self, queue, journal)
+        self.moves = 0  # goes up whenever a lane may have a new head
+        self.lanes: list[Lane] = []  # highest priority first
+        self._queue = queue
+        self._journal = journal
 
-    def append(self, message: Message, durable: bool) -> Stored:
-        self.count += 1
-        self.body_bytes += len(message.body)
-        return self._lane.append(message, durable)
+    def lane(self, priority: int) -> Lane:
+        at = 0
+        for lane in self.lanes:
+            if lane.priority == priority:
+                return lane
+            if lane.priority > priority:
+                at += 1
+        self.lanes.insert(at, Lane(self, self._queue, self._journal, priority))
+        return self.lanes[at]
 
-    def restore(self, page_id: int, state: bytes, suspect: bool) -> None:
-        self._lane.add_page(page_id).restore(state, suspect)
+    def append(self, message: Message, durable: bool, priority: int) -> Stored:
+        return self.lane(priority).append(message, durable)
 
     def peek(self) -> Stored | None:
-        return self._lane.peek() if self.count else None
+        for lane in self.lanes:
+            if lane.count:
+                entry = lane.peek()
+                if lane.count:
+                    return entry
+        return None
 
     def take(self, entry: Stored) -> None:
-        self.count_out(1, entry.body_bytes)
         entry.page.lane.take(entry)
 
     def put_back(self, entry: Stored) -> None:
-        self.count_out(-1, -entry.body_bytes)
         entry.page.lane.put_back(entry)
-
-    def count_out(self, count: int, body_bytes: int) -> None:
-        self.count -= count
-        self.body_bytes -= body_bytes
 
     def purge(self) -> None:
         """Drop what is ready. What is out stays out."""
-        self._lane.purge()
+        for lane in self.lanes:
+            lane.purge()
+            lane.count = 0
         self.count = self.body_bytes = 0
 
     def destroy(self) -> None:
-        self._lane.destroy()
+        for lane in self.lanes:
+            lane.destroy()
+        self.lanes = []
         self.count = self.body_bytes = 0

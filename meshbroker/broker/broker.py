@@ -6,19 +6,19 @@ from random import Random
 from typing import Any, Final
 
 from meshbroker.broker import definitions
+from meshbroker.broker.alarms import Alarms
 from meshbroker.broker.clock import Clock
+from meshbroker.broker.configured import declare_configured
 from meshbroker.broker.exchange import Binding
 from meshbroker.broker.journal import Journal
-from meshbroker.broker.page import queue_id_of
-from meshbroker.broker.queue import Queue, QueueSpec
+from meshbroker.broker.page import place_of
+from meshbroker.broker.queue import Queue
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.settings import Settings
 from meshbroker.store.interface import Snapshot
 from meshbroker.wire.tables import encode_table
 
 log: Final = logging.getLogger("meshbroker")
-
-CACHE_BYTES: Final = 64 << 20
 
 
 class Broker:
@@ -27,15 +27,22 @@ class Broker:
         self.name = settings.node.name
         self.clock = clock
         self.random = random
-        self.journal = Journal(clock, CACHE_BYTES)
+        self.journal = Journal(clock, settings.limits.memory_bytes // 4)
+        self.alarms = Alarms(settings.limits, self.journal, clock)
         self.store_id = self.token()
         self.boot_id = self.token()
         self.vhosts: dict[str, VirtualHost] = {}
         self._last_queue_id = 0
         self._suspect_through = 0  # pages up to this id were there at a crash
-        self.vhost("/")
+        self._visit = 0
+        configured = ["/", *[vhost.name for vhost in settings.vhosts]]
+        for name in configured:
+            self.vhost(name)
         self._restore(snapshot)
-        self._apply_settings()
+        for name in self.vhosts.keys() - configured:
+            log.warning("vhost %r is in the store but not in the config; its data is kept, unused", name)
+            self.vhosts.pop(name).stopping = True
+        declare_configured(self, settings)
         self.record_boot(running=True)
 
     def token(self) -> str:
@@ -44,6 +51,10 @@ class Broker:
     def next_queue_id(self) -> int:
         self._last_queue_id += 1
         return self._last_queue_id
+
+    def next_visit(self) -> int:
+        self._visit += 1
+        return self._visit
 
     def vhost(self, name: str) -> VirtualHost:
         if name not in self.vhosts:
@@ -72,23 +83,27 @@ class Broker:
         queues: dict[int, Queue] = {}
         for fields in by_kind["queue"]:
             vhost = self.vhost(fields["vhost"])
-            queues[fields["id"]] = vhost.add_queue(fields["id"], definitions.queue_spec(fields))
+            spec = definitions.queue_spec(fields)
+            queues[fields["id"]] = vhost.add_queue(fields["id"], spec, vhost.options_for(spec))
         self._last_queue_id = max(queues, default=0)
         for fields in by_kind["binding"]:
             vhost = self.vhost(fields["vhost"])
-            source, destination = vhost.exchanges[fields["source"]], vhost.queues[fields["queue"]]
-            vhost.add_binding(Binding(source, destination, fields["key"], fields["arguments"]))
+            destination = (
+                vhost.queues[fields["queue"]] if "queue" in fields else vhost.exchanges[fields["exchange"]]
+            )
+            source = vhost.exchanges[fields["source"]]
+            vhost.add_binding(Binding(source, destination, fields["key"], fields["arguments"])).saved = True
+        for page_id in snapshot.damaged:
+            log.error(
+                "the state of page %d failed its checksum; "
+                "its messages are kept in the store's table 'damaged' and will not be delivered",
+                page_id,
+            )
         for page_id, state in snapshot.states:
-            queue = queues.get(queue_id_of(state))
+            queue_id, priority = place_of(state)
+            queue = queues.get(queue_id)
             if queue is None:
                 self.journal.discard(page_id)  # a transient queue's
             else:
-                queue.backlog.restore(page_id, state, page_id <= self._suspect_through)
-
-    def _apply_settings(self) -> None:
-        vhost = self.vhosts["/"]
-        for queue in self.settings.queues:
-            if queue.federated is not None:
-                vhost.federated_by_config[queue.name] = queue.federated
-            if queue.name not in vhost.queues:
-                vhost.declare_queue(QueueSpec(queue.name, True, False, 0, {}))
+                page = queue.backlog.lane(priority).add_page(page_id)
+                page.restore(state, page_id <= self._suspect_through)

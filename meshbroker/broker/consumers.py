@@ -17,12 +17,20 @@ class Consumer:
         self.priority = priority
         self.is_link = is_link
         self.overflow = False
+        self.sole = False  # exclusive, or a link that borrows for a single consumer
+        self.picky = False  # whether `accepts` may say no
+        self.no_local_for = 0  # the connection whose messages it must not get
         self.attached = False
         self.in_line = False
         self.active_at = 0.0  # for a link: when it last had credit or settled something
+        self.loans = 0  # for a link: how many it has not settled
+        self.turn = 0
 
     def has_credit(self) -> bool:
         raise NotImplementedError
+
+    def accepts(self, message: Message) -> bool:
+        return True
 
     def appetite(self) -> int:
         """How many messages it would take now, with no limit counted as a small one."""
@@ -55,7 +63,20 @@ class LocalConsumers:
 
     def __init__(self) -> None:
         self.all: dict[Consumer, None] = {}
+        self.single_active = False
         self._ranks: list[_Rank] = []
+        self._turn = 0
+
+    @property
+    def sole(self) -> Consumer | None:
+        """The exclusive or single active consumer."""
+        for consumer in self.all:
+            return consumer if self.single_active or consumer.sole else None
+        return None
+
+    def active(self) -> list[Consumer]:
+        sole = self.sole
+        return list(self.all) if sole is None else [sole]
 
     def add(self, consumer: Consumer) -> None:
         self.all[consumer] = None
@@ -80,6 +101,9 @@ class LocalConsumers:
             self._rank(consumer.priority).line.append(consumer)
 
     def next(self) -> Consumer | None:
+        if self.single_active:
+            sole = self.sole
+            return sole if sole is not None and sole.has_credit() else None
         for rank in self._ranks:
             while True:
                 consumer = rank.first
@@ -93,8 +117,20 @@ class LocalConsumers:
                 rank.first = None
         return None
 
+    def next_for(self, message: Message) -> Consumer | None:
+        """Slower than `next`, for when a consumer is picky."""
+        best: Consumer | None = None
+        for consumer in self.active():
+            if not consumer.has_credit() or not consumer.accepts(message):
+                continue
+            if best is None or (-consumer.priority, consumer.turn) < (-best.priority, best.turn):
+                best = consumer
+        return best
+
     def served(self, consumer: Consumer) -> None:
-        """Send the consumer that `next` returned to the back."""
+        """Send the consumer to the back."""
+        self._turn += 1
+        consumer.turn = self._turn
         for rank in self._ranks:
             if rank.first is consumer:
                 if rank.members > 1:

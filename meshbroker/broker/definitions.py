@@ -5,7 +5,7 @@ Arguments are held as bytes, since a table at the nesting limit could not sit in
 
 from typing import Any, Final
 
-from meshbroker.broker.exchange import Binding, ExchangeSpec
+from meshbroker.broker.exchange import Binding, Exchange, ExchangeSpec
 from meshbroker.broker.queue import QueueSpec
 from meshbroker.wire.tables import decode_table, encode_table, fingerprint
 
@@ -23,7 +23,7 @@ def binding_key(vhost: str, binding: Binding) -> bytes:
             "kind": "binding",
             "vhost": vhost,
             "source": binding.source.name,
-            "queue": binding.destination.name,
+            "exchange" if isinstance(binding.destination, Exchange) else "queue": binding.destination.name,
             "key": binding.key,
             "arguments": fingerprint(binding.arguments)[1:],
         }

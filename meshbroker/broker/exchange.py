@@ -11,15 +11,18 @@ if TYPE_CHECKING:
 
 
 class Binding:
-    def __init__(self, source: "Exchange", destination: "Queue", key: str, arguments: Table) -> None:
+    def __init__(
+        self, source: "Exchange", destination: "Queue | Exchange", key: str, arguments: Table
+    ) -> None:
         self.source = source
         self.destination = destination
         self.key = key
         self.arguments = arguments
         self.identity: tuple[object, str, bytes] = (destination, key, fingerprint(arguments))
+        self.saved = False
 
     @property
-    def stored(self) -> bool:
+    def durable(self) -> bool:
         return self.source.stored and self.destination.stored
 
 
@@ -58,3 +61,6 @@ class Exchange:
         self.stored = spec.durable
         self.router = router
         self.outgoing: dict[tuple[object, str, bytes], Binding] = {}  # by identity
+        self.incoming: dict[Binding, None] = {}
+        self.alternate: str | None = None
+        self.visit = 0

@@ -28,6 +28,7 @@ class Journal:
         self.resident_bytes = 0
         self.cache_bytes = cache_bytes
         self.last_page_id = 0
+        self.after_job: Callable[[], None] | None = None
         self._clock = clock
         self._definitions: dict[bytes, bytes | None] = {}
         self._discarded: list[int] = []
@@ -117,6 +118,9 @@ class Journal:
             self._committed(pages, evictions)
         for page_id, contents in result.pages.items():
             self._fill(self._wanted.pop(page_id), contents)
+        self._clock.run_soon()  # use what was read before new publishes push it out again
+        if self.after_job is not None:
+            self.after_job()
 
     def _collect(self) -> Changes:
         excess_bytes = self.resident_bytes - self.cache_bytes

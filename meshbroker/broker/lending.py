@@ -3,12 +3,16 @@
 A queue with a local consumer lends nothing. Otherwise the links of the highest priority are entitled to
 everything, in turns, unless all of them are stuck. A link with `overflow` also takes what those before it
 have no credit for.
+
+With an exclusive or single active consumer at either end, the queue has one holder at a time, changed
+only once no loan is out.
 """
 
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.clock import Chore, Clock, Timer
 from meshbroker.broker.consumers import Consumer
+from meshbroker.broker.message import GIVE_BACK
 
 if TYPE_CHECKING:
     from meshbroker.broker.queue import Queue
@@ -23,6 +27,8 @@ class Lending:
         self._queue = queue
         self._clock = clock
         self._patience = Timer(clock, queue.wake)
+        self._holder: Consumer | None = None
+        self.loans = 0
 
     def add(self, link: Consumer) -> None:
         link.active_at = self._clock.now
@@ -33,13 +39,28 @@ class Lending:
 
     def next(self) -> Consumer | None:
         floor = self._lowest_entitled()
+        if self._has_one_holder():
+            return None if floor is None else self._next_holder(floor)
         for link in self.links:
             if (link.overflow or (floor is not None and link.priority >= floor)) and link.has_credit():
                 return link
         return None
 
+    def excludes_locals(self) -> bool:
+        return self.loans > 0 and self._has_one_holder()
+
+    def settled(self, link: Consumer, outcome: int) -> None:
+        if outcome != GIVE_BACK:
+            link.active_at = self._clock.now
+        link.loans -= 1
+        self.loans -= 1
+        if not link.loans:
+            self._queue.wake()
+
     def served(self, link: Consumer) -> None:
         link.active_at = self._clock.now
+        link.loans += 1
+        self.loans += 1
         if len(self.links) > 1:
             self.links.remove(link)
             self._insert(link)
@@ -59,17 +80,39 @@ class Lending:
         if self._queue.consumers.all or not self.links:
             return None
         for link in self.links:
-            if link.has_credit():
-                return link.priority
-            stuck_at = link.active_at + STUCK_AFTER_S
-            if stuck_at > self._clock.now:
-                if self._queue.backlog.count:
-                    self._patience.by(stuck_at)
+            if not self._stuck(link):
                 return link.priority
         return self.links[-1].priority
 
+    def _stuck(self, link: Consumer) -> bool:
+        if link.has_credit():
+            return False
+        stuck_at = link.active_at + STUCK_AFTER_S
+        if stuck_at > self._clock.now and self._queue.backlog.count:
+            self._patience.by(stuck_at)
+        return stuck_at <= self._clock.now
+
+    def _has_one_holder(self) -> bool:
+        holder = self._holder
+        if self._queue.options.single_active or (holder is not None and holder.sole and holder.loans > 0):
+            return True
+        return self._queue.consumers.sole is not None or any(link.sole for link in self.links)
+
+    def _next_holder(self, floor: int) -> Consumer | None:
+        holder = self._holder
+        if holder is not None and holder.attached and holder.priority == floor and not self._stuck(holder):
+            return holder if holder.loans == self.loans and holder.has_credit() else None
+        if self.loans:
+            return None
+        for link in self.links:
+            if link.priority >= floor and link.has_credit():
+                self._holder = link
+                return link
+        return None
+
     def _advertise(self) -> None:
         floor = self._lowest_entitled()
+        holder = self._holder if self.loans and self._has_one_holder() else None
         for link in self.links:
             entitled = link.overflow or (floor is not None and link.priority >= floor)
-            link.advertise(self._queue.backlog.count if entitled else 0)
+            link.advertise(self._queue.backlog.count if entitled and holder in (None, link) else 0)

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Final
 
+from meshbroker.broker.clock import NEVER
 from meshbroker.wire import properties as props
 from meshbroker.wire.scalars import short_string, short_string_at
 from meshbroker.wire.tables import Table
@@ -12,18 +13,21 @@ if TYPE_CHECKING:
 # What became of an entry that was taken from its queue. These numbers also travel on links.
 ACK: Final = 0
 REJECT: Final = 1
-REQUEUE: Final = 2  # a consumer may have seen it
+REQUEUE: Final = 2  # a consumer had it and did not finish
 GIVE_BACK: Final = 3  # no consumer saw it
+INTERRUPT: Final = 4  # a consumer may have seen it, but a node or a link failed it: flagged, not counted
 
 
 class Message:
-    """Never changed, and shared by every queue that it reaches. Its parts stay as they arrived."""
+    """Shared by every queue that it reaches, and never changed once it is routed."""
 
     def __init__(self, address: bytes, properties: bytes, body: bytes, persistent: bool) -> None:
         self.address = address  # the exchange and the routing key, as two short strings
         self.properties = properties
         self.body = body
         self.persistent = persistent
+        self.ttl_s = NEVER
+        self.publisher = 0  # its connection, for no-local
 
     @property
     def exchange(self) -> str:
@@ -40,6 +44,11 @@ class Message:
     def headers(self) -> Table:
         return props.headers(self.properties)
 
+    def with_header(self, name: str, value: object) -> "Message":
+        headers = props.split_headers(self.properties)
+        headers[name] = value
+        return Message(self.address, props.with_headers(self.properties, headers), self.body, self.persistent)
+
 
 def address_of(exchange: str, routing_key: str) -> bytes:
     return short_string(exchange) + short_string(routing_key)
@@ -52,6 +61,7 @@ class Entry:
         self.message: Message | None = message  # None while it is only in the store, or elsewhere
         self.body_bytes = len(message.body)
         self.redelivered = False
+        self.expires_at = NEVER
         self.returns = 0  # how often consumers have requeued it
         self.holder: Consumer | None = None
 

@@ -23,9 +23,9 @@ _SETTLED: Final = 0
 _DURABLE: Final = 1
 _TRANSIENT: Final = 2
 
-# The stored state: queue, slots, durable body bytes, stored bytes. Then a mark for each slot, then
-# a slot and its count for each message that was requeued.
-_STATE: Final = struct.Struct(">QHQQ")
+# The stored state: queue, priority, whether any message expires, slots, durable body bytes, stored bytes.
+# Then a mark for each slot, then a slot and its count of requeues for each message that is redelivered.
+_STATE: Final = struct.Struct(">QB?HQQ")
 _RETURNS: Final = struct.Struct(">HI")
 
 
@@ -40,6 +40,10 @@ class Stored(Entry):
         self.cost_bytes = message.size_bytes + ENTRY_BYTES
         self.live = True
         self.saved = False  # in the store, or on its way there
+
+    @property
+    def position(self) -> int:
+        return self.page.first_position + self.slot
 
     def settle(self, outcome: int) -> None:
         if not self.page.dropped:
@@ -59,6 +63,7 @@ class Page:
         self.dropped = False
         self.dirty = False
         self.resident_bytes = 0
+        self.expiring = False
         self._journal = journal
         self._filled_bytes = 0
         self._suspect = False  # any of its messages may have been delivered before a crash
@@ -146,7 +151,7 @@ class Page:
                 marks.append(_DURABLE if entry.durable else _TRANSIENT)
                 self._cold_body_bytes += entry.body_bytes
                 self._cold_durable_bytes += entry.body_bytes if entry.durable else 0
-                if entry.returns:
+                if entry.redelivered:
                     self._cold_returns[slot] = entry.returns
         self._cold_marks = bytes(marks)
         self.entries = self.entries[: self.cursor]
@@ -154,14 +159,14 @@ class Page:
         self.resident = False
         return True
 
-    def fill(self, payloads: list[bytes]) -> int:
-        """Bring the messages back. Returns how many were missing, and so are gone."""
+    def fill(self, payloads: list[bytes]) -> None:
+        """Bring the messages back. Any that are missing were damaged, and are gone."""
         marks = self._cold_marks
         taken = len(self.entries)
         self.entries.extend([None] * len(marks))
         missing = len(marks) - marks.count(_SETTLED)
         for payload in payloads:
-            reader = RecordReader(payload)
+            reader = RecordReader(payload, 0.0)
             while (message := reader.read()) is not None:
                 slot = reader.number
                 entry = self.entries[slot] if slot < taken else None
@@ -171,7 +176,8 @@ class Page:
                     entry = Stored(message, self, slot, marks[slot - taken] == _DURABLE)
                     entry.saved = True
                     entry.returns = self._cold_returns.get(slot, 0)
-                    entry.redelivered = self._suspect or entry.returns > 0
+                    entry.redelivered = self._suspect or slot in self._cold_returns
+                    entry.expires_at = reader.expires_at
                     self.entries[slot] = entry
                     self._cold_body_bytes -= entry.body_bytes
                     missing -= 1
@@ -179,10 +185,9 @@ class Page:
                     continue
                 self._account(entry.cost_bytes)
         self.resident = True
-        self.lane.backlog.count_out(missing, self._cold_body_bytes)
+        self.lane.count_out(missing, self._cold_body_bytes)
         self._clear_cold()
         self._lose(missing)
-        return missing
 
     # The store's copy
 
@@ -215,7 +220,7 @@ class Page:
         for entry in self._committing:
             message = entry.message
             if message is not None:
-                self._stored_bytes += write_record(parts, entry.slot, message, False)
+                self._stored_bytes += write_record(parts, entry.slot, entry, message, 0.0)
                 first = min(first, entry.slot)
                 last = max(last, entry.slot)
         if parts:
@@ -236,7 +241,7 @@ class Page:
 
     def restore(self, state: bytes, suspect: bool) -> None:
         """Become the cold page that `state` describes."""
-        _, slots, body_bytes, stored_bytes = _STATE.unpack_from(state)
+        _, _, self.expiring, slots, body_bytes, stored_bytes = _STATE.unpack_from(state)
         self._cold_marks = state[_STATE.size : _STATE.size + slots]
         self._cold_returns = dict(_RETURNS.iter_unpack(state[_STATE.size + slots :]))
         self._cold_body_bytes = self._cold_durable_bytes = body_bytes
@@ -245,9 +250,11 @@ class Page:
         self.sealed = True
         self.resident = False
         self.live = self._cold_marks.count(_DURABLE)
-        self.lane.backlog.count_out(-self.live, -body_bytes)
+        self.lane.count_out(-self.live, -body_bytes)
         if not self.live:
             self.drop()
+        elif self.expiring:
+            self.lane.queue.watch_expiry()
 
     def _state(self) -> bytes:
         """What a restart should find, so transient messages count as settled."""
@@ -258,10 +265,13 @@ class Page:
             if entry is not None and entry.durable:
                 marks[entry.slot] = _DURABLE
                 body_bytes += entry.body_bytes
-                if entry.returns:
+                if entry.redelivered:
                     returns[entry.slot] = entry.returns
         marks += self._cold_marks.replace(bytes([_TRANSIENT]), bytes([_SETTLED]))
-        head = _STATE.pack(self.lane.queue.id, len(marks), body_bytes, self._stored_bytes)
+        lane = self.lane
+        head = _STATE.pack(
+            lane.queue.id, lane.priority, self.expiring, len(marks), body_bytes, self._stored_bytes
+        )
         return b"".join([head, bytes(marks), *[_RETURNS.pack(*pair) for pair in returns.items()]])
 
     def _save(self, entry: Stored) -> None:
@@ -309,6 +319,7 @@ class Page:
         self._journal.resident_bytes += delta_bytes
 
 
-def queue_id_of(state: bytes) -> int:
-    queue_id: int = _STATE.unpack_from(state)[0]
-    return queue_id
+def place_of(state: bytes) -> tuple[int, int]:
+    """The queue and the priority that a stored page belongs to."""
+    fields = _STATE.unpack_from(state)
+    return fields[0], fields[1]

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from meshbroker.broker.access import Access
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.wire.methods import Method
 from meshbroker.wire.outbox import Outbox
@@ -25,5 +26,5 @@ class Peer:
 
 
 class PeerAcceptor:
-    def accept(self, vhost: VirtualHost, outbox: Outbox) -> Peer:
+    def accept(self, vhost: VirtualHost, outbox: Outbox, access: Access) -> Peer:
         raise NotImplementedError

@@ -1,30 +1,38 @@
-"""A queue: a backlog, those who take from it, and what it borrows."""
+"""A queue: a backlog, those who take from it, and the parts that its options add."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.backlog import Backlog
-from meshbroker.broker.clock import Chore, Timer
+from meshbroker.broker.clock import NEVER, Chore, Timer
 from meshbroker.broker.consumers import Consumer, LocalConsumers
+from meshbroker.broker.dead_letters import DELIVERY_LIMIT, EXPIRED, MAXLEN, REJECTED, DeadLetters
+from meshbroker.broker.expiry import IdleExpiry, MessageExpiry
 from meshbroker.broker.lending import Lending
-from meshbroker.broker.message import GIVE_BACK, REQUEUE, Entry, Message
+from meshbroker.broker.length_limit import LengthLimit
+from meshbroker.broker.message import ACK, GIVE_BACK, REJECT, REQUEUE, Entry, Message
+from meshbroker.broker.options import QueueOptions
 from meshbroker.broker.page import Stored
+from meshbroker.broker.withheld import Withheld
+from meshbroker.wire import properties as props
 from meshbroker.wire.tables import Table
 
 if TYPE_CHECKING:
     from meshbroker.broker.exchange import Binding
     from meshbroker.broker.vhost import VirtualHost
 
-_STEPS_PER_TURN: Final = 5000  # past this a queue lets the rest of the node have a turn
+# What `publish` returns. Several queues' answers can be or-ed together.
+NEEDS_COMMIT: Final = 1
+REFUSED: Final = 2
+
+_STEPS_PER_TURN: Final = 2000  # past this a queue lets the rest of the node have a turn
 
 
 class Supply:
     """The messages that a queue borrows."""
 
-    def peek(self) -> Entry | None:
-        raise NotImplementedError
-
-    def take(self, entry: Entry) -> None:
+    def serve(self) -> None:
+        """Hand out what can be; the queue has no ready message of its own."""
         raise NotImplementedError
 
     def review(self) -> None:
@@ -48,22 +56,31 @@ class QueueSpec:
 
 
 class Queue:
-    def __init__(self, vhost: "VirtualHost", queue_id: int, spec: QueueSpec) -> None:
+    def __init__(self, vhost: "VirtualHost", queue_id: int, spec: QueueSpec, options: QueueOptions) -> None:
         self.vhost = vhost
         self.id = queue_id
         self.spec = spec
         self.name = spec.name
-        self.stored = spec.durable and not spec.owner
+        self.options = options
+        self.stored = spec.durable
         self.deleted = False
-        self.bindings: dict[Binding, None] = {}
-        self.backlog = Backlog(self, vhost.journal)
+        self.incoming: dict[Binding, None] = {}
+        self.visit = 0  # the last routing that reached it
         self.consumers = LocalConsumers()
         self.lending: Lending | None = None
         self.supply: Supply | None = None
+        self.dead_letters: DeadLetters | None = None
         self.consumed = 0  # by local consumers, wherever the messages live
+        self._ttl_s = NEVER
+        self._expiry: MessageExpiry | None = None
+        self._idle: IdleExpiry | None = None
+        self._limit: LengthLimit | None = None
+        self._withheld: Withheld | None = None
         self._getters: list[Callable[[], None]] = []
         self._dispatch = Chore(vhost.clock.soon, self._run)
         self._go_on = Timer(vhost.clock, self.wake)
+        self.backlog: Backlog = Backlog(self, vhost.journal)
+        self.configure(options)
 
     @property
     def federated(self) -> bool | None:
@@ -73,39 +90,105 @@ class Queue:
         said = self.vhost.federated_by_config.get(self.name, self.spec.arguments.get("x-federated"))
         return said if isinstance(said, bool) else None
 
+    @property
+    def ready(self) -> int:
+        return self.backlog.count + (0 if self._withheld is None else self._withheld.count)
+
+    def configure(self, options: QueueOptions) -> None:
+        self.options = options
+        self.consumers.single_active = options.single_active
+        self._ttl_s = NEVER if options.message_ttl_ms is None else options.message_ttl_ms / 1000
+        limited = options.max_length is not None or options.max_length_bytes is not None
+        self._limit = LengthLimit(self.backlog, options) if limited else None
+        if self._idle is not None:
+            self._idle.timer.cancel()
+        self._idle = None if options.expires_ms is None else IdleExpiry(self, options.expires_ms / 1000)
+        if self.dead_letters is None and options.dead_letter_exchange is not None:
+            self.dead_letters = DeadLetters(self)
+        self.wake()
+
     def wake(self) -> None:
         self._dispatch.schedule()
 
-    def publish(self, message: Message) -> bool:
-        """Returns whether the publisher's confirm must wait for a commit."""
-        durable = self.stored and message.persistent
-        self.backlog.append(message, durable)
+    def used(self) -> None:
+        if self._idle is not None:
+            self._idle.used()
+
+    def watch_expiry(self) -> None:
+        if self._expiry is None:
+            self._expiry = MessageExpiry(self)
+
+    # Messages in and out
+
+    def publish(self, message: Message) -> int:
+        limit = self._limit
+        if limit is not None and limit.refuses(message):
+            if limit.dead_letters_refused and self.dead_letters is not None:
+                self.dead_letters.publish(message, MAXLEN)
+            return REFUSED
+        options = self.options
+        durable = self.stored and (message.persistent or options.quorum)
+        priority = (
+            min(props.priority(message.properties), options.max_priority) if options.max_priority else 0
+        )
+        entry = self.backlog.append(message, durable, priority)
+        ttl_s = self._ttl_s if self._ttl_s < message.ttl_s else message.ttl_s
+        if ttl_s != NEVER:
+            entry.expires_at = self.vhost.clock.now + ttl_s
+            entry.page.expiring = True
+            self.watch_expiry()
         self._dispatch.schedule()
-        return durable
+        return NEEDS_COMMIT if durable else 0
+
+    def takes_at_once(self, message: Message) -> bool:
+        """Whether a local consumer would be handed this message now."""
+        return not self.backlog.count and self._local_consumer_for(message) is not None
 
     def get(self) -> Entry | None:
-        """Take the first message. None with a backlog means: try again after `when_readable`."""
-        entry = self.backlog.peek()
-        if entry is not None:
-            self.backlog.take(entry)
-            self.wake()
-        return entry
+        """Take the first message. None with some `ready` means: try again after `when_readable`."""
+        self.used()
+        if self._withheld is not None:
+            self._withheld.release_one(True)
+        self.wake()
+        for _ in range(_STEPS_PER_TURN):
+            if not self._shed():
+                entry = self.backlog.peek()
+                if entry is not None:
+                    self.backlog.take(entry)
+                return entry
+        return None
 
     def when_readable(self, callback: Callable[[], None]) -> None:
         self._getters.append(callback)
 
+    def as_delivered(self, entry: Entry) -> Message:
+        message = entry.message
+        assert message is not None
+        if entry.returns and (self.options.quorum or self.options.delivery_limit is not None):
+            return message.with_header("x-delivery-count", entry.returns)
+        return message
+
     def settle(self, entry: Stored, outcome: int) -> None:
-        if outcome == REQUEUE:
-            entry.redelivered = True
-            entry.returns += 1
-            entry.page.note_return(entry)
-        if outcome in (REQUEUE, GIVE_BACK):
-            self.backlog.put_back(entry)
-            self.wake()
-        else:
+        if outcome == ACK:
             entry.page.remove(entry)
+            return
+        if outcome == REJECT:
+            self._discard(entry, REJECTED)
+            return
+        if outcome == REQUEUE:
+            entry.returns += 1
+            limit = self.options.delivery_limit
+            if limit is not None and entry.returns > limit:
+                self._discard(entry, DELIVERY_LIMIT)
+                return
+        if outcome != GIVE_BACK:
+            entry.redelivered = True
+            entry.page.note_return(entry)
+        self.backlog.put_back(entry)
+        self.wake()
 
     def purge(self) -> int:
+        self._stop_withholding()
         count = self.backlog.count
         self.backlog.purge()
         self._undo_loans()
@@ -114,13 +197,20 @@ class Queue:
 
     def destroy(self) -> None:
         self.deleted = True
+        self._stop_withholding()
         self._undo_loans()
         self.backlog.destroy()
         links = [] if self.lending is None else self.lending.links
         for consumer in [*self.consumers.all, *links]:
             self.detach(consumer)
             consumer.cancelled()
+        if self._idle is not None:
+            self._idle.timer.cancel()
+        if self._expiry is not None:
+            self._expiry.timer.cancel()
         self.wake()
+
+    # Consumers
 
     def attach(self, consumer: Consumer) -> None:
         consumer.attached = True
@@ -136,9 +226,14 @@ class Queue:
 
     def detach(self, consumer: Consumer) -> None:
         consumer.attached = False
+        self.used()
         if self.lending is not None and consumer.is_link:
             self.lending.remove(consumer)
         else:
+            if self.supply is not None and consumer is self.consumers.sole:
+                self.supply.give_back()  # they must not overtake what this consumer leaves unacked
+            if consumer.no_local_for:
+                self._stop_withholding()
             self.consumers.remove(consumer)
             if self.spec.auto_delete and not self.consumers.all and not self.vhost.stopping:
                 self.vhost.delete_queue(self)
@@ -151,56 +246,103 @@ class Queue:
                 self.consumers.line_up(consumer)
             self._dispatch.schedule()
 
-    def _undo_loans(self) -> None:
-        if self.lending is not None:
-            self.lending.recall()
-        if self.supply is not None:
-            self.supply.give_back()
+    def hand(self, entry: Entry, consumer: Consumer) -> None:
+        if self.lending is not None and consumer.is_link:
+            self.lending.served(consumer)
+        else:
+            self.consumers.served(consumer)
+        consumer.deliver(entry, self.as_delivered(entry))
+
+    # Dispatch
 
     def _run(self) -> None:
-        if self._getters:
-            getters, self._getters = self._getters, []
-            for getter in getters:
-                getter()
+        if self.dead_letters is not None:
+            self.dead_letters.resume()
         if self.vhost.stopping:
             return
         steps = _STEPS_PER_TURN
-        while steps and self.backlog.count and self._serve_own():
+        while steps and self._step():
             steps -= 1
         if not steps:
             self._go_on.after(0)
+        elif self._getters and (not self.backlog.count or self.backlog.peek() is not None):
+            getters, self._getters = self._getters, []
+            for getter in getters:
+                getter()
         supply = self.supply
         if supply is not None:
             if not self.backlog.count:
-                self._serve_borrowed(supply)
+                supply.serve()
             supply.review()
         if self.lending is not None:
             self.lending.report.schedule()
 
-    def _serve_own(self) -> bool:
-        consumer = self.consumers.next()
+    def _step(self) -> bool:
+        if self._withheld is not None and self._withheld.release_one(False) and self._serve():
+            return True
+        return self.backlog.count > 0 and (self._serve() or self._shed())
+
+    def _serve(self) -> bool:
         lending = self.lending
+        consumer = self.consumers.next() if lending is None or not lending.excludes_locals() else None
         if consumer is None and lending is not None:
             consumer = lending.next()
         if consumer is None:
             return False
         entry = self.backlog.peek()
+        if entry is None or entry.message is None or entry.expires_at < self.vhost.clock.now:
+            return False
+        if consumer.picky and not consumer.is_link:
+            message = entry.message
+            consumer = self.consumers.next_for(message)
+            if consumer is None:
+                return self._withhold(entry, message.publisher)
+        self.backlog.take(entry)
+        self.hand(entry, consumer)
+        return True
+
+    def _local_consumer_for(self, message: Message) -> Consumer | None:
+        if self.lending is not None and self.lending.excludes_locals():
+            return None
+        return self.consumers.next_for(message)
+
+    def _shed(self) -> bool:
+        """Give up one message that has expired or is over the limit."""
+        reason = EXPIRED
+        entry = None if self._expiry is None else self._expiry.due()
+        if entry is None and self._limit is not None:
+            reason = MAXLEN
+            entry = self._limit.excess()
         if entry is None:
             return False
         self.backlog.take(entry)
-        self._hand(entry, consumer)
+        self._discard(entry, reason)
         return True
 
-    def _serve_borrowed(self, supply: Supply) -> None:
-        while (entry := supply.peek()) is not None and (consumer := self.consumers.next()) is not None:
-            supply.take(entry)
-            self._hand(entry, consumer)
-
-    def _hand(self, entry: Entry, consumer: Consumer) -> None:
-        if self.lending is not None and consumer.is_link:
-            self.lending.served(consumer)
+    def _discard(self, entry: Stored, reason: str) -> None:
+        if self.dead_letters is None:
+            entry.page.remove(entry)
         else:
-            self.consumers.served(consumer)
-        message = entry.message
-        assert message is not None
-        consumer.deliver(entry, message)
+            self.dead_letters.bury(entry, reason)
+
+    def _withhold(self, entry: Stored, publisher: int) -> bool:
+        if not publisher or not any(
+            c.no_local_for == publisher and c.has_credit() for c in self.consumers.active()
+        ):
+            return False
+        if self._withheld is None:
+            self._withheld = Withheld(self)
+        self.backlog.take(entry)
+        self._withheld.add(entry, publisher)
+        return True
+
+    def _stop_withholding(self) -> None:
+        if self._withheld is not None:
+            self._withheld.release_all()
+            self._withheld = None
+
+    def _undo_loans(self) -> None:
+        if self.lending is not None:
+            self.lending.recall()
+        if self.supply is not None:
+            self.supply.give_back()

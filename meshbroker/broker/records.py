@@ -3,22 +3,29 @@
 import struct
 from typing import Final
 
-from meshbroker.broker.message import Message
+from meshbroker.broker.clock import NEVER
+from meshbroker.broker.message import Entry, Message
 from meshbroker.wire.errors import AmqpError, Code
-from meshbroker.wire.scalars import advance, u16, u32
+from meshbroker.wire.scalars import advance, u16, u32, u64
 
 _PERSISTENT: Final = 1
 _REDELIVERED: Final = 2
 
-# number, flags, then the sizes of the address, the properties and the body
-_HEAD: Final = struct.Struct(">IBHII").pack
-_HEAD_BYTES: Final = 15
+# number, flags, the sizes of the address, the properties and the body, expiry, publisher
+_HEAD: Final = struct.Struct(">IBHIIQQ").pack
+_HEAD_BYTES: Final = 31
 
 
-def write_record(parts: list[bytes], number: int, message: Message, redelivered: bool) -> int:
-    """`number` is the writer's own: a slot in a page, a delivery count on a link. Returns the size."""
-    flags = (_PERSISTENT if message.persistent else 0) | (_REDELIVERED if redelivered else 0)
-    parts.append(_HEAD(number, flags, len(message.address), len(message.properties), len(message.body)))
+def write_record(parts: list[bytes], number: int, entry: Entry, message: Message, epoch: float) -> int:
+    """Returns the size.
+
+    `number` is the writer's own: a slot in a page, a delivery count on a link. Expiry is written in
+    milliseconds after `epoch`, plus one; a link's epoch is the present, as two nodes share no clock.
+    """
+    flags = (_PERSISTENT if message.persistent else 0) | (_REDELIVERED if entry.redelivered else 0)
+    expiry = 0 if entry.expires_at == NEVER else 1 + max(0, int((entry.expires_at - epoch) * 1000))
+    sizes = len(message.address), len(message.properties), len(message.body)
+    parts.append(_HEAD(number, flags, sizes[0], sizes[1], sizes[2], expiry, message.publisher))
     parts.append(message.address)
     parts.append(message.properties)
     parts.append(message.body)
@@ -28,9 +35,11 @@ def write_record(parts: list[bytes], number: int, message: Message, redelivered:
 class RecordReader:
     """Each `read` returns a message and leaves the rest of its record in the attributes."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, epoch: float) -> None:
         self.number = 0
         self.redelivered = False
+        self.expires_at = NEVER
+        self._epoch = epoch
         self._data = data
         self._at = 0
 
@@ -49,10 +58,14 @@ class RecordReader:
         stop = advance(body_at, u32(data, at + 11), end)
         self.number = u32(data, at)
         self.redelivered = flags & _REDELIVERED != 0
+        expiry = u64(data, at + 15)
+        self.expires_at = self._epoch + (expiry - 1) / 1000 if expiry else NEVER
         self._at = stop
-        return Message(
+        message = Message(
             data[address_at:properties_at],
             data[properties_at:body_at],
             data[body_at:stop],
             flags & _PERSISTENT != 0,
         )
+        message.publisher = u64(data, at + 23)
+        return message

@@ -3,11 +3,13 @@
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker import definitions
-from meshbroker.broker.arguments import check_arguments, require_same
+from meshbroker.broker.arguments import Arguments, require_same
 from meshbroker.broker.exchange import Binding, Exchange, ExchangeSpec
 from meshbroker.broker.message import Message
+from meshbroker.broker.options import QueueOptions, compared, policy_for
 from meshbroker.broker.queue import Queue, QueueSpec
 from meshbroker.broker.routers import ROUTERS
+from meshbroker.config.settings import PolicySettings
 from meshbroker.wire.errors import AmqpError, Code
 
 if TYPE_CHECKING:
@@ -43,7 +45,9 @@ class VirtualHost:
         self.queues: dict[str, Queue] = {}
         self.exchanges: dict[str, Exchange] = {}
         self.observers: list[Observer] = []
+        self.policies: list[PolicySettings] = [p for p in broker.settings.policies if p.vhost == name]
         self.federated_by_config: dict[str, bool] = {}
+        self.open_to_arguments: set[str] = set()  # configured queues that leave those to their clients
         self._owned: dict[int, dict[Queue, None]] = {}  # exclusive queues, by connection
         for exchange, kind in _STANDARD_EXCHANGES.items():
             self.add_exchange(ExchangeSpec(exchange, kind, True, False, False, {}))
@@ -60,8 +64,32 @@ class VirtualHost:
         if not exchange.name:
             queue = self.queues.get(key)
             return [] if queue is None else [queue]
-        queues = [binding.destination for binding in exchange.router.route(key, message)]
-        return list(dict.fromkeys(queues)) if len(queues) > 1 else queues
+        return self.route_all(exchange, [key], message)
+
+    def route_all(self, first: Exchange, keys: list[str], message: Message) -> list[Queue]:
+        """Each queue once, however many ways lead to it. Each exchange is visited once, so loops end."""
+        queues: list[Queue] = []
+        exchanges = [first]
+        visit = self.broker.next_visit()
+        first.visit = visit
+        for exchange in exchanges:
+            found: list[Queue | Exchange] = []
+            for key in keys:
+                if exchange.name:
+                    for binding in exchange.router.route(key, message):
+                        found.append(binding.destination)
+                elif key in self.queues:
+                    found.append(self.queues[key])
+            if not found and exchange.alternate in self.exchanges:
+                found.append(self.exchanges[str(exchange.alternate)])
+            for destination in found:
+                if destination.visit != visit:
+                    destination.visit = visit
+                    if isinstance(destination, Queue):
+                        queues.append(destination)
+                    else:
+                        exchanges.append(destination)
+        return queues
 
     # Exchanges
 
@@ -74,29 +102,41 @@ class VirtualHost:
     def declare_exchange(self, spec: ExchangeSpec) -> None:
         if spec.kind not in ROUTERS:
             raise AmqpError(Code.COMMAND_INVALID, f"unknown exchange type '{spec.kind}'")
-        check_arguments(spec.arguments)
         existing = self.exchanges.get(spec.name)
-        if existing is not None:
-            what = self.describe("exchange", spec.name)
-            require_same(what, "type", spec.kind, existing.spec.kind)
-            require_same(what, "durable", spec.durable, existing.spec.durable)
-            require_same(what, "auto_delete", spec.auto_delete, existing.spec.auto_delete)
-            require_same(what, "internal", spec.internal, existing.spec.internal)
+        if existing is None:
+            refuse_reserved("exchange", spec.name)
+            self.save_exchange(self.add_exchange(spec))
             return
-        refuse_reserved("exchange", spec.name)
-        if self.add_exchange(spec).stored:
-            self._define("exchange", spec.name, definitions.exchange_value(spec))
+        what = self.describe("exchange", spec.name)
+        require_same(what, "type", spec.kind, existing.spec.kind)
+        require_same(what, "durable", spec.durable, existing.spec.durable)
+        require_same(what, "auto_delete", spec.auto_delete, existing.spec.auto_delete)
+        require_same(what, "internal", spec.internal, existing.spec.internal)
+        name = "alternate-exchange"
+        require_same(what, name, spec.arguments.get(name), existing.spec.arguments.get(name))
 
     def add_exchange(self, spec: ExchangeSpec) -> Exchange:
-        exchange = self.exchanges[spec.name] = Exchange(spec, ROUTERS[spec.kind]())
+        exchange = Exchange(spec, ROUTERS[spec.kind]())
+        self.configure_exchange(exchange)
+        self.exchanges[spec.name] = exchange
         return exchange
+
+    def configure_exchange(self, exchange: Exchange) -> None:
+        what = self.describe("exchange", exchange.name)
+        exchange.alternate = Arguments(exchange.spec.arguments, what).name("alternate-exchange")
+        policy = policy_for(self.policies, "exchanges", exchange.name)
+        if exchange.alternate is None and policy is not None and exchange.name:
+            exchange.alternate = policy.alternate_exchange
+
+    def save_exchange(self, exchange: Exchange) -> None:
+        if exchange.stored:
+            self._define("exchange", exchange.name, definitions.exchange_value(exchange.spec))
 
     def delete_exchange(self, exchange: Exchange) -> None:
         del self.exchanges[exchange.name]
-        for binding in list(exchange.outgoing.values()):
-            self._remove_binding(binding)
         if exchange.stored:
             self._define("exchange", exchange.name, None)
+        self._remove_bindings([*exchange.outgoing.values(), *exchange.incoming])
 
     # Queues
 
@@ -106,24 +146,37 @@ class VirtualHost:
             raise AmqpError(Code.NOT_FOUND, f"no {self.describe('queue', name)}")
         return queue
 
+    def options_for(self, spec: QueueSpec) -> QueueOptions:
+        what = self.describe("queue", spec.name)
+        options = QueueOptions(spec.arguments, what, policy_for(self.policies, "queues", spec.name))
+        if options.quorum and (spec.auto_delete or not spec.durable):
+            raise AmqpError(
+                Code.PRECONDITION_FAILED,
+                f"invalid property for {what}: a quorum queue is durable, not exclusive or auto-delete",
+            )
+        return options
+
     def declare_queue(self, spec: QueueSpec) -> Queue:
-        check_arguments(spec.arguments)
+        options = self.options_for(spec)
         queue = self.queues.get(spec.name)
         if queue is None:
-            queue = self.add_queue(self.broker.next_queue_id(), spec)
+            queue = self.add_queue(self.broker.next_queue_id(), spec, options)
         elif not self._redeclare(queue, spec):
             return queue
+        self.save_queue(queue)
+        return queue
+
+    def add_queue(self, queue_id: int, spec: QueueSpec, options: QueueOptions) -> Queue:
+        queue = self.queues[spec.name] = Queue(self, queue_id, spec, options)
+        if spec.owner:
+            self._owned.setdefault(spec.owner, {})[queue] = None
+        return queue
+
+    def save_queue(self, queue: Queue) -> None:
         if queue.stored:
             self._define("queue", queue.name, definitions.queue_value(queue.id, queue.spec))
         for observer in self.observers:
             observer.queue_declared(queue)
-        return queue
-
-    def add_queue(self, queue_id: int, spec: QueueSpec) -> Queue:
-        queue = self.queues[spec.name] = Queue(self, queue_id, spec)
-        if spec.owner:
-            self._owned.setdefault(spec.owner, {})[queue] = None
-        return queue
 
     def delete_queues_of(self, owner: int) -> None:
         for queue in list(self._owned.get(owner, ())):
@@ -137,51 +190,73 @@ class VirtualHost:
         if queue.spec.owner:
             del self._owned[queue.spec.owner][queue]
         queue.destroy()
-        for binding in list(queue.bindings):
-            self._remove_binding(binding)
+        self._remove_bindings(list(queue.incoming))
         if queue.stored:
             self._define("queue", queue.name, None)
         for observer in self.observers:
             observer.queue_deleted(queue)
 
     def _redeclare(self, queue: Queue, spec: QueueSpec) -> bool:
-        """Returns whether the queue changed: the first client to say `x-federated` decides it."""
+        """Returns whether the queue changed: what nobody has decided yet, the first client to say does."""
         what = self.describe("queue", spec.name)
         require_same(what, "durable", spec.durable, queue.spec.durable)
         require_same(what, "auto_delete", spec.auto_delete, queue.spec.auto_delete)
+        received = compared(spec.arguments)
+        current = compared(queue.spec.arguments)
+        if current or queue.name not in self.open_to_arguments:
+            for name in received | current:
+                require_same(what, name, received.get(name), current.get(name))
+            received = {}
         federated = spec.arguments.get("x-federated")
-        if federated is None or spec.owner:
-            return False
-        if queue.federated is not None:
-            require_same(what, "x-federated", federated, queue.federated)
-            return False
-        queue.spec.arguments["x-federated"] = federated
-        return True
+        if federated is not None and not spec.owner:
+            if queue.federated is None:
+                received["x-federated"] = federated
+            else:
+                require_same(what, "x-federated", federated, queue.federated)
+        if received:
+            queue.spec.arguments = queue.spec.arguments | received
+            queue.configure(self.options_for(queue.spec))
+        return len(received) > 0
 
     # Bindings
 
     def bind(self, binding: Binding) -> None:
-        if binding.identity not in binding.source.outgoing:
-            self.add_binding(binding)
-            if binding.stored:
-                self.journal.define(definitions.binding_key(self.name, binding), b"")
+        binding = self.add_binding(binding)
+        if binding.durable and not binding.saved:
+            binding.saved = True
+            self.journal.define(definitions.binding_key(self.name, binding), b"")
 
-    def add_binding(self, binding: Binding) -> None:
-        binding.source.router.add(binding)
-        binding.source.outgoing[binding.identity] = binding
-        binding.destination.bindings[binding] = None
+    def add_binding(self, binding: Binding) -> Binding:
+        """Returns the binding that is in force, which may be an equal one from before."""
+        source = binding.source
+        if binding.identity not in source.outgoing:
+            source.router.add(binding)
+            source.outgoing[binding.identity] = binding
+            binding.destination.incoming[binding] = None
+        return source.outgoing[binding.identity]
 
     def unbind(self, like: Binding) -> None:
         binding = like.source.outgoing.get(like.identity)
         if binding is not None:
-            self._remove_binding(binding)
+            self._remove_bindings([binding])
 
-    def _remove_binding(self, binding: Binding) -> None:
-        binding.source.router.remove(binding)
-        del binding.source.outgoing[binding.identity]
-        del binding.destination.bindings[binding]
-        if binding.stored:
-            self.journal.define(definitions.binding_key(self.name, binding), None)
+    def _remove_bindings(self, bindings: list[Binding]) -> None:
+        """An auto-delete exchange goes with its last binding, and takes the bindings to it along."""
+        while bindings:
+            binding = bindings.pop()
+            source = binding.source
+            if source.outgoing.pop(binding.identity, None) is None:
+                continue
+            source.router.remove(binding)
+            del binding.destination.incoming[binding]
+            if binding.saved:
+                self.journal.define(definitions.binding_key(self.name, binding), None)
+            if source.spec.auto_delete and not source.outgoing and self.exchanges.get(source.name) is source:
+                # Those that lead to it go in this loop, as a long chain would overflow the stack.
+                bindings.extend(source.incoming)
+                del self.exchanges[source.name]
+                if source.stored:
+                    self._define("exchange", source.name, None)
 
     def _define(self, kind: str, name: str, value: bytes | None) -> None:
         self.journal.define(definitions.key_of(kind, self.name, name), value)

@@ -1,5 +1,6 @@
 """The federation agent: it owns the links, and ties them to queues as those come and go."""
 
+from meshbroker.broker.access import Access
 from meshbroker.broker.broker import Broker
 from meshbroker.broker.peers import Peer, PeerAcceptor
 from meshbroker.broker.queue import Queue
@@ -53,11 +54,12 @@ class Agent(PeerAcceptor):
         self._attention = attention
         self.links = [Link(self, upstream) for upstream in broker.settings.upstreams]
         self._sites = {
-            name: Site(vhost, self.links if name == "/" else []) for name, vhost in broker.vhosts.items()
+            name: Site(vhost, [link for link in self.links if link.settings.vhost == name])
+            for name, vhost in broker.vhosts.items()
         }
 
-    def accept(self, vhost: VirtualHost, outbox: Outbox) -> Peer:
-        return Lender(self._sites[vhost.name], outbox)
+    def accept(self, vhost: VirtualHost, outbox: Outbox, access: Access) -> Peer:
+        return Lender(self._sites[vhost.name], outbox, access)
 
     def dial(self, caller: Caller, url: Url) -> Outbound:
         broker = self.broker

@@ -29,15 +29,15 @@ class Borrower:
         self.round_trip_s = 0.0
         self._link = owner
         self._outbox = outbox
-        self._clock = owner.clock
+        self.clock = owner.clock
         self._ended = False
         self._subscriptions: dict[int, Subscription] = {}
         self._last_subscription = 0
         self._last_loan = 0
         self._settlements = Settlements()
-        self._at_end_of_turn = Chore(self._clock.last, self._flush)
+        self._at_end_of_turn = Chore(self.clock.last, self._flush)
         self._partial = bytearray()
-        self._pinged_at = self._clock.now
+        self._pinged_at = self.clock.now
         self._awaiting_pong = True  # the attach is the first ping
         self._round_trips: deque[float] = deque(maxlen=_ROUND_TRIP_SAMPLES)
         outbox.method(0, link.Attach(node=owner.node_name))
@@ -55,7 +55,7 @@ class Borrower:
                 subscription.give_back()
         elif isinstance(method, link.Pong | link.AttachOk):
             self._awaiting_pong = False
-            self._round_trips.append(self._clock.now - self._pinged_at)
+            self._round_trips.append(self.clock.now - self._pinged_at)
             # The least, or loans that queue on the wire would lengthen it and so ask for more loans.
             self.round_trip_s = min(self._round_trips)
             if isinstance(method, link.AttachOk):
@@ -72,6 +72,7 @@ class Borrower:
             queue=subscription.borrowing.queue.name,
             biased_priority=subscription.priority + link.PRIORITY_BIAS,
             overflow=self._link.settings.overflow,
+            sole=subscription.borrowing.sole is not None,
         )
         self._outbox.method(0, want)
 
@@ -131,16 +132,20 @@ class Borrower:
             records = bytes(self._partial)
             self._partial = bytearray()
         subscription = self._subscriptions.get(lend.subscription)
-        now = self._clock.now
-        reader = RecordReader(records)
+        now = self.clock.now
+        reader = RecordReader(records, now)
         while (message := reader.read()) is not None:
             self._last_loan += 1
             if subscription is None:
                 self.settle(self._last_loan, GIVE_BACK)
                 continue
+            message.publisher = 0
             loan = Loan(message, self, self._last_loan, now)
             loan.redelivered = reader.redelivered
             loan.returns = reader.number
+            loan.expires_at = reader.expires_at
+            if not lend.dead_letters:
+                loan.dead_letters = subscription.borrowing.queue.dead_letters
             subscription.hold(loan)
         if subscription is not None:
             subscription.borrowing.queue.wake()

@@ -4,7 +4,9 @@ from collections import deque
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.clock import Chore, Timer
-from meshbroker.broker.message import GIVE_BACK, Entry, Message
+from meshbroker.broker.consumers import Consumer
+from meshbroker.broker.dead_letters import DeadLetters
+from meshbroker.broker.message import ACK, GIVE_BACK, REJECT, Entry, Message
 from meshbroker.broker.queue import Queue, Supply
 from meshbroker.federation.window import Window
 
@@ -24,6 +26,7 @@ class Loan(Entry):
         super().__init__(message)
         self.size_bytes = message.size_bytes
         self.arrived_at = arrived_at
+        self.dead_letters: DeadLetters | None = None  # this node's, where the home has none
         self._borrower = borrower
         self._number = number
 
@@ -32,7 +35,13 @@ class Loan(Entry):
         return True
 
     def settle(self, outcome: int) -> None:
-        self._borrower.settle(self._number, outcome)
+        if outcome == REJECT and self.dead_letters is not None and self.message is not None:
+            self.dead_letters.adopt(self.message, self._adopted)
+        else:
+            self._borrower.settle(self._number, outcome)
+
+    def _adopted(self) -> None:
+        self._borrower.settle(self._number, ACK)
 
 
 class Subscription:
@@ -108,12 +117,32 @@ class Borrowing(Supply):
         self._clock = queue.vhost.clock
         self._review = Chore(self._clock.last, self._balance)
         self._timer = Timer(self._clock, self.review)
-        self._next: Subscription | None = None
+        self.sole: Consumer | None = None  # as the homes were last told
         self.subscriptions = [Subscription(self, link) for link in links]  # by priority
         for subscription in self.subscriptions:
             subscription.link.subscriptions[subscription] = None
 
-    def peek(self) -> Entry | None:
+    def serve(self) -> None:
+        queue = self.queue
+        if queue.consumers.sole is not self.sole or (
+            queue.lending is not None and queue.lending.excludes_locals()
+        ):
+            return
+        while (subscription := self._best()) is not None:
+            loan = subscription.held[0]
+            if loan.expires_at < self._clock.now:
+                subscription.release().settle(GIVE_BACK)  # only its home expires it
+                continue
+            consumer = queue.consumers.next()
+            if consumer is not None and consumer.picky and loan.message is not None:
+                consumer = queue.consumers.next_for(loan.message)
+            if consumer is None:
+                return
+            queue.hand(subscription.release(), consumer)
+            if loan.dead_letters is None:
+                loan.message = None
+
+    def _best(self) -> Subscription | None:
         best: Subscription | None = None
         for subscription in self.subscriptions:
             if not subscription.held:
@@ -123,12 +152,7 @@ class Borrowing(Supply):
                 and subscription.held[0].arrived_at < best.held[0].arrived_at
             ):
                 best = subscription
-        self._next = best
-        return None if best is None else best.held[0]
-
-    def take(self, entry: Entry) -> None:
-        assert self._next is not None
-        self._next.release()
+        return best
 
     def review(self) -> None:
         self._review.schedule()
@@ -147,13 +171,16 @@ class Borrowing(Supply):
 
     def _balance(self) -> None:
         wanted = len(self.queue.consumers.all) > 0
+        # A new sole consumer subscribes anew, so that the home waits for what the old one holds.
+        renew = self.queue.consumers.sole is not self.sole
+        self.sole = self.queue.consumers.sole
         for subscription in self.subscriptions:
             borrower = subscription.link.borrower
-            if borrower is not None and wanted != bool(subscription.id):
-                if wanted:
-                    borrower.want(subscription)
-                else:
+            if borrower is not None:
+                if subscription.id and (renew or not wanted):
                     borrower.unwant(subscription)
+                if wanted and not subscription.id:
+                    borrower.want(subscription)
             self._age(subscription)
         if wanted:
             self._share_credit()
@@ -169,7 +196,7 @@ class Borrowing(Supply):
         """Offer each link what is left after the queue's own messages and its better links."""
         free = 0
         excess = 0  # what consumers without a limit hold beyond their share
-        for consumer in self.queue.consumers.all:
+        for consumer in self.queue.consumers.active():
             appetite = consumer.appetite()
             free += max(appetite, 0)
             excess += max(-appetite, 0)

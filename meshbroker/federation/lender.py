@@ -3,9 +3,10 @@
 import logging
 from typing import TYPE_CHECKING, Final
 
+from meshbroker.broker.access import READ, Access
 from meshbroker.broker.clock import Chore
 from meshbroker.broker.consumers import Consumer
-from meshbroker.broker.message import GIVE_BACK, REQUEUE, Entry, Message
+from meshbroker.broker.message import GIVE_BACK, INTERRUPT, Entry, Message
 from meshbroker.broker.peers import Peer
 from meshbroker.broker.queue import Queue
 from meshbroker.broker.records import write_record
@@ -35,6 +36,7 @@ class Demand:
         self.queue_name: str = want.queue
         self.priority: int = want.biased_priority - link.PRIORITY_BIAS
         self.overflow: bool = want.overflow
+        self.sole: bool = want.sole
         self.consumer: LinkConsumer | None = None
         self.count = 0
         self.count_limit = 0
@@ -46,9 +48,10 @@ class Demand:
     def connect(self) -> None:
         """Serve from the queue, if it exists and may be lent."""
         queue = self.lender.vhost.queues.get(self.queue_name)
-        if queue is None or queue.federated is False:
+        allowed = self.lender.access.allows(READ, self.queue_name)
+        if queue is None or queue.federated is False or not allowed:
             self.disconnect()
-            self.report(link.MISSING if queue is None else link.NOT_LENT, 0)
+            self.report(link.MISSING if queue is None and allowed else link.NOT_LENT, 0)
         elif self.consumer is None:
             self.consumer = LinkConsumer(self, queue)
             queue.attach(self.consumer)
@@ -70,6 +73,7 @@ class LinkConsumer(Consumer):
     def __init__(self, demand: Demand, queue: Queue) -> None:
         super().__init__(queue, demand.priority, True)
         self.overflow = demand.overflow
+        self.sole = demand.sole
         self._demand = demand
 
     def has_credit(self) -> bool:
@@ -84,7 +88,8 @@ class LinkConsumer(Consumer):
         entry.holder = self
         self._demand.count += 1
         self._demand.size_bytes += message.size_bytes
-        self._demand.lender.lend(self._demand, entry, message)
+        dead_letters = self.queue.options.dead_letter_exchange is not None
+        self._demand.lender.lend(self._demand, entry, message, dead_letters)
 
     def cancelled(self) -> None:
         self._demand.connect()
@@ -97,7 +102,8 @@ class LinkConsumer(Consumer):
 
 
 class Lender(Peer):
-    def __init__(self, site: "Site", outbox: Outbox) -> None:
+    def __init__(self, site: "Site", outbox: Outbox, access: Access) -> None:
+        self.access = access
         self.vhost: VirtualHost = site.vhost
         self.borrower = ""
         self._site = site
@@ -109,6 +115,7 @@ class Lender(Peer):
         self._batch: list[bytes] = []
         self._batch_bytes = 0
         self._batch_subscription = 0
+        self._batch_dead_letters = False
         self._at_end_of_turn = Chore(site.vhost.clock.last, self._flush)
 
     def handle(self, method: Method) -> None:
@@ -157,13 +164,14 @@ class Lender(Peer):
         self._flush()
         self._outbox.method(0, method)
 
-    def lend(self, demand: Demand, entry: Entry, message: Message) -> None:
-        if demand.id != self._batch_subscription:
+    def lend(self, demand: Demand, entry: Entry, message: Message, dead_letters: bool) -> None:
+        if demand.id != self._batch_subscription or dead_letters != self._batch_dead_letters:
             self._flush()
             self._batch_subscription = demand.id
+            self._batch_dead_letters = dead_letters
         self._last_loan += 1
         self._loans[self._last_loan] = entry
-        self._batch_bytes += write_record(self._batch, entry.returns, message, entry.redelivered)
+        self._batch_bytes += write_record(self._batch, entry.returns, entry, message, self.vhost.clock.now)
         if self._batch_bytes >= _BATCH_BYTES:
             self._flush()
         else:
@@ -179,7 +187,15 @@ class Lender(Peer):
         for at in range(0, len(records), step):
             more = at + step < len(records)
             piece = records[at : at + step]
-            self._outbox.push(0, link.Lend(subscription=self._batch_subscription, more=more, records=piece))
+            self._outbox.push(
+                0,
+                link.Lend(
+                    subscription=self._batch_subscription,
+                    more=more,
+                    dead_letters=self._batch_dead_letters,
+                    records=piece,
+                ),
+            )
 
     def _demand(self, subscription: int) -> Demand:
         demand = self._demands.get(subscription)
@@ -220,8 +236,8 @@ class Lender(Peer):
             if entry is None:
                 raise AmqpError(Code.COMMAND_INVALID, f"unknown loan {loan}")
             holder = entry.holder
-            if holder is not None and outcome != GIVE_BACK:
-                holder.active_at = self.vhost.clock.now
+            if holder is not None and holder.queue.lending is not None:
+                holder.queue.lending.settled(holder, outcome)
             entry.holder = None
             entry.settle(outcome)
 
@@ -232,4 +248,4 @@ class Lender(Peer):
         for demand in list(self._demands.values()):
             self._unwant(demand)
         for loan in list(self._loans):
-            self._settle(loan, 1, REQUEUE if loan <= last_received else GIVE_BACK)
+            self._settle(loan, 1, INTERRUPT if loan <= last_received else GIVE_BACK)

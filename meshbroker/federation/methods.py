@@ -27,6 +27,7 @@ class Want(Method, number=(LINK_CLASS, 20), name="link.want"):
     queue: Text
     biased_priority: Long
     overflow: Bit
+    sole: Bit  # for an exclusive or single active consumer
 
 
 class Unwant(Method, number=(LINK_CLASS, 21), name="link.unwant"):
@@ -73,6 +74,7 @@ class Lend(Method, number=(LINK_CLASS, 24), name="link.lend"):
 
     subscription: Long
     more: Bit
+    dead_letters: Bit  # whether the home has a dead-letter exchange for them
     records: Blob
 
 

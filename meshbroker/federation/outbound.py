@@ -103,9 +103,10 @@ class Outbound(Endpoint):
                 "connection_name": self._name,
                 "capabilities": {"authentication_failure_close": True, LINK_CAPABILITY: True},
             }
-            response = to_bytes(f"\0{self.url.user}\0{self.url.password}")
+            mechanism = "EXTERNAL" if self.url.external else "PLAIN"
+            response = b"" if self.url.external else to_bytes(f"\0{self.url.user}\0{self.url.password}")
             self.outbox.method(
-                0, m.ConnectionStartOk(properties=properties, mechanism="PLAIN", response=response)
+                0, m.ConnectionStartOk(properties=properties, mechanism=mechanism, response=response)
             )
         elif isinstance(method, m.ConnectionTune) and self._greeted:
             frame_max = self.outbox.frame_max = max(FRAME_MIN, min(method.frame_max or FRAME_MAX, FRAME_MAX))

@@ -3,7 +3,7 @@
 import struct
 from typing import Final
 
-from meshbroker.broker.message import GIVE_BACK
+from meshbroker.broker.message import INTERRUPT
 from meshbroker.wire.errors import AmqpError, Code
 
 _RUN: Final = struct.Struct(">QIB")
@@ -41,6 +41,6 @@ def read_runs(payload: bytes) -> list[tuple[int, int, int]]:
     if len(payload) % _RUN.size:
         raise AmqpError(Code.SYNTAX_ERROR, "link.settle holds part of a run")
     runs: list[tuple[int, int, int]] = [(run[0], run[1], run[2]) for run in _RUN.iter_unpack(payload)]
-    if any(outcome > GIVE_BACK for _, _, outcome in runs):
+    if any(outcome > INTERRUPT for _, _, outcome in runs):
         raise AmqpError(Code.SYNTAX_ERROR, "link.settle holds an unknown outcome")
     return runs

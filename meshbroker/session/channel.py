@@ -4,12 +4,13 @@ import logging
 from collections import deque
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.arguments import not_built
 from meshbroker.broker.message import ACK, REJECT, REQUEUE
 from meshbroker.broker.vhost import VirtualHost
+from meshbroker.session.ack_timeout import AckTimeout
 from meshbroker.session.consuming import Consuming
 from meshbroker.session.publishing import Publishing
 from meshbroker.session.topology import Topology
+from meshbroker.session.transaction import Transaction
 from meshbroker.wire import methods as m
 from meshbroker.wire.errors import AmqpError, Code
 from meshbroker.wire.outbox import FRAME_BODY, FRAME_HEADER, FRAME_METHOD
@@ -23,6 +24,7 @@ log: Final = logging.getLogger("meshbroker")
 _PUBLISH: Final = 60 << 16 | 40
 _ACK: Final = 60 << 16 | 80
 _ACK_BYTES: Final = 13
+_SETTLEMENTS: Final = (_ACK, m.BasicNack.ID, m.BasicReject.ID)
 _HELD_FRAME_BYTES: Final = 100  # what holding a frame costs beyond its payload
 
 
@@ -33,7 +35,13 @@ class Channel:
         self.number = number
         self.outbox = connection.outbox
         self.clock = vhost.clock
+        self.access = connection.handshake.access
         self.open = True
+        self.transaction: Transaction | None = None
+        self._alarms = vhost.broker.alarms
+        self._blocked = False
+        self._acked_early = False  # ahead of publishes that are blocked
+        self._unstoppable = False
         self._cause = 0  # the method being served
         self._waiting = False
         self._held: deque[tuple[int, bytes]] = deque()
@@ -41,9 +49,11 @@ class Channel:
         self.topology = Topology(self)
         self.publishing = Publishing(self)
         self.consuming = Consuming(self)
+        timeout_s = vhost.broker.settings.limits.ack_timeout_s
+        self._ack_timeout = None if timeout_s is None else AckTimeout(self, timeout_s)
 
     def on_frame(self, kind: int, data: bytes, start: int, stop: int) -> None:
-        if self._waiting:
+        if self._waiting and not self._overtakes(kind, data, start, stop):
             self._held.append((kind, data[start:stop]))
             self.connection.held_bytes += stop - start + _HELD_FRAME_BYTES
             return
@@ -95,6 +105,17 @@ class Channel:
             if not self._waiting:
                 self._resume()
 
+    def unblock(self) -> None:
+        if self._blocked:
+            self._resume()
+            self._acked_early = self._acked_early and self._blocked
+
+    def honour_early_acks(self) -> None:
+        """The connection is ending. A worker's input must not be gone while its output is dropped."""
+        if self._acked_early:
+            self._unstoppable = True
+            self.unblock()
+
     def drained(self) -> None:
         self.consuming.offer_all()
         self.retry()
@@ -115,6 +136,10 @@ class Channel:
         if self.open:
             self.open = False
             self._retry = None
+            if self._ack_timeout is not None:
+                self._ack_timeout.timer.cancel()
+            if self.transaction is not None:
+                self.transaction.roll_back()
             self.publishing.release()
             self.consuming.release()
 
@@ -124,8 +149,22 @@ class Channel:
             error = AmqpError(Code.INTERNAL_ERROR, "see the node's log")
         self.fail(error, self._cause)
 
+    def _overtakes(self, kind: int, data: bytes, start: int, stop: int) -> bool:
+        """Acks pass blocked publishes, as they are what frees memory and disk."""
+        if not self._blocked or self.transaction is not None or kind != FRAME_METHOD or stop - start < 4:
+            return False
+        settles = u32(data, start) in _SETTLEMENTS
+        self._acked_early = self._acked_early or settles
+        return settles
+
+    def _block(self, publish: bytes) -> None:
+        self._waiting = self._blocked = True
+        self._held.appendleft((FRAME_METHOD, publish))
+        self.connection.held_bytes += len(publish) + _HELD_FRAME_BYTES
+        self.connection.blocking.block(self)
+
     def _resume(self) -> None:
-        self._waiting = False
+        self._waiting = self._blocked = False
         if not self._held:
             return
         while self._held and not self._waiting:
@@ -148,7 +187,10 @@ class Channel:
         if self.publishing.in_progress:
             raise AmqpError(Code.UNEXPECTED_FRAME, "expected a message's content, got a method")
         if number == _PUBLISH:
-            self.publishing.on_publish(data, start, stop)
+            if self._alarms.raised and not self._unstoppable:
+                self._block(data[start:stop])
+            else:
+                self.publishing.on_publish(data, start, stop)
         elif number == _ACK and stop - start == _ACK_BYTES:
             self.consuming.settle(u64(data, start + 4), data[stop - 1] & 1 == 1, ACK)
         else:
@@ -161,6 +203,8 @@ class Channel:
         elif isinstance(method, m.BasicReject):
             self.consuming.settle(method.tag, False, REQUEUE if method.requeue else REJECT)
         elif isinstance(method, m.ConfirmSelect):
+            if self.transaction is not None:
+                raise AmqpError(Code.PRECONDITION_FAILED, "cannot switch from tx to confirm mode")
             self.publishing.select_confirms()
             self.reply(m.ConfirmSelectOk(), method.no_wait, 0)
         elif isinstance(method, m.ChannelClose):
@@ -171,7 +215,21 @@ class Channel:
             raise AmqpError(Code.CHANNEL_ERROR, "second 'channel.open' seen")
         elif isinstance(method, m.AccessRequest):
             self.send(m.AccessRequestOk())
-        elif isinstance(method, m.TxSelect | m.TxCommit | m.TxRollback | m.ExchangeBind | m.ExchangeUnbind):
-            raise not_built(method.NAME)
+        elif isinstance(method, m.TxSelect | m.TxCommit | m.TxRollback):
+            self._serve_transaction(method)
         elif not self.consuming.serve(method) and not self.topology.serve(method):
             raise AmqpError(Code.COMMAND_INVALID, f"unexpected {method.NAME} on channel {self.number}")
+
+    def _serve_transaction(self, method: m.Method) -> None:
+        if isinstance(method, m.TxSelect):
+            if self.publishing.confirms is not None:
+                raise AmqpError(Code.PRECONDITION_FAILED, "cannot switch from confirm to tx mode")
+            self.transaction = self.transaction or Transaction(self)
+            self.send(m.TxSelectOk())
+        elif self.transaction is None:
+            raise AmqpError(Code.PRECONDITION_FAILED, "channel is not transactional")
+        elif isinstance(method, m.TxCommit):
+            self.transaction.commit()
+        else:
+            self.transaction.roll_back()
+            self.send(m.TxRollbackOk())

@@ -7,8 +7,10 @@ from meshbroker.broker.broker import Broker
 from meshbroker.broker.clock import Timer
 from meshbroker.broker.peers import LINK_CAPABILITY, LINK_CLASS, Peer, PeerAcceptor
 from meshbroker.broker.vhost import VirtualHost
+from meshbroker.session.blocking import Blocking
 from meshbroker.session.channel import Channel
 from meshbroker.session.handshake import Handshake
+from meshbroker.session.login import Logins
 from meshbroker.wire import methods as m
 from meshbroker.wire.endpoint import Endpoint
 from meshbroker.wire.errors import AmqpError, Code
@@ -32,7 +34,9 @@ class Connections:
         self.peers = peers
         self.attention = attention
         self.all: dict[int, Connection] = {}
-        self._last_id = 0
+        self.logins = Logins(broker)
+        # Stored messages keep their publisher's id, which a later boot must not give out again.
+        self._last_id = broker.random.getrandbits(60)
 
     def accept(self, address: str, from_loopback: bool) -> "Connection":
         self._last_id += 1
@@ -46,12 +50,15 @@ class Connection(Endpoint):
         self.id = connection_id
         self.address = address
         self.from_loopback = from_loopback
+        self.certificate_name = ""  # set by the runtime, after TLS
+        self.logins = group.logins
         self.broker = group.broker
         self.clock = group.broker.clock
         self.vhost: VirtualHost | None = None
         self.channels: dict[int, Channel] = {}
         self.held_bytes = 0  # frames that wait for their channel
         self.assembling_bytes = 0  # messages whose bodies are still arriving
+        self.uncommitted_bytes = 0  # publishes in open transactions
         self.stalled = False  # a channel is waiting for room in the outbox
         self.outbox.frame_max = _FIRST_FRAME_MAX
         self._group = group
@@ -62,6 +69,7 @@ class Connection(Endpoint):
         self._timer = Timer(self.clock, self._tick)
         self._timer.after(self.broker.settings.limits.handshake_s)
         self.handshake = Handshake(self)
+        self.blocking = Blocking(self)
 
     @property
     def reading(self) -> bool:
@@ -180,7 +188,7 @@ class Connection(Endpoint):
         if self.handshake.heartbeat_s:
             self._timer.after(self.handshake.heartbeat_s / 2)
         if self.handshake.client_can(LINK_CAPABILITY):
-            self._peer = self._group.peers.accept(vhost, self.outbox)
+            self._peer = self._group.peers.accept(vhost, self.outbox, self.handshake.access)
         log.debug("%s logged in from %s", self.handshake.user, self.address)
 
     def _tick(self) -> None:
@@ -197,6 +205,7 @@ class Connection(Endpoint):
                 self._end(f"missed heartbeats, timeout {self.handshake.heartbeat_s} s")
 
     def _release(self) -> None:
+        self.blocking.release()
         for channel in list(self.channels.values()):
             channel.release()
         self.channels.clear()

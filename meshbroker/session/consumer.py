@@ -4,7 +4,7 @@ from collections import deque
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.consumers import Consumer
-from meshbroker.broker.message import ACK, REQUEUE, Entry, Message
+from meshbroker.broker.message import ACK, INTERRUPT, REJECT, Entry, Message
 from meshbroker.broker.queue import Queue
 from meshbroker.wire.scalars import short_string
 
@@ -22,6 +22,8 @@ class ClientConsumer(Consumer):
         self.no_ack = no_ack
         self.prefetch = 0 if no_ack else owner.prefetch
         self.unsettled = 0
+        self.unsettled_bytes = 0
+        self.prefetch_bytes = 0 if no_ack else owner.prefetch_bytes
         self._owner = owner
         self._channel = owner.channel
         self._encoded_tag = short_string(tag)
@@ -31,6 +33,20 @@ class ClientConsumer(Consumer):
         if self.prefetch and self.unsettled >= self.prefetch:
             return False
         return self._owner.can_send(self.no_ack)
+
+    def accepts(self, message: Message) -> bool:
+        if self.no_local_for and self.no_local_for == message.publisher:
+            return False
+        owner = self._owner
+        size = len(message.body)
+        # A limit by size never holds back the only message.
+        if self.prefetch_bytes and self.unsettled and self.unsettled_bytes + size > self.prefetch_bytes:
+            return False
+        shared = owner.shared_prefetch_bytes
+        return self.no_ack or not shared or not owner.prefetched or owner.prefetched_bytes + size <= shared
+
+    def review_limits(self) -> None:
+        self.picky = bool(self.no_local_for or self.prefetch_bytes or self._owner.shared_prefetch_bytes)
 
     def appetite(self) -> int:
         if not self._owner.can_send(self.no_ack):
@@ -57,29 +73,35 @@ class ClientConsumer(Consumer):
         )
         if not self.no_ack:
             self.unsettled += 1
+            self.unsettled_bytes += entry.body_bytes
             entry.holder = self
             owner.prefetched += 1
+            owner.prefetched_bytes += entry.body_bytes
             owner.unacked[owner.last_tag] = entry
         elif entry.borrowed:
             self.unsettled += 1
             self._unwritten.append(entry)
             outbox.when_written(self._written)
         else:
-            self.queue.consumed += 1
             entry.settle(ACK)
+            self._count(ACK)
 
     def settled(self, outcome: int) -> None:
         self.unsettled -= 1
-        if self.is_link:
-            self.active_at = self.queue.vhost.clock.now
-        elif outcome != REQUEUE:
-            self.queue.consumed += 1
+        self._count(outcome)
         self.queue.credit(self)
 
     def cancelled(self) -> None:
         self._owner.cancelled(self)
 
     def _written(self, reached_socket: bool) -> None:
-        outcome = ACK if reached_socket else REQUEUE
+        outcome = ACK if reached_socket else INTERRUPT
         self._unwritten.popleft().settle(outcome)
         self.settled(outcome)
+
+    def _count(self, outcome: int) -> None:
+        lending = self.queue.lending
+        if self.is_link and lending is not None:
+            lending.settled(self, outcome)
+        elif outcome in (ACK, REJECT):
+            self.queue.consumed += 1

@@ -1,15 +1,22 @@
 """A channel's consumers, gets and unacknowledged deliveries."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.arguments import not_built
-from meshbroker.broker.message import ACK, REQUEUE, Entry
+from meshbroker.broker.access import READ
+from meshbroker.broker.arguments import Arguments
+from meshbroker.broker.message import ACK, INTERRUPT, REQUEUE, Entry
+from meshbroker.broker.options import MAX_INTEGER
+from meshbroker.broker.queue import Queue, QueueSpec
 from meshbroker.session.consumer import ClientConsumer
+from meshbroker.session.preparing import DIRECT_REPLY_TO
 from meshbroker.wire import methods as m
 from meshbroker.wire.errors import AmqpError, Code
 
 if TYPE_CHECKING:
     from meshbroker.session.channel import Channel
+
+
+_BUDGET_PER_UNACKED_BYTES: Final = 1024  # bodies are paged out, but each delivery keeps an entry
 
 
 class Consuming:
@@ -18,8 +25,15 @@ class Consuming:
         self.last_tag = 0
         self.unacked: dict[int, Entry] = {}
         self.prefetch = 0  # for each consumer that starts from now on
+        self.prefetch_bytes = 0
         self.shared_prefetch = 0
+        self.shared_prefetch_bytes = 0
         self.prefetched = 0  # unacked deliveries to consumers, which gets are not
+        self.prefetched_bytes = 0
+        self.reply_queue: Queue | None = None  # behind direct reply-to
+        memory_bytes: int = channel.vhost.broker.settings.limits.memory_bytes
+        self._most_prefetched = memory_bytes // _BUDGET_PER_UNACKED_BYTES
+        self._prefetch_limit = self._most_prefetched
         self._consumers: dict[str, ClientConsumer] = {}
         self._lowest_tag = 1  # none below it is unacked
         self._flowing = True
@@ -28,7 +42,7 @@ class Consuming:
         if self.channel.outbox.full:
             self.channel.connection.stalled = True
             return False
-        if self.shared_prefetch and self.prefetched >= self.shared_prefetch and not no_ack:
+        if self.prefetched >= self._prefetch_limit and not no_ack:
             return False
         return self._flowing
 
@@ -57,7 +71,7 @@ class Consuming:
         elif isinstance(method, m.BasicRecover | m.BasicRecoverAsync):
             if not method.requeue:
                 raise AmqpError(Code.NOT_IMPLEMENTED, "requeue=false")
-            self.settle(0, True, REQUEUE)
+            self._return_all(REQUEUE)
             self.channel.reply(m.BasicRecoverOk(), isinstance(method, m.BasicRecoverAsync), 0)
         else:
             return isinstance(method, m.BasicCancelOk)  # some clients answer a cancel notice
@@ -70,9 +84,28 @@ class Consuming:
                 raise AmqpError(Code.PRECONDITION_FAILED, f"unknown delivery tag {tag}")
             if multiple:
                 self._settle_below(tag, outcome)
-            self._settle(entry, outcome)
+            self._settle(tag, entry, outcome)
         else:
             self._settle_below(self.last_tag + 1, outcome)
+
+    def apply(self, entry: Entry, outcome: int) -> None:
+        holder = entry.holder
+        entry.holder = None
+        entry.settle(outcome)
+        if isinstance(holder, ClientConsumer):
+            holder.unsettled_bytes -= entry.body_bytes
+            holder.settled(outcome)
+            if self.prefetched == self._prefetch_limit or self.shared_prefetch_bytes:
+                self.offer_all()
+            self.prefetched -= 1
+            self.prefetched_bytes -= entry.body_bytes
+
+    def reopen(self, deliveries: dict[int, Entry]) -> None:
+        """Their acks were rolled back."""
+        if deliveries:
+            merged = self.unacked | deliveries
+            self.unacked = {tag: merged[tag] for tag in sorted(merged)}
+            self._lowest_tag = min(self._lowest_tag, min(deliveries))
 
     def cancelled(self, consumer: ClientConsumer) -> None:
         del self._consumers[consumer.tag]
@@ -80,7 +113,7 @@ class Consuming:
             self.channel.send(m.BasicCancel(consumer_tag=consumer.tag, no_wait=True))
 
     def release(self) -> None:
-        self.settle(0, True, REQUEUE)
+        self._return_all(INTERRUPT if self.channel.vhost.stopping else REQUEUE)
         while self._consumers:
             _, consumer = self._consumers.popitem()
             consumer.queue.detach(consumer)
@@ -89,78 +122,103 @@ class Consuming:
         unacked = self.unacked
         if stop - self._lowest_tag > len(unacked):
             for tag in [tag for tag in unacked if tag < stop]:
-                self._settle(unacked.pop(tag), outcome)
+                self._settle(tag, unacked.pop(tag), outcome)
         else:
             for tag in range(self._lowest_tag, stop):
                 entry = unacked.pop(tag, None)
                 if entry is not None:
-                    self._settle(entry, outcome)
+                    self._settle(tag, entry, outcome)
         self._lowest_tag = stop
 
-    def _settle(self, entry: Entry, outcome: int) -> None:
-        holder = entry.holder
-        entry.holder = None
-        entry.settle(outcome)
-        if isinstance(holder, ClientConsumer):
-            holder.settled(outcome)
-            if self.prefetched == self.shared_prefetch:
-                self.offer_all()
-            self.prefetched -= 1
+    def _settle(self, tag: int, entry: Entry, outcome: int) -> None:
+        transaction = self.channel.transaction
+        if transaction is None:
+            self.apply(entry, outcome)
+        else:
+            transaction.settle(tag, entry, outcome)
+
+    def _return_all(self, outcome: int) -> None:
+        unacked, self.unacked = self.unacked, {}
+        for entry in unacked.values():
+            self.apply(entry, outcome)
 
     def _qos(self, method: m.BasicQos) -> None:
-        if method.prefetch_bytes:
-            raise not_built("prefetch by size")
         if method.shared:
             self.shared_prefetch = method.prefetch
+            self.shared_prefetch_bytes = method.prefetch_bytes
         else:
             self.prefetch = method.prefetch
-            self.shared_prefetch = 0
+            self.prefetch_bytes = method.prefetch_bytes
+            self.shared_prefetch = self.shared_prefetch_bytes = 0
+        self._prefetch_limit = min(self.shared_prefetch or self._most_prefetched, self._most_prefetched)
+        # Celery raises its limit for each task that it holds, and asks in this way of all but RabbitMQ.
+        reaches_running = self.channel.connection.handshake.client.get("product") == "py-amqp"
+        for consumer in self._consumers.values():
+            if reaches_running and not method.shared and not consumer.no_ack:
+                consumer.prefetch = self.prefetch
+                consumer.prefetch_bytes = self.prefetch_bytes
+            consumer.review_limits()
         self.channel.send(m.BasicQosOk())
         self.offer_all()
 
     def _consume(self, method: m.BasicConsume) -> None:
         channel = self.channel
-        queue = channel.topology.queue(method.queue)
         tag = method.consumer_tag or f"amq.ctag-{channel.vhost.broker.token()}"
         if tag in self._consumers:
             raise AmqpError(Code.NOT_ALLOWED, f"attempt to reuse consumer tag '{tag}'")
-        if method.exclusive or method.no_local:
-            raise not_built("an exclusive consumer" if method.exclusive else "no-local")
-        priority = method.arguments.get("x-priority", 0)
-        if not isinstance(priority, int) or isinstance(priority, bool):
-            raise AmqpError(Code.PRECONDITION_FAILED, "invalid arg 'x-priority': expected an integer")
-        consumer = ClientConsumer(self, queue, tag, priority, method.no_ack)
+        if method.queue == DIRECT_REPLY_TO:
+            queue = self._open_reply_queue(method.no_ack)
+        else:
+            queue = channel.topology.queue(method.queue, READ)
+        what = channel.vhost.describe("queue", queue.name)
+        priority = Arguments(method.arguments, what).integer("x-priority", -MAX_INTEGER - 1, MAX_INTEGER)
+        consumer = ClientConsumer(self, queue, tag, priority or 0, method.no_ack)
+        consumer.sole = method.exclusive
+        consumer.no_local_for = channel.connection.id if method.no_local else 0
+        consumer.review_limits()
         if consumer.is_link and queue.federated is False:
-            what = channel.vhost.describe("queue", queue.name)
             raise AmqpError(Code.ACCESS_REFUSED, f"{what} is never federated")
+        sole = queue.consumers.sole
+        taken = (sole is not None and sole.sole) or (consumer.sole and len(queue.consumers.all) > 0)
+        if taken and not consumer.is_link:
+            raise AmqpError(Code.ACCESS_REFUSED, f"{what} in exclusive use")
         self._consumers[tag] = consumer
         queue.attach(consumer)
         channel.reply(m.BasicConsumeOk(consumer_tag=tag), method.no_wait, 0)
 
+    def _open_reply_queue(self, no_ack: bool) -> Queue:
+        if not no_ack:
+            raise AmqpError(Code.PRECONDITION_FAILED, "reply consumer cannot acknowledge")
+        if self.reply_queue is not None and not self.reply_queue.deleted:
+            raise AmqpError(Code.PRECONDITION_FAILED, "reply consumer already set")
+        vhost = self.channel.vhost
+        name = f"{DIRECT_REPLY_TO}.{vhost.broker.token()}"
+        self.reply_queue = vhost.declare_queue(QueueSpec(name, False, True, self.channel.connection.id, {}))
+        return self.reply_queue
+
     def _get(self, method: m.BasicGet) -> None:
         channel = self.channel
-        queue = channel.topology.queue(method.queue)
+        queue = channel.topology.queue(method.queue, READ)
         if channel.outbox.full:
             channel.connection.stalled = True
             channel.postpone(method)
             return
         entry = queue.get()
         if entry is None:
-            if queue.backlog.count:
+            if queue.ready:
                 channel.postpone(method)
                 queue.when_readable(channel.retry)
             else:
                 channel.send(m.BasicGetEmpty())
             return
-        message = entry.message
-        assert message is not None
+        message = queue.as_delivered(entry)
         self.last_tag += 1
         reply = m.BasicGetOk(
             tag=self.last_tag,
             redelivered=entry.redelivered,
             exchange=message.exchange,
             routing_key=message.routing_key,
-            messages=queue.backlog.count,
+            messages=queue.ready,
         )
         channel.outbox.content(channel.number, reply, message.properties, message.body)
         if method.no_ack:

@@ -2,9 +2,11 @@
 
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.arguments import not_built
+from meshbroker.broker.access import WRITE
 from meshbroker.broker.message import Message
+from meshbroker.broker.queue import Queue
 from meshbroker.session.confirms import Confirms
+from meshbroker.session.preparing import ACTIVE_PROPERTIES, apply_properties, take_copy_keys
 from meshbroker.wire import methods as m
 from meshbroker.wire import properties as props
 from meshbroker.wire.errors import AmqpError, Code
@@ -28,7 +30,7 @@ class Publishing:
         self._channel = channel
         self._vhost = channel.vhost
         self._limits = channel.vhost.broker.settings.limits
-        self._confirms: Confirms | None = None
+        self.confirms: Confirms | None = None
         self._address = b""
         self._exchange = ""
         self._key = ""
@@ -39,8 +41,8 @@ class Publishing:
         self._body = bytearray()
 
     def select_confirms(self) -> None:
-        if self._confirms is None:
-            self._confirms = Confirms(self._channel)
+        if self.confirms is None:
+            self.confirms = Confirms(self._channel)
 
     def release(self) -> None:
         self._take_body()
@@ -109,25 +111,40 @@ class Publishing:
     def _complete(self, body: bytes) -> None:
         self.in_progress = False
         message = Message(self._address, self._properties, body, self._persistent)
+        channel = self._channel
+        message.publisher = channel.connection.id
         vhost = self._vhost
+        channel.access.require(WRITE, "exchange", self._exchange)
         exchange = vhost.exchange(self._exchange)
         if exchange.spec.internal:
             what = vhost.describe("exchange", exchange.name)
             raise AmqpError(Code.ACCESS_REFUSED, f"cannot publish to internal {what}")
-        if self._flags & _IMMEDIATE:
-            raise not_built("the immediate flag")
-        if props.has(message.properties, props.EXPIRATION):
-            raise not_built("the expiration property")
-        queues = vhost.route(exchange, self._key, message)
-        needs_commit = False
-        for queue in queues:
-            if queue.publish(message):
-                needs_commit = True
-        if not queues and self._flags & _MANDATORY:
+        if props.has(message.properties, ACTIVE_PROPERTIES):
+            apply_properties(message, channel)
+        if props.has(message.properties, props.HEADERS) and b"CC" in message.properties:
+            queues = vhost.route_all(exchange, [self._key, *take_copy_keys(message)], message)
+        else:
+            queues = vhost.route(exchange, self._key, message)
+        if channel.transaction is not None:
+            channel.transaction.publish(message, queues, self._flags)
+            return
+        result = self.enqueue(message, queues, self._flags)
+        if self.confirms is not None:
+            self.confirms.add(result)
+
+    def enqueue(self, message: Message, queues: list[Queue], flags: int) -> int:
+        if not queues and flags & _MANDATORY:
             self._return(message, Code.NO_ROUTE)
-        if self._confirms is not None:
-            self._confirms.accept(needs_commit)
-        vhost.clock.run_soon()
+        elif flags & _IMMEDIATE:
+            self._vhost.clock.run_soon()
+            queues = [queue for queue in queues if queue.takes_at_once(message)]
+            if not queues:
+                self._return(message, Code.NO_CONSUMERS)
+        result = 0
+        for queue in queues:
+            result |= queue.publish(message)
+        self._vhost.clock.run_soon()
+        return result
 
     def _return(self, message: Message, code: Code) -> None:
         method = m.BasicReturn(

@@ -2,13 +2,15 @@
 
 from typing import TYPE_CHECKING
 
-from meshbroker.broker.arguments import not_built
+from meshbroker.broker.access import CONFIGURE, READ, WRITE
 from meshbroker.broker.definitions import binding_key
 from meshbroker.broker.exchange import Binding, ExchangeSpec
 from meshbroker.broker.queue import Queue, QueueSpec
 from meshbroker.broker.vhost import refuse_reserved
+from meshbroker.session.preparing import DIRECT_REPLY_TO
 from meshbroker.wire import methods as m
 from meshbroker.wire.errors import AmqpError, Code
+from meshbroker.wire.tables import Table
 
 if TYPE_CHECKING:
     from meshbroker.session.channel import Channel
@@ -18,6 +20,7 @@ class Topology:
     def __init__(self, channel: "Channel") -> None:
         self._channel = channel
         self._vhost = channel.vhost
+        self._access = channel.access
         self._last_queue = ""  # what an empty queue name stands for
 
     def serve(self, method: m.Method) -> bool:
@@ -26,7 +29,7 @@ class Topology:
         elif isinstance(method, m.QueueBind | m.QueueUnbind):
             self._bind_queue(method)
         elif isinstance(method, m.QueuePurge):
-            queue = self.queue(method.queue)
+            queue = self.queue(method.queue, READ)
             count = queue.purge()
             ticket = self._vhost.journal.ticket if queue.stored and count else 0
             self._channel.reply(m.QueuePurgeOk(messages=count), method.no_wait, ticket)
@@ -34,15 +37,20 @@ class Topology:
             self._delete_queue(method)
         elif isinstance(method, m.ExchangeDeclare):
             self._declare_exchange(method)
+        elif isinstance(method, m.ExchangeBind | m.ExchangeUnbind):
+            self._bind_exchange(method)
         elif isinstance(method, m.ExchangeDelete):
             self._delete_exchange(method)
         else:
             return False
         return True
 
-    def queue(self, name: str) -> Queue:
+    def queue(self, name: str, right: int | None) -> Queue:
         """A queue that exists and that this connection may use."""
-        queue = self._vhost.queue(self._queue_name(name))
+        name = self._queue_name(name)
+        if right is not None:
+            self._access.require(right, "queue", name)
+        queue = self._vhost.queue(name)
         if queue.spec.owner not in (0, self._channel.connection.id):
             raise self._locked(queue)
         return queue
@@ -63,31 +71,50 @@ class Topology:
         vhost = self._vhost
         connection = self._channel.connection
         ticket = 0
+        if method.queue == DIRECT_REPLY_TO or method.queue.startswith(DIRECT_REPLY_TO + "."):
+            # Servers ask this way whether a caller still waits.
+            if method.queue != DIRECT_REPLY_TO:
+                vhost.queue(method.queue)
+            self._channel.reply(
+                m.QueueDeclareOk(queue=method.queue, messages=0, consumers=1), method.no_wait, 0
+            )
+            return
         if method.passive:
-            queue = self.queue(method.queue)
+            queue = self.queue(method.queue, None)
         else:
             name = method.queue
             refuse_reserved("queue", name)
+            name = name or f"amq.gen-{vhost.broker.token()}"
+            self._access.require(CONFIGURE, "queue", name)
             owner = connection.id if method.exclusive else 0
             existing = vhost.queues.get(name)
             if existing is not None and existing.spec.owner != owner:
                 raise self._locked(existing)
-            name = name or f"amq.gen-{vhost.broker.token()}"
+            if existing is None or name in vhost.open_to_arguments:
+                self._require_forwarding("queue", name, method.arguments)
             durable = method.durable and not owner
             queue = vhost.declare_queue(QueueSpec(name, durable, method.auto_delete, owner, method.arguments))
             ticket = vhost.ticket_for("queue", name)
         self._last_queue = queue.name
-        reply = m.QueueDeclareOk(
-            queue=queue.name, messages=queue.backlog.count, consumers=len(queue.consumers.all)
-        )
+        queue.used()
+        reply = m.QueueDeclareOk(queue=queue.name, messages=queue.ready, consumers=len(queue.consumers.all))
         self._channel.reply(reply, method.no_wait, ticket)
+
+    def _require_forwarding(self, kind: str, name: str, arguments: Table) -> None:
+        """Naming a dead-letter or alternate exchange moves messages, as a binding would."""
+        for argument in ("x-dead-letter-exchange", "alternate-exchange"):
+            target = arguments.get(argument)
+            if isinstance(target, str):
+                self._access.require(READ, kind, name)
+                self._access.require(WRITE, "exchange", target)
 
     def _delete_queue(self, method: m.QueueDelete) -> None:
         name = self._queue_name(method.queue)
+        self._access.require(CONFIGURE, "queue", name)
         count = 0
         if name in self._vhost.queues:
-            queue = self.queue(name)
-            count = queue.backlog.count
+            queue = self.queue(name, None)
+            count = queue.ready
             what = self._vhost.describe("queue", name)
             if method.if_unused and queue.consumers.all:
                 raise AmqpError(Code.PRECONDITION_FAILED, f"{what} in use")
@@ -101,21 +128,44 @@ class Topology:
         vhost = self._vhost
         name = self._queue_name(method.queue)
         source = method.exchange
+        self._access.require(WRITE, "queue", name)
         _refuse_default(source)
-        unbind = isinstance(method, m.QueueUnbind)
-        ticket = 0
-        if not unbind or (source in vhost.exchanges and name in vhost.queues):
-            key = method.routing_key if method.queue else method.routing_key or name
-            binding = Binding(vhost.exchange(source), self.queue(name), key, method.arguments)
-            if unbind:
-                vhost.unbind(binding)
-            else:
-                vhost.bind(binding)
-            ticket = vhost.journal.ticket_for(binding_key(vhost.name, binding))
+        self._access.require(READ, "exchange", source)
+        key = method.routing_key if method.queue else method.routing_key or name
         if isinstance(method, m.QueueBind):
+            ticket = self._bind(
+                Binding(vhost.exchange(source), self.queue(name, None), key, method.arguments)
+            )
             self._channel.reply(m.QueueBindOk(), method.no_wait, ticket)
-        else:
-            self._channel.reply(m.QueueUnbindOk(), False, ticket)
+            return
+        ticket = 0
+        if source in vhost.exchanges and name in vhost.queues:
+            ticket = self._unbind(
+                Binding(vhost.exchange(source), self.queue(name, None), key, method.arguments)
+            )
+        self._channel.reply(m.QueueUnbindOk(), False, ticket)
+
+    def _bind_exchange(self, method: m.ExchangeBind | m.ExchangeUnbind) -> None:
+        vhost = self._vhost
+        self._access.require(WRITE, "exchange", method.destination)
+        _refuse_default(method.destination)
+        _refuse_default(method.source)
+        self._access.require(READ, "exchange", method.source)
+        binds = isinstance(method, m.ExchangeBind)
+        ticket = 0
+        if binds or (method.source in vhost.exchanges and method.destination in vhost.exchanges):
+            source, destination = vhost.exchange(method.source), vhost.exchange(method.destination)
+            binding = Binding(source, destination, method.routing_key, method.arguments)
+            ticket = self._bind(binding) if binds else self._unbind(binding)
+        self._channel.reply(m.ExchangeBindOk() if binds else m.ExchangeUnbindOk(), method.no_wait, ticket)
+
+    def _bind(self, binding: Binding) -> int:
+        self._vhost.bind(binding)
+        return self._vhost.journal.ticket_for(binding_key(self._vhost.name, binding))
+
+    def _unbind(self, binding: Binding) -> int:
+        self._vhost.unbind(binding)
+        return self._vhost.journal.ticket_for(binding_key(self._vhost.name, binding))
 
     def _declare_exchange(self, method: m.ExchangeDeclare) -> None:
         name = method.exchange
@@ -124,8 +174,9 @@ class Topology:
         if method.passive:
             self._vhost.exchange(name)
         else:
-            if method.auto_delete:
-                raise not_built("an auto-delete exchange")
+            self._access.require(CONFIGURE, "exchange", name)
+            if name not in self._vhost.exchanges:
+                self._require_forwarding("exchange", name, method.arguments)
             self._vhost.declare_exchange(
                 ExchangeSpec(
                     name, method.type, method.durable, method.auto_delete, method.internal, method.arguments
@@ -140,6 +191,7 @@ class Topology:
         _refuse_default(name)
         if name.startswith("amq."):
             raise AmqpError(Code.ACCESS_REFUSED, f"deletion of system {what} not allowed")
+        self._access.require(CONFIGURE, "exchange", name)
         exchange = self._vhost.exchanges.get(name)
         if exchange is not None:
             if method.if_unused and exchange.outgoing:

@@ -43,6 +43,7 @@ class Snapshot:
 
     definitions: dict[bytes, bytes] = field(default_factory=dict)
     states: list[tuple[int, bytes]] = field(default_factory=list)  # by page
+    damaged: list[int] = field(default_factory=list)  # pages whose state failed its checksum, now kept aside
 
 
 @dataclass(slots=True)

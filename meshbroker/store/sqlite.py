@@ -77,9 +77,17 @@ class SqliteStore:
         with self._trusted():
             snapshot = Snapshot(dict(self._db.execute("SELECT key, value FROM definitions")))
             for page, checksum, state in self._db.execute("SELECT * FROM pages ORDER BY id"):
-                if zlib.crc32(state) != checksum:
-                    raise StoreError(f"{self._path} is damaged at page {page}; restore it from a backup")
-                snapshot.states.append((page, state))
+                if zlib.crc32(state) == checksum:
+                    snapshot.states.append((page, state))
+                else:
+                    snapshot.damaged.append(page)
+        for page in snapshot.damaged:
+            try:
+                with self._transaction():
+                    self._keep_aside(*_ids(page))
+                    self._db.execute("DELETE FROM pages WHERE id = ?", (page,))
+            except CommitError as error:
+                raise StoreError(str(error)) from error
         return snapshot
 
     def commit(self, changes: Changes) -> None:
@@ -115,8 +123,7 @@ class SqliteStore:
                 continue
             contents.damaged.append((batch - (page << _SLOT_BITS), last))
             with suppress(CommitError), self._transaction():
-                self._db.execute("INSERT INTO damaged SELECT * FROM batches WHERE id = ?", (batch,))
-                self._db.execute("DELETE FROM batches WHERE id = ?", (batch,))
+                self._keep_aside(batch, batch)
         return contents
 
     def tidy(self) -> bool:
@@ -134,6 +141,10 @@ class SqliteStore:
 
     def close(self) -> None:
         self._db.close()
+
+    def _keep_aside(self, first: int, last: int) -> None:
+        self._db.execute("INSERT INTO damaged SELECT * FROM batches WHERE id BETWEEN ? AND ?", (first, last))
+        self._db.execute("DELETE FROM batches WHERE id BETWEEN ? AND ?", (first, last))
 
     def _row(self, batch: Batch) -> tuple[int, int, int, bytes]:
         payload = b"".join(batch.parts)

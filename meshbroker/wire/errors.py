@@ -29,6 +29,7 @@ class AmqpError(Exception):
     def __init__(self, code: Code, reason: str) -> None:
         super().__init__(f"{code.name} - {reason}")
         self.code = code
+        self.reason = reason
 
     @property
     def closes_connection(self) -> bool:

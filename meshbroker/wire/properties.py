@@ -4,7 +4,7 @@ from typing import Final
 
 from meshbroker.wire.errors import AmqpError, Code
 from meshbroker.wire.scalars import advance, short_string_at, skip_short, u16
-from meshbroker.wire.tables import Table, decode_table, skip_table
+from meshbroker.wire.tables import Table, decode_table, encode_table, skip_table, split_table
 
 # Each property's flag. They are written in this order, highest bit first.
 CONTENT_TYPE: Final = 0x8000
@@ -72,3 +72,24 @@ def text(raw: bytes, flag: int) -> str | None:
 
 def headers(raw: bytes) -> Table:
     return decode_table(raw, _offset(raw, HEADERS)) if has(raw, HEADERS) else {}
+
+
+def priority(raw: bytes) -> int:
+    return raw[_offset(raw, PRIORITY)] if has(raw, PRIORITY) else 0
+
+
+def split_headers(raw: bytes) -> Table:
+    """The headers with their values left encoded, for `with_headers`."""
+    return dict(split_table(raw, _offset(raw, HEADERS))) if has(raw, HEADERS) else {}
+
+
+def with_headers(raw: bytes, table: Table) -> bytes:
+    return replace(raw, HEADERS, encode_table(table))
+
+
+def replace(raw: bytes, flag: int, encoded: bytes | None) -> bytes:
+    """Set or remove one property, and leave the others' bytes alone."""
+    start = _offset(raw, flag)
+    stop = _skip(raw, start, flag) if has(raw, flag) else start
+    flags = u16(raw, 0) & ~flag | (0 if encoded is None else flag)
+    return b"".join([flags.to_bytes(2, "big"), raw[2:start], encoded or b"", raw[stop:]])

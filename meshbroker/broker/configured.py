@@ -1,0 +1,75 @@
+"""The queues, exchanges and bindings that the configuration declares. It wins over what is stored."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from meshbroker.broker.arguments import require_same
+from meshbroker.broker.exchange import Binding, Exchange, ExchangeSpec
+from meshbroker.broker.queue import Queue, QueueSpec
+from meshbroker.broker.vhost import VirtualHost
+from meshbroker.config.errors import ConfigError
+from meshbroker.config.settings import BindingSettings, ExchangeSettings, QueueSettings, Settings
+from meshbroker.wire.errors import AmqpError
+
+if TYPE_CHECKING:
+    from meshbroker.broker.broker import Broker
+
+
+def declare_configured(broker: "Broker", settings: Settings) -> None:
+    for index, exchange in enumerate(settings.exchanges):
+        with _blame(settings, f"exchanges[{index}]"):
+            _exchange(broker.vhosts[exchange.vhost], exchange)
+    for index, queue in enumerate(settings.queues):
+        with _blame(settings, f"queues[{index}]"):
+            _queue(broker.vhosts[queue.vhost], queue)
+    for index, binding in enumerate(settings.bindings):
+        with _blame(settings, f"bindings[{index}]"):
+            _binding(broker.vhosts[binding.vhost], binding)
+
+
+@contextmanager
+def _blame(settings: Settings, key: str) -> Iterator[None]:
+    try:
+        yield
+    except AmqpError as error:
+        raise ConfigError(f"{settings.source}: {key}: {error.reason}") from None
+
+
+def _exchange(vhost: VirtualHost, settings: ExchangeSettings) -> None:
+    spec = ExchangeSpec(
+        settings.name, settings.type, True, False, settings.internal, dict(settings.arguments)
+    )
+    exchange = vhost.exchanges.get(spec.name)
+    if exchange is None:
+        vhost.declare_exchange(spec)
+        return
+    what = f"the stored {vhost.describe('exchange', spec.name)}, which must be deleted first"
+    require_same(what, "type", spec.kind, exchange.spec.kind)
+    exchange.spec = spec
+    vhost.configure_exchange(exchange)
+    vhost.save_exchange(exchange)
+
+
+def _queue(vhost: VirtualHost, settings: QueueSettings) -> None:
+    if settings.federated is not None:
+        vhost.federated_by_config[settings.name] = settings.federated
+    if settings.arguments is None:
+        vhost.open_to_arguments.add(settings.name)
+    spec = QueueSpec(settings.name, True, False, 0, dict(settings.arguments or {}))
+    queue = vhost.queues.get(spec.name)
+    if queue is None:
+        vhost.declare_queue(spec)
+    elif settings.arguments is not None and queue.spec.arguments != spec.arguments:
+        queue.configure(vhost.options_for(spec))
+        queue.spec.arguments = spec.arguments
+        vhost.save_queue(queue)
+
+
+def _binding(vhost: VirtualHost, settings: BindingSettings) -> None:
+    """Not stored, so that it goes when it leaves the file."""
+    destination: Queue | Exchange = (
+        vhost.exchange(str(settings.exchange)) if settings.queue is None else vhost.queue(settings.queue)
+    )
+    source = vhost.exchange(settings.source)
+    vhost.add_binding(Binding(source, destination, settings.routing_key, dict(settings.arguments)))

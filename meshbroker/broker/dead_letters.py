@@ -1,0 +1,138 @@
+"""Dead-lettering: a message that a queue gives up is published again, with its history in `x-death`."""
+
+import logging
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Final
+
+from meshbroker.broker.message import Message, address_of
+from meshbroker.broker.page import Page, Stored
+from meshbroker.wire import properties as props
+from meshbroker.wire.tables import Encoded, Table, Timestamp, decode_value
+
+if TYPE_CHECKING:
+    from meshbroker.broker.queue import Queue
+
+log: Final = logging.getLogger("meshbroker")
+
+REJECTED: Final = "rejected"
+EXPIRED: Final = "expired"
+MAXLEN: Final = "maxlen"
+DELIVERY_LIMIT: Final = "delivery_limit"
+
+_MAX_COUNT: Final = 1 << 62
+
+
+class DeadLetters:
+    """The copy is published in the turn that removes the original, so the move is one transaction."""
+
+    def __init__(self, queue: "Queue") -> None:
+        self._queue = queue
+        self._waiting: dict[Page, list[tuple[Stored, str]]] = {}  # for their bodies
+        self._complaint = ""
+
+    def bury(self, entry: Stored, reason: str) -> None:
+        page = entry.page
+        if entry.message is not None:
+            self.publish(entry.message, reason)
+        elif not page.resident:
+            self._waiting.setdefault(page, []).append((entry, reason))
+            self._queue.vhost.journal.fetch(page)
+            return
+        page.remove(entry)
+
+    def adopt(self, message: Message, committed: Callable[[], None]) -> None:
+        """Dead-letter a rejected loan here. Its home may let go once the copy is committed."""
+        self.publish(message, REJECTED)
+        journal = self._queue.vhost.journal
+        journal.when_committed(journal.ticket, committed)
+
+    def resume(self) -> None:
+        if self._waiting:
+            for page in [page for page in self._waiting if page.resident and not page.dropped]:
+                for entry, reason in self._waiting.pop(page):
+                    self.bury(entry, reason)
+
+    def publish(self, message: Message, reason: str) -> None:
+        queue = self._queue
+        vhost = queue.vhost
+        name = queue.options.dead_letter_exchange
+        if name is None:
+            return
+        exchange = vhost.exchanges.get(name)
+        if exchange is None:
+            self._complain(f"its dead-letter exchange {name!r} does not exist")
+            return
+        headers = props.split_headers(message.properties)
+        keys = [message.routing_key, *_strings(headers.get("CC"))]
+        deaths = _record_death(headers, message, keys, queue.name, reason, int(vhost.clock.now))
+        if queue.options.dead_letter_key is not None:
+            keys = [queue.options.dead_letter_key]
+            headers.pop("CC", None)
+        properties = props.replace(props.with_headers(message.properties, headers), props.EXPIRATION, None)
+        letter = Message(address_of(name, keys[0]), properties, message.body, message.persistent)
+        targets = vhost.route_all(exchange, keys, letter)
+        if not targets:
+            self._complain(f"its dead-letter exchange {name!r} routes them nowhere")
+        for target in targets:
+            if _is_cycle(target.name, deaths):
+                self._complain(f"they would go round through queue {target.name!r} for ever")
+            else:
+                target.publish(letter)
+
+    def _complain(self, complaint: str) -> None:
+        if complaint != self._complaint:
+            self._complaint = complaint
+            log.warning("queue %r drops dead letters: %s", self._queue.name, complaint)
+
+
+def _items(field: object) -> list[object]:
+    """Clients republish these headers in any shape."""
+    value = decode_value(field) if isinstance(field, Encoded) else None
+    return value if isinstance(value, list) else []
+
+
+def _strings(field: object) -> list[str]:
+    return [item for item in _items(field) if isinstance(item, str)]
+
+
+def _record_death(
+    headers: Table, message: Message, keys: list[str], queue: str, reason: str, now: int
+) -> list[Table]:
+    """Returns the history, newest first. A repeat of a queue and reason counts up and moves to the front."""
+    death: Table = {
+        "count": 1,
+        "reason": reason,
+        "queue": queue,
+        "time": Timestamp(now),
+        "exchange": message.exchange,
+        "routing-keys": keys,
+    }
+    expiration = props.text(message.properties, props.EXPIRATION)
+    if expiration is not None:
+        death["original-expiration"] = expiration
+    earlier: list[Table] = []
+    for item in _items(headers.get("x-death")):
+        if not isinstance(item, dict):
+            continue
+        if item.get("queue") == queue and item.get("reason") == reason:
+            count = item.get("count")
+            death = item | {"count": min(count, _MAX_COUNT) + 1 if isinstance(count, int) else 2}
+        else:
+            earlier.append(item)
+    if "x-death" not in headers:
+        headers["x-first-death-reason"] = reason
+        headers["x-first-death-queue"] = queue
+        headers["x-first-death-exchange"] = message.exchange
+    deaths = [death, *earlier]
+    headers["x-death"] = deaths
+    return deaths
+
+
+def _is_cycle(target: str, deaths: list[Table]) -> bool:
+    """Whether the message has come round from the target with no consumer's reject on the way."""
+    for death in deaths:
+        if death.get("reason") == REJECTED:
+            return False
+        if death.get("queue") == target:
+            return True
+    return False

@@ -1,0 +1,26 @@
+"""A bound on a queue's ready messages, by count and by body bytes."""
+
+from meshbroker.broker.backlog import Backlog
+from meshbroker.broker.message import Message
+from meshbroker.broker.options import DROP_HEAD, MAX_INTEGER, REJECT_PUBLISH_DLX, QueueOptions
+from meshbroker.broker.page import Stored
+
+
+class LengthLimit:
+    def __init__(self, backlog: Backlog, options: QueueOptions) -> None:
+        self.dead_letters_refused = options.overflow == REJECT_PUBLISH_DLX
+        self._backlog = backlog
+        self._drops_head = options.overflow in (None, DROP_HEAD)
+        self._count = MAX_INTEGER if options.max_length is None else options.max_length
+        self._body_bytes = MAX_INTEGER if options.max_length_bytes is None else options.max_length_bytes
+
+    def refuses(self, message: Message) -> bool:
+        return not self._drops_head and self._exceeded(1, len(message.body))
+
+    def excess(self) -> Stored | None:
+        """The next entry to drop."""
+        return self._backlog.peek() if self._drops_head and self._exceeded(0, 0) else None
+
+    def _exceeded(self, more: int, more_bytes: int) -> bool:
+        backlog = self._backlog
+        return backlog.count + more > self._count or backlog.body_bytes + more_bytes > self._body_bytes

@@ -1,0 +1,89 @@
+"""What a queue's arguments and its policy ask of it."""
+
+import re
+from typing import Final
+
+from meshbroker.broker.arguments import Arguments
+from meshbroker.config.settings import PolicySettings
+from meshbroker.wire.tables import Table
+
+MAX_TTL_MS: Final = 10 * 365 * 24 * 3600 * 1000
+MAX_INTEGER: Final = (1 << 63) - 1
+
+DROP_HEAD: Final = "drop-head"
+REJECT_PUBLISH: Final = "reject-publish"
+REJECT_PUBLISH_DLX: Final = "reject-publish-dlx"
+
+_COMPARED: Final = (
+    "alternate-exchange",
+    "x-dead-letter-exchange",
+    "x-dead-letter-routing-key",
+    "x-delivery-limit",
+    "x-expires",
+    "x-max-length",
+    "x-max-length-bytes",
+    "x-max-priority",
+    "x-message-ttl",
+    "x-overflow",
+    "x-queue-type",
+    "x-single-active-consumer",
+)
+
+
+def compared(arguments: Table) -> Table:
+    """The arguments that a redeclare must repeat."""
+    known: Table = {name: arguments[name] for name in _COMPARED if name in arguments}
+    if known.get("x-queue-type") == "classic":
+        del known["x-queue-type"]
+    return known
+
+
+class QueueOptions:
+    """Where both set a number the smaller wins; otherwise the argument does."""
+
+    def __init__(self, table: Table, what: str, policy: PolicySettings | None) -> None:
+        arguments = Arguments(table, what)
+        arguments.flag("x-federated")
+        self.quorum = arguments.choice("x-queue-type", ("classic", "quorum")) == "quorum"
+        self.single_active = arguments.flag("x-single-active-consumer") is True
+        self.max_priority = arguments.integer("x-max-priority", 0, 255) or 0
+        self.message_ttl_ms = arguments.integer("x-message-ttl", 0, MAX_TTL_MS)
+        self.expires_ms = arguments.integer("x-expires", 1, MAX_TTL_MS)
+        self.max_length = arguments.integer("x-max-length", 0, MAX_INTEGER)
+        self.max_length_bytes = arguments.integer("x-max-length-bytes", 0, MAX_INTEGER)
+        self.delivery_limit = arguments.integer("x-delivery-limit", 0, MAX_INTEGER)
+        self.overflow = arguments.choice("x-overflow", (DROP_HEAD, REJECT_PUBLISH, REJECT_PUBLISH_DLX))
+        self.dead_letter_key = arguments.name("x-dead-letter-routing-key")
+        # Qpid's name for the same thing.
+        self.dead_letter_exchange = _first(
+            arguments.name("x-dead-letter-exchange"), arguments.name("alternate-exchange")
+        )
+        if self.dead_letter_key is not None and self.dead_letter_exchange is None:
+            raise arguments.invalid("x-dead-letter-routing-key", "it needs x-dead-letter-exchange")
+        if policy is not None:
+            self.message_ttl_ms = _least(self.message_ttl_ms, policy.message_ttl_ms)
+            self.expires_ms = _least(self.expires_ms, policy.expires_ms)
+            self.max_length = _least(self.max_length, policy.max_length)
+            self.max_length_bytes = _least(self.max_length_bytes, policy.max_length_bytes)
+            self.delivery_limit = _least(self.delivery_limit, policy.delivery_limit)
+            self.overflow = _first(self.overflow, policy.overflow)
+            self.dead_letter_key = _first(self.dead_letter_key, policy.dead_letter_routing_key)
+            self.dead_letter_exchange = _first(self.dead_letter_exchange, policy.dead_letter_exchange)
+
+
+def policy_for(policies: list[PolicySettings], kind: str, name: str) -> PolicySettings | None:
+    """`kind` is queues or exchanges. Of equal priorities the first wins."""
+    best: PolicySettings | None = None
+    for policy in policies:
+        applies = policy.apply_to in ("all", kind) and re.search(policy.pattern, name) is not None
+        if applies and (best is None or policy.priority > best.priority):
+            best = policy
+    return best
+
+
+def _least(one: int | None, other: int | None) -> int | None:
+    return other if one is None else one if other is None else min(one, other)
+
+
+def _first(one: str | None, other: str | None) -> str | None:
+    return other if one is None else one

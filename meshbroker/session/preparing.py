@@ -1,0 +1,54 @@
+"""The properties of a publish that ask something of the broker."""
+
+from typing import TYPE_CHECKING, Final
+
+from meshbroker.broker.message import Message
+from meshbroker.broker.options import MAX_TTL_MS
+from meshbroker.wire import properties as props
+from meshbroker.wire.errors import AmqpError, Code
+from meshbroker.wire.scalars import short_string
+
+if TYPE_CHECKING:
+    from meshbroker.session.channel import Channel
+
+DIRECT_REPLY_TO: Final = "amq.rabbitmq.reply-to"
+ACTIVE_PROPERTIES: Final = props.EXPIRATION | props.USER_ID | props.REPLY_TO
+
+
+def apply_properties(message: Message, channel: "Channel") -> None:
+    raw = message.properties
+    expiration = props.text(raw, props.EXPIRATION)
+    if expiration is not None:
+        digits = expiration.removeprefix("+")
+        if not (digits.isascii() and digits.isdigit() and int(digits) <= MAX_TTL_MS):
+            raise _refusal(f"invalid expiration '{expiration}': expected milliseconds, up to {MAX_TTL_MS}")
+        message.ttl_s = int(digits) / 1000
+    claimed = props.text(raw, props.USER_ID)
+    access = channel.access
+    if claimed is not None and claimed != access.user and not access.may_impersonate:
+        raise _refusal(f"user_id property set to '{claimed}' but authenticated user was '{access.user}'")
+    if props.text(raw, props.REPLY_TO) == DIRECT_REPLY_TO:
+        queue = channel.consuming.reply_queue
+        if queue is None or queue.deleted:
+            raise _refusal("fast reply consumer does not exist")
+        message.properties = props.replace(raw, props.REPLY_TO, short_string(queue.name))
+
+
+def take_copy_keys(message: Message) -> list[str]:
+    """The routing keys in the CC and BCC headers. BCC is removed."""
+    headers = message.headers()
+    keys: list[str] = []
+    for name in ("CC", "BCC"):
+        value = headers.get(name, [])
+        if not isinstance(value, list):
+            raise _refusal(f"invalid message: the {name} header must be an array of routing keys")
+        keys += [key for key in value if isinstance(key, str)]
+    if "BCC" in headers:
+        kept = props.split_headers(message.properties)
+        del kept["BCC"]
+        message.properties = props.with_headers(message.properties, kept)
+    return keys
+
+
+def _refusal(reason: str) -> AmqpError:
+    return AmqpError(Code.PRECONDITION_FAILED, reason)

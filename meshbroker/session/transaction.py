@@ -1,0 +1,69 @@
+"""A channel's transaction. Its commit is one turn, and so one transaction in the store."""
+
+from typing import TYPE_CHECKING
+
+from meshbroker.broker.message import Entry, Message
+from meshbroker.broker.page import ENTRY_BYTES
+from meshbroker.broker.queue import REFUSED, Queue
+from meshbroker.wire import methods as m
+from meshbroker.wire.errors import AmqpError, Code
+
+if TYPE_CHECKING:
+    from meshbroker.session.channel import Channel
+
+
+class Transaction:
+    def __init__(self, channel: "Channel") -> None:
+        self._channel = channel
+        self._publishes: list[tuple[Message, list[Queue], int]] = []
+        self._settlements: list[tuple[int, Entry, int]] = []
+        self._size_bytes = 0
+
+    def publish(self, message: Message, queues: list[Queue], flags: int) -> None:
+        connection = self._channel.connection
+        size_bytes = message.size_bytes + ENTRY_BYTES + 8 * len(queues)
+        self._publishes.append((message, queues, flags))
+        self._size_bytes += size_bytes
+        connection.uncommitted_bytes += size_bytes
+        limit = connection.broker.settings.limits.memory_bytes
+        if connection.uncommitted_bytes > limit:
+            raise AmqpError(
+                Code.PRECONDITION_FAILED,
+                f"this connection's uncommitted publishes are larger than limits.memory_bytes, {limit}",
+            )
+
+    def settle(self, tag: int, entry: Entry, outcome: int) -> None:
+        self._settlements.append((tag, entry, outcome))
+
+    def commit(self) -> None:
+        channel = self._channel
+        journal = channel.vhost.journal
+        publishes, settlements = self._publishes, self._settlements
+        self._clear()
+        loans = [(entry, outcome) for _, entry, outcome in settlements if entry.borrowed]
+        for _, entry, outcome in settlements:
+            if not entry.borrowed:
+                channel.consuming.apply(entry, outcome)
+        results = 0
+        for message, queues, flags in publishes:
+            results |= channel.publishing.enqueue(message, [q for q in queues if not q.deleted], flags)
+
+        def send_home() -> None:
+            for entry, outcome in loans:
+                channel.consuming.apply(entry, outcome)
+
+        if loans:  # their homes must not hear of them before the rest is safe
+            journal.when_committed(journal.ticket, send_home)
+        if results & REFUSED:
+            raise AmqpError(Code.PRECONDITION_FAILED, "partial tx completion: a full queue refused a message")
+        channel.reply(m.TxCommitOk(), False, 0 if journal.settled and not loans else journal.ticket)
+
+    def roll_back(self) -> None:
+        self._channel.consuming.reopen({tag: entry for tag, entry, _ in self._settlements})
+        self._clear()
+
+    def _clear(self) -> None:
+        self._channel.connection.uncommitted_bytes -= self._size_bytes
+        self._size_bytes = 0
+        self._publishes = []
+        self._settlements = []
