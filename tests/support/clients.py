@@ -29,6 +29,26 @@ def close_quietly(connection):
         connection.close()
 
 
+def persistent(**properties):
+    return pika.BasicProperties(delivery_mode=2, **properties)
+
+
+def dead_letter_to(queue):
+    """The arguments of a queue whose dead letters go straight to this one."""
+    return {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": queue}
+
+
+def deaths(delivery):
+    """Its x-death, the latest first, as (queue, reason, count)."""
+    return [
+        (death["queue"], death["reason"], death["count"]) for death in delivery.properties.headers["x-death"]
+    ]
+
+
+def delivery_count(delivery):
+    return (delivery.properties.headers or {}).get("x-delivery-count", 0)
+
+
 def batch(label, count):
     """Distinct bodies, which sort in their own order."""
     return [f"{label}-{number:05}".encode() for number in range(count)]
@@ -70,6 +90,15 @@ def pump(channel, condition):
 def round_trip(channel):
     """Return once the node has handled all that was sent on the channel."""
     channel.exchange_declare("amq.direct", passive=True)
+
+
+def exists(passive_declare):
+    try:
+        passive_declare()
+    except ChannelClosedByBroker as error:
+        assert error.reply_code == 404
+        return False
+    return True
 
 
 @contextmanager

@@ -1,14 +1,42 @@
-"""A publisher that keeps many confirms in flight."""
+"""Publishers that keep many confirms in flight."""
 
 import asyncio
 import itertools
 
 import aio_pika
 from aio_pika.exceptions import AMQPError, ChannelInvalidStateError
+from pamqp.commands import Basic, Confirm
 
+from tests.support.raw import FRAME_MAX, FRAME_OVERHEAD, PERSISTENT_PROPERTIES
 from tests.support.waiting import TIMEOUT_S
 
 IN_FLIGHT = 50
+
+
+def bulky(count, size_bytes=16 << 10):
+    """Distinct large bodies, made one at a time."""
+    return (f"{number:07},".encode() * (size_bytes // 8) for number in range(count))
+
+
+def number_of(body):
+    """A bulky body's place in its series, once it is seen to be whole."""
+    is_whole = body == body[:8] * (len(body) // 8)
+    assert is_whole
+    return int(body[:7])
+
+
+def flood(node, queue, bodies, properties=PERSISTENT_PROPERTIES):
+    """Publish without pausing, and then wait for every confirm."""
+    client = node.raw().open()
+    client.call(Confirm.Select(), Confirm.SelectOk)
+    unconfirmed = set()
+    for tag, body in enumerate(bodies, 1):
+        client.publish(queue, body, properties, piece=FRAME_MAX - FRAME_OVERHEAD)
+        unconfirmed.add(tag)
+    while unconfirmed:
+        ack = client.expect(Basic.Ack)
+        unconfirmed.difference_update(range(ack.delivery_tag + 1) if ack.multiple else [ack.delivery_tag])
+    client.close()
 
 
 def publish_until_killed(node, queue, *, label, kill_when):

@@ -8,7 +8,7 @@ import sys
 import threading
 from contextlib import ExitStack
 
-from tests.support.clients import PERSISTENT, Delivery, close_quietly, connect
+from tests.support.clients import PERSISTENT, Delivery, close_quietly, connect, exists
 from tests.support.ports import HOST
 from tests.support.raw import RawClient
 from tests.support.waiting import TIMEOUT_S, wait_until
@@ -42,6 +42,10 @@ class NodeProcess:
         self._own_channel = None
 
     # Configuration
+
+    def add(self, table, **settings):
+        """Add an item to an array of tables, such as [[policies]]."""
+        self.config.setdefault(table, []).append(settings)
 
     def add_queue(self, name, **settings):
         self.config["queues"].append({"name": name, **settings})
@@ -156,6 +160,18 @@ class NodeProcess:
 
     # Shorthands on a confirming channel
 
+    def declare(self, queue, arguments=None):
+        """Declare a durable queue, and return its name."""
+        self._channel().queue_declare(queue, durable=True, arguments=arguments)
+        return queue
+
+    def has_queue(self, queue):
+        """Asking counts as using the queue, so it puts off an x-expires."""
+        return exists(lambda: self._channel().queue_declare(queue, passive=True))
+
+    def has_exchange(self, exchange):
+        return exists(lambda: self._channel().exchange_declare(exchange, passive=True))
+
     def publish(self, routing_key, bodies, *, exchange="", properties=PERSISTENT):
         for body in bodies:
             self._channel().basic_publish(exchange, routing_key, body, properties)
@@ -176,6 +192,11 @@ class NodeProcess:
             deliveries.append(delivery)
         return deliveries
 
+    def collect(self, queue, count):
+        """Wait until exactly `count` messages are ready, and take them."""
+        self.wait_ready_count(queue, count)
+        return self.drain(queue)
+
     def _channel(self):
         if not (self._own_channel and self._own_channel.is_open):
             self._own_channel = self.channel()
@@ -184,11 +205,21 @@ class NodeProcess:
 
 
 def _toml(config):
-    """Tables and arrays of tables, whose plain values TOML spells as JSON does."""
+    """Tables and arrays of tables."""
     lines = []
     for name, section in config.items():
         is_array = isinstance(section, list)
         for table in section if is_array else [section]:
             lines.append(f"[[{name}]]" if is_array else f"[{name}]")
-            lines.extend(f"{key} = {json.dumps(value)}" for key, value in table.items())
+            lines.extend(f"{key} = {_toml_value(value)}" for key, value in table.items())
     return "\n".join(lines) + "\n"
+
+
+def _toml_value(value):
+    if isinstance(value, dict):
+        return (
+            "{" + ", ".join(f"{json.dumps(key)} = {_toml_value(item)}" for key, item in value.items()) + "}"
+        )
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_toml_value, value)) + "]"
+    return json.dumps(value)  # TOML spells plain values as JSON does.

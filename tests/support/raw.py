@@ -58,17 +58,17 @@ class RawClient:
     def send(self, data):
         self._socket.sendall(data)
 
-    def log_in(self, user="guest", password="guest"):
+    def log_in(self, user="guest", password="guest", capabilities=()):
         """Send the protocol header and the login, and return the answer to that."""
         self.send(PROTOCOL_HEADER)
         self.expect(Connection.Start)
-        properties = {"capabilities": {"authentication_failure_close": True}}
+        properties = {"capabilities": dict.fromkeys(["authentication_failure_close", *capabilities], True)}
         self.send(method(Connection.StartOk(properties, "PLAIN", f"\0{user}\0{password}"), 0))
         return self.receive()
 
-    def open(self, *, heartbeat=0, frame_max=FRAME_MAX, channel_max=2047):
+    def open(self, *, heartbeat=0, frame_max=FRAME_MAX, channel_max=2047, capabilities=()):
         """Do the whole handshake and open channel 1."""
-        assert isinstance(self.log_in(), Connection.Tune)
+        assert isinstance(self.log_in(capabilities=capabilities), Connection.Tune)
         self.send(method(Connection.TuneOk(channel_max, frame_max, heartbeat), 0))
         self.call(Connection.Open("/"), Connection.OpenOk, channel=0)
         self.call(Channel.Open(), Channel.OpenOk)
@@ -78,9 +78,9 @@ class RawClient:
         self.send(method(command, channel))
         return self.expect(reply_type)
 
-    def publish(self, queue, body, properties=NO_PROPERTIES, *, mandatory=False, piece=4000):
+    def publish(self, queue, body, properties=NO_PROPERTIES, *, piece=4000, **fields):
         pieces = [frame(BODY, body[start : start + piece]) for start in range(0, len(body), piece)]
-        publish = method(Basic.Publish(routing_key=queue, mandatory=mandatory))
+        publish = method(Basic.Publish(routing_key=queue, **fields))
         self.send(b"".join([publish, content_header(len(body), properties), *pieces]))
 
     def receive(self):
@@ -99,6 +99,10 @@ class RawClient:
         while sum(map(len, pieces)) < size:
             pieces.append(self._read_frame()[7:-1])
         return header[12:], pieces
+
+    def receive_message(self, kind=Basic.Deliver):
+        """Return the next message's method and body."""
+        return self.expect(kind), b"".join(self.receive_content()[1])
 
     def is_silent(self):
         """Whether there is nothing to read, not even the end of the connection."""
