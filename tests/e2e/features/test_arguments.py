@@ -1,0 +1,66 @@
+"""Which queue arguments are accepted, and how they are compared."""
+
+import pytest
+
+from tests.support.clients import refused
+
+BAD = [
+    ("x-message-ttl", -1),
+    ("x-message-ttl", "60"),
+    ("x-expires", 0),
+    ("x-max-length", -1),
+    ("x-max-length", True),
+    ("x-max-length-bytes", "many"),
+    ("x-overflow", "explode"),
+    ("x-dead-letter-exchange", 1),
+    ("x-dead-letter-routing-key", "without an exchange"),
+    ("x-max-priority", 256),
+    ("x-max-priority", -1),
+    ("x-delivery-limit", "twice"),
+    ("x-single-active-consumer", "yes"),
+]
+PAIRS = {
+    "x-message-ttl": (1000, 2000),
+    "x-expires": (60_000, 70_000),
+    "x-max-length": (1, 2),
+    "x-max-length-bytes": (1, 2),
+    "x-overflow": ("reject-publish", "reject-publish-dlx"),
+    "x-dead-letter-exchange": ("", "other"),
+    "x-max-priority": (1, 2),
+    "x-delivery-limit": (1, 2),
+    "x-single-active-consumer": (True, False),
+    "x-queue-type": ("quorum", "classic"),
+}
+
+
+@pytest.mark.parametrize(("argument", "value"), BAD)
+def test_a_bad_argument_is_refused_by_name_with_406(node, name, argument, value):
+    with refused(406, argument):
+        node.declare(name, {argument: value})
+    assert not node.has_queue(name)
+
+
+@pytest.mark.parametrize("argument", PAIRS)
+def test_a_redeclare_must_repeat_an_argument(node, name, argument):
+    first, second = PAIRS[argument]
+    node.declare(name, {argument: first})
+    node.declare(name, {argument: first})
+    for different in ({argument: second}, {}):
+        with refused(406, argument):
+            node.declare(name, different)
+
+
+def test_no_queue_type_means_classic(node, name):
+    node.declare(name)
+    assert node.has_queue(node.declare(name, {"x-queue-type": "classic"}))
+
+
+def test_a_stream_is_refused_by_name_with_406(node, name):
+    with refused(406, "stream"):
+        node.declare(name, {"x-queue-type": "stream"})
+
+
+@pytest.mark.parametrize("flag", [{"durable": False}, {"exclusive": True}, {"auto_delete": True}], ids=str)
+def test_a_quorum_queue_must_be_durable_shared_and_lasting(channel, name, flag):
+    with refused(406):
+        channel.queue_declare(name, arguments={"x-queue-type": "quorum"}, **{"durable": True} | flag)
