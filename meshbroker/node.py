@@ -1,9 +1,9 @@
 """A whole node as one synchronous object.
 
 Its driver works in *turns*: `begin_turn` with the time; then bytes for an endpoint, a store result, or
-nothing; then `end_turn`. After each, it serves `take_attention`, `take_dials` and `take_job`, and takes
-another turn by `deadline`. It accepts no client before the first job is done: the store must know that
-this boot has begun.
+nothing; then `end_turn`. After each, it serves `take_attention`, `take_dials`, `take_job` and
+`password_checks`, and takes another turn by `deadline`. It accepts no client before the first job is done:
+the store must know that this boot has begun.
 """
 
 from random import Random
@@ -13,7 +13,7 @@ from meshbroker.broker.clock import Clock
 from meshbroker.config.settings import Settings
 from meshbroker.federation.agent import Agent
 from meshbroker.federation.outbound import Outbound
-from meshbroker.session.connection import Connections
+from meshbroker.session.connection import Connection, Connections
 from meshbroker.store.interface import Job, Result, Snapshot
 from meshbroker.wire.endpoint import Endpoint
 from meshbroker.wire.errors import AmqpError, Code
@@ -26,6 +26,7 @@ class Node:
         self._attention: list[Endpoint] = []
         self.agent = Agent(self.broker, self._attention)
         self.connections = Connections(self.broker, self.agent, self._attention)
+        self.password_checks = self.connections.logins.checks
 
     @property
     def deadline(self) -> float:
@@ -40,7 +41,7 @@ class Node:
     def end_turn(self) -> None:
         self.clock.end_turn()
 
-    def accept(self, address: str, from_loopback: bool) -> Endpoint:
+    def accept(self, address: str, from_loopback: bool) -> Connection:
         return self.connections.accept(address, from_loopback)
 
     def take_attention(self) -> list[Endpoint]:

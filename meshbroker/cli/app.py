@@ -67,7 +67,7 @@ def run(
 def check(
     file: Annotated[Path, typer.Argument(metavar="FILE", readable=False, help="The node's TOML file.")],
 ) -> None:
-    """Check a node's file and its port, without starting it."""
+    """Check a node's file and its ports, without starting it."""
     from meshbroker.config.load import load
 
     settings = load(file)
@@ -77,7 +77,20 @@ def check(
     serve.check(settings)
     for key in settings.without_effect:
         print(f"{file}: {key} has no effect yet")
-    print(f"{file} is valid: node {settings.node.name} on {settings.amqp.listen}")
+    print(f"{file} is valid: node {settings.node.name} on {serve.describe(settings.listeners)}")
+
+
+# Extra arguments are taken and refused here, because the usual error would repeat them.
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def hash_password(context: typer.Context) -> None:
+    """Print a user's password_hash, for a typed or piped password."""
+    if context.args:
+        sys.exit("a password on the command line is visible to others; type it when asked, or pipe it in")
+
+    from meshbroker.cli.password import read_password
+    from meshbroker.config import hashes
+
+    print(hashes.hash_password(read_password()))
 
 
 def main() -> None:

@@ -115,5 +115,13 @@ def _is_host(text: str) -> bool:
     try:
         ipaddress.ip_address(text)
     except ValueError:
-        return _HOST_NAME.fullmatch(text) is not None
+        return _HOST_NAME.fullmatch(text) is not None and _has_ascii_form(text)
+    return True
+
+
+def _has_ascii_form(host: str) -> bool:
+    try:
+        host.encode("idna")
+    except UnicodeError:
+        return False
     return True

@@ -7,8 +7,8 @@ from typing import Any
 
 from meshbroker.config.document import parse, read_text
 from meshbroker.config.errors import BadValue, ConfigError
-from meshbroker.config.passwords import with_password
-from meshbroker.config.settings import DATA_ROOT, Settings
+from meshbroker.config.passwords import with_credentials, with_secret
+from meshbroker.config.settings import DATA_ROOT, AmqpSettings, Settings
 from meshbroker.config.structure import all_keys, make_converter
 
 __all__ = ["ConfigError", "defaults", "load"]
@@ -34,10 +34,14 @@ def _build(document: dict[str, Any], folder: Path) -> Settings:
     node = settings.node
     if "data_dir" not in document.get("node", {}):
         node = replace(node, data_dir=folder / DATA_ROOT / node.name)
+    only_tls = settings.tls is not None and "listen" not in document.get("amqp", {})
+    upstreams = enumerate(settings.upstreams)
     return replace(
         settings,
         node=node,
-        upstreams=tuple(with_password(each, f"upstreams[{i}]") for i, each in enumerate(settings.upstreams)),
+        amqp=AmqpSettings(listen=None) if only_tls else settings.amqp,
+        users=tuple(with_secret(each, f"users[{i}]") for i, each in enumerate(settings.users)),
+        upstreams=tuple(with_credentials(each, f"upstreams[{i}]") for i, each in upstreams),
         without_effect=tuple(_without_effect(document, settings)),
     )
 

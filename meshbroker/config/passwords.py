@@ -1,31 +1,49 @@
-"""Secrets that live outside the configuration file."""
+"""Credentials, some of which live outside the configuration file. `key` names the item, for errors."""
 
 import os
 from dataclasses import replace
 
+from meshbroker.config.addresses import TlsFiles, Url
 from meshbroker.config.document import read_text
 from meshbroker.config.errors import BadValue
-from meshbroker.config.settings import UpstreamSettings
+from meshbroker.config.hashes import check_form
+from meshbroker.config.settings import UpstreamSettings, UserSettings
 
 
-def with_password(upstream: UpstreamSettings, key: str) -> UpstreamSettings:
-    """Put the password from `password_file` or `password_env` into each URL. `key` names the upstream.
+def with_credentials(upstream: UpstreamSettings, key: str) -> UpstreamSettings:
+    """Put all that a link needs to log in into each URL."""
+    password = _outside_password(upstream, key)
+    files = TlsFiles(upstream.ca_file, upstream.certificate_file, upstream.key_file)
 
-    Errors do not repeat either value, in case the password itself was put there by mistake.
-    """
-    if upstream.password_file is not None:
+    def complete(url: Url) -> Url:
+        if password is not None:
+            url = replace(url, password=password, has_password=True)
+        return replace(url, tls_files=files, external=files.certificate is not None and not url.has_password)
+
+    return replace(upstream, url=tuple(map(complete, upstream.url)))
+
+
+def with_secret(user: UserSettings, key: str) -> UserSettings:
+    if user.password_hash is not None:
+        check_form(user.password_hash, f"{key}.password_hash")
+    return replace(user, secret=_outside_password(user, key))
+
+
+def _outside_password(item: UpstreamSettings | UserSettings, key: str) -> str | None:
+    """Errors do not repeat either key's value, in case the password itself was put there by mistake."""
+    if item.password_file is not None:
         key += ".password_file"
         try:
-            password = read_text(upstream.password_file).rstrip("\r\n")
+            password = read_text(item.password_file).rstrip("\r\n")
         except BadValue as error:
             raise BadValue(f"names a file that {error.problem}", key=key) from None
         if not password or "\n" in password:
             raise BadValue("names a file that is not one line; put the password alone in it", key=key)
-    elif upstream.password_env is not None:
+        return password
+    if item.password_env is not None:
         key += ".password_env"
-        password = os.environ.get(upstream.password_env, "")
+        password = os.environ.get(item.password_env, "")
         if not password:
             raise BadValue("names an environment variable that is unset or empty; set it", key=key)
-    else:
-        return upstream
-    return replace(upstream, url=tuple(replace(url, password=password) for url in upstream.url))
+        return password
+    return None

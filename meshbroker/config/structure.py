@@ -41,7 +41,7 @@ def make_converter(folder: Path) -> cattrs.Converter:
     converter = cattrs.Converter()
     converter.register_structure_hook_func(_is_table, partial(_table, converter))
     converter.register_structure_hook_func(_is_list, partial(_list, converter))
-    converter.register_structure_hook_func(lambda kind: get_origin(kind) is dict, _arguments)
+    converter.register_structure_hook_func(_is_arguments, _arguments)
     for kind in (bool, int, str):
         converter.register_structure_hook(kind, _exactly)
     converter.register_structure_hook(float, _number)
@@ -75,6 +75,10 @@ def _unless_none(kind: Any) -> Any:
 
 def _is_list(kind: object) -> bool:
     return get_origin(kind) is tuple
+
+
+def _is_arguments(kind: object) -> bool:
+    return get_origin(kind) is dict
 
 
 def _fields(kind: Any) -> dict[str, dataclasses.Field[Any]]:

@@ -2,6 +2,7 @@
 
 import ipaddress
 import socket
+import ssl
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -10,11 +11,16 @@ from typing import Any
 
 import trio
 
+from meshbroker.config.errors import ConfigError
 from meshbroker.config.settings import Address, Settings
 from meshbroker.federation.outbound import Outbound
 from meshbroker.node import Node
+from meshbroker.runtime.admission import Admission
+from meshbroker.runtime.certificates import Contexts
+from meshbroker.runtime.hashing import Hashing
 from meshbroker.runtime.pump import Pump, in_words
 from meshbroker.runtime.store_thread import StoreThread
+from meshbroker.runtime.tls import LinkPump, ServerPump
 from meshbroker.store.interface import Result, Store, StoreError
 from meshbroker.wire.endpoint import Endpoint
 
@@ -22,10 +28,13 @@ CONNECT_S = 5.0
 
 
 class Driver:
-    def __init__(self, settings: Settings, store: Store, nursery: trio.Nursery) -> None:
+    def __init__(self, settings: Settings, store: Store, contexts: Contexts, nursery: trio.Nursery) -> None:
         self._epoch = time.time() - time.monotonic()
         self.node = Node(settings, store.load(), self._now(), SystemRandom())
         self._nursery = nursery
+        self._contexts = contexts
+        self._admission = Admission(settings)
+        self._hashing = Hashing(self.node.password_checks, self.turn, nursery)
         self._pumps: dict[Endpoint, Pump] = {}
         self._alarm = trio.CancelScope()
         self._alarm_at = 0.0
@@ -42,7 +51,9 @@ class Driver:
         step(*arguments)
         node.end_turn()
         for connection in node.take_dials():
-            pump = self._pumps[connection] = Pump(self, connection)
+            context = self._contexts.links[connection.url.tls_files] if connection.url.tls else None
+            pump = LinkPump(self, connection, context) if context else Pump(self, connection)
+            self._pumps[connection] = pump
             self._nursery.start_soon(self._dial, pump, connection)
         # Writing can free a consumer, whose deliveries are more to write.
         while endpoints := node.take_attention():
@@ -53,15 +64,21 @@ class Driver:
         job = node.take_job()
         if job is not None:
             self._store_thread.submit(job)
+        if node.password_checks.waiting:
+            self._hashing.start_more()
         if node.deadline < self._alarm_at:
             self._alarm.cancel()
 
-    def accept(self, sock: socket.socket, peer: Address) -> None:
+    def accept(self, sock: socket.socket, peer: Address, context: ssl.SSLContext | None = None) -> None:
+        if not self._admission.enter(peer):
+            sock.close()
+            return
         ip = ipaddress.ip_address(peer.host)
         from_loopback = (getattr(ip, "ipv4_mapped", None) or ip).is_loopback
         self.node.begin_turn(self._now())
         endpoint = self.node.accept(str(peer), from_loopback)
-        pump = self._pumps[endpoint] = Pump(self, endpoint)
+        pump = ServerPump(self, endpoint, context) if context else Pump(self, endpoint)
+        self._pumps[endpoint] = pump
         self._nursery.start_soon(self._serve, pump, sock)
 
     async def stop(self) -> None:
@@ -86,6 +103,7 @@ class Driver:
     async def _serve(self, pump: Pump, sock: socket.socket) -> None:
         with sock, pump.scope:
             await pump.run(sock)
+        self._admission.leave()
         self._lose(pump)
 
     async def _dial(self, pump: Pump, connection: Outbound) -> None:
@@ -128,11 +146,11 @@ class Driver:
 
 
 @asynccontextmanager
-async def open_driver(settings: Settings, store: Store) -> AsyncIterator[Driver]:
+async def open_driver(settings: Settings, store: Store, contexts: Contexts) -> AsyncIterator[Driver]:
     """A running node, which stops cleanly when the block ends. A StoreError ends the block early."""
     try:
         async with trio.open_nursery() as nursery:
-            driver = Driver(settings, store, nursery)
+            driver = Driver(settings, store, contexts, nursery)
             try:
                 await driver.commit()
                 yield driver
@@ -141,7 +159,9 @@ async def open_driver(settings: Settings, store: Store) -> AsyncIterator[Driver]
                 nursery.cancel_scope.cancel()
                 await driver.close()
     except ExceptionGroup as group:
-        for error in group.exceptions:
-            if isinstance(error, StoreError):
-                raise error from None
+        expected: BaseException | None = group.subgroup((StoreError, ConfigError))
+        while isinstance(expected, ExceptionGroup):
+            expected = expected.exceptions[0]
+        if expected is not None:
+            raise expected from None
         raise

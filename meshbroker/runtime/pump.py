@@ -40,7 +40,7 @@ class Pump:
             if endpoint.finished:
                 self.scope.cancel()
             return
-        if self._writable and self._unsent is None and (data := endpoint.outbox.take()):
+        if self._writable and self._unsent is None and (data := self._output()):
             self._send(self._socket, data)
         if endpoint.finished:
             self._linger(self._socket)
@@ -59,6 +59,12 @@ class Pump:
             self._driver.turn(self.endpoint.ask_attention)
             await self._read(sock)
             nursery.cancel_scope.cancel()
+
+    def _output(self) -> bytes:
+        return self.endpoint.outbox.take()
+
+    def _input(self, data: bytes) -> None:
+        self.endpoint.receive(data)
 
     async def _read(self, sock: socket.socket) -> None:
         endpoint = self.endpoint
@@ -80,7 +86,7 @@ class Pump:
 
     def _receive(self, data: bytes) -> None:
         try:
-            self.endpoint.receive(data)
+            self._input(data)
         except Exception:
             log.exception("internal error on a connection")
             self.endpoint.lost("internal error")

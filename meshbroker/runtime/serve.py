@@ -4,15 +4,22 @@ import gc
 import logging
 import signal
 import socket
-from contextlib import closing
+import time
+from contextlib import ExitStack, closing
+from functools import partial
+from random import SystemRandom
 
 import trio
 
 from meshbroker.config.settings import Address, Settings
+from meshbroker.node import Node
 from meshbroker.runtime import logs
+from meshbroker.runtime.admission import raise_file_limit
+from meshbroker.runtime.certificates import Contexts
+from meshbroker.runtime.data_folder import make_private, watch_free_disk
 from meshbroker.runtime.driver import open_driver
 from meshbroker.runtime.listeners import accept_forever, listen
-from meshbroker.store.interface import Store, StoreError
+from meshbroker.store.interface import Snapshot, Store, StoreError
 from meshbroker.store.sqlite import SqliteStore
 
 log = logging.getLogger("meshbroker")
@@ -20,37 +27,59 @@ log = logging.getLogger("meshbroker")
 
 def check(settings: Settings) -> None:
     """Raise ConfigError for what would keep the node from starting."""
-    listen(settings, "amqp.listen", settings.amqp.listen).close()
+    Contexts(settings)
+    with ExitStack() as stack:
+        _listen(settings, stack)
+    Node(settings, Snapshot(), time.time(), SystemRandom())
 
 
 def run(settings: Settings) -> int:
     """Serve until SIGTERM or SIGINT. Returns the exit status."""
     logs.set_up()
+    raise_file_limit()
     # Messages form no garbage cycles, and collecting while many are queued would only cost time.
     gc.set_threshold(100_000, 20, 100)
+    contexts = Contexts(settings)
     try:
-        with (
-            closing(SqliteStore(settings.node.data_dir)) as store,
-            listen(settings, "amqp.listen", settings.amqp.listen) as listener,
-        ):
-            trio.run(_serve, settings, store, listener)
+        with ExitStack() as stack:
+            store = stack.enter_context(closing(SqliteStore(settings.node.data_dir)))
+            make_private(settings.node.data_dir)
+            trio.run(_serve, settings, store, contexts, _listen(settings, stack))
     except StoreError as error:
         log.error("%s", error)
         return 1
     return 0
 
 
-async def _serve(settings: Settings, store: Store, listener: socket.socket) -> None:
+def describe(listeners: dict[str, Address]) -> str:
+    return " and ".join(f"{at} (TLS)" if table == "tls" else str(at) for table, at in listeners.items())
+
+
+def _listen(settings: Settings, stack: ExitStack) -> dict[str, socket.socket]:
+    return {
+        table: stack.enter_context(listen(settings, f"{table}.listen", address))
+        for table, address in settings.listeners.items()
+    }
+
+
+async def _serve(
+    settings: Settings, store: Store, contexts: Contexts, listeners: dict[str, socket.socket]
+) -> None:
     name = settings.node.name
-    for key in settings.without_effect:
-        log.warning("%s has no effect yet", key)
+    addresses = {table: Address(*listener.getsockname()[:2]) for table, listener in listeners.items()}
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-        async with open_driver(settings, store) as driver:
-            async with trio.open_nursery() as accepting:
-                accepting.start_soon(accept_forever, listener, driver.accept)
-                log.info("node %s is ready on %s", name, Address(*listener.getsockname()[:2]))
+        async with open_driver(settings, store, contexts) as driver:
+            for key in settings.without_effect:
+                log.warning("%s has no effect yet", key)
+            async with trio.open_nursery() as serving:
+                await serving.start(watch_free_disk, driver, settings.node.data_dir)
+                for table, listener in listeners.items():
+                    accept = partial(driver.accept, context=contexts.server if table == "tls" else None)
+                    serving.start_soon(accept_forever, listener, accept)
+                log.info("node %s is ready on %s", name, describe(addresses))
                 await anext(signals)
-                accepting.cancel_scope.cancel()
-            listener.close()
+                serving.cancel_scope.cancel()
+            for listener in listeners.values():
+                listener.close()
             log.info("node %s is stopping", name)
     log.info("node %s has stopped", name)

@@ -2,9 +2,11 @@
 
 from typing import TYPE_CHECKING, Final
 
+from meshbroker.broker.access import Access
 from meshbroker.broker.peers import LINK_CAPABILITY
 from meshbroker.broker.vhost import VirtualHost
-from meshbroker.session.login import MECHANISMS, log_in
+from meshbroker.config.settings import PermissionSettings
+from meshbroker.session.login import Login, mechanisms
 from meshbroker.version import VERSION
 from meshbroker.wire import methods as m
 from meshbroker.wire.errors import AmqpError, Code
@@ -20,12 +22,16 @@ HEARTBEAT_S: Final = 60
 _CAPABILITIES: Final = (
     "authentication_failure_close",
     "basic.nack",
+    "connection.blocked",
     "consumer_cancel_notify",
     "consumer_priorities",
+    "direct_reply_to",
+    "exchange_exchange_bindings",
     "per_consumer_qos",
     "publisher_confirms",
     LINK_CAPABILITY,
 )
+_NO_ACCESS: Final = Access("", PermissionSettings())
 
 
 class Handshake:
@@ -33,11 +39,13 @@ class Handshake:
 
     def __init__(self, connection: "Connection") -> None:
         self.user = ""
+        self.access = _NO_ACCESS  # until the virtual host is open
+        self.abandoned = False
         self.channel_max = CHANNEL_MAX
         self.heartbeat_s = 0
         self.client: Table = {}
         self._connection = connection
-        self._expected: type[m.Method] = m.ConnectionStartOk
+        self._expected: type[m.Method] | None = m.ConnectionStartOk  # None while the login is checked
 
     def client_can(self, capability: str) -> bool:
         capabilities = self.client.get("capabilities")
@@ -53,31 +61,46 @@ class Handshake:
             "boot_id": broker.boot_id,
             "capabilities": dict.fromkeys(_CAPABILITIES, True),
         }
-        self._connection.outbox.method(0, m.ConnectionStart(properties=properties, mechanisms=MECHANISMS))
+        offered = " ".join(mechanisms(self._connection)).encode()
+        self._connection.outbox.method(0, m.ConnectionStart(properties=properties, mechanisms=offered))
 
     def handle(self, method: m.Method) -> VirtualHost | None:
         """Returns the virtual host once the connection is open."""
+        if self._expected is None:
+            self.abandoned = True
+            raise AmqpError(Code.COMMAND_INVALID, f"{method.NAME} before connection.tune")
         if not isinstance(method, self._expected):
             raise AmqpError(Code.COMMAND_INVALID, f"expected {self._expected.NAME}, not {method.NAME}")
         connection = self._connection
         if isinstance(method, m.ConnectionStartOk):
             self.client = method.properties
-            self.user = log_in(method.mechanism, method.response, connection.from_loopback)
-            self._expected = m.ConnectionTuneOk
-            tune = m.ConnectionTune(channel_max=CHANNEL_MAX, frame_max=FRAME_MAX, heartbeat=HEARTBEAT_S)
-            connection.outbox.method(0, tune)
+            self._expected = None
+            Login(connection, method.mechanism).begin(method.response)
         elif isinstance(method, m.ConnectionTuneOk):
             self.channel_max = _agree("channel_max", method.channel_max, 1, CHANNEL_MAX)
             connection.outbox.frame_max = _agree("frame_max", method.frame_max, FRAME_MIN, FRAME_MAX)
             self.heartbeat_s = method.heartbeat
             self._expected = m.ConnectionOpen
         elif isinstance(method, m.ConnectionOpen):
-            vhost = connection.broker.vhosts.get(method.vhost)
-            if vhost is None:
-                raise AmqpError(Code.NOT_ALLOWED, f"vhost {method.vhost} not found")
+            self.access = self._access_to(method.vhost)
             connection.outbox.method(0, m.ConnectionOpenOk())
-            return vhost
+            return connection.broker.vhosts[method.vhost]
         return None
+
+    def logged_in(self, user: str) -> None:
+        self.user = user
+        self._expected = m.ConnectionTuneOk
+        tune = m.ConnectionTune(channel_max=CHANNEL_MAX, frame_max=FRAME_MAX, heartbeat=HEARTBEAT_S)
+        self._connection.outbox.method(0, tune)
+
+    def _access_to(self, vhost: str) -> Access:
+        user = self._connection.logins.users.by_name.get(self.user)
+        if user is not None and vhost in user.access:
+            return user.access[vhost]
+        # The store may hold virtual hosts that the file no longer has.
+        if any(each.name == vhost for each in self._connection.broker.settings.vhosts):
+            raise AmqpError(Code.NOT_ALLOWED, f"access to vhost '{vhost}' refused for user '{self.user}'")
+        raise AmqpError(Code.NOT_ALLOWED, f"vhost {vhost} not found")
 
 
 def _agree(name: str, asked: int, lowest: int, highest: int) -> int:

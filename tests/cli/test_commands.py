@@ -7,15 +7,6 @@ import pytest
 
 
 @pytest.fixture
-def meshbroker(tmp_path):
-    def run(*arguments):
-        command = [sys.executable, "-m", "meshbroker", *arguments]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
-
-    return run
-
-
-@pytest.fixture
 def listener(tmp_path):
     """Holds the port that node.toml names."""
     with socket.create_server(("127.0.0.1", 0)) as listener:

@@ -52,7 +52,7 @@ def test_a_url_is_decoded_and_its_missing_parts_take_defaults(text, parts):
     [
         "h:5672",
         "http://h",
-        "amqps://h",
+        "amqpx://h",
         "amqp://h:0",
         "amqp://h:65536",
         "amqp://h:x",

@@ -51,7 +51,7 @@ def test_printing_the_settings_shows_no_password(load_text):
     "lines",
     [
         'url = "amqp://u:hunter2"',
-        'url = "amqps://u:hunter2@h"',
+        'url = "amqpx://u:hunter2@h"',
         'url = "u:hunter2@h"',
         'url = "amqp://u:12/hunter2@h"',
         'url = "amqp://u:12?hunter2@h"',

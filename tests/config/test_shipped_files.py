@@ -17,14 +17,25 @@ def test_the_reference_describes_every_key_and_no_other():
 def test_the_examples_in_the_reference_load(load_text, tmp_path):
     (tmp_path / "eu-west.password").write_text("guest")
     examples = re.findall(r"```toml\n(.*?)```", REFERENCE, re.DOTALL)
-    assert [load_text(example).upstreams[0].name for example in examples] == ["eu-west", "eu-west"]
+    first, topology, last = map(load_text, examples)
+    assert [first.upstreams[0].name, last.upstreams[0].name] == ["eu-west", "eu-west"]
+    assert (len(topology.bindings), len(topology.policies)) == (1, 1)
+
+
+def test_the_examples_in_the_security_page_load(load_text, monkeypatch):
+    monkeypatch.setenv("APP_PASSWORD", "secret")
+    page = (ROOT / "docs/security.md").read_text("utf-8")
+    simple, vhosts, home, borrower = map(load_text, re.findall(r"```toml\n(.*?)```", page, re.DOTALL))
+    assert [len(each.users[0].grants) for each in (simple, vhosts, home)] == [1, 2, 1]
+    assert borrower.upstreams[0].url[0].external
 
 
 def test_the_sample_file_loads_as_it_is_and_with_its_keys_uncommented(load_text, monkeypatch):
     monkeypatch.setenv("EU_EAST_PASSWORD", "guest")
+    monkeypatch.setenv("APP_PASSWORD", "secret")
     sample = (ROOT / "deploy/node.toml").read_text("utf-8")
     plain = load_text(sample)
-    full = load_text(re.sub(r"^# (?=\w+ = |\[\[)", "", sample, flags=re.MULTILINE))
+    full = load_text(re.sub(r"^# (?=\w+ = |\[)", "", sample, flags=re.MULTILINE))
     assert (len(plain.upstreams), len(full.upstreams)) == (0, 1)
     assert full.limits == plain.limits
 

@@ -1,0 +1,52 @@
+"""The data folder: who may read it, and how much room it has."""
+
+import logging
+import shutil
+import stat
+from pathlib import Path
+from typing import NoReturn
+
+import trio
+
+from meshbroker.runtime.driver import Driver
+from meshbroker.runtime.pump import in_words
+from meshbroker.store.interface import StoreError
+from meshbroker.store.sqlite import FILE_NAME
+
+log = logging.getLogger("meshbroker")
+
+_MEASURE_EVERY_S = 1.0
+_OTHERS = stat.S_IRWXG | stat.S_IRWXO
+
+
+def make_private(folder: Path) -> None:
+    """The store creates its folder and files private, but they may be older than this run."""
+    for path in (folder, *folder.glob(f"{FILE_NAME}*")):
+        try:
+            mode = path.stat().st_mode
+            if mode & _OTHERS and mode & stat.S_ISVTX:
+                log.warning("%s is a shared folder; give the node a data_dir of its own", path)
+            elif mode & _OTHERS:
+                path.chmod(stat.S_IMODE(mode) & ~_OTHERS)
+                log.info("made %s private to its owner", path)
+        except OSError as error:
+            log.warning("cannot make %s private to its owner: %s", path, in_words(error))
+
+
+async def watch_free_disk(
+    driver: Driver, folder: Path, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
+) -> NoReturn:
+    """Counts as started once the node has the first figure."""
+    await _report_free_disk(driver, folder)
+    task_status.started()
+    while True:
+        await trio.sleep(_MEASURE_EVERY_S)
+        await _report_free_disk(driver, folder)
+
+
+async def _report_free_disk(driver: Driver, folder: Path) -> None:
+    try:
+        usage = await trio.to_thread.run_sync(shutil.disk_usage, folder, abandon_on_cancel=True)
+    except OSError as error:
+        raise StoreError(f"cannot use the data folder {folder}: {error.strerror}") from error
+    driver.turn(driver.node.broker.alarms.report_free_disk, usage.free)

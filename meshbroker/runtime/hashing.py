@@ -1,0 +1,37 @@
+"""The threads that check passwords, so that the event loop never does."""
+
+from collections.abc import Callable
+
+import trio
+
+from meshbroker.config.hashes import matches
+from meshbroker.session.password_checks import Check, PasswordChecks
+
+# Each takes a core, and as much memory as its hash asks for.
+THREADS = 2
+
+
+class Hashing:
+    def __init__(self, checks: PasswordChecks, turn: Callable[..., None], nursery: trio.Nursery) -> None:
+        self._checks = checks
+        self._turn = turn
+        self._nursery = nursery
+        self._running = 0
+
+    def start_more(self) -> None:
+        while self._running < THREADS and (check := self._checks.take()):
+            self._running += 1
+            self._nursery.start_soon(self._run, check)
+
+    async def _run(self, check: Check) -> None:
+        passed = await trio.to_thread.run_sync(_passes, check)
+        self._running -= 1
+        self._turn(self._checks.finish, check, passed)
+
+
+def _passes(check: Check) -> bool:
+    if check.password_hash is not None and matches(check.password_hash, check.password):
+        return True
+    if check.decoy is not None:
+        matches(check.decoy, check.password)
+    return False

@@ -1,0 +1,65 @@
+"""The users of one configuration. To change them, build another table."""
+
+import hashlib
+import hmac
+from typing import Final
+
+from meshbroker.broker.access import Access
+from meshbroker.config.settings import PermissionSettings, Settings, UserSettings
+from meshbroker.wire.scalars import sized, to_bytes
+
+_ARGON2: Final = "$argon2"
+
+
+class User:
+    def __init__(self, settings: UserSettings) -> None:
+        self.name = settings.name
+        self.tags = settings.tags
+        self.password_hash = settings.password_hash
+        self.known_digest = b""  # of the right password, once that has been seen
+        self.access: dict[str, Access] = {
+            grant.vhost: Access(self.name, grant, "impersonator" in self.tags) for grant in settings.grants
+        }
+
+
+class Users:
+    """`key` is random and stays in memory, so the digests are of no use outside this process."""
+
+    def __init__(self, settings: Settings, key: bytes) -> None:
+        self.only_guest = not settings.users
+        self.by_name: dict[str, User] = {}
+        self._key = key
+        for each in settings.users or (_guest(settings),):
+            user = self.by_name[each.name] = User(each)
+            if each.secret is not None:
+                user.known_digest = self.digest(each.name, to_bytes(each.secret))
+        self._typical_hash = _typical_hash(settings)
+
+    def digest(self, name: str, password: bytes) -> bytes:
+        return hashlib.blake2b(sized(to_bytes(name)) + password, key=self._key).digest()
+
+    def recognise(self, name: str, digest: bytes) -> User | None:
+        """The user, if the password is already known to be right."""
+        user = self.by_name.get(name)
+        return user if user is not None and hmac.compare_digest(user.known_digest, digest) else None
+
+    def decoy_for(self, user: User | None) -> str | None:
+        """A hash to spend time on, so that a refusal takes as long whatever the name."""
+        if user is not None and (user.password_hash or "").startswith(_ARGON2):
+            return None
+        return self._typical_hash
+
+
+def _guest(settings: Settings) -> UserSettings:
+    everything = tuple(PermissionSettings(vhost.name, ".*", ".*", ".*") for vhost in settings.vhosts)
+    return UserSettings("guest", tags=("administrator",), permissions=everything, secret="guest")
+
+
+def _typical_hash(settings: Settings) -> str | None:
+    """An argon2 hash with the costs that most users' have."""
+    hashes = [user.password_hash or "" for user in settings.users]
+    by_costs: dict[str, list[str]] = {}
+    for each in hashes:
+        if each.startswith(_ARGON2):
+            by_costs.setdefault(each.rsplit("$", 2)[0], []).append(each)
+    return max(by_costs.values(), key=len)[0] if by_costs else None
