@@ -116,11 +116,17 @@ class Page:
             if entry is not None:
                 self.remove(entry)
         self.cursor = len(self.entries)
+        if not self.live and not self.dropped:
+            self.drop()
 
     def drop(self) -> None:
         """The page is over, and so is any entry that is still out."""
         self.dropped = self.sealed = True
         self._account(-self.resident_bytes)
+        for entry in self.entries:
+            if entry is not None:
+                entry.message = None
+        self.entries = []  # they refer to the page, and the cycle would keep them all
         self._forget()
         self._journal.forget(self)
         self.lane.forget(self)

@@ -1,5 +1,7 @@
 """Queues against a plain list, with a cache so small that pages come and go all the time."""
 
+import gc
+import sys
 from random import Random
 
 import pytest
@@ -7,6 +9,7 @@ import pytest
 from meshbroker.broker.broker import Broker
 from meshbroker.broker.clock import Clock
 from meshbroker.broker.message import ACK, GIVE_BACK, REQUEUE, Message, address_of
+from meshbroker.broker.page import Page
 from meshbroker.config.settings import QueueSettings, Settings
 from tests.support.memory_store import MemoryStore
 from tests.support.raw import NO_PROPERTIES
@@ -139,3 +142,23 @@ def test_a_message_that_is_settled_before_its_commit_is_never_written():
     rig.get().settle(ACK)
     rig.step()
     assert not rig.job.changes
+
+
+def test_deleting_a_queue_frees_its_bodies_without_the_cycle_collector():
+    rig = Rig(MemoryStore())
+    body = bytes(1000)
+    references = sys.getrefcount(body)
+    rig.queue.publish(Message(address_of("", "q"), NO_PROPERTIES, body, True))
+    rig.queue.vhost.delete_queue(rig.queue)
+    assert sys.getrefcount(body) == references
+
+
+def test_purging_an_emptied_queue_leaves_no_page_behind():
+    rig = Rig(MemoryStore())
+    for number in range(50):
+        rig.publish(number, 10)
+        rig.get().settle(ACK)
+        rig.queue.purge()
+    rig.quiesce()
+    gc.collect()
+    assert sum(isinstance(each, Page) and each.lane.queue is rig.queue for each in gc.get_objects()) <= 1
