@@ -1,11 +1,12 @@
 """Dead-lettering: a message that a queue gives up is published again, with its history in `x-death`."""
 
 import logging
+from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.message import Message, address_of
-from meshbroker.broker.page import Page, Stored
+from meshbroker.broker.page import Stored
 from meshbroker.wire import properties as props
 from meshbroker.wire.tables import Encoded, Table, Timestamp, decode_value
 
@@ -27,18 +28,14 @@ class DeadLetters:
 
     def __init__(self, queue: "Queue") -> None:
         self._queue = queue
-        self._waiting: dict[Page, list[tuple[Stored, str]]] = {}  # for their bodies
+        self._waiting: deque[tuple[Stored, str]] = deque()  # in order, the first for its body
         self._complaint = ""
 
     def bury(self, entry: Stored, reason: str) -> None:
-        page = entry.page
-        if entry.message is not None:
-            self.publish(entry.message, reason)
-        elif not page.resident:
-            self._waiting.setdefault(page, []).append((entry, reason))
-            self._queue.vhost.journal.fetch(page)
-            return
-        page.remove(entry)
+        self._waiting.append((entry, reason))
+        self.resume()
+        if self._waiting and reason == REJECTED:
+            entry.page.note_rejection(entry)
 
     def adopt(self, message: Message, committed: Callable[[], None]) -> None:
         """Dead-letter a rejected loan here. Its home may let go once the copy is committed."""
@@ -47,10 +44,17 @@ class DeadLetters:
         journal.when_committed(journal.ticket, committed)
 
     def resume(self) -> None:
-        if self._waiting:
-            for page in [page for page in self._waiting if page.resident and not page.dropped]:
-                for entry, reason in self._waiting.pop(page):
-                    self.bury(entry, reason)
+        while self._waiting:
+            entry, reason = self._waiting[0]
+            page = entry.page
+            if not page.resident and not page.dropped:
+                self._queue.vhost.journal.fetch(page)
+                return
+            self._waiting.popleft()
+            if entry.message is not None:
+                self.publish(entry.message, reason)
+            if not page.dropped:
+                page.remove(entry)
 
     def publish(self, message: Message, reason: str) -> None:
         queue = self._queue
@@ -63,14 +67,17 @@ class DeadLetters:
             self._complain(f"its dead-letter exchange {name!r} does not exist")
             return
         headers = props.split_headers(message.properties)
-        keys = [message.routing_key, *_strings(headers.get("CC"))]
+        keys = [message.routing_key, *message.cc_keys()]
         deaths = _record_death(headers, message, keys, queue.name, reason, int(vhost.clock.now))
+        blind_keys = message.blind_keys()
         if queue.options.dead_letter_key is not None:
+            blind_keys = []
             keys = [queue.options.dead_letter_key]
             headers.pop("CC", None)
         properties = props.replace(props.with_headers(message.properties, headers), props.EXPIRATION, None)
         letter = Message(address_of(name, keys[0]), properties, message.body, message.persistent)
-        targets = vhost.route_all(exchange, keys, letter)
+        letter.set_blind_keys(blind_keys)
+        targets = vhost.route_all(exchange, keys + blind_keys, letter)
         if not targets:
             self._complain(f"its dead-letter exchange {name!r} routes them nowhere")
         for target in targets:
@@ -89,10 +96,6 @@ def _items(field: object) -> list[object]:
     """Clients republish these headers in any shape."""
     value = decode_value(field) if isinstance(field, Encoded) else None
     return value if isinstance(value, list) else []
-
-
-def _strings(field: object) -> list[str]:
-    return [item for item in _items(field) if isinstance(item, str)]
 
 
 def _record_death(

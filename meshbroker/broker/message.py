@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Final
 from meshbroker.broker.clock import NEVER
 from meshbroker.wire import properties as props
 from meshbroker.wire.scalars import short_string, short_string_at
-from meshbroker.wire.tables import Table
+from meshbroker.wire.tables import Table, decode_table, encode_table
 
 if TYPE_CHECKING:
     from meshbroker.broker.consumers import Consumer
@@ -28,6 +28,7 @@ class Message:
         self.persistent = persistent
         self.ttl_s = NEVER
         self.publisher = 0  # its connection, for no-local
+        self.trail = b""  # a table that clients never see: BCC keys, or a copy's way through the mesh
 
     @property
     def exchange(self) -> str:
@@ -39,15 +40,28 @@ class Message:
 
     @property
     def size_bytes(self) -> int:
-        return len(self.address) + len(self.properties) + len(self.body)
+        return len(self.address) + len(self.properties) + len(self.body) + len(self.trail)
 
     def headers(self) -> Table:
         return props.headers(self.properties)
+
+    def cc_keys(self) -> list[str]:
+        return strings_in(self.headers().get("CC")) if b"CC" in self.properties else []
+
+    def blind_keys(self) -> list[str]:
+        return strings_in(decode_table(self.trail).get("BCC")) if self.trail else []
+
+    def set_blind_keys(self, keys: list[str]) -> None:
+        self.trail = encode_table({"BCC": keys}) if keys else b""
 
     def with_header(self, name: str, value: object) -> "Message":
         headers = props.split_headers(self.properties)
         headers[name] = value
         return Message(self.address, props.with_headers(self.properties, headers), self.body, self.persistent)
+
+
+def strings_in(value: object) -> list[str]:
+    return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
 
 
 def address_of(exchange: str, routing_key: str) -> bytes:

@@ -24,9 +24,11 @@ _DURABLE: Final = 1
 _TRANSIENT: Final = 2
 
 # The stored state: queue, priority, whether any message expires, slots, durable body bytes, stored bytes.
-# Then a mark for each slot, then a slot and its count of requeues for each message that is redelivered.
+# Then a mark for each slot, then a slot and its count of requeues for each message that is redelivered,
+# with the top bit set if it was rejected and waits for its body, to be dead-lettered.
 _STATE: Final = struct.Struct(">QB?HQQ")
 _RETURNS: Final = struct.Struct(">HI")
+_REJECTED: Final = 1 << 31
 
 
 class Stored(Entry):
@@ -38,12 +40,16 @@ class Stored(Entry):
         self.slot = slot
         self.durable = durable
         self.cost_bytes = message.size_bytes + ENTRY_BYTES
-        self.live = True
+        self.rejected = False
         self.saved = False  # in the store, or on its way there
 
     @property
     def position(self) -> int:
         return self.page.first_position + self.slot
+
+    @property
+    def history(self) -> int:
+        return self.returns | (_REJECTED if self.rejected else 0)
 
     def settle(self, outcome: int) -> None:
         if not self.page.dropped:
@@ -95,7 +101,6 @@ class Page:
 
     def remove(self, entry: Stored) -> None:
         self.entries[entry.slot] = None
-        entry.live = False
         if entry.message is not None:
             entry.message = None
             self._account(-entry.cost_bytes)
@@ -108,6 +113,11 @@ class Page:
     def note_return(self, entry: Stored) -> None:
         if entry.durable:
             self._journal.touch(self)
+
+    def note_rejection(self, entry: Stored) -> None:
+        """After a restart it counts as expired, and so is dead-lettered on reaching the head."""
+        entry.rejected = entry.redelivered = self.expiring = True
+        self.note_return(entry)
 
     def purge_fresh(self) -> None:
         self.sealed = True
@@ -158,7 +168,7 @@ class Page:
                 self._cold_body_bytes += entry.body_bytes
                 self._cold_durable_bytes += entry.body_bytes if entry.durable else 0
                 if entry.redelivered:
-                    self._cold_returns[slot] = entry.returns
+                    self._cold_returns[slot] = entry.history
         self._cold_marks = bytes(marks)
         self.entries = self.entries[: self.cursor]
         self._account(-self.resident_bytes)
@@ -181,9 +191,11 @@ class Page:
                 elif 0 <= slot - taken < len(marks) and marks[slot - taken] != _SETTLED:
                     entry = Stored(message, self, slot, marks[slot - taken] == _DURABLE)
                     entry.saved = True
-                    entry.returns = self._cold_returns.get(slot, 0)
+                    history = self._cold_returns.get(slot, 0)
+                    entry.returns = history & ~_REJECTED
+                    entry.rejected = history & _REJECTED != 0
                     entry.redelivered = self._suspect or slot in self._cold_returns
-                    entry.expires_at = reader.expires_at
+                    entry.expires_at = 0.0 if entry.rejected else reader.expires_at
                     self.entries[slot] = entry
                     self._cold_body_bytes -= entry.body_bytes
                     missing -= 1
@@ -272,7 +284,7 @@ class Page:
                 marks[entry.slot] = _DURABLE
                 body_bytes += entry.body_bytes
                 if entry.redelivered:
-                    returns[entry.slot] = entry.returns
+                    returns[entry.slot] = entry.history
         marks += self._cold_marks.replace(bytes([_TRANSIENT]), bytes([_SETTLED]))
         lane = self.lane
         head = _STATE.pack(

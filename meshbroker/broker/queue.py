@@ -316,7 +316,7 @@ class Queue:
         if entry is None:
             return False
         self.backlog.take(entry)
-        self._discard(entry, reason)
+        self._discard(entry, REJECTED if entry.rejected else reason)
         return True
 
     def _discard(self, entry: Stored, reason: str) -> None:

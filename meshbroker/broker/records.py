@@ -5,15 +5,16 @@ from typing import Final
 
 from meshbroker.broker.clock import NEVER
 from meshbroker.broker.message import Entry, Message
+from meshbroker.wire import properties as props
 from meshbroker.wire.errors import AmqpError, Code
-from meshbroker.wire.scalars import advance, u16, u32, u64
+from meshbroker.wire.scalars import advance, skip_short, u16, u32, u64
 
 _PERSISTENT: Final = 1
 _REDELIVERED: Final = 2
 
-# number, flags, the sizes of the address, the properties and the body, expiry, publisher
-_HEAD: Final = struct.Struct(">IBHIIQQ").pack
-_HEAD_BYTES: Final = 31
+# number, flags, the sizes of the address, the properties, the body and the trail, expiry, publisher
+_HEAD: Final = struct.Struct(">IBHIIIQQ").pack
+_HEAD_BYTES: Final = 35
 
 
 def write_record(parts: list[bytes], number: int, entry: Entry, message: Message, epoch: float) -> int:
@@ -24,11 +25,13 @@ def write_record(parts: list[bytes], number: int, entry: Entry, message: Message
     """
     flags = (_PERSISTENT if message.persistent else 0) | (_REDELIVERED if entry.redelivered else 0)
     expiry = 0 if entry.expires_at == NEVER else 1 + max(0, int((entry.expires_at - epoch) * 1000))
-    sizes = len(message.address), len(message.properties), len(message.body)
-    parts.append(_HEAD(number, flags, sizes[0], sizes[1], sizes[2], expiry, message.publisher))
+    sizes = len(message.address), len(message.properties), len(message.body), len(message.trail)
+    parts.append(_HEAD(number, flags, sizes[0], sizes[1], sizes[2], sizes[3], expiry, message.publisher))
     parts.append(message.address)
     parts.append(message.properties)
     parts.append(message.body)
+    if message.trail:
+        parts.append(message.trail)
     return _HEAD_BYTES + message.size_bytes
 
 
@@ -55,17 +58,31 @@ class RecordReader:
             raise AmqpError(Code.SYNTAX_ERROR, f"a message record has unknown flags {flags}")
         properties_at = address_at + u16(data, at + 5)
         body_at = properties_at + u32(data, at + 7)
-        stop = advance(body_at, u32(data, at + 11), end)
+        trail_at = body_at + u32(data, at + 11)
+        stop = advance(trail_at, u32(data, at + 15), end)
         self.number = u32(data, at)
         self.redelivered = flags & _REDELIVERED != 0
-        expiry = u64(data, at + 15)
+        expiry = u64(data, at + 19)
         self.expires_at = self._epoch + (expiry - 1) / 1000 if expiry else NEVER
         self._at = stop
         message = Message(
             data[address_at:properties_at],
             data[properties_at:body_at],
-            data[body_at:stop],
+            data[body_at:trail_at],
             flags & _PERSISTENT != 0,
         )
-        message.publisher = u64(data, at + 23)
+        message.publisher = u64(data, at + 27)
+        if stop > trail_at:
+            message.trail = data[trail_at:stop]
+        return message
+
+    def read_checked(self) -> Message | None:
+        """For records from another node."""
+        message = self.read()
+        if message is not None:
+            address = message.address
+            if skip_short(address, skip_short(address, 0, len(address)), len(address)) != len(address):
+                raise AmqpError(Code.SYNTAX_ERROR, "a message record has a malformed address")
+            props.check(message.properties)
+            message.publisher = 0
         return message

@@ -113,6 +113,8 @@ class Driver:
                     stream = await trio.open_tcp_stream(connection.url.host, connection.url.port)
             except OSError as error:
                 pump.reason = in_words(error)
+            except UnicodeError:
+                pump.reason = "its host name is not valid"
             except trio.TooSlowError:
                 pump.reason = f"no answer within {CONNECT_S:g} s"
             else:

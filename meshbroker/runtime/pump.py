@@ -112,6 +112,8 @@ class Pump:
             self._reader.unpark()
             self.scope.deadline = min(self.scope.deadline, trio.current_time() + LINGER_S)
             return
+        if sent and not self.endpoint.reading:
+            self.endpoint.heard()  # its heartbeats are not being read, but it is reading
         if sent < len(data):
             self._unsent = memoryview(data)[sent:]
             self._writer.unpark()

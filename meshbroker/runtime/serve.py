@@ -37,9 +37,8 @@ def run(settings: Settings) -> int:
     """Serve until SIGTERM or SIGINT. Returns the exit status."""
     logs.set_up()
     raise_file_limit()
-    # Messages form no garbage cycles, and collecting while many are queued would only cost time.
-    gc.set_threshold(100_000, 20, 100)
-    contexts = Contexts(settings)
+    # Messages are freed by reference counts, and collecting often while many are queued only costs time.
+    gc.set_threshold(50_000, 10, 10)
     try:
         with ExitStack() as stack:
             store = stack.enter_context(closing(SqliteStore(settings.node.data_dir)))

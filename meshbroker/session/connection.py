@@ -120,7 +120,7 @@ class Connection(Endpoint):
             return
         if error.code != Code.CONNECTION_FORCED:
             log.warning("closing the connection from %s: %s", self.address, error)
-        self._closing = True
+        self._closing = self.handshake.abandoned = True
         self._release()
         self.outbox.method(0, m.ConnectionClose(code=error.code, text=error.reply_text, cause=cause))
         self._timer.after(CLOSE_WAIT_S)
@@ -138,7 +138,8 @@ class Connection(Endpoint):
         self._greeting += data[:needed]
         if not PROTOCOL_HEADER.startswith(self._greeting):
             self.outbox.raw(PROTOCOL_HEADER)
-            self._end("it does not speak AMQP 0-9-1")
+            tls = self._greeting[0] == 0x16
+            self._end("it speaks TLS on the plain port" if tls else "it does not speak AMQP 0-9-1")
         elif self._greeting == PROTOCOL_HEADER:
             self.handshake.start()
         return data[needed:]

@@ -178,6 +178,8 @@ class Consuming:
         consumer.review_limits()
         if consumer.is_link and queue.federated is False:
             raise AmqpError(Code.ACCESS_REFUSED, f"{what} is never federated")
+        if consumer.sole and queue.options.single_active:
+            raise AmqpError(Code.ACCESS_REFUSED, f"{what} has a single active consumer, so none is exclusive")
         sole = queue.consumers.sole
         taken = (sole is not None and sole.sole) or (consumer.sole and len(queue.consumers.all) > 0)
         if taken and not consumer.is_link:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.message import Message
+from meshbroker.broker.message import Message, strings_in
 from meshbroker.broker.options import MAX_TTL_MS
 from meshbroker.wire import properties as props
 from meshbroker.wire.errors import AmqpError, Code
@@ -42,10 +42,11 @@ def take_copy_keys(message: Message) -> list[str]:
         value = headers.get(name, [])
         if not isinstance(value, list):
             raise _refusal(f"invalid message: the {name} header must be an array of routing keys")
-        keys += [key for key in value if isinstance(key, str)]
+        keys += strings_in(value)
     if "BCC" in headers:
         kept = props.split_headers(message.properties)
         del kept["BCC"]
+        message.set_blind_keys(strings_in(headers["BCC"]))
         message.properties = props.with_headers(message.properties, kept)
     return keys
 
