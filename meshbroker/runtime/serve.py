@@ -39,6 +39,7 @@ def run(settings: Settings) -> int:
     raise_file_limit()
     # Messages are freed by reference counts, and collecting often while many are queued only costs time.
     gc.set_threshold(50_000, 10, 10)
+    contexts = Contexts(settings)
     try:
         with ExitStack() as stack:
             store = stack.enter_context(closing(SqliteStore(settings.node.data_dir)))
