@@ -2,6 +2,7 @@
 
 import base64
 import logging
+from collections import defaultdict
 from random import Random
 from typing import Any, Final
 
@@ -32,6 +33,8 @@ class Broker:
         self.store_id = self.token()
         self.boot_id = self.token()
         self.vhosts: dict[str, VirtualHost] = {}
+        self.boots = 1  # of this store
+        self.restored: dict[str, list[dict[str, Any]]] = {}  # definitions by kind, for federation to take
         self._last_queue_id = 0
         self._suspect_through = 0  # pages up to this id were there at a crash
         self._visit = 0
@@ -53,6 +56,7 @@ class Broker:
         return self._last_queue_id
 
     def next_visit(self) -> int:
+        """A number that is higher than any before in this boot."""
         self._visit += 1
         return self._visit
 
@@ -63,17 +67,23 @@ class Broker:
 
     def record_boot(self, running: bool) -> None:
         """`running` must be in the store before anything is delivered, so that a crash is known."""
-        record = {"store_id": self.store_id, "running": running, "suspect_through": self._suspect_through}
+        record = {
+            "store_id": self.store_id,
+            "boots": self.boots,
+            "running": running,
+            "suspect_through": self._suspect_through,
+        }
         self.journal.define(definitions.NODE_KEY, encode_table(record))
 
     def _restore(self, snapshot: Snapshot) -> None:
-        by_kind: dict[str, list[dict[str, Any]]] = {"node": [], "exchange": [], "queue": [], "binding": []}
+        by_kind: dict[str, list[dict[str, Any]]] = defaultdict(list)
         for key, value in snapshot.definitions.items():
             fields = definitions.read(key, value)
             by_kind[fields["kind"]].append(fields)
         last_page_id = snapshot.states[-1][0] if snapshot.states else 0
         for fields in by_kind["node"]:
             self.store_id = fields["store_id"]
+            self.boots = fields["boots"] + 1
             self._suspect_through = max(fields["suspect_through"], last_page_id if fields["running"] else 0)
             if fields["running"]:
                 log.warning("the last run did not stop cleanly; stored messages are flagged redelivered")
@@ -93,6 +103,9 @@ class Broker:
             )
             source = vhost.exchanges[fields["source"]]
             vhost.add_binding(Binding(source, destination, fields["key"], fields["arguments"])).saved = True
+        for kind in ("node", "exchange", "queue", "binding"):
+            del by_kind[kind]
+        self.restored = dict(by_kind)
         for page_id in snapshot.damaged:
             log.error(
                 "the state of page %d failed its checksum; "

@@ -56,14 +56,8 @@ def _queue(vhost: VirtualHost, settings: QueueSettings) -> None:
         vhost.federated_by_config[settings.name] = settings.federated
     if settings.arguments is None:
         vhost.open_to_arguments.add(settings.name)
-    spec = QueueSpec(settings.name, True, False, 0, dict(settings.arguments or {}))
-    queue = vhost.queues.get(spec.name)
-    if queue is None:
-        vhost.declare_queue(spec)
-    elif settings.arguments is not None and queue.spec.arguments != spec.arguments:
-        queue.configure(vhost.options_for(spec))
-        queue.spec.arguments = spec.arguments
-        vhost.save_queue(queue)
+    if settings.arguments is not None or settings.name not in vhost.queues:
+        vhost.enforce_queue(QueueSpec(settings.name, True, False, 0, dict(settings.arguments or {})))
 
 
 def _binding(vhost: VirtualHost, settings: BindingSettings) -> None:

@@ -25,6 +25,9 @@ class Consumer:
         self.active_at = 0.0  # for a link: when it last had credit or settled something
         self.loans = 0  # for a link: how many it has not settled
         self.turn = 0
+        self.origin = ""  # for a link: whose consumers it borrows for
+        self.hops = 1
+        self.shadow: Consumer | None = None  # a better way to the same origin
 
     def has_credit(self) -> bool:
         raise NotImplementedError

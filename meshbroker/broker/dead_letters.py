@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
+from meshbroker.broker.destination import REFUSED
 from meshbroker.broker.message import Message, address_of
 from meshbroker.broker.page import Stored
 from meshbroker.wire import properties as props
@@ -77,14 +78,14 @@ class DeadLetters:
         properties = props.replace(props.with_headers(message.properties, headers), props.EXPIRATION, None)
         letter = Message(address_of(name, keys[0]), properties, message.body, message.persistent)
         letter.set_blind_keys(blind_keys)
-        targets = vhost.route_all(exchange, keys + blind_keys, letter)
+        targets = vhost.route_all([exchange], keys + blind_keys, letter, True)
         if not targets:
             self._complain(f"its dead-letter exchange {name!r} routes them nowhere")
-        for target in targets:
-            if _is_cycle(target.name, deaths):
-                self._complain(f"they would go round through queue {target.name!r} for ever")
-            else:
-                target.publish(letter)
+        onward = [target for target in targets if target.remote or not _is_cycle(target.name, deaths)]
+        if len(onward) < len(targets):
+            self._complain("they would go round a cycle for ever")
+        if vhost.enqueue(letter, onward) & REFUSED:
+            self._complain("a queue that they go to is full")
 
     def _complain(self, complaint: str) -> None:
         if complaint != self._complaint:

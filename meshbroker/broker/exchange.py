@@ -1,18 +1,15 @@
 """Exchanges and bindings."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
+from meshbroker.broker.destination import Destination
 from meshbroker.broker.message import Message
 from meshbroker.wire.tables import Table, fingerprint
-
-if TYPE_CHECKING:
-    from meshbroker.broker.queue import Queue
 
 
 class Binding:
     def __init__(
-        self, source: "Exchange", destination: "Queue | Exchange", key: str, arguments: Table
+        self, source: "Exchange", destination: "Destination | Exchange", key: str, arguments: Table
     ) -> None:
         self.source = source
         self.destination = destination

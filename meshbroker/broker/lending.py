@@ -6,6 +6,8 @@ have no credit for.
 
 With an exclusive or single active consumer at either end, the queue has one holder at a time, changed
 only once no loan is out.
+
+Where one origin's demand arrives by several ways, only the best way is used.
 """
 
 from typing import TYPE_CHECKING, Final
@@ -33,16 +35,18 @@ class Lending:
     def add(self, link: Consumer) -> None:
         link.active_at = self._clock.now
         self._insert(link)
+        self._choose_way(link.origin)
 
     def remove(self, link: Consumer) -> None:
         self.links.remove(link)
+        self._choose_way(link.origin)
 
     def next(self) -> Consumer | None:
         floor = self._lowest_entitled()
         if self._has_one_holder():
             return None if floor is None else self._next_holder(floor)
         for link in self.links:
-            if (link.overflow or (floor is not None and link.priority >= floor)) and link.has_credit():
+            if self._entitled(link, floor) and link.has_credit():
                 return link
         return None
 
@@ -75,6 +79,18 @@ class Lending:
             at -= 1
         self.links.insert(at, link)
 
+    def _choose_way(self, origin: str) -> None:
+        ways = [link for link in self.links if origin and link.origin == origin]
+        if ways:
+            best = max(ways, key=lambda link: (link.priority, -link.hops, link.shadow is None))
+            for link in ways:
+                link.shadow = None if link is best else best
+
+    def _entitled(self, link: Consumer, floor: int | None) -> bool:
+        if link.shadow is not None and not self._stuck(link.shadow):
+            return False
+        return link.overflow or (floor is not None and link.priority >= floor)
+
     def _lowest_entitled(self) -> int | None:
         """The priority of the best link that is not stuck, or None if no link is entitled."""
         if self._queue.consumers.all or not self.links:
@@ -105,7 +121,7 @@ class Lending:
         if self.loans:
             return None
         for link in self.links:
-            if link.priority >= floor and link.has_credit():
+            if link.priority >= floor and self._entitled(link, floor) and link.has_credit():
                 self._holder = link
                 return link
         return None
@@ -114,5 +130,5 @@ class Lending:
         floor = self._lowest_entitled()
         holder = self._holder if self.loans and self._has_one_holder() else None
         for link in self.links:
-            entitled = link.overflow or (floor is not None and link.priority >= floor)
+            entitled = self._entitled(link, floor)
             link.advertise(self._queue.backlog.count if entitled and holder in (None, link) else 0)

@@ -28,6 +28,8 @@ class Message:
         self.persistent = persistent
         self.ttl_s = NEVER
         self.publisher = 0  # its connection, for no-local
+        self.redelivered = False  # it came from elsewhere, where it may have been delivered already
+        self.last_hop = False  # a copy from another node that must go to no further one
         self.trail = b""  # a table that clients never see: BCC keys, or a copy's way through the mesh
 
     @property
@@ -54,10 +56,18 @@ class Message:
     def set_blind_keys(self, keys: list[str]) -> None:
         self.trail = encode_table({"BCC": keys}) if keys else b""
 
+    def copy(self) -> "Message":
+        """The same content, with none of the broker's notes but the time to live."""
+        message = Message(self.address, self.properties, self.body, self.persistent)
+        message.ttl_s = self.ttl_s
+        return message
+
     def with_header(self, name: str, value: object) -> "Message":
         headers = props.split_headers(self.properties)
         headers[name] = value
-        return Message(self.address, props.with_headers(self.properties, headers), self.body, self.persistent)
+        message = self.copy()
+        message.properties = props.with_headers(self.properties, headers)
+        return message
 
 
 def strings_in(value: object) -> list[str]:
@@ -74,7 +84,7 @@ class Entry:
     def __init__(self, message: Message) -> None:
         self.message: Message | None = message  # None while it is only in the store, or elsewhere
         self.body_bytes = len(message.body)
-        self.redelivered = False
+        self.redelivered = message.redelivered
         self.expires_at = NEVER
         self.returns = 0  # how often consumers have requeued it
         self.holder: Consumer | None = None

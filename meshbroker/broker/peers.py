@@ -4,11 +4,12 @@ from typing import Final
 
 from meshbroker.broker.access import Access
 from meshbroker.broker.vhost import VirtualHost
+from meshbroker.wire.endpoint import Endpoint
 from meshbroker.wire.methods import Method
-from meshbroker.wire.outbox import Outbox
 
 LINK_CAPABILITY: Final = "meshbroker.link.1"
 LINK_CLASS: Final = 900  # the class id of the methods that it switches on
+FAREWELL: Final = "MESHBROKER-FAREWELL"  # a login mechanism that can only drop a removed link's buffer
 
 
 class Peer:
@@ -26,5 +27,8 @@ class Peer:
 
 
 class PeerAcceptor:
-    def accept(self, vhost: VirtualHost, outbox: Outbox, access: Access) -> Peer:
+    def accept(self, vhost: VirtualHost, endpoint: Endpoint, access: Access) -> Peer:
+        raise NotImplementedError
+
+    def farewell(self, token: bytes) -> None:
         raise NotImplementedError

@@ -7,6 +7,7 @@ from meshbroker.broker.backlog import Backlog
 from meshbroker.broker.clock import NEVER, Chore, Timer
 from meshbroker.broker.consumers import Consumer, LocalConsumers
 from meshbroker.broker.dead_letters import DELIVERY_LIMIT, EXPIRED, MAXLEN, REJECTED, DeadLetters
+from meshbroker.broker.destination import NEEDS_COMMIT, REFUSED, Destination
 from meshbroker.broker.expiry import IdleExpiry, MessageExpiry
 from meshbroker.broker.lending import Lending
 from meshbroker.broker.length_limit import LengthLimit
@@ -18,13 +19,9 @@ from meshbroker.wire import properties as props
 from meshbroker.wire.tables import Table
 
 if TYPE_CHECKING:
-    from meshbroker.broker.exchange import Binding
     from meshbroker.broker.vhost import VirtualHost
 
-# What `publish` returns. Several queues' answers can be or-ed together.
-NEEDS_COMMIT: Final = 1
-REFUSED: Final = 2
-
+_HELPER_PREFIXES: Final = ("amq.", "federation: ")  # ours, and those of RabbitMQ's federation plugin
 _STEPS_PER_TURN: Final = 2000  # past this a queue lets the rest of the node have a turn
 
 
@@ -37,6 +34,10 @@ class Supply:
 
     def review(self) -> None:
         """The queue's consumers, their credit or its backlog may have changed."""
+        raise NotImplementedError
+
+    def borrow_one(self, callback: Callable[[Entry | None], None]) -> bool:
+        """For basic.get. Returns whether any home can be asked; if so, calls back within a bounded time."""
         raise NotImplementedError
 
     def give_back(self) -> None:
@@ -55,17 +56,13 @@ class QueueSpec:
         self.arguments = arguments
 
 
-class Queue:
+class Queue(Destination):
     def __init__(self, vhost: "VirtualHost", queue_id: int, spec: QueueSpec, options: QueueOptions) -> None:
+        super().__init__(spec.name, spec.durable, False)
         self.vhost = vhost
         self.id = queue_id
         self.spec = spec
-        self.name = spec.name
         self.options = options
-        self.stored = spec.durable
-        self.deleted = False
-        self.incoming: dict[Binding, None] = {}
-        self.visit = 0  # the last routing that reached it
         self.consumers = LocalConsumers()
         self.lending: Lending | None = None
         self.supply: Supply | None = None
@@ -85,7 +82,7 @@ class Queue:
     @property
     def federated(self) -> bool | None:
         """What was said about federating it. None leaves that to the upstreams' patterns."""
-        if self.spec.owner or self.name.startswith("amq."):
+        if self.spec.owner or self.name.startswith(_HELPER_PREFIXES):
             return False
         said = self.vhost.federated_by_config.get(self.name, self.spec.arguments.get("x-federated"))
         return said if isinstance(said, bool) else None
@@ -140,8 +137,14 @@ class Queue:
         self._dispatch.schedule()
         return NEEDS_COMMIT if durable else 0
 
+    def would_lose(self, message: Message) -> bool:
+        """Whether publishing it now would be refused, and not even dead-lettered."""
+        limit = self._limit
+        if limit is None or (limit.dead_letters_refused and self.dead_letters is not None):
+            return False
+        return limit.refuses(message)
+
     def takes_at_once(self, message: Message) -> bool:
-        """Whether a local consumer would be handed this message now."""
         return not self.backlog.count and self._local_consumer_for(message) is not None
 
     def get(self) -> Entry | None:

@@ -11,7 +11,7 @@ from meshbroker.wire.tables import Table, fingerprint
 
 
 class DirectRouter(Router):
-    def __init__(self) -> None:
+    def __init__(self, arguments: Table) -> None:
         self._by_key: dict[str, dict[Binding, None]] = {}
 
     def add(self, binding: Binding) -> None:
@@ -28,7 +28,7 @@ class DirectRouter(Router):
 
 
 class FanoutRouter(Router):
-    def __init__(self) -> None:
+    def __init__(self, arguments: Table) -> None:
         self._bindings: dict[Binding, None] = {}
 
     def add(self, binding: Binding) -> None:
@@ -42,7 +42,7 @@ class FanoutRouter(Router):
 
 
 class TopicRouter(Router):
-    def __init__(self) -> None:
+    def __init__(self, arguments: Table) -> None:
         self._tree: TopicTree[Binding] = TopicTree()
 
     def add(self, binding: Binding) -> None:
@@ -64,11 +64,11 @@ class _HeaderTest:
                 f"invalid x-match {mode!r}; expected all, any, all-with-x or any-with-x",
             )
         self._any = str(mode).startswith("any")
-        ignored = "x-match" if str(mode).endswith("-with-x") else "x-"
+        with_x = str(mode).endswith("-with-x")
         self._wanted = {
             name: value
             for name, value in arguments.items()
-            if not (name == ignored or (ignored == "x-" and name.startswith(ignored)))
+            if not name.startswith("x-") or (with_x and name not in ("x-match", "x-bound-from"))
         }
 
     def passes(self, headers: Table) -> bool:
@@ -88,7 +88,7 @@ def _same(one: object, other: object) -> bool:
 
 
 class HeadersRouter(Router):
-    def __init__(self) -> None:
+    def __init__(self, arguments: Table) -> None:
         self._tests: dict[Binding, _HeaderTest] = {}
 
     def add(self, binding: Binding) -> None:
@@ -102,9 +102,36 @@ class HeadersRouter(Router):
         return [binding for binding, test in self._tests.items() if test.passes(headers)]
 
 
-ROUTERS: Final[dict[str, Callable[[], Router]]] = {
+class PluginRouter(FanoutRouter):
+    """What RabbitMQ's federation plugin declares at its upstream: a fanout that ends loops."""
+
+    def __init__(self, arguments: Table) -> None:
+        super().__init__(arguments)
+        max_hops = arguments.get("x-max-hops")
+        self._max_hops = max_hops if isinstance(max_hops, int) else 1
+        self._downstream = arguments.get("x-downstream-name")
+
+    def route(self, key: str, message: Message) -> Iterable[Binding]:
+        if message.last_hop or has_travelled(message, self._max_hops, self._downstream):
+            return ()
+        return super().route(key, message)
+
+
+def has_travelled(message: Message, max_hops: int, cluster_name: object) -> bool:
+    """Whether the plugin's header says that the message has used up its hops, or has been to a cluster."""
+    hops = message.headers().get("x-received-from") if b"x-received-from" in message.properties else None
+    if not isinstance(hops, list):
+        return False
+    names = [hop.get("cluster-name") for hop in hops if isinstance(hop, dict)]
+    return len(hops) >= max_hops or (cluster_name is not None and cluster_name in names)
+
+
+PLUGIN_EXCHANGE: Final = "x-federation-upstream"
+
+ROUTERS: Final[dict[str, Callable[[Table], Router]]] = {
     "direct": DirectRouter,
     "fanout": FanoutRouter,
     "topic": TopicRouter,
     "headers": HeadersRouter,
+    PLUGIN_EXCHANGE: PluginRouter,
 }

@@ -4,7 +4,9 @@ from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker import definitions
 from meshbroker.broker.arguments import Arguments, require_same
+from meshbroker.broker.destination import Destination
 from meshbroker.broker.exchange import Binding, Exchange, ExchangeSpec
+from meshbroker.broker.mesh import Mesh
 from meshbroker.broker.message import Message
 from meshbroker.broker.options import QueueOptions, compared, policy_for
 from meshbroker.broker.queue import Queue, QueueSpec
@@ -14,6 +16,8 @@ from meshbroker.wire.errors import AmqpError, Code
 
 if TYPE_CHECKING:
     from meshbroker.broker.broker import Broker
+
+BUFFER_PREFIX: Final = "amq.link."  # queues that hold copies for another node
 
 _STANDARD_EXCHANGES: Final = {
     "": "direct",
@@ -25,16 +29,6 @@ _STANDARD_EXCHANGES: Final = {
 }
 
 
-class Observer:
-    """Follows a virtual host's queues."""
-
-    def queue_declared(self, queue: Queue) -> None:
-        """It is new, or has just been told whether it is federated."""
-
-    def queue_deleted(self, queue: Queue) -> None:
-        pass
-
-
 class VirtualHost:
     def __init__(self, broker: "Broker", name: str) -> None:
         self.broker = broker
@@ -44,7 +38,7 @@ class VirtualHost:
         self.stopping = False
         self.queues: dict[str, Queue] = {}
         self.exchanges: dict[str, Exchange] = {}
-        self.observers: list[Observer] = []
+        self.mesh = Mesh()
         self.policies: list[PolicySettings] = [p for p in broker.settings.policies if p.vhost == name]
         self.federated_by_config: dict[str, bool] = {}
         self.open_to_arguments: set[str] = set()  # configured queues that leave those to their clients
@@ -60,36 +54,53 @@ class VirtualHost:
 
     # Routing
 
-    def route(self, exchange: Exchange, key: str, message: Message) -> list[Queue]:
+    def route(self, exchange: Exchange, key: str, message: Message) -> list[Destination]:
         if not exchange.name:
             queue = self.queues.get(key)
             return [] if queue is None else [queue]
-        return self.route_all(exchange, [key], message)
+        return self.route_all([exchange], [key], message, True)
 
-    def route_all(self, first: Exchange, keys: list[str], message: Message) -> list[Queue]:
-        """Each queue once, however many ways lead to it. Each exchange is visited once, so loops end."""
-        queues: list[Queue] = []
-        exchanges = [first]
+    def route_all(
+        self, exchanges: list[Exchange], keys: list[str], message: Message, alternates: bool
+    ) -> list[Destination]:
+        """Each destination once, however many ways lead to it. No exchange is visited twice, so loops end.
+
+        Without `alternates`, those of the first exchanges are not used.
+        """
+        destinations: list[Destination] = []
         visit = self.broker.next_visit()
-        first.visit = visit
         for exchange in exchanges:
-            found: list[Queue | Exchange] = []
+            exchange.visit = visit
+        without_alternate = 0 if alternates else len(exchanges)
+        for exchange in exchanges:
+            found: list[Destination | Exchange] = []
             for key in keys:
                 if exchange.name:
                     for binding in exchange.router.route(key, message):
                         found.append(binding.destination)
                 elif key in self.queues:
                     found.append(self.queues[key])
-            if not found and exchange.alternate in self.exchanges:
+            without_alternate -= 1
+            if not found and without_alternate < 0 and exchange.alternate in self.exchanges:
                 found.append(self.exchanges[str(exchange.alternate)])
             for destination in found:
                 if destination.visit != visit:
                     destination.visit = visit
-                    if isinstance(destination, Queue):
-                        queues.append(destination)
+                    if isinstance(destination, Destination):
+                        destinations.append(destination)
                     else:
                         exchanges.append(destination)
-        return queues
+        return destinations
+
+    def enqueue(self, message: Message, destinations: list[Destination]) -> int:
+        result = 0
+        remote = False
+        for destination in destinations:
+            if destination.remote:
+                remote = True
+            else:
+                result |= destination.publish(message)
+        return result | self.mesh.export(message, destinations) if remote else result
 
     # Exchanges
 
@@ -116,9 +127,10 @@ class VirtualHost:
         require_same(what, name, spec.arguments.get(name), existing.spec.arguments.get(name))
 
     def add_exchange(self, spec: ExchangeSpec) -> Exchange:
-        exchange = Exchange(spec, ROUTERS[spec.kind]())
+        exchange = Exchange(spec, ROUTERS[spec.kind](spec.arguments))
         self.configure_exchange(exchange)
         self.exchanges[spec.name] = exchange
+        self.mesh.exchange_declared(exchange)
         return exchange
 
     def configure_exchange(self, exchange: Exchange) -> None:
@@ -133,9 +145,7 @@ class VirtualHost:
             self._define("exchange", exchange.name, definitions.exchange_value(exchange.spec))
 
     def delete_exchange(self, exchange: Exchange) -> None:
-        del self.exchanges[exchange.name]
-        if exchange.stored:
-            self._define("exchange", exchange.name, None)
+        self._forget_exchange(exchange)
         self._remove_bindings([*exchange.outgoing.values(), *exchange.incoming])
 
     # Queues
@@ -148,7 +158,10 @@ class VirtualHost:
 
     def options_for(self, spec: QueueSpec) -> QueueOptions:
         what = self.describe("queue", spec.name)
-        options = QueueOptions(spec.arguments, what, policy_for(self.policies, "queues", spec.name))
+        policy = (
+            None if spec.name.startswith(BUFFER_PREFIX) else policy_for(self.policies, "queues", spec.name)
+        )
+        options = QueueOptions(spec.arguments, what, policy)
         if options.quorum and (spec.auto_delete or not spec.durable):
             raise AmqpError(
                 Code.PRECONDITION_FAILED,
@@ -166,6 +179,17 @@ class VirtualHost:
         self.save_queue(queue)
         return queue
 
+    def enforce_queue(self, spec: QueueSpec) -> Queue:
+        """Declare a queue for the node itself, whose arguments win over any from before."""
+        queue = self.queues.get(spec.name)
+        if queue is None:
+            return self.declare_queue(spec)
+        if queue.spec.arguments != spec.arguments:
+            queue.configure(self.options_for(spec))
+            queue.spec.arguments = spec.arguments
+            self.save_queue(queue)
+        return queue
+
     def add_queue(self, queue_id: int, spec: QueueSpec, options: QueueOptions) -> Queue:
         queue = self.queues[spec.name] = Queue(self, queue_id, spec, options)
         if spec.owner:
@@ -175,8 +199,7 @@ class VirtualHost:
     def save_queue(self, queue: Queue) -> None:
         if queue.stored:
             self._define("queue", queue.name, definitions.queue_value(queue.id, queue.spec))
-        for observer in self.observers:
-            observer.queue_declared(queue)
+        self.mesh.queue_declared(queue)
 
     def delete_queues_of(self, owner: int) -> None:
         for queue in list(self._owned.get(owner, ())):
@@ -193,8 +216,7 @@ class VirtualHost:
         self._remove_bindings(list(queue.incoming))
         if queue.stored:
             self._define("queue", queue.name, None)
-        for observer in self.observers:
-            observer.queue_deleted(queue)
+        self.mesh.queue_deleted(queue)
 
     def _redeclare(self, queue: Queue, spec: QueueSpec) -> bool:
         """Returns whether the queue changed: what nobody has decided yet, the first client to say does."""
@@ -233,6 +255,7 @@ class VirtualHost:
             source.router.add(binding)
             source.outgoing[binding.identity] = binding
             binding.destination.incoming[binding] = None
+            self.mesh.bound(binding)
         return source.outgoing[binding.identity]
 
     def unbind(self, like: Binding) -> None:
@@ -249,14 +272,19 @@ class VirtualHost:
                 continue
             source.router.remove(binding)
             del binding.destination.incoming[binding]
+            self.mesh.unbound(binding)
             if binding.saved:
                 self.journal.define(definitions.binding_key(self.name, binding), None)
             if source.spec.auto_delete and not source.outgoing and self.exchanges.get(source.name) is source:
                 # Those that lead to it go in this loop, as a long chain would overflow the stack.
                 bindings.extend(source.incoming)
-                del self.exchanges[source.name]
-                if source.stored:
-                    self._define("exchange", source.name, None)
+                self._forget_exchange(source)
+
+    def _forget_exchange(self, exchange: Exchange) -> None:
+        del self.exchanges[exchange.name]
+        if exchange.stored:
+            self._define("exchange", exchange.name, None)
+        self.mesh.exchange_deleted(exchange)
 
     def _define(self, kind: str, name: str, value: bytes | None) -> None:
         self.journal.define(definitions.key_of(kind, self.name, name), value)

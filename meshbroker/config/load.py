@@ -42,15 +42,10 @@ def _build(document: dict[str, Any], folder: Path) -> Settings:
         amqp=AmqpSettings(listen=None) if only_tls else settings.amqp,
         users=tuple(with_secret(each, f"users[{i}]") for i, each in enumerate(settings.users)),
         upstreams=tuple(with_credentials(each, f"upstreams[{i}]") for i, each in upstreams),
-        without_effect=tuple(_without_effect(document, settings)),
+        without_effect=tuple(_without_effect(document)),
     )
 
 
-def _without_effect(document: dict[str, Any], settings: Settings) -> Iterator[str]:
+def _without_effect(document: dict[str, Any]) -> Iterator[str]:
     if "listen" in document.get("http", {}):
         yield "http.listen"
-    for index, upstream in enumerate(settings.upstreams):
-        if upstream.exchanges:
-            yield f"upstreams[{index}].exchanges"
-        if upstream.max_hops > 1:
-            yield f"upstreams[{index}].max_hops"

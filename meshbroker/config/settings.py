@@ -99,6 +99,9 @@ class LimitSettings:
     min_free_disk_bytes: int = 256 * _MIB
     ack_timeout_s: float | None = None
     max_connections: int | None = None
+    grace_s: float = 60.0
+    reply_route_s: float = 86400.0
+    buffer_bytes: int = 1024 * _MIB
 
     def __post_init__(self) -> None:
         check_range("max_message_bytes", self.max_message_bytes, 1, 512 * _MIB)
@@ -107,6 +110,9 @@ class LimitSettings:
         check_range("min_free_disk_bytes", self.min_free_disk_bytes, 0)
         check_seconds("ack_timeout_s", self.ack_timeout_s)
         check_range("max_connections", self.max_connections, 1, 2**31 - 1)
+        check_seconds("grace_s", self.grace_s)
+        check_seconds("reply_route_s", self.reply_route_s)
+        check_range("buffer_bytes", self.buffer_bytes, 1)
 
 
 @dataclass(frozen=True)

@@ -1,75 +1,86 @@
-"""The federation agent: it owns the links, and ties them to queues as those come and go."""
+"""The federation agent: it owns the sites, and every connection that this node dials."""
 
 from meshbroker.broker.access import Access
 from meshbroker.broker.broker import Broker
 from meshbroker.broker.peers import Peer, PeerAcceptor
-from meshbroker.broker.queue import Queue
-from meshbroker.broker.vhost import Observer, VirtualHost
-from meshbroker.config.settings import Url
-from meshbroker.federation.borrowing import Borrowing
-from meshbroker.federation.lender import Demand, Lender
+from meshbroker.broker.vhost import VirtualHost
+from meshbroker.config.settings import UpstreamSettings, Url
+from meshbroker.federation.farewell import UPSTREAM_KIND, Farewell, remember, urls_of
+from meshbroker.federation.inbound import Inbound
 from meshbroker.federation.link import Link
 from meshbroker.federation.outbound import Caller, Outbound
+from meshbroker.federation.site import Site
 from meshbroker.wire.endpoint import Endpoint
-from meshbroker.wire.outbox import Outbox
-
-
-class Site(Observer):
-    """Federation in one virtual host."""
-
-    def __init__(self, vhost: VirtualHost, links: list[Link]) -> None:
-        self.vhost = vhost
-        self.links = sorted(links, key=lambda link: -link.settings.priority)
-        self.demands: dict[str, dict[Demand, None]] = {}  # what other nodes want, by queue name
-        vhost.observers.append(self)
-        for queue in vhost.queues.values():
-            self.queue_declared(queue)
-
-    def queue_declared(self, queue: Queue) -> None:
-        self._stop_borrowing(queue)
-        links = [link for link in self.links if link.federates(queue)]
-        if links:
-            queue.supply = Borrowing(queue, links)
-            queue.wake()
-        self._reconnect_demands(queue)
-
-    def queue_deleted(self, queue: Queue) -> None:
-        self._stop_borrowing(queue)
-        self._reconnect_demands(queue)
-
-    def _stop_borrowing(self, queue: Queue) -> None:
-        if isinstance(queue.supply, Borrowing):
-            queue.supply.end()
-            queue.supply = None
-
-    def _reconnect_demands(self, queue: Queue) -> None:
-        for demand in self.demands.get(queue.name, ()):
-            demand.connect()
 
 
 class Agent(PeerAcceptor):
     def __init__(self, broker: Broker, attention: list[Endpoint]) -> None:
-        self.broker = broker
+        self.broker: Broker = broker
         self.dials: list[Outbound] = []  # connections that wait for a socket
+        self.sites: dict[str, Site] = {}
+        self.links: dict[tuple[str, str], Link] = {}  # by vhost and name
         self._attention = attention
-        self.links = [Link(self, upstream) for upstream in broker.settings.upstreams]
-        self._sites = {
-            name: Site(vhost, [link for link in self.links if link.settings.vhost == name])
-            for name, vhost in broker.vhosts.items()
-        }
+        self._stopping = False
+        self._farewells: dict[tuple[str, str], Farewell] = {}
+        for each in broker.restored.get(UPSTREAM_KIND, []):
+            self._bid_farewell(each["vhost"], each["name"], each["token"], urls_of(each))
+        self.configure()
 
-    def accept(self, vhost: VirtualHost, outbox: Outbox, access: Access) -> Peer:
-        return Lender(self._sites[vhost.name], outbox, access)
+    def configure(self) -> None:
+        """Make the links what the settings say. One that has not changed is left alone."""
+        for name, vhost in self.broker.vhosts.items():
+            if name not in self.sites:
+                self.sites[name] = Site(self, vhost)
+        wanted = {(each.vhost, each.name): each for each in self.broker.settings.upstreams}
+        for key, link in list(self.links.items()):
+            if wanted.get(key) != link.settings:
+                self.links.pop(key).remove()
+                if link.token:
+                    self._bid_farewell(key[0], key[1], link.token, link.urls)
+        for key, settings in wanted.items():
+            if key not in self.links:
+                self.links[key] = Link(self.sites[settings.vhost], settings, self._token_for(settings))
+        for site in self.sites.values():
+            site.set_links([link for link in self.links.values() if link.site is site])
 
-    def dial(self, caller: Caller, url: Url) -> Outbound:
-        broker = self.broker
-        name = f"link from {broker.name}"
-        connection = Outbound(
-            caller, url, name, broker.clock, broker.settings.limits.handshake_s, self._attention
-        )
+    def accept(self, vhost: VirtualHost, endpoint: Endpoint, access: Access) -> Peer:
+        return Inbound(self.sites[vhost.name], endpoint, access)
+
+    def farewell(self, token: bytes) -> None:
+        for site in self.sites.values():
+            site.buffers.farewell(token)
+
+    def dial(self, caller: Caller, url: Url, patience_s: float) -> Outbound:
+        connection = Outbound(caller, url, self.broker, patience_s, self._attention)
         self.dials.append(connection)
         return connection
 
     def stop(self) -> None:
-        for link in self.links:
-            link.stop()
+        """Borrowers go first, so that what they hand back can be passed on upstream."""
+        self._stopping = True
+        for each in self._farewells.values():
+            each.stop()
+        for site in self.sites.values():
+            for lender in list(site.lenders.values()):
+                if lender.endpoint is None:
+                    lender.end()
+        self.lender_ended()
+
+    def lender_ended(self) -> None:
+        if self._stopping and not any(site.lenders for site in self.sites.values()):
+            for link in self.links.values():
+                link.stop()
+
+    def _bid_farewell(self, vhost: str, name: str, token: str, urls: tuple[Url, ...]) -> None:
+        self._farewells[vhost, name] = Farewell(self, vhost, name, token, urls)
+
+    def _token_for(self, settings: UpstreamSettings) -> str:
+        """A link that federates exchanges is remembered, so that its buffer can be dropped when it goes."""
+        if not settings.exchanges:
+            return ""
+        earlier = self._farewells.pop((settings.vhost, settings.name), None)
+        if earlier is not None:
+            earlier.stop()
+        token = self.broker.token() if earlier is None else earlier.token
+        remember(self, settings.vhost, settings.name, token, settings.url)
+        return token

@@ -1,18 +1,24 @@
-"""The borrower's end of a link's connection: wants and credit go out, loans come in."""
+"""The borrower's end of a link's session: wants, credit and orders go out, loans come in."""
 
 import logging
 from collections import deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.clock import Chore
-from meshbroker.broker.message import GIVE_BACK
-from meshbroker.broker.records import RecordReader
+from meshbroker.broker.clock import Chore, Timer
+from meshbroker.broker.destination import REFUSED
+from meshbroker.broker.message import GIVE_BACK, Entry, Message
+from meshbroker.broker.records import RecordReader, write_record
 from meshbroker.federation import methods as link
-from meshbroker.federation.borrowing import Loan, Subscription
+from meshbroker.federation.pieces import Joiner, split
+from meshbroker.federation.reply_inbox import MAX_OPEN_REPLIES
 from meshbroker.federation.settlements import Settlements
+from meshbroker.federation.source import Loan, Source
+from meshbroker.federation.subscription import Subscription
 from meshbroker.wire.errors import AmqpError, Code
 from meshbroker.wire.methods import Method
 from meshbroker.wire.outbox import Outbox
+from meshbroker.wire.tables import Table
 
 if TYPE_CHECKING:
     from meshbroker.federation.link import Link
@@ -21,135 +27,259 @@ log: Final = logging.getLogger("meshbroker")
 
 _PING_EVERY_S: Final = 1.0
 _ROUND_TRIP_SAMPLES: Final = 8
-_MAX_BATCH_BYTES: Final = 513 << 20  # the largest message that any node can be set to accept, and some
+_NOTICE_S: Final = 15.0  # the home may notice a cut this much later than the borrower does
+_REPLY_PIECE_BYTES: Final = 48 << 10  # leaves room for the longest path
 
 
-class Borrower:
-    def __init__(self, owner: "Link", outbox: Outbox) -> None:
-        self.round_trip_s = 0.0
+class Borrower(Source):
+    def __init__(self, owner: "Link") -> None:
+        super().__init__()
+        self.ended = False
         self._link = owner
-        self._outbox = outbox
-        self.clock = owner.clock
-        self._ended = False
+        self._clock = owner.clock
+        self._session = ""
+        self._outbox: Outbox | None = None  # while attached
+        self._attaching: Outbox | None = None
         self._subscriptions: dict[int, Subscription] = {}
         self._last_subscription = 0
         self._last_loan = 0
+        self._joiner = Joiner()
         self._settlements = Settlements()
-        self._at_end_of_turn = Chore(self.clock.last, self._flush)
-        self._partial = bytearray()
-        self._pinged_at = self.clock.now
-        self._awaiting_pong = True  # the attach is the first ping
+        self._orders: deque[Method] = deque()  # kept until the home says that it has applied them
+        self._orders_applied = 0
+        self._replies: dict[int, Callable[[int], None]] = {}
+        self._last_reply = 0
+        self._syncs: deque[Callable[[], None]] = deque()
+        self._at_end_of_turn = Chore(self._clock.last, self._flush)
+        self._pinged_at = 0.0
+        self._awaiting_pong = False
         self._round_trips: deque[float] = deque(maxlen=_ROUND_TRIP_SAMPLES)
-        outbox.method(0, link.Attach(node=owner.node_name))
+        self._ping_timer = Timer(self._clock, self._ping)
+        self._grace_s = 0.0
+        self._grace = Timer(self._clock, self._grace_over)
+
+    # The session's life
+
+    def attach(self, outbox: Outbox) -> None:
+        broker = self._link.site.vhost.broker
+        self._attaching = outbox
+        self._pinged_at = self._clock.now
+        self._joiner = Joiner()
+        attach = link.Attach(
+            node=broker.name,
+            vhost=self._link.site.vhost.name,
+            store_id=broker.store_id,
+            boots=broker.boots,
+            attempt=broker.next_visit(),
+            session=self._session,
+            last_loan=self._last_loan,
+        )
+        outbox.method(0, attach)
+
+    def disconnected(self, goodbye: bool, final: bool) -> None:
+        subscriptions, self._subscriptions = self._subscriptions, {}
+        for subscription in subscriptions.values():
+            subscription.closed()
+        if self._outbox is not None:
+            if goodbye:
+                self._flush()
+                self._outbox.method(0, link.Detach(last_loan=self._last_loan, final=final))
+            self._grace.after(self._grace_s + _NOTICE_S)
+        self._outbox = self._attaching = None
+        self._ping_timer.cancel()
+        syncs, self._syncs = self._syncs, deque()
+        for done in syncs:
+            done()
+        if final:
+            self.end()
+
+    def end(self) -> None:
+        """The home has taken the loans back, or will. Settling them no longer counts."""
+        self.ended = True
+        self._grace.cancel()
+        self._orders.clear()
+        replies, self._replies = self._replies, {}
+        for done in replies.values():
+            done(REFUSED)
+
+    def _grace_over(self) -> None:
+        if self._attaching is None:
+            self.end()
+        else:
+            self._grace.after(1.0)
+
+    def _on_attached(self, attached: link.AttachOk) -> None:
+        outbox = self._attaching
+        if outbox is None:
+            raise AmqpError(Code.COMMAND_INVALID, "a second link.attach-ok")
+        self._attaching = None
+        if self._session and attached.session != self._session:
+            log.info("%s has taken back any earlier loans to this node", self._link.name)
+            self.end()
+            heir = self._link.session = Borrower(self._link)
+            heir._attaching = outbox
+            heir._pinged_at = self._pinged_at
+            heir._on_attached(attached)
+            return
+        self._session = attached.session
+        self._grace_s = attached.grace_ms / 1000
+        self._grace.cancel()
+        self._outbox = outbox
+        self._on_pong(attached.orders)
+        for order in self._orders:
+            outbox.method(0, order)
+        self._link.attached(self)
+
+    # To the home
+
+    def want(self, subscription: Subscription) -> None:
+        self._last_subscription = self._last_subscription % 0xFFFFFFFF + 1
+        subscription.id = self._last_subscription
+        self._subscriptions[subscription.id] = subscription
+        borrowing = subscription.borrowing
+        want = link.Want(
+            subscription=subscription.id,
+            queue=borrowing.queue_name,
+            origin=borrowing.origin,
+            path=borrowing.path | {self._link.site.vhost.broker.name: True},
+            biased_priority=min(subscription.priority, borrowing.priority) + link.PRIORITY_BIAS,
+            overflow=self._link.settings.overflow,
+            sole=borrowing.sole,
+            brief=borrowing.brief,
+        )
+        self._send(want)
+
+    def unwant(self, subscription: Subscription) -> None:
+        del self._subscriptions[subscription.id]
+        self._send(link.Unwant(subscription=subscription.id))
+
+    def credit(self, subscription: Subscription, count: int, room_bytes: int) -> None:
+        if _differs(subscription.count_limit - subscription.received, count) or _differs(
+            subscription.byte_limit - subscription.received_bytes, room_bytes
+        ):
+            self._flush()  # what was given back must be in its place before the home lends more
+            count_limit = subscription.count_limit = subscription.received + count
+            byte_limit = subscription.byte_limit = subscription.received_bytes + room_bytes
+            self._send(
+                link.Credit(subscription=subscription.id, count_limit=count_limit, byte_limit=byte_limit)
+            )
+
+    def settle(self, loan: int, outcome: int) -> None:
+        if not self.ended:
+            self._settlements.add(loan, outcome)
+            self._at_end_of_turn.schedule()
+
+    def reply(self, message: Message, path: Table, done: Callable[[int], None]) -> None:
+        number = self._last_reply + 1
+        oldest_open = next(iter(self._replies), number)
+        if number - oldest_open > MAX_OPEN_REPLIES:
+            done(REFUSED)
+            return
+        self._last_reply = number
+        self._replies[number] = done
+        entry = Entry(message)
+        entry.expires_at = message.ttl_s
+        parts: list[bytes] = []
+        write_record(parts, 0, entry, message, 0.0)
+        for piece, more in split(b"".join(parts), _REPLY_PIECE_BYTES):
+            self._order(link.Reply(reply=number, oldest_open=oldest_open, path=path, more=more, record=piece))
+
+    def export(self, changes: dict[bytes, int], everything: bool, done: Callable[[], None]) -> None:
+        if everything:
+            self._send(link.Export(max_hops=self._link.export_hops, token=self._link.token))
+        for interest, hops in changes.items():
+            self._send(link.Bind(interest=interest, hops=hops))
+        self._send(link.Sync())
+        self._syncs.append(done)
+
+    def _send(self, method: Method) -> None:
+        if self._outbox is not None:
+            self._outbox.method(0, method)
+
+    def _order(self, order: Method) -> None:
+        self._orders.append(order)
+        if self._outbox is not None:
+            self._outbox.method(0, order)
+            self._ping_soon()
+
+    def _flush(self) -> None:
+        if not self.ended:
+            for runs in self._settlements.take():
+                self._order(link.Settle(runs=runs))
+
+    def _ping_soon(self) -> None:
+        if not self._awaiting_pong:
+            self._ping_timer.by(self._pinged_at + _PING_EVERY_S)
+
+    def _ping(self) -> None:
+        self._awaiting_pong = True
+        self._pinged_at = self._clock.now
+        self._send(link.Ping())
+
+    # From the home
 
     def handle(self, method: Method) -> None:
-        if isinstance(method, link.Lend):
+        if isinstance(method, link.AttachOk):
+            self._on_attached(method)
+        elif self._outbox is None:
+            raise AmqpError(Code.COMMAND_INVALID, f"{method.NAME} before link.attach-ok")
+        elif isinstance(method, link.Lend):
             self._on_lend(method)
         elif isinstance(method, link.Status | link.Recall):
             subscription = self._subscriptions.get(method.subscription)
             if subscription is None:
                 return  # it crossed our unwant
             if isinstance(method, link.Status):
-                self._on_status(subscription, method)
+                subscription.report(method.status, method.backlog, method.single_active)
             else:
-                subscription.give_back()
-        elif isinstance(method, link.Pong | link.AttachOk):
-            self._awaiting_pong = False
-            self._round_trips.append(self.clock.now - self._pinged_at)
-            # The least, or loans that queue on the wire would lengthen it and so ask for more loans.
-            self.round_trip_s = min(self._round_trips)
-            if isinstance(method, link.AttachOk):
-                self._link.attached(self)
+                subscription.recalled()
+        elif isinstance(method, link.ReplyOk):
+            done = self._replies.pop(method.reply, None)
+            if done is not None:
+                done(method.result)
+        elif isinstance(method, link.Pong):
+            self._on_pong(method.orders)
+        elif isinstance(method, link.SyncOk) and self._syncs:
+            self._syncs.popleft()()
+        elif isinstance(method, link.ExchangeStatus):
+            self._link.report_exchange(method.exchange, method.status)
         else:
             raise AmqpError(Code.COMMAND_INVALID, f"unexpected {method.NAME}")
 
-    def want(self, subscription: Subscription) -> None:
-        self._last_subscription += 1
-        self._subscriptions[self._last_subscription] = subscription
-        subscription.opened(self._last_subscription)
-        want = link.Want(
-            subscription=subscription.id,
-            queue=subscription.borrowing.queue.name,
-            biased_priority=subscription.priority + link.PRIORITY_BIAS,
-            overflow=self._link.settings.overflow,
-            sole=subscription.borrowing.sole is not None,
-        )
-        self._outbox.method(0, want)
-
-    def unwant(self, subscription: Subscription) -> None:
-        del self._subscriptions[subscription.id]
-        self._outbox.method(0, link.Unwant(subscription=subscription.id))
-        subscription.closed()
-
-    def credit(self, subscription_id: int, count_limit: int, byte_limit: int) -> None:
-        self._flush()  # what was given back must be in its place before the home lends more
-        credit = link.Credit(subscription=subscription_id, count_limit=count_limit, byte_limit=byte_limit)
-        self._outbox.method(0, credit)
-
-    def settle(self, loan: int, outcome: int) -> None:
-        if not self._ended:
-            self._settlements.add(loan, outcome)
-            self._at_end_of_turn.schedule()
-
-    def end(self, goodbye: bool) -> None:
-        """With a goodbye, the home can take back unflagged all that no consumer was handed."""
-        if self._ended:
-            return
-        for subscription in self._subscriptions.values():
-            subscription.closed()
-        self._subscriptions = {}
-        if goodbye:
-            self._flush()
-            self._outbox.method(0, link.Detach(last_loan=self._last_loan))
-        self._ended = True
-
-    def _flush(self) -> None:
-        if not self._ended:
-            for runs in self._settlements.take():
-                self._outbox.method(0, link.Settle(runs=runs))
-
-    def _on_status(self, subscription: Subscription, status: link.Status) -> None:
-        name = subscription.borrowing.queue.name
-        if status.status != subscription.status:
-            if status.status == link.MISSING:
-                log.info("waiting for queue %r to be declared at %s", name, self._link.name)
-            elif status.status == link.NOT_LENT:
-                log.warning("%s does not lend queue %r", self._link.name, name)
-            elif subscription.status >= 0:
-                log.info("%s now has queue %r", self._link.name, name)
-        subscription.status = status.status
-        subscription.backlog = status.backlog
-        subscription.borrowing.review()
+    def _on_pong(self, orders_applied: int) -> None:
+        self._awaiting_pong = False
+        self._round_trips.append(self._clock.now - self._pinged_at)
+        # The least, or loans that queue on the wire would lengthen it and so ask for more loans.
+        self.round_trip_s = min(self._round_trips)
+        while self._orders and self._orders_applied < orders_applied:
+            self._orders.popleft()
+            self._orders_applied += 1
+        if self._orders:
+            self._ping_soon()
 
     def _on_lend(self, lend: link.Lend) -> None:
-        records: bytes = lend.records
-        if lend.more or len(self._partial):
-            self._partial += records
-            if len(self._partial) > _MAX_BATCH_BYTES:
-                raise AmqpError(Code.RESOURCE_ERROR, "a batch of loans has no end")
-            if lend.more:
-                return
-            records = bytes(self._partial)
-            self._partial = bytearray()
+        records = self._joiner.add(lend.records, lend.more)
+        if records is None:
+            return
         subscription = self._subscriptions.get(lend.subscription)
-        now = self.clock.now
+        dead_letters: bool = lend.dead_letters
+        now = self._clock.now
         reader = RecordReader(records, now)
-        while (message := reader.read()) is not None:
+        while (message := reader.read_checked()) is not None:
             self._last_loan += 1
             if subscription is None:
                 self.settle(self._last_loan, GIVE_BACK)
                 continue
-            message.publisher = 0
             loan = Loan(message, self, self._last_loan, now)
             loan.redelivered = reader.redelivered
             loan.returns = reader.number
             loan.expires_at = reader.expires_at
-            if not lend.dead_letters:
-                loan.dead_letters = subscription.borrowing.queue.dead_letters
+            loan.upstream_dead_letters = dead_letters
             subscription.hold(loan)
         if subscription is not None:
-            subscription.borrowing.queue.wake()
-        if not self._awaiting_pong and now >= self._pinged_at + _PING_EVERY_S:
-            self._awaiting_pong = True
-            self._pinged_at = now
-            self._outbox.method(0, link.Ping())
+            subscription.borrowing.wake()
+
+
+def _differs(current: int, wanted: int) -> bool:
+    """A small change of credit is not worth a frame."""
+    return abs(max(current, 0) - wanted) > wanted // 8

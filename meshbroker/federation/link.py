@@ -1,67 +1,114 @@
-"""A link to one upstream: it dials, checks whom it reached, and dials again."""
+"""A link to one upstream: what it federates, whom it accepts at the other end, and its session."""
 
 import logging
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.clock import Timer
+from meshbroker.broker.destination import REFUSED
+from meshbroker.broker.exchange import Exchange
+from meshbroker.broker.message import Message
+from meshbroker.broker.page import ENTRY_BYTES
 from meshbroker.broker.peers import LINK_CAPABILITY
 from meshbroker.broker.queue import Queue
 from meshbroker.broker.topic import Patterns
 from meshbroker.config.settings import UpstreamSettings
+from meshbroker.federation import methods
 from meshbroker.federation.borrower import Borrower
-from meshbroker.federation.borrowing import Subscription
-from meshbroker.federation.outbound import Caller, Outbound
-from meshbroker.wire.errors import AmqpError, Code
+from meshbroker.federation.copies import ForCopies
+from meshbroker.federation.dialer import Dialer
+from meshbroker.federation.interests import Interests
+from meshbroker.federation.outbound import Outbound
+from meshbroker.federation.source import Source
+from meshbroker.federation.subscription import UNANSWERED, Subscription
 from meshbroker.wire.methods import Method
 from meshbroker.wire.tables import Table
 
 if TYPE_CHECKING:
-    from meshbroker.federation.agent import Agent
+    from meshbroker.federation.site import Site
 
 log: Final = logging.getLogger("meshbroker")
 
-FIRST_REDIAL_S: Final = 0.05
-LAST_REDIAL_S: Final = 2.0
 
-
-class Link(Caller):
-    def __init__(self, agent: "Agent", settings: UpstreamSettings) -> None:
+class Link(Dialer):
+    def __init__(self, site: "Site", settings: UpstreamSettings, token: str) -> None:
+        where = "" if site.vhost.name == "/" else f" in vhost {site.vhost.name!r}"
+        super().__init__(site.agent, f"link to {settings.name}{where}", settings.url)
+        self.site = site
         self.settings = settings
-        self.name = settings.name
-        self.node_name = agent.broker.name
-        self.clock = agent.broker.clock
-        self.borrower: Borrower | None = None  # while the link is up
+        self.name: str = settings.name
+        self.token = token
+        self.export_hops: int = settings.max_hops if settings.exchanges else 0
+        self.native = True  # whether the upstream is a meshbroker node, as last seen
+        self.session: Borrower | None = None  # outlives a cut
+        self.source: Source | None = None  # while the link is up
         self.subscriptions: dict[Subscription, None] = {}
+        self.exchange_status: dict[str, int] = {}  # of those that the upstream does not serve
         self.held_bytes = 0
-        self._agent = agent
-        self._included = Patterns(settings.queues)
+        self.reply_bytes = 0
+        self.borrowed = 0
+        self._queues = Patterns(settings.queues)
+        self._exchanges = Patterns(settings.exchanges)
         self._excluded = Patterns(settings.exclude)
-        self._connection: Outbound | None = None
-        self._attaching: Borrower | None = None
-        self._url_index = 0
-        self._pause_s = FIRST_REDIAL_S
-        self._up_at = 0.0
-        self._complaints: dict[int, str] = {}  # the last one logged for each URL
-        self._stopped = False
-        self._redial = Timer(self.clock, self._dial)
-        self._redial.after(0)
+        self._refusing_replies = False
+        self.interests = Interests(self)
+        self.copies = ForCopies(self) if settings.exchanges else None
 
     def federates(self, queue: Queue) -> bool:
         if queue.federated is False or self._excluded.matches(queue.name):
             return False
-        return queue.federated is True or self._included.matches(queue.name)
+        return queue.federated is True or self._queues.matches(queue.name)
 
-    def stop(self) -> None:
-        self._stopped = True
-        self._redial.cancel()
-        if self._connection is not None:
-            self._connection.close(AmqpError(Code.CONNECTION_FORCED, f"{self.node_name} is stopping"))
+    def federates_exchange(self, exchange: Exchange) -> bool:
+        name = exchange.name
+        if not self.export_hops or not name or exchange.spec.internal:
+            return False
+        return self._exchanges.matches(name) and not self._excluded.matches(name)
+
+    def reply(self, message: Message, path: Table, done: Callable[[int], None]) -> None:
+        """During a cut it waits in the session."""
+        source = self.source or (None if self.session is None or self.session.ended else self.session)
+        size_bytes = message.size_bytes + ENTRY_BYTES
+
+        def answered(result: int) -> None:
+            self.reply_bytes -= size_bytes
+            if result & REFUSED and not self._refusing_replies:
+                log.warning("a reply to %r could not be delivered through %s", message.routing_key, self.name)
+            self._refusing_replies = result & REFUSED != 0
+            done(result)
+
+        full = self.reply_bytes > self.site.vhost.journal.cache_bytes
+        self.reply_bytes += size_bytes
+        if source is None or full:
+            answered(REFUSED)
+        else:
+            source.reply(message, path, answered)
+
+    def report_exchange(self, name: str, status: int) -> None:
+        before = self.exchange_status.pop(name, UNANSWERED)
+        if name in self.site.vhost.exchanges:
+            if status != methods.SERVING:
+                self.exchange_status[name] = status
+            if status != before:
+                self.log_status("exchange", name, status, before)
+
+    def log_status(self, kind: str, name: str, status: int, before: int) -> None:
+        if status == methods.MISSING:
+            log.info("waiting for %s %r to be declared at %s", kind, name, self.name)
+        elif status == methods.NOT_LENT:
+            log.warning("%s does not lend %s %r", self.name, kind, name)
+        elif status == methods.OTHER_TYPE:
+            log.warning("%s has %s %r with another type, so it is not federated", self.name, kind, name)
+        elif before != UNANSWERED:
+            log.info("no longer waiting for %s %r at %s", kind, name, self.name)
+
+    # The connection
 
     def greeted(self, server: Table) -> str | None:
         capabilities = server.get("capabilities")
-        if not isinstance(capabilities, dict) or capabilities.get(LINK_CAPABILITY) is not True:
-            return "it is not a meshbroker node, and other upstreams are not supported yet"
-        if server.get("boot_id") == self._agent.broker.boot_id:
+        self.native = isinstance(capabilities, dict) and capabilities.get(LINK_CAPABILITY) is True
+        if not self.native:
+            return "it is not a meshbroker node"
+        if server.get("boot_id") == self.agent.broker.boot_id:
             return "that is this node itself; correct the upstream's url"
         if server.get("cluster_name") != self.name:
             return (
@@ -71,39 +118,34 @@ class Link(Caller):
         return None
 
     def opened(self, connection: Outbound) -> None:
-        self._attaching = Borrower(self, connection.outbox)
+        if self.session is None or self.session.ended:
+            self.session = Borrower(self)
+        self.session.attach(connection.outbox)
 
     def handle(self, method: Method) -> None:
-        assert self._attaching is not None
-        self._attaching.handle(method)
+        source = self.source or self.session
+        assert source is not None
+        source.handle(method)
 
-    def attached(self, borrower: Borrower) -> None:
-        self.borrower = borrower
-        self._up_at = self.clock.now
-        self._complaints.clear()
-        log.info("link to %s is up at %s", self.name, self.settings.url[self._url_index])
+    def attached(self, source: Source) -> None:
+        self.source = source
+        self.mark_up()
+        self.interests.send_everything()
         for subscription in self.subscriptions:
             subscription.borrowing.review()
 
-    def ended(self, reason: str, goodbye: bool) -> None:
-        was_up = self.borrower is not None
-        if self._attaching is not None:
-            self._attaching.end(goodbye)
-        self.borrower = self._attaching = self._connection = None
-        if self._stopped:
-            return
-        if self._complaints.get(self._url_index) != reason:
-            self._complaints[self._url_index] = reason
-            log.warning("link to %s is down: %s (%s)", self.name, reason, self.settings.url[self._url_index])
-        if was_up and self.clock.now - self._up_at > LAST_REDIAL_S:
-            self._pause_s = FIRST_REDIAL_S
-        self._url_index = (self._url_index + 1) % len(self.settings.url)
-        if self._url_index:
-            self._redial.after(0)
-        else:
-            # Jitter, so that a restarted home is not dialled by the whole mesh at once.
-            self._redial.after(self._pause_s * self._agent.broker.random.uniform(0.5, 1))
-            self._pause_s = min(2 * self._pause_s, LAST_REDIAL_S)
+    def disconnected(self, goodbye: bool) -> None:
+        source = self.source or self.session
+        self.source = None
+        self.exchange_status = {}
+        if source is not None:
+            self.round_trip_s = source.round_trip_s
+            source.disconnected(goodbye, self.stopped)
 
-    def _dial(self) -> None:
-        self._connection = self._agent.dial(self, self.settings.url[self._url_index])
+    def remove(self) -> None:
+        """It has left the configuration, or changed there."""
+        self.stop()
+        if self.copies is not None:
+            self.copies.end()
+        if self.session is not None:
+            self.session.end()

@@ -1,18 +1,20 @@
 """The link protocol: extra methods on channel 0, once both ends advertise the link capability.
 
-The borrower dials the home. It opens a *subscription* for each queue that it wants, and gives it credit.
-The home numbers the loans of a connection from 1, across its subscriptions.
+The borrower dials the home and attaches to a *session*, which outlives a cut. The home numbers a
+session's loans from 1, and the borrower its *orders* (Settle and Reply), so that on resuming each can
+tell the other how far it got. Subscriptions last for one connection.
 """
 
 from meshbroker.broker.peers import LINK_CLASS
-from meshbroker.wire.methods import Bit, Blob, Long, LongLong, Method, Octet, Text
+from meshbroker.wire.methods import Bit, Blob, Fields, Long, LongLong, Method, Octet, Text
 
 PRIORITY_BIAS = 1 << 31  # AMQP's integers have no sign
 
-# A subscription's status at the home.
+# The status of a wanted queue or exchange at the home.
 SERVING = 0
 MISSING = 1
 NOT_LENT = 2
+OTHER_TYPE = 3
 
 
 # From the borrower
@@ -20,14 +22,30 @@ NOT_LENT = 2
 
 class Attach(Method, number=(LINK_CLASS, 10), name="link.attach"):
     node: Text
+    vhost: Text  # the borrower's own
+    store_id: Text
+    boots: LongLong  # with `attempt`, this tells a late attach from the newest
+    attempt: LongLong
+    session: Text  # the one to resume, if any
+    last_loan: LongLong
+
+
+class Detach(Method, number=(LINK_CLASS, 12), name="link.detach"):
+    """The last word on a connection: loans after `last_loan` were ignored."""
+
+    last_loan: LongLong
+    final: Bit  # the session ends too
 
 
 class Want(Method, number=(LINK_CLASS, 20), name="link.want"):
     subscription: Long
-    queue: Text
-    biased_priority: Long
+    queue: Text  # empty for the link's buffer of copies
+    origin: Text  # whose consumers it is for
+    path: Fields  # its keys are the names of the nodes that the demand has passed, the origin first
+    biased_priority: Long  # the lowest on that path
     overflow: Bit
     sole: Bit  # for an exclusive or single active consumer
+    brief: Bit  # not worth a line in the log
 
 
 class Unwant(Method, number=(LINK_CLASS, 21), name="link.unwant"):
@@ -46,13 +64,33 @@ class Settle(Method, number=(LINK_CLASS, 30), name="link.settle"):
     runs: Blob  # each a first loan, a count and an outcome
 
 
-class Detach(Method, number=(LINK_CLASS, 12), name="link.detach"):
-    """The borrower's last word. It ignores any loan after `last_loan`."""
+class Reply(Method, number=(LINK_CLASS, 31), name="link.reply"):
+    """A message for a queue that a loan named in reply-to. With `more`, it goes on in the next of these."""
 
-    last_loan: LongLong
+    reply: LongLong
+    oldest_open: LongLong  # the borrower has the answers to all before this one
+    path: Fields
+    more: Bit
+    record: Blob
 
 
 class Ping(Method, number=(LINK_CLASS, 40), name="link.ping"):
+    pass
+
+
+class Export(Method, number=(LINK_CLASS, 50), name="link.export"):
+    """Starts the list of all the borrower's interests; Sync ends it. No hops: it federates no exchange."""
+
+    max_hops: Octet
+    token: Text  # lets it drop the buffer later without a login
+
+
+class Bind(Method, number=(LINK_CLASS, 51), name="link.bind"):
+    interest: Blob
+    hops: Octet  # how far away the binding is; 0 withdraws it
+
+
+class Sync(Method, number=(LINK_CLASS, 52), name="link.sync"):
     pass
 
 
@@ -60,13 +98,16 @@ class Ping(Method, number=(LINK_CLASS, 40), name="link.ping"):
 
 
 class AttachOk(Method, number=(LINK_CLASS, 11), name="link.attach-ok"):
-    pass
+    session: Text
+    orders: LongLong  # how many it has applied
+    grace_ms: LongLong
 
 
 class Status(Method, number=(LINK_CLASS, 23), name="link.status"):
     subscription: Long
     status: Octet
     backlog: LongLong  # how many messages the home would lend, given credit
+    single_active: Bit  # the queue is for one consumer at a time
 
 
 class Lend(Method, number=(LINK_CLASS, 24), name="link.lend"):
@@ -74,7 +115,7 @@ class Lend(Method, number=(LINK_CLASS, 24), name="link.lend"):
 
     subscription: Long
     more: Bit
-    dead_letters: Bit  # whether the home has a dead-letter exchange for them
+    dead_letters: Bit  # whether a reject is dead-lettered upstream
     records: Blob
 
 
@@ -82,5 +123,19 @@ class Recall(Method, number=(LINK_CLASS, 25), name="link.recall"):
     subscription: Long
 
 
+class ReplyOk(Method, number=(LINK_CLASS, 32), name="link.reply-ok"):
+    reply: LongLong
+    result: Octet
+
+
 class Pong(Method, number=(LINK_CLASS, 41), name="link.pong"):
-    pass
+    orders: LongLong
+
+
+class SyncOk(Method, number=(LINK_CLASS, 53), name="link.sync-ok"):
+    """Every Bind before the Sync is in force, and committed."""
+
+
+class ExchangeStatus(Method, number=(LINK_CLASS, 54), name="link.exchange-status"):
+    exchange: Text
+    status: Octet

@@ -2,7 +2,8 @@
 
 from typing import Final
 
-from meshbroker.broker.clock import Clock, Timer
+from meshbroker.broker.broker import Broker
+from meshbroker.broker.clock import Timer
 from meshbroker.broker.peers import LINK_CAPABILITY
 from meshbroker.config.settings import Url
 from meshbroker.version import VERSION
@@ -15,7 +16,7 @@ from meshbroker.wire.tables import Table
 
 HEARTBEAT_S: Final = 5
 _CLOSE_WAIT_S: Final = 2.0
-_UNSENT_LIMIT_BYTES: Final = 64 << 20
+_UNSENT_LIMIT_BYTES: Final = 1 << 30
 
 
 class Caller:
@@ -24,6 +25,10 @@ class Caller:
     def greeted(self, server: Table) -> str | None:
         """Look at the server's properties before any password is sent. Return why not to go on."""
         raise NotImplementedError
+
+    def credentials(self, url: Url) -> tuple[str, bytes]:
+        """A login mechanism and its response."""
+        return ("EXTERNAL", b"") if url.external else ("PLAIN", to_bytes(f"\0{url.user}\0{url.password}"))
 
     def opened(self, connection: "Outbound") -> None:
         raise NotImplementedError
@@ -37,19 +42,21 @@ class Caller:
 
 
 class Outbound(Endpoint):
+    """The server has `patience_s` for its first word, and then the usual time for the handshake."""
+
     def __init__(
-        self, caller: Caller, url: Url, name: str, clock: Clock, handshake_s: float, attention: list[Endpoint]
+        self, caller: Caller, url: Url, broker: Broker, patience_s: float, attention: list[Endpoint]
     ) -> None:
         super().__init__(attention)
         self.url = url
         self._caller = caller
-        self._name = name
+        self._name = f"link from {broker.name}"
         self._open = False
         self._closing = False
         self._greeted = False
-        self._handshake_s = handshake_s
-        self._timer = Timer(clock, self._tick)
-        self._timer.after(handshake_s)
+        self._handshake_s: float = broker.settings.limits.handshake_s
+        self._timer = Timer(broker.clock, self._tick)
+        self._timer.after(patience_s)
         self.outbox.raw(PROTOCOL_HEADER)
 
     def receive(self, data: bytes) -> None:
@@ -91,6 +98,7 @@ class Outbound(Endpoint):
     def _handshake(self, method: m.Method) -> None:
         if isinstance(method, m.ConnectionStart):
             self._greeted = True
+            self._timer.after(self._handshake_s)
             objection = self._caller.greeted(method.properties)
             if objection is not None:
                 self._hang_up(objection, False)
@@ -103,8 +111,7 @@ class Outbound(Endpoint):
                 "connection_name": self._name,
                 "capabilities": {"authentication_failure_close": True, LINK_CAPABILITY: True},
             }
-            mechanism = "EXTERNAL" if self.url.external else "PLAIN"
-            response = b"" if self.url.external else to_bytes(f"\0{self.url.user}\0{self.url.password}")
+            mechanism, response = self._caller.credentials(self.url)
             self.outbox.method(
                 0, m.ConnectionStartOk(properties=properties, mechanism=mechanism, response=response)
             )
@@ -124,7 +131,7 @@ class Outbound(Endpoint):
 
     def _tick(self) -> None:
         if self._closing or not self._open:
-            self._end(f"no answer within {self._handshake_s:g} s")
+            self._end("no answer")
         elif self.outbox.unsent_bytes > _UNSENT_LIMIT_BYTES:
             self._end("it does not read what this node sends")
         elif self.pulse():

@@ -23,6 +23,15 @@ class Contexts:
         except BadValue as error:
             raise ConfigError(f"{settings.source}: {error}") from None
 
+    def for_link(self, files: TlsFiles) -> ssl.SSLContext:
+        """Files that the settings no longer name belong to a removed link, and may be gone."""
+        if files not in self.links:
+            try:
+                self.links[files] = _for_link(files, "")
+            except BadValue:
+                self.links[files] = _for_link(TlsFiles(), "")
+        return self.links[files]
+
 
 def _for_server(tls: TlsSettings) -> ssl.SSLContext:
     context = _context(ssl.PROTOCOL_TLS_SERVER)

@@ -51,7 +51,7 @@ class Driver:
         step(*arguments)
         node.end_turn()
         for connection in node.take_dials():
-            context = self._contexts.links[connection.url.tls_files] if connection.url.tls else None
+            context = self._contexts.for_link(connection.url.tls_files) if connection.url.tls else None
             pump = LinkPump(self, connection, context) if context else Pump(self, connection)
             self._pumps[connection] = pump
             self._nursery.start_soon(self._dial, pump, connection)

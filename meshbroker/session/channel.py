@@ -83,10 +83,21 @@ class Channel:
         def committed() -> None:
             if self.open:
                 self.send(method)
-                self._resume()
+                self.resume()
 
         self._waiting = True
         self.vhost.journal.when_committed(ticket, committed)
+
+    def pause(self) -> None:
+        """Later frames wait for `resume` or `reply_after_pause`."""
+        self._waiting = True
+
+    def reply_after_pause(self, method: m.Method, ticket: int) -> None:
+        if self.open:
+            self._waiting = False
+            self.reply(method, False, ticket)
+            if not self._waiting:
+                self.resume()
 
     def postpone(self, method: m.Method) -> None:
         """Serve this method again at `retry`. Later frames wait their turn."""
@@ -103,11 +114,11 @@ class Channel:
             except Exception as error:
                 self._failed(error)
             if not self._waiting:
-                self._resume()
+                self.resume()
 
     def unblock(self) -> None:
         if self._blocked:
-            self._resume()
+            self.resume()
             self._acked_early = self._acked_early and self._blocked
 
     def honour_early_acks(self) -> None:
@@ -129,7 +140,7 @@ class Channel:
         log.log(level, "closing channel %d of %s: %s", self.number, self.connection.address, error)
         self.release()
         self.send(m.ChannelClose(code=error.code, text=error.reply_text, cause=cause))
-        self._resume()
+        self.resume()
 
     def release(self) -> None:
         """Give up all that the channel holds."""
@@ -163,7 +174,7 @@ class Channel:
         self.connection.held_bytes += len(publish) + _HELD_FRAME_BYTES
         self.connection.blocking.block(self)
 
-    def _resume(self) -> None:
+    def resume(self) -> None:
         self._waiting = self._blocked = False
         if not self._held:
             return

@@ -4,7 +4,7 @@ from collections import deque
 from typing import TYPE_CHECKING
 
 from meshbroker.broker.clock import Chore
-from meshbroker.broker.queue import NEEDS_COMMIT, REFUSED
+from meshbroker.broker.destination import NEEDS_COMMIT, REFUSED
 from meshbroker.wire import methods as m
 
 if TYPE_CHECKING:
@@ -21,6 +21,8 @@ class Confirms:
         self._answered = 0
         self._ticket = 0  # what the newest run waits for
         self._runs: deque[tuple[int, int, bool]] = deque()  # the older ones: last publish, ticket, accepted
+        self._apart: set[int] = set()  # answered by `resolve`, and not yet passed by the runs
+        self._unresolved = 0
         self._at_end_of_turn = Chore(channel.clock.last, self.flush)
 
     def add(self, result: int) -> None:
@@ -37,6 +39,17 @@ class Confirms:
             self._at_end_of_turn.schedule()
         self._published += 1
 
+    def add_apart(self) -> int:
+        """A publish that another node must answer for. Later ones do not wait for it."""
+        self.add(0)
+        self._apart.add(self._published)
+        self._unresolved += 1
+        return self._published
+
+    def resolve(self, tag: int, accepted: bool) -> None:
+        self._unresolved -= 1
+        self._channel.send(m.BasicAck(tag=tag) if accepted else m.BasicNack(tag=tag))
+
     def flush(self) -> None:
         if not self._channel.open:
             return
@@ -52,6 +65,13 @@ class Confirms:
         self._ack(self._published if self._ticket <= committed else last)
 
     def _ack(self, last: int) -> None:
-        if last > self._answered:
+        if self._apart or self._unresolved:
+            while self._answered < last:
+                self._answered += 1
+                if self._answered in self._apart:
+                    self._apart.remove(self._answered)
+                else:
+                    self._channel.send(m.BasicAck(tag=self._answered))
+        elif last > self._answered:
             self._channel.send(m.BasicAck(tag=last, multiple=last > self._answered + 1))
             self._answered = last

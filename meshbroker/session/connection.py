@@ -5,7 +5,7 @@ from typing import Final
 
 from meshbroker.broker.broker import Broker
 from meshbroker.broker.clock import Timer
-from meshbroker.broker.peers import LINK_CAPABILITY, LINK_CLASS, Peer, PeerAcceptor
+from meshbroker.broker.peers import FAREWELL, LINK_CAPABILITY, LINK_CLASS, Peer, PeerAcceptor
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.session.blocking import Blocking
 from meshbroker.session.channel import Channel
@@ -118,7 +118,7 @@ class Connection(Endpoint):
         if len(self._greeting) < len(PROTOCOL_HEADER):
             self._end("")
             return
-        if error.code != Code.CONNECTION_FORCED:
+        if error.code not in (Code.CONNECTION_FORCED, Code.REPLY_SUCCESS):
             log.warning("closing the connection from %s: %s", self.address, error)
         self._closing = self.handshake.abandoned = True
         self._release()
@@ -175,6 +175,9 @@ class Connection(Endpoint):
         elif self._closing:
             if isinstance(method, m.ConnectionCloseOk):
                 self._end("")
+        elif self.vhost is None and isinstance(method, m.ConnectionStartOk) and method.mechanism == FAREWELL:
+            self._group.peers.farewell(method.response)
+            self.close(AmqpError(Code.REPLY_SUCCESS, "farewell"), 0)
         elif self.vhost is None:
             self.vhost = self.handshake.handle(method)
             if self.vhost is not None:
@@ -189,7 +192,7 @@ class Connection(Endpoint):
         if self.handshake.heartbeat_s:
             self._timer.after(self.handshake.heartbeat_s / 2)
         if self.handshake.client_can(LINK_CAPABILITY):
-            self._peer = self._group.peers.accept(vhost, self.outbox, self.handshake.access)
+            self._peer = self._group.peers.accept(vhost, self, self.handshake.access)
         log.debug("%s logged in from %s", self.handshake.user, self.address)
 
     def _tick(self) -> None:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.access import READ
 from meshbroker.broker.arguments import Arguments
-from meshbroker.broker.message import ACK, INTERRUPT, REQUEUE, Entry
+from meshbroker.broker.message import ACK, GIVE_BACK, INTERRUPT, REQUEUE, Entry
 from meshbroker.broker.options import MAX_INTEGER
 from meshbroker.broker.queue import Queue, QueueSpec
 from meshbroker.session.consumer import ClientConsumer
@@ -206,13 +206,32 @@ class Consuming:
             channel.postpone(method)
             return
         entry = queue.get()
-        if entry is None:
-            if queue.ready:
-                channel.postpone(method)
-                queue.when_readable(channel.retry)
-            else:
-                channel.send(m.BasicGetEmpty())
+        if entry is not None:
+            self._answer_get(queue, entry, method.no_ack)
+        elif queue.ready:
+            channel.postpone(method)
+            queue.when_readable(channel.retry)
+        elif queue.supply is not None and queue.supply.borrow_one(
+            lambda loan: self._borrowed(queue, loan, method.no_ack)
+        ):
+            channel.pause()
+        else:
+            channel.send(m.BasicGetEmpty())
+
+    def _borrowed(self, queue: Queue, loan: Entry | None, no_ack: bool) -> None:
+        if not self.channel.open:
+            if loan is not None:
+                loan.settle(GIVE_BACK)
             return
+        entry = loan or queue.get()
+        if entry is None:
+            self.channel.send(m.BasicGetEmpty())
+        else:
+            self._answer_get(queue, entry, no_ack)
+        self.channel.resume()
+
+    def _answer_get(self, queue: Queue, entry: Entry, no_ack: bool) -> None:
+        channel = self.channel
         message = queue.as_delivered(entry)
         self.last_tag += 1
         reply = m.BasicGetOk(
@@ -223,7 +242,9 @@ class Consuming:
             messages=queue.ready,
         )
         channel.outbox.content(channel.number, reply, message.properties, message.body)
-        if method.no_ack:
-            entry.settle(ACK)
-        else:
+        if not no_ack:
             self.unacked[self.last_tag] = entry
+        elif entry.borrowed:
+            channel.outbox.when_written(lambda written: entry.settle(ACK if written else INTERRUPT))
+        else:
+            entry.settle(ACK)

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.access import WRITE
+from meshbroker.broker.destination import REFUSED, UNROUTABLE, Destination
 from meshbroker.broker.message import Message
-from meshbroker.broker.queue import Queue
 from meshbroker.session.confirms import Confirms
 from meshbroker.session.preparing import ACTIVE_PROPERTIES, apply_properties, take_copy_keys
 from meshbroker.wire import methods as m
@@ -122,17 +122,19 @@ class Publishing:
         if props.has(message.properties, ACTIVE_PROPERTIES):
             apply_properties(message, channel)
         if props.has(message.properties, props.HEADERS) and b"CC" in message.properties:
-            queues = vhost.route_all(exchange, [self._key, *take_copy_keys(message)], message)
+            keys = take_copy_keys(message)
+            queues = vhost.route_all([exchange], [self._key, *keys], message, True)
         else:
             queues = vhost.route(exchange, self._key, message)
         if channel.transaction is not None:
             channel.transaction.publish(message, queues, self._flags)
             return
-        result = self.enqueue(message, queues, self._flags)
-        if self.confirms is not None:
-            self.confirms.add(result)
+        self.enqueue(message, queues, self._flags)
 
-    def enqueue(self, message: Message, queues: list[Queue], flags: int) -> int:
+    def enqueue(self, message: Message, queues: list[Destination], flags: int) -> int:
+        if not queues and not message.exchange and self._vhost.mesh.has_reply_route(message.routing_key):
+            self._send_reply(message, flags)
+            return 0
         if not queues and flags & _MANDATORY:
             self._return(message, Code.NO_ROUTE)
         elif flags & _IMMEDIATE:
@@ -140,11 +142,24 @@ class Publishing:
             queues = [queue for queue in queues if queue.takes_at_once(message)]
             if not queues:
                 self._return(message, Code.NO_CONSUMERS)
-        result = 0
-        for queue in queues:
-            result |= queue.publish(message)
+        result = self._vhost.enqueue(message, queues)
+        if self.confirms is not None:
+            self.confirms.add(result)
         self._vhost.clock.run_soon()
         return result
+
+    def _send_reply(self, message: Message, flags: int) -> None:
+        confirms = self.confirms
+        tag = 0 if confirms is None else confirms.add_apart()
+
+        def done(result: int) -> None:
+            if self._channel.open:
+                if result & UNROUTABLE and flags & _MANDATORY:
+                    self._return(message, Code.NO_ROUTE)
+                if confirms is not None:
+                    confirms.resolve(tag, not result & REFUSED)
+
+        self._vhost.mesh.send_reply(message, done)
 
     def _return(self, message: Message, code: Code) -> None:
         method = m.BasicReturn(

@@ -73,7 +73,7 @@ class Topology:
         ticket = 0
         if method.queue == DIRECT_REPLY_TO or method.queue.startswith(DIRECT_REPLY_TO + "."):
             # Servers ask this way whether a caller still waits.
-            if method.queue != DIRECT_REPLY_TO:
+            if method.queue != DIRECT_REPLY_TO and not vhost.mesh.has_reply_route(method.queue):
                 vhost.queue(method.queue)
             self._channel.reply(
                 m.QueueDeclareOk(queue=method.queue, messages=0, consumers=1), method.no_wait, 0
@@ -133,10 +133,8 @@ class Topology:
         self._access.require(READ, "exchange", source)
         key = method.routing_key if method.queue else method.routing_key or name
         if isinstance(method, m.QueueBind):
-            ticket = self._bind(
-                Binding(vhost.exchange(source), self.queue(name, None), key, method.arguments)
-            )
-            self._channel.reply(m.QueueBindOk(), method.no_wait, ticket)
+            binding = Binding(vhost.exchange(source), self.queue(name, None), key, method.arguments)
+            self._bind(binding, m.QueueBindOk(), method.no_wait)
             return
         ticket = 0
         if source in vhost.exchanges and name in vhost.queues:
@@ -156,12 +154,24 @@ class Topology:
         if binds or (method.source in vhost.exchanges and method.destination in vhost.exchanges):
             source, destination = vhost.exchange(method.source), vhost.exchange(method.destination)
             binding = Binding(source, destination, method.routing_key, method.arguments)
-            ticket = self._bind(binding) if binds else self._unbind(binding)
-        self._channel.reply(m.ExchangeBindOk() if binds else m.ExchangeUnbindOk(), method.no_wait, ticket)
+            if binds:
+                self._bind(binding, m.ExchangeBindOk(), method.no_wait)
+                return
+            ticket = self._unbind(binding)
+        self._channel.reply(m.ExchangeUnbindOk(), method.no_wait, ticket)
 
-    def _bind(self, binding: Binding) -> int:
-        self._vhost.bind(binding)
-        return self._vhost.journal.ticket_for(binding_key(self._vhost.name, binding))
+    def _bind(self, binding: Binding, reply: m.Method, no_wait: bool) -> None:
+        channel = self._channel
+        vhost = self._vhost
+        vhost.bind(binding)
+        ticket = vhost.journal.ticket_for(binding_key(vhost.name, binding))
+        # So that what is published in another region after bind-ok arrives, as it would from here.
+        if not no_wait and vhost.mesh.when_bound_upstream(
+            binding, lambda: channel.reply_after_pause(reply, ticket)
+        ):
+            channel.pause()
+        else:
+            channel.reply(reply, no_wait, ticket)
 
     def _unbind(self, binding: Binding) -> int:
         self._vhost.unbind(binding)

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from meshbroker.broker.destination import REFUSED, Destination
 from meshbroker.broker.message import Entry, Message
 from meshbroker.broker.page import ENTRY_BYTES
-from meshbroker.broker.queue import REFUSED, Queue
 from meshbroker.wire import methods as m
 from meshbroker.wire.errors import AmqpError, Code
 
@@ -15,11 +15,11 @@ if TYPE_CHECKING:
 class Transaction:
     def __init__(self, channel: "Channel") -> None:
         self._channel = channel
-        self._publishes: list[tuple[Message, list[Queue], int]] = []
+        self._publishes: list[tuple[Message, list[Destination], int]] = []
         self._settlements: list[tuple[int, Entry, int]] = []
         self._size_bytes = 0
 
-    def publish(self, message: Message, queues: list[Queue], flags: int) -> None:
+    def publish(self, message: Message, queues: list[Destination], flags: int) -> None:
         connection = self._channel.connection
         size_bytes = message.size_bytes + ENTRY_BYTES + 8 * len(queues)
         self._publishes.append((message, queues, flags))

@@ -77,7 +77,7 @@ def test_every_key_reaches_its_setting(load_text, tmp_path):
             UpstreamSettings("eu-east", (Url("a"), Url("b"))),
         ),
         source=tmp_path / "node.toml",
-        without_effect=("http.listen", "upstreams[0].exchanges", "upstreams[0].max_hops"),
+        without_effect=("http.listen",),
     )
 
 

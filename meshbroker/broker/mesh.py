@@ -1,0 +1,46 @@
+"""What a virtual host tells federation, and asks of it. This base class is a node with no neighbours."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from meshbroker.broker.destination import Destination
+from meshbroker.broker.exchange import Binding, Exchange
+from meshbroker.broker.message import Message
+
+if TYPE_CHECKING:
+    from meshbroker.broker.queue import Queue
+
+
+class Mesh:
+    def queue_declared(self, queue: "Queue") -> None:
+        """It is new, or its declaration has changed."""
+
+    def queue_deleted(self, queue: "Queue") -> None:
+        pass
+
+    def exchange_declared(self, exchange: Exchange) -> None:
+        pass
+
+    def exchange_deleted(self, exchange: Exchange) -> None:
+        pass
+
+    def bound(self, binding: Binding) -> None:
+        pass
+
+    def unbound(self, binding: Binding) -> None:
+        pass
+
+    def when_bound_upstream(self, binding: Binding, callback: Callable[[], None]) -> bool:
+        """Returns whether there is anything to wait for. If so, calls back within a bounded time."""
+        return False
+
+    def export(self, message: Message, destinations: list[Destination]) -> int:
+        """Publish to those of the destinations that are remote."""
+        return 0
+
+    def has_reply_route(self, name: str) -> bool:
+        return False
+
+    def send_reply(self, message: Message, done: Callable[[int], None]) -> None:
+        """Carry it to the queue that its routing key names. `done` gets 0, REFUSED or UNROUTABLE."""
+        raise NotImplementedError

@@ -1,0 +1,147 @@
+"""The durable queue in which a home keeps copies for one borrower, and the bindings that feed it."""
+
+from typing import TYPE_CHECKING, Final
+
+from meshbroker.broker.access import READ
+from meshbroker.broker.destination import Destination
+from meshbroker.broker.exchange import Binding, Exchange
+from meshbroker.broker.queue import Queue
+from meshbroker.broker.vhost import BUFFER_PREFIX
+from meshbroker.federation import methods as link
+from meshbroker.federation.interests import Interest, decode_interest
+from meshbroker.wire.errors import AmqpError, Code
+from meshbroker.wire.scalars import to_bytes, to_text
+from meshbroker.wire.tables import encode_table
+
+if TYPE_CHECKING:
+    from meshbroker.federation.lender import Lender
+    from meshbroker.federation.site import Site
+
+TAP_KIND: Final = "tap"
+MAX_TAPS: Final = 1_000_000
+
+
+def buffer_name(node: str, its_vhost: str, our_vhost: str) -> str:
+    name = BUFFER_PREFIX + node + ("" if its_vhost == our_vhost else f" for {its_vhost}")
+    return to_text(to_bytes(name)[:255])
+
+
+class Tap(Destination):
+    """One of the borrower's interests. It waits for its exchange, and is no binding that keeps one alive."""
+
+    def __init__(self, buffer: "Buffer", raw: bytes, hops: int) -> None:
+        super().__init__(buffer.name, False, True)
+        self.buffer = buffer
+        self.raw = raw
+        self.interest: Interest = decode_interest(raw)
+        self.hops = hops
+        self.binding: Binding | None = None
+
+    def connect(self, exchange: Exchange | None) -> int:
+        """Returns the status to report."""
+        interest = self.interest
+        if self.binding is not None and self.binding.source is not exchange:
+            self.binding.source.router.remove(self.binding)
+            self.binding = None
+        if exchange is None:
+            return link.MISSING
+        if exchange.spec.internal or not exchange.name:
+            return link.NOT_LENT
+        if exchange.spec.kind != interest.kind:
+            return link.OTHER_TYPE
+        if self.binding is None:
+            binding = Binding(exchange, self, interest.key, interest.arguments)
+            try:
+                exchange.router.add(binding)
+            except AmqpError:
+                return link.NOT_LENT
+            self.binding = binding
+        return link.SERVING
+
+
+class Buffer:
+    def __init__(self, site: "Site", name: str, borrower: str) -> None:
+        self.name = name
+        self.borrower = borrower
+        self.user = ""
+        self.token = ""
+        self.max_hops = 1
+        self.queue: Queue | None = None
+        self.lender: Lender | None = None  # while the borrower is connected
+        self.taps: dict[bytes, Tap] = {}
+        self.by_exchange: dict[str, dict[Tap, None]] = {}
+        self.full = False
+        self.refused = 0
+        self._site = site
+        self._vhost = site.vhost
+        self._stale: dict[bytes, None] = {}
+        self._reported: dict[str, int] = {}
+
+    def connect(self, lender: "Lender") -> None:
+        """The borrower will now list all its interests."""
+        self.lender = lender
+        self._stale = dict.fromkeys(self.taps)
+        self._reported = {}
+
+    def disconnect(self) -> None:
+        self.lender = None
+        self._stale = {}
+
+    def sweep(self) -> None:
+        stale, self._stale = self._stale, {}
+        for raw in stale:
+            self.bind(raw, 0)
+
+    def bind(self, raw: bytes, hops: int) -> None:
+        self._stale.pop(raw, None)
+        tap = self.taps.get(raw)
+        known_hops = 0 if tap is None else tap.hops
+        tap = tap or Tap(self, raw, hops)
+        name = tap.interest.exchange
+        allowed = self.lender is None or self.lender.access.allows(READ, name)
+        if hops and allowed:
+            if not known_hops and len(self.taps) >= MAX_TAPS:
+                raise AmqpError(Code.RESOURCE_ERROR, f"a link may have at most {MAX_TAPS} bindings")
+            tap.hops = hops
+            self.add(tap)
+        elif known_hops:
+            self._remove(tap)
+        if hops and not allowed:
+            self._report(name, link.NOT_LENT)
+            hops = 0
+        if hops != known_hops:
+            key = encode_table(
+                {"kind": TAP_KIND, "vhost": self._vhost.name, "name": self.name, "interest": raw}
+            )
+            self._vhost.journal.define(key, encode_table({"hops": hops}) if hops else None)
+
+    def add(self, tap: Tap) -> None:
+        self.taps[tap.raw] = tap
+        self.by_exchange.setdefault(tap.interest.exchange, {})[tap] = None
+        self._connect(tap)
+
+    def exchange_changed(self, name: str) -> None:
+        for tap in self.by_exchange.get(name, ()):
+            self._connect(tap)
+
+    def _connect(self, tap: Tap) -> None:
+        name = tap.interest.exchange
+        self._report(name, tap.connect(self._vhost.exchanges.get(name)))
+        self._site.tapped(tap)
+
+    def _remove(self, tap: Tap) -> None:
+        name = tap.interest.exchange
+        tap.connect(None)
+        tap.deleted = True
+        self._site.tapped(tap)
+        del self.taps[tap.raw]
+        del self.by_exchange[name][tap]
+        if not self.by_exchange[name]:
+            del self.by_exchange[name]
+            self._report(name, link.SERVING)
+
+    def _report(self, exchange: str, status: int) -> None:
+        if self._reported.pop(exchange, link.SERVING) != status and self.lender is not None:
+            self.lender.send(link.ExchangeStatus(exchange=exchange, status=status))
+        if status != link.SERVING and len(self._reported) < MAX_TAPS:
+            self._reported[exchange] = status

@@ -1,0 +1,163 @@
+"""A virtual host's buffers: their lives, and the copies that go into them."""
+
+import hmac
+import logging
+from typing import TYPE_CHECKING, Any, Final
+
+from meshbroker.broker.access import READ
+from meshbroker.broker.definitions import key_of
+from meshbroker.broker.destination import REFUSED, Destination
+from meshbroker.broker.message import Message
+from meshbroker.broker.options import REJECT_PUBLISH
+from meshbroker.broker.queue import Queue, QueueSpec
+from meshbroker.federation.buffer import Buffer, Tap
+from meshbroker.federation.trail import Trail
+from meshbroker.wire.scalars import to_bytes
+from meshbroker.wire.tables import Table, encode_table
+
+if TYPE_CHECKING:
+    from meshbroker.federation.lender import Lender
+    from meshbroker.federation.site import Site
+
+log: Final = logging.getLogger("meshbroker")
+
+BUFFER_KIND: Final = "buffer"
+_LEAST_MESSAGE_BYTES: Final = 64  # a byte limit counts only bodies, so there is one on the count too
+
+
+class Buffers:
+    def __init__(self, site: "Site") -> None:
+        self.by_name: dict[str, Buffer] = {}
+        self._site = site
+        self._vhost = site.vhost
+
+    def restore(self, buffers: list[dict[str, Any]], taps: list[dict[str, Any]]) -> None:
+        for fields in buffers:
+            buffer = self.by_name[fields["name"]] = Buffer(self._site, fields["name"], fields["borrower"])
+            buffer.user = fields["user"]
+            buffer.token = fields["token"]
+            buffer.max_hops = fields["max_hops"]
+            self._declare_queue(buffer)
+        for fields in taps:
+            buffer = self.by_name[fields["name"]]
+            buffer.add(Tap(buffer, fields["interest"], fields["hops"]))
+
+    def open(self, lender: "Lender", max_hops: int, token: str) -> Buffer | None:
+        buffer = self.by_name.get(lender.buffer_name)
+        if buffer is not None:
+            access = lender.access
+            names = [buffer.name, *buffer.by_exchange]
+            if buffer.user != access.user and not all(access.allows(READ, name) for name in names):
+                log.warning("user %r may not take over buffer %r", access.user, buffer.name)
+                return None
+            for rival in list(self._site.lenders.values()):
+                if rival is not lender and rival.buffer_name == buffer.name:  # the same name, an older store
+                    rival.fence()
+                    rival.end()
+        if not max_hops:
+            if buffer is not None:
+                self.drop(buffer)
+            return None
+        if buffer is None:
+            buffer = self.by_name[lender.buffer_name] = Buffer(
+                self._site, lender.buffer_name, lender.borrower
+            )
+        buffer.user = lender.access.user
+        buffer.token = token
+        buffer.max_hops = max_hops
+        value: Table = {
+            "borrower": buffer.borrower,
+            "user": buffer.user,
+            "token": token,
+            "max_hops": max_hops,
+        }
+        self._vhost.journal.define(key_of(BUFFER_KIND, self._vhost.name, buffer.name), encode_table(value))
+        self._declare_queue(buffer)
+        buffer.connect(lender)
+        return buffer
+
+    def farewell(self, token: bytes) -> None:
+        for buffer in list(self.by_name.values()):
+            if token and hmac.compare_digest(to_bytes(buffer.token), token):
+                self.drop(buffer)
+
+    def drop(self, buffer: Buffer) -> None:
+        log.info("buffer %r for %s is removed", buffer.name, buffer.borrower)
+        del self.by_name[buffer.name]
+        if buffer.lender is not None:
+            buffer.lender.buffer = None
+        buffer.disconnect()
+        for raw in list(buffer.taps):
+            buffer.bind(raw, 0)
+        self._vhost.journal.define(key_of(BUFFER_KIND, self._vhost.name, buffer.name), None)
+        if buffer.queue is not None:
+            self._vhost.delete_queue(buffer.queue)
+
+    def queue_deleted(self, queue: Queue) -> None:
+        """An operator's way to be rid of a region that is gone for good."""
+        buffer = self.by_name.get(queue.name)
+        if buffer is not None and buffer.lender is None:
+            self.drop(buffer)
+        elif buffer is not None:
+            self._declare_queue(buffer)
+
+    def plan(
+        self, message: Message, destinations: list[Destination], trail: Trail
+    ) -> list[tuple[Buffer, Message]]:
+        """The copy for each buffer that wants the message. `trail` is its way so far."""
+        taps = [each for each in destinations if isinstance(each, Tap)]
+        taps = [
+            tap for tap in taps if tap.hops <= trail.hops_left and tap.buffer.borrower not in trail.visited
+        ]
+        if not taps:
+            return []
+        twins = trail.twins.copy()
+        for each in destinations:
+            if isinstance(each, Queue) and each.federated is not False:
+                twins.setdefault(each.name, "")
+        # Of the twins that no node has served yet, one region gets each: a connected, near one if possible.
+        for tap in sorted(taps, key=lambda tap: (tap.buffer.lender is None, tap.hops, tap.interest.owner)):
+            if tap.interest.twin:
+                twins.setdefault(tap.interest.twin, tap.interest.owner)
+        exchanges: dict[Buffer, dict[str, None]] = {}
+        for tap in taps:
+            if not tap.interest.twin or twins[tap.interest.twin] == tap.interest.owner:
+                exchanges.setdefault(tap.buffer, {})[tap.interest.exchange] = None
+        copies: list[tuple[Buffer, Message]] = []
+        for buffer, names in exchanges.items():
+            onward = Trail(trail.origin, trail.number, min(trail.hops_left, buffer.max_hops) - 1)
+            onward.visited = [*trail.visited, self._vhost.broker.name]
+            onward.exchanges = list(names)
+            onward.extra_keys = trail.extra_keys
+            onward.twins = twins
+            copy = message.copy()
+            copy.trail = onward.encode()
+            copies.append((buffer, copy))
+        return copies
+
+    def publish(self, buffer: Buffer, copy: Message) -> int:
+        assert buffer.queue is not None
+        result = buffer.queue.publish(copy)
+        self.note(buffer, result & REFUSED != 0)
+        return result
+
+    def note(self, buffer: Buffer, full: bool) -> None:
+        buffer.refused += full
+        if full and not buffer.full:
+            buffer.full = True
+            log.error(
+                "buffer %r is at limits.buffer_bytes; publishes that route to it are nacked", buffer.name
+            )
+        elif buffer.full and not full and buffer.queue is not None:
+            # Only when half empty, so that a slow borrower does not fill the log.
+            buffer.full = buffer.queue.backlog.body_bytes * 2 > (buffer.queue.options.max_length_bytes or 0)
+
+    def _declare_queue(self, buffer: Buffer) -> None:
+        vhost = self._vhost
+        limit: int = vhost.broker.settings.limits.buffer_bytes
+        arguments: Table = {
+            "x-max-length-bytes": limit,
+            "x-max-length": max(1, limit // _LEAST_MESSAGE_BYTES),
+            "x-overflow": REJECT_PUBLISH,
+        }
+        buffer.queue = vhost.enforce_queue(QueueSpec(buffer.name, True, False, 0, arguments))

@@ -1,0 +1,115 @@
+"""Keeps one outbound connection alive: tries a list of URLs in turn, with pauses between rounds."""
+
+import logging
+from typing import TYPE_CHECKING, Final
+
+from meshbroker.broker.clock import Clock, Timer
+from meshbroker.config.settings import Url
+from meshbroker.federation.outbound import Caller, Outbound
+from meshbroker.wire.errors import AmqpError, Code
+
+if TYPE_CHECKING:
+    from meshbroker.federation.agent import Agent
+
+log: Final = logging.getLogger("meshbroker")
+
+FIRST_REDIAL_S: Final = 0.05
+LAST_REDIAL_S: Final = 2.0
+_PATIENT_EVERY: Final = 5  # rounds; the others give up quickly on a silent address
+
+
+class Dialer(Caller):
+    """A subclass calls `mark_up` once the connection is of use, and cleans up in `disconnected`."""
+
+    def __init__(self, agent: "Agent", label: str, urls: tuple[Url, ...]) -> None:
+        self.agent = agent
+        self.clock: Clock = agent.broker.clock
+        self.label = label
+        self.urls = urls
+        self.connection: Outbound | None = None
+        self.up = False
+        self.paused = False
+        self.stopped = False
+        self.reason = "not dialled yet"  # why it is down
+        self.since = self.clock.now  # when it last went up or down
+        self.reconnects = -1
+        self.round_trip_s = 0.0  # as last known
+        self._url_index = 0
+        self._rounds = 0
+        self._round_began = 0.0
+        self._pause_s = FIRST_REDIAL_S
+        self._complaints: dict[int, str] = {}  # the last one logged for each URL
+        self._redial = Timer(self.clock, self._dial)
+        self._redial.after(0)
+
+    @property
+    def url(self) -> Url:
+        return self.urls[self._url_index]
+
+    def disconnected(self, goodbye: bool) -> None:
+        raise NotImplementedError
+
+    def mark_up(self) -> None:
+        self.up = True
+        self.reason = ""
+        self.since = self.clock.now
+        self.reconnects += 1
+        self._rounds = 0
+        self._complaints.clear()
+        log.info("%s is up at %s", self.label, self.url)
+
+    def pause(self) -> None:
+        self.paused = True
+        self._hang_up("paused by an operator")
+        self.reason = "paused by an operator"
+
+    def resume(self) -> None:
+        if self.paused:
+            self.paused = False
+            self.reason = "not dialled yet"
+            self._redial.after(0)
+
+    def stop(self) -> None:
+        self.stopped = True
+        self._hang_up(f"{self.agent.broker.name} is stopping this link")
+
+    def ended(self, reason: str, goodbye: bool) -> None:
+        now = self.clock.now
+        if self.up:
+            if now - self.since > LAST_REDIAL_S:
+                self._pause_s = FIRST_REDIAL_S
+            self.since = now
+        self.up = False
+        self.connection = None
+        self.reason = reason
+        self.disconnected(goodbye)
+        if self.stopped or self.paused:
+            return
+        if self._complaints.get(self._url_index) != reason:
+            self._complaints[self._url_index] = reason
+            log.warning("%s is down: %s (%s)", self.label, reason, self.url)
+        self._url_index = (self._url_index + 1) % len(self.urls)
+        if self._url_index:
+            self._redial.after(0)
+            return
+        # Jitter, so that a restarted home is not dialled by the whole mesh at once.
+        self._redial.by(self._round_began + self._pause_s * self.agent.broker.random.uniform(0.5, 1))
+        self._pause_s = min(2 * self._pause_s, LAST_REDIAL_S)
+        self._rounds += 1
+
+    def _hang_up(self, reason: str) -> None:
+        self._redial.cancel()
+        if self.connection is not None:
+            self.connection.close(AmqpError(Code.CONNECTION_FORCED, reason))
+
+    def _dial(self) -> None:
+        if not self._url_index:
+            self._round_began = self.clock.now
+        patience_s = max(LAST_REDIAL_S, 8 * self.round_trip_s)
+        # It may just be very far away, or slow to resolve. Not while a session may still be resumed.
+        settled_down = (
+            self.reconnects < 0 or self.clock.now - self.since > self.agent.broker.settings.limits.grace_s
+        )
+        if settled_down and self._rounds % _PATIENT_EVERY == _PATIENT_EVERY - 1:
+            patience_s = self.agent.broker.settings.limits.handshake_s
+        self.connection = self.agent.dial(self, self.url, patience_s)

@@ -1,0 +1,85 @@
+"""Replies go back the way that their requests came."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from meshbroker.broker.destination import NEEDS_COMMIT, REFUSED, UNROUTABLE
+from meshbroker.broker.message import Message
+from meshbroker.federation.reply_routes import ReplyRoute, ReplyRoutes
+from meshbroker.wire import properties as props
+from meshbroker.wire.tables import Table
+
+if TYPE_CHECKING:
+    from meshbroker.federation.site import Site
+
+
+class Replies:
+    def __init__(self, site: "Site") -> None:
+        self._site = site
+        self._vhost = site.vhost
+        clock = site.vhost.clock
+        lifetime_s: float = site.vhost.broker.settings.limits.reply_route_s
+        self.routes = ReplyRoutes(clock, lifetime_s)  # by name
+        self.lent = ReplyRoutes(clock, lifetime_s)  # by name and borrower: what each may reply to
+        # By name and correlation id, once callers at two upstreams have used one name.
+        self._disputed = ReplyRoutes(clock, lifetime_s)
+
+    def learn(self, request: Message, upstream: str) -> ReplyRoute | None:
+        """The route stays open until the caller closes it."""
+        name = props.text(request.properties, props.REPLY_TO)
+        if not name:
+            return None
+        route = self.routes.open(name, "")
+        if upstream not in route.ways:
+            route.ways.append(upstream)
+        if len(route.ways) > 1:
+            exact = self._disputed.open(name, _correlation(request))
+            exact.ways = [upstream, *[way for way in exact.ways if way != upstream]]
+            exact.close()
+        return route
+
+    def send(self, reply: Message, path: Table, done: Callable[[int], None]) -> None:
+        """Try each way in turn, except back to a node on the path."""
+        name = reply.routing_key
+        route = self._disputed.get(name, _correlation(reply)) or self.routes.get(name, "")
+        ways = [] if route is None else [way for way in route.ways if way not in path]
+        self._try(reply, path | {self._vhost.broker.name: True}, ways, done)
+
+    def receive(self, reply: Message, borrower: str, path: Table, done: Callable[[int], None]) -> None:
+        """A reply from a node that borrows from this one."""
+        vhost = self._vhost
+        name = reply.routing_key
+        queue = vhost.queues.get(name)
+        too_large = len(reply.body) > vhost.broker.settings.limits.max_message_bytes
+        if reply.exchange or too_large or self.lent.get(name, borrower) is None:
+            done(REFUSED)
+        elif queue is None:
+            self.send(reply, path, done)
+        else:
+            result = queue.publish(reply)
+            if result & NEEDS_COMMIT:
+                vhost.journal.when_committed(vhost.journal.ticket, lambda: done(0))
+            else:
+                done(result)
+
+    def _try(self, reply: Message, path: Table, ways: list[str], done: Callable[[int], None]) -> None:
+        if not ways:
+            done(UNROUTABLE)
+            return
+
+        def answered(result: int) -> None:
+            # After a refusal it may have arrived all the same, and another way leads to another caller.
+            if result == UNROUTABLE:
+                self._try(reply, path, ways[1:], done)
+            else:
+                done(result)
+
+        link = self._site.links.get(ways[0])
+        if link is None:
+            answered(UNROUTABLE)
+        else:
+            link.reply(reply, path, answered)
+
+
+def _correlation(message: Message) -> str:
+    return props.text(message.properties, props.CORRELATION_ID) or ""

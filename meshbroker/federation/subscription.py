@@ -1,0 +1,127 @@
+"""One borrowing's dealings with one link."""
+
+from collections import deque
+from typing import TYPE_CHECKING, Final
+
+from meshbroker.broker.message import GIVE_BACK
+from meshbroker.federation.source import Loan
+from meshbroker.federation.window import Window
+from meshbroker.wire import properties as props
+
+if TYPE_CHECKING:
+    from meshbroker.federation.borrowing import Borrowing
+    from meshbroker.federation.link import Link
+
+WINDOW_BYTES: Final = 16 << 20  # for one subscription's unhanded loans
+ALL_WINDOWS_BYTES: Final = 64 << 20  # for all of a link's
+UNKNOWN_BACKLOG: Final = 1 << 40  # until the home has answered
+UNANSWERED: Final = -1
+_PATIENCE_S: Final = 1.0
+
+
+class Subscription:
+    def __init__(self, borrowing: "Borrowing", link: "Link") -> None:
+        self.borrowing = borrowing
+        self.link = link
+        self.priority: int = link.settings.priority
+        self.open = False  # whether the home knows that the queue is wanted
+        self.status = UNANSWERED
+        self.backlog = 0
+        self.single_active = False  # as the home last said
+        self.held: deque[Loan] = deque()
+        self.held_bytes = 0
+        self.window = Window()
+        self.served_at = 0.0  # when one of its loans was last handed out
+        self.received = 0
+        self.received_bytes = 0
+        # These three are the source's own.
+        self.id = 0
+        self.count_limit = 0
+        self.byte_limit = 0
+        self._clock = link.clock
+        self._has_credit = False
+        self._waiting_since = 0.0
+
+    @property
+    def believed_until(self) -> float:
+        """A home that has a backlog and credit sends at once. One that does not has gone silent."""
+        source = self.link.source
+        return self._waiting_since + _PATIENCE_S + (0.0 if source is None else 4 * source.round_trip_s)
+
+    def believed_backlog(self) -> int:
+        waiting = self._has_credit or self.status == UNANSWERED
+        return 0 if waiting and self._clock.now >= self.believed_until else self.backlog
+
+    def want(self) -> None:
+        source = self.link.source
+        if source is not None and not self.open:
+            self.open = True
+            self.backlog = UNKNOWN_BACKLOG
+            self.received = self.received_bytes = self.count_limit = self.byte_limit = 0
+            self._waiting_since = self._clock.now
+            self.window.restart(self.borrowing.consumed())
+            source.want(self)
+
+    def unwant(self) -> None:
+        source = self.link.source
+        if source is not None and self.open:
+            source.unwant(self)
+            self.closed()
+
+    def offer(self, count: int) -> None:
+        source = self.link.source
+        if source is None or not self.open:
+            return
+        if count > 0 and not self._has_credit:
+            self._waiting_since = self._clock.now
+        self._has_credit = count > 0
+        room_bytes = max(WINDOW_BYTES - self.held_bytes, 0)
+        if self.link.held_bytes >= ALL_WINDOWS_BYTES:
+            room_bytes = 0 if self.held else 1
+        source.credit(self, max(count, 0), room_bytes)
+
+    def release(self) -> Loan:
+        loan = self.held.popleft()
+        self._account(-loan.size_bytes)
+        return loan
+
+    # For the source
+
+    def hold(self, loan: Loan) -> None:
+        """Follow a batch of these with `borrowing.wake`."""
+        self.held.append(loan)
+        self.received += 1
+        self.received_bytes += loan.size_bytes
+        self.link.borrowed += 1
+        self._waiting_since = loan.arrived_at
+        self._account(loan.size_bytes)
+        message = loan.message
+        if message is not None and props.has(message.properties, props.REPLY_TO):
+            loan.reply_route = self.link.site.replies.learn(message, self.link.name)
+
+    def report(self, status: int, backlog: int, single_active: bool) -> None:
+        if status != self.status and not self.borrowing.brief:
+            self.link.log_status("queue", self.borrowing.queue_name, status, self.status)
+        self.status = status
+        self.backlog = backlog
+        self._waiting_since = self._clock.now
+        if single_active != self.single_active:
+            self.single_active = single_active
+            self.borrowing.single_active_changed()
+        self.borrowing.review()
+
+    def recalled(self) -> None:
+        while self.held:
+            self.release().settle(GIVE_BACK)
+        self.borrowing.recalled()
+        self.borrowing.review()
+
+    def closed(self) -> None:
+        self.open = self._has_credit = False
+        self.backlog = 0
+        self.status = UNANSWERED
+        self.recalled()
+
+    def _account(self, delta_bytes: int) -> None:
+        self.held_bytes += delta_bytes
+        self.link.held_bytes += delta_bytes

@@ -1,0 +1,241 @@
+"""What a federated queue borrows for: its consumers, its gets, and the nodes that it relays to."""
+
+from collections.abc import Callable
+from typing import Final
+
+from meshbroker.broker.clock import Chore, Timer
+from meshbroker.broker.consumers import Consumer
+from meshbroker.broker.message import Entry
+from meshbroker.broker.queue import Queue, Supply
+from meshbroker.federation.borrowing import Borrowing
+from meshbroker.federation.demand import LinkConsumer
+from meshbroker.federation.link import Link
+from meshbroker.federation.source import Loan
+from meshbroker.federation.subscription import UNKNOWN_BACKLOG, Subscription
+
+GET_WAIT_S: Final = 2.0
+
+
+class ForQueue(Borrowing):
+    def __init__(self, queue: Queue, origin: str, links: list[Link]) -> None:
+        super().__init__(queue.vhost.clock, queue.name, origin, links)
+        self.queue = queue
+
+    def wake(self) -> None:
+        self.queue.wake()
+
+    def take(self, subscription: Subscription) -> Loan:
+        loan = super().take(subscription)
+        if not loan.upstream_dead_letters and self.queue.options.dead_letter_exchange is not None:
+            loan.dead_letters = self.queue.dead_letters
+        return loan
+
+    def hand(self, subscription: Subscription, consumer: Consumer) -> None:
+        loan = self.take(subscription)
+        self.queue.hand(loan, consumer)
+        if loan.dead_letters is None:
+            loan.message = None
+
+
+class ForConsumers(ForQueue):
+    def __init__(self, queue: Queue, links: list[Link]) -> None:
+        super().__init__(queue, queue.vhost.broker.boot_id, links)
+        self._sole_consumer: Consumer | None = None
+
+    def wanted(self) -> bool:
+        return len(self.queue.consumers.all) > 0
+
+    def consumed(self) -> int:
+        return self.queue.consumed
+
+    def appetite(self, margin: int) -> int:
+        free = 0
+        excess = 0  # what consumers without a limit hold beyond their share
+        for consumer in self.queue.consumers.active():
+            appetite = consumer.appetite()
+            free += max(appetite, 0)
+            excess += max(-appetite, 0)
+        return free + max(margin - excess, 0) - self.queue.backlog.count
+
+    def single_active_changed(self) -> None:
+        upstream = any(each.single_active for each in self.subscriptions)
+        self.queue.consumers.single_active = upstream or self.queue.options.single_active
+        self.queue.wake()
+
+    def balance(self) -> None:
+        sole = self.queue.consumers.sole
+        if sole is not self._sole_consumer:
+            # A new sole consumer subscribes anew, so that the homes wait for what the old one holds.
+            self.unwant()
+            self._sole_consumer = sole
+            self.sole = sole is not None
+        super().balance()
+
+    def serve(self) -> None:
+        queue = self.queue
+        if queue.consumers.sole is not self._sole_consumer:
+            return
+        if queue.lending is not None and queue.lending.excludes_locals():
+            return
+        while (subscription := self.best()) is not None:
+            consumer = queue.consumers.next()
+            message = subscription.held[0].message
+            if consumer is not None and consumer.picky and message is not None:
+                consumer = queue.consumers.next_for(message)
+            if consumer is None:
+                return
+            self.hand(subscription, consumer)
+
+
+class ForGet(ForQueue):
+    """Asks for one message, until it has it, every home has said that it has none, or time is up."""
+
+    def __init__(self, supply: "QueueSupply", callback: Callable[[Entry | None], None]) -> None:
+        broker = supply.queue.vhost.broker
+        super().__init__(supply.queue, f"{broker.boot_id}/{broker.next_visit()}", supply.links)
+        self.brief = True
+        self._supply = supply
+        self._callback = callback
+        self._deadline = Timer(self.clock, self._give_up)
+        self._deadline.after(GET_WAIT_S)
+        self.review()
+
+    def appetite(self, margin: int) -> int:
+        return 1
+
+    def wake(self) -> None:
+        self.review()
+
+    def balance(self) -> None:
+        subscription = self.best()
+        if subscription is not None and not self.queue.ready:
+            self._finish(self.take(subscription))
+            return
+        super().balance()
+        if self.queue.ready or not any(each.backlog for each in self.subscriptions):
+            self._give_up()
+
+    def _give_up(self) -> None:
+        self._finish(None)
+
+    def _finish(self, loan: Loan | None) -> None:
+        if self in self._supply.gets:
+            self._deadline.cancel()
+            self.end()
+            del self._supply.gets[self]
+            self._callback(loan)
+
+
+class ForRelay(ForQueue):
+    """Passes one origin's demand on, to the upstreams that it has not been through."""
+
+    def __init__(self, queue: Queue, link: LinkConsumer, upstreams: list[Link]) -> None:
+        super().__init__(queue, link.origin, upstreams)
+        self.link = link
+        self.path = link.demand.path
+        self.priority = link.priority
+        self.sole = link.sole or queue.options.single_active
+        self.brief = link.demand.brief
+
+    def consumed(self) -> int:
+        return self.link.consumed
+
+    def appetite(self, margin: int) -> int:
+        return self.link.appetite() + margin - self.queue.backlog.count
+
+    def recalled(self) -> None:
+        if self.link.attached and self.link.loans:
+            self.link.recall()
+
+    def single_active_changed(self) -> None:
+        self.link.relays_single_active = any(each.single_active for each in self.subscriptions)
+        self.link.advertise(0)
+
+    def balance(self) -> None:
+        if not self.ended:
+            super().balance()
+            backlog = sum([len(each.held) + each.believed_backlog() for each in self.subscriptions])
+            self.link.relay_backlog(min(backlog, UNKNOWN_BACKLOG))
+
+    def end(self) -> None:
+        super().end()
+        self.link.relay_backlog(0)
+
+    def serve(self) -> None:
+        link = self.link
+        while link.attached and link.has_credit() and (subscription := self.best()) is not None:
+            self.hand(subscription, link)
+
+
+class QueueSupply(Supply):
+    def __init__(self, queue: Queue, links: list[Link]) -> None:
+        self.queue = queue
+        self.links = links  # by priority
+        self.local = ForConsumers(queue, links)
+        self.relays: dict[str, ForRelay] = {}  # by origin
+        self.gets: dict[ForGet, None] = {}
+        self._max_hops: int = max([link.settings.max_hops for link in links])
+        self._review = Chore(queue.vhost.clock.last, self._balance)
+
+    def serve(self) -> None:
+        self.local.serve()
+        if self.relays and not self.queue.consumers.all:
+            for relay in self.relays.values():
+                relay.serve()
+
+    def review(self) -> None:
+        self._review.schedule()
+
+    def borrow_one(self, callback: Callable[[Entry | None], None]) -> bool:
+        if all(link.source is None for link in self.links):
+            return False
+        self.gets[ForGet(self, callback)] = None
+        return True
+
+    def give_back(self) -> None:
+        self.local.give_back()
+        for relay in self.relays.values():
+            relay.give_back()
+
+    def end(self) -> None:
+        self.local.end()
+        self.local.single_active_changed()
+        for relay in self.relays.values():
+            relay.end()
+        self.relays = {}
+        for get in self.gets:
+            get.end()
+            get.review()
+
+    def _balance(self) -> None:
+        if self.local.ended:
+            return
+        self.local.balance()
+        if self.queue.ready:
+            for get in self.gets:
+                get.review()
+        if self._max_hops > 1:
+            self._choose_relays()
+            for relay in self.relays.values():
+                relay.balance()
+
+    def _choose_relays(self) -> None:
+        """One demand for each origin, the one with the most hops left, or a mesh would carry every path."""
+        chosen: dict[str, LinkConsumer] = {}
+        lending = self.queue.lending
+        if lending is not None and not self.queue.consumers.all:
+            for link in lending.links:
+                if isinstance(link, LinkConsumer) and link.hops < self._max_hops:
+                    rival = chosen.get(link.origin)
+                    if rival is None or link.way < rival.way:
+                        chosen[link.origin] = link
+        for origin, relay in list(self.relays.items()):
+            if chosen.get(origin) is not relay.link:
+                self.relays.pop(origin).end()
+        for origin, way in chosen.items():
+            if origin not in self.relays:
+                visited = way.demand.path
+                upstreams = [each for each in self.links if way.hops < each.settings.max_hops]
+                self.relays[origin] = ForRelay(
+                    self.queue, way, [u for u in upstreams if u.name not in visited]
+                )
