@@ -20,6 +20,8 @@ from meshbroker.wire.scalars import u32
 log: Final = logging.getLogger("meshbroker")
 
 CLOSE_WAIT_S: Final = 2.0
+# aio-pika runs its channels' close callbacks only while it waits for close-ok.
+_CLOSE_OK_PAUSE_S: Final = 0.005
 # Past either of these the socket is not read, so the client's own writes wait.
 HELD_LIMIT_BYTES: Final = 1 << 20
 UNREAD_REPLY_LIMIT_BYTES: Final = 4 << 20
@@ -66,6 +68,7 @@ class Connection(Endpoint):
         self._peer: Peer | None = None
         self._closing = False  # this end has said close
         self._close_asked = False  # the client has, and its channels have yet to catch up
+        self._owes_close_ok = False
         self._timer = Timer(self.clock, self._tick)
         self._timer.after(self.broker.settings.limits.handshake_s)
         self.handshake = Handshake(self)
@@ -128,10 +131,16 @@ class Connection(Endpoint):
     def caught_up(self) -> None:
         """A channel has worked through frames that it held."""
         self.ask_attention()
-        if self._close_asked and not self.finished and not self.held_bytes:
+        if self._close_asked and not self._owes_close_ok and not self.finished and not self.held_bytes:
+            self._owes_close_ok = self._closing = self.handshake.abandoned = True
             self._release()
-            self.outbox.method(0, m.ConnectionCloseOk())
-            self._end("")
+            # So that a client that closes properly has stored its publishes and acks, confirms or not.
+            self.broker.journal.when_committed(self.broker.journal.ticket, self._close_committed)
+            self._timer.after(CLOSE_WAIT_S)
+
+    def _close_committed(self) -> None:
+        if self._owes_close_ok and not self.finished:
+            self._timer.after(_CLOSE_OK_PAUSE_S)
 
     def _greet(self, data: bytes) -> bytes:
         needed = len(PROTOCOL_HEADER) - len(self._greeting)
@@ -158,9 +167,9 @@ class Connection(Endpoint):
         elif vhost is None:
             raise AmqpError(Code.CHANNEL_ERROR, f"{method.NAME} before connection.open")
         elif isinstance(method, m.ChannelOpen):
-            if channel > self.handshake.channel_max:
-                limit = self.handshake.channel_max
-                raise AmqpError(Code.NOT_ALLOWED, f"channel {channel} is past channel_max, {limit}")
+            limit = self.handshake.channel_max
+            if len(self.channels) >= limit:  # like RabbitMQ, limit their count and not their numbers
+                raise AmqpError(Code.NOT_ALLOWED, f"one more channel would be past channel_max, {limit}")
             self.channels[channel] = Channel(self, vhost, channel)
             self.outbox.method(channel, m.ChannelOpenOk())
         elif not isinstance(method, m.ChannelCloseOk):  # both ends may have closed it at once
@@ -196,7 +205,12 @@ class Connection(Endpoint):
         log.debug("%s logged in from %s", self.handshake.user, self.address)
 
     def _tick(self) -> None:
-        if self._closing:
+        if self._owes_close_ok:
+            # Committed, or the store is slow or full, and closing must not hang.
+            self._owes_close_ok = False
+            self.outbox.method(0, m.ConnectionCloseOk())
+            self._timer.after(CLOSE_WAIT_S)  # the client closes the socket; some take our EOF for a failure
+        elif self._closing:
             self._end("")
         elif self.vhost is None:
             self._end(f"no handshake within {self.broker.settings.limits.handshake_s:g} s")

@@ -84,6 +84,11 @@ def test_a_channel_past_the_agreed_maximum_is_closed_with_530(node):
     assert client.call(Channel.Open(), Connection.Close, channel=3).reply_code == 530
 
 
+def test_channel_max_limits_how_many_channels_and_not_their_numbers(node):
+    client = node.raw().open(channel_max=2)
+    client.call(Channel.Open(), Channel.OpenOk, channel=65535)
+
+
 def test_content_of_two_channels_may_interleave(node, queue):
     client = node.raw().open()
     client.call(Channel.Open(), Channel.OpenOk, channel=2)

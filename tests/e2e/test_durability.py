@@ -5,7 +5,7 @@ import pytest
 from pamqp.commands import Basic
 
 from tests.support import raw
-from tests.support.clients import batch, bodies, flagged, refused, round_trip, take
+from tests.support.clients import PERSISTENT, batch, bodies, flagged, refused, round_trip, take
 from tests.support.load import publish_until_killed
 
 ORDERS = batch("order", 6)
@@ -166,3 +166,12 @@ def test_killing_a_node_under_confirmed_load_loses_nothing(node):
     assert len(confirmed) >= 999
     assert set(confirmed) <= set(recovered)
     assert recovered == sorted(set(recovered))
+
+
+def test_unconfirmed_publishes_are_stored_once_their_connection_has_closed(node):
+    channel = node.channel()
+    for body in batch("order", 500):
+        channel.basic_publish("", "orders", body, PERSISTENT)
+    channel.connection.close()
+    node.kill()
+    assert node.start().ready_count("orders") == 500
