@@ -361,7 +361,9 @@ class Script:
             return None
         multiple = self._chance(0.4) and not channel.is_mixed
         requeue = self._chance(0.4) and not channel.shares_prefetch
-        methods = Basic.Ack(tag, multiple), Basic.Nack(tag, multiple, requeue), Basic.Reject(tag, requeue)
+        # RabbitMQ dead-letters a batch by priority, and a node in the order of delivery.
+        nack = Basic.Nack(tag, multiple and (requeue or not self._has_priorities), requeue)
+        methods = Basic.Ack(tag, multiple), nack, Basic.Reject(tag, requeue)
         return Step(place, self._pick(*methods))
 
     def _consume(self, place):
