@@ -41,6 +41,7 @@ class Subscription:
         self._clock = link.clock
         self._has_credit = False
         self._waiting_since = 0.0
+        self._silent = False  # it left credit unused, and has said nothing since
 
     @property
     def believed_until(self) -> float:
@@ -49,7 +50,7 @@ class Subscription:
         return self._waiting_since + _PATIENCE_S + (0.0 if source is None else 4 * source.round_trip_s)
 
     def believed_backlog(self) -> int:
-        waiting = self._has_credit or self.status == UNANSWERED
+        waiting = self._has_credit or self._silent or self.status == UNANSWERED
         return 0 if waiting and self._clock.now >= self.believed_until else self.backlog
 
     def want(self) -> None:
@@ -72,7 +73,9 @@ class Subscription:
         source = self.link.source
         if source is None or not self.open:
             return
-        if count > 0 and not self._has_credit:
+        if self._has_credit and self._clock.now >= self.believed_until:
+            self._silent = True
+        if count > 0 and not self._has_credit and not self._silent:
             self._waiting_since = self._clock.now
         self._has_credit = count > 0
         room_bytes = max(WINDOW_BYTES - self.held_bytes, 0)
@@ -94,6 +97,7 @@ class Subscription:
         self.received_bytes += loan.size_bytes
         self.link.borrowed += 1
         self._waiting_since = loan.arrived_at
+        self._silent = False
         self._account(loan.size_bytes)
         message = loan.message
         if message is not None and props.has(message.properties, props.REPLY_TO):
@@ -104,6 +108,7 @@ class Subscription:
             self.link.log_status("queue", self.borrowing.queue_name, status, self.status)
         self.status = status
         self.backlog = backlog
+        self._silent = False
         self._waiting_since = self._clock.now
         if single_active != self.single_active:
             self.single_active = single_active
@@ -117,7 +122,7 @@ class Subscription:
         self.borrowing.review()
 
     def closed(self) -> None:
-        self.open = self._has_credit = False
+        self.open = self._has_credit = self._silent = False
         self.backlog = 0
         self.status = UNANSWERED
         self.recalled()
