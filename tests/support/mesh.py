@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 
-from tests.support.node import NodeProcess
+from tests.support.node import NodeProcess, amqp_url
 from tests.support.ports import reserved_port
 from tests.support.proxy import Proxy
 
@@ -32,6 +32,12 @@ class Mesh(ExitStack):
         self.callback(proxy.close)
         return proxy
 
+    def link(self, borrower, home, delay_s=0, **settings):
+        """Make `home` an upstream of `borrower` through a new proxy, and return that."""
+        proxy = self.proxy(home, delay_s)
+        borrower.add_upstream(home, url=amqp_url(proxy.port), **settings)
+        return proxy
+
     def start(self):
         """Start every node, and wait for every link."""
         # Homes tend to be made first, and a link that finds its home down waits before it redials.
@@ -39,7 +45,8 @@ class Mesh(ExitStack):
             node.start()
         for node in self.nodes:
             for upstream in node.config["upstreams"]:
-                node.wait_log(f"link to {upstream['name']} is up")
+                where = f" in vhost {upstream['vhost']!r}" if upstream.get("vhost", "/") != "/" else ""
+                node.wait_log(f"link to {upstream['name']}{where} is up")
 
 
 def review_log(node, first_line=0):

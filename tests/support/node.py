@@ -138,9 +138,9 @@ class NodeProcess:
 
     # Clients, which last until close_clients
 
-    def channel(self):
+    def channel(self, **parameters):
         """A pika channel on a new connection."""
-        connection = connect(self.port)
+        connection = connect(self.port, **parameters)
         self._clients.callback(close_quietly, connection)
         return connection.channel()
 
@@ -165,6 +165,9 @@ class NodeProcess:
         self._channel().queue_declare(queue, durable=True, arguments=arguments)
         return queue
 
+    def bind(self, queue, exchange, key=""):
+        self._channel().queue_bind(queue, exchange, key)
+
     def has_queue(self, queue):
         """Asking counts as using the queue, so it puts off an x-expires."""
         return exists(lambda: self._channel().queue_declare(queue, passive=True))
@@ -186,7 +189,7 @@ class NodeProcess:
         wait_until(lambda: self.ready_count(queue) == count, f"{count} ready at {self.name}", timeout_s)
 
     def drain(self, queue):
-        """Take every ready message."""
+        """Take every ready message, and from a federated queue all that it can borrow."""
         deliveries = []
         while (delivery := Delivery(*self._channel().basic_get(queue, auto_ack=True))).method:
             deliveries.append(delivery)

@@ -11,6 +11,7 @@ from contextlib import suppress
 from tests.support.ports import HOST
 
 TICK_S = 0.05
+HEARTBEAT = b"\x08\x00\x00\x00\x00\x00\x00\xce"
 
 
 class Proxy:
@@ -23,17 +24,49 @@ class Proxy:
         self.port = self._listener.getsockname()[1]
         self._routes = []
         self._closing = False
+        self._is_cut = False
+        self._accepting = threading.Lock()
         self._thread = _spawn(self._accept)
+
+    @property
+    def connection_count(self):
+        """How many it has ever forwarded."""
+        return len(self._routes)
+
+    @property
+    def traffic(self):
+        """All that either side has sent but heartbeats, one connection and direction after another."""
+        chunks = [chunk for route in self._routes for sent in route.sent for chunk in sent]
+        return b"".join(chunk for chunk in chunks if chunk != HEARTBEAT)
 
     def reset(self):
         """End each present connection with a TCP reset."""
         for route in list(self._routes):
             route.reset()
 
+    def reset_clients(self):
+        """Reset only the dialling side. The target hears nothing, and believes in its connections."""
+        for route in list(self._routes):
+            route.reset(both_ends=False)
+
+    def cut(self):
+        """Reset the present connections, and drop new ones until `heal`."""
+        with self._accepting:
+            self._is_cut = True
+        self.reset()
+
+    def heal(self):
+        self._is_cut = False
+
     def black_hole(self):
         """Swallow all that the present connections send, their ends too. New connections work."""
         for route in self._routes:
             route.swallowing = True
+
+    def swallow_requests(self):
+        """A black hole in one direction only: from the clients of the present connections."""
+        for route in self._routes:
+            route.swallowing_requests = True
 
     def hold_replies(self):
         """Keep back what the target sends on the present connections."""
@@ -54,19 +87,20 @@ class Proxy:
         while not self._closing:
             if select.select([self._listener], [], [], TICK_S)[0]:
                 client, _ = self._listener.accept()
-                try:
-                    server = socket.create_connection((HOST, self._target_port))
-                except OSError:
-                    client.close()
-                else:
-                    self._routes.append(_Route(client, server, self._delay_s))
+                with self._accepting, suppress(OSError):
+                    if not self._is_cut:
+                        server = socket.create_connection((HOST, self._target_port))
+                        self._routes.append(_Route(client, server, self._delay_s))
+                        continue
+                client.close()
 
 
 class _Route:
     """One client's connection: a reader and a writer for each direction."""
 
     def __init__(self, client, server, delay_s):
-        self.swallowing = False
+        self.swallowing = self.swallowing_requests = False
+        self.sent = ([], [])  # by the client, and by the server
         self.replies_flow = threading.Event()
         self.replies_flow.set()
         self._sockets = (client, server)
@@ -74,21 +108,22 @@ class _Route:
         for source, sink in ((client, server), (server, client)):
             source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             in_transit = queue.SimpleQueue()
-            _spawn(self._read, source, in_transit, delay_s)
+            _spawn(self._read, source, in_transit, delay_s, self.sent[source is server])
             _spawn(self._write, sink, in_transit, sink is client)
 
-    def reset(self):
+    def reset(self, both_ends=True):
         self._ended = self.swallowing = True
         self.replies_flow.set()
-        for end in self._sockets:
+        for end in self._sockets if both_ends else self._sockets[:1]:
             with suppress(OSError):
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
                 end.shutdown(socket.SHUT_RD)  # Wakes its reader, and sends nothing.
             end.close()
 
-    def _read(self, source, in_transit, delay_s):
+    def _read(self, source, in_transit, delay_s, sent):
         with suppress(OSError):
             while not self._ended and (data := source.recv(65536)):
+                sent.append(data)
                 in_transit.put((time.monotonic() + delay_s, data))
         in_transit.put((0, b""))
 
@@ -98,7 +133,7 @@ class _Route:
                 time.sleep(max(0, due - time.monotonic()))
                 if is_reply:
                     self.replies_flow.wait()
-                if not self.swallowing:
+                if not self.swallowing and (is_reply or not self.swallowing_requests):
                     sink.sendall(data)
             if not self.swallowing:
                 sink.shutdown(socket.SHUT_WR)

@@ -108,6 +108,14 @@ class RawClient:
         """Whether there is nothing to read, not even the end of the connection."""
         return not select.select([self._socket], [], [], 0)[0]
 
+    def skip_to(self, marker):
+        """Discard all that arrives, much faster than parsing it, until these bytes have come."""
+        data = b""
+        while marker not in data:
+            chunk = self._read_some(65536)
+            assert chunk, "the node dropped the connection"
+            data = data[-len(marker) :] + chunk
+
     def read_to_end(self):
         """Wait for the node to drop the connection, and return what it still sent."""
         data = b""

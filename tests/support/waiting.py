@@ -24,3 +24,13 @@ def stays_true(condition, for_s=0.5):
             return True
         time.sleep(POLL_S)
     return False
+
+
+def wait_quiet(proxies, for_s=1.5):
+    """Wait until these proxies have carried only heartbeats for longer than a link pauses between pings."""
+
+    def is_quiet():
+        before = [len(proxy.traffic) for proxy in proxies]
+        return stays_true(lambda: [len(proxy.traffic) for proxy in proxies] == before, for_s)
+
+    wait_until(is_quiet, "the links to go quiet")

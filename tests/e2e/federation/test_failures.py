@@ -1,10 +1,9 @@
-"""Crashes and cuts: nothing confirmed is lost, and at most one delivery of a message is unflagged."""
+"""Crashes: nothing confirmed is lost, and at most one delivery of a message is unflagged."""
 
 import shutil
 
 from tests.support.clients import batch, bodies, flagged
 from tests.support.load import publish_until_killed
-from tests.support.node import amqp_url
 from tests.support.waiting import wait_until
 
 ORDERS = batch("order", 300)
@@ -16,7 +15,10 @@ def assert_promise_kept(sent, *workers):
     assert len(unflagged) == len(set(unflagged))
 
 
-def test_destroying_the_borrower_sends_its_loans_home_at_once(linked, home, borrower):
+def test_destroying_the_borrower_sends_its_loans_home_after_the_grace(mesh, home, borrower):
+    home.config["limits"] = {"grace_s": 1}
+    borrower.add_upstream(home)
+    mesh.start()
     home.publish("orders", ORDERS)
     handed = borrower.worker("orders", prefetch=20, stuck=True).wait_for(20)
     borrower.kill()
@@ -25,6 +27,17 @@ def test_destroying_the_borrower_sends_its_loans_home_at_once(linked, home, borr
     left = home.drain("orders")
     assert bodies(left) == ORDERS
     assert set(handed) <= set(flagged(left))
+
+
+def test_a_borrowers_restart_sends_its_loans_home_without_waiting_for_the_grace(linked, home, borrower):
+    home.publish("orders", ORDERS[:10])
+    borrower.worker("orders", prefetch=3, stuck=True).wait_for(3)
+    borrower.kill()
+    home.wait_log("3 loans wait 60 s")
+    assert home.ready_count("orders") == 7
+    borrower.start()
+    left = home.collect("orders", 10)
+    assert (bodies(left), flagged(left)) == (ORDERS[:10], ORDERS[:3])
 
 
 def test_a_borrower_that_crashes_and_restarts_loses_nothing(linked, home, borrower):
@@ -69,30 +82,3 @@ def test_an_ack_for_a_loan_from_before_a_crash_settles_no_other_message(linked, 
     worker.close()
     home.wait_ready_count("orders", 1)
     assert flagged(home.drain("orders")) == [b"new"]
-
-
-def test_link_resets_lose_nothing(mesh, home, borrower):
-    proxy = mesh.proxy(home, delay_s=0.01)
-    borrower.add_upstream(home, url=amqp_url(proxy.port))
-    mesh.start()
-    home.publish("orders", ORDERS)
-    worker = borrower.worker("orders", prefetch=5, work_s=0.02)
-    for cut in range(1, 4):
-        worker.wait_for(50 * cut)
-        proxy.reset()
-        borrower.wait_log("link to home is up", times=cut + 1)
-    assert_promise_kept(ORDERS, worker)
-
-
-def test_a_link_that_goes_silent_is_noticed_and_redialled(mesh, home, borrower):
-    proxy = mesh.proxy(home)
-    borrower.add_upstream(home, url=amqp_url(proxy.port))
-    mesh.start()
-    worker = borrower.worker("orders", prefetch=5)
-    home.wait_demand(borrower, "orders")
-    proxy.black_hole()
-    home.publish("orders", ORDERS)
-    borrower.publish("orders", [b"local"])
-    assert worker.wait_for(1) == [b"local"]
-    borrower.wait_log("link to home is down")
-    assert_promise_kept(ORDERS, worker)

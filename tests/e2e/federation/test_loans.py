@@ -9,7 +9,7 @@ from pamqp.commands import Basic
 from tests.support import raw
 from tests.support.clients import batch, bodies, flagged
 from tests.support.node import amqp_url
-from tests.support.waiting import wait_until
+from tests.support.waiting import stays_true, wait_until
 
 ORDERS = batch("order", 10)
 # Shorter than the 5 s after which an unhanded loan goes home for no other reason.
@@ -129,12 +129,15 @@ def test_a_slow_remote_consumer_that_leaves_strands_nothing_and_keeps_the_order(
 
 
 @pytest.fixture
-def busy_worker(mesh, home, borrower):
+def proxy(mesh, home, borrower):
+    return mesh.link(borrower, home)
+
+
+@pytest.fixture
+def busy_worker(mesh, proxy, home, borrower):
     """A worker that filled up on local messages while loans of ORDERS were on their way to it."""
     for node in (home, borrower):
         node.add_queue("marker", federated=True)
-    proxy = mesh.proxy(home)
-    borrower.add_upstream(home, url=amqp_url(proxy.port))
     mesh.start()
     worker, marker_worker = borrower.worker("orders", prefetch=3, stuck=True), borrower.worker("marker")
     home.publish("marker", [b"the link has offered its credit"])
@@ -178,6 +181,15 @@ def test_unhanded_loans_go_home_when_they_have_waited_too_long(home, busy_worker
     home.wait_ready_count("orders", len(ORDERS))
     left = home.drain("orders")
     assert (bodies(left), flagged(left)) == (ORDERS, [])
+
+
+def test_unhanded_loans_are_not_handed_out_in_a_cut_and_come_unflagged_after_it(proxy, borrower, busy_worker):
+    proxy.cut()
+    borrower.wait_log("link to home is down")
+    busy_worker.call(lambda channel: channel.basic_ack(3, multiple=True))
+    assert stays_true(lambda: len(busy_worker.received) == 3)
+    proxy.heal()
+    assert (busy_worker.wait_for(6)[3:], flagged(busy_worker.received)) == (ORDERS[:3], [])
 
 
 def test_a_stopping_borrower_returns_its_handed_loans_flagged(linked, home, borrower):

@@ -1,5 +1,7 @@
 """Who gets a queue's messages: local consumers first, then links by demand and priority."""
 
+import time
+
 from tests.support.clients import batch, bodies, flagged
 from tests.support.waiting import stays_true, wait_until
 
@@ -39,8 +41,7 @@ def test_a_returning_local_consumer_gets_all_that_is_published_from_then_on(link
 
 def test_a_node_borrows_only_while_it_has_a_consumer(linked, home, borrower):
     home.publish("orders", [b"first"])
-    assert borrower.drain("orders") == []
-    assert stays_true(lambda: home.ready_count("orders") == 1)
+    assert stays_true(lambda: (home.ready_count("orders"), borrower.ready_count("orders")) == (1, 0))
     assert borrower.worker("orders").finish(1) == [b"first"]
     home.wait_demand(borrower, "orders", False)
     home.publish("orders", [b"second"])
@@ -120,6 +121,45 @@ def test_a_borrower_prefers_the_backlog_of_its_better_upstream(mesh):
     assert sorted(received) == batch("far", 100) + batch("near", 100)
     # A few may slip in while the borrower cannot know yet that the better upstream has a backlog.
     assert received.index(batch("near", 100)[-1]) < 110
+
+
+def test_upstreams_of_equal_priority_take_turns_for_a_slow_worker_however_far_they_are(mesh):
+    far, near, borrower = (mesh.node(name, federated=["orders"]) for name in ("far", "near", "borrower"))
+    mesh.link(borrower, far, delay_s=0.04)
+    borrower.add_upstream(near)
+    mesh.start()
+    for node in (far, near):
+        node.publish("orders", batch(node.name, 30))
+    received = borrower.worker("orders", work_s=0.1).wait_for(20)[:20]
+    assert 8 <= sum(body.startswith(b"far") for body in received) <= 12
+
+
+def test_a_silent_better_upstream_does_not_hold_up_the_next(mesh):
+    better, worse, borrower = (
+        mesh.node(name, federated=["orders"]) for name in ("better", "worse", "borrower")
+    )
+    proxy = mesh.link(borrower, better, priority=1)
+    borrower.add_upstream(worse)
+    mesh.start()
+
+    def assert_served_soon(worker, count):
+        began = time.monotonic()
+        wait_until(
+            lambda: sum(body.startswith(b"worse") for body in worker.bodies) >= count, "the next upstream"
+        )
+        assert time.monotonic() - began < 3
+        assert "link to better is down" not in borrower.log
+
+    better.publish("orders", ORDERS)
+    worker = borrower.worker("orders", work_s=0.05)
+    worker.wait_for(3)
+    proxy.black_hole()  # with a backlog, as far as the borrower knows
+    worse.publish("orders", batch("worse", 5))
+    assert_served_soon(worker, 5)
+    worker.finish(len(worker.received))
+
+    worse.publish("orders", batch("worse", 5))
+    assert_served_soon(borrower.worker("orders"), 5)  # and now it does not even answer a new demand
 
 
 def test_a_stuck_consumer_does_not_starve_the_next_region(mesh, home, borrower, other_borrower):
