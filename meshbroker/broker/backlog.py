@@ -55,7 +55,7 @@ class Lane:
         del self._pages[page.id]
 
     def peek(self) -> Stored | None:
-        """The first entry. None if there is none, or until the store has read it back."""
+        """The first entry. None if there is none, or until the store has read it back or committed it."""
         while self._returned:
             entry = self._returned[0][1]
             if entry.message is not None:
@@ -77,7 +77,7 @@ class Lane:
             else:
                 fresh = page.entries[page.cursor]
                 if fresh is not None:
-                    return fresh
+                    return fresh if fresh.ticket <= self._journal.committed else None
                 page.cursor += 1
 
     def take(self, entry: Stored) -> None:

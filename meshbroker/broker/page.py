@@ -41,6 +41,7 @@ class Stored(Entry):
         self.durable = durable
         self.cost_bytes = message.size_bytes + ENTRY_BYTES
         self.rejected = False
+        self.ticket = 0  # the commit that it may not leave before
         self.saved = False  # in the store, or on its way there
 
     @property

@@ -69,6 +69,7 @@ class Queue(Destination):
         self.dead_letters: DeadLetters | None = None
         self.consumed = 0  # by local consumers, wherever the messages live
         self._ttl_s = NEVER
+        self._awaited_ticket = 0
         self._expiry: MessageExpiry | None = None
         self._idle: IdleExpiry | None = None
         self._limit: LengthLimit | None = None
@@ -134,8 +135,17 @@ class Queue(Destination):
             entry.expires_at = self.vhost.clock.now + ttl_s
             entry.page.expiring = True
             self.watch_expiry()
+        if message.provisional and self.stored and ttl_s:  # with no time to live, it cannot wait
+            self._hold_for_commit(entry)
         self._dispatch.schedule()
         return NEEDS_COMMIT if durable else 0
+
+    def _hold_for_commit(self, entry: Stored) -> None:
+        journal = self.vhost.journal
+        entry.ticket = journal.ticket
+        if self._awaited_ticket != journal.ticket:
+            self._awaited_ticket = journal.ticket
+            journal.when_committed(journal.ticket, self.wake)
 
     def would_lose(self, message: Message) -> bool:
         """Whether publishing it now would be refused, and not even dead-lettered."""

@@ -92,6 +92,7 @@ class ForCopies(Borrowing):
         message.ttl_s = loan.expires_at - self.clock.now
         message.last_hop = not trail.hops_left or not trail.origin
         message.redelivered = loan.redelivered and not trail.origin  # nothing else says if it is a repeat
+        message.provisional = trail.origin != ""
         destinations = self._route(message, trail)
         # One that has been here only goes on, as it now has more hops left than it had then.
         queues = [each for each in destinations if isinstance(each, Queue) and seen_with < 0]
