@@ -1,0 +1,135 @@
+"""The rough part of a run: applications come and go, and things break. All is mended by its end."""
+
+from functools import partial
+
+from tests.simulation.plan import AUDIT, RESTARTS
+from tests.simulation.roles import Caller, Getter, Listener, Operator, Publisher, Worker
+
+
+class Chaos:
+    def __init__(self, world):
+        self._world = world
+        self._random = world.random
+        self._timeline = world.timeline
+        self._end = world.timeline.now + world.plan.chaos_s
+        self._senders = {}
+        # A queue that nobody reads until the mesh has healed shows exactly how many copies it took.
+        queues = world.plan.shared_queues + [AUDIT] * world.plan.has_exchange
+        self._queues = [queue for queue in queues if self._random.random() < 0.8]
+
+    def run(self):
+        random = self._random
+        plan = self._world.plan
+        faults = [self._reset, self._reset, self._silence, self._black_hole, self._slow_disk, self._full_disk]
+        if plan.faults == RESTARTS:
+            faults += [self._restart] * 5
+            self._world.ledger.on_promise = self._test_promise
+        # Faults do most harm just after something else, so all come in clusters.
+        moments = [random.uniform(0, plan.chaos_s) for _ in range(random.randint(1, 4))]
+        actions = [self._publish] * random.randint(2, 7) + [self._visit] * random.randint(1, 7)
+        actions += random.choices(faults, k=random.randint(1, 4))
+        actions += [partial(self._ambush, fault) for fault in random.choices(faults, k=random.randint(0, 3))]
+        for action in actions * plan.intensity:
+            delay_s = random.choice(moments) + random.uniform(0, random.choice([0.05, 0.3, 1.5]))
+            self._timeline.after(delay_s % plan.chaos_s, action, self._any_host())
+        for queue in self._queues:
+            for _ in range(random.randint(0, 2)):
+                self._timeline.after(random.choice([0, *moments]), self._reside, self._any_host(), queue)
+        self._timeline.run_for(plan.chaos_s)
+        for host in self._world.hosts.values():
+            host.ambushes.clear()
+
+    def _any_host(self):
+        return self._random.choice(list(self._world.hosts.values()))
+
+    def _a_while_s(self):
+        most_s = self._random.choice([0.1, 1, 5, 30])
+        return min(self._random.uniform(0, most_s), self._end - self._timeline.now)
+
+    # Applications
+
+    def _publish(self, host):
+        role = self._random.choice([Publisher, Caller])
+        if host.listening:
+            if (host, role) not in self._senders or not self._senders[host, role].active:
+                self._senders[host, role] = role(self._world, host)
+            self._senders[host, role].burst()
+
+    def _visit(self, host):
+        if not host.listening:
+            return
+        if self._random.random() < 0.04:
+            client = Operator(self._world, host)
+        elif self._world.plan.has_exchange and self._random.random() < 0.2:
+            client = Listener(self._world, host)
+        elif self._queues:
+            role = self._random.choice([Worker, Worker, Getter])
+            client = role(self._world, host, self._random.choice(self._queues), steady=False)
+        else:
+            return
+        client.later(self._a_while_s(), client.retire)
+
+    def _reside(self, host, queue):
+        """A worker that stays, so that the drain must work through subscriptions that saw the faults."""
+        if host.listening:
+            self._world.residents.append(Worker(self._world, host, queue, steady=True))
+
+    # Faults
+
+    def _ambush(self, fault, host):
+        """Strike right after one of the node's next turns, when it is in the middle of something."""
+        host.ambushes.append(fault)
+
+    def _test_promise(self, name):
+        """Cut the power of a node that has just confirmed a reply, or delivered a copy."""
+        if self._timeline.now < self._end and self._random.random() < 0.15:
+            host = self._world.hosts[name]
+            self._timeline.after(0, host.lose_power)
+            self._timeline.after(self._a_while_s(), host.start)
+
+    def _any_link_end(self, host):
+        ends = [end for link in self._world.network.links for end in (link, link.peer)]
+        ends = [end for end in ends if end.way[0] == host.name]
+        return self._random.choice(ends) if ends else None
+
+    def _reset(self, host):
+        """The two ends hear of it at different times, and one perhaps never."""
+        if end := self._any_link_end(host):
+            self._timeline.trace("reset", end.way)
+            end.mute()
+            end.peer.mute()
+            end.reset()
+            if self._random.random() < 0.8:
+                self._timeline.after(self._a_while_s(), end.peer.reset)
+
+    def _black_hole(self, host):
+        """One connection, one way."""
+        if end := self._any_link_end(host):
+            self._timeline.trace("black hole", end.way)
+            end.mute()
+
+    def _silence(self, host):
+        """All connections between two nodes, one way or both. What was sent arrives late."""
+        if end := self._any_link_end(host):
+            until = self._timeline.now + self._a_while_s()
+            for way in [end.way, end.peer.way][: self._random.randint(1, 2)]:
+                self._timeline.trace("silence", way, "until", until)
+                self._world.network.silent_until[way] = until
+
+    def _slow_disk(self, host):
+        host.slow_until = self._timeline.now + self._a_while_s()
+        self._timeline.trace(host.name, "has a slow disk until", host.slow_until)
+
+    def _full_disk(self, host):
+        self._timeline.trace(host.name, "has a full disk")
+        host.store.full = True
+        self._timeline.after(self._a_while_s(), setattr, host.store, "full", False)
+
+    def _restart(self, host):
+        # A region that has forgotten its events may rightly be sent them again.
+        if not self._world.plan.has_exchange and self._random.random() < 0.1:
+            host.burn_down()
+            self._world.ledger.destroyed(host.name)
+        else:
+            self._random.choice([host.stop, host.crash, host.lose_power])()
+        self._timeline.after(self._a_while_s(), host.start)

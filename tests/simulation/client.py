@@ -1,0 +1,163 @@
+"""An AMQP client with one channel, which tells the ledger all that it does and sees.
+
+It reads its socket to the end, even after leaving, so that no delivery goes unrecorded.
+"""
+
+from dataclasses import dataclass
+
+from meshbroker.wire import methods as m
+from meshbroker.wire.errors import Code
+from meshbroker.wire.outbox import FRAME_MAX, PROTOCOL_HEADER
+from tests.simulation.frames import HEADER, METHOD, Splitter, content_frames, method_frame, read_header
+from tests.simulation.ledger import CONFIRMED, NACKED, RETURNED, Tally
+from tests.simulation.plan import JOBS
+from tests.simulation.timeline import Violation
+
+_ABLE = {"capabilities": {"consumer_cancel_notify": True}}
+_OPENING = b"".join(
+    [
+        PROTOCOL_HEADER,
+        method_frame(0, m.ConnectionStartOk(properties=_ABLE, mechanism="PLAIN", response=b"\0guest\0guest")),
+        method_frame(0, m.ConnectionTuneOk(channel_max=1, frame_max=FRAME_MAX, heartbeat=0)),
+        method_frame(0, m.ConnectionOpen(vhost="/")),
+        method_frame(1, m.ChannelOpen()),
+        method_frame(1, m.ConfirmSelect(no_wait=True)),
+    ]
+)
+
+
+@dataclass
+class Delivery:
+    tag: int
+    reply_to: str
+    tally: Tally
+    counted: bool  # whether duplicates were being counted when it came
+
+
+class Client:
+    expects_only_its_own = True
+
+    def __init__(self, world, host, place=None, no_ack=False):
+        self.world = world
+        self.host = host
+        self.random = world.random
+        self.place = place
+        self.no_ack = no_ack
+        self.active = True
+        self.unacked = {}
+        self.unconfirmed = {}
+        self.name = f"{type(self).__name__.lower()} {world.next_number()} at {host.name}"
+        self._published = 0
+        self._splitter = Splitter()
+        self._method = self._header = None
+        self._body = b""
+        self._socket, far = world.network.connect(self.name, host.name, 0.001, False)
+        self._socket.owner = self
+        # A write that is cut short loses an auto-ack delivery, and flags another that nobody saw.
+        host.accept(far, may_stall=not no_ack and not world.ledger.exact)
+        world.clients[self] = None
+        world.timeline.trace(self.name, "connects for", place, "with auto-ack" if no_ack else "")
+        self._socket.send(_OPENING)
+
+    def on_delivery(self, delivery):
+        pass
+
+    def on_method(self, method):
+        pass
+
+    def send(self, method):
+        if self.active:
+            self._socket.send(method_frame(1, method))
+
+    def later(self, delay_s, action, *arguments):
+        self.world.timeline.after(delay_s, lambda: self.active and action(*arguments))
+
+    def publish(self, exchange, key, reply_to=""):
+        persistent = self.random.random() < 0.85
+        size = 150_000 if self.random.random() < 0.01 else self.random.randrange(8, 100)
+        sent = self.world.ledger.publish(self.host.name, exchange, key, persistent, size)
+        sent.reply_place = self.place if reply_to else None
+        self._published += 1
+        self.unconfirmed[self._published] = sent
+        publish = m.BasicPublish(exchange=exchange, routing_key=key, mandatory=sent.is_reply)
+        self._socket.send(method_frame(1, publish) + content_frames(1, persistent, reply_to, sent.body))
+
+    def settle(self, method):
+        tag = method.tag
+        requeue = isinstance(method, m.BasicNack) and method.requeue
+        self.send(method)
+        for each in [each for each in self.unacked if each <= tag] if method.multiple else [tag]:
+            self.world.timeline.trace(self.name, "requeues" if requeue else "finishes", "tag", each)
+            self._account(self.unacked.pop(each), requeue)
+
+    def leave(self):
+        if self.active:
+            self.world.timeline.trace(self.name, "leaves")
+            if self.random.random() < 0.5:
+                self._socket.send(method_frame(0, m.ConnectionClose(code=200, text="")))
+            else:
+                self._socket.shut()
+            self.active = False
+
+    def received(self, data):
+        for kind, payload in self._splitter.split(data):
+            if kind == METHOD:
+                self._method = m.decode(payload)
+                self._on_method(self._method)
+            elif kind == HEADER:
+                self._header = read_header(payload)
+                self._body = b""
+            else:
+                self._body += payload
+                if len(self._body) >= self._header[0]:
+                    self._on_content(self._method, *self._header[1:])
+
+    def ended(self):
+        self.active = False
+        self._socket.close()
+        del self.world.clients[self]
+        for delivery in self.unacked.values():
+            self._account(delivery, True)
+
+    def _account(self, delivery, requeue):
+        if requeue:
+            self.world.ledger.requeued(delivery.tally, delivery.counted)
+        else:
+            delivery.tally.finished = True
+
+    def _on_method(self, method):
+        if isinstance(method, m.BasicAck | m.BasicNack):
+            tags = [tag for tag in self.unconfirmed if tag < method.tag] if method.multiple else []
+            if method.tag not in self.unconfirmed:
+                raise Violation(f"{self.name} had two answers to publish {method.tag}")
+            for tag in [*tags, method.tag]:
+                answer = CONFIRMED if isinstance(method, m.BasicAck) else NACKED
+                self.world.ledger.answered(self.unconfirmed.pop(tag), answer)
+        elif isinstance(method, m.ChannelClose) and f"no queue '{JOBS}'" in method.text:
+            self.leave()  # it came between an operator's delete and declare
+        elif isinstance(method, m.ConnectionClose | m.ChannelClose):
+            if method.code != Code.CONNECTION_FORCED:
+                raise Violation(f"{self.name} was closed: {method.text}")
+            self.active = False
+            self._socket.send(method_frame(0, m.ConnectionCloseOk()))
+        elif self.active:
+            self.on_method(method)
+
+    def _on_content(self, method, persistent, reply_to):
+        ledger = self.world.ledger
+        sent = ledger.identify(method.exchange, method.routing_key, persistent, self._body)
+        if isinstance(method, m.BasicReturn):
+            ledger.answered(sent, RETURNED)
+            return
+        flag = "flagged" if method.redelivered else "unflagged"
+        self.world.timeline.trace(self.name, "gets", sent, flag, "as tag", method.tag)
+        tally = ledger.delivered(sent, self.place, method.redelivered, self.expects_only_its_own)
+        delivery = Delivery(method.tag, reply_to, tally, ledger.exact)
+        if reply_to:  # known only now, as a node renames direct reply-to
+            ledger.reply_places[reply_to] = sent.reply_place
+        if self.no_ack:
+            tally.finished = True
+        else:
+            self.unacked[method.tag] = delivery
+        if self.active:
+            self.on_delivery(delivery)

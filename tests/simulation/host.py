@@ -1,0 +1,155 @@
+"""A machine: its store, and the node that runs on it. It does the job of `meshbroker.runtime.driver`."""
+
+from random import Random
+
+from meshbroker.broker.clock import NEVER
+from meshbroker.node import Node
+from tests.simulation.pump import Pump
+from tests.support.memory_store import MemoryStore
+
+_EPOCH = 1_700_000_000.0
+_TIMER_LAG_S = 0.0001
+
+
+class Host:
+    def __init__(self, world, settings):
+        self.name = settings.node.name
+        self.random = world.random
+        self.store = MemoryStore()
+        self.node = None
+        self.pumps = {}
+        self.listening = False
+        self.slow_until = 0.0  # of commits
+        self.ambushes = []  # faults that wait for a turn
+        self._world = world
+        self._timeline = world.timeline
+        self._settings = settings
+        self._epoch = _EPOCH
+        self._alarm_at = NEVER
+        self._job = None
+        self._stopping = self._sealed = False
+
+    # Its life
+
+    def start(self):
+        if self.node is not None:
+            return
+        self._timeline.trace(self.name, "starts")
+        self._epoch = _EPOCH + self.random.uniform(-100, 100)  # no two boots share a clock
+        self._world.acting = self.name
+        now = self._epoch + self._timeline.now
+        self.node = Node(self._settings, self.store.load(), now, Random(self.random.getrandbits(64)))
+        if self._world.plan.cache_bytes is not None:
+            self.node.broker.journal.cache_bytes = self._world.plan.cache_bytes
+        self.turn(self.node.run_timers)
+
+    def stop(self):
+        if self.listening:
+            self._timeline.trace(self.name, "is asked to stop")
+            self.listening = False
+            self._stopping = True
+            self.turn(self.node.stop)
+
+    def crash(self):
+        """The commit under way may have landed, and what the sockets took is still sent."""
+        if self._job is not None and self.random.random() < 0.5:
+            self._job.run(self.store)
+        self._exit("crashes")
+
+    def lose_power(self):
+        """The commit under way is lost, and so is all word to other nodes."""
+        for pump in self.pumps.values():
+            if pump.socket.is_link:
+                pump.socket.mute()
+        self._exit("loses power")
+
+    def burn_down(self):
+        self.lose_power()
+        self._timeline.trace(self.name, "loses its store")
+        self.store.definitions, self.store.states, self.store.batches = {}, {}, {}
+
+    def _exit(self, how):
+        if self.node is not None:
+            self._timeline.trace(self.name, how)
+        for pump in self.pumps.values():
+            pump.socket.close()
+        self.pumps = {}
+        self.node = self._job = None
+        self._alarm_at = NEVER
+        self.listening = self._stopping = self._sealed = False
+
+    # Turns
+
+    def turn(self, step, *arguments):
+        node = self.node
+        self._world.acting = self.name
+        node.begin_turn(self._epoch + self._timeline.now)
+        step(*arguments)
+        node.end_turn()
+        for connection in node.take_dials():
+            self._dial(connection)
+        while endpoints := node.take_attention():
+            for endpoint in endpoints:
+                if endpoint in self.pumps:
+                    self.pumps[endpoint].attend()
+            node.end_turn()
+        if (job := node.take_job()) is not None:
+            self._job = job
+            slow = self._timeline.now < self.slow_until
+            self._later(self.random.uniform(0, 2.0 if slow else self._world.plan.commit_s), self._finish_job)
+        if node.deadline < self._alarm_at:
+            self._alarm_at = node.deadline
+            wait_s = max(0.0, node.deadline - self._epoch - self._timeline.now)
+            self._later(wait_s + _TIMER_LAG_S, self._ring, node.deadline)
+        if self.ambushes and self.random.random() < 0.15:
+            self._timeline.after(0, self.ambushes.pop(), self)
+        if self._stopping and not self.pumps and not self._sealed:
+            self._sealed = True
+            self.turn(node.seal)
+
+    def turn_after(self, delay_s, step, *arguments):
+        self._later(delay_s, self.turn, step, *arguments)
+
+    def _later(self, delay_s, action, *arguments):
+        self._timeline.after(delay_s, self._if_running, self.node, action, arguments)
+
+    def _if_running(self, node, action, arguments):
+        if node is self.node:
+            action(*arguments)
+
+    def _ring(self, alarm_at):
+        if alarm_at == self._alarm_at:
+            self._alarm_at = NEVER
+            self.turn(self.node.run_timers)
+
+    def _finish_job(self):
+        job, self._job = self._job, None
+        result = job.run(self.store)
+        sealed = self._sealed
+        self.turn(self.node.finish_job, result)
+        if result.refusal is not None and (sealed or not (self.listening or self._stopping)):
+            self._exit("exits, as its disk is full")
+        elif sealed and self.node.broker.journal.settled:
+            self._exit("has stopped")
+        else:
+            self.listening = not self._stopping
+
+    # Sockets
+
+    def accept(self, socket, may_stall):
+        self.node.begin_turn(self._epoch + self._timeline.now)
+        endpoint = self.node.accept(f"{socket.way[1]}:1", True)
+        self.pumps[endpoint] = Pump(self, endpoint, socket, may_stall)
+
+    def _dial(self, connection):
+        world = self._world
+        target = connection.url.host
+        near, far = world.network.connect(self.name, target, world.plan.latency_s(self.name, target), True)
+        self.pumps[connection] = Pump(self, connection, near, True)
+        far.listener = world.hosts[target].answer
+
+    def answer(self, socket):
+        if self.listening:
+            self.accept(socket, may_stall=True)
+        else:
+            socket.close()

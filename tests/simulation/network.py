@@ -1,0 +1,121 @@
+"""Sockets that split and delay bytes, and paths that fail."""
+
+import zlib
+from collections import deque
+
+from meshbroker.wire import methods as m
+from meshbroker.wire.outbox import PROTOCOL_HEADER
+from tests.simulation.frames import HEARTBEAT, METHOD, Splitter
+
+_END = b""  # follows the last bytes
+
+
+class Network:
+    def __init__(self, timeline, random):
+        self.timeline = timeline
+        self.random = random
+        self.silent_until = {}  # by source and destination
+        self.talked_at = 0.0  # when a link last carried more than a heartbeat
+        self.digest = 0  # of every byte sent, and when
+        self._links = []
+
+    @property
+    def links(self):
+        """The dialling ends of the connections between nodes, while either end is open."""
+        self._links = [each for each in self._links if each.open or each.peer.in_use]
+        return self._links
+
+    def connect(self, source, destination, latency_s, is_link):
+        near = Socket(self, (source, destination), latency_s, is_link)
+        far = Socket(self, (destination, source), latency_s, is_link)
+        near.peer, far.peer = far, near
+        if is_link:
+            self._links.append(near)
+        return near, far
+
+
+class Socket:
+    """One end. Its `owner` is told `received(data)`, and `ended()` when no more will come."""
+
+    def __init__(self, network, way, latency_s, is_link):
+        self.way = way
+        self.peer = None
+        self.owner = None
+        self.open = True
+        self.listener = None  # called for a far end with no owner, when the first bytes reach it
+        self.muted = False  # what it sends goes nowhere, for good
+        self.is_link = is_link
+        self._network = network
+        self._timeline = network.timeline
+        self._latency_s = latency_s
+        self._travelling = deque()
+        self._shut = False
+        self._traced = Splitter() if is_link and network.timeline.tracing else None
+
+    @property
+    def in_use(self):
+        return self.open and self.owner is not None
+
+    def send(self, data):
+        network = self._network
+        network.digest = zlib.crc32(data, network.digest ^ hash(self._timeline.now) & 0xFFFFFFFF)
+        if self.is_link and data != HEARTBEAT:
+            network.talked_at = self._timeline.now
+            self._trace(data)
+        while len(data) > 1 and network.random.random() < 0.15:
+            cut = network.random.randrange(1, len(data))
+            self._put(data[:cut])
+            data = data[cut:]
+        self._put(data)
+
+    def shut(self):
+        """Send no more, but go on reading."""
+        self._put(_END)
+        self._shut = True
+
+    def close(self):
+        self.open = False
+        self.shut()
+
+    def mute(self):
+        self.muted = True
+        self._travelling.clear()
+
+    def reset(self):
+        """Tell this end's owner that the connection is gone."""
+        if self.in_use:
+            self.owner.ended()
+        self.open = self.in_use
+
+    def _put(self, data):
+        if not self.muted and not self._shut:
+            due = self._timeline.now + self._latency_s * (1 + self._network.random.random())
+            if not self._travelling:
+                self._timeline.at(due, self._arrive)
+            self._travelling.append((due, data))
+
+    def _arrive(self):
+        now = self._timeline.now
+        travelling = self._travelling
+        silent_until = self._network.silent_until.get(self.way, 0.0)
+        pieces = []
+        while travelling and max(travelling[0][0], silent_until) <= now:
+            pieces.append(travelling.popleft()[1])
+        if travelling:
+            self._timeline.at(max(travelling[0][0], silent_until), self._arrive)
+        data = b"".join(pieces)
+        if data and self.peer.open and self.peer.owner is None:
+            self.peer.listener(self.peer)
+        if data and self.peer.open:
+            self.peer.owner.received(data)
+        if _END in pieces:
+            self.peer.reset()
+
+    def _trace(self, data):
+        for kind, payload in self._traced.split(data.removeprefix(PROTOCOL_HEADER)) if self._traced else ():
+            if kind == METHOD and (method := m.decode(payload)).NAME.startswith("link."):
+                fields = {
+                    name: value.hex() if name == "runs" else len(value) if type(value) is bytes else value
+                    for name, value in vars(method).items()
+                }
+                self._timeline.trace(" > ".join(self.way), method.NAME, fields)

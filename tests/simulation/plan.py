@@ -1,0 +1,121 @@
+"""What a seed decides before the run: the mesh, its settings, and how rough the run will be."""
+
+from itertools import pairwise, permutations
+
+from meshbroker.config.settings import (
+    BindingSettings,
+    ExchangeSettings,
+    LimitSettings,
+    NodeSettings,
+    QueueSettings,
+    Settings,
+    UpstreamSettings,
+    Url,
+)
+
+SHORT_CUTS, LONG_CUTS, RESTARTS = "short cuts", "long cuts", "restarts"
+
+JOBS = "jobs"  # federated, and published to by name
+TWIN = "twin"  # federated, and bound to the exchange at some nodes
+AUDIT = "audit"  # plain, and bound to the exchange at some nodes
+REPLIES = "replies"  # plain; each node's has a name of its own
+EVENTS = "events"  # the federated exchange
+KEYS = ("red", "blue")
+PATTERNS = ("#", "#", *KEYS)
+
+
+class Plan:
+    def __init__(self, random):
+        self.faults = random.choice([SHORT_CUTS, SHORT_CUTS, LONG_CUTS, RESTARTS, RESTARTS, RESTARTS])
+        self.chaos_s = random.choice([1, 3, 8, 16])
+        # Time enough to notice a silence that lasts to the end, and to dial again.
+        self.grace_s = self.chaos_s + 20 if self.faults == SHORT_CUTS else random.choice([0.5, 3, 20])
+        self.intensity = random.choice([1, 1, 1, 2, 5])
+        self.commit_s = random.choice([0.001, 0.02, 0.2])
+        self.cache_bytes = random.choice([None, None, 1, 2000])
+        self.buffer_bytes = random.choice([1 << 30] * 5 + [400])
+        self.arguments = {"x-single-active-consumer": True} if random.random() < 0.15 else {}
+        self.shape, self.names, pairs = _choose_shape(random)
+        self.has_exchange = random.random() < 0.5
+        self.bindings = {
+            (name, queue): random.choice(PATTERNS)
+            for name in self.names
+            for queue in (AUDIT, TWIN)
+            if self.has_exchange and random.random() < 0.7
+        }
+        self.shared_queues = [JOBS, TWIN] if self.has_exchange else [JOBS]
+        self.latencies_s = {(min(pair), max(pair)): random.choice([0.001, 0.02, 0.08]) for pair in pairs}
+        hops = random.choice([[1], [2], [4], [1, 2, 3]])
+        priorities = random.choice([[0], [-1, 0, 1]])
+        self.upstreams = {name: [] for name in self.names}
+        for borrower, home in pairs:
+            upstream = UpstreamSettings(
+                name=home,
+                url=(Url(host=home),),
+                priority=random.choice(priorities),
+                exchanges=(EVENTS,) if self.has_exchange else (),
+                max_hops=random.choice(hops),
+                overflow=random.random() < 0.2,
+            )
+            self.upstreams[borrower].append(upstream)
+
+    def __str__(self):
+        facts = [f"{name} = {value}" for name, value in vars(self).items() if name != "upstreams"]
+        for borrower, upstreams in self.upstreams.items():
+            facts += [
+                f"{borrower} borrows from {each.name}: priority {each.priority}, "
+                f"max_hops {each.max_hops}, overflow {each.overflow}"
+                for each in upstreams
+            ]
+        return "\n".join(facts)
+
+    def latency_s(self, one, other):
+        return self.latencies_s[min(one, other), max(one, other)]
+
+    def settings(self, name):
+        queues = [QueueSettings(queue, True, arguments=self.arguments) for queue in self.shared_queues]
+        return Settings(
+            node=NodeSettings(name),
+            limits=LimitSettings(grace_s=self.grace_s, buffer_bytes=self.buffer_bytes),
+            queues=(*queues, QueueSettings(AUDIT), QueueSettings(f"{REPLIES}.{name}")),
+            exchanges=(ExchangeSettings(EVENTS, "topic"),),
+            bindings=tuple(
+                BindingSettings(EVENTS, queue, routing_key=pattern)
+                for (node, queue), pattern in self.bindings.items()
+                if node == name
+            ),
+            upstreams=tuple(self.upstreams[name]),
+        )
+
+    def within_reach(self, name):
+        """The nodes whose messages can come to this one, itself included."""
+        hops = {name: 0}
+        for node in (waiting := [name]):
+            for upstream in self.upstreams[node]:
+                if upstream.name not in hops and hops[node] < upstream.max_hops:
+                    hops[upstream.name] = hops[node] + 1
+                    waiting.append(upstream.name)
+        return list(hops)
+
+    def takers(self, origin, key, queue):
+        """The nodes where that queue's binding can attract an event."""
+        return [
+            name
+            for name in self.names
+            if self.bindings.get((name, queue)) in ("#", key) and origin in self.within_reach(name)
+        ]
+
+
+def _choose_shape(random):
+    """Its name, its nodes, and a (borrower, home) for each link."""
+    shape = random.choice(["pair", "pair", "chain", "ring", "hub", "full mesh"])
+    sizes = {"pair": [2], "full mesh": [3, 3, 3, 4]}.get(shape, [3, 3, 4, 5])
+    names = list("abcde"[: random.choice(sizes)])
+    if shape == "full mesh":
+        return shape, names, list(permutations(names, 2))
+    if shape == "hub":
+        pairs = [(names[0], name) for name in names[1:]]
+    else:
+        pairs = list(pairwise(names + names[:1] if shape == "ring" else names))
+    both_ways = 1 if shape == "hub" else random.choice([0, 0.5, 1])
+    return shape, names, pairs + [pair[::-1] for pair in pairs if random.random() < both_ways]

@@ -1,0 +1,135 @@
+"""The applications."""
+
+from meshbroker.wire import methods as m
+from tests.simulation.client import Client
+from tests.simulation.ledger import place_of
+from tests.simulation.plan import EVENTS, JOBS, KEYS, PATTERNS, REPLIES
+
+DIRECT_REPLY_TO = "amq.rabbitmq.reply-to"
+
+
+class Publisher(Client):
+    """Sends bursts of jobs and events. It stays, so that every publish must be answered."""
+
+    def burst(self):
+        for _ in range(self.random.choice([1, 2, 5, 12])):
+            if self.world.plan.has_exchange and self.random.random() < 0.7:
+                self.publish(EVENTS, self.random.choice(KEYS))
+            else:
+                self.publish("", JOBS)
+
+
+class Caller(Client):
+    """Sends requests, with one of the three kinds of reply queue."""
+
+    def __init__(self, world, host):
+        private = f"private.{world.next_number()}"
+        self._queue = world.random.choice([f"{REPLIES}.{host.name}", private, DIRECT_REPLY_TO])
+        self._owns_queue = not self._queue.startswith(REPLIES)
+        place = place_of(host.name, private if self._owns_queue else self._queue)
+        super().__init__(world, host, place, no_ack=True)
+        if self._queue == private:
+            self.send(m.QueueDeclare(queue=private, exclusive=True, arguments={}))
+        if self._owns_queue:
+            self.send(m.BasicConsume(queue=self._queue, consumer_tag="c", no_ack=True, arguments={}))
+
+    def burst(self):
+        for _ in range(self.random.choice([1, 2, 5])):
+            self.publish("", JOBS, self._queue)
+
+    def ended(self):
+        super().ended()
+        if self._owns_queue:
+            self.world.ledger.vanished.add(self.place)
+
+
+class Worker(Client):
+    """Consumes, and answers requests. A steady one is quick and never requeues."""
+
+    def __init__(self, world, host, queue, steady):
+        random = world.random
+        super().__init__(world, host, place_of(host.name, queue), no_ack=random.random() < 0.2)
+        self.queue = queue
+        self._think_s = random.choice([0, 0.02, 0.1] if steady else [0, 0.02, 0.3, 2, 12])
+        self._nack_rate = 0 if steady else random.choice([0, 0.1, 0.4])
+        self.begin()
+
+    def begin(self):
+        self.send(m.BasicQos(prefetch=self.random.choice([0, 1, 1, 3, 10])))
+        self.send(m.BasicConsume(queue=self.queue, consumer_tag="c", no_ack=self.no_ack, arguments={}))
+
+    def retire(self):
+        """Leave, perhaps after a while for the work in hand."""
+        if self.random.random() < 0.5:
+            self.leave()
+        else:
+            self.send(m.BasicCancel(consumer_tag="c"))
+            self.later(self.random.random(), self.leave)
+
+    def on_method(self, method):
+        if isinstance(method, m.BasicCancel):  # the queue was deleted
+            self.later(0.1, self.begin)
+
+    def on_delivery(self, delivery):
+        self.later(self.random.uniform(0, self._think_s), self.work, delivery)
+
+    def work(self, delivery):
+        if delivery.reply_to:
+            self.publish("", delivery.reply_to)
+        if delivery.tag in self.unacked:
+            multiple = self.random.random() < 0.1
+            if self.random.random() < self._nack_rate:
+                requeue = self.random.random() < 0.8
+                self.settle(m.BasicNack(tag=delivery.tag, multiple=multiple, requeue=requeue))
+            else:
+                self.settle(m.BasicAck(tag=delivery.tag, multiple=multiple))
+
+
+class Getter(Worker):
+    def begin(self):
+        self.send(m.BasicGet(queue=self.queue, no_ack=self.no_ack))
+
+    def on_method(self, method):
+        if isinstance(method, m.BasicGetEmpty):
+            self.later(self.random.uniform(0.1, 2), self.begin)
+
+    def work(self, delivery):
+        super().work(delivery)
+        self.begin()
+
+
+class Listener(Client):
+    """Binds a queue of its own for a while. It may miss events, but must get none twice."""
+
+    expects_only_its_own = False
+
+    def __init__(self, world, host):
+        queue = f"private.{world.next_number()}"
+        super().__init__(world, host, place_of(host.name, queue), no_ack=True)
+        pattern = self.random.choice([*PATTERNS, "*"])
+        self.send(m.QueueDeclare(queue=queue, exclusive=True, arguments={}))
+        self.send(m.QueueBind(queue=queue, exchange=EVENTS, routing_key=pattern, arguments={}))
+        self.send(m.BasicConsume(queue=queue, consumer_tag="c", no_ack=True, arguments={}))
+
+    def retire(self):
+        self.leave()
+
+
+class Operator(Client):
+    """Purges the jobs at one node, or deletes their queue and declares it again."""
+
+    def __init__(self, world, host):
+        super().__init__(world, host, no_ack=True)
+        if self.random.random() < 0.5:
+            self.send(m.QueuePurge(queue=JOBS, no_wait=True))
+        else:
+            self.send(m.QueueDelete(queue=JOBS, no_wait=True))
+        self.send(m.QueueDeclare(queue=JOBS, durable=True, no_wait=True, arguments=world.plan.arguments))
+        self.leave()
+
+    def retire(self):
+        pass
+
+    def ended(self):
+        super().ended()
+        self.world.ledger.purged(self.host.name)

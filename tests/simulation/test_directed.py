@@ -1,0 +1,39 @@
+"""Runs that chance would take too long to find."""
+
+from random import Random
+
+from meshbroker.config.settings import UpstreamSettings, Url
+from tests.simulation.ledger import CONFIRMED, NACKED
+from tests.simulation.plan import AUDIT, EVENTS, SHORT_CUTS, Plan
+from tests.simulation.roles import Publisher
+from tests.simulation.run import World
+
+
+def test_a_ring_whose_buffers_are_all_full_drains():
+    random = Random(0)
+    plan = Plan(random)
+    plan.faults, plan.grace_s, plan.commit_s, plan.buffer_bytes = SHORT_CUTS, 60, 0.001, 1000
+    plan.names, plan.has_exchange = ["a", "b", "c"], True
+    plan.bindings = {(name, AUDIT): "#" for name in plan.names}
+    plan.latencies_s = dict.fromkeys([("a", "b"), ("b", "c"), ("a", "c")], 0.001)
+    plan.upstreams = {
+        name: [UpstreamSettings(home, (Url(host=home),), exchanges=(EVENTS,), max_hops=2)]
+        for name, home in ("ab", "bc", "ca")
+    }
+    world = World(plan, random)
+
+    def fill_the_buffers():
+        for link in world.network.links:
+            link.mute()
+            link.peer.mute()
+            link.peer.reset()
+            world.timeline.after(random.uniform(1, 2), link.reset)
+        for host in world.hosts.values():
+            publisher = Publisher(world, host)
+            for _ in range(40):
+                publisher.publish(EVENTS, "red")
+        world.timeline.run_for(2)
+
+    world.run(fill_the_buffers)
+    answers = {(sent.origin, sent.answer) for sent in world.ledger.sent}
+    assert answers == {(name, answer) for name in plan.names for answer in (CONFIRMED, NACKED)}

@@ -1,0 +1,29 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.simulation.run import simulate
+
+ROOT = Path(__file__).parents[2]
+SEEDS = 300
+SEEDS_PER_TEST = 50
+
+
+@pytest.mark.parametrize("first", range(0, SEEDS, SEEDS_PER_TEST))
+def test_a_mesh_keeps_its_promise_then_drains_and_goes_quiet(first):
+    for seed in range(first, first + SEEDS_PER_TEST):
+        simulate(seed)
+
+
+def test_a_seed_gives_the_same_run_under_any_hash_seed():
+    def trace(hash_seed):
+        command = [sys.executable, "-m", "tests.simulation", "0", "10", "--trace"]
+        environment = os.environ | {"PYTHONHASHSEED": hash_seed}
+        return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, check=True).stdout
+
+    first = trace("1")
+    assert b"link.lend" in first
+    assert first == trace("2")
