@@ -42,6 +42,7 @@ def _build(document: dict[str, Any], folder: Path) -> Settings:
         amqp=AmqpSettings(listen=None) if only_tls else settings.amqp,
         users=tuple(with_secret(each, f"users[{i}]") for i, each in enumerate(settings.users)),
         upstreams=tuple(with_credentials(each, f"upstreams[{i}]") for i, each in upstreams),
+        routes=tuple(with_credentials(each, f"routes[{i}]") for i, each in enumerate(settings.routes)),
         without_effect=tuple(_without_effect(document)),
     )
 

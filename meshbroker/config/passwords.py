@@ -2,25 +2,29 @@
 
 import os
 from dataclasses import replace
+from typing import TypeVar
 
 from meshbroker.config.addresses import TlsFiles, Url
 from meshbroker.config.document import read_text
 from meshbroker.config.errors import BadValue
 from meshbroker.config.hashes import check_form
-from meshbroker.config.settings import UpstreamSettings, UserSettings
+from meshbroker.config.remotes import RemoteSettings
+from meshbroker.config.settings import UserSettings
+
+Remote = TypeVar("Remote", bound=RemoteSettings)
 
 
-def with_credentials(upstream: UpstreamSettings, key: str) -> UpstreamSettings:
-    """Put all that a link needs to log in into each URL."""
-    password = _outside_password(upstream, key)
-    files = TlsFiles(upstream.ca_file, upstream.certificate_file, upstream.key_file)
+def with_credentials(remote: Remote, key: str) -> Remote:
+    """Put all that a link or a route needs to log in into each URL."""
+    password = _outside_password(remote, key)
+    files = TlsFiles(remote.ca_file, remote.certificate_file, remote.key_file)
 
     def complete(url: Url) -> Url:
         if password is not None:
             url = replace(url, password=password, has_password=True)
         return replace(url, tls_files=files, external=files.certificate is not None and not url.has_password)
 
-    return replace(upstream, url=tuple(map(complete, upstream.url)))
+    return replace(remote, url=tuple(map(complete, remote.url)))
 
 
 def with_secret(user: UserSettings, key: str) -> UserSettings:
@@ -29,7 +33,7 @@ def with_secret(user: UserSettings, key: str) -> UserSettings:
     return replace(user, secret=_outside_password(user, key))
 
 
-def _outside_password(item: UpstreamSettings | UserSettings, key: str) -> str | None:
+def _outside_password(item: RemoteSettings | UserSettings, key: str) -> str | None:
     """Errors do not repeat either key's value, in case the password itself was put there by mistake."""
     if item.password_file is not None:
         key += ".password_file"

@@ -10,14 +10,13 @@ from pathlib import Path
 
 from meshbroker.config.addresses import AMQP_PORT, AMQPS_PORT, Address, Url
 from meshbroker.config.checks import (
-    check_at_most_one,
-    check_name,
     check_node_name,
     check_range,
     check_seconds,
     check_unique,
 )
 from meshbroker.config.errors import BadValue
+from meshbroker.config.remotes import RouteSettings, UpstreamSettings
 from meshbroker.config.topology import (
     STANDARD_EXCHANGES,
     BindingSettings,
@@ -39,6 +38,7 @@ __all__ = [
     "PermissionSettings",
     "PolicySettings",
     "QueueSettings",
+    "RouteSettings",
     "Settings",
     "TlsSettings",
     "UpstreamSettings",
@@ -116,43 +116,6 @@ class LimitSettings:
 
 
 @dataclass(frozen=True)
-class UpstreamSettings:
-    """A node to borrow from. Once loaded, each `Url` holds the password and the files for TLS."""
-
-    name: str
-    url: tuple[Url, ...]
-    priority: int = 0
-    queues: tuple[str, ...] = ()
-    exchanges: tuple[str, ...] = ()
-    exclude: tuple[str, ...] = ()
-    max_hops: int = 1
-    overflow: bool = False
-    password_file: Path | None = None
-    password_env: str | None = None
-    vhost: str = "/"
-    ca_file: Path | None = None
-    certificate_file: Path | None = None
-    key_file: Path | None = None
-
-    def __post_init__(self) -> None:
-        check_node_name(self.name)
-        if not self.url:
-            raise BadValue("is an empty list; give at least one URL", key="url")
-        check_range("priority", self.priority, -(2**31), 2**31 - 1)
-        check_range("max_hops", self.max_hops, 1, 255)
-        for key in ("queues", "exchanges", "exclude"):
-            for index, pattern in enumerate(getattr(self, key)):
-                check_name(f"{key}[{index}]", pattern)
-        check_at_most_one(self, "password_file", "password_env")
-        for key, partner in (("certificate_file", "key_file"), ("key_file", "certificate_file")):
-            if getattr(self, key) is not None and getattr(self, partner) is None:
-                raise BadValue(f"is set without {partner}; add that too", key=key)
-        for key in ("ca_file", "certificate_file"):
-            if getattr(self, key) is not None and not all(url.tls for url in self.url):
-                raise BadValue("is set, but amqp:// in url means no TLS; use amqps://", key=key)
-
-
-@dataclass(frozen=True)
 class Settings:
     node: NodeSettings = field(default_factory=NodeSettings)
     amqp: AmqpSettings = field(default_factory=AmqpSettings)
@@ -166,6 +129,7 @@ class Settings:
     bindings: tuple[BindingSettings, ...] = ()
     policies: tuple[PolicySettings, ...] = ()
     upstreams: tuple[UpstreamSettings, ...] = ()
+    routes: tuple[RouteSettings, ...] = ()
     # The file as the user named it, for messages.
     source: Path | None = field(default=None, metadata=DERIVED)
     # Keys that the file sets and that do nothing yet.
@@ -176,7 +140,7 @@ class Settings:
             object.__setattr__(self, "vhosts", (*self.vhosts, VhostSettings("/")))
         for table in ("vhosts", "users"):
             check_unique(table, (("", item.name) for item in getattr(self, table)))
-        for table in ("queues", "exchanges", "policies", "upstreams"):
+        for table in ("queues", "exchanges", "policies", "upstreams", "routes"):
             check_unique(table, ((item.vhost, item.name) for item in getattr(self, table)))
         self._check_vhosts()
         self._check_bindings()
@@ -195,7 +159,7 @@ class Settings:
         return {table: address for table, address in addresses.items() if address is not None}
 
     def _vhost_references(self) -> Iterator[tuple[str, str]]:
-        for table in ("users", "queues", "exchanges", "bindings", "policies", "upstreams"):
+        for table in ("users", "queues", "exchanges", "bindings", "policies", "upstreams", "routes"):
             for index, item in enumerate(getattr(self, table)):
                 if item.vhost is not None:
                     yield f"{table}[{index}]", item.vhost

@@ -2,13 +2,19 @@
 
 from meshbroker.broker.access import Access
 from meshbroker.broker.broker import Broker
+from meshbroker.broker.definitions import key_of
 from meshbroker.broker.peers import Peer, PeerAcceptor
 from meshbroker.broker.vhost import VirtualHost
+from meshbroker.config.remotes import PUSH
 from meshbroker.config.settings import UpstreamSettings, Url
 from meshbroker.federation.farewell import UPSTREAM_KIND, Farewell, remember, urls_of
 from meshbroker.federation.inbound import Inbound
 from meshbroker.federation.link import Link
 from meshbroker.federation.outbound import Caller, Outbound
+from meshbroker.federation.plain.ledger import Ledger
+from meshbroker.federation.routes.pull import Pull
+from meshbroker.federation.routes.push import Push
+from meshbroker.federation.routes.route import Route
 from meshbroker.federation.site import Site
 from meshbroker.wire.endpoint import Endpoint
 
@@ -19,6 +25,8 @@ class Agent(PeerAcceptor):
         self.dials: list[Outbound] = []  # connections that wait for a socket
         self.sites: dict[str, Site] = {}
         self.links: dict[tuple[str, str], Link] = {}  # by vhost and name
+        self.routes: dict[tuple[str, str], Route] = {}  # likewise
+        self.ledger: Ledger = Ledger(broker)
         self._attention = attention
         self._stopping = False
         self._farewells: dict[tuple[str, str], Farewell] = {}
@@ -27,21 +35,24 @@ class Agent(PeerAcceptor):
         self.configure()
 
     def configure(self) -> None:
-        """Make the links what the settings say. One that has not changed is left alone."""
+        """Make the links and routes what the settings say. One that has not changed is left alone."""
         for name, vhost in self.broker.vhosts.items():
             if name not in self.sites:
                 self.sites[name] = Site(self, vhost)
         wanted = {(each.vhost, each.name): each for each in self.broker.settings.upstreams}
         for key, link in list(self.links.items()):
             if wanted.get(key) != link.settings:
-                self.links.pop(key).remove()
-                if link.token:
+                self.links.pop(key).remove(key in wanted)
+                if not link.native and (key in wanted or not self.ledger.exchanges(*key)):
+                    self.broker.journal.define(key_of(UPSTREAM_KIND, *key), None)  # nothing to see to
+                elif link.token:
                     self._bid_farewell(key[0], key[1], link.token, link.urls)
         for key, settings in wanted.items():
             if key not in self.links:
                 self.links[key] = Link(self.sites[settings.vhost], settings, self._token_for(settings))
         for site in self.sites.values():
             site.set_links([link for link in self.links.values() if link.site is site])
+        self._configure_routes()
 
     def accept(self, vhost: VirtualHost, endpoint: Endpoint, access: Access) -> Peer:
         return Inbound(self.sites[vhost.name], endpoint, access)
@@ -58,6 +69,8 @@ class Agent(PeerAcceptor):
     def stop(self) -> None:
         """Borrowers go first, so that what they hand back can be passed on upstream."""
         self._stopping = True
+        for route in self.routes.values():
+            route.stop()
         for each in self._farewells.values():
             each.stop()
         for site in self.sites.values():
@@ -70,6 +83,17 @@ class Agent(PeerAcceptor):
         if self._stopping and not any(site.lenders for site in self.sites.values()):
             for link in self.links.values():
                 link.stop()
+
+    def _configure_routes(self) -> None:
+        wanted = {(each.vhost, each.name): each for each in self.broker.settings.routes}
+        for key, route in list(self.routes.items()):
+            if wanted.get(key) != route.settings:
+                self.routes.pop(key).stop()
+        for key, settings in wanted.items():
+            if key not in self.routes:
+                self.routes[key] = (
+                    Push(self, settings) if settings.direction == PUSH else Pull(self, settings)
+                )
 
     def _bid_farewell(self, vhost: str, name: str, token: str, urls: tuple[Url, ...]) -> None:
         self._farewells[vhost, name] = Farewell(self, vhost, name, token, urls)

@@ -18,6 +18,7 @@ from meshbroker.federation.copies import ForCopies
 from meshbroker.federation.dialer import Dialer
 from meshbroker.federation.interests import Interests
 from meshbroker.federation.outbound import Outbound
+from meshbroker.federation.plain.upstream import PlainSource
 from meshbroker.federation.source import Source
 from meshbroker.federation.subscription import UNANSWERED, Subscription
 from meshbroker.wire.methods import Method
@@ -107,7 +108,7 @@ class Link(Dialer):
         capabilities = server.get("capabilities")
         self.native = isinstance(capabilities, dict) and capabilities.get(LINK_CAPABILITY) is True
         if not self.native:
-            return "it is not a meshbroker node"
+            return None  # another kind of broker has no name that the settings could know
         if server.get("boot_id") == self.agent.broker.boot_id:
             return "that is this node itself; correct the upstream's url"
         if server.get("cluster_name") != self.name:
@@ -118,6 +119,12 @@ class Link(Dialer):
         return None
 
     def opened(self, connection: Outbound) -> None:
+        if not self.native:
+            if self.session is not None:
+                self.session.end()
+                self.session = None
+            self.attached(PlainSource(self, connection))
+            return
         if self.session is None or self.session.ended:
             self.session = Borrower(self)
         self.session.attach(connection.outbox)
@@ -142,8 +149,10 @@ class Link(Dialer):
             self.round_trip_s = source.round_trip_s
             source.disconnected(goodbye, self.stopped)
 
-    def remove(self) -> None:
-        """It has left the configuration, or changed there."""
+    def remove(self, replaced: bool) -> None:
+        """It has left the configuration, or changed there, and then its buffers serve the next link."""
+        if isinstance(self.source, PlainSource) and not replaced:
+            self.source.drop_buffers()
         self.stop()
         if self.copies is not None:
             self.copies.end()

@@ -6,6 +6,7 @@ from meshbroker.broker.broker import Broker
 from meshbroker.broker.clock import Timer
 from meshbroker.broker.peers import LINK_CAPABILITY
 from meshbroker.config.settings import Url
+from meshbroker.federation.plain.channel import MOST_CHANNELS, Channels
 from meshbroker.version import VERSION
 from meshbroker.wire import methods as m
 from meshbroker.wire.endpoint import Endpoint
@@ -17,10 +18,21 @@ from meshbroker.wire.tables import Table
 HEARTBEAT_S: Final = 5
 _CLOSE_WAIT_S: Final = 2.0
 _UNSENT_LIMIT_BYTES: Final = 1 << 30
+_CAPABILITIES: Final = (
+    "authentication_failure_close",
+    "basic.nack",
+    "connection.blocked",
+    "consumer_cancel_notify",
+    LINK_CAPABILITY,
+)
 
 
 class Caller:
     """Whoever has an outbound connection."""
+
+    def purpose(self) -> str:
+        """For the name that the server shows."""
+        return "link"
 
     def greeted(self, server: Table) -> str | None:
         """Look at the server's properties before any password is sent. Return why not to go on."""
@@ -34,6 +46,7 @@ class Caller:
         raise NotImplementedError
 
     def handle(self, method: m.Method) -> None:
+        """A method on channel 0."""
         raise NotImplementedError
 
     def ended(self, reason: str, goodbye: bool) -> None:
@@ -49,8 +62,9 @@ class Outbound(Endpoint):
     ) -> None:
         super().__init__(attention)
         self.url = url
+        self.channels = Channels(self.outbox, broker.clock, broker.settings.limits.max_message_bytes)
         self._caller = caller
-        self._name = f"link from {broker.name}"
+        self._name = f"{caller.purpose()} from {broker.name}"
         self._open = False
         self._closing = False
         self._greeted = False
@@ -68,6 +82,10 @@ class Outbound(Endpoint):
             self._end("it does not speak AMQP 0-9-1")
 
     def on_frame(self, kind: int, channel: int, data: bytes, start: int, stop: int) -> None:
+        if channel in self.channels.by_number:
+            if not self._closing:
+                self.channels.by_number[channel].on_frame(kind, data, start, stop)
+            return
         if kind != FRAME_METHOD or channel:
             raise AmqpError(Code.UNEXPECTED_FRAME, f"unexpected frame on channel {channel}")
         method = m.decode(data[start:stop])
@@ -109,7 +127,7 @@ class Outbound(Endpoint):
                 "product": "meshbroker",
                 "version": VERSION,
                 "connection_name": self._name,
-                "capabilities": {"authentication_failure_close": True, LINK_CAPABILITY: True},
+                "capabilities": dict.fromkeys(_CAPABILITIES, True),
             }
             mechanism, response = self._caller.credentials(self.url)
             self.outbox.method(
@@ -117,6 +135,7 @@ class Outbound(Endpoint):
             )
         elif isinstance(method, m.ConnectionTune) and self._greeted:
             frame_max = self.outbox.frame_max = max(FRAME_MIN, min(method.frame_max or FRAME_MAX, FRAME_MAX))
+            self.channels.limit = method.channel_max or MOST_CHANNELS
             tuned = m.ConnectionTuneOk(
                 channel_max=method.channel_max, frame_max=frame_max, heartbeat=HEARTBEAT_S
             )

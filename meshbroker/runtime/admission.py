@@ -25,7 +25,7 @@ def raise_file_limit() -> None:
 class Admission:
     def __init__(self, settings: Settings) -> None:
         files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        spare = _SPARE_FILES + _FILES_PER_LINK * len(settings.upstreams)
+        spare = _SPARE_FILES + _FILES_PER_LINK * (len(settings.upstreams) + len(settings.routes))
         room = math.inf if files == resource.RLIM_INFINITY else max(files - spare, files // 4)
         wanted = settings.limits.max_connections
         if wanted is not None and wanted > room:

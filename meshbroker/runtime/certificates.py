@@ -16,10 +16,11 @@ class Contexts:
         self.links: dict[TlsFiles, ssl.SSLContext] = {}
         try:
             self.server = _for_server(settings.tls) if settings.tls else None
-            for index, upstream in enumerate(settings.upstreams):
-                for url in upstream.url:
-                    if url.tls and url.tls_files not in self.links:
-                        self.links[url.tls_files] = _for_link(url.tls_files, f"upstreams[{index}]")
+            for table in ("upstreams", "routes"):
+                for index, remote in enumerate(getattr(settings, table)):
+                    for url in remote.url:
+                        if url.tls and url.tls_files not in self.links:
+                            self.links[url.tls_files] = _for_link(url.tls_files, f"{table}[{index}]")
         except BadValue as error:
             raise ConfigError(f"{settings.source}: {error}") from None
 

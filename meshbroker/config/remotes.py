@@ -1,0 +1,95 @@
+"""The tables that name another broker to dial."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from meshbroker.config.addresses import Url
+from meshbroker.config.checks import (
+    check_at_most_one,
+    check_choice,
+    check_name,
+    check_node_name,
+    check_range,
+    check_short_string,
+)
+from meshbroker.config.errors import BadValue
+
+PULL = "pull"
+PUSH = "push"
+
+
+@dataclass(frozen=True)
+class RemoteSettings:
+    """Once loaded, each `Url` holds the password and the files for TLS."""
+
+    name: str
+    url: tuple[Url, ...]
+    vhost: str = "/"
+    password_file: Path | None = None
+    password_env: str | None = None
+    ca_file: Path | None = None
+    certificate_file: Path | None = None
+    key_file: Path | None = None
+
+    def __post_init__(self) -> None:
+        check_node_name(self.name)
+        if not self.url:
+            raise BadValue("is an empty list; give at least one URL", key="url")
+        check_at_most_one(self, "password_file", "password_env")
+        for key, partner in (("certificate_file", "key_file"), ("key_file", "certificate_file")):
+            if getattr(self, key) is not None and getattr(self, partner) is None:
+                raise BadValue(f"is set without {partner}; add that too", key=key)
+        for key in ("ca_file", "certificate_file"):
+            if getattr(self, key) is not None and not all(url.tls for url in self.url):
+                raise BadValue("is set, but amqp:// in url means no TLS; use amqps://", key=key)
+
+
+@dataclass(frozen=True)
+class UpstreamSettings(RemoteSettings):
+    """A broker to borrow from."""
+
+    priority: int = 0
+    queues: tuple[str, ...] = ()
+    exchanges: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    max_hops: int = 1
+    overflow: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range("priority", self.priority, -(2**31), 2**31 - 1)
+        check_range("max_hops", self.max_hops, 1, 255)
+        for key in ("queues", "exchanges", "exclude"):
+            for index, pattern in enumerate(getattr(self, key)):
+                check_name(f"{key}[{index}]", pattern)
+
+
+@dataclass(frozen=True)
+class RouteSettings(RemoteSettings):
+    """A queue to move to or from another broker."""
+
+    direction: str = PULL
+    queue: str | None = None
+    to_queue: str | None = None
+    to_exchange: str | None = None
+    routing_key: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("direction", self.direction, (PULL, PUSH))
+        for key in ("queue", "to_queue", "to_exchange"):
+            if getattr(self, key) is not None:
+                check_name(key, getattr(self, key))
+        check_at_most_one(self, "to_queue", "to_exchange")
+        check_short_string("routing_key", self.routing_key)
+        if self.routing_key is not None and self.to_exchange is None:
+            raise BadValue("is set without to_exchange; add that, or name a to_queue", key="routing_key")
+
+    @property
+    def source(self) -> str:
+        return self.queue or self.name
+
+    @property
+    def destination_key(self) -> str | None:
+        """The routing key to publish with, or None for each message's own."""
+        return self.routing_key if self.to_exchange else self.to_queue or self.source

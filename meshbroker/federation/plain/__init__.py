@@ -1,0 +1,1 @@
+"""This node as an ordinary AMQP client, and links to brokers that speak nothing more."""

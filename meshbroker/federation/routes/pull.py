@@ -1,0 +1,159 @@
+"""A route that takes from a queue of the other broker, and acks there once the commit here is done."""
+
+from typing import TYPE_CHECKING, Final
+
+from meshbroker.broker.clock import Chore, Timer
+from meshbroker.broker.destination import Destination
+from meshbroker.broker.message import ACK, GIVE_BACK, Message
+from meshbroker.broker.page import ENTRY_BYTES
+from meshbroker.broker.queue import Queue
+from meshbroker.config.settings import RouteSettings
+from meshbroker.federation.buffer import Tap
+from meshbroker.federation.outbound import Outbound
+from meshbroker.federation.plain.channel import RETRY_S
+from meshbroker.federation.plain.content import without_copy_keys
+from meshbroker.federation.plain.intake import Intake, Receipt
+from meshbroker.federation.routes.route import Route, refusal_there
+
+if TYPE_CHECKING:
+    from meshbroker.federation.agent import Agent
+
+_CREDIT: Final = 2000
+_MOST_UNSETTLED: Final = 20_000
+_ROOM_BYTES: Final = 16 << 20  # for the messages that wait here
+_OVERRUN_BYTES: Final = 4 * _ROOM_BYTES  # a prefetch counts messages, which may turn out large
+_ALARM_CHECK_S: Final = 0.1
+
+
+class Pull(Route):
+    def __init__(self, agent: "Agent", settings: RouteSettings) -> None:
+        super().__init__(agent, settings)
+        self._mover: Mover | None = None
+
+    def opened(self, connection: Outbound) -> None:
+        self.mark_up()
+        self._mover = Mover(self, connection)
+        self._mover.look()
+
+    def disconnected(self, goodbye: bool) -> None:
+        if self._mover is not None:
+            self._mover.close()
+            self._mover = None
+
+
+class Mover(Intake):
+    """A message that cannot be placed waits here, unacked: requeueing it would use up a delivery limit."""
+
+    def __init__(self, route: Pull, connection: Outbound) -> None:
+        tag = f"route-{route.name}-{route.agent.broker.name}"
+        super().__init__(connection.channels, route.queue_name, tag)
+        self._route = route
+        self._vhost = route.vhost
+        self._waiting: list[tuple[Message, Receipt]] = []
+        self._waiting_bytes = 0
+        self._placed: list[Receipt] = []  # in this turn
+        self._serving = False
+        self._halt = ""  # why no message can be placed
+        self._hitch = ""  # why the first that waits could not
+        self._flaw = ""
+        self._review = Chore(self.clock.last, self._end_turn)
+        self._retry_timer = Timer(self.clock, self._retry)
+
+    def counted(self, ready: int) -> None:
+        self._serving = True
+        self._retry()
+
+    def arrived(self, message: Message, receipt: Receipt) -> None:
+        message.address = self._route.address_for(message)
+        message.properties = without_copy_keys(message.properties)
+        message.redelivered = receipt.redelivered
+        if self._waiting_bytes > _OVERRUN_BYTES:
+            receipt.settle(GIVE_BACK)
+        else:
+            self._try(message, receipt)
+        self._review.schedule()
+
+    def passed_over(self, flaw: str) -> None:
+        self._flaw = f"a message stays at the other broker, as {flaw}"
+        self._review.schedule()
+
+    def interrupted(self, code: int, text: str) -> None:
+        self._route.report(refusal_there(f"queue {self.queue_name!r}", code, text))
+
+    def close(self) -> None:
+        super().close()
+        self._serving = False
+        self._waiting = []
+        self._waiting_bytes = 0
+        self._flaw = ""
+        self._retry_timer.cancel()
+
+    def _retry(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        self._waiting_bytes = 0
+        self._hitch = ""
+        self._halt = self._general_obstacle()
+        for message, receipt in waiting:
+            self._try(message, receipt)
+        self._review.schedule()
+
+    def _try(self, message: Message, receipt: Receipt) -> None:
+        self._halt = self._halt or self._general_obstacle()
+        obstacle = self._halt or self._place(message)
+        if not obstacle:
+            self._placed.append(receipt)
+            return
+        self._waiting.append((message, receipt))
+        self._waiting_bytes += message.size_bytes + ENTRY_BYTES
+        self._hitch = self._hitch or obstacle
+        if not self._route.exchange_name:
+            self._halt = obstacle  # the rest are for the same queue, and must not overtake
+
+    def _general_obstacle(self) -> str:
+        route = self._route
+        vhost = self._vhost
+        if vhost.broker.alarms.raised:
+            return f"this node is {vhost.broker.alarms.reason}"
+        exists = route.exchange_name in vhost.exchanges if route.exchange_name else route.key in vhost.queues
+        return "" if exists else f"this node has no {route.destination}"
+
+    def _place(self, message: Message) -> str:
+        """In every destination or in none, so that trying again makes no second copy."""
+        vhost = self._vhost
+        key = message.routing_key
+        destinations = vhost.route(vhost.exchanges[self._route.exchange_name], key, message)
+        if not destinations:
+            return f"{self._route.destination} routes the key {key!r} to no queue"
+        for destination in destinations:
+            queue = _queue_behind(destination)
+            if queue is not None and queue.would_lose(message):
+                return f"queue {queue.name!r} is full"
+        vhost.enqueue(message, destinations)
+        self.clock.run_soon()
+        return ""
+
+    def _end_turn(self) -> None:
+        if self._placed:
+            placed, self._placed = self._placed, []
+            journal = self._vhost.journal
+            journal.when_committed(journal.ticket, lambda: self._committed(placed))
+        if not self._serving:
+            return
+        if self._halt or self._waiting:
+            alarmed = self._vhost.broker.alarms.raised
+            self._retry_timer.by(self.clock.now + (_ALARM_CHECK_S if alarmed else RETRY_S))
+        self._route.report(self._halt or self._hitch or self._flaw)
+        room_bytes = 0 if self._halt else max(_ROOM_BYTES - self._waiting_bytes, 0)
+        self.offer(max(0, min(_CREDIT, _MOST_UNSETTLED - self.prefetch.unsettled)), room_bytes)
+
+    def _committed(self, receipts: list[Receipt]) -> None:
+        self._route.moved += len(receipts)
+        for receipt in receipts:
+            receipt.settle(ACK)
+        self._review.schedule()
+
+
+def _queue_behind(destination: Destination) -> Queue | None:
+    if isinstance(destination, Tap):
+        return destination.buffer.queue
+    return destination if isinstance(destination, Queue) else None

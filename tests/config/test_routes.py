@@ -1,0 +1,61 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from meshbroker.config.errors import ConfigError
+from meshbroker.runtime.certificates import Contexts
+
+DOCS = Path(__file__).parents[2] / "docs"
+ROUTE = '[[routes]]\nname = "jobs"\nurl = "amqps://ann@hub"\n'
+
+
+@pytest.mark.parametrize(
+    ("keys", "source", "key"),
+    [
+        ("", "jobs", "jobs"),
+        ('queue = "a"', "a", "a"),
+        ('to_queue = "b"', "jobs", "b"),
+        ('to_exchange = "x"', "jobs", None),
+        ('to_exchange = "x"\nrouting_key = ""', "jobs", ""),
+    ],
+)
+def test_a_route_pulls_the_queue_of_its_name_unless_told_otherwise(load_text, keys, source, key):
+    (route,) = load_text(ROUTE + keys).routes
+    assert (route.direction, route.source, route.destination_key) == ("pull", source, key)
+
+
+def test_a_route_takes_its_password_as_an_upstream_does(load_text, monkeypatch):
+    monkeypatch.setenv("HUB_PASSWORD", "secret")
+    (route,) = load_text(ROUTE + 'password_env = "HUB_PASSWORD"').routes
+    assert route.url[0].password == "secret"
+    assert "secret" not in repr(route)
+
+
+def test_a_routes_certificate_files_are_checked_at_the_start(load_text):
+    with pytest.raises(ConfigError, match=r"routes\[0\].ca_file names a file that cannot be read"):
+        Contexts(load_text(ROUTE + 'ca_file = "absent.pem"'))
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ('direction = "out"', "routes[0].direction is 'out'; use one of: pull, push"),
+        ('queue = ""', "routes[0].queue is empty"),
+        ('to_queue = "a"\nto_exchange = "b"', "routes[0].to_exchange is set, and so is to_queue"),
+        ('routing_key = "k"', "routes[0].routing_key is set without to_exchange"),
+        ('vhost = "other"', "routes[0].vhost is 'other', which is not declared"),
+        ('key_file = "k.pem"', "routes[0].key_file is set without certificate_file"),
+        ('password_file = "absent"', "routes[0].password_file names a file that"),
+        (ROUTE, "routes[1].name is 'jobs', a duplicate of routes[0].name"),
+    ],
+)
+def test_a_mistake_in_a_route_is_named(refusal, keys, message):
+    assert refusal(ROUTE + keys).startswith(message)
+
+
+@pytest.mark.parametrize(("page", "counts"), [("routes.md", (2, 0)), ("rabbitmq.md", (0, 1))])
+def test_the_example_in_a_page_loads(load_text, page, counts):
+    (example,) = re.findall(r"```toml\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
+    settings = load_text(example)
+    assert (len(settings.routes), len(settings.upstreams)) == counts
