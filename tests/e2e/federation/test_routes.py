@@ -1,0 +1,234 @@
+"""Routes between two nodes. Each test that takes `route` runs once pulling and once pushing."""
+
+from dataclasses import replace
+
+import pika
+import pytest
+
+from tests.support.clients import batch, bodies, flagged, persistent, take
+from tests.support.embedded import embedded
+from tests.support.load import flood
+from tests.support.node import amqp_url
+from tests.support.waiting import stays_true, wait_until
+
+JOBS = batch("job", 5)
+NO_DISK = {"min_free_disk_bytes": 1 << 60}
+
+
+@pytest.fixture
+def source(mesh):
+    node = mesh.node("source")
+    node.add_queue("out")
+    return node
+
+
+@pytest.fixture
+def target(mesh):
+    node = mesh.node("target")
+    node.add_queue("in")
+    return node
+
+
+@pytest.fixture(params=["pull", "push"])
+def route(request, source, target):
+    """Adds a route from `out`, and returns the node that runs it."""
+    owner, other = (target, source) if request.param == "pull" else (source, target)
+
+    def add(**settings):
+        owner.add("routes", name="r", url=other.url, direction=request.param, queue="out", **settings)
+        return owner
+
+    return add
+
+
+def add_events(target):
+    target.add("exchanges", name="events", type="direct")
+    target.add("bindings", source="events", queue="in", routing_key="known")
+
+
+def publish_with_keys(source, keys):
+    """To `out`, each with its key as its body."""
+    source.channel().queue_bind("out", "amq.fanout")
+    for key in keys:
+        source.publish(key, [key.encode()], exchange="amq.fanout")
+
+
+def test_a_route_moves_a_queue_in_order_though_nobody_consumes(mesh, route, source, target):
+    route(to_queue="in")
+    mesh.start()
+    jobs = batch("job", 3000)
+    flood(source, "out", jobs)
+    target.wait_ready_count("in", len(jobs))
+    assert target.worker("in", prefetch=0).finish(len(jobs)) == jobs
+
+
+def test_content_crosses_unchanged_but_for_copy_keys(mesh, route, source, target):
+    target.add_queue("bystander")
+    route(to_queue="in")
+    mesh.start()
+    large = bytes(range(256)) * 2000
+    sent = persistent(headers={"a": [1, "b"], "CC": ["bystander"]}, priority=3, user_id="guest")
+    source.publish("out", [large, b""], properties=sent)
+    received = target.collect("in", 2)
+    assert bodies(received) == [large, b""]
+    assert received[0].properties == persistent(headers={"a": [1, "b"]}, priority=3, user_id="guest")
+    assert target.ready_count("bystander") == 0
+
+
+def test_a_routing_key_replaces_the_messages_own(mesh, route, source, target):
+    add_events(target)
+    route(to_exchange="events", routing_key="known")
+    mesh.start()
+    source.publish("out", [b"hello"])
+    (delivery,) = target.collect("in", 1)
+    assert (delivery.method.exchange, delivery.method.routing_key) == ("events", "known")
+
+
+def test_an_unroutable_message_waits_at_the_source_while_others_pass(mesh, route, source, target):
+    add_events(target)
+    source.add("policies", name="strict", pattern="out", delivery_limit=0)
+    owner = route(to_exchange="events")
+    mesh.start()
+    publish_with_keys(source, ["strange", "known", "strange", "known"])
+    assert bodies(target.collect("in", 2)) == [b"known"] * 2
+    owner.wait_log("routes the key 'strange' to no queue")
+    source.publish("known", [b"later"], exchange="amq.fanout")
+    assert bodies(target.collect("in", 1)) == [b"later"]
+    target.channel().queue_bind("in", "events", "strange")
+    received = target.collect("in", 2)
+    assert (bodies(received), flagged(received)) == ([b"strange"] * 2, [])
+    assert owner.log.count("route r waits") == 1
+
+
+def test_a_full_queue_holds_the_route_up_and_loses_nothing(mesh, route, source, target):
+    target.add("policies", name="small", pattern="in", max_length=2, overflow="reject-publish")
+    owner = route(to_queue="in")
+    mesh.start()
+    source.publish("out", JOBS)
+    assert "queue 'in'" in owner.wait_log("route r waits")
+    assert sorted(target.worker("in", prefetch=0).finish(len(JOBS))) == JOBS
+
+
+def test_a_queue_that_is_missing_or_deleted_at_either_end_is_waited_for(mesh, route, source, target):
+    source.config["queues"] = []
+    owner = route(to_queue="late")
+    mesh.start()
+    owner.wait_log("has no queue 'out'")
+    source.declare("out")
+    source.publish("out", [b"first"])
+    owner.wait_log("has no queue 'late'")
+    assert source.ready_count("out") == 1
+    target.declare("late")
+    assert bodies(target.collect("late", 1)) == [b"first"]
+    source.channel().queue_delete("out")
+    target.channel().queue_delete("late")
+    source.publish(source.declare("out"), [b"second"])
+    assert bodies(target.collect(target.declare("late"), 1)) == [b"second"]
+
+
+def test_a_message_too_large_for_the_target_stays_and_others_pass(mesh, route, source, target):
+    target.config["limits"] = {"max_message_bytes": 100}
+    owner = route(to_queue="in")
+    mesh.start()
+    source.publish("out", [b"x" * 200_000, *JOBS])
+    owner.wait_log("max_message_bytes")
+    assert bodies(target.collect("in", len(JOBS))) == JOBS
+    owner.stop()
+    owner.config["routes"] = []
+    owner.start()
+    assert bodies(source.collect("out", 1)) == [b"x" * 200_000]
+
+
+def test_nothing_is_given_up_while_the_target_has_an_alarm(mesh, route, source, target):
+    target.config["limits"] = NO_DISK
+    owner = route(to_queue="in")
+    mesh.start()
+    source.publish("out", JOBS)
+    owner.wait_log("low on disk")
+    assert stays_true(lambda: target.ready_count("in") == 0 and source.ready_count("out") >= len(JOBS) - 1)
+    target.kill()
+    del target.config["limits"]
+    assert bodies(target.start().collect("in", len(JOBS))) == JOBS
+
+
+@pytest.mark.parametrize("victim", ["source", "target"])
+def test_killing_either_end_under_load_loses_nothing(request, route, source, target, victim):
+    jobs = batch("job", 12_000)
+    flood(source.start(), "out", jobs)
+    source.stop()
+    route(to_queue="in")
+    target.start()
+    source.start()
+    wait_until(lambda: target.ready_count("in") > 1000, "the route to get going")
+    request.getfixturevalue(victim).kill()
+    survivor_count = target.ready_count("in") if victim == "source" else source.ready_count("out")
+    assert 0 < survivor_count < len(jobs), "the route had finished"
+    request.getfixturevalue(victim).start()
+    worker = target.worker("in", prefetch=0, auto_ack=True)
+    wait_until(lambda: len(worker.received) >= len(jobs) and set(worker.bodies) == set(jobs), "every job")
+
+
+def test_a_push_acks_nothing_that_is_not_confirmed(mesh, source, target):
+    proxy = mesh.proxy(target)
+    source.add("routes", name="out", url=amqp_url(proxy.port), direction="push", to_queue="in")
+    target.start()
+    source.start().publish("out", [b"first"])
+    source.wait_ready_count("out", 0)
+    target.collect("in", 1)
+    proxy.hold_replies()
+    source.publish("out", [b"unconfirmed"])
+    target.collect("in", 1)
+    proxy.close()
+    wait_until(lambda: b"unconfirmed" in flagged(source.drain("out")), "the message to be back")
+
+
+def test_a_push_drops_another_users_id(mesh, source, target):
+    source.add("users", name="ann", password_env="PASSWORD", configure=".*", write=".*", read=".*")
+    source.environment["PASSWORD"] = "secret"
+    source.add("routes", name="out", url=target.url, direction="push", to_queue="in")
+    mesh.start()
+    with pika.BlockingConnection(pika.URLParameters(source.url.replace("guest:guest", "ann:secret"))) as ann:
+        ann.channel().basic_publish("", "out", b"hello", persistent(user_id="ann"))
+    assert target.collect("in", 1)[0].properties == persistent()
+
+
+def test_a_push_from_a_federated_queue_gets_past_an_unroutable_loan(mesh, source, target):
+    add_events(target)
+    target.add_queue("out", federated=True)
+    target.add_upstream(source)
+    target.add("routes", name="out", url=target.url, direction="push", to_exchange="events")
+    publish_with_keys(source.start(), ["strange", "known"])
+    assert bodies(target.start().collect("in", 1)) == [b"known"]
+
+
+def test_a_pull_carries_the_redelivered_flag(source, target):
+    source.start().publish("out", [b"seen", b"fresh"])
+    channel = source.channel()
+    take(channel, "out")
+    channel.close()
+    target.add("routes", name="out", url=source.url, to_queue="in")
+    assert flagged(target.start().collect("in", 2)) == [b"seen"]
+
+
+def test_a_route_into_its_own_queue_says_so(source):
+    source.add("routes", name="out", url=source.url)
+    source.start().wait_log("it would move a queue into itself")
+
+
+def test_new_settings_add_and_remove_routes_and_leave_the_others_alone(source, target):
+    source.add_queue("more")
+    source.start().publish("more", JOBS)
+    target.add("routes", name="out", url=source.url, to_queue="in")
+    with embedded(target) as running:
+        routes = running.node.agent.routes
+        first = routes["/", "out"]
+        running.configure(routes=(first.settings, replace(first.settings, name="more", to_queue="absent")))
+        assert (routes["/", "out"], len(routes)) == (first, 2)
+        wait_until(lambda: routes["/", "more"].obstacle == "this node has no queue 'absent'", "an obstacle")
+        target.declare("absent")
+        wait_until(lambda: routes["/", "more"].moved == len(JOBS), "the jobs to move")
+        assert (routes["/", "more"].obstacle, first.moved, first.reconnects) == ("", 0, 0)
+        wait_until(lambda: source.consumer_count("out"), "the route's consumer")
+        running.configure(routes=())
+        wait_until(lambda: not source.consumer_count("out"), "the route's consumer to go")
+        assert not routes
