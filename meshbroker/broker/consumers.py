@@ -87,7 +87,10 @@ class LocalConsumers:
         self.line_up(consumer)
 
     def remove(self, consumer: Consumer) -> None:
+        was_active = self.single_active and consumer is self.sole
         del self.all[consumer]
+        if was_active and self.all:  # the oldest of the highest priority takes over
+            self.all = {max(self.all, key=lambda each: each.priority): None} | self.all
         rank = self._rank(consumer.priority)
         rank.members -= 1
         if not rank.members:

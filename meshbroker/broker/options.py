@@ -25,6 +25,7 @@ _COMPARED: Final = (
     "x-max-priority",
     "x-message-ttl",
     "x-overflow",
+    "x-queue-mode",
     "x-queue-type",
     "x-single-active-consumer",
 )
@@ -44,6 +45,7 @@ class QueueOptions:
     def __init__(self, table: Table, what: str, policy: PolicySettings | None) -> None:
         arguments = Arguments(table, what)
         arguments.flag("x-federated")
+        arguments.choice("x-queue-mode", ("default", "lazy"))  # every queue pages, whichever it says
         self.quorum = arguments.choice("x-queue-type", ("classic", "quorum")) == "quorum"
         self.single_active = arguments.flag("x-single-active-consumer") is True
         self.max_priority = arguments.integer("x-max-priority", 0, 255) or 0

@@ -74,6 +74,7 @@ class Queue(Destination):
         self._idle: IdleExpiry | None = None
         self._limit: LengthLimit | None = None
         self._withheld: Withheld | None = None
+        self._refilled = False  # by a requeue, which meets the length limit before any consumer
         self._getters: list[Callable[[], None]] = []
         self._dispatch = Chore(vhost.clock.soon, self._run)
         self._go_on = Timer(vhost.clock, self.wake)
@@ -168,6 +169,9 @@ class Queue(Destination):
                 entry = self.backlog.peek()
                 if entry is not None:
                     self.backlog.take(entry)
+                    for _ in range(_STEPS_PER_TURN):  # the reply's count leaves out what has expired
+                        if not self._shed():
+                            break
                 return entry
         return None
 
@@ -198,6 +202,7 @@ class Queue(Destination):
             entry.redelivered = True
             entry.page.note_return(entry)
         self.backlog.put_back(entry)
+        self._refilled = self._refilled or outcome == REQUEUE
         self.wake()
 
     def purge(self) -> int:
@@ -291,6 +296,10 @@ class Queue(Destination):
             self.lending.report.schedule()
 
     def _step(self) -> bool:
+        if self._refilled:
+            if self._limit is not None and self._shed():
+                return True
+            self._refilled = False
         if self._withheld is not None and self._withheld.release_one(False) and self._serve():
             return True
         return self.backlog.count > 0 and (self._serve() or self._shed())
@@ -321,11 +330,11 @@ class Queue(Destination):
 
     def _shed(self) -> bool:
         """Give up one message that has expired or is over the limit."""
-        reason = EXPIRED
-        entry = None if self._expiry is None else self._expiry.due()
-        if entry is None and self._limit is not None:
-            reason = MAXLEN
-            entry = self._limit.excess()
+        reason = MAXLEN
+        entry = None if self._limit is None else self._limit.excess()
+        if entry is None and self._expiry is not None:
+            reason = EXPIRED
+            entry = self._expiry.due()
         if entry is None:
             return False
         self.backlog.take(entry)

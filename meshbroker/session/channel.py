@@ -145,6 +145,8 @@ class Channel:
     def release(self) -> None:
         """Give up all that the channel holds."""
         if self.open:
+            if self.publishing.confirms is not None:
+                self.publishing.confirms.flush()
             self.open = False
             self._retry = None
             if self._ack_timeout is not None:
@@ -158,6 +160,7 @@ class Channel:
         if not isinstance(error, AmqpError):
             log.error("internal error on a channel of %s", self.connection.address, exc_info=error)
             error = AmqpError(Code.INTERNAL_ERROR, "see the node's log")
+        self.clock.run_soon()
         self.fail(error, self._cause)
 
     def _overtakes(self, kind: int, data: bytes, start: int, stop: int) -> bool:

@@ -223,6 +223,8 @@ class Connection(Endpoint):
                 self._end(f"missed heartbeats, timeout {self.handshake.heartbeat_s} s")
 
     def _release(self) -> None:
+        if not self.vhost or not self.vhost.stopping:
+            self.clock.run_soon()
         self.blocking.release()
         for channel in list(self.channels.values()):
             channel.release()

@@ -114,6 +114,7 @@ class Publishing:
         channel = self._channel
         message.publisher = channel.connection.id
         vhost = self._vhost
+        vhost.clock.run_soon()  # what came earlier in this read takes effect first
         channel.access.require(WRITE, "exchange", self._exchange)
         exchange = vhost.exchange(self._exchange)
         if exchange.spec.internal:

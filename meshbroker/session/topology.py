@@ -138,9 +138,10 @@ class Topology:
             return
         ticket = 0
         if source in vhost.exchanges and name in vhost.queues:
-            ticket = self._unbind(
-                Binding(vhost.exchange(source), self.queue(name, None), key, method.arguments)
-            )
+            binding = Binding(vhost.exchange(source), vhost.queues[name], key, method.arguments)
+            if binding.identity in binding.source.outgoing:
+                self.queue(name, None)  # only its owner may unbind an exclusive queue
+            ticket = self._unbind(binding)
         self._channel.reply(m.QueueUnbindOk(), False, ticket)
 
     def _bind_exchange(self, method: m.ExchangeBind | m.ExchangeUnbind) -> None:

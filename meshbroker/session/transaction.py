@@ -46,7 +46,7 @@ class Transaction:
                 channel.consuming.apply(entry, outcome)
         results = 0
         for message, queues, flags in publishes:
-            results |= channel.publishing.enqueue(message, [q for q in queues if not q.deleted], flags)
+            results |= channel.publishing.enqueue(message, self._as_of_now(message, queues), flags)
 
         def send_home() -> None:
             for entry, outcome in loans:
@@ -57,6 +57,15 @@ class Transaction:
         if results & REFUSED:
             raise AmqpError(Code.PRECONDITION_FAILED, "partial tx completion: a full queue refused a message")
         channel.reply(m.TxCommitOk(), False, 0 if journal.settled and not loans else journal.ticket)
+
+    def _as_of_now(self, message: Message, routed: list[Destination]) -> list[Destination]:
+        """Bindings count as of the publish, but queues are found by name at the commit."""
+        vhost = self._channel.vhost
+        names = [each.name for each in routed if each.deleted and not each.remote]
+        if not message.exchange:
+            names += [message.routing_key, *message.cc_keys(), *message.blind_keys()]
+        found = [vhost.queues[name] for name in names if name in vhost.queues]
+        return list(dict.fromkeys([*(each for each in routed if not each.deleted), *found]))
 
     def roll_back(self) -> None:
         self._channel.consuming.reopen({tag: entry for tag, entry, _ in self._settlements})
