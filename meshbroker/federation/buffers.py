@@ -31,6 +31,14 @@ class Buffers:
         self._site = site
         self._vhost = site.vhost
 
+    @property
+    def _most_bytes(self) -> int:
+        return self._vhost.broker.settings.limits.buffer_bytes
+
+    @property
+    def _most_count(self) -> int:
+        return max(1, self._most_bytes // _LEAST_MESSAGE_BYTES)
+
     def restore(self, buffers: list[dict[str, Any]], taps: list[dict[str, Any]]) -> None:
         for fields in buffers:
             buffer = self.by_name[fields["name"]] = Buffer(self._site, fields["name"], fields["borrower"])
@@ -135,9 +143,11 @@ class Buffers:
             copies.append((buffer, copy))
         return copies
 
-    def publish(self, buffer: Buffer, copy: Message) -> int:
+    def publish(self, buffer: Buffer, copy: Message, relayed: bool) -> int:
         assert buffer.queue is not None
-        result = buffer.queue.publish(copy)
+        backlog = buffer.queue.backlog
+        fits = backlog.count < self._most_count and backlog.body_bytes + len(copy.body) <= self._most_bytes
+        result = buffer.queue.publish(copy) if fits or relayed else REFUSED
         self.note(buffer, result & REFUSED != 0)
         return result
 
@@ -150,14 +160,15 @@ class Buffers:
             )
         elif buffer.full and not full and buffer.queue is not None:
             # Only when half empty, so that a slow borrower does not fill the log.
-            buffer.full = buffer.queue.backlog.body_bytes * 2 > (buffer.queue.options.max_length_bytes or 0)
+            buffer.full = buffer.queue.backlog.body_bytes * 2 > self._most_bytes
 
     def _declare_queue(self, buffer: Buffer) -> None:
         vhost = self._vhost
-        limit: int = vhost.broker.settings.limits.buffer_bytes
+        # Relayed copies have room that publishers cannot take, or a ring's full buffers would wait for
+        # each other for ever.
         arguments: Table = {
-            "x-max-length-bytes": limit,
-            "x-max-length": max(1, limit // _LEAST_MESSAGE_BYTES),
+            "x-max-length-bytes": 2 * self._most_bytes,
+            "x-max-length": 2 * self._most_count,
             "x-overflow": REJECT_PUBLISH,
         }
         buffer.queue = vhost.enforce_queue(QueueSpec(buffer.name, True, False, 0, arguments))

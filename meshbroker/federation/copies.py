@@ -107,7 +107,7 @@ class ForCopies(Borrowing):
         for queue in queues:
             queue.publish(message)
         for buffer, copy in onward:
-            site.buffers.publish(buffer, copy)
+            site.buffers.publish(buffer, copy, relayed=True)
         if trail.origin:
             site.seen.mark(trail.origin, trail.number, trail.hops_left)
         return ""

@@ -139,7 +139,7 @@ class Site(Mesh):
         trail.extra_keys = message.cc_keys() + message.blind_keys()
         result = 0
         for buffer, copy in self.buffers.plan(message, destinations, trail):
-            result |= self.buffers.publish(buffer, copy)
+            result |= self.buffers.publish(buffer, copy, relayed=False)
         return result
 
     def adopt(self, nameless: Trail) -> Trail:

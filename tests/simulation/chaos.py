@@ -123,6 +123,7 @@ class Chaos:
     def _full_disk(self, host):
         self._timeline.trace(host.name, "has a full disk")
         host.store.full = True
+        self._world.ledger.sees_every_delivery = False
         self._timeline.after(self._a_while_s(), setattr, host.store, "full", False)
 
     def _restart(self, host):

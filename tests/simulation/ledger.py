@@ -54,6 +54,8 @@ class Ledger:
     def __init__(self, plan, timeline):
         self.sent = []
         self.exact = plan.faults == SHORT_CUTS  # whether no duplicate is excused; always so once healed
+        # A blocked connection that is lost can still be served, with deliveries that nobody sees.
+        self.sees_every_delivery = self.exact
         self.reply_places = {}  # by reply-to
         self.vanished = set()  # places that went with their connection
         self.on_promise = lambda node: None  # told of a node that has just relied on its store
@@ -131,5 +133,5 @@ class Ledger:
             for place, tally in sent.tallies.items():
                 if tally.outstanding > 1:
                     raise Violation(f"duplicated in {place}: {sent}, {tally}")
-                if self._plan.faults == SHORT_CUTS and tally.deliveries and not tally.unflagged:
+                if self.sees_every_delivery and tally.deliveries and not tally.unflagged:
                     raise Violation(f"flagged without cause in {place}: {sent}, {tally}")

@@ -2,6 +2,8 @@
 
 from random import Random
 
+import pytest
+
 from meshbroker.config.settings import UpstreamSettings, Url
 from tests.simulation.ledger import CONFIRMED, NACKED
 from tests.simulation.plan import AUDIT, EVENTS, SHORT_CUTS, Plan
@@ -9,8 +11,9 @@ from tests.simulation.roles import Publisher
 from tests.simulation.run import World
 
 
-def test_a_ring_whose_buffers_are_all_full_drains():
-    random = Random(0)
+@pytest.mark.parametrize("seed", range(12))
+def test_a_ring_whose_buffers_are_all_full_drains(seed):
+    random = Random(seed)
     plan = Plan(random)
     plan.faults, plan.grace_s, plan.commit_s, plan.buffer_bytes = SHORT_CUTS, 60, 0.001, 1000
     plan.names, plan.has_exchange = ["a", "b", "c"], True
