@@ -62,6 +62,17 @@ class Node:
     def finish_job(self, result: Result) -> None:
         self.broker.journal.finish_job(result)
 
+    def check(self, settings: Settings) -> None:
+        """Raise ConfigError if the settings conflict with what this node holds."""
+        self.broker.check(settings)
+
+    def reconfigure(self, settings: Settings) -> None:
+        """Follow settings that have just passed `check`, and that a new node could start with."""
+        self.broker.reconfigure(settings)
+        changed = self.connections.configure()
+        self.agent.configure()
+        self.agent.review_borrowers(changed)
+
     def stop(self) -> None:
         """Close every connection. Clients go first, so that the links can take their loans home."""
         for vhost in self.broker.vhosts.values():

@@ -40,9 +40,23 @@ class Access:
     def __init__(self, user: str, permissions: PermissionSettings, may_impersonate: bool = False) -> None:
         self.user = user
         self.vhost = permissions.vhost
+        self.revoked = False
+        self.may_impersonate = False
+        self.allows_all = False
+        self.permissions = permissions
+        self._rules: list[_Rule] = []
+        self.grant(permissions, may_impersonate)
+
+    def grant(self, permissions: PermissionSettings, may_impersonate: bool) -> None:
+        """In place, so that every connection and link that holds this follows at once."""
+        self.permissions = permissions
         self.may_impersonate = may_impersonate
         self._rules = [_Rule(permissions.configure), _Rule(permissions.write), _Rule(permissions.read)]
         self.allows_all = all(rule.allows_all for rule in self._rules)
+
+    def revoke(self) -> None:
+        self.revoked = True
+        self.grant(PermissionSettings(self.vhost), False)
 
     def allows(self, right: int, name: str) -> bool:
         """The empty name is the default exchange's."""

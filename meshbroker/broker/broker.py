@@ -9,7 +9,7 @@ from typing import Any, Final
 from meshbroker.broker import definitions
 from meshbroker.broker.alarms import Alarms
 from meshbroker.broker.clock import Clock
-from meshbroker.broker.configured import declare_configured
+from meshbroker.broker.configured import check_against_running, declare_configured, unbind_dropped
 from meshbroker.broker.exchange import Binding
 from meshbroker.broker.journal import Journal
 from meshbroker.broker.page import place_of
@@ -33,20 +33,36 @@ class Broker:
         self.store_id = self.token()
         self.boot_id = self.token()
         self.vhosts: dict[str, VirtualHost] = {}
+        self._dormant: dict[str, VirtualHost] = {}  # stored, but not in the settings
         self.boots = 1  # of this store
         self.restored: dict[str, list[dict[str, Any]]] = {}  # definitions by kind, for federation to take
         self._last_queue_id = 0
         self._suspect_through = 0  # pages up to this id were there at a crash
         self._visit = 0
-        configured = ["/", *[vhost.name for vhost in settings.vhosts]]
-        for name in configured:
+        for name in ["/", *[vhost.name for vhost in settings.vhosts]]:
             self.vhost(name)
         self._restore(snapshot)
-        for name in self.vhosts.keys() - configured:
-            log.warning("vhost %r is in the store but not in the config; its data is kept, unused", name)
-            self.vhosts.pop(name).stopping = True
+        self._retire_vhosts()
         declare_configured(self, settings)
         self.record_boot(running=True)
+
+    def check(self, settings: Settings) -> None:
+        check_against_running(self.vhosts | self._dormant, settings)
+
+    def reconfigure(self, settings: Settings) -> None:
+        """The settings have passed `check`, and started a broker with an empty store."""
+        earlier, self.settings = self.settings, settings
+        for each in settings.vhosts:
+            if each.name in self._dormant:
+                self._revive(self._dormant.pop(each.name))
+            vhost = self.vhost(each.name)
+            vhost.set_policies([policy for policy in settings.policies if policy.vhost == each.name])
+        for vhost in self.vhosts.values():
+            vhost.federated_by_config.clear()
+            vhost.open_to_arguments.clear()
+        declare_configured(self, settings)
+        unbind_dropped(self, earlier, settings)
+        self._retire_vhosts()
 
     def token(self) -> str:
         return base64.urlsafe_b64encode(self.random.randbytes(16)).decode().rstrip("=")
@@ -74,6 +90,19 @@ class Broker:
             "suspect_through": self._suspect_through,
         }
         self.journal.define(definitions.NODE_KEY, encode_table(record))
+
+    def _retire_vhosts(self) -> None:
+        for name in self.vhosts.keys() - [vhost.name for vhost in self.settings.vhosts]:
+            log.warning("vhost %r is in the store but not in the config; its data is kept, unused", name)
+            vhost = self._dormant[name] = self.vhosts.pop(name)
+            vhost.stopping = True
+
+    def _revive(self, vhost: VirtualHost) -> None:
+        self.vhosts[vhost.name] = vhost
+        vhost.stopping = False
+        for queue in vhost.queues.values():
+            queue.used()
+            queue.wake()
 
     def _restore(self, snapshot: Snapshot) -> None:
         by_kind: dict[str, list[dict[str, Any]]] = defaultdict(list)

@@ -25,7 +25,45 @@ def declare_configured(broker: "Broker", settings: Settings) -> None:
             _queue(broker.vhosts[queue.vhost], queue)
     for index, binding in enumerate(settings.bindings):
         with _blame(settings, f"bindings[{index}]"):
-            _binding(broker.vhosts[binding.vhost], binding)
+            vhost = broker.vhosts[binding.vhost]
+            vhost.add_binding(_binding(vhost, binding))  # not stored, so it goes when it leaves the file
+
+
+def check_against_running(vhosts: dict[str, VirtualHost], settings: Settings) -> None:
+    """Raise ConfigError where what exists cannot become what the settings declare. Changes nothing."""
+    for index, exchange in enumerate(settings.exchanges):
+        vhost = vhosts.get(exchange.vhost)
+        if vhost is not None and exchange.name in vhost.exchanges:
+            spec = vhost.exchanges[exchange.name].spec
+            what = f"the existing {vhost.describe('exchange', spec.name)}, which must be deleted first"
+            with _blame(settings, f"exchanges[{index}]"):
+                require_same(what, "type", exchange.type, spec.kind)
+                require_same(what, "durable", True, spec.durable)
+    for index, queue in enumerate(settings.queues):
+        vhost = vhosts.get(queue.vhost)
+        if vhost is not None and queue.name in vhost.queues:
+            current = vhost.queues[queue.name].spec
+            what = f"the existing {vhost.describe('queue', queue.name)}, which must be deleted first"
+            with _blame(settings, f"queues[{index}]"):
+                require_same(what, "durable", True, current.durable)
+                vhost.options_for(QueueSpec(queue.name, True, current.auto_delete, 0, queue.arguments or {}))
+
+
+def unbind_dropped(broker: "Broker", earlier: Settings, settings: Settings) -> None:
+    """A binding that a client has made too is stored, and stays."""
+    kept = {_in_force(broker, each) for each in settings.bindings}
+    for each in earlier.bindings:
+        binding = _in_force(broker, each)
+        if binding is not None and binding not in kept and not binding.saved:
+            broker.vhosts[each.vhost].unbind(binding)
+
+
+def _in_force(broker: "Broker", settings: BindingSettings) -> Binding | None:
+    try:
+        like = _binding(broker.vhosts[settings.vhost], settings)
+    except AmqpError:
+        return None  # a client has deleted one of its ends
+    return like.source.outgoing.get(like.identity)
 
 
 @contextmanager
@@ -60,10 +98,9 @@ def _queue(vhost: VirtualHost, settings: QueueSettings) -> None:
         vhost.enforce_queue(QueueSpec(settings.name, True, False, 0, dict(settings.arguments or {})))
 
 
-def _binding(vhost: VirtualHost, settings: BindingSettings) -> None:
-    """Not stored, so that it goes when it leaves the file."""
+def _binding(vhost: VirtualHost, settings: BindingSettings) -> Binding:
     destination: Queue | Exchange = (
         vhost.exchange(str(settings.exchange)) if settings.queue is None else vhost.queue(settings.queue)
     )
     source = vhost.exchange(settings.source)
-    vhost.add_binding(Binding(source, destination, settings.routing_key, dict(settings.arguments)))
+    return Binding(source, destination, settings.routing_key, dict(settings.arguments))

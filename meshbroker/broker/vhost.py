@@ -52,6 +52,17 @@ class VirtualHost:
     def ticket_for(self, kind: str, name: str) -> int:
         return self.journal.ticket_for(definitions.key_of(kind, self.name, name))
 
+    def set_policies(self, policies: list[PolicySettings]) -> None:
+        """A queue whose policy is the same is left alone, as configuring it restarts its x-expires."""
+        before, self.policies = self.policies, policies
+        if before == policies:
+            return
+        for exchange in self.exchanges.values():
+            self.configure_exchange(exchange)
+        for name, queue in self.queues.items():
+            if policy_for(before, "queues", name) != policy_for(policies, "queues", name):
+                queue.configure(self.options_for(queue.spec))
+
     # Routing
 
     def route(self, exchange: Exchange, key: str, message: Message) -> list[Destination]:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.access import READ
+from meshbroker.broker.access import READ, Access
 from meshbroker.broker.destination import Destination
 from meshbroker.broker.exchange import Binding, Exchange
 from meshbroker.broker.queue import Queue
@@ -114,6 +114,16 @@ class Buffer:
                 {"kind": TAP_KIND, "vhost": self._vhost.name, "name": self.name, "interest": raw}
             )
             self._vhost.journal.define(key, encode_table({"hops": hops}) if hops else None)
+
+    def review(self, access: Access) -> None:
+        """Its user's permissions have changed."""
+        for tap in list(self.taps.values()):
+            if not access.allows(READ, tap.interest.exchange):
+                self.bind(tap.raw, 0 if self.lender is None else tap.hops)
+        refused = [name for name in self._reported if name not in self.by_exchange]
+        endpoint = None if self.lender is None else self.lender.endpoint
+        if endpoint is not None and any(access.allows(READ, name) for name in refused):
+            endpoint.lost("")  # refused interests were not kept: the borrower resumes and lists them again
 
     def add(self, tap: Tap) -> None:
         self.taps[tap.raw] = tap

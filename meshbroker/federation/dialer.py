@@ -69,6 +69,20 @@ class Dialer(Caller):
             self.reason = "not dialled yet"
             self._redial.after(0)
 
+    def redirect(self, urls: tuple[Url, ...]) -> None:
+        """A connection stays up if its address is still among these, whatever the password now is."""
+        places = [str(url) for url in urls]
+        if self.up and str(self.url) in places:
+            self._url_index = places.index(str(self.url))
+        else:
+            self._hang_up("its url or password has changed")
+            self._url_index = 0
+            self._pause_s = FIRST_REDIAL_S
+            if not self.paused:
+                self._redial.after(0)
+        self.urls = urls
+        self._complaints.clear()
+
     def stop(self) -> None:
         self.stopped = True
         self._hang_up(f"{self.agent.broker.name} is stopping this link")

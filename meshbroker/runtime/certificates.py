@@ -1,6 +1,9 @@
 """From the certificate files that the settings name to TLS contexts."""
 
+import hashlib
 import ssl
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -23,6 +26,10 @@ class Contexts:
                             self.links[url.tls_files] = _for_link(url.tls_files, f"{table}[{index}]")
         except BadValue as error:
             raise ConfigError(f"{settings.source}: {error}") from None
+        self._digests = dict(_digests(settings))
+
+    def changed_since(self, earlier: "Contexts") -> list[Path]:
+        return [path for path, now in self._digests.items() if earlier._digests.get(path, now) != now]
 
     def for_link(self, files: TlsFiles) -> ssl.SSLContext:
         """Files that the settings no longer name belong to a removed link, and may be gone."""
@@ -32,6 +39,15 @@ class Contexts:
             except BadValue:
                 self.links[files] = _for_link(TlsFiles(), "")
         return self.links[files]
+
+
+def _digests(settings: Settings) -> Iterator[tuple[Path, bytes]]:
+    paths = [settings.tls.certificate_file, settings.tls.client_ca_file] if settings.tls else []
+    for remote in (*settings.upstreams, *settings.routes):
+        paths += [remote.certificate_file, remote.ca_file]
+    for path in filter(None, paths):
+        with suppress(OSError):
+            yield path, hashlib.sha256(path.read_bytes()).digest()
 
 
 def _for_server(tls: TlsSettings) -> ssl.SSLContext:

@@ -1,6 +1,7 @@
 """Drives a node: gives it turns, and carries out what it asks for."""
 
 import ipaddress
+import math
 import socket
 import ssl
 import time
@@ -32,7 +33,8 @@ class Driver:
         self._epoch = time.time() - time.monotonic()
         self.node = Node(settings, store.load(), self._now(), SystemRandom())
         self._nursery = nursery
-        self._contexts = contexts
+        self.contexts = contexts  # replaced at a reload
+        self.goodbye_s = math.inf  # at a stop, connections that take longer to close are cut
         self._admission = Admission(settings)
         self._hashing = Hashing(self.node.password_checks, self.turn, nursery)
         self._pumps: dict[Endpoint, Pump] = {}
@@ -41,7 +43,7 @@ class Driver:
         self._progress = trio.lowlevel.ParkingLot()
         self._refusal: str | None = None
         self._results, results = trio.open_memory_channel[Result | Exception](2)
-        self._store_thread = StoreThread(store, self._results.send_nowait)
+        self.store_thread = StoreThread(store, self._results.send_nowait)
         nursery.start_soon(self._keep_time)
         nursery.start_soon(self._apply_results, results)
 
@@ -51,7 +53,7 @@ class Driver:
         step(*arguments)
         node.end_turn()
         for connection in node.take_dials():
-            context = self._contexts.for_link(connection.url.tls_files) if connection.url.tls else None
+            context = self.contexts.for_link(connection.url.tls_files) if connection.url.tls else None
             pump = LinkPump(self, connection, context) if context else Pump(self, connection)
             self._pumps[connection] = pump
             self._nursery.start_soon(self._dial, pump, connection)
@@ -63,7 +65,7 @@ class Driver:
             node.end_turn()
         job = node.take_job()
         if job is not None:
-            self._store_thread.submit(job)
+            self.store_thread.submit(job)
         if node.password_checks.waiting:
             self._hashing.start_more()
         if node.deadline < self._alarm_at:
@@ -81,16 +83,21 @@ class Driver:
         self._pumps[endpoint] = pump
         self._nursery.start_soon(self._serve, pump, sock)
 
+    def accept_tls(self, sock: socket.socket, peer: Address) -> None:
+        self.accept(sock, peer, self.contexts.server)
+
     async def stop(self) -> None:
         """Close every connection, then commit."""
         self.turn(self.node.stop)
+        for pump in self._pumps.values():
+            pump.scope.deadline = min(pump.scope.deadline, trio.current_time() + self.goodbye_s)
         while self._pumps:
             await self._progress.park()
         self.turn(self.node.seal)
         await self.commit()
 
     async def close(self) -> None:
-        await self._store_thread.stop()
+        await self.store_thread.stop()
 
     async def commit(self) -> None:
         journal = self.node.broker.journal

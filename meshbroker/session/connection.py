@@ -3,6 +3,7 @@
 import logging
 from typing import Final
 
+from meshbroker.broker.access import Access
 from meshbroker.broker.broker import Broker
 from meshbroker.broker.clock import Timer
 from meshbroker.broker.peers import FAREWELL, LINK_CAPABILITY, LINK_CLASS, Peer, PeerAcceptor
@@ -11,6 +12,7 @@ from meshbroker.session.blocking import Blocking
 from meshbroker.session.channel import Channel
 from meshbroker.session.handshake import Handshake
 from meshbroker.session.login import Logins
+from meshbroker.session.users import Users
 from meshbroker.wire import methods as m
 from meshbroker.wire.endpoint import Endpoint
 from meshbroker.wire.errors import AmqpError, Code
@@ -44,6 +46,24 @@ class Connections:
         self._last_id += 1
         connection = self.all[self._last_id] = Connection(self, self._last_id, address, from_loopback)
         return connection
+
+    def configure(self) -> list[Access]:
+        """Follow the settings' users. Returns the rights that changed or were revoked."""
+        # A new key, so that no later login shares a check that began against an earlier hash.
+        users = Users(self.broker.settings, self.broker.random.randbytes(32))
+        changed = users.succeed(self.logins.users)
+        self.logins.users = users
+        affected = set(changed)
+        for connection in list(self.all.values()):
+            access = connection.handshake.access
+            if access.revoked:
+                reason = f"user '{access.user}' no longer has access to vhost '{access.vhost}'"
+                log.info("closing the connection from %s: %s", connection.address, reason)
+                connection.close(AmqpError(Code.CONNECTION_FORCED, reason), 0)
+            elif access in affected:
+                for channel in list(connection.channels.values()):
+                    channel.consuming.review_access()
+        return changed
 
 
 class Connection(Endpoint):

@@ -112,6 +112,15 @@ class Consuming:
         if self.channel.connection.handshake.client_can("consumer_cancel_notify"):
             self.channel.send(m.BasicCancel(consumer_tag=consumer.tag, no_wait=True))
 
+    def review_access(self) -> None:
+        """The channel is closed, as a client may not listen for a cancel and would wait for ever."""
+        try:
+            for consumer in self._consumers.values():
+                if consumer.queue is not self.reply_queue:
+                    self.channel.access.require(READ, "queue", consumer.queue.name)
+        except AmqpError as error:
+            self.channel.fail(error, m.BasicConsume.ID)
+
     def release(self) -> None:
         self._return_all(INTERRUPT if self.channel.vhost.stopping else REQUEUE)
         while self._consumers:

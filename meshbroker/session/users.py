@@ -35,6 +35,23 @@ class Users:
                 user.known_digest = self.digest(each.name, to_bytes(each.secret))
         self._typical_hash = _typical_hash(settings)
 
+    def succeed(self, earlier: "Users") -> list[Access]:
+        """Take over the rights that open connections hold. Returns those that changed or were revoked."""
+        changed: list[Access] = []
+        for name, before in earlier.by_name.items():
+            rights = self.by_name[name].access if name in self.by_name else {}
+            for vhost, held in before.access.items():
+                new = rights.get(vhost)
+                if new is None:
+                    held.revoke()
+                    changed.append(held)
+                    continue
+                rights[vhost] = held
+                if new.permissions != held.permissions or new.may_impersonate != held.may_impersonate:
+                    held.grant(new.permissions, new.may_impersonate)
+                    changed.append(held)
+        return changed
+
     def digest(self, name: str, password: bytes) -> bytes:
         return hashlib.blake2b(sized(to_bytes(name)) + password, key=self._key).digest()
 

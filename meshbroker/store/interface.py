@@ -4,7 +4,9 @@ A store holds *definitions* (keys and values) and *pages*. A page is a stretch o
 *batches* of messages, written once, and a small *state* that says which of them are settled.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
 
@@ -14,6 +16,10 @@ class StoreError(Exception):
 
 class CommitError(Exception):
     """A commit was not applied, for lack of room, and may be tried again."""
+
+
+class BackupError(Exception):
+    """A copy could not be made. The store itself is unharmed."""
 
 
 @dataclass(slots=True)
@@ -65,6 +71,13 @@ class Store(Protocol):
 
     def tidy(self) -> bool:
         """Do a little housekeeping while idle. Returns whether more remains."""
+
+    def backup(self, path: Path, between_steps: Callable[[], None]) -> None:
+        """Write a copy that the embedded store can open, as of some moment during this call.
+
+        `between_steps` is called often. It may commit and read, and what it raises ends the copy.
+        The caller syncs the file, or removes it after an error.
+        """
 
     def close(self) -> None: ...
 

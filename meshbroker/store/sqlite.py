@@ -2,11 +2,19 @@
 
 import sqlite3
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from meshbroker.store.interface import Batch, Changes, CommitError, Contents, Snapshot, StoreError
+from meshbroker.store.interface import (
+    BackupError,
+    Batch,
+    Changes,
+    CommitError,
+    Contents,
+    Snapshot,
+    StoreError,
+)
 
 FORMAT = 1
 FILE_NAME = "store.sqlite3"
@@ -15,6 +23,7 @@ _SLOT_BITS = 16  # a batch's id is its page, then its first slot
 _PAGE_BYTES = 8192
 _SPARE_BYTES = 8 << 20  # what the file and its log may each keep for reuse
 _SPARE_PAGES = _SPARE_BYTES // _PAGE_BYTES
+_BACKUP_STEP_PAGES = (1 << 20) // _PAGE_BYTES
 _NO_ROOM = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE}
 
 _SCHEMA = f"""
@@ -138,6 +147,16 @@ class SqliteStore:
             return False
         self._checkpoint()
         return True
+
+    def backup(self, path: Path, between_steps: Callable[[], None]) -> None:
+        """SQLite carries this connection's own commits into the part that is already copied."""
+        try:
+            with closing(sqlite3.connect(path, timeout=0)) as copy:
+                copy.execute("PRAGMA journal_mode = OFF")
+                copy.execute("PRAGMA synchronous = OFF")
+                self._db.backup(copy, pages=_BACKUP_STEP_PAGES, progress=lambda *_: between_steps())
+        except sqlite3.Error as error:
+            raise BackupError(f"cannot copy {self._path} to {path.parent}: {error}") from error
 
     def close(self) -> None:
         self._db.close()

@@ -1,0 +1,96 @@
+"""What an operator may ask of a running node's process."""
+
+import logging
+import os
+import tempfile
+import time
+from pathlib import Path
+from random import SystemRandom
+
+import trio
+
+from meshbroker.config.changes import applicable, describe_changes, needing_restart
+from meshbroker.config.errors import ConfigError
+from meshbroker.config.load import load
+from meshbroker.config.settings import Settings
+from meshbroker.node import Node
+from meshbroker.runtime.certificates import Contexts
+from meshbroker.runtime.driver import Driver
+from meshbroker.runtime.pump import in_words
+from meshbroker.store.interface import BackupError, Snapshot
+from meshbroker.store.sqlite import FILE_NAME
+
+log = logging.getLogger("meshbroker")
+
+
+class Controls:
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._reloading = trio.Lock()
+        self._copying = trio.Lock()
+
+    async def reload(self) -> list[str]:
+        """Read the file again. Returns what changed, and what needs a restart.
+
+        A bad file raises ConfigError and changes nothing.
+        """
+        async with self._reloading:
+            try:
+                changes = await self._reload()
+            except ConfigError as error:
+                log.error("reload refused, and nothing has changed: %s", error)
+                raise
+        for change in changes:
+            log.info("reload: %s", change)
+        log.info("reloaded %s%s", self._driver.node.broker.settings.source, "" if changes else ": no changes")
+        return changes
+
+    async def backup(self, path: Path) -> None:
+        """Write a copy of the store that holds all that is confirmed so far, or raise BackupError.
+
+        The file is private, and appears whole or not at all.
+        """
+        async with self._copying:
+            try:
+                await self._backup(path)
+            except OSError as error:
+                raise BackupError(f"cannot write the backup {path}: {in_words(error)}") from error
+
+    async def _reload(self) -> list[str]:
+        driver = self._driver
+        settings, contexts, changes = await trio.to_thread.run_sync(
+            _prepare, driver.node.broker.settings, driver.contexts, abandon_on_cancel=True
+        )
+        driver.node.check(settings)
+        driver.contexts = contexts
+        driver.turn(driver.node.reconfigure, settings)
+        return changes
+
+    async def _backup(self, path: Path) -> None:
+        store = self._driver.node.broker.settings.node.data_dir.resolve() / FILE_NAME
+        if path.resolve() in (store, store.with_name(f"{FILE_NAME}-wal")):
+            raise BackupError(f"cannot write the backup {path}: that is the store itself")
+        handle, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+        partial = Path(name)
+        try:
+            await self._driver.store_thread.backup(partial)
+            # Not on the store's thread, where it would hold up every confirm.
+            await trio.to_thread.run_sync(os.fsync, handle)
+            await trio.to_thread.run_sync(partial.replace, path)
+        finally:
+            os.close(handle)
+            partial.unlink(missing_ok=True)
+
+
+def _prepare(running: Settings, old_contexts: Contexts) -> tuple[Settings, Contexts, list[str]]:
+    """All that can be done without the running node, and so off its thread."""
+    if running.source is None:
+        raise ConfigError("this node was started without a file, so there is none to read again")
+    wanted = load(running.source)
+    contexts = Contexts(wanted)
+    Node(wanted, Snapshot(), time.time(), SystemRandom())  # some mistakes only a broker can see
+    settings = applicable(running, wanted)
+    contexts.server = contexts.server or old_contexts.server  # its listener stays until a restart
+    renewed = [f"certificate file {path}: changed" for path in contexts.changed_since(old_contexts)]
+    changes = [*describe_changes(running, settings), *renewed, *needing_restart(running, wanted)]
+    return settings, contexts, changes
