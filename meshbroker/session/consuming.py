@@ -60,7 +60,8 @@ class Consuming:
             ticket = 0
             if consumer is not None:
                 consumer.queue.detach(consumer)
-                ticket = self.channel.vhost.ticket_for("queue", consumer.queue.name)
+                if consumer.queue.deleted:  # otherwise the acks behind this need not wait for the disk
+                    ticket = self.channel.vhost.ticket_for("queue", consumer.queue.name)
             self.channel.reply(m.BasicCancelOk(consumer_tag=method.consumer_tag), method.no_wait, ticket)
         elif isinstance(method, m.BasicQos):
             self._qos(method)

@@ -95,9 +95,13 @@ class Client:
             self.world.timeline.trace(self.name, "leaves")
             if self.random.random() < 0.5:
                 self._socket.send(method_frame(0, m.ConnectionClose(code=200, text="")))
+                self.active = False
             else:
-                self._socket.shut()
-            self.active = False
+                self.hang_up()
+
+    def hang_up(self):
+        self._socket.shut()
+        self.active = False
 
     def received(self, data):
         for kind, payload in self._splitter.split(data):

@@ -5,8 +5,10 @@ from random import Random
 import pytest
 
 from meshbroker.config.settings import UpstreamSettings, Url
+from meshbroker.wire import methods as m
+from tests.simulation.client import Client
 from tests.simulation.ledger import CONFIRMED, NACKED
-from tests.simulation.plan import AUDIT, EVENTS, SHORT_CUTS, Plan
+from tests.simulation.plan import AUDIT, EVENTS, JOBS, SHORT_CUTS, Plan
 from tests.simulation.roles import Publisher
 from tests.simulation.run import World
 
@@ -40,3 +42,33 @@ def test_a_ring_whose_buffers_are_all_full_drains(seed):
     world.run(fill_the_buffers)
     answers = {(sent.origin, sent.answer) for sent in world.ledger.sent}
     assert answers == {(name, answer) for name in plan.names for answer in (CONFIRMED, NACKED)}
+
+
+class HastyWorker(Client):
+    """Declares the queue afresh, takes one message, cancels, acks, and hangs up without a word."""
+
+    def __init__(self, world, host):
+        super().__init__(world, host, JOBS)
+        self.send(m.QueueDelete(queue=JOBS, no_wait=True))
+        self.send(m.QueueDeclare(queue=JOBS, durable=True, no_wait=True, arguments=world.plan.arguments))
+        self.send(m.BasicConsume(queue=JOBS, consumer_tag="c", arguments={}))
+        self.publish("", JOBS)
+
+    def on_delivery(self, delivery):
+        self.send(m.BasicCancel(consumer_tag="c"))
+        self.settle(m.BasicAck(tag=delivery.tag))
+        self.hang_up()
+
+
+def test_an_ack_after_a_cancel_does_not_wait_for_a_slow_disk():
+    random = Random(0)
+    plan = Plan(random)
+    plan.faults = SHORT_CUTS
+    world = World(plan, random)
+
+    def work_in_haste():
+        world.hosts["a"].slow_until = world.timeline.now + 1
+        HastyWorker(world, world.hosts["a"])
+
+    world.run(work_in_haste)
+    assert world.ledger.sent[0].tallies[JOBS].deliveries == 1
