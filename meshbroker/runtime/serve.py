@@ -5,17 +5,19 @@ import logging
 import signal
 import socket
 import time
+from collections.abc import AsyncIterator
 from contextlib import ExitStack, closing
-from functools import partial
 from random import SystemRandom
 
 import trio
 
+from meshbroker.config.errors import ConfigError
 from meshbroker.config.settings import Address, Settings
 from meshbroker.node import Node
-from meshbroker.runtime import logs
+from meshbroker.runtime import logs, systemd
 from meshbroker.runtime.admission import raise_file_limit
 from meshbroker.runtime.certificates import Contexts
+from meshbroker.runtime.controls import Controls
 from meshbroker.runtime.data_folder import make_private, watch_free_disk
 from meshbroker.runtime.driver import open_driver
 from meshbroker.runtime.listeners import accept_forever, listen
@@ -34,7 +36,7 @@ def check(settings: Settings) -> None:
 
 
 def run(settings: Settings) -> int:
-    """Serve until SIGTERM or SIGINT. Returns the exit status."""
+    """Serve until SIGTERM or SIGINT, and reload at SIGHUP. Returns the exit status."""
     logs.set_up()
     raise_file_limit()
     # Messages are freed by reference counts, and collecting often while many are queued only costs time.
@@ -67,19 +69,34 @@ async def _serve(
 ) -> None:
     name = settings.node.name
     addresses = {table: Address(*listener.getsockname()[:2]) for table, listener in listeners.items()}
-    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
+    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
         async with open_driver(settings, store, contexts) as driver:
+            controls = Controls(driver)
             for key in settings.without_effect:
                 log.warning("%s has no effect yet", key)
             async with trio.open_nursery() as serving:
                 await serving.start(watch_free_disk, driver, settings.node.data_dir)
                 for table, listener in listeners.items():
-                    accept = partial(driver.accept, context=contexts.server if table == "tls" else None)
+                    accept = driver.accept_tls if table == "tls" else driver.accept
                     serving.start_soon(accept_forever, listener, accept)
                 log.info("node %s is ready on %s", name, describe(addresses))
-                await anext(signals)
+                await _obey(signals, controls)
                 serving.cancel_scope.cancel()
             for listener in listeners.values():
                 listener.close()
             log.info("node %s is stopping", name)
     log.info("node %s has stopped", name)
+
+
+async def _obey(signals: AsyncIterator[int], controls: Controls) -> None:
+    """Returns when the node is to stop."""
+    systemd.ready("serving")
+    while await anext(signals) == signal.SIGHUP:
+        systemd.reloading()
+        try:
+            await controls.reload()
+        except ConfigError:
+            systemd.ready("serving, but the last SIGHUP found a bad file; see the log")
+        else:
+            systemd.ready("serving")
+    systemd.stopping()
