@@ -1,0 +1,176 @@
+import itertools
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from meshbroker.broker.topic import Patterns
+from meshbroker.cli.importing_patterns import may_overlap, topic_patterns
+from meshbroker.config.errors import ConfigError
+from meshbroker.config.load import load
+
+NAMES = ["".join(each) for length in range(1, 6) for each in itertools.product("ab.", repeat=length)]
+PIECES = st.lists(
+    st.sampled_from(["a", "b", r"\.", r"\.", ".*", ".", "^", "$", "|", "(a|b)", r"(\.|$)", "a?"]), max_size=4
+)
+EXPRESSIONS = st.tuples(
+    st.sampled_from(["^", "^", ""]), PIECES.map("".join), st.sampled_from(["$", r"\.", ""])
+).map("".join)
+
+
+def upstream(name="far", uri="amqp://u:hunter2@far.example/", **value):
+    return {"component": "federation-upstream", "name": name, "value": {"uri": uri, **value}}
+
+
+def shovel(**value):
+    base = {"src-uri": "amqp://", "src-queue": "a", "dest-uri": "amqp://far.example", "dest-queue": "b"}
+    return {
+        "component": "shovel",
+        "name": "s",
+        "value": base | {k.replace("_", "-"): v for k, v in value.items()},
+    }
+
+
+def policy(name, pattern, priority=0, apply_to="queues", **definition):
+    definition = {key.replace("_", "-"): value for key, value in definition.items()}
+    return {
+        "name": name,
+        "pattern": pattern,
+        "priority": priority,
+        "apply-to": apply_to,
+        "definition": definition,
+    }
+
+
+def queues(*names, **arguments):
+    return [{"name": name, "durable": True, "arguments": arguments} for name in names]
+
+
+@pytest.mark.parametrize(
+    ("expression", "patterns"),
+    [
+        ("", ["#"]),
+        (".*", ["#"]),
+        (r"^jobs\.", ["jobs.*.#"]),
+        (r"^(jobs\..*|eu\-events)$", ["jobs.*.#", "eu-events"]),
+        (r"\.fed$", ["#.*.fed"]),
+        (r"^jobs(\.|$)", ["jobs.*.#", "jobs"]),
+        ("^jobs", None),
+        ("^jobs.mail$", None),
+        (r"^(?!amq\.).*", None),
+        ("(a|b)" * 20, None),
+    ],
+)
+def test_common_expressions_become_patterns_only_where_that_is_exact(expression, patterns):
+    assert topic_patterns(expression) == patterns
+
+
+@settings(max_examples=300)
+@given(EXPRESSIONS, EXPRESSIONS)
+def test_patterns_and_overlaps_agree_with_the_expressions_on_every_short_name(one, other):
+    found = {name for name in NAMES if re.search(one, name)}
+    if (patterns := topic_patterns(one)) is not None:
+        assert set(filter(Patterns(patterns).matches, NAMES)) == found
+    assert may_overlap(one, other) or not any(re.search(other, name) for name in found)
+
+
+def test_a_better_policy_without_the_upstream_keeps_its_queues_unfederated(imported):
+    policies = [policy("all", r"^jobs\.", federation_upstream="far"), policy("local", "local$", 1)]
+    result = imported(
+        parameters=[upstream()], policies=policies, queues=queues("jobs.a", "jobs.local", "jobs.#")
+    )
+    assert result.config["upstreams"][0]["queues"] == ["jobs.a"]
+    assert "'jobs.#' is not federated" in result.output
+
+
+def test_a_queue_with_another_name_upstream_is_not_federated_with_a_namesake(imported):
+    result = imported(
+        parameters=[upstream(queue="theirs")], policies=[policy("p", "", federation_upstream="far")]
+    )
+    assert "queues" not in result.config["upstreams"][0]
+    assert "another name at 'far'" in result.output
+
+
+def test_a_policy_for_one_queue_type_spares_the_other(imported):
+    both = queues("a.1", **{"x-queue-type": "quorum"}) + queues("a.2")
+    [result] = imported(queues=both, policies=[policy("p", "^a", 0, "quorum_queues", max_length=1)]).config[
+        "policies"
+    ]
+    assert result == {"name": "p", "pattern": r"^(a\.1)$", "apply_to": "queues", "max_length": 1}
+
+
+@pytest.mark.parametrize(
+    ("lists", "note"),
+    [
+        (
+            {"parameters": [upstream(uri="amqp://u:hunter2/x@far.example")]},
+            "left out: its URI must look like",
+        ),
+        ({"parameters": [upstream(uri="amqp://u:2222?hunter2@far.example")]}, "cut in two"),
+        ({"parameters": [upstream(uri="amqp://u:hunter2@/v")]}, "names no host"),
+        ({"parameters": [upstream(uri=None)]}, "has no URI"),
+        ({"parameters": [upstream(uri="amqp://u:hunter2%0Ax@h")]}, "not one line"),
+        ({"parameters": [upstream(uri=["amqp://u:a@one", "amqp://u:hunter2@two"])]}, "another password"),
+        ({"parameters": [upstream("../../x")]}, "now named '_x'"),
+        ({"parameters": [upstream("local")]}, "now named 'local_'"),
+        ({"parameters": [upstream(**{"max-hops": 999})]}, "max_hops must be from"),
+        ({"parameters": [shovel(dest_uri="amqp://")]}, "one end on this node"),
+        ({"parameters": [shovel(dest_protocol="amqp10")]}, "only AMQP 0-9-1"),
+        ({"parameters": [shovel(src_delete_after="queue-length")]}, "deletes itself"),
+        ({"parameters": [shovel(dest_add_forward_headers=True)]}, "no dest-add-forward-headers"),
+        ({"policies": [policy("p", "[[:alpha:]]")]}, "not a Python regular expression"),
+        ({"policies": [policy("p", "", delivery_limit=-1)]}, "delivery-limit is left out"),
+        ({"policies": [policy("p", "", federation_upstream="gone")]}, "not in the export"),
+        ({"queues": queues("q", odd=None)}, "holds a null"),
+        (
+            {"vhosts": [{"name": "a"}], "queues": [{"name": "q", "vhost": "A", "durable": True}]},
+            "no vhost 'A'",
+        ),
+        ({"queues": queues("q", "q")}, "an earlier one has that name"),
+        ({"queues": queues("\x1b[2J", **{"x-overflow": "no"})}, r"\x1b[2J"),
+        ({"exchanges": [{"name": "e", "type": "x-delayed-message", "durable": True}]}, "x-delayed-message"),
+        ({"users": [{"name": "old", "tags": "monitoring, odd"}]}, "no tag 'odd'"),
+        ({"queues": [], "streams": [{}]}, "the list 'streams'"),
+    ],
+)
+def test_what_does_not_fit_gets_a_note_and_the_rest_is_valid(imported, tmp_path, lists, note):
+    output = imported(**lists).output
+    assert note in output
+    assert "hunter2" not in output and "\x1b" not in output
+    load(tmp_path / "node.toml")
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        (b"", r"not valid JSON \(line 1, column 1\)"),
+        (b'{"error": "not_authorised"}', "holds no RabbitMQ definitions"),
+        (b'{"users": {}}', "users must be a list of objects"),
+        (b'{"users": [{"name": 5}]}', r"users\[0\]\.name must be a string"),
+        (b'{"queues": [{"name": "q"}]}', r"queues\[0\]\.durable is missing"),
+        (b'{"queues": [{"name": "q", "durable": "false"}]}', "must be true or false"),
+        (b'{"queues": [{"name": "caf\xe9"}]}', "not UTF-8"),
+        (b'{"vhosts": [{"name": "\\ud800"}]}', "not UTF-8"),
+        pytest.param(b"[" * 100_000, "nested too deeply", id="deep"),
+    ],
+)
+def test_a_bad_export_is_explained_and_nothing_is_written(imported, tmp_path, content, reason):
+    with pytest.raises(ConfigError, match=reason):
+        imported(content)
+    assert [path.name for path in tmp_path.iterdir()] == ["in.json"]
+
+
+def test_a_file_in_the_way_is_kept_and_nothing_is_written(imported, tmp_path):
+    (tmp_path / "node.1-far.password").write_text("mine")
+    with pytest.raises(ConfigError, match="overwrites nothing"):
+        imported(parameters=[upstream()])
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.json", "node.1-far.password"]
+    assert (tmp_path / "node.1-far.password").read_text() == "mine"
+
+
+def test_more_tables_can_be_appended_to_the_result(imported, tmp_path):
+    imported(queues=queues("a"))
+    with (tmp_path / "node.toml").open("a") as file:
+        file.write('[[queues]]\nname = "b"\n')
+    assert [queue.name for queue in load(tmp_path / "node.toml").queues] == ["a", "b"]
