@@ -57,6 +57,8 @@ class Mesh(Lifetime):
         with ExitStack() as stack:
             for node in self:
                 stack.callback(node.close)
+            for node in self:
+                node.pause_links()
 
     def links_down(self) -> list[str]:
         """Links to and from a stopped node do not count."""

@@ -71,6 +71,11 @@ class Node(Lifetime):
                 self._keep_port()
                 raise
 
+    def pause_links(self) -> None:
+        """Until the next start. Paused links do not warn of a neighbour's stop."""
+        if self._run is not None:
+            self._run.pause_links()
+
     def stop(self) -> None:
         run, self._run = self._run, None
         if run is not None:

@@ -41,6 +41,14 @@ class Run:
         except trio.RunFinishedError:
             raise RuntimeError("the node has failed") from self._failure
 
+    def pause_links(self) -> None:
+        async def pause() -> None:
+            for link in self.node.agent.links.values():
+                self._turn(link.pause)
+
+        if self._failure is None:
+            self.call(pause)
+
     def stop(self) -> None:
         if self._failure is None:
             self._token.run_sync_soon(self._stopping.set)
@@ -66,6 +74,7 @@ class Run:
             async with open_driver(settings, store, contexts) as driver, trio.open_nursery() as serving:
                 driver.goodbye_s = _GOODBYE_S
                 self.node = driver.node
+                self._turn = driver.turn
                 self.controls = Controls(driver)
                 await serving.start(watch_free_disk, driver, settings.node.data_dir)
                 serving.start_soon(accept_forever, listener, driver.accept)

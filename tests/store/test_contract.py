@@ -4,8 +4,8 @@ from contextlib import closing, nullcontext
 
 import pytest
 
-from meshbroker.store.interface import Batch, Changes, Snapshot
-from meshbroker.store.sqlite import SqliteStore
+from meshbroker.store.interface import BackupError, Batch, Changes, Snapshot
+from meshbroker.store.sqlite import FILE_NAME, SqliteStore
 from tests.support.memory_store import MemoryStore
 
 
@@ -47,3 +47,49 @@ def test_a_page_is_dropped_before_the_same_commit_writes_it_again(opened):
         store.commit(Changes({}, [1, 2], [Batch(2, 0, 0, [b"new"])], [(2, b"new")]))
         assert [store.read(page).payloads for page in (1, 2, 3)] == [[], [b"new"], [b"old"]]
         assert store.load().states == [(2, b"new"), (3, b"old")]
+
+
+def fill(store, pages):
+    """Enough for a copy to take several steps."""
+    batches = [Batch(page, 0, 0, [bytes([page]) * 200_000]) for page in pages]
+    store.commit(Changes({b"kept": b"1"}, [], batches, [(page, b"state") for page in pages]))
+
+
+def test_a_backup_made_during_commits_opens_as_the_store_was_after_one_of_them(opened, tmp_path):
+    folder = tmp_path / "restored"
+    folder.mkdir()
+    moved = 0
+
+    def move_a_page():
+        nonlocal moved
+        moved += 1
+        batch = Batch(100 + moved, 0, 0, store.read(moved).payloads)
+        store.commit(Changes({b"moved": bytes([moved])}, [moved], [batch], [(100 + moved, b"state")]))
+
+    with opened() as store:
+        fill(store, range(1, 61))
+        move_a_page()
+        store.backup(folder / FILE_NAME, move_a_page)
+    assert moved > 1
+    assert [path.name for path in folder.iterdir()] == [FILE_NAME]
+    with closing(SqliteStore(folder)) as restored:
+        snapshot = restored.load()
+        [seen] = snapshot.definitions[b"moved"]
+        pages = [*range(seen + 1, 61), *range(101, 101 + seen)]
+        assert [page for page, _ in snapshot.states] == pages
+        assert all(restored.read(page).payloads == [bytes([page % 100]) * 200_000] for page in pages)
+
+
+def test_a_backup_that_fails_or_is_given_up_leaves_the_store_usable(opened, tmp_path):
+    def give_up():
+        raise KeyError
+
+    with opened() as store:
+        fill(store, range(1, 11))
+        with pytest.raises(BackupError, match="missing"):
+            store.backup(tmp_path / "missing" / "copy", lambda: None)
+        with pytest.raises(KeyError):
+            store.backup(tmp_path / "copy", give_up)
+        store.commit(Changes({b"later": b"2"}))
+    with opened() as store:
+        assert store.load().definitions == {b"kept": b"1", b"later": b"2"}

@@ -1,6 +1,11 @@
 """A store in a dictionary, for tests that drive a node by hand."""
 
-from meshbroker.store.interface import CommitError, Contents, Snapshot
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from meshbroker.store.interface import Batch, Changes, CommitError, Contents, Snapshot
+from meshbroker.store.sqlite import SqliteStore
 
 
 class MemoryStore:
@@ -39,6 +44,17 @@ class MemoryStore:
 
     def tidy(self):
         return False
+
+    def backup(self, path, between_steps):
+        between_steps()
+        batches = [
+            Batch(page, first, first, [payload])
+            for page, payloads in self.batches.items()
+            for first, payload in payloads.items()
+        ]
+        with TemporaryDirectory() as folder, closing(SqliteStore(Path(folder))) as embedded:
+            embedded.commit(Changes(self.definitions, [], batches, list(self.states.items())))
+            embedded.backup(path, lambda: None)
 
     def close(self):
         pass

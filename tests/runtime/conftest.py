@@ -1,0 +1,13 @@
+from contextlib import ExitStack
+
+import pytest
+
+from tests.e2e.conftest import mesh  # noqa: F401
+from tests.e2e.security.conftest import authority, channel_as, stranger  # noqa: F401
+
+
+@pytest.fixture
+def start():
+    """Starts a meshbroker.testing node or mesh, for as long as the test lasts."""
+    with ExitStack() as stack:
+        yield stack.enter_context
