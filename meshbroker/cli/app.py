@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from meshbroker.cli.importing import import_definitions
 from meshbroker.config.errors import ConfigError
 
 app = typer.Typer(
@@ -91,6 +92,9 @@ def hash_password(context: typer.Context) -> None:
     from meshbroker.config import hashes
 
     print(hashes.hash_password(read_password()))
+
+
+app.command("import")(import_definitions)
 
 
 def main() -> None:
