@@ -5,6 +5,7 @@ from typing import Final
 
 from meshbroker.config.settings import PermissionSettings
 from meshbroker.wire.errors import AmqpError, Code
+from meshbroker.wire.tables import Table
 
 CONFIGURE: Final = 0
 WRITE: Final = 1
@@ -61,6 +62,14 @@ class Access:
     def allows(self, right: int, name: str) -> bool:
         """The empty name is the default exchange's."""
         return self.allows_all or self._rules[right].allows(name or "amq.default")
+
+    def require_forwarding(self, kind: str, name: str, arguments: Table) -> None:
+        """Naming a dead-letter or alternate exchange moves messages, as a binding would."""
+        for argument in ("x-dead-letter-exchange", "alternate-exchange"):
+            target = arguments.get(argument)
+            if isinstance(target, str):
+                self.require(READ, kind, name)
+                self.require(WRITE, "exchange", target)
 
     def require(self, right: int, kind: str, name: str) -> None:
         """`kind` is "queue" or "exchange"."""

@@ -31,6 +31,17 @@ class Alarms:
         return journal.resident_bytes > self._memory_bytes or self._disk_low or journal.refusal is not None
 
     @property
+    def kinds(self) -> list[str]:
+        """Those that are raised, of memory, disk and store."""
+        journal = self._journal
+        states = {
+            "memory": journal.resident_bytes > self._memory_bytes,
+            "disk": self._disk_low,
+            "store": journal.refusal is not None,
+        }
+        return [kind for kind, raised in states.items() if raised]
+
+    @property
     def reason(self) -> str:
         return "low on disk" if self._disk_low or self._journal.refusal is not None else "low on memory"
 

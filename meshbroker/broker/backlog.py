@@ -2,6 +2,7 @@
 
 import heapq
 from collections import deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from meshbroker.broker.message import Message
@@ -36,12 +37,13 @@ class Lane:
     def append(self, message: Message, durable: bool) -> Stored:
         if not self.count:
             self._backlog.moves += 1
-        self.count_out(-1, -len(message.body))
         page = self._tail
         if page is None or page.sealed:
             page = self.add_page(self._journal.next_page_id())
             self._journal.admit(page)
-        return page.append(message, durable)
+        entry = page.append(message, durable)
+        self.count_out(-1, -entry.body_bytes)
+        return entry
 
     def add_page(self, page_id: int) -> Page:
         tail = self._tail
@@ -79,6 +81,28 @@ class Lane:
                 if fresh is not None:
                     return fresh if fresh.ticket <= self._journal.committed else None
                 page.cursor += 1
+
+    def live(self) -> int:
+        return sum([page.live for page in self._pages.values()])
+
+    def glance(self, visit: Callable[[Stored], bool], most_returned: int) -> bool:
+        """Visit the ready entries in order while `visit` says so. False if a page must be read back first."""
+        for _, returned in heapq.nsmallest(most_returned, self._returned):
+            if not returned.page.resident:
+                self._journal.fetch(returned.page)
+                return False
+            if not visit(returned):
+                return True
+        if len(self._returned) > most_returned:
+            return True
+        for page in self._pages.values():
+            if page.has_fresh and not page.resident:
+                self._journal.fetch(page)
+                return False
+            for entry in page.entries[page.cursor :]:
+                if entry is not None and not visit(entry):
+                    return True
+        return True
 
     def take(self, entry: Stored) -> None:
         """Remove the entry that `peek` returned."""
@@ -141,6 +165,10 @@ class Backlog:
                 if lane.count:
                     return entry
         return None
+
+    def live(self) -> int:
+        """Those that are ready and those that are out."""
+        return sum([lane.live() for lane in self.lanes])
 
     def take(self, entry: Stored) -> None:
         entry.page.lane.take(entry)

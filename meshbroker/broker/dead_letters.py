@@ -22,6 +22,15 @@ MAXLEN: Final = "maxlen"
 DELIVERY_LIMIT: Final = "delivery_limit"
 
 _MAX_COUNT: Final = 1 << 62
+_MAX_DEPTH: Final = 32
+
+
+class Cascade:
+    """Full queues that dead-letter what they refuse, into queues that refuse it in turn."""
+
+    def __init__(self) -> None:
+        self.depth = 0
+        self.queues: set[int] = set()  # each passes it on once, or a few of them would take for ever
 
 
 class DeadLetters:
@@ -43,6 +52,20 @@ class DeadLetters:
         self.publish(message, REJECTED)
         journal = self._queue.vhost.journal
         journal.when_committed(journal.ticket, committed)
+
+    def pass_on(self, refused: Message) -> None:
+        cascade = self._queue.vhost.cascade
+        if self._queue.id in cascade.queues or cascade.depth >= _MAX_DEPTH:
+            self._complain("they are refused by one full queue after another")
+            return
+        cascade.queues.add(self._queue.id)
+        cascade.depth += 1
+        try:
+            self.publish(refused, MAXLEN)
+        finally:
+            cascade.depth -= 1
+            if not cascade.depth:
+                cascade.queues.clear()
 
     def resume(self) -> None:
         while self._waiting:
@@ -78,6 +101,7 @@ class DeadLetters:
         properties = props.replace(props.with_headers(message.properties, headers), props.EXPIRATION, None)
         letter = Message(address_of(name, keys[0]), properties, message.body, message.persistent)
         letter.set_blind_keys(blind_keys)
+        letter.dead = True
         targets = vhost.route_all([exchange], keys + blind_keys, letter, True)
         if not targets:
             self._complain(f"its dead-letter exchange {name!r} routes them nowhere")
@@ -140,3 +164,13 @@ def _is_cycle(target: str, deaths: list[Table]) -> bool:
         if death.get("queue") == target:
             return True
     return False
+
+
+def goes_round(letter: Message, target: "Queue") -> bool:
+    """For a dead letter from another node. A queue there may only share the name, so once is no proof."""
+    history = letter.headers().get("x-death")
+    if target.options.dead_letter_exchange is None or not isinstance(history, list):
+        return False
+    deaths = [each for each in history if isinstance(each, dict)]
+    repeats = [each for each in deaths if each.get("count") != 1 or each.get("reason") == REJECTED]
+    return _is_cycle(target.name, repeats)

@@ -43,7 +43,7 @@ class Lending:
 
     def next(self) -> Consumer | None:
         floor = self._lowest_entitled()
-        if self._has_one_holder():
+        if self.has_one_holder():
             return None if floor is None else self._next_holder(floor)
         for link in self.links:
             if self._entitled(link, floor) and link.has_credit():
@@ -51,7 +51,7 @@ class Lending:
         return None
 
     def excludes_locals(self) -> bool:
-        return self.loans > 0 and self._has_one_holder()
+        return self.loans > 0 and self.has_one_holder()
 
     def settled(self, link: Consumer, outcome: int) -> None:
         if outcome != GIVE_BACK:
@@ -73,6 +73,24 @@ class Lending:
         for link in self.links:
             link.recall()
 
+    @property
+    def holder(self) -> Consumer | None:
+        """The link that last had the queue to itself, while the queue is for one at a time."""
+        return self._holder if self.has_one_holder() else None
+
+    def entitled(self) -> list[Consumer]:
+        floor = self._lowest_entitled()
+        return [link for link in self.links if self._entitled(link, floor)]
+
+    def ahead_of(self, origin: str, priority: int) -> Consumer | None:
+        """The link that would leave nothing for one of this origin and priority."""
+        holder = self.holder
+        for link in self.links:
+            first = link.priority > priority or (link is holder and link.priority == priority)
+            if first and link.origin != origin and not self.stuck(link):
+                return link
+        return None
+
     def _insert(self, link: Consumer) -> None:
         at = len(self.links)
         while at and self.links[at - 1].priority < link.priority:
@@ -87,7 +105,7 @@ class Lending:
                 link.shadow = None if link is best else best
 
     def _entitled(self, link: Consumer, floor: int | None) -> bool:
-        if link.shadow is not None and not self._stuck(link.shadow):
+        if link.shadow is not None and not self.stuck(link.shadow):
             return False
         return link.overflow or (floor is not None and link.priority >= floor)
 
@@ -96,11 +114,11 @@ class Lending:
         if self._queue.consumers.all or not self.links:
             return None
         for link in self.links:
-            if not self._stuck(link):
+            if not self.stuck(link):
                 return link.priority
         return self.links[-1].priority
 
-    def _stuck(self, link: Consumer) -> bool:
+    def stuck(self, link: Consumer) -> bool:
         if link.has_credit():
             return False
         stuck_at = link.active_at + STUCK_AFTER_S
@@ -108,7 +126,7 @@ class Lending:
             self._patience.by(stuck_at)
         return stuck_at <= self._clock.now
 
-    def _has_one_holder(self) -> bool:
+    def has_one_holder(self) -> bool:
         holder = self._holder
         if self._queue.options.single_active or (holder is not None and holder.sole and holder.loans > 0):
             return True
@@ -116,7 +134,7 @@ class Lending:
 
     def _next_holder(self, floor: int) -> Consumer | None:
         holder = self._holder
-        if holder is not None and holder.attached and holder.priority == floor and not self._stuck(holder):
+        if holder is not None and holder.attached and holder.priority == floor and not self.stuck(holder):
             return holder if holder.loans == self.loans and holder.has_credit() else None
         if self.loans:
             return None
@@ -128,7 +146,7 @@ class Lending:
 
     def _advertise(self) -> None:
         floor = self._lowest_entitled()
-        holder = self._holder if self.loans and self._has_one_holder() else None
+        holder = self._holder if self.loans and self.has_one_holder() else None
         for link in self.links:
             entitled = self._entitled(link, floor)
             link.advertise(self._queue.backlog.count if entitled and holder in (None, link) else 0)

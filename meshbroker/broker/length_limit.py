@@ -1,7 +1,6 @@
 """A bound on a queue's ready messages, by count and by body bytes."""
 
 from meshbroker.broker.backlog import Backlog
-from meshbroker.broker.message import Message
 from meshbroker.broker.options import DROP_HEAD, MAX_INTEGER, REJECT_PUBLISH_DLX, QueueOptions
 from meshbroker.broker.page import Stored
 
@@ -14,8 +13,8 @@ class LengthLimit:
         self._count = MAX_INTEGER if options.max_length is None else options.max_length
         self._body_bytes = MAX_INTEGER if options.max_length_bytes is None else options.max_length_bytes
 
-    def refuses(self, message: Message) -> bool:
-        return not self._drops_head and self._exceeded(1, len(message.body))
+    def refuses(self, size_bytes: int) -> bool:
+        return not self._drops_head and self._exceeded(1, size_bytes)
 
     def excess(self) -> Stored | None:
         """The next entry to drop."""

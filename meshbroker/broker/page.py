@@ -36,6 +36,8 @@ class Stored(Entry):
 
     def __init__(self, message: Message, page: "Page", slot: int, durable: bool) -> None:
         super().__init__(message)
+        if message.trail:
+            self.body_bytes = page.lane.queue.weigh(message)
         self.page = page
         self.slot = slot
         self.durable = durable

@@ -9,6 +9,7 @@ from meshbroker.wire.methods import Method
 
 LINK_CAPABILITY: Final = "meshbroker.link.1"
 LINK_CLASS: Final = 900  # the class id of the methods that it switches on
+LINK_NAME_PREFIX: Final = "link from "  # of its connection, before its node's name
 FAREWELL: Final = "MESHBROKER-FAREWELL"  # a login mechanism that can only drop a removed link's buffer
 
 
@@ -28,6 +29,10 @@ class Peer:
 
 class PeerAcceptor:
     def accept(self, vhost: VirtualHost, endpoint: Endpoint, access: Access) -> Peer:
+        raise NotImplementedError
+
+    def refused(self, borrower: str) -> None:
+        """A client that calls itself this node's link was not let in."""
         raise NotImplementedError
 
     def farewell(self, token: bytes) -> None:

@@ -21,8 +21,10 @@ from meshbroker.wire.tables import Table
 if TYPE_CHECKING:
     from meshbroker.broker.vhost import VirtualHost
 
+BUFFER_PREFIX: Final = "amq.link."  # queues that hold copies for another node
 _HELPER_PREFIXES: Final = ("amq.", "federation: ")  # ours, and those of RabbitMQ's federation plugin
 _STEPS_PER_TURN: Final = 2000  # past this a queue lets the rest of the node have a turn
+_DISCARDS_PER_TURN: Final = 10_000  # for all queues together, as one's dead letters can fill the next
 
 
 class Supply:
@@ -68,6 +70,11 @@ class Queue(Destination):
         self.supply: Supply | None = None
         self.dead_letters: DeadLetters | None = None
         self.consumed = 0  # by local consumers, wherever the messages live
+        # Totals of this boot. Loans count at both ends.
+        self.published = 0
+        self.delivered = 0
+        self.acked = 0
+        self.borrowed = 0  # loans that were handed out here and are not settled
         self._ttl_s = NEVER
         self._awaited_ticket = 0
         self._expiry: MessageExpiry | None = None
@@ -92,6 +99,10 @@ class Queue(Destination):
     @property
     def ready(self) -> int:
         return self.backlog.count + (0 if self._withheld is None else self._withheld.count)
+
+    @property
+    def unacked(self) -> int:
+        return self.backlog.live() - self.ready + self.borrowed
 
     def configure(self, options: QueueOptions) -> None:
         self.options = options
@@ -121,15 +132,16 @@ class Queue(Destination):
 
     def publish(self, message: Message) -> int:
         limit = self._limit
-        if limit is not None and limit.refuses(message):
+        if limit is not None and limit.refuses(self.weigh(message)):
             if limit.dead_letters_refused and self.dead_letters is not None:
-                self.dead_letters.publish(message, MAXLEN)
+                self.dead_letters.pass_on(message)
             return REFUSED
         options = self.options
         durable = self.stored and (message.persistent or options.quorum)
         priority = (
             min(props.priority(message.properties), options.max_priority) if options.max_priority else 0
         )
+        self.published += 1
         entry = self.backlog.append(message, durable, priority)
         ttl_s = self._ttl_s if self._ttl_s < message.ttl_s else message.ttl_s
         if ttl_s != NEVER:
@@ -148,12 +160,16 @@ class Queue(Destination):
             self._awaited_ticket = journal.ticket
             journal.when_committed(journal.ticket, self.wake)
 
+    def weigh(self, message: Message) -> int:
+        """A byte limit counts bodies, as RabbitMQ's does. That of a link's buffer guards the disk."""
+        return message.size_bytes if self.name.startswith(BUFFER_PREFIX) else len(message.body)
+
     def would_lose(self, message: Message) -> bool:
         """Whether publishing it now would be refused, and not even dead-lettered."""
         limit = self._limit
         if limit is None or (limit.dead_letters_refused and self.dead_letters is not None):
             return False
-        return limit.refuses(message)
+        return limit.refuses(self.weigh(message))
 
     def takes_at_once(self, message: Message) -> bool:
         return not self.backlog.count and self._local_consumer_for(message) is not None
@@ -187,6 +203,7 @@ class Queue(Destination):
 
     def settle(self, entry: Stored, outcome: int) -> None:
         if outcome == ACK:
+            self.acked += 1
             entry.page.remove(entry)
             return
         if outcome == REJECT:
@@ -269,6 +286,7 @@ class Queue(Destination):
             self.lending.served(consumer)
         else:
             self.consumers.served(consumer)
+        self.delivered += 1
         consumer.deliver(entry, self.as_delivered(entry))
 
     # Dispatch
@@ -278,7 +296,7 @@ class Queue(Destination):
             self.dead_letters.resume()
         if self.vhost.stopping:
             return
-        steps = _STEPS_PER_TURN
+        steps = _STEPS_PER_TURN if self.vhost.clock.discards < _DISCARDS_PER_TURN else 0
         while steps and self._step():
             steps -= 1
         if not steps:
@@ -337,6 +355,7 @@ class Queue(Destination):
             entry = self._expiry.due()
         if entry is None:
             return False
+        self.vhost.clock.discards += 1
         self.backlog.take(entry)
         self._discard(entry, REJECTED if entry.rejected else reason)
         return True

@@ -5,9 +5,11 @@ from typing import Final
 
 from meshbroker.broker.clock import NEVER
 from meshbroker.broker.message import Entry, Message
+from meshbroker.broker.options import MAX_TTL_MS
 from meshbroker.wire import properties as props
 from meshbroker.wire.errors import AmqpError, Code
 from meshbroker.wire.scalars import advance, skip_short, u16, u32, u64
+from meshbroker.wire.tables import skip_table
 
 _PERSISTENT: Final = 1
 _REDELIVERED: Final = 2
@@ -84,5 +86,9 @@ class RecordReader:
             if skip_short(address, skip_short(address, 0, len(address)), len(address)) != len(address):
                 raise AmqpError(Code.SYNTAX_ERROR, "a message record has a malformed address")
             props.check(message.properties)
+            if message.trail:
+                skip_table(message.trail, 0, len(message.trail))
             message.publisher = 0
+            if self.expires_at != NEVER:
+                self.expires_at = min(self.expires_at, self._epoch + MAX_TTL_MS / 1000)
         return message

@@ -4,20 +4,19 @@ from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker import definitions
 from meshbroker.broker.arguments import Arguments, require_same
+from meshbroker.broker.dead_letters import Cascade
 from meshbroker.broker.destination import Destination
 from meshbroker.broker.exchange import Binding, Exchange, ExchangeSpec
 from meshbroker.broker.mesh import Mesh
 from meshbroker.broker.message import Message
 from meshbroker.broker.options import QueueOptions, compared, policy_for
-from meshbroker.broker.queue import Queue, QueueSpec
+from meshbroker.broker.queue import BUFFER_PREFIX, Queue, QueueSpec
 from meshbroker.broker.routers import ROUTERS
 from meshbroker.config.settings import PolicySettings
 from meshbroker.wire.errors import AmqpError, Code
 
 if TYPE_CHECKING:
     from meshbroker.broker.broker import Broker
-
-BUFFER_PREFIX: Final = "amq.link."  # queues that hold copies for another node
 
 _STANDARD_EXCHANGES: Final = {
     "": "direct",
@@ -36,6 +35,7 @@ class VirtualHost:
         self.clock = broker.clock
         self.journal = broker.journal
         self.stopping = False
+        self.cascade = Cascade()
         self.queues: dict[str, Queue] = {}
         self.exchanges: dict[str, Exchange] = {}
         self.mesh = Mesh()

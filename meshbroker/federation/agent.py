@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from typing import Final
+
 from meshbroker.broker.access import Access
 from meshbroker.broker.broker import Broker
 from meshbroker.broker.definitions import key_of
@@ -9,6 +11,7 @@ from meshbroker.broker.peers import Peer, PeerAcceptor
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.remotes import PUSH, RemoteSettings
 from meshbroker.config.settings import UpstreamSettings, Url
+from meshbroker.federation.absences import REFUSED, Absences
 from meshbroker.federation.farewell import UPSTREAM_KIND, Farewell, remember, urls_of
 from meshbroker.federation.inbound import Inbound
 from meshbroker.federation.link import Link
@@ -21,6 +24,8 @@ from meshbroker.federation.routes.route import Route
 from meshbroker.federation.site import Site
 from meshbroker.wire.endpoint import Endpoint
 
+_REFUSAL_S: Final = 10.0  # a link that is refused tries again well within this
+
 
 class Agent(PeerAcceptor):
     def __init__(self, broker: Broker, attention: list[Endpoint]) -> None:
@@ -30,6 +35,7 @@ class Agent(PeerAcceptor):
         self.links: dict[tuple[str, str], Link] = {}  # by vhost and name
         self.routes: dict[tuple[str, str], Route] = {}  # likewise
         self.ledger: Ledger = Ledger(broker)
+        self.refusals: Absences = Absences(broker.clock, _REFUSAL_S)  # a login comes before its vhost
         self._attention = attention
         self._stopping = False
         self._farewells: dict[tuple[str, str], Farewell] = {}
@@ -71,6 +77,9 @@ class Agent(PeerAcceptor):
 
     def accept(self, vhost: VirtualHost, endpoint: Endpoint, access: Access) -> Peer:
         return Inbound(self.sites[vhost.name], endpoint, access)
+
+    def refused(self, borrower: str) -> None:
+        self.refusals.note(borrower, REFUSED, self.broker.clock.now)
 
     def farewell(self, token: bytes) -> None:
         for site in self.sites.values():

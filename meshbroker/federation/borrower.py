@@ -10,7 +10,8 @@ from meshbroker.broker.destination import REFUSED
 from meshbroker.broker.message import GIVE_BACK, Entry, Message
 from meshbroker.broker.records import RecordReader, write_record
 from meshbroker.federation import methods as link
-from meshbroker.federation.pieces import Joiner, split
+from meshbroker.federation.findings import Answer, Question, read_findings
+from meshbroker.federation.pieces import MOST_BYTES, Joiner, split
 from meshbroker.federation.reply_inbox import MAX_OPEN_REPLIES
 from meshbroker.federation.settlements import Settlements
 from meshbroker.federation.source import Loan, Source
@@ -27,6 +28,7 @@ log: Final = logging.getLogger("meshbroker")
 
 _PING_EVERY_S: Final = 1.0
 _ROUND_TRIP_SAMPLES: Final = 8
+_MOST_QUESTIONS: Final = 4096
 _NOTICE_S: Final = 15.0  # the home may notice a cut this much later than the borrower does
 _REPLY_PIECE_BYTES: Final = 48 << 10  # leaves room for the longest path
 
@@ -43,13 +45,15 @@ class Borrower(Source):
         self._subscriptions: dict[int, Subscription] = {}
         self._last_subscription = 0
         self._last_loan = 0
-        self._joiner = Joiner()
+        self._joiner = Joiner(MOST_BYTES)
         self._settlements = Settlements()
         self._orders: deque[Method] = deque()  # kept until the home says that it has applied them
         self._orders_applied = 0
         self._replies: dict[int, Callable[[int], None]] = {}
         self._last_reply = 0
         self._syncs: deque[Callable[[], None]] = deque()
+        self._questions: dict[int, Question] = {}
+        self._last_question = 0
         self._at_end_of_turn = Chore(self._clock.last, self._flush)
         self._pinged_at = 0.0
         self._awaiting_pong = False
@@ -64,7 +68,7 @@ class Borrower(Source):
         broker = self._link.site.vhost.broker
         self._attaching = outbox
         self._pinged_at = self._clock.now
-        self._joiner = Joiner()
+        self._joiner = Joiner(MOST_BYTES)
         attach = link.Attach(
             node=broker.name,
             vhost=self._link.site.vhost.name,
@@ -83,13 +87,18 @@ class Borrower(Source):
         if self._outbox is not None:
             if goodbye:
                 self._flush()
-                self._outbox.method(0, link.Detach(last_loan=self._last_loan, final=final))
+                self._outbox.method(
+                    0, link.Detach(last_loan=self._last_loan, final=final, paused=self._link.paused)
+                )
             self._grace.after(self._grace_s + _NOTICE_S)
         self._outbox = self._attaching = None
         self._ping_timer.cancel()
         syncs, self._syncs = self._syncs, deque()
         for done in syncs:
             done()
+        questions, self._questions = self._questions, {}
+        for question in questions.values():
+            question.done()
         if final:
             self.end()
 
@@ -163,6 +172,26 @@ class Borrower(Source):
             self._send(
                 link.Credit(subscription=subscription.id, count_limit=count_limit, byte_limit=byte_limit)
             )
+
+    def recount(self, subscription: Subscription) -> None:
+        self._send(link.Audience(subscription=subscription.id, consumers=subscription.consumers))
+
+    def ask(self, question: Question) -> None:
+        if len(self._questions) >= _MOST_QUESTIONS:
+            question.done()
+            return
+        self._last_question += 1
+        self._questions[self._last_question] = question
+        ask = link.Ask(
+            question=self._last_question,
+            survey=question.survey,
+            queues=dict.fromkeys(question.names, True),
+            origin=question.origin,
+            path=question.path | {self._link.site.vhost.broker.name: True},
+            biased_priority=question.priority + link.PRIORITY_BIAS,
+            overflow=self._link.settings.overflow,
+        )
+        self._send(ask)
 
     def settle(self, loan: int, outcome: int) -> None:
         if not self.ended:
@@ -241,6 +270,12 @@ class Borrower(Source):
             self._on_pong(method.orders)
         elif isinstance(method, link.SyncOk) and self._syncs:
             self._syncs.popleft()()
+        elif isinstance(method, link.Tell) and method.question in self._questions:
+            answer = Answer(method.node, method.alarm, read_findings(method.findings))
+            answer.link = self._link.name
+            self._questions[method.question].heard(answer)
+        elif isinstance(method, link.AskOk) and method.question in self._questions:
+            self._questions.pop(method.question).done()
         elif isinstance(method, link.ExchangeStatus):
             self._link.report_exchange(method.exchange, method.status)
         else:
@@ -261,6 +296,8 @@ class Borrower(Source):
         records = self._joiner.add(lend.records, lend.more)
         if records is None:
             return
+        if not records:
+            raise AmqpError(Code.RESOURCE_ERROR, "a batch of loans is empty or too large")
         subscription = self._subscriptions.get(lend.subscription)
         dead_letters: bool = lend.dead_letters
         now = self._clock.now

@@ -42,6 +42,10 @@ class Borrowing:
         """How many loans the audience could use, with `margin` to cover the round trip."""
         raise NotImplementedError
 
+    def audience(self) -> int:
+        """How many consumers it is for."""
+        return 0
+
     def consumed(self) -> int:
         """A running total, for the window."""
         return 0
@@ -99,6 +103,7 @@ class Borrowing:
             return
         for subscription in self.subscriptions:
             subscription.want()
+            subscription.recount(self.audience())
             self._age(subscription)
         for subscription in self.subscriptions:
             source = subscription.link.source

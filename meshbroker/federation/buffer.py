@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Final
 from meshbroker.broker.access import READ, Access
 from meshbroker.broker.destination import Destination
 from meshbroker.broker.exchange import Binding, Exchange
-from meshbroker.broker.queue import Queue
-from meshbroker.broker.vhost import BUFFER_PREFIX
+from meshbroker.broker.queue import BUFFER_PREFIX, Queue
 from meshbroker.federation import methods as link
 from meshbroker.federation.interests import Interest, decode_interest
 from meshbroker.wire.errors import AmqpError, Code
@@ -76,6 +75,13 @@ class Buffer:
         self._vhost = site.vhost
         self._stale: dict[bytes, None] = {}
         self._reported: dict[str, int] = {}
+
+    @property
+    def unused(self) -> bool:
+        queue = self.queue
+        return not self.taps and (
+            queue is None or not (queue.ready or (queue.lending and queue.lending.loans))
+        )
 
     def connect(self, lender: "Lender") -> None:
         """The borrower will now list all its interests."""

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 log: Final = logging.getLogger("meshbroker")
 
 BUFFER_KIND: Final = "buffer"
-_LEAST_MESSAGE_BYTES: Final = 64  # a byte limit counts only bodies, so there is one on the count too
+MAX_BUFFERS: Final = 1000
 
 
 class Buffers:
@@ -34,10 +34,6 @@ class Buffers:
     @property
     def _most_bytes(self) -> int:
         return self._vhost.broker.settings.limits.buffer_bytes
-
-    @property
-    def _most_count(self) -> int:
-        return max(1, self._most_bytes // _LEAST_MESSAGE_BYTES)
 
     def restore(self, buffers: list[dict[str, Any]], taps: list[dict[str, Any]]) -> None:
         for fields in buffers:
@@ -54,7 +50,7 @@ class Buffers:
         buffer = self.by_name.get(lender.buffer_name)
         if buffer is not None:
             access = lender.access
-            names = [buffer.name, *buffer.by_exchange]
+            names = list(buffer.by_exchange) or ([] if buffer.unused else [buffer.name])
             if buffer.user != access.user and not all(access.allows(READ, name) for name in names):
                 log.warning("user %r may not take over buffer %r", access.user, buffer.name)
                 return None
@@ -62,6 +58,10 @@ class Buffers:
                 if rival is not lender and rival.buffer_name == buffer.name:  # the same name, an older store
                     rival.fence()
                     rival.end()
+            buffer = self.by_name.get(lender.buffer_name)
+        elif max_hops and len(self.by_name) >= MAX_BUFFERS:
+            log.warning("no buffer for %s: this vhost has %d already", lender.borrower, MAX_BUFFERS)
+            return None
         if not max_hops:
             if buffer is not None:
                 self.drop(buffer)
@@ -88,6 +88,11 @@ class Buffers:
         for buffer in list(self.by_name.values()):
             if token and hmac.compare_digest(to_bytes(buffer.token), token):
                 self.drop(buffer)
+
+    def drop_if_unused(self, name: str) -> None:
+        buffer = self.by_name.get(name)
+        if buffer is not None and buffer.lender is None and buffer.unused and not self._vhost.stopping:
+            self.drop(buffer)
 
     def drop(self, buffer: Buffer) -> None:
         log.info("buffer %r for %s is removed", buffer.name, buffer.borrower)
@@ -138,6 +143,7 @@ class Buffers:
             onward.exchanges = list(names)
             onward.extra_keys = trail.extra_keys
             onward.twins = twins
+            onward.dead = trail.dead
             copy = message.copy()
             copy.trail = onward.encode()
             copies.append((buffer, copy))
@@ -146,7 +152,7 @@ class Buffers:
     def publish(self, buffer: Buffer, copy: Message, relayed: bool) -> int:
         assert buffer.queue is not None
         backlog = buffer.queue.backlog
-        fits = backlog.count < self._most_count and backlog.body_bytes + len(copy.body) <= self._most_bytes
+        fits = backlog.body_bytes + copy.size_bytes <= self._most_bytes
         result = buffer.queue.publish(copy) if fits or relayed else REFUSED
         self.note(buffer, result & REFUSED != 0)
         return result
@@ -168,7 +174,6 @@ class Buffers:
         # each other for ever.
         arguments: Table = {
             "x-max-length-bytes": 2 * self._most_bytes,
-            "x-max-length": 2 * self._most_count,
             "x-overflow": REJECT_PUBLISH,
         }
         buffer.queue = vhost.enforce_queue(QueueSpec(buffer.name, True, False, 0, arguments))

@@ -4,6 +4,7 @@ import logging
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.clock import Timer
+from meshbroker.broker.dead_letters import goes_round
 from meshbroker.broker.destination import Destination
 from meshbroker.broker.message import ACK, REJECT, Message
 from meshbroker.broker.queue import Queue
@@ -96,6 +97,8 @@ class ForCopies(Borrowing):
         destinations = self._route(message, trail)
         # One that has been here only goes on, as it now has more hops left than it had then.
         queues = [each for each in destinations if isinstance(each, Queue) and seen_with < 0]
+        if trail.dead:
+            queues = [queue for queue in queues if not goes_round(message, queue)]
         onward = site.buffers.plan(message, destinations, trail if trail.origin else site.adopt(trail))
         for queue in queues:
             if queue.would_lose(message):

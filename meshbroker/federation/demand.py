@@ -25,6 +25,7 @@ class Demand:
         self.path: Table = want.path
         self.brief: bool = want.brief
         self.consumer: LinkConsumer | None = None
+        self.consumers = 0  # at the origin
         self.count = 0
         self.count_limit = 0
         self.size_bytes = 0
@@ -62,6 +63,11 @@ class Demand:
             consumer.queue.credit(consumer)
         self.count_limit = count_limit
         self.byte_limit = byte_limit
+
+    def recount(self, consumers: int) -> None:
+        self.consumers = consumers
+        if self.consumer is not None:
+            self.consumer.queue.wake()  # a relay passes it on
 
     def report(self, status: int, backlog: int, single_active: bool) -> None:
         # The borrower needs only the backlog's magnitude, and whether it is zero.

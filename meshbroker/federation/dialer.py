@@ -32,9 +32,12 @@ class Dialer(Caller):
         self.stopped = False
         self.reason = "not dialled yet"  # why it is down
         self.since = self.clock.now  # when it last went up or down
+        self.refusal = ""  # how one of its URLs turns the login away, whatever the others do
+        self.refused_since = 0.0
         self.reconnects = -1
         self.round_trip_s = 0.0  # as last known
         self._url_index = 0
+        self._refusing_index = 0
         self._rounds = 0
         self._round_began = 0.0
         self._pause_s = FIRST_REDIAL_S
@@ -46,12 +49,17 @@ class Dialer(Caller):
     def url(self) -> Url:
         return self.urls[self._url_index]
 
+    @property
+    def silent(self) -> bool:
+        """Whether it is up, with the other end's heartbeat overdue."""
+        return self.up and self.connection is not None and self.connection.silent
+
     def disconnected(self, goodbye: bool) -> None:
         raise NotImplementedError
 
     def mark_up(self) -> None:
         self.up = True
-        self.reason = ""
+        self.reason = self.refusal = ""
         self.since = self.clock.now
         self.reconnects += 1
         self._rounds = 0
@@ -59,6 +67,8 @@ class Dialer(Caller):
         log.info("%s is up at %s", self.label, self.url)
 
     def pause(self) -> None:
+        if not self.paused:
+            self.since = self.clock.now
         self.paused = True
         self._hang_up("paused by an operator")
         self.reason = "paused by an operator"
@@ -66,6 +76,8 @@ class Dialer(Caller):
     def resume(self) -> None:
         if self.paused:
             self.paused = False
+            self.since = self.clock.now
+            self.refusal = ""
             self.reason = "not dialled yet"
             self._redial.after(0)
 
@@ -99,6 +111,7 @@ class Dialer(Caller):
         self.disconnected(goodbye)
         if self.stopped or self.paused:
             return
+        self._note_refusal(reason)
         if self._complaints.get(self._url_index) != reason:
             self._complaints[self._url_index] = reason
             log.warning("%s is down: %s (%s)", self.label, reason, self.url)
@@ -110,6 +123,15 @@ class Dialer(Caller):
         self._redial.by(self._round_began + self._pause_s * self.agent.broker.random.uniform(0.5, 1))
         self._pause_s = min(2 * self._pause_s, LAST_REDIAL_S)
         self._rounds += 1
+
+    def _note_refusal(self, reason: str) -> None:
+        if Code.ACCESS_REFUSED.name in reason or Code.NOT_ALLOWED.name in reason:
+            if not self.refusal:
+                self.refused_since = self.clock.now
+            self.refusal = reason
+            self._refusing_index = self._url_index
+        elif self._url_index == self._refusing_index:
+            self.refusal = ""
 
     def _hang_up(self, reason: str) -> None:
         self._redial.cancel()

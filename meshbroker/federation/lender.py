@@ -9,8 +9,10 @@ from meshbroker.broker.message import ACK, GIVE_BACK, INTERRUPT, REJECT, Entry, 
 from meshbroker.broker.records import write_record
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.federation import methods as link
+from meshbroker.federation.absences import CUT, PAUSED, SILENT, STOPPED
 from meshbroker.federation.buffer import Buffer, buffer_name
 from meshbroker.federation.demand import Demand, LinkConsumer
+from meshbroker.federation.interests import decode_interest
 from meshbroker.federation.pieces import PIECE_BYTES, split
 from meshbroker.federation.reply_inbox import ReplyInbox
 from meshbroker.federation.reply_routes import ReplyRoute
@@ -43,6 +45,7 @@ class Lender:
         self.attached_as = (0, 0)  # the boot and the attempt of the newest attach
         self.endpoint: Endpoint | None = None  # None during a cut
         self.since = site.vhost.clock.now  # when that last changed
+        self.absence = CUT  # why there is no connection
         self.buffer_name = buffer_name(attach.node, attach.vhost, site.vhost.name)
         self.buffer: Buffer | None = None
         self.demands: dict[int, Demand] = {}
@@ -67,6 +70,9 @@ class Lender:
         self._grace.cancel()
         self._take_back_unreceived(last_received)
         self.endpoint = endpoint
+        self.absence = CUT
+        self.site.absences.forget(self.borrower)
+        self.site.agent.refusals.forget(self.borrower)
         self.since = self.vhost.clock.now
         grace_ms = int(self.vhost.broker.settings.limits.grace_s * 1000)
         self.send(link.AttachOk(session=self.session, orders=self._orders, grace_ms=grace_ms))
@@ -80,8 +86,9 @@ class Lender:
             endpoint.lost("")
 
     def cut(self) -> None:
+        if self.endpoint is not None and self.endpoint.silent:
+            self.absence = SILENT
         self._disconnect()
-        self.since = self.vhost.clock.now
         if self.vhost.stopping:
             self.end()
         elif not self._ended:
@@ -108,6 +115,8 @@ class Lender:
         self.end()
 
     def _disconnect(self) -> None:
+        if self.endpoint is not None:
+            self.since = self.vhost.clock.now
         self.endpoint = None
         self._stalled = False
         self._batch = []
@@ -142,6 +151,10 @@ class Lender:
             demand = self._demand(method.subscription)
             self._log_demand(demand, "no longer wants")
             self._unwant(demand)
+        elif isinstance(method, link.Audience):
+            self._demand(method.subscription).recount(method.consumers)
+        elif isinstance(method, link.Ask):
+            self.site.surveys.answer(self, method)
         elif isinstance(method, link.Ping):
             self.send(link.Pong(orders=self._orders))
         elif isinstance(method, link.Export):
@@ -150,10 +163,14 @@ class Lender:
         elif isinstance(method, link.Bind):
             if self.buffer is not None:
                 self.buffer.bind(method.interest, method.hops)
+            elif method.hops:
+                exchange = decode_interest(method.interest).exchange
+                self.send(link.ExchangeStatus(exchange=exchange, status=link.NOT_LENT))
         elif isinstance(method, link.Sync):
             self._sync()
         elif isinstance(method, link.Detach):
             self._take_back_unreceived(method.last_loan)
+            self.absence = STOPPED if method.final else PAUSED if method.paused else CUT
             if method.final:
                 self.end()
             else:

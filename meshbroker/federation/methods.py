@@ -35,6 +35,7 @@ class Detach(Method, number=(LINK_CLASS, 12), name="link.detach"):
 
     last_loan: LongLong
     final: Bit  # the session ends too
+    paused: Bit = False  # by an operator
 
 
 class Want(Method, number=(LINK_CLASS, 20), name="link.want"):
@@ -58,6 +59,13 @@ class Credit(Method, number=(LINK_CLASS, 22), name="link.credit"):
     subscription: Long
     count_limit: LongLong
     byte_limit: LongLong
+
+
+class Audience(Method, number=(LINK_CLASS, 26), name="link.audience"):
+    """How many consumers the origin has. Only operators care."""
+
+    subscription: Long
+    consumers: Long
 
 
 class Settle(Method, number=(LINK_CLASS, 30), name="link.settle"):
@@ -92,6 +100,18 @@ class Bind(Method, number=(LINK_CLASS, 51), name="link.bind"):
 
 class Sync(Method, number=(LINK_CLASS, 52), name="link.sync"):
     pass
+
+
+class Ask(Method, number=(LINK_CLASS, 60), name="link.ask"):
+    """What would a Want like this be lent? It creates no demand."""
+
+    question: LongLong
+    survey: Text  # the same along every path
+    queues: Fields  # its keys are their names
+    origin: Text
+    path: Fields
+    biased_priority: Long
+    overflow: Bit
 
 
 # From the home
@@ -134,6 +154,19 @@ class Pong(Method, number=(LINK_CLASS, 41), name="link.pong"):
 
 class SyncOk(Method, number=(LINK_CLASS, 53), name="link.sync-ok"):
     """Every Bind before the Sync is in force, and committed."""
+
+
+class Tell(Method, number=(LINK_CLASS, 61), name="link.tell"):
+    """The home's answer to an Ask, or that of a node behind it."""
+
+    question: LongLong
+    node: Text
+    alarm: Text
+    findings: Blob
+
+
+class AskOk(Method, number=(LINK_CLASS, 62), name="link.ask-ok"):
+    question: LongLong
 
 
 class ExchangeStatus(Method, number=(LINK_CLASS, 54), name="link.exchange-status"):

@@ -2,11 +2,9 @@
 
 from typing import Final
 
-from meshbroker.wire.errors import AmqpError, Code
-
 PIECE_BYTES: Final = 120 << 10
 # The largest message that any node can be set to accept, and some.
-_MOST_BYTES: Final = 513 << 20
+MOST_BYTES: Final = 513 << 20
 
 
 def split(data: bytes, step: int) -> list[tuple[bytes, bool]]:
@@ -15,18 +13,23 @@ def split(data: bytes, step: int) -> list[tuple[bytes, bool]]:
 
 
 class Joiner:
-    def __init__(self) -> None:
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes = most_bytes
+        self._size_bytes = 0
         self._partial = bytearray()
 
     def add(self, piece: bytes, more: bool) -> bytes | None:
-        """Returns the whole, with its last piece."""
-        if not more and not len(self._partial):
+        """Returns the whole with its last piece, or no bytes if it was too large."""
+        if not more and not self._size_bytes:
             return piece
-        self._partial += piece
-        if len(self._partial) > _MOST_BYTES:
-            raise AmqpError(Code.RESOURCE_ERROR, "a message on a link has no end")
+        self._size_bytes += len(piece)
+        if self._size_bytes <= self._most_bytes:
+            self._partial += piece
+        else:
+            self._partial = bytearray()
         if more:
             return None
         whole = bytes(self._partial)
         self._partial = bytearray()
+        self._size_bytes = 0
         return whole

@@ -3,10 +3,13 @@
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.clock import Timer
+from meshbroker.broker.destination import REFUSED
 from meshbroker.broker.records import RecordReader
 from meshbroker.federation import methods as link
 from meshbroker.federation.pieces import Joiner
+from meshbroker.wire import properties as props
 from meshbroker.wire.errors import AmqpError, Code
+from meshbroker.wire.outbox import FRAME_MAX
 
 if TYPE_CHECKING:
     from meshbroker.federation.lender import Lender
@@ -23,7 +26,7 @@ class ReplyInbox:
 
     def __init__(self, lender: "Lender") -> None:
         self._lender = lender
-        self._joiner = Joiner()
+        self._joiner = Joiner(lender.vhost.broker.settings.limits.max_message_bytes + 2 * FRAME_MAX)
         self._answers: dict[int, int] = {}  # kept, as a cut may swallow them
         self._delayed: list[tuple[int, int]] = []
         self._last = 0
@@ -43,9 +46,16 @@ class ReplyInbox:
         reader = RecordReader(record, 0.0)
         reply = reader.read_checked()
         if reply is None:
-            raise AmqpError(Code.SYNTAX_ERROR, "link.reply holds no message")
+            self._answer(number, REFUSED)
+            return
+        reply.trail = b""  # a reply goes to one queue
         reply.ttl_s = reader.expires_at
         lender = self._lender
+        if (
+            props.text(reply.properties, props.USER_ID) != lender.access.user
+            and not lender.access.may_impersonate
+        ):
+            reply.properties = props.replace(reply.properties, props.USER_ID, None)
         lender.site.replies.receive(
             reply, lender.reply_identity, method.path, lambda r: self._answer(number, r)
         )

@@ -11,6 +11,7 @@ from meshbroker.broker.message import Message
 from meshbroker.broker.queue import Queue
 from meshbroker.broker.routers import PLUGIN_EXCHANGE
 from meshbroker.broker.vhost import VirtualHost
+from meshbroker.federation.absences import Absences
 from meshbroker.federation.buffer import TAP_KIND, Tap
 from meshbroker.federation.buffers import BUFFER_KIND, Buffers
 from meshbroker.federation.copies import is_twin
@@ -21,6 +22,7 @@ from meshbroker.federation.link import Link
 from meshbroker.federation.replies import Replies
 from meshbroker.federation.seen import SEEN_KIND, Seen
 from meshbroker.federation.supply import QueueSupply
+from meshbroker.federation.survey import Surveys
 from meshbroker.federation.trail import Trail
 
 if TYPE_CHECKING:
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 
 BIND_WAIT_S: Final = 1.0
 _MOST_HOPS: Final = 255
+_ABSENCE_S: Final = 3600.0
 
 
 class Site(Mesh):
@@ -40,6 +43,8 @@ class Site(Mesh):
         self.replies: Replies = Replies(self)
         self.seen: Seen = Seen(vhost.journal, vhost.name, self._stored(SEEN_KIND))
         self.buffers: Buffers = Buffers(self)
+        self.surveys: Surveys = Surveys(self)
+        self.absences: Absences = Absences(vhost.clock, _ABSENCE_S)  # of those whose session has ended
         self._origin = vhost.broker.token()  # of the copies that start here, in this boot
         self._last_export = 0
         vhost.mesh = self
@@ -58,6 +63,8 @@ class Site(Mesh):
 
     def lender_ended(self, lender: Lender) -> None:
         del self.lenders[lender.key]
+        self.buffers.drop_if_unused(lender.buffer_name)
+        self.absences.note(lender.borrower, lender.absence, lender.since)
         self.agent.lender_ended()
 
     # Queues
@@ -136,6 +143,7 @@ class Site(Mesh):
 
     def export(self, message: Message, destinations: list[Destination]) -> int:
         trail = self.adopt(Trail("", 0, _MOST_HOPS))
+        trail.dead = message.dead
         trail.extra_keys = message.cc_keys() + message.blind_keys()
         result = 0
         for buffer, copy in self.buffers.plan(message, destinations, trail):

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 from meshbroker.broker.dead_letters import DeadLetters
 from meshbroker.broker.message import ACK, REJECT, Entry, Message
+from meshbroker.broker.queue import Queue
+from meshbroker.federation.findings import Question
 from meshbroker.federation.reply_routes import ReplyRoute
 from meshbroker.wire.methods import Method
 from meshbroker.wire.tables import Table
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 class Source:
     def __init__(self) -> None:
         self.round_trip_s = 0.0
+        self.loans = 0  # not settled yet
 
     def handle(self, method: Method) -> None:
         """A method from the upstream, on channel 0."""
@@ -29,6 +32,12 @@ class Source:
 
     def credit(self, subscription: "Subscription", count: int, room_bytes: int) -> None:
         """How much more may arrive, what is on its way included. Called often, changed or not."""
+        raise NotImplementedError
+
+    def recount(self, subscription: "Subscription") -> None:
+        """The number of consumers that it is for has changed."""
+
+    def ask(self, question: Question) -> None:
         raise NotImplementedError
 
     def settle(self, loan: int, outcome: int) -> None:
@@ -55,6 +64,8 @@ class Loan(Entry):
         self.upstream_dead_letters = False
         self.dead_letters: DeadLetters | None = None  # this node's, where the home has none
         self.reply_route: ReplyRoute | None = None
+        self.queue: Queue | None = None  # that handed it out
+        source.loans += 1
         self._source = source
         self._number = number
 
@@ -63,6 +74,12 @@ class Loan(Entry):
         return True
 
     def settle(self, outcome: int) -> None:
+        self._source.loans -= 1
+        queue = self.queue
+        if queue is not None:
+            queue.borrowed -= 1
+            if outcome == ACK:
+                queue.acked += 1
         if self.reply_route is not None:
             self.reply_route.close()
             self.reply_route = None

@@ -32,6 +32,7 @@ class Subscription:
         self.held_bytes = 0
         self.window = Window()
         self.served_at = 0.0  # when one of its loans was last handed out
+        self.consumers = 0  # as the home was last told
         self.received = 0
         self.received_bytes = 0
         # These three are the source's own.
@@ -58,6 +59,7 @@ class Subscription:
         if source is not None and not self.open:
             self.open = True
             self.backlog = UNKNOWN_BACKLOG
+            self.consumers = 0
             self.received = self.received_bytes = self.count_limit = self.byte_limit = 0
             self._waiting_since = self._clock.now
             self.window.restart(self.borrowing.consumed())
@@ -68,6 +70,12 @@ class Subscription:
         if source is not None and self.open:
             source.unwant(self)
             self.closed()
+
+    def recount(self, consumers: int) -> None:
+        source = self.link.source
+        if consumers != self.consumers and source is not None and self.open:
+            self.consumers = consumers
+            source.recount(self)
 
     def offer(self, count: int) -> None:
         source = self.link.source

@@ -26,6 +26,8 @@ class ForQueue(Borrowing):
 
     def take(self, subscription: Subscription) -> Loan:
         loan = super().take(subscription)
+        loan.queue = self.queue
+        self.queue.borrowed += 1
         if not loan.upstream_dead_letters and self.queue.options.dead_letter_exchange is not None:
             loan.dead_letters = self.queue.dead_letters
         return loan
@@ -44,6 +46,9 @@ class ForConsumers(ForQueue):
 
     def wanted(self) -> bool:
         return len(self.queue.consumers.all) > 0
+
+    def audience(self) -> int:
+        return len(self.queue.consumers.all)
 
     def consumed(self) -> int:
         return self.queue.consumed
@@ -136,6 +141,9 @@ class ForRelay(ForQueue):
         self.priority = link.priority
         self.sole = link.sole or queue.options.single_active
         self.brief = link.demand.brief
+
+    def audience(self) -> int:
+        return self.link.demand.consumers
 
     def consumed(self) -> int:
         return self.link.consumed

@@ -21,6 +21,7 @@ class Trail:
         self.extra_keys: list[str] = []
         # Queues that have it, or will: the node whose twin is to take it, or "" if one already has.
         self.twins: Table = {}
+        self.dead = False  # it is a dead letter
 
     def encode(self) -> bytes:
         fields = [
@@ -31,13 +32,14 @@ class Trail:
             self.exchanges,
             self.extra_keys,
             self.twins,
+            self.dead,
         ]
         return encode_table({"": fields})
 
 
 def decode_trail(raw: bytes) -> Trail:
     fields = decode_table(raw).get("")
-    if isinstance(fields, list) and len(fields) == 7:
+    if isinstance(fields, list) and len(fields) == 8:
         origin, number, hops_left, twins = fields[0], fields[1], fields[2], fields[6]
         if (
             isinstance(origin, str)
@@ -53,5 +55,6 @@ def decode_trail(raw: bytes) -> Trail:
             trail.exchanges = strings_in(fields[4])
             trail.extra_keys = strings_in(fields[5])
             trail.twins = twins
+            trail.dead = fields[7] is True
             return trail
     raise AmqpError(Code.SYNTAX_ERROR, "a copy has a malformed trail")

@@ -73,6 +73,9 @@ class Connection(Endpoint):
         self.address = address
         self.from_loopback = from_loopback
         self.certificate_name = ""  # set by the runtime, after TLS
+        self.local_address = ""  # likewise
+        self.encrypted = False  # likewise
+        self.connected_at = group.broker.clock.now
         self.logins = group.logins
         self.broker = group.broker
         self.clock = group.broker.clock
@@ -97,6 +100,10 @@ class Connection(Endpoint):
     @property
     def reading(self) -> bool:
         return self.held_bytes < HELD_LIMIT_BYTES and self.outbox.reply_bytes < UNREAD_REPLY_LIMIT_BYTES
+
+    @property
+    def closing(self) -> bool:
+        return self._closing or self.finished
 
     def receive(self, data: bytes) -> None:
         if len(self._greeting) < len(PROTOCOL_HEADER):
@@ -143,6 +150,9 @@ class Connection(Endpoint):
             return
         if error.code not in (Code.CONNECTION_FORCED, Code.REPLY_SUCCESS):
             log.warning("closing the connection from %s: %s", self.address, error)
+        turned_away = self.vhost is None and error.code in (Code.ACCESS_REFUSED, Code.NOT_ALLOWED)
+        if turned_away and self.handshake.borrower:
+            self._group.peers.refused(self.handshake.borrower)
         self._closing = self.handshake.abandoned = True
         self._release()
         self.outbox.method(0, m.ConnectionClose(code=error.code, text=error.reply_text, cause=cause))

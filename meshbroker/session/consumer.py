@@ -25,7 +25,7 @@ class ClientConsumer(Consumer):
         self.unsettled_bytes = 0
         self.prefetch_bytes = 0 if no_ack else owner.prefetch_bytes
         self._owner = owner
-        self._channel = owner.channel
+        self.channel = owner.channel
         self._encoded_tag = short_string(tag)
         self._unwritten: deque[Entry] = deque()  # auto-ack loans on their way to the socket
 
@@ -61,9 +61,9 @@ class ClientConsumer(Consumer):
     def deliver(self, entry: Entry, message: Message) -> None:
         owner = self._owner
         owner.last_tag += 1
-        outbox = self._channel.outbox
+        outbox = self.channel.outbox
         outbox.deliver(
-            self._channel.number,
+            self.channel.number,
             self._encoded_tag,
             owner.last_tag,
             entry.redelivered,

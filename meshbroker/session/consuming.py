@@ -38,6 +38,10 @@ class Consuming:
         self._lowest_tag = 1  # none below it is unacked
         self._flowing = True
 
+    @property
+    def consumers(self) -> list[ClientConsumer]:
+        return list(self._consumers.values())
+
     def can_send(self, no_ack: bool) -> bool:
         if self.channel.outbox.full:
             self.channel.connection.stalled = True
@@ -243,6 +247,7 @@ class Consuming:
     def _answer_get(self, queue: Queue, entry: Entry, no_ack: bool) -> None:
         channel = self.channel
         message = queue.as_delivered(entry)
+        queue.delivered += 1
         self.last_tag += 1
         reply = m.BasicGetOk(
             tag=self.last_tag,

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.access import Access
-from meshbroker.broker.peers import LINK_CAPABILITY
+from meshbroker.broker.peers import LINK_CAPABILITY, LINK_NAME_PREFIX
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.settings import PermissionSettings
 from meshbroker.session.login import Login, mechanisms
@@ -39,6 +39,7 @@ class Handshake:
 
     def __init__(self, connection: "Connection") -> None:
         self.user = ""
+        self.mechanism = ""
         self.access = _NO_ACCESS  # until the virtual host is open
         self.abandoned = False
         self.channel_max = CHANNEL_MAX
@@ -50,6 +51,14 @@ class Handshake:
     def client_can(self, capability: str) -> bool:
         capabilities = self.client.get("capabilities")
         return isinstance(capabilities, dict) and capabilities.get(capability) is True
+
+    @property
+    def borrower(self) -> str:
+        """The node whose link the client says that it is, if any."""
+        name = self.client.get("connection_name")
+        if self.client_can(LINK_CAPABILITY) and isinstance(name, str) and name.startswith(LINK_NAME_PREFIX):
+            return name.removeprefix(LINK_NAME_PREFIX)[:255]
+        return ""
 
     def start(self) -> None:
         broker = self._connection.broker
@@ -74,6 +83,7 @@ class Handshake:
         connection = self._connection
         if isinstance(method, m.ConnectionStartOk):
             self.client = method.properties
+            self.mechanism = method.mechanism
             self._expected = None
             Login(connection, method.mechanism).begin(method.response)
         elif isinstance(method, m.ConnectionTuneOk):

@@ -1,21 +1,20 @@
 """The properties of a publish that ask something of the broker."""
 
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
+from meshbroker.broker.access import Access
 from meshbroker.broker.message import Message, strings_in
 from meshbroker.broker.options import MAX_TTL_MS
+from meshbroker.broker.queue import Queue
 from meshbroker.wire import properties as props
 from meshbroker.wire.errors import AmqpError, Code
 from meshbroker.wire.scalars import short_string
-
-if TYPE_CHECKING:
-    from meshbroker.session.channel import Channel
 
 DIRECT_REPLY_TO: Final = "amq.rabbitmq.reply-to"
 ACTIVE_PROPERTIES: Final = props.EXPIRATION | props.USER_ID | props.REPLY_TO
 
 
-def apply_properties(message: Message, channel: "Channel") -> None:
+def apply_properties(message: Message, access: Access, reply_queue: Queue | None) -> None:
     raw = message.properties
     expiration = props.text(raw, props.EXPIRATION)
     if expiration is not None:
@@ -24,14 +23,12 @@ def apply_properties(message: Message, channel: "Channel") -> None:
             raise _refusal(f"invalid expiration '{expiration}': expected milliseconds, up to {MAX_TTL_MS}")
         message.ttl_s = int(digits) / 1000
     claimed = props.text(raw, props.USER_ID)
-    access = channel.access
     if claimed is not None and claimed != access.user and not access.may_impersonate:
         raise _refusal(f"user_id property set to '{claimed}' but authenticated user was '{access.user}'")
     if props.text(raw, props.REPLY_TO) == DIRECT_REPLY_TO:
-        queue = channel.consuming.reply_queue
-        if queue is None or queue.deleted:
+        if reply_queue is None or reply_queue.deleted:
             raise _refusal("fast reply consumer does not exist")
-        message.properties = props.replace(raw, props.REPLY_TO, short_string(queue.name))
+        message.properties = props.replace(raw, props.REPLY_TO, short_string(reply_queue.name))
 
 
 def take_copy_keys(message: Message) -> list[str]:

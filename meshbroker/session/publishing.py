@@ -121,7 +121,7 @@ class Publishing:
             what = vhost.describe("exchange", exchange.name)
             raise AmqpError(Code.ACCESS_REFUSED, f"cannot publish to internal {what}")
         if props.has(message.properties, ACTIVE_PROPERTIES):
-            apply_properties(message, channel)
+            apply_properties(message, channel.access, channel.consuming.reply_queue)
         if props.has(message.properties, props.HEADERS) and b"CC" in message.properties:
             keys = take_copy_keys(message)
             queues = vhost.route_all([exchange], [self._key, *keys], message, True)

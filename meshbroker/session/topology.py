@@ -10,7 +10,6 @@ from meshbroker.broker.vhost import refuse_reserved
 from meshbroker.session.preparing import DIRECT_REPLY_TO
 from meshbroker.wire import methods as m
 from meshbroker.wire.errors import AmqpError, Code
-from meshbroker.wire.tables import Table
 
 if TYPE_CHECKING:
     from meshbroker.session.channel import Channel
@@ -91,7 +90,7 @@ class Topology:
             if existing is not None and existing.spec.owner != owner:
                 raise self._locked(existing)
             if existing is None or name in vhost.open_to_arguments:
-                self._require_forwarding("queue", name, method.arguments)
+                self._access.require_forwarding("queue", name, method.arguments)
             durable = method.durable and not owner
             queue = vhost.declare_queue(QueueSpec(name, durable, method.auto_delete, owner, method.arguments))
             ticket = vhost.ticket_for("queue", name)
@@ -99,14 +98,6 @@ class Topology:
         queue.used()
         reply = m.QueueDeclareOk(queue=queue.name, messages=queue.ready, consumers=len(queue.consumers.all))
         self._channel.reply(reply, method.no_wait, ticket)
-
-    def _require_forwarding(self, kind: str, name: str, arguments: Table) -> None:
-        """Naming a dead-letter or alternate exchange moves messages, as a binding would."""
-        for argument in ("x-dead-letter-exchange", "alternate-exchange"):
-            target = arguments.get(argument)
-            if isinstance(target, str):
-                self._access.require(READ, kind, name)
-                self._access.require(WRITE, "exchange", target)
 
     def _delete_queue(self, method: m.QueueDelete) -> None:
         name = self._queue_name(method.queue)
@@ -129,7 +120,7 @@ class Topology:
         name = self._queue_name(method.queue)
         source = method.exchange
         self._access.require(WRITE, "queue", name)
-        _refuse_default(source)
+        refuse_default(source)
         self._access.require(READ, "exchange", source)
         key = method.routing_key if method.queue else method.routing_key or name
         if isinstance(method, m.QueueBind):
@@ -147,8 +138,8 @@ class Topology:
     def _bind_exchange(self, method: m.ExchangeBind | m.ExchangeUnbind) -> None:
         vhost = self._vhost
         self._access.require(WRITE, "exchange", method.destination)
-        _refuse_default(method.destination)
-        _refuse_default(method.source)
+        refuse_default(method.destination)
+        refuse_default(method.source)
         self._access.require(READ, "exchange", method.source)
         binds = isinstance(method, m.ExchangeBind)
         ticket = 0
@@ -180,14 +171,14 @@ class Topology:
 
     def _declare_exchange(self, method: m.ExchangeDeclare) -> None:
         name = method.exchange
-        _refuse_default(name)
+        refuse_default(name)
         ticket = 0
         if method.passive:
             self._vhost.exchange(name)
         else:
             self._access.require(CONFIGURE, "exchange", name)
             if name not in self._vhost.exchanges:
-                self._require_forwarding("exchange", name, method.arguments)
+                self._access.require_forwarding("exchange", name, method.arguments)
             self._vhost.declare_exchange(
                 ExchangeSpec(
                     name, method.type, method.durable, method.auto_delete, method.internal, method.arguments
@@ -199,7 +190,7 @@ class Topology:
     def _delete_exchange(self, method: m.ExchangeDelete) -> None:
         name = method.exchange
         what = self._vhost.describe("exchange", name)
-        _refuse_default(name)
+        refuse_default(name)
         if name.startswith("amq."):
             raise AmqpError(Code.ACCESS_REFUSED, f"deletion of system {what} not allowed")
         self._access.require(CONFIGURE, "exchange", name)
@@ -211,6 +202,6 @@ class Topology:
         self._channel.reply(m.ExchangeDeleteOk(), method.no_wait, self._vhost.ticket_for("exchange", name))
 
 
-def _refuse_default(exchange: str) -> None:
+def refuse_default(exchange: str) -> None:
     if not exchange:
         raise AmqpError(Code.ACCESS_REFUSED, "operation not permitted on the default exchange")

@@ -9,6 +9,7 @@ from meshbroker.wire.scalars import u16, u32
 _FRAME_HEAD_BYTES: Final = 7
 # `pulse` runs twice per heartbeat interval, and a peer is dead after two silent intervals.
 _SILENT_PULSES: Final = 4
+_OVERDUE_PULSES: Final = 3
 
 
 class Endpoint:
@@ -30,6 +31,11 @@ class Endpoint:
     @property
     def reading(self) -> bool:
         return True
+
+    @property
+    def silent(self) -> bool:
+        """Whether the peer's heartbeat is overdue."""
+        return self._silent_pulses >= _OVERDUE_PULSES
 
     def receive(self, data: bytes) -> None:
         raise NotImplementedError

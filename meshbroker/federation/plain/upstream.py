@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.destination import REFUSED
 from meshbroker.broker.message import Message, address_of
+from meshbroker.federation.findings import Question
 from meshbroker.federation.interests import Interest, decode_interest
 from meshbroker.federation.outbound import Outbound
+from meshbroker.federation.plain.census import Census
 from meshbroker.federation.plain.feeds import QueueFeed
 from meshbroker.federation.plain.intake import Receipt
 from meshbroker.federation.plain.mirror import Mirror
@@ -37,6 +39,7 @@ class PlainSource(Source):
         self._receipts: dict[int, Receipt] = {}
         self._last_loan = 0
         self._publisher: Publisher | None = None
+        self._census = Census(self.channels, owner.name)
 
     def handle(self, method: Method) -> None:
         """Being blocked changes nothing here: the link bounds the replies that wait."""
@@ -53,6 +56,7 @@ class PlainSource(Source):
             self._copies.closed()
         if self._publisher is not None:
             self._publisher.close()
+        self._census.close()
 
     # Loans
 
@@ -86,6 +90,9 @@ class PlainSource(Source):
                 mirror.feed.offer(min(count, _COPIES_EACH), room_bytes)
         else:
             self._feeds[subscription].offer(count, room_bytes)
+
+    def ask(self, question: Question) -> None:
+        self._census.ask(question)
 
     def settle(self, loan: int, outcome: int) -> None:
         self._receipts.pop(loan).settle(outcome)

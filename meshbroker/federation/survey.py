@@ -1,0 +1,121 @@
+"""Asking upstreams what they could lend. A question goes where demand would, but is none."""
+
+from typing import TYPE_CHECKING, Final
+
+from meshbroker.broker.access import READ
+from meshbroker.broker.consumers import Consumer
+from meshbroker.broker.queue import Queue
+from meshbroker.federation import methods as link
+from meshbroker.federation.demand import LinkConsumer
+from meshbroker.federation.findings import MOST_NAMES, Answer, Finding, Question, write_findings
+from meshbroker.federation.supply import QueueSupply
+from meshbroker.wire.errors import AmqpError, Code
+
+if TYPE_CHECKING:
+    from meshbroker.federation.lender import Lender
+    from meshbroker.federation.link import Link
+    from meshbroker.federation.site import Site
+
+_REMEMBERED: Final = 20_000  # pairs of a survey and a queue
+
+
+class Surveys:
+    def __init__(self, site: "Site") -> None:
+        self._site = site
+        self._relayed: dict[tuple[str, str], int] = {}  # after how few hops
+
+    def ask(self, queues: list[Queue], question: Question) -> None:
+        """Put the question to each link that would borrow for any of at most MOST_NAMES queues."""
+        waiting = 1
+
+        def arrive() -> None:
+            nonlocal waiting
+            waiting -= 1
+            if not waiting:
+                question.done()
+
+        for upstream in self._site.links.values():
+            source = upstream.source
+            if source is None or upstream.silent or upstream.name in question.path:
+                continue
+            part = Question(question.survey, question.origin, question.heard, arrive)
+            part.names = [queue.name for queue in queues if _borrows(queue, upstream)]
+            part.path = question.path
+            part.priority = min(question.priority, upstream.settings.priority)
+            if part.names and len(question.path) < upstream.settings.max_hops:
+                waiting += 1
+                source.ask(part)
+        arrive()
+
+    def answer(self, lender: "Lender", ask: link.Ask) -> None:
+        if len(ask.queues) > MOST_NAMES or not 0 < len(ask.path) <= 255:
+            raise AmqpError(Code.COMMAND_INVALID, "a malformed link.ask")
+        vhost = self._site.vhost
+        endpoint = lender.endpoint
+
+        def tell(answer: Answer) -> None:
+            if lender.endpoint is endpoint:
+                findings = write_findings(answer.findings)
+                lender.send(
+                    link.Tell(question=ask.question, node=answer.node, alarm=answer.alarm, findings=findings)
+                )
+
+        def done() -> None:
+            if lender.endpoint is endpoint:
+                lender.send(link.AskOk(question=ask.question))
+
+        findings: list[Finding] = []
+        onward: list[Queue] = []
+        for name in ask.queues:
+            queue = vhost.queues.get(name)
+            if not lender.access.allows(READ, name) or (queue is not None and queue.federated is False):
+                findings.append(Finding(name, link.NOT_LENT))
+            elif queue is None:
+                findings.append(Finding(name, link.MISSING))
+            else:
+                findings.append(_look_at(queue, ask))
+                if queue.supply is not None and not queue.consumers.all and self._is_news(ask, name):
+                    onward.append(queue)
+        alarms = vhost.broker.alarms
+        tell(Answer(vhost.broker.name, alarms.reason if alarms.raised else "", findings))
+        question = Question(ask.survey, ask.origin, tell, done)
+        question.path = ask.path
+        question.priority = ask.biased_priority - link.PRIORITY_BIAS
+        self.ask(onward, question)
+
+    def _is_news(self, ask: link.Ask, name: str) -> bool:
+        """Only a shorter way is passed on again, or a mesh would carry every path."""
+        hops = len(ask.path)
+        if self._relayed.get((ask.survey, name), 256) <= hops:
+            return False
+        if len(self._relayed) >= _REMEMBERED:
+            self._relayed.clear()
+        self._relayed[ask.survey, name] = hops
+        return True
+
+
+def borrower_of(consumer: Consumer) -> str:
+    """The node whose consumers a link borrows for."""
+    if isinstance(consumer, LinkConsumer):
+        return next(iter(consumer.demand.path))
+    return "RabbitMQ's federation plugin"
+
+
+def _borrows(queue: Queue, upstream: "Link") -> bool:
+    return isinstance(queue.supply, QueueSupply) and upstream in queue.supply.links
+
+
+def _look_at(queue: Queue, ask: link.Ask) -> Finding:
+    finding = Finding(queue.name, link.SERVING)
+    finding.ready = queue.ready
+    finding.consumers = len(queue.consumers.all)
+    lending = queue.lending
+    shares = (
+        ask.overflow and queue.consumers.sole is None and (lending is None or not lending.has_one_holder())
+    )
+    if lending is not None and not finding.consumers and not shares:
+        rival = lending.ahead_of(ask.origin, ask.biased_priority - link.PRIORITY_BIAS)
+        finding.rival = "" if rival is None else borrower_of(rival)
+    if shares or not (finding.consumers or finding.rival):
+        finding.lendable = finding.ready
+    return finding
