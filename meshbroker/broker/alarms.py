@@ -46,12 +46,12 @@ class Alarms:
         return "low on disk" if self._disk_low or self._journal.refusal is not None else "low on memory"
 
     def report_free_disk(self, free_bytes: int) -> None:
-        self.free_disk_bytes = free_bytes
+        self.free_disk_bytes = max(free_bytes, 0)
         low = free_bytes < self._min_free_bytes
         if low and not self._disk_low:
             log.warning(
                 "publishers are blocked: %d bytes of disk are free, less than limits.min_free_disk_bytes, %d",
-                *(free_bytes, self._min_free_bytes),
+                *(self.free_disk_bytes, self._min_free_bytes),
             )
         elif self._disk_low and not low:
             log.info("the disk has room again")

@@ -14,7 +14,7 @@ class Clock:
         self.now = now
         self.soon: list[Chore] = []  # run before the next request is looked at
         self.last: list[Chore] = []  # run once, at the end of the turn
-        self.discards = 0  # of expired and surplus messages, since the timers last ran
+        self.discards = 0  # of expired and surplus messages, in this turn
         self._alarms: list[tuple[float, int, Timer]] = []
         self._serial = 0
         self._tidy_at = 1024
@@ -34,7 +34,6 @@ class Clock:
 
     def run_timers(self) -> None:
         """A timer that is set from here waits for the next call, which lets long jobs yield."""
-        self.discards = 0
         due: list[tuple[float, int, Timer]] = []
         while self._alarms and self._alarms[0][0] <= self.now:
             due.append(heapq.heappop(self._alarms))
@@ -56,6 +55,7 @@ class Clock:
             for chore in chores:
                 chore.run()
                 self.run_soon()
+        self.discards = 0
 
 
 class Timer:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 BUFFER_PREFIX: Final = "amq.link."  # queues that hold copies for another node
 _HELPER_PREFIXES: Final = ("amq.", "federation: ")  # ours, and those of RabbitMQ's federation plugin
 _STEPS_PER_TURN: Final = 2000  # past this a queue lets the rest of the node have a turn
+_DEAD_LETTER_COST: Final = 20
 _DISCARDS_PER_TURN: Final = 10_000  # for all queues together, as one's dead letters can fill the next
 
 
@@ -296,7 +297,7 @@ class Queue(Destination):
             self.dead_letters.resume()
         if self.vhost.stopping:
             return
-        steps = _STEPS_PER_TURN if self.vhost.clock.discards < _DISCARDS_PER_TURN else 0
+        steps = _STEPS_PER_TURN
         while steps and self._step():
             steps -= 1
         if not steps:
@@ -320,7 +321,7 @@ class Queue(Destination):
             self._refilled = False
         if self._withheld is not None and self._withheld.release_one(False) and self._serve():
             return True
-        return self.backlog.count > 0 and (self._serve() or self._shed())
+        return self.backlog.count > 0 and (self._serve() or self._shed_in_turn())
 
     def _serve(self) -> bool:
         lending = self.lending
@@ -346,6 +347,12 @@ class Queue(Destination):
             return None
         return self.consumers.next_for(message)
 
+    def _shed_in_turn(self) -> bool:
+        if self.vhost.clock.discards < _DISCARDS_PER_TURN:
+            return self._shed()
+        self._go_on.after(0)
+        return False
+
     def _shed(self) -> bool:
         """Give up one message that has expired or is over the limit."""
         reason = MAXLEN
@@ -355,7 +362,7 @@ class Queue(Destination):
             entry = self._expiry.due()
         if entry is None:
             return False
-        self.vhost.clock.discards += 1
+        self.vhost.clock.discards += 1 if self.dead_letters is None else _DEAD_LETTER_COST
         self.backlog.take(entry)
         self._discard(entry, REJECTED if entry.rejected else reason)
         return True

@@ -11,6 +11,7 @@ import trio
 from meshbroker.runtime.driver import Driver
 from meshbroker.runtime.pump import in_words
 from meshbroker.store.interface import StoreError
+from meshbroker.store.reserve import owed_bytes
 from meshbroker.store.sqlite import FILE_NAME
 
 log = logging.getLogger("meshbroker")
@@ -46,7 +47,11 @@ async def watch_free_disk(
 
 async def _report_free_disk(driver: Driver, folder: Path) -> None:
     try:
-        usage = await trio.to_thread.run_sync(shutil.disk_usage, folder, abandon_on_cancel=True)
+        free_bytes = await trio.to_thread.run_sync(_free_bytes, folder, abandon_on_cancel=True)
     except OSError as error:
         raise StoreError(f"cannot use the data folder {folder}: {error.strerror}") from error
-    driver.turn(driver.node.broker.alarms.report_free_disk, usage.free)
+    driver.turn(driver.node.broker.alarms.report_free_disk, free_bytes)
+
+
+def _free_bytes(folder: Path) -> int:
+    return shutil.disk_usage(folder).free - owed_bytes(folder / FILE_NAME)

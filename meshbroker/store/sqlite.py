@@ -15,6 +15,7 @@ from meshbroker.store.interface import (
     Snapshot,
     StoreError,
 )
+from meshbroker.store.reserve import Reserve
 
 FORMAT = 1
 FILE_NAME = "store.sqlite3"
@@ -46,6 +47,7 @@ class SqliteStore:
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / FILE_NAME
+        self._reserve = Reserve(folder)
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._path.touch(mode=0o600)
@@ -100,6 +102,15 @@ class SqliteStore:
         return snapshot
 
     def commit(self, changes: Changes) -> None:
+        try:
+            self._commit(changes)
+        except CommitError:
+            # New messages wait for the next try, by when publishers know that the room is not for them.
+            if not self._reserve.spend() or changes.batches:
+                raise
+            self._commit(changes)
+
+    def _commit(self, changes: Changes) -> None:
         if self._logged_bytes >= _SPARE_BYTES:
             self._checkpoint()
         db = self._db
@@ -144,7 +155,7 @@ class SqliteStore:
             with self._writing():
                 self._db.executescript(f"PRAGMA incremental_vacuum({_SPARE_PAGES // 2})")
         except CommitError:
-            return False
+            return self._reserve.spend()
         self._checkpoint()
         return True
 
@@ -174,6 +185,7 @@ class SqliteStore:
         with suppress(CommitError), self._writing():
             self._db.execute("PRAGMA wal_checkpoint").fetchall()
             self._logged_bytes = 0
+            self._reserve.fit((self._pragma("page_count") - self._pragma("freelist_count")) * _PAGE_BYTES)
 
     def _pragma(self, name: str) -> int:
         value: int = self._db.execute(f"PRAGMA {name}").fetchone()[0]

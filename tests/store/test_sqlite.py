@@ -1,9 +1,10 @@
+import resource
 import sqlite3
 from contextlib import closing
 
 import pytest
 
-from meshbroker.store.interface import Batch, Changes, StoreError
+from meshbroker.store.interface import Batch, Changes, CommitError, StoreError
 from meshbroker.store.sqlite import FILE_NAME, SqliteStore
 
 
@@ -41,3 +42,20 @@ def test_a_file_that_is_no_store_is_refused_and_left_alone(tmp_path):
     with pytest.raises(StoreError, match="not a database"):
         SqliteStore(tmp_path)
     assert (tmp_path / FILE_NAME).read_text() == "my notes, " * 100
+
+
+def test_a_large_store_keeps_a_reserve_and_spends_it_when_a_commit_finds_no_room(tmp_path):
+    reserve = tmp_path / "reserve"
+    with closing(SqliteStore(tmp_path)) as store:
+        for page in range(20):
+            assert reserve.exists() == (page > 8)
+            store.commit(Changes(batches=[Batch(page, 0, 0, [bytes(1 << 20)])]))
+        assert reserve.stat().st_blocks * 512 >= 8 << 20
+        before = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10 << 20, before[1]))
+        try:
+            with pytest.raises(CommitError):
+                store.commit(Changes(batches=[Batch(20, 0, 0, [bytes(11 << 20)])]))
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+        assert not reserve.exists()

@@ -245,3 +245,30 @@ def test_a_federated_queue_and_its_twins_take_a_message_once_between_them(mesh):
     worker = others[1].worker("tasks", prefetch=10)
     assert sorted(worker.wait_for(2 * len(EVENTS))) == sorted(EVENTS * 2)
     assert stays_true(lambda: len(worker.received) == 2 * len(EVENTS), 0.2)
+
+
+def test_a_dead_letter_cycle_through_two_regions_ends(mesh):
+    one, other = nodes = regions(mesh, "one", "other")
+    one.add_upstream(other, exchanges=["events"])
+    other.add_upstream(one, exchanges=["events"])
+    mesh.start()
+    for node in nodes:
+        arguments = {"x-message-ttl": 1, "x-dead-letter-exchange": "events"}
+        node.channel().queue_declare("loop", arguments=arguments)
+        node.bind("loop", "events", "#")
+    one.bind("inbox", "events", "#")
+    publish(one, [b"once"])
+    wait_until(lambda: one.ready_count("inbox") == 5, "the message, and two deaths for each region's copy")
+    assert stays_true(lambda: one.ready_count("inbox") == 5)
+
+
+def test_headers_count_towards_a_buffers_limit(mesh, home, borrower):
+    home.config["limits"] = {"buffer_bytes": 100_000}
+    borrower.add_upstream(home, exchanges=["events"])
+    mesh.start()
+    borrower.bind("inbox", "events", "#")
+    borrower.kill()
+    heavy = persistent(headers={"padding": "x" * 60_000})
+    home.publish("key", [b""], exchange="events", properties=heavy)
+    with pytest.raises(NackError):
+        home.publish("key", [b""], exchange="events", properties=heavy)

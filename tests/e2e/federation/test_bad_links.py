@@ -1,0 +1,95 @@
+"""A link is an ordinary user, and what it sends is checked like anybody's."""
+
+import pytest
+from pamqp.commands import Connection
+
+from meshbroker.broker.message import Entry, Message, address_of
+from meshbroker.broker.peers import LINK_CAPABILITY
+from meshbroker.broker.records import write_record
+from meshbroker.federation import methods as link
+from meshbroker.wire import methods
+from tests.support import raw
+from tests.support.clients import persistent, refused
+
+
+class HandMadeLink:
+    def __init__(self, home, boots=1):
+        self.client = client = home.raw()
+        client.send(raw.PROTOCOL_HEADER)
+        client.expect(Connection.Start)
+        login = Connection.StartOk({"capabilities": {LINK_CAPABILITY: True}}, "PLAIN", "\0guest\0guest")
+        client.call(login, Connection.Tune, channel=0)
+        client.send(raw.method(Connection.TuneOk(1, raw.FRAME_MAX, 0), 0))
+        client.call(Connection.Open("/"), Connection.OpenOk, channel=0)
+        self.send(
+            link.Attach(node="x", vhost="/", store_id="x", boots=boots, attempt=1, session="", last_loan=0)
+        )
+
+    def send(self, method):
+        self.client.send(raw.frame(raw.METHOD, method.encode(), 0))
+
+    def wait_for(self, kind):
+        while not isinstance(method := methods.decode(self.client._read_frame()[7:-1]), kind):
+            pass
+        return method
+
+    def reply(self, properties=raw.NO_PROPERTIES, body=b"", trail=b"", ttl_s=100):
+        message = Message(address_of("", "replies"), properties, body, True)
+        message.trail = trail
+        entry = Entry(message)
+        entry.expires_at = ttl_s
+        parts = []
+        write_record(parts, 0, entry, message, 0.0)
+        record = b"".join(parts)
+        for at in range(0, len(record), 100_000):
+            more = at + 100_000 < len(record)
+            self.send(
+                link.Reply(reply=1, oldest_open=1, path={}, more=more, record=record[at : at + 100_000])
+            )
+
+
+@pytest.fixture
+def peer(home):
+    """It has borrowed a request whose replies go to the home's queue "replies"."""
+    home.config["limits"] = {"max_message_bytes": 1000}
+    home.add_queue("replies")
+    home.start().publish("orders", [b"request"], properties=persistent(reply_to="replies"))
+    peer = HandMadeLink(home)
+    flags = {"overflow": False, "sole": False, "brief": False}
+    peer.send(
+        link.Want(subscription=1, queue="orders", origin="x", path={"x": 1}, biased_priority=0, **flags)
+    )
+    peer.send(link.Credit(subscription=1, count_limit=1, byte_limit=1))
+    peer.wait_for(link.Lend)
+    return peer
+
+
+def test_a_reply_cannot_claim_another_user_or_an_endless_life(home, peer):
+    peer.reply(b"\x00\x10\x05admin", ttl_s=1.8e16)
+    assert peer.wait_for(link.ReplyOk).result == 0
+    assert [reply.properties.user_id for reply in home.drain("replies")] == [None]
+
+
+def test_a_reply_with_a_malformed_trail_costs_the_link_and_is_not_stored(home, peer):
+    peer.reply(trail=b"junk")
+    assert peer.wait_for(methods.ConnectionClose).code == 502
+    assert home.ready_count("replies") == 0
+
+
+def test_an_oversized_reply_is_refused(home, peer):
+    peer.reply(body=bytes(1_000_000))
+    assert peer.wait_for(link.ReplyOk).result != 0
+    assert home.ready_count("replies") == 0
+
+
+def test_a_buffer_that_nothing_feeds_goes_with_its_link(home, peer):
+    peer.send(link.Export(max_hops=1, token="token"))
+    peer.send(link.Sync())
+    peer.wait_for(link.SyncOk)
+    assert home.ready_count("amq.link.x") == 0
+    home.close_clients()
+    heir = HandMadeLink(home, boots=2)
+    heir.send(link.Ping())
+    heir.wait_for(link.Pong)
+    with refused(404):
+        home.ready_count("amq.link.x")
