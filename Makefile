@@ -3,13 +3,19 @@ PYTHON ?= python3
 WORKERS ?= 4
 BIN := .venv/bin
 
-.PHONY: test demo lint format clean
+.PHONY: test demo bench lint format clean
 
 test: .venv/has-test
 	$(BIN)/python -m pytest -n $(WORKERS) $(ARGS)
 
 demo: .venv/has-demo
 	$(BIN)/python examples/eu-us-mesh/demo.py
+
+# The editable install is plain Python, so the nodes and the load run from a compiled one beside it.
+bench: .venv/has-test
+	$(PYTHON) -m venv build/bench
+	build/bench/bin/python -m pip install --quiet --disable-pip-version-check '.[postgres]'
+	$(BIN)/python -m benchmarks.compare build/bench/bin/meshbroker $(ARGS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

@@ -15,7 +15,8 @@ LEFT_PLAIN = ("__init__.py", "methods.py")
 
 def core_sources() -> list[str]:
     root = Path("meshbroker")
-    paths = [root / "node.py", *(path for name in CORE_PACKAGES for path in (root / name).rglob("*.py"))]
+    singles = [root / "node.py", root / "bench" / "clients.py"]
+    paths = [*singles, *(path for name in CORE_PACKAGES for path in (root / name).rglob("*.py"))]
     return sorted(path.as_posix() for path in paths if path.name not in LEFT_PLAIN)
 
 

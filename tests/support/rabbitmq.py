@@ -37,7 +37,7 @@ class RabbitMQ:
 
 
 @contextmanager
-def running_rabbitmq(folder, plugins=()):
+def running_rabbitmq(folder, plugins=(), *, frugal=True):
     """Yield a RabbitMQ that keeps all its state in `folder`, or skip the test if none is installed."""
     if not SERVER.exists():
         pytest.skip(f"needs Debian's rabbitmq-server: there is no {SERVER}")
@@ -47,6 +47,9 @@ def running_rabbitmq(folder, plugins=()):
         (folder / "rabbitmq.conf").write_text(_config(rabbitmq))
         (folder / "enabled_plugins").write_text(f"[{','.join(plugins)}].\n")
         environment = _environment(folder, epmd_port, erlang_port)
+
+        if not frugal:
+            environment["RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS"] = "-start_epmd false"
 
         # Erlang would start its port mapper as a daemon, which outlives it.
         stack.enter_context(_process("epmd", folder / "epmd.log", environment))
@@ -90,6 +93,7 @@ def _environment(folder, epmd_port, erlang_port):
         "RABBITMQ_ADVANCED_CONFIG_FILE": str(folder / "advanced.config"),
         "RABBITMQ_ENABLED_PLUGINS_FILE": str(folder / "enabled_plugins"),
         "RABBITMQ_MNESIA_BASE": str(folder / "data"),
+        "RABBITMQ_PID_FILE": str(folder / "pid"),
         "RABBITMQ_LOG_BASE": str(folder / "log"),
     }
 
