@@ -76,8 +76,6 @@ def check(
     from meshbroker.runtime import serve
 
     serve.check(settings)
-    for key in settings.without_effect:
-        print(f"{file}: {key} has no effect yet")
     print(f"{file} is valid: node {settings.node.name} on {serve.describe(settings.listeners)}")
 
 

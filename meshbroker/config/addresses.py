@@ -28,7 +28,7 @@ class Address:
     @classmethod
     def parse(cls, text: str) -> Self:
         match = _HOST_AND_PORT.fullmatch(text)
-        if not match or not _is_host(host := match["ipv6"] or match["host"]):
+        if not match or not is_host(host := match["ipv6"] or match["host"]):
             raise BadValue('must be a host and a port, such as "127.0.0.1:5672" or "[::1]:5672"')
         if (port := int(match["port"])) > 65535:
             raise BadValue("has a port above 65535; choose a lower one")
@@ -104,14 +104,14 @@ def _split(text: str) -> SplitResult:
     # An @ after the host means that a bare / or ? cut the password in two, and its halves
     # would be logged as the port and the vhost.
     cut_password = "@" in parts.path + parts.query
-    if cut_password or port == 0 or "/" in parts.path[1:] or not _is_host(parts.hostname or "localhost"):
+    if cut_password or port == 0 or "/" in parts.path[1:] or not is_host(parts.hostname or "localhost"):
         raise BadValue(_URL_FORM)
     if parts.query:
         raise BadValue("has options after a ?, and none is supported; remove them")
     return parts
 
 
-def _is_host(text: str) -> bool:
+def is_host(text: str) -> bool:
     try:
         ipaddress.ip_address(text)
     except ValueError:

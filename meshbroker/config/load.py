@@ -1,6 +1,5 @@
 """Load a node's settings."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -43,10 +42,4 @@ def _build(document: dict[str, Any], folder: Path) -> Settings:
         users=tuple(with_secret(each, f"users[{i}]") for i, each in enumerate(settings.users)),
         upstreams=tuple(with_credentials(each, f"upstreams[{i}]") for i, each in upstreams),
         routes=tuple(with_credentials(each, f"routes[{i}]") for i, each in enumerate(settings.routes)),
-        without_effect=tuple(_without_effect(document)),
     )
-
-
-def _without_effect(document: dict[str, Any]) -> Iterator[str]:
-    if "listen" in document.get("http", {}):
-        yield "http.listen"

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from meshbroker.config.addresses import AMQP_PORT, AMQPS_PORT, Address, Url
+from meshbroker.config.addresses import AMQP_PORT, AMQPS_PORT, Address, Url, is_host
 from meshbroker.config.checks import (
     check_node_name,
     check_range,
@@ -88,7 +88,23 @@ class TlsSettings:
 
 @dataclass(frozen=True)
 class HttpSettings:
-    listen: Address = Address("127.0.0.1", 15672)
+    listen: Address | None = None  # None takes the default, or a free port if that is in use
+    enabled: bool = True
+    hosts: tuple[str, ...] = ()
+    certificate_file: Path | None = None
+    key_file: Path | None = None
+
+    def __post_init__(self) -> None:
+        for key, partner in (("certificate_file", "key_file"), ("key_file", "certificate_file")):
+            if getattr(self, key) is not None and getattr(self, partner) is None:
+                raise BadValue(f"is set without {partner}; add that too", key=key)
+        for index, host in enumerate(self.hosts):
+            if not is_host(host):
+                raise BadValue('must be a host name alone, such as "mq.example.com"', key=f"hosts[{index}]")
+
+    @property
+    def address(self) -> Address:
+        return self.listen or Address("127.0.0.1", 15672)
 
 
 @dataclass(frozen=True)
@@ -132,8 +148,6 @@ class Settings:
     routes: tuple[RouteSettings, ...] = ()
     # The file as the user named it, for messages.
     source: Path | None = field(default=None, metadata=DERIVED)
-    # Keys that the file sets and that do nothing yet.
-    without_effect: tuple[str, ...] = field(default=(), metadata=DERIVED)
 
     def __post_init__(self) -> None:
         if VhostSettings("/") not in self.vhosts:
@@ -195,7 +209,8 @@ class Settings:
                 raise BadValue(problem, key=f"bindings[{index}].{key}")
 
     def _check_exposure(self) -> None:
-        for table, address in self.listeners.items():
+        http = {"http": self.http.address} if self.http.enabled else {}
+        for table, address in (self.listeners | http).items():
             if not address.is_loopback and not self.users:
                 raise BadValue(
                     f"is {address}, beyond loopback, and there are no users; add a [[users]] table with a "

@@ -1,7 +1,6 @@
 """The federation agent: it owns the sites, and every connection that this node dials."""
 
 from dataclasses import replace
-
 from typing import Final
 
 from meshbroker.broker.access import Access

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from meshbroker.config.addresses import TlsFiles
 from meshbroker.config.errors import BadValue, ConfigError
-from meshbroker.config.settings import Settings, TlsSettings
+from meshbroker.config.settings import HttpSettings, Settings, TlsSettings
 
 
 class Contexts:
@@ -19,6 +19,7 @@ class Contexts:
         self.links: dict[TlsFiles, ssl.SSLContext] = {}
         try:
             self.server = _for_server(settings.tls) if settings.tls else None
+            self.http = _for_http(settings.http)
             for table in ("upstreams", "routes"):
                 for index, remote in enumerate(getattr(settings, table)):
                     for url in remote.url:
@@ -43,6 +44,7 @@ class Contexts:
 
 def _digests(settings: Settings) -> Iterator[tuple[Path, bytes]]:
     paths = [settings.tls.certificate_file, settings.tls.client_ca_file] if settings.tls else []
+    paths.append(settings.http.certificate_file)
     for remote in (*settings.upstreams, *settings.routes):
         paths += [remote.certificate_file, remote.ca_file]
     for path in filter(None, paths):
@@ -56,6 +58,14 @@ def _for_server(tls: TlsSettings) -> ssl.SSLContext:
     if tls.client_ca_file is not None:
         _trust(context, tls.client_ca_file, "tls.client_ca_file")
         context.verify_mode = ssl.CERT_REQUIRED if tls.require_client_certificate else ssl.CERT_OPTIONAL
+    return context
+
+
+def _for_http(http: HttpSettings) -> ssl.SSLContext | None:
+    if not http.enabled or http.certificate_file is None or http.key_file is None:
+        return None
+    context = _context(ssl.PROTOCOL_TLS_SERVER)
+    _identify(context, http.certificate_file, http.key_file, "http")
     return context
 
 

@@ -91,6 +91,7 @@ def _prepare(running: Settings, old_contexts: Contexts) -> tuple[Settings, Conte
     Node(wanted, Snapshot(), time.time(), SystemRandom())  # some mistakes only a broker can see
     settings = applicable(running, wanted)
     contexts.server = contexts.server or old_contexts.server  # its listener stays until a restart
+    contexts.http = contexts.http or old_contexts.http
     renewed = [f"certificate file {path}: changed" for path in contexts.changed_since(old_contexts)]
     changes = [*describe_changes(running, settings), *renewed, *needing_restart(running, wanted)]
     return settings, contexts, changes

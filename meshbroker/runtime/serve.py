@@ -20,6 +20,7 @@ from meshbroker.runtime.certificates import Contexts
 from meshbroker.runtime.controls import Controls
 from meshbroker.runtime.data_folder import make_private, watch_free_disk
 from meshbroker.runtime.driver import open_driver
+from meshbroker.runtime.http import listen_http, serve_http
 from meshbroker.runtime.listeners import accept_forever, listen
 from meshbroker.store.interface import Snapshot, Store, StoreError
 from meshbroker.store.sqlite import SqliteStore
@@ -32,6 +33,8 @@ def check(settings: Settings) -> None:
     Contexts(settings)
     with ExitStack() as stack:
         _listen(settings, stack)
+        if settings.http.enabled and settings.http.listen is not None:
+            listen_http(settings).close()
     Node(settings, Snapshot(), time.time(), SystemRandom())
 
 
@@ -46,7 +49,9 @@ def run(settings: Settings) -> int:
         with ExitStack() as stack:
             store = stack.enter_context(closing(SqliteStore(settings.node.data_dir)))
             make_private(settings.node.data_dir)
-            trio.run(_serve, settings, store, contexts, _listen(settings, stack))
+            listeners = _listen(settings, stack)
+            http = stack.enter_context(listen_http(settings)) if settings.http.enabled else None
+            trio.run(_serve, settings, store, contexts, listeners, http)
     except StoreError as error:
         log.error("%s", error)
         return 1
@@ -65,24 +70,28 @@ def _listen(settings: Settings, stack: ExitStack) -> dict[str, socket.socket]:
 
 
 async def _serve(
-    settings: Settings, store: Store, contexts: Contexts, listeners: dict[str, socket.socket]
+    settings: Settings,
+    store: Store,
+    contexts: Contexts,
+    listeners: dict[str, socket.socket],
+    http: socket.socket | None,
 ) -> None:
     name = settings.node.name
     addresses = {table: Address(*listener.getsockname()[:2]) for table, listener in listeners.items()}
     with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
         async with open_driver(settings, store, contexts) as driver:
             controls = Controls(driver)
-            for key in settings.without_effect:
-                log.warning("%s has no effect yet", key)
             async with trio.open_nursery() as serving:
                 await serving.start(watch_free_disk, driver, settings.node.data_dir)
                 for table, listener in listeners.items():
                     accept = driver.accept_tls if table == "tls" else driver.accept
                     serving.start_soon(accept_forever, listener, accept)
+                if http is not None:
+                    await serving.start(serve_http, driver, controls, http)
                 log.info("node %s is ready on %s", name, describe(addresses))
                 await _obey(signals, controls)
                 serving.cancel_scope.cancel()
-            for listener in listeners.values():
+            for listener in filter(None, [*listeners.values(), http]):
                 listener.close()
             log.info("node %s is stopping", name)
     log.info("node %s has stopped", name)

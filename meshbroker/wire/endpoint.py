@@ -26,7 +26,7 @@ class Endpoint:
         self._attention = attention
         self._partial = bytearray()
         self._needed_bytes = 0
-        self._silent_pulses = 0
+        self.silent_pulses = 0
 
     @property
     def reading(self) -> bool:
@@ -35,7 +35,7 @@ class Endpoint:
     @property
     def silent(self) -> bool:
         """Whether the peer's heartbeat is overdue."""
-        return self._silent_pulses >= _OVERDUE_PULSES
+        return self.silent_pulses >= _OVERDUE_PULSES
 
     def receive(self, data: bytes) -> None:
         raise NotImplementedError
@@ -65,11 +65,11 @@ class Endpoint:
         if not self.outbox.used and not self.outbox.unsent_bytes:
             self.outbox.heartbeat()
         self.outbox.used = False
-        self._silent_pulses += 1
-        return self._silent_pulses <= _SILENT_PULSES
+        self.silent_pulses += 1
+        return self.silent_pulses <= _SILENT_PULSES
 
     def heard(self) -> None:
-        self._silent_pulses = 0
+        self.silent_pulses = 0
 
     def split_frames(self, data: bytes) -> None:
         """Pass on each whole frame. An error from here means that the framing is lost for good."""

@@ -17,6 +17,7 @@ EXPIRATION: Final = 0x0100
 TIMESTAMP: Final = 0x0040
 USER_ID: Final = 0x0010
 _UNDEFINED: Final = 0x0003
+NUMBER_BYTES: Final = {DELIVERY_MODE: 1, PRIORITY: 1, TIMESTAMP: 8}
 
 
 def _skip(raw: bytes, at: int, flag: int) -> int:
@@ -69,6 +70,12 @@ def has(raw: bytes, flags: int) -> bool:
 
 def text(raw: bytes, flag: int) -> str | None:
     return short_string_at(raw, _offset(raw, flag)) if has(raw, flag) else None
+
+
+def number(raw: bytes, flag: int) -> int:
+    """One that is set."""
+    at = _offset(raw, flag)
+    return int.from_bytes(raw[at : at + NUMBER_BYTES[flag]], "big")
 
 
 def headers(raw: bytes) -> Table:

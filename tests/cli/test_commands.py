@@ -36,13 +36,12 @@ def test_check_without_a_file_is_a_usage_error(meshbroker):
     assert "FILE" in result.stderr
 
 
-def test_check_accepts_a_good_file_names_idle_keys_and_creates_nothing(meshbroker, listener, tmp_path):
+def test_check_accepts_a_good_file_and_creates_nothing(meshbroker, listener, tmp_path):
     listener.close()
     with (tmp_path / "node.toml").open("a") as file:
         file.write('http.listen = "127.0.0.1:0"')
     result = meshbroker("check", "node.toml")
     assert (result.returncode, result.stderr) == (0, "")
-    assert "http.listen has no effect yet" in result.stdout
     assert "node.toml is valid" in result.stdout
     assert [path.name for path in tmp_path.iterdir()] == ["node.toml"]
 

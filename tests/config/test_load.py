@@ -77,7 +77,6 @@ def test_every_key_reaches_its_setting(load_text, tmp_path):
             UpstreamSettings("eu-east", (Url("a"), Url("b"))),
         ),
         source=tmp_path / "node.toml",
-        without_effect=("http.listen",),
     )
 
 
@@ -91,7 +90,8 @@ def test_with_no_file_a_node_is_on_loopback_with_its_data_under_the_working_dire
     assert settings.node == NodeSettings("local", tmp_path / "meshbroker-data/local")
     assert settings.amqp.listen == Address("127.0.0.1", 5672)
     assert settings.limits == LimitSettings(max_message_bytes=16 * 2**20, handshake_s=10)
-    assert (settings.source, settings.without_effect) == (None, ())
+    assert settings.http.address == Address("127.0.0.1", 15672)
+    assert settings.source is None
 
 
 def test_an_empty_file_gives_the_defaults(load_text, tmp_path, monkeypatch):

@@ -8,7 +8,6 @@ from pamqp.commands import Basic, Connection
 from tests.support import raw
 from tests.support.clients import batch, bodies
 from tests.support.node import amqp_url
-from tests.support.ports import HOST
 
 
 @pytest.mark.parametrize("signal_number", [signal.SIGTERM, signal.SIGINT], ids=["SIGTERM", "SIGINT"])
@@ -38,12 +37,6 @@ def test_clients_that_do_not_answer_cannot_hold_up_a_stop(mesh):
     node.publish("orders", [bytes(2**20)] * 12, properties=None)  # More than the sockets hold.
     node.process.terminate()
     assert node.wait_exit() == 0
-
-
-def test_the_log_names_a_setting_that_has_no_effect_yet(mesh):
-    node = mesh.node("solo")
-    node.config["http"] = {"listen": f"{HOST}:{mesh.free_port()}"}
-    assert "http.listen" in node.start().wait_log("has no effect yet")
 
 
 def test_the_log_holds_no_password(mesh):

@@ -8,6 +8,7 @@ import sys
 import threading
 from contextlib import ExitStack
 
+from tests.support.api import Api
 from tests.support.clients import PERSISTENT, Delivery, close_quietly, connect, exists
 from tests.support.ports import HOST
 from tests.support.raw import RawClient
@@ -30,6 +31,7 @@ class NodeProcess:
         self.config = {
             "node": {"name": name, "data_dir": "data"},
             "amqp": {"listen": f"{HOST}:{port}"},
+            "http": {"enabled": False},  # which starts faster
             "queues": [],
             "upstreams": [],
         }
@@ -52,6 +54,16 @@ class NodeProcess:
 
     def add_upstream(self, home, **settings):
         self.config["upstreams"].append({"name": home.name, "url": home.url, **settings})
+
+    def serve_http(self, **settings):
+        self.config["http"] = {"listen": f"{HOST}:0", **settings}
+        return self
+
+    @property
+    def api(self):
+        """With the token of the present run."""
+        found = json.loads((self.data_dir / "http.json").read_text())
+        return Api(int(found["url"].rpartition(":")[2]), f"Bearer {found['token']}")
 
     # The process
 

@@ -1,0 +1,83 @@
+"""The ASGI application."""
+
+from pathlib import Path
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import FileResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from meshbroker.manage import (
+    bindings,
+    configured,
+    connections,
+    definitions,
+    exchanges,
+    explain,
+    federation_links,
+    getting,
+    mesh,
+    metrics,
+    operations,
+    overview,
+    publishing,
+    queues,
+)
+from meshbroker.manage.backend import Backend
+from meshbroker.manage.errors import ApiError, from_amqp
+from meshbroker.manage.guard import Guard
+from meshbroker.manage.probes import probes
+from meshbroker.manage.replies import refusal
+from meshbroker.wire.errors import AmqpError
+
+_CONSOLE = Path(__file__).with_name("console")
+_PARTS = (
+    queues,
+    mesh,
+    explain,
+    overview,
+    metrics,
+    publishing,
+    getting,
+    exchanges,
+    bindings,
+    connections,
+    federation_links,
+    definitions,
+    configured,
+    operations,
+)
+
+
+def build_app(backend: Backend) -> ASGIApp:
+    broker = backend.broker
+    app = Starlette(
+        routes=[
+            # An alarm leaves a node ready: only its consumers can clear it.
+            *probes(lambda: not broker.vhosts["/"].stopping),
+            *(route for part in _PARTS for route in part.ROUTES),
+            Route("/", _index),
+            Mount("/console", StaticFiles(directory=_CONSOLE, html=True)),
+        ],
+        exception_handlers=dict.fromkeys((ApiError, AmqpError, HTTPException, Exception), _refuse),
+    )
+    app.router.redirect_slashes = False
+    app.state.backend = backend
+    return Guard(app, lambda: broker.settings)
+
+
+async def _index(request: Request) -> Response:
+    return FileResponse(_CONSOLE / "index.html")
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    if isinstance(error, AmqpError):
+        error = from_amqp(error)
+    elif isinstance(error, HTTPException):
+        error = ApiError(error.status_code, error.detail)
+    if not isinstance(error, ApiError):
+        error = ApiError(500, "see the node's log")
+    return refusal(error, request.headers)

@@ -1,0 +1,80 @@
+"""One request from a user who has logged in, and the routes that lead to its handler."""
+
+from collections.abc import Awaitable, Callable
+from urllib.parse import parse_qsl, unquote
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from meshbroker.broker.exchange import Exchange
+from meshbroker.broker.queue import Queue
+from meshbroker.broker.vhost import VirtualHost
+from meshbroker.manage.backend import Backend
+from meshbroker.manage.errors import ApiError
+from meshbroker.manage.fields import Fields
+from meshbroker.manage.logins import MANAGEMENT, Caller, log_in
+from meshbroker.manage.waiting import within
+from meshbroker.wire.scalars import to_text
+
+SMALL_BODY_BYTES = 256 << 10
+_BODY_WAIT_S = 60.0
+
+
+class Call:
+    def __init__(self, request: Request, backend: Backend, caller: Caller) -> None:
+        self.request = request
+        self.backend = backend
+        self.broker = backend.broker
+        self.caller = caller
+        self.path = Fields(
+            {key: unquote(raw, errors="surrogateescape") for key, raw in request.path_params.items()}
+        )
+        self.query = Fields(dict(parse_qsl(to_text(request.scope["query_string"]), errors="surrogateescape")))
+
+    def vhost(self) -> VirtualHost:
+        name = self.path.name("vhost")
+        if name not in self.broker.vhosts or not self.caller.sees(name):
+            raise ApiError(404, f"no vhost '{name}' that user '{self.caller.name}' may use")
+        return self.broker.vhosts[name]
+
+    def vhosts(self) -> list[VirtualHost]:
+        """The one in the path, or else all that the caller may see."""
+        if self.path.has("vhost"):
+            return [self.vhost()]
+        return [vhost for name, vhost in sorted(self.broker.vhosts.items()) if self.caller.sees(name)]
+
+    def queue(self) -> Queue:
+        return self.vhost().queue(self.path.name("queue"))
+
+    def exchange_name(self, key: str = "exchange") -> str:
+        name = self.path.name(key, "")
+        return "" if name == "amq.default" else name
+
+    def exchange(self, key: str = "exchange") -> Exchange:
+        return self.vhost().exchange(self.exchange_name(key))
+
+    async def body(self, most_bytes: int = SMALL_BODY_BYTES) -> Fields:
+        body = bytearray()
+        with within(_BODY_WAIT_S):
+            while (message := await self.request.receive())["type"] == "http.request":
+                body += message.get("body", b"")
+                if len(body) > most_bytes:
+                    raise ApiError(413, f"the body is larger than {most_bytes} bytes")
+                if not message.get("more_body"):
+                    return Fields.parse(body)
+        raise ApiError(408, f"the whole body did not arrive within {_BODY_WAIT_S:g} s")
+
+
+Handler = Callable[[Call], Awaitable[Response]]
+
+
+def route(method: str, path: str, handler: Handler, tag: str = MANAGEMENT) -> Route:
+    async def endpoint(request: Request) -> Response:
+        backend: Backend = request.app.state.backend
+        caller = await log_in(request, backend)
+        caller.require(tag)
+        backend.now()
+        return await handler(Call(request, backend, caller))
+
+    return Route(path, endpoint, methods=[method])

@@ -1,0 +1,117 @@
+"""Where a queue's next message goes, and why."""
+
+from starlette.responses import Response
+
+from meshbroker.broker.queue import Queue
+from meshbroker.config.remotes import PULL
+from meshbroker.manage.backend import Backend
+from meshbroker.manage.calls import Call, route
+from meshbroker.manage.errors import ApiError
+from meshbroker.manage.explain_borrowing import borrowing_lines, incoming
+from meshbroker.manage.explain_lending import absent_lines, lending_lines, outgoing
+from meshbroker.manage.health import alarms_of
+from meshbroker.manage.phrases import INFO, OK, PROBLEM, Line, count
+from meshbroker.manage.queues import lent
+from meshbroker.manage.replies import reply
+from meshbroker.session.consumer import ClientConsumer
+
+
+def explain(backend: Backend, queue: Queue) -> tuple[str, list[Line]]:
+    lines = [
+        *(Line(f"publishers are blocked; {alarm}", PROBLEM) for alarm in alarms_of(backend.broker)),
+        *_contents(queue),
+        _consumers(queue),
+        *_routes(backend, queue),
+        *lending_lines(queue),
+        *absent_lines(backend, queue),
+        *borrowing_lines(backend, queue),
+    ]
+    return _verdict(backend, queue), lines
+
+
+def _verdict(backend: Backend, queue: Queue) -> str:
+    consumers = queue.consumers.active()
+    lending = queue.lending
+    if consumers and lending is not None and lending.excludes_locals():
+        loans = count(lending.loans, "loan")
+        return f"The next message waits for the end of {loans}, as the queue is for one consumer at a time."
+    if any(each.has_credit() for each in consumers):
+        return f"The next message goes to {_local(queue)}{incoming(backend, queue)}."
+    if away := outgoing(queue):
+        return f"The next message {away}."
+    if consumers:
+        return f"The next message waits until {_local(queue)} has room for it."
+    if queue.supply is not None and (upstream := backend.upstreams.lendable(queue)):
+        waiting = count(upstream, "message")
+        return f"The next message waits for a consumer here, which could borrow {waiting} from upstream."
+    return "The next message waits here: there is no consumer, and no other node wants the queue."
+
+
+def _local(queue: Queue) -> str:
+    sole = queue.consumers.sole
+    if isinstance(sole, ClientConsumer):
+        kind = "exclusive" if sole.sole else "single active"
+        return f"the {kind} consumer '{sole.tag}' at {sole.channel.connection.address}"
+    if all(isinstance(each, ClientConsumer) for each in queue.consumers.all):
+        return "a local consumer"
+    return "a route" if len(queue.consumers.all) == 1 else "a local consumer or a route"
+
+
+def _contents(queue: Queue) -> list[Line]:
+    text = f"{count(queue.ready, 'message')} ready here, {queue.unacked} unacknowledged"
+    lines = [Line(text + (f", {lent(queue)} of them lent" if lent(queue) else ""), INFO)]
+    options = queue.options
+    limits = ((options.max_length, queue.backlog.count), (options.max_length_bytes, queue.backlog.body_bytes))
+    if any(limit is not None and used >= limit for limit, used in limits):
+        refuses = (options.overflow or "").startswith("reject")
+        effect = "new messages are refused" if refuses else "each new message pushes out the oldest"
+        lines.append(Line(f"the queue is at its length limit, so {effect}", PROBLEM))
+    return lines
+
+
+def _consumers(queue: Queue) -> Line:
+    total = len(queue.consumers.all)
+    if not total:
+        wanted = queue.lending is not None and len(queue.lending.links) > 0
+        return Line("no local consumer", PROBLEM if queue.ready and not wanted else INFO)
+    active = queue.consumers.active()
+    text = count(total, "local consumer")
+    if len(active) < total:
+        text += f", {total - len(active)} of them standing by for the single active one"
+    if free := sum(each.has_credit() for each in active):
+        return Line(f"{text}; {free} with room for more", OK)
+    clients = [each for each in active if isinstance(each, ClientConsumer)]
+    if any(each.channel.outbox.full for each in clients):
+        return Line(f"{text}; none has room, and a client is not reading its connection", PROBLEM)
+    held = sum(each.unsettled for each in clients)
+    return Line(f"{text}; none has room, with {count(held, 'message')} unacknowledged", INFO)
+
+
+def _routes(backend: Backend, queue: Queue) -> list[Line]:
+    lines = []
+    for each in backend.node.agent.routes.values():
+        pulls = each.settings.direction == PULL
+        here = (None if each.exchange_name else each.key) if pulls else each.queue_name
+        if each.vhost is queue.vhost and here == queue.name:
+            text = f"route {each.name} {'pulls into it from' if pulls else 'pushes it to'} {each.url}"
+            lines.append(Line(f"{text}, but {each.obstacle}", PROBLEM) if each.obstacle else Line(text, OK))
+    return lines
+
+
+async def _explain(call: Call) -> Response:
+    backend = call.backend
+    name = call.path.name("queue")
+    vhost = call.vhost()
+    if name not in vhost.queues:
+        site = backend.node.agent.sites[vhost.name]
+        waiting = sorted({next(iter(demand.path)) for demand in site.demands.get(name, ())})
+        also = f"; {', '.join(waiting)} would borrow from it once it is declared here" if waiting else ""
+        raise ApiError(404, f"no {vhost.describe('queue', name)}{also}")
+    await backend.upstreams.refresh([call.queue()])
+    verdict, lines = backend.turn(lambda: explain(backend, call.queue()))
+    return reply(
+        {"vhost": vhost.name, "queue": name, "verdict": verdict, "lines": [vars(each) for each in lines]}
+    )
+
+
+ROUTES = [route("GET", "/api/explain/{vhost}/{queue}", _explain)]

@@ -1,0 +1,104 @@
+"""The part of an explanation about the nodes that borrow from a queue."""
+
+from meshbroker.broker.consumers import Consumer
+from meshbroker.broker.lending import Lending
+from meshbroker.broker.queue import Queue
+from meshbroker.federation.demand import LinkConsumer
+from meshbroker.federation.site import Site
+from meshbroker.federation.survey import borrower_of
+from meshbroker.manage.backend import Backend
+from meshbroker.manage.health import borrowers_of
+from meshbroker.manage.phrases import INFO, OK, PROBLEM, Line, count, since
+
+_MOST_LINES = 100
+
+
+def outgoing(queue: Queue) -> str:
+    """What becomes of a message that no local consumer takes, if any link is entitled to it."""
+    lending = queue.lending
+    if lending is None or not (entitled := lending.entitled()):
+        return ""
+    if lending.has_one_holder():
+        if queue.consumers.all:
+            return ""
+        holder = lending.holder
+        if holder is not None and (lending.loans or (holder in entitled and not lending.stuck(holder))):
+            if holder not in entitled or lending.stuck(holder):
+                return f"waits for the loans of {_who(holder)}, as the queue is for one consumer at a time"
+            entitled = [holder]
+    for link in entitled:
+        if link.has_credit():
+            return f"goes to {_who(link)}"
+    if queue.consumers.all:
+        return ""
+    awaited = [link for link in entitled if not lending.stuck(link)] or entitled
+    return f"waits until {' or '.join(dict.fromkeys(map(borrower_of, awaited[:5])))} has room for it"
+
+
+def lending_lines(queue: Queue) -> list[Line]:
+    site = queue.vhost.mesh
+    demands = site.demands.get(queue.name, ()) if isinstance(site, Site) else ()
+    cause = "it is never federated" if queue.federated is False else "the link's user may not read it"
+    lines = [
+        Line(f"{demand.lender.borrower} wants the queue, but {cause}", PROBLEM)
+        for demand in demands
+        if demand.consumer is None
+    ]
+    lending = queue.lending
+    if lending is not None:
+        entitled = lending.entitled()
+        lines += [_standing(queue, lending, link, entitled) for link in lending.links[:_MOST_LINES]]
+    return lines
+
+
+def absent_lines(backend: Backend, queue: Queue) -> list[Line]:
+    """An absent borrower's wants ended with its connection, so any of them may be the one that is missed."""
+    lines = []
+    now = backend.broker.clock.now
+    for each in borrowers_of(backend.node.agent):
+        buffer_is_its = each.lender is not None and each.lender.buffer_name == queue.name
+        if each.state == "up" or each.vhost != queue.vhost.name:
+            continue
+        if queue.federated is not False or buffer_is_its:
+            text = f"the link from {each.name} is {each.state} {since(each.since, now)}: {each.reason}"
+            if each.lender is not None and each.lender.loans:
+                grace_s = backend.broker.settings.limits.grace_s
+                text += (
+                    f"; {count(len(each.lender.loans), 'loan')}, of any queue, can wait {grace_s:g} s for it"
+                )
+            lines.append(Line(text, PROBLEM))
+    return lines[:_MOST_LINES]
+
+
+def _who(link: Consumer) -> str:
+    path = list(link.demand.path) if isinstance(link, LinkConsumer) else []
+    through = f", through {', '.join(path[:0:-1])}" if len(path) > 1 else ""
+    return f"{borrower_of(link)} (priority {link.priority}{through})"
+
+
+def _standing(queue: Queue, lending: Lending, link: Consumer, entitled: list[Consumer]) -> Line:
+    has = f"has {count(link.loans, 'loan')}"
+    if isinstance(link, LinkConsumer) and link.demand.consumers:
+        consumers = "a sole consumer" if link.sole else count(link.demand.consumers, "consumer")
+        has = f"has {consumers} and {count(link.loans, 'loan')}"
+    text = f"{_who(link)} {has}"
+    holder = lending.holder
+    if link not in entitled:
+        if queue.consumers.all:
+            cause = "local consumers come first"
+        elif link.shadow is not None:
+            cause = "it is served by a better way"
+        else:
+            ahead = next((each for each in entitled if not lending.stuck(each)), None)
+            cause = "another link comes first" if ahead is None else f"{borrower_of(ahead)} comes first"
+        return Line(f"{text}, and is waiting: {cause}", INFO)
+    if holder is not None and holder is not link and (holder.loans or holder in entitled):
+        return Line(f"{text}, and is waiting: {borrower_of(holder)} has the queue to itself", INFO)
+    if lending.stuck(link):
+        idle = f"has had no room and settled nothing {since(link.active_at, queue.vhost.clock.now)}"
+        return Line(
+            f"{text}, but is stuck: it {idle}, so other links may pass it", PROBLEM if queue.ready else INFO
+        )
+    if link.overflow and queue.consumers.all:
+        return Line(f"{text}, and takes what local consumers have no room for", OK)
+    return Line(text if link.has_credit() else f"{text}, with no room for more just now", OK)

@@ -1,0 +1,207 @@
+"""Looking at a queue's first messages, or taking them."""
+
+import base64
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from starlette.responses import Response
+
+from meshbroker.broker.access import READ
+from meshbroker.broker.message import ACK, GIVE_BACK, REJECT, Entry, Message
+from meshbroker.broker.page import ENTRY_BYTES, Stored
+from meshbroker.broker.queue import Queue
+from meshbroker.manage.backend import Backend
+from meshbroker.manage.calls import Call, route
+from meshbroker.manage.errors import ApiError
+from meshbroker.manage.holds import HOLD_S, MOST_HOLDS
+from meshbroker.manage.properties import decode_properties
+from meshbroker.manage.replies import Row, encoded_reply, to_json
+from meshbroker.manage.topology import refuse_exclusive
+from meshbroker.manage.waiting import Event, Paced, sleep, within
+
+_OUTCOMES = {
+    "ack_requeue_true": None,
+    "reject_requeue_true": None,
+    "ack_requeue_false": ACK,
+    "reject_requeue_false": REJECT,
+}
+_MOST_MESSAGES = 1000
+_MOST_BYTES = 32 << 20
+_PATIENCE_S = 5.0
+_READ_BACK_S = 0.005
+
+
+@dataclass
+class _Seen:
+    message: Message
+    redelivered: bool
+    left: int
+
+
+class _Basket:
+    def __init__(self, queue: Queue, count: int) -> None:
+        self.queue = queue
+        self.count = count
+        self.seen: list[_Seen] = []
+        # Within the cache, or the first pages would leave memory before the last are read back.
+        self._room_bytes = min(_MOST_BYTES, queue.vhost.journal.cache_bytes // 2)
+
+    @property
+    def full(self) -> bool:
+        return len(self.seen) >= self.count or self._room_bytes <= 0
+
+    def add(self, entry: Entry, left: int) -> None:
+        message = self.queue.as_delivered(entry)
+        self.seen.append(_Seen(message, entry.redelivered, left))
+        self._room_bytes -= message.size_bytes + ENTRY_BYTES
+
+    def look(self) -> bool:
+        """Fill it without touching the queue. False if the store must first read something back."""
+        lanes = self.queue.backlog.lanes
+        return all(self.full or lane.glance(self._visit, self.count) for lane in lanes)
+
+    def _visit(self, entry: Stored) -> bool:
+        if entry.message is not None and entry.expires_at > self.queue.vhost.clock.now:
+            self.add(entry, self.queue.ready - len(self.seen) - 1)
+        return not self.full
+
+
+async def _peek(backend: Backend, queue: Queue, count: int) -> list[_Seen]:
+    basket = _Basket(queue, count)
+    with within(_PATIENCE_S):
+        while not backend.turn(basket.look):
+            await sleep(_READ_BACK_S)
+            basket = _Basket(queue, count)
+    return basket.seen
+
+
+class _Taking:
+    """Like basic.get, it borrows when the queue has nothing of its own."""
+
+    def __init__(self, basket: _Basket, settle: Callable[[Entry], None]) -> None:
+        self.over = False
+        self._basket = basket
+        self._then = settle
+
+    def step(self) -> Event:
+        queue = self._basket.queue
+        done = Event()
+
+        def borrowed(loan: Entry | None) -> None:
+            if loan is None:
+                self.over = self.over or not queue.ready
+            elif self.over:
+                loan.settle(GIVE_BACK)
+            else:
+                self._settle(loan)
+            done.set()
+
+        entry = queue.get()
+        if entry is not None:
+            self._settle(entry)
+            done.set()
+        elif queue.ready:
+            queue.when_readable(done.set)
+        elif queue.supply is None or not queue.supply.borrow_one(borrowed):
+            borrowed(None)
+        return done
+
+    def _settle(self, entry: Entry) -> None:
+        queue = self._basket.queue
+        self._basket.add(entry, queue.ready)
+        queue.delivered += 1
+        self._then(entry)
+
+
+async def _take(backend: Backend, queue: Queue, count: int, settle: Callable[[Entry], None]) -> list[_Seen]:
+    basket = _Basket(queue, count)
+    taking = _Taking(basket, settle)
+    try:
+        with within(_PATIENCE_S):
+            while not basket.full and not taking.over and not queue.deleted:
+                await backend.turn(taking.step).wait()
+    finally:
+        taking.over = True
+    return basket.seen
+
+
+def _describe(seen: _Seen, as_base64: bool, most_bytes: int) -> Row:
+    message = seen.message
+    body = message.body[:most_bytes]
+    text = None if as_base64 else _as_text(body)
+    return {
+        "exchange": message.exchange,
+        "routing_key": message.routing_key,
+        "redelivered": seen.redelivered,
+        "message_count": seen.left,
+        "properties": decode_properties(message.properties),
+        "payload_bytes": len(message.body),
+        "payload": base64.b64encode(body).decode() if text is None else text,
+        "payload_encoding": "base64" if text is None else "string",
+    }
+
+
+def _as_text(body: bytes) -> str | None:
+    try:
+        return body.decode()
+    except UnicodeDecodeError:
+        return None
+
+
+def _readable_queue(call: Call) -> Queue:
+    queue = call.queue()
+    call.caller.access(queue.vhost).require(READ, "queue", queue.name)
+    refuse_exclusive(queue)
+    return queue
+
+
+async def _get(call: Call) -> Response:
+    fields = await call.body()
+    queue = _readable_queue(call)
+    count = min(fields.integer("count", 1, 1 << 63, 1), _MOST_MESSAGES)
+    outcome = _OUTCOMES[fields.choice("ackmode", tuple(_OUTCOMES))]
+    as_base64 = fields.choice("encoding", ("auto", "base64"), "auto") == "base64"
+    most_bytes = fields.integer("truncate", 0, 1 << 62, 1 << 62)
+    if outcome is None:
+        found = await _peek(call.backend, queue, count)
+    else:
+        found = await _take(call.backend, queue, count, lambda entry: entry.settle(outcome))
+    if outcome is not None and found and not call.broker.journal.settled:
+        with suppress(ApiError):  # the messages are gone from the queue, so they must reach the caller
+            await call.backend.committed(call.broker.journal.ticket)
+    rows = [to_json(_describe(seen, as_base64, most_bytes)) async for seen in Paced(found)]
+    return encoded_reply(f"[{','.join(rows)}]")
+
+
+async def _hold(call: Call) -> Response:
+    """Unlike a get, it removes nothing until the caller says what it has dealt with."""
+    count = (await call.body()).integer("count", 1, _MOST_MESSAGES, 1)
+    queue = _readable_queue(call)
+    backend, holds = call.backend, call.backend.holds
+    if len(holds.by_id) >= MOST_HOLDS:
+        raise ApiError(503, f"{MOST_HOLDS} holds are open already; try again when one is settled")
+    hold_id = holds.open(call.caller.name, backend.now())
+    found = await _take(backend, queue, count, holds.by_id[hold_id].entries.append)
+    if not found:
+        holds.by_id.pop(hold_id, None)
+    rows = [to_json(_describe(seen, False, seen.message.size_bytes)) async for seen in Paced(found)]
+    return encoded_reply(f'{{"id":{to_json(hold_id if found else None)},"messages":[{",".join(rows)}]}}')
+
+
+async def _settle_hold(call: Call) -> Response:
+    fields = await call.body()
+    hold_id, holds = call.path.name("id"), call.backend.holds
+    hold = holds.by_id.get(hold_id)
+    if hold is None or hold.user != call.caller.name:
+        raise ApiError(404, f"no such hold; one lapses after {HOLD_S:g} s, or when the node stops")
+    acks = fields.integer("ack", 0, len(hold.entries))
+    call.backend.turn(lambda: holds.settle(hold_id, acks))
+    return Response(status_code=204)
+
+
+ROUTES = [
+    route("POST", "/api/queues/{vhost}/{queue}/get", _get),
+    route("POST", "/api/queues/{vhost}/{queue}/hold", _hold),
+    route("POST", "/api/holds/{id}", _settle_hold),
+]

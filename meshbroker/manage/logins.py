@@ -1,0 +1,125 @@
+"""Who is calling, and what that user may see and do."""
+
+import base64
+import hmac
+import ipaddress
+import logging
+
+from starlette.requests import Request
+
+from meshbroker.broker.access import Access
+from meshbroker.broker.vhost import VirtualHost
+from meshbroker.config.settings import PermissionSettings
+from meshbroker.manage.backend import Backend
+from meshbroker.manage.errors import ApiError, Denied
+from meshbroker.manage.waiting import Event, wait
+from meshbroker.session.password_checks import Applicant
+from meshbroker.session.users import User
+from meshbroker.wire.scalars import to_text
+
+log = logging.getLogger("meshbroker")
+
+# Each includes those before it.
+MANAGEMENT = "management"
+MONITORING = "monitoring"
+ADMINISTRATOR = "administrator"
+_RANKS = (MANAGEMENT, MONITORING, ADMINISTRATOR)
+
+TOKEN_ONLY = "token_only"  # in a connection's state
+
+
+class Caller:
+    """With no `user`, the holder of the node's token, who may do everything."""
+
+    def __init__(self, user: User | None) -> None:
+        self.name = "(token)" if user is None else user.name
+        self.tags = (ADMINISTRATOR,) if user is None else user.tags
+        self._user = user
+
+    def is_at_least(self, tag: str) -> bool:
+        return any(each in self.tags for each in _RANKS[_RANKS.index(tag) :])
+
+    def require(self, tag: str) -> None:
+        if not self.is_at_least(tag):
+            raise Denied(f"user '{self.name}' needs the tag {tag} for this")
+
+    def sees(self, vhost: str) -> bool:
+        return self._user is None or vhost in self._user.access or self.is_at_least(MONITORING)
+
+    def access(self, vhost: VirtualHost) -> Access:
+        if self._user is None:
+            return self.full_access(vhost)
+        if vhost.name not in self._user.access:
+            raise Denied(f"access to vhost '{vhost.name}' refused for user '{self.name}'")
+        return self._user.access[vhost.name]
+
+    def full_access(self, vhost: VirtualHost) -> Access:
+        return Access(self.name, PermissionSettings(vhost.name, ".*", ".*", ".*"), True)
+
+
+class _Attempt(Applicant):
+    def __init__(self) -> None:
+        self.answered = Event()
+        self.user: User | None = None
+        self.busy = True
+
+    def is_waiting(self) -> bool:
+        return not self.answered.is_set()
+
+    def admit(self, user: User) -> None:
+        self.user = user
+        self.refuse()
+
+    def refuse(self) -> None:
+        self.busy = False
+        self.answered.set()
+
+    def turn_away(self) -> None:
+        self.answered.set()
+
+
+async def log_in(request: Request, backend: Backend) -> Caller:
+    scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        if hmac.compare_digest(credentials.strip().encode(), backend.token.encode()):
+            return Caller(None)
+        raise ApiError(401, "that is not the token of this run of the node")
+    if request.scope.get("state", {}).get(TOKEN_ONLY):
+        raise ApiError(401, "this port takes only the node's token; log in at http.listen")
+    if scheme.lower() != "basic":
+        raise ApiError(401, "log in with a user's name and password")
+    try:
+        name, _, password = base64.b64decode(credentials).partition(b":")
+    except ValueError:
+        raise ApiError(401, "the Authorization header is not base64") from None
+    host = request.client.host if request.client else "0.0.0.0"
+    return Caller(await _check(backend, host, to_text(name), password))
+
+
+async def _check(backend: Backend, host: str, name: str, password: bytes) -> User:
+    logins = backend.node.connections.logins
+    users = logins.users
+    ip = ipaddress.ip_address(host)
+    if users.only_guest and not (getattr(ip, "ipv4_mapped", None) or ip).is_loopback:
+        raise _refusal(host, "guest may log in from loopback only")
+    attempt = _Attempt()
+    try:
+        backend.turn(lambda: logins.checks.submit(users, host, name, password, attempt))
+        await wait(attempt.answered, backend.broker.settings.limits.handshake_s)
+    finally:
+        attempt.answered.set()
+    if attempt.busy:
+        raise ApiError(503, "too many logins are waiting; try again")
+    if attempt.user is None:
+        # An unknown name is left out, as it may be a password in the wrong place.
+        known = name in users.by_name
+        raise _refusal(host, f"wrong password for user {name!r}" if known else "no user has that name")
+    if logins.users is not users:  # reloaded meanwhile
+        return await _check(backend, host, name, password)
+    return attempt.user
+
+
+def _refusal(host: str, cause: str) -> ApiError:
+    """Only the log says why."""
+    log.warning("refused an HTTP login from %s: %s", host, cause)
+    return ApiError(401, "the login was refused; the node's log says why")

@@ -1,0 +1,171 @@
+"""This node's neighbours: its links, borrowers, routes and buffers."""
+
+import logging
+
+from starlette.responses import Response
+
+from meshbroker.federation import methods
+from meshbroker.federation.buffer import Buffer
+from meshbroker.federation.dialer import Dialer
+from meshbroker.federation.link import Link
+from meshbroker.federation.routes.route import Route
+from meshbroker.manage.backend import Backend
+from meshbroker.manage.calls import Call, route
+from meshbroker.manage.errors import ApiError
+from meshbroker.manage.health import BorrowerHealth, alarms_of, borrowers_of, health_of, loans_of
+from meshbroker.manage.logins import ADMINISTRATOR
+from meshbroker.manage.replies import Row, reply
+from meshbroker.manage.waiting import Paced
+from meshbroker.version import VERSION
+
+log = logging.getLogger("meshbroker")
+
+_MOST_LISTED = 100
+OBSTACLES = {
+    methods.MISSING: "is not declared at",
+    methods.NOT_LENT: "is not lent by",
+    methods.OTHER_TYPE: "has another type at",
+}
+
+
+async def _waiting_for(link: Link) -> list[str]:
+    found = [f"exchange '{name}' {OBSTACLES[why]} {link.name}" for name, why in link.exchange_status.items()]
+    if link.copies is not None and link.copies.obstacle:
+        found.append(f"copies wait at {link.name}: {link.copies.obstacle}")
+    async for subscription in Paced(link.subscriptions):
+        if subscription.status in OBSTACLES:
+            name = subscription.borrowing.queue_name
+            what = f"queue '{name}'" if name else "the buffer of copies"
+            found.append(f"{what} {OBSTACLES[subscription.status]} {link.name}")
+    return list(dict.fromkeys(found))[:_MOST_LISTED]
+
+
+async def _describe_link(backend: Backend, link: Link) -> Row:
+    waiting_for = await _waiting_for(link)
+    round_trip_s = 0.0
+    if link.source is not None and link.connection is not None:
+        round_trip_s = link.source.round_trip_s or link.connection.channels.round_trip_s
+    return {
+        "name": link.name,
+        "vhost": link.site.vhost.name,
+        "url": str(link.url),
+        "kind": "meshbroker" if link.native else "rabbitmq",
+        "priority": link.settings.priority,
+        **vars(health_of(link)),
+        "round_trip_ms": round(1000 * (round_trip_s or link.round_trip_s), 3),
+        "reconnects": max(link.reconnects, 0),
+        "loans": loans_of(link),
+        "borrowed": link.borrowed,
+        "rate": backend.rates.of(link)[0],
+        "waiting_for": waiting_for,
+    }
+
+
+async def _describe_borrower(backend: Backend, health: BorrowerHealth) -> Row:
+    lender = health.lender
+    demands = lender.demands.values() if lender else ()
+    wants = [demand.want async for demand in Paced(demands) if demand.want.queue]
+    priority = max((want.biased_priority for want in wants), default=None)
+    return {
+        "name": health.name,
+        "vhost": health.vhost,
+        "state": health.state,
+        "reason": health.reason,
+        "since": health.since,
+        "priority": None if priority is None else priority - methods.PRIORITY_BIAS,
+        "queues": list(dict.fromkeys(want.queue for want in wants))[:_MOST_LISTED],
+        "loans": len(lender.loans) if lender else 0,
+        "lent": lender.lent if lender else 0,
+        "rate": backend.rates.of(lender)[0] if lender else 0.0,
+    }
+
+
+def _describe_route(backend: Backend, each: Route) -> Row:
+    health = health_of(each)
+    return {
+        "name": each.name,
+        "vhost": each.vhost.name,
+        "direction": each.settings.direction,
+        "url": str(each.url),
+        "state": health.state,
+        "reason": health.reason or each.obstacle,
+        "blocked": each.up and each.obstacle != "",
+        "since": health.since,
+        "moved": each.moved,
+        "rate": backend.rates.of(each)[0],
+    }
+
+
+def _describe_buffer(vhost: str, buffer: Buffer) -> Row:
+    queue = buffer.queue
+    return {
+        "name": buffer.name,
+        "vhost": vhost,
+        "borrower": buffer.borrower,
+        "messages": queue.ready + queue.unacked if queue else 0,
+        "bytes": queue.backlog.body_bytes if queue else 0,
+        # The mark is lifted only by the next copy, which may never come.
+        "full": buffer.full and queue is not None and queue.ready > 0,
+        "refused": buffer.refused,
+        "connected": buffer.lender is not None,
+    }
+
+
+async def describe_mesh(call: Call) -> Row:
+    backend = call.backend
+    agent = backend.node.agent
+    sites = [agent.sites[vhost.name] for vhost in call.vhosts() if vhost.name in agent.sites]
+    vhosts = {site.vhost.name for site in sites}
+    links = [link for site in sites for link in site.links.values()]
+    borrowers = [each for each in borrowers_of(agent) if each.vhost in vhosts]
+    return {
+        "node": call.broker.name,
+        "version": VERSION,
+        "now": backend.now(),
+        "started_at": backend.started_at,
+        "alarms": alarms_of(call.broker),
+        "links": [await _describe_link(backend, link) async for link in Paced(links)],
+        "borrowers": [await _describe_borrower(backend, each) async for each in Paced(borrowers)],
+        "routes": [
+            _describe_route(backend, each) for each in agent.routes.values() if each.vhost.name in vhosts
+        ],
+        "buffers": [
+            _describe_buffer(site.vhost.name, each)
+            for site in sites
+            for each in site.buffers.by_name.values()
+        ],
+    }
+
+
+async def _mesh(call: Call) -> Response:
+    return reply(await describe_mesh(call))
+
+
+def _dialers(call: Call) -> list[Dialer]:
+    agent = call.backend.node.agent
+    key = call.vhost().name, call.path.name("name")
+    found: list[Dialer] = [table[key] for table in (agent.links, agent.routes) if key in table]
+    if not found:
+        raise ApiError(404, f"no upstream or {call.vhost().describe('route', key[1])}")
+    return found
+
+
+async def _pause(call: Call) -> Response:
+    for dialer in _dialers(call):
+        log.info("user %r pauses the %s", call.caller.name, dialer.label)
+        call.backend.turn(dialer.pause)
+    return Response(status_code=204)
+
+
+async def _resume(call: Call) -> Response:
+    for dialer in _dialers(call):
+        log.info("user %r resumes the %s", call.caller.name, dialer.label)
+        call.backend.turn(dialer.resume)
+    return Response(status_code=204)
+
+
+ROUTES = [
+    route("GET", "/api/mesh", _mesh),
+    route("POST", "/api/links/{vhost}/{name}/pause", _pause, ADMINISTRATOR),
+    route("POST", "/api/links/{vhost}/{name}/resume", _resume, ADMINISTRATOR),
+]

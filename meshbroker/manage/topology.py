@@ -1,0 +1,64 @@
+"""Declaring and binding, under the rules and permissions that an AMQP client meets. Each is one step."""
+
+from meshbroker.broker.access import CONFIGURE, READ, WRITE, Access
+from meshbroker.broker.exchange import Binding, Exchange, ExchangeSpec
+from meshbroker.broker.queue import Queue, QueueSpec
+from meshbroker.broker.vhost import VirtualHost, refuse_reserved
+from meshbroker.manage.errors import ApiError
+from meshbroker.manage.fields import Fields
+from meshbroker.session.topology import refuse_default
+
+
+def queue_spec(name: str, fields: Fields) -> QueueSpec:
+    if not name:
+        raise ApiError(400, "a queue needs a name")
+    return QueueSpec(name, fields.flag("durable"), fields.flag("auto_delete"), 0, fields.table("arguments"))
+
+
+def exchange_spec(name: str, fields: Fields) -> ExchangeSpec:
+    flags = fields.flag("durable"), fields.flag("auto_delete"), fields.flag("internal")
+    return ExchangeSpec(name, fields.name("type"), *flags, fields.table("arguments"))
+
+
+def declare_queue(vhost: VirtualHost, access: Access, spec: QueueSpec) -> bool:
+    """Returns whether it is new."""
+    refuse_reserved("queue", spec.name)
+    access.require(CONFIGURE, "queue", spec.name)
+    existing = vhost.queues.get(spec.name)
+    if existing is not None:
+        refuse_exclusive(existing)
+    if existing is None or spec.name in vhost.open_to_arguments:
+        access.require_forwarding("queue", spec.name, spec.arguments)
+    vhost.declare_queue(spec).used()
+    return existing is None
+
+
+def declare_exchange(vhost: VirtualHost, access: Access, spec: ExchangeSpec) -> bool:
+    """Returns whether it is new."""
+    refuse_default(spec.name)
+    access.require(CONFIGURE, "exchange", spec.name)
+    new = spec.name not in vhost.exchanges
+    if new:
+        access.require_forwarding("exchange", spec.name, spec.arguments)
+    vhost.declare_exchange(spec)
+    return new
+
+
+def binding_of(source: Exchange, destination: Queue | Exchange, fields: Fields) -> Binding:
+    return Binding(source, destination, fields.name("routing_key", ""), fields.table("arguments"))
+
+
+def require_binding_rights(access: Access, source: Exchange, destination: Queue | Exchange) -> None:
+    refuse_default(source.name)
+    access.require(READ, "exchange", source.name)
+    if isinstance(destination, Queue):
+        access.require(WRITE, "queue", destination.name)
+        refuse_exclusive(destination)
+    else:
+        refuse_default(destination.name)
+        access.require(WRITE, "exchange", destination.name)
+
+
+def refuse_exclusive(queue: Queue) -> None:
+    if queue.spec.owner:
+        raise ApiError(400, f"{queue.vhost.describe('queue', queue.name)} is exclusive to a connection")

@@ -1,0 +1,43 @@
+"""All that this package knows of the event loop."""
+
+import time
+from collections.abc import AsyncIterator, Iterable, Iterator
+from typing import Generic, TypeVar
+
+import trio
+
+__all__ = ["Event", "Paced", "pause", "sleep", "wait", "within"]
+
+Event = trio.Event
+sleep = trio.sleep
+within = trio.move_on_after
+pause = trio.lowlevel.checkpoint
+
+_SLICE_S = 0.001
+
+Item = TypeVar("Item")
+
+
+class Paced(Generic[Item]):
+    """Iterates, and lets messages through after each slice of work. The node changes meanwhile."""
+
+    def __init__(self, items: Iterable[Item]) -> None:
+        self._items: Iterator[Item] = iter(list(items))
+        self._until = time.perf_counter() + _SLICE_S
+
+    def __aiter__(self) -> AsyncIterator[Item]:
+        return self
+
+    async def __anext__(self) -> Item:
+        if time.perf_counter() > self._until:
+            await pause()
+            self._until = time.perf_counter() + _SLICE_S
+        for item in self._items:
+            return item
+        raise StopAsyncIteration
+
+
+async def wait(event: Event, most_s: float) -> bool:
+    with within(most_s):
+        await event.wait()
+    return event.is_set()
