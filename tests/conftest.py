@@ -10,3 +10,17 @@ settings.load_profile("repeatable")
 def pytest_configure(config):
     # Most applications use this adapter of pika's, so the tests do too.
     config.addinivalue_line("filterwarnings", "ignore:BlockingConnection is deprecated:DeprecationWarning")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from tests.support.postgres import running_server
+
+    with running_server() as server:
+        yield server
+
+
+@pytest.fixture
+def database(postgres):
+    """The URL of a new PostgreSQL database."""
+    return postgres.new_database()

@@ -14,6 +14,10 @@ class StoreError(Exception):
     """The store cannot be opened, or can no longer be trusted. The node must stop."""
 
 
+class SessionLost(StoreError):
+    """The database cannot be reached, or another process may lead. A new node may start later."""
+
+
 class CommitError(Exception):
     """A commit was not applied, for lack of room, and may be tried again."""
 

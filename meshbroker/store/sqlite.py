@@ -2,7 +2,7 @@
 
 import sqlite3
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -16,11 +16,11 @@ from meshbroker.store.interface import (
     StoreError,
 )
 from meshbroker.store.reserve import Reserve
+from meshbroker.store.rows import SLOT_BITS, TABLES, Row, Rows, batch_ids, check_whole
 
 FORMAT = 1
 FILE_NAME = "store.sqlite3"
 
-_SLOT_BITS = 16  # a batch's id is its page, then its first slot
 _PAGE_BYTES = 8192
 _SPARE_BYTES = 8 << 20  # what the file and its log may each keep for reuse
 _SPARE_PAGES = _SPARE_BYTES // _PAGE_BYTES
@@ -87,6 +87,7 @@ class SqliteStore:
     def load(self) -> Snapshot:
         with self._trusted():
             snapshot = Snapshot(dict(self._db.execute("SELECT key, value FROM definitions")))
+            check_whole(snapshot, self._path)
             for page, checksum, state in self._db.execute("SELECT * FROM pages ORDER BY id"):
                 if zlib.crc32(state) == checksum:
                     snapshot.states.append((page, state))
@@ -95,7 +96,7 @@ class SqliteStore:
         for page in snapshot.damaged:
             try:
                 with self._transaction():
-                    self._keep_aside(*_ids(page))
+                    self._keep_aside(*batch_ids(page))
                     self._db.execute("DELETE FROM pages WHERE id = ?", (page,))
             except CommitError as error:
                 raise StoreError(str(error)) from error
@@ -124,7 +125,7 @@ class SqliteStore:
             if changes.dropped_pages:
                 db.executemany("DELETE FROM pages WHERE id = ?", [(p,) for p in changes.dropped_pages])
                 db.executemany(
-                    "DELETE FROM batches WHERE id BETWEEN ? AND ?", map(_ids, changes.dropped_pages)
+                    "DELETE FROM batches WHERE id BETWEEN ? AND ?", map(batch_ids, changes.dropped_pages)
                 )
             if changes.batches:
                 db.executemany("INSERT INTO batches VALUES (?, ?, ?, ?)", map(self._row, changes.batches))
@@ -136,12 +137,14 @@ class SqliteStore:
     def read(self, page: int) -> Contents:
         contents = Contents()
         with self._trusted():
-            rows = self._db.execute("SELECT * FROM batches WHERE id BETWEEN ? AND ?", _ids(page)).fetchall()
+            rows = self._db.execute(
+                "SELECT * FROM batches WHERE id BETWEEN ? AND ?", batch_ids(page)
+            ).fetchall()
         for batch, last, checksum, payload in rows:
             if zlib.crc32(payload) == checksum:
                 contents.payloads.append(payload)
                 continue
-            contents.damaged.append((batch - (page << _SLOT_BITS), last))
+            contents.damaged.append((batch - (page << SLOT_BITS), last))
             with suppress(CommitError), self._transaction():
                 self._keep_aside(batch, batch)
         return contents
@@ -169,6 +172,15 @@ class SqliteStore:
         except sqlite3.Error as error:
             raise BackupError(f"cannot copy {self._path} to {path.parent}: {error}") from error
 
+    def rows(self, table: str) -> Generator[Row, None, None]:
+        with self._trusted():
+            yield from self._db.execute(f"SELECT * FROM {table}")
+
+    def replace(self, rows: Rows) -> None:
+        with self._transaction():
+            _fill(self._db, rows)
+        self._checkpoint()
+
     def close(self) -> None:
         self._db.close()
 
@@ -179,7 +191,7 @@ class SqliteStore:
     def _row(self, batch: Batch) -> tuple[int, int, int, bytes]:
         payload = b"".join(batch.parts)
         self._logged_bytes += len(payload)
-        return batch.page << _SLOT_BITS | batch.first, batch.last, zlib.crc32(payload), payload
+        return batch.page << SLOT_BITS | batch.first, batch.last, zlib.crc32(payload), payload
 
     def _checkpoint(self) -> None:
         with suppress(CommitError), self._writing():
@@ -224,5 +236,22 @@ class SqliteStore:
             raise StoreError(f"{self._path}: {error} ({error.sqlite_errorname})") from error
 
 
-def _ids(page: int) -> tuple[int, int]:
-    return page << _SLOT_BITS, ((page + 1) << _SLOT_BITS) - 1
+def write_file(path: Path, rows: Rows) -> None:
+    """A backup of another kind of store. The caller syncs it."""
+    try:
+        with closing(sqlite3.connect(path, timeout=0)) as db:
+            db.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
+            db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            db.execute("PRAGMA journal_mode = OFF")
+            db.execute("PRAGMA synchronous = OFF")
+            db.executescript(_SCHEMA)
+            _fill(db, rows)
+            db.commit()
+    except sqlite3.Error as error:
+        raise BackupError(f"cannot write a copy in {path.parent}: {error}") from error
+
+
+def _fill(db: sqlite3.Connection, rows: Rows) -> None:
+    for table, columns in TABLES.items():
+        db.execute(f"DELETE FROM {table}")
+        db.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(columns))})", rows(table))

@@ -1,17 +1,22 @@
 """What every store does, the tests' own included."""
 
 from contextlib import closing, nullcontext
+from random import Random
 
 import pytest
 
 from meshbroker.store.interface import BackupError, Batch, Changes, Snapshot
 from meshbroker.store.sqlite import FILE_NAME, SqliteStore
 from tests.support.memory_store import MemoryStore
+from tests.support.postgres import locked_store
 
 
-@pytest.fixture(params=["sqlite", "memory"])
+@pytest.fixture(params=["sqlite", "memory", "postgres"])
 def opened(request, tmp_path):
     """Each call opens the same store anew."""
+    if request.param == "postgres":
+        database = request.getfixturevalue("database")
+        return lambda: locked_store(database)
     memory = MemoryStore()
     return lambda: closing(SqliteStore(tmp_path)) if request.param == "sqlite" else nullcontext(memory)
 
@@ -28,6 +33,14 @@ def test_definitions_are_set_replaced_and_deleted(opened):
         store.commit(Changes({b"a": None, b"b": b"3", b"never": None}))
     with opened() as store:
         assert store.load().definitions == {b"b": b"3", b"c": b""}
+
+
+def test_a_definition_may_have_a_long_key(opened):
+    key = Random(1).randbytes(50_000)
+    with opened() as store:
+        store.commit(Changes({key: b"1", key + b"x": b"2"}))
+        store.commit(Changes({key: None}))
+        assert store.load().definitions == {key + b"x": b"2"}
 
 
 def test_a_page_has_all_its_batches_and_its_latest_state(opened):

@@ -1,0 +1,95 @@
+"""A throwaway PostgreSQL server on a loopback port."""
+
+import os
+import pwd
+import signal
+import subprocess
+import tempfile
+import uuid
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from meshbroker.store.postgres import PostgresStore
+from meshbroker.store.postgres_session import Database
+from tests.support.ports import HOST, reserved_port
+from tests.support.waiting import TIMEOUT_S, wait_until
+
+PASSWORD = "kept-secret-7"
+
+
+class Server:
+    def __init__(self, programs, folder, port):
+        self.port = port
+        self._programs = programs
+        self._folder = folder
+        self._process = None
+        self._as = {"cwd": folder}
+        (folder / "password").write_text(PASSWORD)
+        if os.geteuid() == 0:  # it refuses to run as root
+            user = pwd.getpwnam("postgres")
+            self._as |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
+            for path in (folder, folder / "password"):
+                os.chown(path, user.pw_uid, user.pw_gid)
+        options = ["-Ddata", "-Uadmin", "--pwfile=password", "--auth=password", "--no-sync", "--no-locale"]
+        subprocess.run([programs / "initdb", *options, "-EUTF8"], check=True, capture_output=True, **self._as)
+
+    def start(self):
+        # With synchronous_commit off, a crash loses commits unless the store turns it on for itself.
+        settings = ["unix_socket_directories=", "shared_buffers=16MB", "synchronous_commit=off", "fsync=off"]
+        command = [self._programs / "postgres", "-Ddata", f"-h{HOST}", f"-p{self.port}"]
+        self._process = subprocess.Popen(
+            [*command, *(f"-c{each}" for each in settings)], stderr=subprocess.DEVNULL, **self._as
+        )
+        wait_until(self._answers, "PostgreSQL to start")
+
+    def crash(self):
+        if self._process:
+            self._process.send_signal(signal.SIGQUIT)
+            self._process.wait(TIMEOUT_S)
+
+    def url(self, database="postgres", user="admin"):
+        return f"postgresql://{user}:{PASSWORD}@{HOST}:{self.port}/{database}"
+
+    def new_database(self):
+        """Its URL, for an owner with no other rights."""
+        name = f"test_{uuid.uuid4().hex}"
+        sql(self.url(), f"SET synchronous_commit = on; CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}'")
+        sql(self.url(), f"CREATE DATABASE {name} OWNER {name}")
+        sql(self.url(), f"SET synchronous_commit = on; COMMENT ON ROLE {name} IS 'flushes the log'")
+        return self.url(name, name)
+
+    def _answers(self):
+        assert self._process.poll() is None, "PostgreSQL exited"
+        with suppress(psycopg.OperationalError):
+            return sql(self.url(), "SELECT 1")
+
+
+def sql(url, statement):
+    with psycopg.connect(url, autocommit=True) as db:
+        cursor = db.execute(statement)
+        return cursor.fetchall() if cursor.description else None
+
+
+@contextmanager
+def locked_store(url, name="node"):
+    with closing(PostgresStore(Database(url), name)) as store:
+        wait_until(store.lock.take, "the lock")
+        yield store
+
+
+@contextmanager
+def running_server():
+    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/postgres"))
+    if not found:
+        pytest.skip("needs Debian's postgresql package")
+    # Not under pytest's folder, which only its owner may enter.
+    with tempfile.TemporaryDirectory(prefix="postgres-") as folder, reserved_port() as port:
+        server = Server(found[-1].parent, Path(folder), port)
+        try:
+            server.start()
+            yield server
+        finally:
+            server.crash()
