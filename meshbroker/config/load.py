@@ -7,17 +7,27 @@ from typing import Any
 from meshbroker.config.document import parse, read_text
 from meshbroker.config.errors import BadValue, ConfigError
 from meshbroker.config.passwords import with_credentials, with_secret
-from meshbroker.config.settings import DATA_ROOT, AmqpSettings, Settings
+from meshbroker.config.settings import DATA_ROOT, AmqpSettings, NodeSettings, Settings
 from meshbroker.config.structure import all_keys, make_converter
 
-__all__ = ["ConfigError", "defaults", "load"]
+__all__ = ["ConfigError", "defaults", "load", "load_node"]
 
 
 def load(path: Path | str) -> Settings:
     """Read a TOML file, or raise `ConfigError` for its first mistake."""
-    path = Path(path)
+    return _load(Path(path), only_node=False)
+
+
+def load_node(path: Path) -> NodeSettings:
+    """Only [node], for whoever must find a node without its secrets, or despite a mistake elsewhere."""
+    return _load(path, only_node=True).node
+
+
+def _load(path: Path, only_node: bool) -> Settings:
     try:
         document = parse(read_text(path), known_keys=set(all_keys(Settings)))
+        if only_node:
+            document = {"node": document.get("node", {})}
         return replace(_build(document, path.absolute().parent), source=path)
     except BadValue as error:
         raise ConfigError(f"{path}: {error}" if error.key else f"{path} {error}") from None

@@ -1,0 +1,70 @@
+"""`queue`."""
+
+from typing import Annotated
+from urllib.parse import urlencode
+
+import typer
+
+from meshbroker.cli import views
+from meshbroker.cli.client import Client, api
+from meshbroker.cli.options import Arguments, AsJson, QueueName, Transient, Vhost, VhostFilter, pairs, remote
+from meshbroker.cli.output import done, show, show_json
+from meshbroker.cli.wording import counted
+
+
+@remote
+def list_queues(client: Client, vhost: VhostFilter = None, as_json: AsJson = False) -> None:
+    """List queues, with their depths and consumers."""
+    queues = client.get(api("queues", vhost))
+    if as_json:
+        show_json(queues)
+    else:
+        queues.sort(key=lambda each: (each["vhost"], each["name"]))
+        headings = [*views.QUEUE_HEADINGS, "FEATURES"]
+        show(views.listing(headings, queues, lambda each: [*views.queue_cells(each), views.features(each)]))
+
+
+@remote
+def declare(
+    client: Client,
+    queue: QueueName,
+    federated: Annotated[bool, typer.Option("--federated", help="Borrow for it from upstreams.")] = False,
+    transient: Transient = False,
+    arguments: Arguments = None,
+    vhost: Vhost = "/",
+    as_json: AsJson = False,
+) -> None:
+    """Declare a durable queue."""
+    table = pairs(arguments, "--argument") | ({"x-federated": True} if federated else {})
+    created = client.put(api("queues", vhost, queue), {"durable": not transient, "arguments": table})
+    sentence = f"declared queue {queue!r}" if created else f"queue {queue!r} already exists"
+    done(sentence, {"vhost": vhost, "name": queue, "created": created}, as_json)
+
+
+@remote
+def purge(client: Client, queue: QueueName, vhost: Vhost = "/", as_json: AsJson = False) -> None:
+    """Remove a queue's ready messages. Unacked and lent ones stay."""
+    count = client.delete(api("queues", vhost, queue, "contents"))
+    sentence = f"purged {counted(count, 'message')} from queue {queue!r}"
+    done(sentence, {"vhost": vhost, "name": queue, "messages": count}, as_json)
+
+
+@remote
+def delete(
+    client: Client,
+    queue: QueueName,
+    if_empty: Annotated[bool, typer.Option("--if-empty", help="Refuse if it has ready messages.")] = False,
+    if_unused: Annotated[bool, typer.Option("--if-unused", help="Refuse if it has consumers.")] = False,
+    vhost: Vhost = "/",
+    as_json: AsJson = False,
+) -> None:
+    """Delete a queue and its messages."""
+    path = api("queues", vhost, queue)
+    consumers = client.get(f"{path}?columns=consumers")["consumers"]
+    conditions = {"if-empty": if_empty, "if-unused": if_unused}
+    query = urlencode({key: "true" for key, wanted in conditions.items() if wanted})
+    messages = client.delete(f"{path}?{query}")
+    sentence = f"deleted queue {queue!r} with {counted(messages, 'message')}"
+    if consumers:
+        sentence += f", and cancelled {counted(consumers, 'consumer')}"
+    done(sentence, {"vhost": vhost, "name": queue, "messages": messages, "consumers": consumers}, as_json)

@@ -1,0 +1,60 @@
+"""`status` and `explain`: whether messages move, and why not."""
+
+import typer
+from rich.text import Text
+
+from meshbroker.cli import views
+from meshbroker.cli.client import Client, api
+from meshbroker.cli.failures import Status
+from meshbroker.cli.options import AsJson, QueueName, Vhost, remote
+from meshbroker.cli.output import hanging, show, show_json, text
+from meshbroker.cli.wording import counted
+
+_LEVEL_STYLES = {"ok": "green", "info": "dim", "problem": "bold red"}
+
+
+@remote
+def status(client: Client, as_json: AsJson = False) -> None:
+    """Show a node, its alarms and its neighbours.
+
+    Exits with 6 if there is an alarm or a full buffer, or a link, borrower or route is not up.
+    """
+    mesh, overview = client.mesh(), client.get(api("overview"))
+    problems = _problems(mesh)
+    if as_json:
+        totals = {key: overview[key] for key in ("object_totals", "queue_totals")}
+        show_json(mesh | totals | {"problems": problems})
+    else:
+        summary = f"{counted(len(problems), 'problem')}: {'; '.join(problems)}"
+        verdict = text(summary, "bold red") if problems else text("no problems", "green")
+        show(
+            views.spaced([views.headline(mesh, overview), *views.neighbours(mesh), hanging(Text(), verdict)])
+        )
+    if problems:
+        raise typer.Exit(Status.PROBLEM)
+
+
+def _problems(mesh: views.Item) -> list[str]:
+    problems = list(mesh["alarms"])
+    for kind in ("link", "borrower", "route"):
+        states = ((each["name"], views.state_of(each)) for each in mesh[f"{kind}s"])
+        problems += [f"{kind} {name} is {state}" for name, state in states if state != "up"]
+    return problems + [f"buffer {each['name']} is full" for each in mesh["buffers"] if each["full"]]
+
+
+@remote
+def explain(client: Client, queue: QueueName, vhost: Vhost = "/", as_json: AsJson = False) -> None:
+    """Say where a queue's next message goes, and why.
+
+    Exits with 6 if it finds a problem.
+    """
+    answer = client.get(api("explain", vhost, queue))
+    if as_json:
+        show_json(answer)
+    else:
+        lines = hanging(Text(), text(answer["verdict"], "bold"))
+        for each in answer["lines"]:
+            lines += hanging(text(f"  {each['level']:9}", _LEVEL_STYLES[each["level"]]), text(each["text"]))
+        show(lines)
+    if any(each["level"] == "problem" for each in answer["lines"]):
+        raise typer.Exit(Status.PROBLEM)
