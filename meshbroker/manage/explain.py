@@ -8,7 +8,7 @@ from meshbroker.manage.backend import Backend
 from meshbroker.manage.calls import Call, route
 from meshbroker.manage.errors import ApiError
 from meshbroker.manage.explain_borrowing import borrowing_lines, incoming
-from meshbroker.manage.explain_lending import absent_lines, lending_lines, outgoing
+from meshbroker.manage.explain_lending import absence, absent_borrowers, absent_lines, lending_lines, outgoing
 from meshbroker.manage.health import alarms_of
 from meshbroker.manage.phrases import INFO, OK, PROBLEM, Line, count
 from meshbroker.manage.queues import lent
@@ -44,7 +44,9 @@ def _verdict(backend: Backend, queue: Queue) -> str:
     if queue.supply is not None and (upstream := backend.upstreams.lendable(queue)):
         waiting = count(upstream, "message")
         return f"The next message waits for a consumer here, which could borrow {waiting} from upstream."
-    return "The next message waits here: there is no consumer, and no other node wants the queue."
+    for each in absent_borrowers(backend, queue):
+        return f"The next message waits here: there is no consumer, and {absence(each, queue)}."
+    return "The next message waits here: there is no consumer, and no other node is borrowing the queue."
 
 
 def _local(queue: Queue) -> str:

@@ -7,7 +7,7 @@ from meshbroker.federation.demand import LinkConsumer
 from meshbroker.federation.site import Site
 from meshbroker.federation.survey import borrower_of
 from meshbroker.manage.backend import Backend
-from meshbroker.manage.health import borrowers_of
+from meshbroker.manage.health import BorrowerHealth, borrowers_of
 from meshbroker.manage.phrases import INFO, OK, PROBLEM, Line, count, since
 
 _MOST_LINES = 100
@@ -51,23 +51,33 @@ def lending_lines(queue: Queue) -> list[Line]:
     return lines
 
 
+def absent_borrowers(backend: Backend, queue: Queue) -> list[BorrowerHealth]:
+    """Their wants ended with their connections, so any of them may be the one that is missed."""
+    site = queue.vhost.mesh
+    buffer = site.buffers.by_name.get(queue.name) if isinstance(site, Site) else None
+    return [
+        each
+        for each in borrowers_of(backend.node.agent)
+        if each.state != "up"
+        and each.vhost == queue.vhost.name
+        and (queue.federated is not False or (buffer is not None and buffer.borrower == each.name))
+    ]
+
+
+def absence(borrower: BorrowerHealth, queue: Queue) -> str:
+    when = since(borrower.since, queue.vhost.clock.now)
+    return f"the link from {borrower.name} has been {borrower.state} {when}"
+
+
 def absent_lines(backend: Backend, queue: Queue) -> list[Line]:
-    """An absent borrower's wants ended with its connection, so any of them may be the one that is missed."""
     lines = []
-    now = backend.broker.clock.now
-    for each in borrowers_of(backend.node.agent):
-        buffer_is_its = each.lender is not None and each.lender.buffer_name == queue.name
-        if each.state == "up" or each.vhost != queue.vhost.name:
-            continue
-        if queue.federated is not False or buffer_is_its:
-            text = f"the link from {each.name} is {each.state} {since(each.since, now)}: {each.reason}"
-            if each.lender is not None and each.lender.loans:
-                grace_s = backend.broker.settings.limits.grace_s
-                text += (
-                    f"; {count(len(each.lender.loans), 'loan')}, of any queue, can wait {grace_s:g} s for it"
-                )
-            lines.append(Line(text, PROBLEM))
-    return lines[:_MOST_LINES]
+    for each in absent_borrowers(backend, queue)[:_MOST_LINES]:
+        text = f"{absence(each, queue)}: {each.reason}"
+        if each.lender is not None and each.lender.loans:
+            loans = count(len(each.lender.loans), "loan")
+            text += f"; it keeps {loans}, of all queues together, until limits.grace_s is over"
+        lines.append(Line(text, INFO if queue.consumers.all else PROBLEM))
+    return lines
 
 
 def _who(link: Consumer) -> str:

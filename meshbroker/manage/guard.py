@@ -51,7 +51,7 @@ class Guard:
         async def give(message: Message) -> None:
             if message["type"] == "http.response.start":
                 with within(_DRAIN_S):  # most clients read no refusal until they have sent everything
-                    while unread:
+                    while unread and message["status"] >= 400:
                         await take()
                 message = {**message, "headers": [*message["headers"], *_HEADERS]}
             await send(message)

@@ -13,7 +13,7 @@ from meshbroker.config.settings import PermissionSettings
 from meshbroker.manage.backend import Backend
 from meshbroker.manage.errors import ApiError, Denied
 from meshbroker.manage.waiting import Event, wait
-from meshbroker.session.password_checks import Applicant
+from meshbroker.session.password_checks import Enquiry
 from meshbroker.session.users import User
 from meshbroker.wire.scalars import to_text
 
@@ -57,27 +57,6 @@ class Caller:
         return Access(self.name, PermissionSettings(vhost.name, ".*", ".*", ".*"), True)
 
 
-class _Attempt(Applicant):
-    def __init__(self) -> None:
-        self.answered = Event()
-        self.user: User | None = None
-        self.busy = True
-
-    def is_waiting(self) -> bool:
-        return not self.answered.is_set()
-
-    def admit(self, user: User) -> None:
-        self.user = user
-        self.refuse()
-
-    def refuse(self) -> None:
-        self.busy = False
-        self.answered.set()
-
-    def turn_away(self) -> None:
-        self.answered.set()
-
-
 async def log_in(request: Request, backend: Backend) -> Caller:
     scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
@@ -102,13 +81,14 @@ async def _check(backend: Backend, host: str, name: str, password: bytes) -> Use
     ip = ipaddress.ip_address(host)
     if users.only_guest and not (getattr(ip, "ipv4_mapped", None) or ip).is_loopback:
         raise _refusal(host, "guest may log in from loopback only")
-    attempt = _Attempt()
+    answered = Event()
+    attempt = Enquiry(answered.set)
     try:
         backend.turn(lambda: logins.checks.submit(users, host, name, password, attempt))
-        await wait(attempt.answered, backend.broker.settings.limits.handshake_s)
+        await wait(answered, backend.broker.settings.limits.handshake_s)
     finally:
-        attempt.answered.set()
-    if attempt.busy:
+        attempt.waiting = False
+    if not attempt.checked:
         raise ApiError(503, "too many logins are waiting; try again")
     if attempt.user is None:
         # An unknown name is left out, as it may be a password in the wrong place.

@@ -89,5 +89,7 @@ class HttpConnections:
 
 async def _close_when_cancelled(sock: trio.socket.SocketType) -> None:
     """Hypercorn shields its writes, so only this ends one to a client that does not read."""
-    with sock:
+    try:
         await trio.sleep_forever()
+    finally:
+        sock.close()  # unlike `with`, this wakes the writer

@@ -4,6 +4,7 @@ A password that is known to be right does not wait. Identical ones share a check
 host and then by name, so that a flood from one host or for one name delays little but itself.
 """
 
+from collections.abc import Callable
 from typing import Final
 
 from meshbroker.session.users import User, Users
@@ -26,6 +27,30 @@ class Applicant:
     def turn_away(self) -> None:
         """Too many are waiting, and the password was not looked at."""
         raise NotImplementedError
+
+
+class Enquiry(Applicant):
+    """An applicant from outside the core, which cannot subclass what is compiled."""
+
+    def __init__(self, answered: Callable[[], None]) -> None:
+        self.waiting = True
+        self.checked = False
+        self.user: User | None = None
+        self._answered = answered
+
+    def is_waiting(self) -> bool:
+        return self.waiting
+
+    def admit(self, user: User) -> None:
+        self.user = user
+        self.refuse()
+
+    def refuse(self) -> None:
+        self.checked = True
+        self._answered()
+
+    def turn_away(self) -> None:
+        self._answered()
 
 
 class Check:
