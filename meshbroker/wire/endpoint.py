@@ -74,14 +74,20 @@ class Endpoint:
     def split_frames(self, data: bytes) -> None:
         """Pass on each whole frame. An error from here means that the framing is lost for good."""
         self.heard()
-        if self._needed_bytes:
-            self._partial += data
-            if len(self._partial) < self._needed_bytes:
+        at = 0
+        while self._needed_bytes:  # only the frame that spans two reads is copied
+            piece = data[at : at + self._needed_bytes - len(self._partial)]
+            at += len(piece)
+            if len(self._partial) + len(piece) < self._needed_bytes:
+                self._partial += piece
                 return
-            data = bytes(self._partial)
+            frame = b"".join([self._partial, piece])
             self._partial = bytearray()
             self._needed_bytes = 0
-        at = 0
+            self._split(frame, 0)
+        self._split(data, at)
+
+    def _split(self, data: bytes, at: int) -> None:
         end = len(data)
         while at < end and not self.finished:
             if end - at < _FRAME_HEAD_BYTES:
