@@ -59,6 +59,35 @@ class Stored(Entry):
             self.page.lane.queue.settle(self, outcome)
 
 
+class _Tally:
+    """What a commit needs to know of a page's entries. Scattered acks touch many pages, each a little."""
+
+    def __init__(self, entries: list[Stored | None]) -> None:
+        self.marks = bytearray(len(entries))
+        self.returns: dict[int, bytes] = {}
+        self.live_bytes = 0
+        self.durable_bytes = 0
+        for entry in entries:
+            if entry is not None:
+                self.live_bytes += entry.cost_bytes - ENTRY_BYTES
+                if entry.durable:
+                    self.marks[entry.slot] = _DURABLE
+                    self.durable_bytes += entry.body_bytes
+                    if entry.redelivered:
+                        self.note_return(entry)
+
+    def note_return(self, entry: Stored) -> None:
+        self.returns[entry.slot] = _RETURNS.pack(entry.slot, entry.history)
+
+    def remove(self, entry: Stored) -> None:
+        self.live_bytes -= entry.cost_bytes - ENTRY_BYTES
+        if entry.durable:
+            self.marks[entry.slot] = _SETTLED
+            self.durable_bytes -= entry.body_bytes
+            if entry.redelivered:
+                self.returns.pop(entry.slot, None)
+
+
 class Page:
     def __init__(self, journal: "Journal", lane: "Lane", page_id: int, first_position: int) -> None:
         self.id = page_id
@@ -85,6 +114,7 @@ class Page:
         self._wipe = False  # the next commit starts by dropping what the store has
         self._committing: list[Stored] = []
         self._committing_wipe = False
+        self._tally: _Tally | None = None  # kept up to date once the page is sealed
 
     @property
     def has_fresh(self) -> bool:
@@ -104,6 +134,8 @@ class Page:
 
     def remove(self, entry: Stored) -> None:
         self.entries[entry.slot] = None
+        if self._tally is not None:
+            self._tally.remove(entry)
         if entry.message is not None:
             entry.message = None
             self._account(-entry.cost_bytes)
@@ -115,6 +147,8 @@ class Page:
 
     def note_return(self, entry: Stored) -> None:
         if entry.durable:
+            if self._tally is not None:
+                self._tally.note_return(entry)
             self._journal.touch(self)
 
     def note_rejection(self, entry: Stored) -> None:
@@ -140,6 +174,7 @@ class Page:
             if entry is not None:
                 entry.message = None
         self.entries = []  # they refer to the page, and the cycle would keep them all
+        self._tally = None
         self._forget()
         self._journal.forget(self)
         self.lane.forget(self)
@@ -174,6 +209,7 @@ class Page:
                     self._cold_returns[slot] = entry.history
         self._cold_marks = bytes(marks)
         self.entries = self.entries[: self.cursor]
+        self._tally = None
         self._account(-self.resident_bytes)
         self.resident = False
         return True
@@ -183,6 +219,7 @@ class Page:
         marks = self._cold_marks
         taken = len(self.entries)
         self.entries.extend([None] * len(marks))
+        self._tally = None
         missing = len(marks) - marks.count(_SETTLED)
         for payload in payloads:
             reader = RecordReader(payload, 0.0)
@@ -217,8 +254,7 @@ class Page:
         """Whether rewriting would free most of the page's space on disk."""
         if not self.sealed or self._cold_marks or self._stored_bytes < PAGE_BYTES // 16:
             return False
-        live_bytes = sum([entry.cost_bytes - ENTRY_BYTES for entry in self.entries if entry is not None])
-        return live_bytes * 4 < self._stored_bytes
+        return self._tallied().live_bytes * 4 < self._stored_bytes
 
     def rewrite(self) -> None:
         self._forget()
@@ -279,21 +315,21 @@ class Page:
 
     def _state(self) -> bytes:
         """What a restart should find, so transient messages count as settled."""
-        marks = bytearray(len(self.entries))
-        returns = self._cold_returns.copy()
-        body_bytes = self._cold_durable_bytes
-        for entry in self.entries:
-            if entry is not None and entry.durable:
-                marks[entry.slot] = _DURABLE
-                body_bytes += entry.body_bytes
-                if entry.redelivered:
-                    returns[entry.slot] = entry.history
-        marks += self._cold_marks.replace(bytes([_TRANSIENT]), bytes([_SETTLED]))
+        tally = self._tallied()
+        marks = bytes(tally.marks) + self._cold_marks.replace(bytes([_TRANSIENT]), bytes([_SETTLED]))
+        body_bytes = tally.durable_bytes + self._cold_durable_bytes
         lane = self.lane
         head = _STATE.pack(
             lane.queue.id, lane.priority, self.expiring, len(marks), body_bytes, self._stored_bytes
         )
-        return b"".join([head, bytes(marks), *[_RETURNS.pack(*pair) for pair in returns.items()]])
+        cold_returns = [_RETURNS.pack(*pair) for pair in self._cold_returns.items()]
+        return b"".join([head, marks, b"".join(tally.returns.values()), *cold_returns])
+
+    def _tallied(self) -> _Tally:
+        tally = self._tally or _Tally(self.entries)
+        if self.sealed:
+            self._tally = tally
+        return tally
 
     def _save(self, entry: Stored) -> None:
         entry.saved = True
