@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Final
 from meshbroker.broker.clock import Chore, Clock, Timer
 from meshbroker.broker.message import GIVE_BACK
 from meshbroker.federation.source import Loan
-from meshbroker.federation.subscription import Subscription
+from meshbroker.federation.subscription import UNKNOWN_BACKLOG, Subscription
 from meshbroker.wire.tables import Table
 
 if TYPE_CHECKING:
@@ -101,14 +101,19 @@ class Borrowing:
         if not self.wanted():
             self.unwant()
             return
+        busy_links = 0
         for subscription in self.subscriptions:
             subscription.want()
             subscription.recount(self.audience())
             self._age(subscription)
+            if 0 < subscription.believed_backlog() < UNKNOWN_BACKLOG:
+                busy_links += 1
         for subscription in self.subscriptions:
             source = subscription.link.source
             if source is not None:
-                margin = subscription.window.margin(self.consumed(), self.clock.now, source.round_trip_s)
+                margin = subscription.window.margin(
+                    self.consumed(), self.clock.now, source.round_trip_s, busy_links
+                )
                 if margin:
                     self._timer.by(self.clock.now + _DECAY_CHECK_S)
                 subscription.offer(self._share(subscription, self.appetite(margin)))

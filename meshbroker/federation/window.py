@@ -22,9 +22,9 @@ class Window:
         self._level = 0.0
         self._consumed = consumed
 
-    def margin(self, consumed: int, now: float, round_trip_s: float) -> int:
-        """`consumed` is a running total."""
-        cover_s = 2 * round_trip_s + _SLACK_S
+    def margin(self, consumed: int, now: float, round_trip_s: float, busy_links: int) -> int:
+        """`consumed` is a running total. Each busy link takes turns of its own, and gets only a share."""
+        cover_s = 2 * round_trip_s + _SLACK_S * max(busy_links, 1)
         self._level = self._level * math.exp((self._at - now) / cover_s) + (consumed - self._consumed)
         self._consumed = consumed
         self._at = now
