@@ -9,7 +9,7 @@ import tomli_w
 from meshbroker.cli.init_plan import AUTHORITY, Member, Plan
 from meshbroker.config.addresses import Address, Url
 
-SHARED_USERS = {"admin": "the console and the API", "app": "your applications"}
+SHARED_USERS = {"admin": "the console and the API", "app": "your applications", "metrics": "Prometheus"}
 _EVERY_RIGHT = {"configure": ".*", "write": ".*", "read": ".*"}
 _CERTIFICATE = {"certificate_file": "node.pem", "key_file": "node.key"}
 
@@ -44,7 +44,7 @@ def _listeners(plan: Plan, member: Member) -> Iterator[str]:
     yield _table("[node]", name=member.name, data_dir=str(data_dir))
     listen = str(Address(member.interface, member.address.port))
     yield _table("[tls]", listen=listen, **_CERTIFICATE) if plan.tls else _table("[amqp]", listen=listen)
-    https = _CERTIFICATE if plan.expose_http else {}
+    https = {"hosts": [member.address.host], **_CERTIFICATE} if plan.expose_http else {}
     yield _table("[http]", listen=str(plan.http_listen(member)), **https)
 
 
@@ -67,6 +67,7 @@ def _users(plan: Plan, member: Member, hashes: dict[str, str]) -> Iterator[str]:
         "[[users]]", name="admin", password_hash=hashes["admin"], tags=["administrator"], **_EVERY_RIGHT
     )
     yield _table("[[users]]", name="app", password_hash=hashes["app"], **_EVERY_RIGHT)
+    yield _table("[[users]]", name="metrics", password_hash=hashes["metrics"], tags=["monitoring"])
     yield "# Who borrows from this node. A link needs only to read what it federates.\n"
     read = f"^({'|'.join(map(re.escape, plan.queues))})$" if plan.queues else ".*"
     for user in map(link_user, plan.others(member)):
