@@ -1,0 +1,69 @@
+import * as api from "./api.js";
+import { charts } from "./chart.js";
+import { html, patch } from "./dom.js";
+import { bufferTable, flowTable } from "./flow-table.js";
+import { flowsOf } from "./flows.js";
+import * as format from "./format.js";
+import { drawMap } from "./map.js";
+import { card, empty, tile } from "./parts.js";
+
+export function meshPage({ isAdministrator, refresh }) {
+  const tiles = html("div", { class: "tiles" });
+  const map = html("div", { class: "map" });
+  const details = html("div");
+  const outcome = html("p", { class: "problem", role: "alert" });
+  const buffers = html("div", { class: "slot" });
+  const plots = charts();
+  const legend = html(
+    "div",
+    { class: "legend" },
+    html("span", { class: "first" }, "Coming in"),
+    html("span", { class: "second" }, "Going out"),
+  );
+
+  async function toggle(flow) {
+    try {
+      await api.post(["links", flow.vhost, flow.name, flow.state === "paused" ? "resume" : "pause"]);
+      patch(outcome);
+    } catch (error) {
+      patch(outcome, error.message);
+    }
+    refresh();
+  }
+
+  function show({ mesh, overview, samples }) {
+    const flows = flowsOf(mesh);
+    patch(tiles, summary(mesh, overview, flows));
+    patch(map, drawMap(mesh, flows, map.clientWidth));
+    patch(
+      details,
+      flows.length
+        ? flowTable(flows, mesh.now, isAdministrator && toggle)
+        : empty("No neighbours yet. Add [[upstreams]] to this node's file, or start from meshbroker init."),
+    );
+    patch(buffers, mesh.buffers.length > 0 && card("Exchange buffers", null, bufferTable(mesh.buffers)));
+    plots.show(samples);
+  }
+
+  return { elements: [tiles, card("Mesh", legend, map, details, outcome), plots.element, buffers], show };
+}
+
+function summary(mesh, { queue_totals: depth, object_totals: totals }, flows) {
+  const dialled = flows.filter((flow) => flow.role !== "borrower");
+  const up = dialled.filter((flow) => flow.state === "up");
+  const sum = (inward, key) =>
+    flows.filter((flow) => flow.inward === inward).reduce((total, flow) => total + (flow[key] ?? 0), 0);
+  const loans = (inward) => `${format.count(sum(inward, "loans"))} on loan`;
+  return [
+    tile(
+      "Links up",
+      `${up.length} of ${dialled.length}`,
+      `running ${format.duration(mesh.now - mesh.started_at)}`,
+      dialled.some((flow) => flow.state !== "up" && flow.state !== "paused") ? "bad" : "",
+    ),
+    tile("Coming in", format.rate(sum(true, "rate")), loans(true)),
+    tile("Going out", format.rate(sum(false, "rate")), loans(false)),
+    tile("Ready", format.count(depth.messages_ready), `in ${format.plural(totals.queues, "queue")}`),
+    tile("Consumers", format.count(totals.consumers), format.plural(totals.connections, "connection")),
+  ];
+}
