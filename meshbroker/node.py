@@ -10,6 +10,7 @@ from random import Random
 
 from meshbroker.broker.broker import Broker
 from meshbroker.broker.clock import Clock
+from meshbroker.broker.plugged import Finder, no_plugins
 from meshbroker.config.settings import Settings
 from meshbroker.federation.agent import Agent
 from meshbroker.federation.outbound import Outbound
@@ -20,9 +21,16 @@ from meshbroker.wire.errors import AmqpError, Code
 
 
 class Node:
-    def __init__(self, settings: Settings, snapshot: Snapshot, now: float, random: Random) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        snapshot: Snapshot,
+        now: float,
+        random: Random,
+        find_type: Finder = no_plugins,
+    ) -> None:
         self.clock = Clock(now)
-        self.broker = Broker(settings, snapshot, self.clock, random)
+        self.broker = Broker(settings, snapshot, self.clock, random, find_type)
         self._attention: list[Endpoint] = []
         self.agent = Agent(self.broker, self._attention)
         self.connections = Connections(self.broker, self.agent, self._attention)

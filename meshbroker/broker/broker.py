@@ -13,6 +13,7 @@ from meshbroker.broker.configured import check_against_running, declare_configur
 from meshbroker.broker.exchange import Binding
 from meshbroker.broker.journal import Journal
 from meshbroker.broker.page import place_of
+from meshbroker.broker.plugged import Finder, no_plugins
 from meshbroker.broker.queue import Queue
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.settings import Settings
@@ -23,7 +24,15 @@ log: Final = logging.getLogger("meshbroker")
 
 
 class Broker:
-    def __init__(self, settings: Settings, snapshot: Snapshot, clock: Clock, random: Random) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        snapshot: Snapshot,
+        clock: Clock,
+        random: Random,
+        find_type: Finder = no_plugins,
+    ) -> None:
+        self.find_type = find_type
         self.settings = settings
         self.name = settings.node.name
         self.clock = clock
@@ -118,7 +127,7 @@ class Broker:
                 log.warning("the last run did not stop cleanly; stored messages are flagged redelivered")
         self.journal.last_page_id = max(last_page_id, self._suspect_through)
         for fields in by_kind["exchange"]:
-            self.vhost(fields["vhost"]).add_exchange(definitions.exchange_spec(fields))
+            self.vhost(fields["vhost"]).restore_exchange(definitions.exchange_spec(fields))
         queues: dict[int, Queue] = {}
         for fields in by_kind["queue"]:
             vhost = self.vhost(fields["vhost"])
@@ -131,7 +140,7 @@ class Broker:
                 vhost.queues[fields["queue"]] if "queue" in fields else vhost.exchanges[fields["exchange"]]
             )
             source = vhost.exchanges[fields["source"]]
-            vhost.add_binding(Binding(source, destination, fields["key"], fields["arguments"])).saved = True
+            vhost.restore_binding(Binding(source, destination, fields["key"], fields["arguments"]))
         for kind in ("node", "exchange", "queue", "binding"):
             del by_kind[kind]
         self.restored = dict(by_kind)

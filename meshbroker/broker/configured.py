@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from meshbroker.broker.arguments import require_same
 from meshbroker.broker.exchange import Binding, Exchange, ExchangeSpec
+from meshbroker.broker.plugged import Plugged
 from meshbroker.broker.queue import Queue, QueueSpec
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.errors import ConfigError
@@ -84,6 +85,8 @@ def _exchange(vhost: VirtualHost, settings: ExchangeSettings) -> None:
         return
     what = f"the stored {vhost.describe('exchange', spec.name)}, which must be deleted first"
     require_same(what, "type", spec.kind, exchange.spec.kind)
+    if isinstance(exchange.router, Plugged) and spec.arguments != exchange.spec.arguments:
+        exchange.router.start(spec.arguments)
     exchange.spec = spec
     vhost.configure_exchange(exchange)
     vhost.save_exchange(exchange)

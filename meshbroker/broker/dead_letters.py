@@ -3,12 +3,16 @@
 import logging
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Final
 
+from meshbroker.broker.clock import Timer
 from meshbroker.broker.destination import REFUSED
+from meshbroker.broker.exchange import Pending, Unavailable
 from meshbroker.broker.message import Message, address_of
-from meshbroker.broker.page import Stored
+from meshbroker.broker.page import ENTRY_BYTES, Stored
 from meshbroker.wire import properties as props
+from meshbroker.wire.errors import AmqpError
 from meshbroker.wire.tables import Encoded, Table, Timestamp, decode_value
 
 if TYPE_CHECKING:
@@ -23,6 +27,8 @@ DELIVERY_LIMIT: Final = "delivery_limit"
 
 _MAX_COUNT: Final = 1 << 62
 _MAX_DEPTH: Final = 32
+_MAX_PARKED_BYTES: Final = 16 << 20
+_RETRY_S: Final = 1.0
 
 
 class Cascade:
@@ -33,6 +39,15 @@ class Cascade:
         self.queues: set[int] = set()  # each passes it on once, or a few of them would take for ever
 
 
+class _Letter:
+    def __init__(self, message: Message, keys: list[str], deaths: list[Table]) -> None:
+        self.message = message
+        self.keys = keys
+        self.deaths = deaths
+        self.size_bytes = message.size_bytes + ENTRY_BYTES
+        self.done: Callable[[], None] | None = None
+
+
 class DeadLetters:
     """The copy is published in the turn that removes the original, so the move is one transaction."""
 
@@ -40,6 +55,8 @@ class DeadLetters:
         self._queue = queue
         self._waiting: deque[tuple[Stored, str]] = deque()  # in order, the first for its body
         self._complaint = ""
+        self._parked: deque[_Letter] | None = None  # in order, while the first waits for its exchange
+        self._parked_bytes = 0
 
     def bury(self, entry: Stored, reason: str) -> None:
         self._waiting.append((entry, reason))
@@ -47,9 +64,18 @@ class DeadLetters:
         if self._waiting and reason == REJECTED:
             entry.page.note_rejection(entry)
 
-    def adopt(self, message: Message, committed: Callable[[], None]) -> None:
-        """Dead-letter a rejected loan here. Its home may let go once the copy is committed."""
-        self.publish(message, REJECTED)
+    def adopt(self, message: Message, committed: Callable[[], None]) -> bool:
+        """Dead-letter a rejected loan here, if there is room. Its home may let go once that is committed."""
+        if self._parked_bytes > _MAX_PARKED_BYTES:
+            return False
+        parked = self._publish(message, REJECTED)
+        if parked is None:
+            self._after_commit(committed)
+        else:
+            parked.done = partial(self._after_commit, committed)
+        return True
+
+    def _after_commit(self, committed: Callable[[], None]) -> None:
         journal = self._queue.vhost.journal
         journal.when_committed(journal.ticket, committed)
 
@@ -58,38 +84,41 @@ class DeadLetters:
         if self._queue.id in cascade.queues or cascade.depth >= _MAX_DEPTH:
             self._complain("they are refused by one full queue after another")
             return
+        if self._parked_bytes > _MAX_PARKED_BYTES:
+            self._complain("too many that it refused wait for its dead-letter exchange")
+            return
         cascade.queues.add(self._queue.id)
         cascade.depth += 1
         try:
-            self.publish(refused, MAXLEN)
+            self._publish(refused, MAXLEN)
         finally:
             cascade.depth -= 1
             if not cascade.depth:
                 cascade.queues.clear()
 
     def resume(self) -> None:
-        while self._waiting:
+        while self._waiting and self._parked is None:
             entry, reason = self._waiting[0]
             page = entry.page
             if not page.resident and not page.dropped:
                 self._queue.vhost.journal.fetch(page)
                 return
             self._waiting.popleft()
-            if entry.message is not None:
-                self.publish(entry.message, reason)
-            if not page.dropped:
-                page.remove(entry)
+            parked = None if entry.message is None else self._publish(entry.message, reason)
+            if parked is None:
+                _remove(entry)
+            else:
+                parked.done = partial(_remove, entry)
+                if reason == REJECTED and not page.dropped:
+                    page.note_rejection(entry)
 
-    def publish(self, message: Message, reason: str) -> None:
+    def _publish(self, message: Message, reason: str) -> _Letter | None:
+        """Returns the letter if it has to wait."""
         queue = self._queue
         vhost = queue.vhost
         name = queue.options.dead_letter_exchange
         if name is None:
-            return
-        exchange = vhost.exchanges.get(name)
-        if exchange is None:
-            self._complain(f"its dead-letter exchange {name!r} does not exist")
-            return
+            return None
         headers = props.split_headers(message.properties)
         keys = [message.routing_key, *message.cc_keys()]
         deaths = _record_death(headers, message, keys, queue.name, reason, int(vhost.clock.now))
@@ -102,7 +131,47 @@ class DeadLetters:
         letter = Message(address_of(name, keys[0]), properties, message.body, message.persistent)
         letter.set_blind_keys(blind_keys)
         letter.dead = True
-        targets = vhost.route_all([exchange], keys + blind_keys, letter, True)
+        outgoing = _Letter(letter, keys + blind_keys, deaths)
+        if self._parked is None and self._send(outgoing):
+            return None
+        if self._parked is None:
+            self._parked = deque()
+        self._parked.append(outgoing)
+        self._parked_bytes += outgoing.size_bytes
+        return outgoing
+
+    def _unpark(self) -> None:
+        parked = self._parked
+        while parked:
+            if not self._send(parked[0]):
+                return
+            sent = parked.popleft()
+            self._parked_bytes -= sent.size_bytes
+            if sent.done is not None:
+                sent.done()
+        self._parked = None
+        self.resume()
+
+    def _send(self, outgoing: _Letter) -> bool:
+        """Returns False if it has to wait, for `_unpark`."""
+        vhost = self._queue.vhost
+        letter, deaths = outgoing.message, outgoing.deaths
+        name = letter.exchange
+        exchange = vhost.exchanges.get(name)
+        if exchange is None:
+            self._complain(f"its dead-letter exchange {name!r} does not exist")
+            return True
+        try:
+            targets = vhost.route_all([exchange], outgoing.keys, letter, True)
+        except Pending as pending:
+            pending.then(self._unpark)
+            return False
+        except Unavailable:
+            Timer(vhost.clock, self._unpark).after(_RETRY_S)
+            return False
+        except AmqpError as error:
+            self._complain(repr(error.reason))
+            return True
         if not targets:
             self._complain(f"its dead-letter exchange {name!r} routes them nowhere")
         onward = [target for target in targets if target.remote or not _is_cycle(target.name, deaths)]
@@ -110,11 +179,17 @@ class DeadLetters:
             self._complain("they would go round a cycle for ever")
         if vhost.enqueue(letter, onward) & REFUSED:
             self._complain("a queue that they go to is full")
+        return True
 
     def _complain(self, complaint: str) -> None:
         if complaint != self._complaint:
             self._complaint = complaint
             log.warning("queue %r drops dead letters: %s", self._queue.name, complaint)
+
+
+def _remove(entry: Stored) -> None:
+    if not entry.page.dropped:
+        entry.page.remove(entry)
 
 
 def _items(field: object) -> list[object]:

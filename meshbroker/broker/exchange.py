@@ -1,10 +1,36 @@
 """Exchanges and bindings."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from meshbroker.broker.destination import Destination
 from meshbroker.broker.message import Message
+from meshbroker.wire.errors import AmqpError, Code
 from meshbroker.wire.tables import Table, fingerprint
+
+
+class Refusal(AmqpError):
+    """An exchange type turns down a declare, a bind or a publish. The client is told the reason."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(Code.PRECONDITION_FAILED, reason)
+
+
+class Unavailable(AmqpError):
+    """An exchange cannot route for now, through no fault of the message. Whoever can keep it should."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(Code.PRECONDITION_FAILED, reason)
+
+
+class Pending(Exception):
+    """The answer takes work outside the core, and nothing has changed.
+
+    `then` starts that work, and calls back in a later turn. Ask again then, with the same message.
+    """
+
+    def __init__(self, then: Callable[[Callable[[], None]], None]) -> None:
+        super().__init__()
+        self.then = then
 
 
 class Binding:
@@ -22,9 +48,27 @@ class Binding:
     def durable(self) -> bool:
         return self.source.stored and self.destination.stored
 
+    @property
+    def remote(self) -> bool:
+        """Whether it stands for a binding at another node, which will route its copy again."""
+        return isinstance(self.destination, Destination) and self.destination.remote
+
 
 class Router:
-    """What makes an exchange of one type: it picks the bindings that a message matches."""
+    """What makes an exchange of one type: it picks the bindings that a message matches.
+
+    The compiled form of `meshbroker.exchanges.ExchangeType`. Only a plug-in's can fail to route.
+    """
+
+    def problem(self) -> str:
+        """Why it refuses every publish, if it does."""
+        return ""
+
+    def errors(self) -> int:
+        return 0
+
+    def vet(self, binding: Binding) -> None:
+        """Comes before `add` for a client's binding, and may raise Pending too."""
 
     def add(self, binding: Binding) -> None:
         """Raise AmqpError to refuse the binding."""

@@ -33,6 +33,7 @@ class Message:
         self.last_hop = False  # a copy from another node that must go to no further one
         self.provisional = False  # a crash before the next commit would make it arrive again, as new
         self.trail = b""  # a table that clients never see: BCC keys, or a copy's way through the mesh
+        self.verdicts: dict[object, bool] | None = None  # what a pending routing has learnt so far
 
     @property
     def exchange(self) -> str:

@@ -6,10 +6,11 @@ from meshbroker.broker import definitions
 from meshbroker.broker.arguments import Arguments, require_same
 from meshbroker.broker.dead_letters import Cascade
 from meshbroker.broker.destination import Destination
-from meshbroker.broker.exchange import Binding, Exchange, ExchangeSpec
+from meshbroker.broker.exchange import Binding, Exchange, ExchangeSpec, Router, Unavailable
 from meshbroker.broker.mesh import Mesh
 from meshbroker.broker.message import Message
 from meshbroker.broker.options import QueueOptions, compared, policy_for
+from meshbroker.broker.plugged import Plugged
 from meshbroker.broker.queue import BUFFER_PREFIX, Queue, QueueSpec
 from meshbroker.broker.routers import ROUTERS
 from meshbroker.config.settings import PolicySettings
@@ -44,7 +45,7 @@ class VirtualHost:
         self.open_to_arguments: set[str] = set()  # configured queues that leave those to their clients
         self._owned: dict[int, dict[Queue, None]] = {}  # exclusive queues, by connection
         for exchange, kind in _STANDARD_EXCHANGES.items():
-            self.add_exchange(ExchangeSpec(exchange, kind, True, False, False, {}))
+            self.restore_exchange(ExchangeSpec(exchange, kind, True, False, False, {}))
 
     def describe(self, kind: str, name: str) -> str:
         return f"{kind} '{name}' in vhost '{self.name}'"
@@ -76,7 +77,8 @@ class VirtualHost:
     ) -> list[Destination]:
         """Each destination once, however many ways lead to it. No exchange is visited twice, so loops end.
 
-        Without `alternates`, those of the first exchanges are not used.
+        Without `alternates`, those of the first exchanges are not used. An exchange of a plug-in's type
+        may raise Pending or AmqpError.
         """
         destinations: list[Destination] = []
         visit = self.broker.next_visit()
@@ -104,6 +106,7 @@ class VirtualHost:
         return destinations
 
     def enqueue(self, message: Message, destinations: list[Destination]) -> int:
+        message.verdicts = None
         result = 0
         remote = False
         for destination in destinations:
@@ -122,12 +125,13 @@ class VirtualHost:
         return exchange
 
     def declare_exchange(self, spec: ExchangeSpec) -> None:
-        if spec.kind not in ROUTERS:
-            raise AmqpError(Code.COMMAND_INVALID, f"unknown exchange type '{spec.kind}'")
         existing = self.exchanges.get(spec.name)
+        if existing is not None and existing.spec.kind == spec.kind and existing.router.problem():
+            raise Unavailable(existing.router.problem())
+        router = self._new_router(spec)
         if existing is None:
             refuse_reserved("exchange", spec.name)
-            self.save_exchange(self.add_exchange(spec))
+            self.save_exchange(self.add_exchange(spec, router))
             return
         what = self.describe("exchange", spec.name)
         require_same(what, "type", spec.kind, existing.spec.kind)
@@ -137,8 +141,28 @@ class VirtualHost:
         name = "alternate-exchange"
         require_same(what, name, spec.arguments.get(name), existing.spec.arguments.get(name))
 
-    def add_exchange(self, spec: ExchangeSpec) -> Exchange:
-        exchange = Exchange(spec, ROUTERS[spec.kind](spec.arguments))
+    def restore_exchange(self, spec: ExchangeSpec) -> None:
+        """One whose plug-in has gone, or fails, is kept and says so."""
+        if spec.kind in ROUTERS:
+            self.add_exchange(spec, self._new_router(spec))
+        else:
+            router = self._plugged(spec)
+            router.restore(spec.arguments)
+            self.add_exchange(spec, router)
+
+    def _new_router(self, spec: ExchangeSpec) -> Router:
+        if spec.kind in ROUTERS:
+            return ROUTERS[spec.kind](spec.arguments)
+        router = self._plugged(spec)
+        if not router.start(spec.arguments):
+            raise AmqpError(Code.COMMAND_INVALID, f"unknown exchange type '{spec.kind}'")
+        return router
+
+    def _plugged(self, spec: ExchangeSpec) -> Plugged:
+        return Plugged(self.broker.find_type, spec.kind, self.describe("exchange", spec.name))
+
+    def add_exchange(self, spec: ExchangeSpec, router: Router) -> Exchange:
+        exchange = Exchange(spec, router)
         self.configure_exchange(exchange)
         self.exchanges[spec.name] = exchange
         self.mesh.exchange_declared(exchange)
@@ -254,10 +278,22 @@ class VirtualHost:
     # Bindings
 
     def bind(self, binding: Binding) -> None:
+        """May raise Pending."""
+        binding.source.router.vet(binding)
         binding = self.add_binding(binding)
         if binding.durable and not binding.saved:
             binding.saved = True
             self.journal.define(definitions.binding_key(self.name, binding), b"")
+
+    def restore_binding(self, binding: Binding) -> None:
+        try:
+            self.add_binding(binding).saved = True
+        except AmqpError as error:
+            router = binding.source.router
+            if not isinstance(router, Plugged):
+                raise
+            router.disable(error.reason)  # routing without this binding would lose messages silently
+            self.add_binding(binding).saved = True
 
     def add_binding(self, binding: Binding) -> Binding:
         """Returns the binding that is in force, which may be an equal one from before."""

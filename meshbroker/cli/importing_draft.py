@@ -18,6 +18,7 @@ from meshbroker.config.errors import BadValue, ConfigError
 from meshbroker.config.load import load
 from meshbroker.config.settings import Address, NodeSettings, Settings
 from meshbroker.config.structure import make_converter
+from meshbroker.exchanges.installed import Installed
 from meshbroker.store.interface import Snapshot
 
 _TABLES = ("vhosts", "users", "exchanges", "queues", "bindings", "policies", "upstreams", "routes")
@@ -99,7 +100,8 @@ class Draft:
                     with open(path, "x", encoding="utf-8", opener=partial(os.open, mode=0o600)) as file:
                         undo.callback(path.unlink)
                         file.write(text)
-                Broker(load(self._path), Snapshot(), Clock(0.0), Random())
+                settings = load(self._path)
+                Broker(settings, Snapshot(), Clock(0.0), Random(), Installed(settings).find)
                 undo.pop_all()
         except FileExistsError as error:
             raise ConfigError(

@@ -12,7 +12,7 @@ from meshbroker.broker.vhost import VirtualHost
 from meshbroker.cli.importing_draft import Draft, label
 from meshbroker.cli.importing_export import Binding, Exchange, Export, Policy, Queue, Table
 from meshbroker.config.settings import PolicySettings, Settings
-from meshbroker.config.topology import STANDARD_EXCHANGES
+from meshbroker.config.topology import BUILT_IN_TYPES, STANDARD_EXCHANGES
 from meshbroker.store.interface import Snapshot
 from meshbroker.wire.errors import AmqpError
 
@@ -101,14 +101,21 @@ def _add_exchange(exchange: Exchange, draft: Draft, trial: VirtualHost) -> None:
     what = label("exchange", exchange.name, exchange.vhost)
     if exchange.name in ("", *STANDARD_EXCHANGES) or not _lasts(exchange, what, draft):
         return
+    if exchange.type not in (*BUILT_IN_TYPES, "x-consistent-hash"):
+        draft.leave_out(what, f"its type, {exchange.type!r}, needs a plug-in")
+        return
     try:
-        trial.add_exchange(ExchangeSpec(exchange.name, "fanout", True, False, False, exchange.arguments))
+        trial.restore_exchange(ExchangeSpec(exchange.name, "fanout", True, False, False, exchange.arguments))
     except AmqpError as error:
         draft.leave_out(what, error.reason)
         return
     item = {"name": exchange.name, "vhost": exchange.vhost, "type": exchange.type}
     if draft.add("exchanges", what, item | _if_set(internal=exchange.internal, arguments=exchange.arguments)):
-        _note_idle_arguments(what, exchange.arguments.keys() - {"alternate-exchange"}, draft)
+        used = {"alternate-exchange"}
+        if exchange.type == "x-consistent-hash":
+            used |= {"hash-header", "hash-property"}
+            draft.note(what, "a key may go to another queue than it did")
+        _note_idle_arguments(what, exchange.arguments.keys() - used, draft)
 
 
 def _add_queue(queue: Queue, draft: Draft, trial: VirtualHost) -> None:

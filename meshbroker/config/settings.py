@@ -59,9 +59,15 @@ class NodeSettings:
     # Not the host's name: that can change, and the default data folder would move with it.
     name: str = "local"
     data_dir: Path = DATA_ROOT / "local"
+    plugins: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_node_name(self.name)
+        for plugin in self.plugins:
+            if plugin != "xml":
+                raise BadValue(
+                    'can only hold "xml"; other exchange types are on once installed', key="plugins"
+                )
 
 
 @dataclass(frozen=True)

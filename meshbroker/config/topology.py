@@ -13,6 +13,7 @@ from meshbroker.config.checks import (
 from meshbroker.config.errors import BadValue
 
 STANDARD_EXCHANGES = ("amq.direct", "amq.fanout", "amq.topic", "amq.headers", "amq.match")
+BUILT_IN_TYPES = ("direct", "fanout", "topic", "headers")
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,9 @@ class ExchangeSettings:
 
     def __post_init__(self) -> None:
         _check_own_name(self.name)
-        check_choice("type", self.type, ("direct", "fanout", "topic", "headers"))
+        check_name("type", self.type)
+        if self.type.lower() in BUILT_IN_TYPES:  # any other may be a plug-in's, which the node looks for
+            check_choice("type", self.type, BUILT_IN_TYPES)
 
 
 @dataclass(frozen=True)

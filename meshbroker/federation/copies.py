@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Final
 from meshbroker.broker.clock import Timer
 from meshbroker.broker.dead_letters import goes_round
 from meshbroker.broker.destination import Destination
+from meshbroker.broker.exchange import Pending, Unavailable
 from meshbroker.broker.message import ACK, REJECT, Message
 from meshbroker.broker.queue import Queue
 from meshbroker.federation.borrowing import Borrowing
@@ -33,6 +34,7 @@ class ForCopies(Borrowing):
         self._vhost = link.site.vhost
         self._uncommitted = 0
         self._resting = False
+        self._routing = False  # the first copy waits for an exchange's answer
         self._rest = Timer(self.clock, self._rested)
 
     def wanted(self) -> bool:
@@ -44,9 +46,15 @@ class ForCopies(Borrowing):
     def wake(self) -> None:
         taken: list[Loan] = []
         obstacle = ""
-        while not obstacle and (subscription := self.best()) is not None:
+        while not obstacle and not self._routing and (subscription := self.best()) is not None:
             try:
                 obstacle = self._admit(subscription.held[0])
+            except Pending as pending:
+                self._routing = True
+                pending.then(self._routed)
+                break
+            except Unavailable as unavailable:
+                obstacle = unavailable.reason
             except AmqpError as error:
                 log.error("a copy from %s is dropped: %s", self._link.name, error.reason)
                 self.take(subscription).settle(REJECT)
@@ -67,6 +75,11 @@ class ForCopies(Borrowing):
             self.unwant()
         self.obstacle = obstacle
         self.review()
+
+    def _routed(self) -> None:
+        self._routing = False
+        if not self._vhost.stopping:
+            self.wake()
 
     def _rested(self) -> None:
         self._resting = False
@@ -94,7 +107,12 @@ class ForCopies(Borrowing):
         message.last_hop = not trail.hops_left or not trail.origin
         message.redelivered = loan.redelivered and not trail.origin  # nothing else says if it is a repeat
         message.provisional = trail.origin != ""
+        # What is learnt about this message must be there when the loan is tried again.
+        if loan.message.verdicts is None:
+            loan.message.verdicts = {}
+        message.verdicts = loan.message.verdicts
         destinations = self._route(message, trail)
+        message.verdicts = None
         # One that has been here only goes on, as it now has more hops left than it had then.
         queues = [each for each in destinations if isinstance(each, Queue) and seen_with < 0]
         if trail.dead:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from meshbroker.broker.dead_letters import DeadLetters
-from meshbroker.broker.message import ACK, REJECT, Entry, Message
+from meshbroker.broker.message import ACK, INTERRUPT, REJECT, Entry, Message
 from meshbroker.broker.queue import Queue
 from meshbroker.federation.findings import Question
 from meshbroker.federation.reply_routes import ReplyRoute
@@ -84,7 +84,8 @@ class Loan(Entry):
             self.reply_route.close()
             self.reply_route = None
         if outcome == REJECT and self.dead_letters is not None and self.message is not None:
-            self.dead_letters.adopt(self.message, self._adopted)
+            if not self.dead_letters.adopt(self.message, self._adopted):
+                self._source.settle(self._number, INTERRUPT)
         else:
             self._source.settle(self._number, outcome)
 

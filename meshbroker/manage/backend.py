@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NoReturn, Protocol, TypeVar
 
+from meshbroker.broker.exchange import Pending
 from meshbroker.broker.queue import Queue
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.manage.errors import ApiError
@@ -53,6 +54,29 @@ class Backend:
                 errors.append(error)
 
         self._turn(guarded)
+        if errors:
+            raise errors.pop()
+        return results[0]
+
+    async def patient_turn(self, step: Callable[[], Result]) -> Result:
+        """For a step that routes or binds: it is run again once an exchange has worked out its answer."""
+        results: list[Result] = []
+        errors: list[Exception] = []
+        finished = Event()
+
+        def attempt() -> None:
+            try:
+                results.append(step())
+            except Pending as pending:
+                pending.then(attempt)
+                return
+            except Exception as error:
+                errors.append(error)
+            finished.set()
+
+        self._turn(attempt)
+        if not finished.is_set():
+            await finished.wait()
         if errors:
             raise errors.pop()
         return results[0]

@@ -109,11 +109,13 @@ async def _bind(call: Call) -> Response:
     upstream = Event()
 
     def bind() -> None:
+        if _ends(call) != ends:
+            raise ApiError(409, "an end of the binding was deleted while it was being checked")
         vhost.bind(binding)
         if not vhost.mesh.when_bound_upstream(binding, upstream.set):
             upstream.set()
 
-    call.backend.turn(bind)
+    await call.backend.patient_turn(bind)
     await call.backend.committed(vhost.journal.ticket_for(binding_key(vhost.name, binding)))
     await upstream.wait()
     location = f"{quote(to_bytes(ends[1].name), safe='')}/{quote(_properties_key(binding), safe='')}"

@@ -35,7 +35,7 @@ from meshbroker.wire.errors import AmqpError
 log = logging.getLogger("meshbroker")
 
 _MOST_BYTES = 16 << 20
-_LEFT_OUT = ("policy", "federated", "properties_key")
+_LEFT_OUT = ("policy", "federated", "properties_key", "problem", "routing_errors")
 _IN_THE_FILE = ("users", "permissions", "topic_permissions", "policies", "parameters")
 
 
@@ -138,7 +138,7 @@ async def _import(call: Call) -> Response:
     ignored = [section for section in _IN_THE_FILE if document.items(section)]
     async for place, step in Paced(steps):
         with _blame(place, "those before it were imported"):
-            call.backend.turn(step)
+            await call.backend.patient_turn(step)
     if not call.broker.journal.settled:
         await call.backend.committed(call.broker.journal.ticket)
     if ignored:

@@ -28,6 +28,8 @@ def describe_exchange(vhost: VirtualHost, exchange: Exchange) -> Row:
         "arguments": plain(spec.arguments),
         "policy": policy.name if policy else None,
         "federated": any(link.federates_exchange(exchange) for link in links),
+        "problem": exchange.router.problem() or None,
+        "routing_errors": exchange.router.errors(),
     }
 
 

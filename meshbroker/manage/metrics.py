@@ -8,6 +8,7 @@ from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from starlette.responses import Response
 
+from meshbroker.broker.plugged import Plugged
 from meshbroker.manage.backend import queues_in
 from meshbroker.manage.calls import Call, route
 from meshbroker.manage.connections import connections_for
@@ -53,6 +54,10 @@ _ROUTE: list[Family] = [
     ("up", "Whether the other broker is connected and answering.", _is_up),
     ("blocked", "Whether the route is connected but cannot move some message.", itemgetter("blocked")),
     ("moved_total", "Messages moved.", itemgetter("moved")),
+]
+_EXCHANGE: list[Family] = [
+    ("routing_errors_total", "Failed queries and plug-in faults.", lambda router: router.errors()),
+    ("unavailable", "Whether its type is missing or failed to start.", lambda router: bool(router.problem())),
 ]
 _BUFFER: list[Family] = [
     ("bytes", "The bodies of the copies that wait for a borrower.", itemgetter("bytes")),
@@ -104,6 +109,13 @@ async def _metrics(call: Call) -> Response:
     page = _Page()
     upstream = ("messages_upstream", "Messages that the upstreams could lend.", upstreams.lendable)
     await page.add("queue_", ["vhost", "queue"], queues, [*_QUEUE, upstream])
+    plugged = [
+        (_labels(vhost.name, each.name), each.router)
+        for vhost in call.vhosts()
+        async for each in Paced(vhost.exchanges.values())
+        if isinstance(each.router, Plugged)
+    ]
+    await page.add("exchange_", ["vhost", "exchange"], plugged, _EXCHANGE)
     mesh = await describe_mesh(call)
     for kind, label, key, families in (
         ("link", "link", "name", _LINK),
@@ -131,6 +143,8 @@ async def _metrics(call: Call) -> Response:
         ("connections", "Open AMQP connections, borrowers' included.", len(await connections_for(call))),
         ("disk_free_bytes", "Free space where the store is.", alarms.free_disk_bytes),
     ):
+        if name == "disk_free_bytes" and call.broker.settings.node.store is not None:
+            continue  # a database does not tell
         await page.add("", [], [([], value)], [(name, about, float)])
     return Response(b"".join(page.parts), media_type="text/plain; version=0.0.4; charset=utf-8")
 

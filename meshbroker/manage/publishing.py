@@ -39,17 +39,18 @@ async def _publish(call: Call) -> Response:
         results.append(result)
         answered.set()
 
-    def publish() -> None:
-        destinations = vhost.route_all([exchange], keys, message, True)
+    def publish() -> int:
+        ticket = vhost.journal.ticket
+        destinations = vhost.route_all([call.exchange()], keys, message, True)
         if destinations:
             done(vhost.enqueue(message, destinations))
         elif not exchange.name and vhost.mesh.has_reply_route(message.routing_key):
             vhost.mesh.send_reply(message, done)
         else:
             done(UNROUTABLE)
+        return ticket
 
-    ticket = vhost.journal.ticket
-    call.backend.turn(publish)
+    ticket = await call.backend.patient_turn(publish)
     if not await wait(answered, _REPLY_WAIT_S):
         raise ApiError(503, "the node that this reply is for has not confirmed it yet")
     if results[0] & REFUSED:

@@ -13,6 +13,7 @@ from meshbroker.config.changes import applicable, describe_changes, needing_rest
 from meshbroker.config.errors import ConfigError
 from meshbroker.config.load import load
 from meshbroker.config.settings import Settings
+from meshbroker.exchanges.installed import Installed
 from meshbroker.node import Node
 from meshbroker.runtime.certificates import Contexts
 from meshbroker.runtime.driver import Driver
@@ -88,7 +89,8 @@ def _prepare(running: Settings, old_contexts: Contexts) -> tuple[Settings, Conte
         raise ConfigError("this node was started without a file, so there is none to read again")
     wanted = load(running.source)
     contexts = Contexts(wanted)
-    Node(wanted, Snapshot(), time.time(), SystemRandom())  # some mistakes only a broker can see
+    # Some mistakes only a broker can see.
+    Node(wanted, Snapshot(), time.time(), SystemRandom(), Installed(wanted).find)
     settings = applicable(running, wanted)
     contexts.server = contexts.server or old_contexts.server  # its listener stays until a restart
     contexts.http = contexts.http or old_contexts.http

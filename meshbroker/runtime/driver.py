@@ -14,6 +14,7 @@ import trio
 
 from meshbroker.config.errors import ConfigError
 from meshbroker.config.settings import Address, Settings
+from meshbroker.exchanges.installed import Installed
 from meshbroker.federation.outbound import Outbound
 from meshbroker.node import Node
 from meshbroker.runtime.admission import Admission
@@ -31,7 +32,9 @@ CONNECT_S = 5.0
 class Driver:
     def __init__(self, settings: Settings, store: Store, contexts: Contexts, nursery: trio.Nursery) -> None:
         self._epoch = time.time() - time.monotonic()
-        self.node = Node(settings, store.load(), self._now(), SystemRandom())
+        installed = Installed(settings)
+        self.node = Node(settings, store.load(), self._now(), SystemRandom(), installed.find)
+        installed.queries.start(nursery, self.turn)
         self._nursery = nursery
         self.contexts = contexts  # replaced at a reload
         self.goodbye_s = math.inf  # at a stop, connections that take longer to close are cut

@@ -13,6 +13,7 @@ import trio
 
 from meshbroker.config.errors import ConfigError
 from meshbroker.config.settings import Address, Settings
+from meshbroker.exchanges.installed import Installed
 from meshbroker.node import Node
 from meshbroker.runtime import logs, systemd
 from meshbroker.runtime.admission import raise_file_limit
@@ -35,7 +36,7 @@ def check(settings: Settings) -> None:
         _listen(settings, stack)
         if settings.http.enabled and settings.http.listen is not None:
             listen_http(settings).close()
-    Node(settings, Snapshot(), time.time(), SystemRandom())
+    Node(settings, Snapshot(), time.time(), SystemRandom(), Installed(settings).find)
 
 
 def run(settings: Settings) -> int:

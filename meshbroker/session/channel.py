@@ -2,8 +2,10 @@
 
 import logging
 from collections import deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
+from meshbroker.broker.exchange import Pending
 from meshbroker.broker.message import ACK, REJECT, REQUEUE
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.session.ack_timeout import AckTimeout
@@ -91,6 +93,27 @@ class Channel:
     def pause(self) -> None:
         """Later frames wait for `resume` or `reply_after_pause`."""
         self._waiting = True
+
+    def wait_for(self, pending: Pending, again: Callable[[], None], size_bytes: int) -> None:
+        """Later frames wait their turn. What waits counts as held, which also delays a close."""
+        connection = self.connection
+        held_bytes = size_bytes + _HELD_FRAME_BYTES
+
+        def answered() -> None:
+            connection.held_bytes -= held_bytes
+            if self.open:
+                self._waiting = False
+                try:
+                    again()
+                except Exception as error:
+                    self._failed(error)
+                if not self._waiting:
+                    self.resume()
+            connection.caught_up()
+
+        pending.then(answered)
+        connection.held_bytes += held_bytes
+        self.pause()
 
     def reply_after_pause(self, method: m.Method, ticket: int) -> None:
         if self.open:

@@ -1,9 +1,11 @@
 """A channel's publishes: put together from frames, routed, then returned or confirmed."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.access import WRITE
 from meshbroker.broker.destination import REFUSED, UNROUTABLE, Destination
+from meshbroker.broker.exchange import Exchange, Pending
 from meshbroker.broker.message import Message
 from meshbroker.session.confirms import Confirms
 from meshbroker.session.preparing import ACTIVE_PROPERTIES, apply_properties, take_copy_keys
@@ -123,10 +125,23 @@ class Publishing:
         if props.has(message.properties, ACTIVE_PROPERTIES):
             apply_properties(message, channel.access, channel.consuming.reply_queue)
         if props.has(message.properties, props.HEADERS) and b"CC" in message.properties:
-            keys = take_copy_keys(message)
-            queues = vhost.route_all([exchange], [self._key, *keys], message, True)
+            self._route(exchange, message, take_copy_keys(message))
         else:
-            queues = vhost.route(exchange, self._key, message)
+            self._route(exchange, message, None)
+
+    def _route_again(self, message: Message, copy_keys: list[str] | None) -> None:
+        self._route(self._vhost.exchange(self._exchange), message, copy_keys)
+
+    def _route(self, exchange: Exchange, message: Message, copy_keys: list[str] | None) -> None:
+        channel = self._channel
+        try:
+            if copy_keys is None:
+                queues = self._vhost.route(exchange, self._key, message)
+            else:
+                queues = self._vhost.route_all([exchange], [self._key, *copy_keys], message, True)
+        except Pending as pending:
+            channel.wait_for(pending, partial(self._route_again, message, copy_keys), message.size_bytes)
+            return
         if channel.transaction is not None:
             channel.transaction.publish(message, queues, self._flags)
             return

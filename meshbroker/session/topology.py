@@ -1,10 +1,11 @@
 """A channel's declares, binds, purges and deletes."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from meshbroker.broker.access import CONFIGURE, READ, WRITE
 from meshbroker.broker.definitions import binding_key
-from meshbroker.broker.exchange import Binding, ExchangeSpec
+from meshbroker.broker.exchange import Binding, ExchangeSpec, Pending
 from meshbroker.broker.queue import Queue, QueueSpec
 from meshbroker.broker.vhost import refuse_reserved
 from meshbroker.session.preparing import DIRECT_REPLY_TO
@@ -23,6 +24,16 @@ class Topology:
         self._last_queue = ""  # what an empty queue name stands for
 
     def serve(self, method: m.Method) -> bool:
+        try:
+            return self._serve(method)
+        except Pending as pending:
+            self._channel.wait_for(pending, partial(self._serve_again, method), 0)
+            return True
+
+    def _serve_again(self, method: m.Method) -> None:
+        self.serve(method)
+
+    def _serve(self, method: m.Method) -> bool:
         if isinstance(method, m.QueueDeclare):
             self._declare_queue(method)
         elif isinstance(method, m.QueueBind | m.QueueUnbind):

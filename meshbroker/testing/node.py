@@ -135,7 +135,8 @@ class Node(Lifetime):
             "node": {"name": self.name, "data_dir": str(self.data_dir)},
             "amqp": {"listen": f"{HOST}:{self.port}"},
         }
-        if taken := sorted(own.keys() & self.config.keys()):
+        asked = {table for table in self.config if table != "node" or set(self.config[table]) != {"plugins"}}
+        if taken := sorted(own.keys() & asked):
             raise ConfigError(f"a test node sets [{taken[0]}] itself; remove that from its config")
         config = merged({"limits": {"min_free_disk_bytes": 0}}, self.config, own)
         users = config.get("users")

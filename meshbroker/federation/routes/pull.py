@@ -1,9 +1,11 @@
 """A route that takes from a queue of the other broker, and acks there once the commit here is done."""
 
+from collections import deque
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.clock import Chore, Timer
 from meshbroker.broker.destination import Destination
+from meshbroker.broker.exchange import Pending
 from meshbroker.broker.message import ACK, GIVE_BACK, Message
 from meshbroker.broker.page import ENTRY_BYTES
 from meshbroker.broker.queue import Queue
@@ -14,6 +16,7 @@ from meshbroker.federation.plain.channel import RETRY_S
 from meshbroker.federation.plain.content import without_copy_keys
 from meshbroker.federation.plain.intake import Intake, Receipt
 from meshbroker.federation.routes.route import Route, refusal_there
+from meshbroker.wire.errors import AmqpError
 
 if TYPE_CHECKING:
     from meshbroker.federation.agent import Agent
@@ -51,6 +54,8 @@ class Mover(Intake):
         self._vhost = route.vhost
         self._waiting: list[tuple[Message, Receipt]] = []
         self._waiting_bytes = 0
+        self._unrouted: deque[tuple[Message, Receipt]] = deque()  # the first waits for an exchange's answer
+        self._unrouted_bytes = 0
         self._placed: list[Receipt] = []  # in this turn
         self._serving = False
         self._halt = ""  # why no message can be placed
@@ -67,7 +72,7 @@ class Mover(Intake):
         message.address = self._route.address_for(message)
         message.properties = without_copy_keys(message.properties)
         message.redelivered = receipt.redelivered
-        if self._waiting_bytes > _OVERRUN_BYTES:
+        if self._waiting_bytes + self._unrouted_bytes > _OVERRUN_BYTES:
             receipt.settle(GIVE_BACK)
         else:
             self._try(message, receipt)
@@ -85,6 +90,8 @@ class Mover(Intake):
         self._serving = False
         self._waiting = []
         self._waiting_bytes = 0
+        self._unrouted.clear()
+        self._unrouted_bytes = 0
         self._flaw = ""
         self._retry_timer.cancel()
 
@@ -98,16 +105,34 @@ class Mover(Intake):
         self._review.schedule()
 
     def _try(self, message: Message, receipt: Receipt) -> None:
+        if self._unrouted or not self._decide(message, receipt):
+            self._unrouted.append((message, receipt))
+            self._unrouted_bytes += message.size_bytes + ENTRY_BYTES
+
+    def _routed(self) -> None:
+        while self._unrouted and self._decide(*self._unrouted[0]):
+            self._unrouted_bytes -= self._unrouted.popleft()[0].size_bytes + ENTRY_BYTES
+        self._review.schedule()
+
+    def _decide(self, message: Message, receipt: Receipt) -> bool:
+        """Returns False if that has to wait for `_routed`."""
         self._halt = self._halt or self._general_obstacle()
-        obstacle = self._halt or self._place(message)
+        try:
+            obstacle = self._halt or self._place(message)
+        except Pending as pending:
+            pending.then(self._routed)
+            return False
+        except AmqpError as error:
+            obstacle = error.reason
         if not obstacle:
             self._placed.append(receipt)
-            return
+            return True
         self._waiting.append((message, receipt))
         self._waiting_bytes += message.size_bytes + ENTRY_BYTES
         self._hitch = self._hitch or obstacle
         if not self._route.exchange_name:
             self._halt = obstacle  # the rest are for the same queue, and must not overtake
+        return True
 
     def _general_obstacle(self) -> str:
         route = self._route
@@ -143,7 +168,7 @@ class Mover(Intake):
             alarmed = self._vhost.broker.alarms.raised
             self._retry_timer.by(self.clock.now + (_ALARM_CHECK_S if alarmed else RETRY_S))
         self._route.report(self._halt or self._hitch or self._flaw)
-        room_bytes = 0 if self._halt else max(_ROOM_BYTES - self._waiting_bytes, 0)
+        room_bytes = 0 if self._halt else max(_ROOM_BYTES - self._waiting_bytes - self._unrouted_bytes, 0)
         self.offer(max(0, min(_CREDIT, _MOST_UNSETTLED - self.prefetch.unsettled)), room_bytes)
 
     def _committed(self, receipts: list[Receipt]) -> None:
