@@ -22,5 +22,5 @@ def postgres():
 
 @pytest.fixture
 def database(postgres):
-    """The URL of a new PostgreSQL database."""
-    return postgres.new_database()
+    """The URL of an empty PostgreSQL database."""
+    return postgres.empty_database()

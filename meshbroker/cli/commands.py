@@ -19,6 +19,7 @@ from meshbroker.cli import (
     publishing,
     queues,
     status,
+    store,
     top,
 )
 from meshbroker.cli.failures import Failure, Status, report
@@ -113,6 +114,7 @@ _add_group(
     pause=links.pause,
     resume=links.resume,
 )
+_add_group("store", "Move a node's data between stores.", copy=store.copy)
 
 
 def execute(arguments: list[str]) -> int:

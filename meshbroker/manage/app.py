@@ -31,6 +31,7 @@ from meshbroker.manage.errors import ApiError, from_amqp
 from meshbroker.manage.guard import Guard
 from meshbroker.manage.probes import probes
 from meshbroker.manage.replies import refusal
+from meshbroker.store.interface import SessionLost
 from meshbroker.wire.errors import AmqpError
 
 _CONSOLE = Path(__file__).with_name("console")
@@ -62,7 +63,9 @@ def build_app(backend: Backend) -> ASGIApp:
             Route("/", _index),
             Mount("/console", StaticFiles(directory=_CONSOLE, html=True)),
         ],
-        exception_handlers=dict.fromkeys((ApiError, AmqpError, HTTPException, Exception), _refuse),
+        exception_handlers=dict.fromkeys(
+            (ApiError, AmqpError, HTTPException, SessionLost, Exception), _refuse
+        ),
     )
     app.router.redirect_slashes = False
     app.state.backend = backend
@@ -78,6 +81,8 @@ async def _refuse(request: Request, error: Exception) -> Response:
         error = from_amqp(error)
     elif isinstance(error, HTTPException):
         error = ApiError(error.status_code, error.detail)
+    elif isinstance(error, SessionLost):
+        error = ApiError(503, "this process no longer leads")
     if not isinstance(error, ApiError):
         error = ApiError(500, "see the node's log")
     return refusal(error, request.headers)

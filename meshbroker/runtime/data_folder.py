@@ -20,6 +20,13 @@ _MEASURE_EVERY_S = 1.0
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
 
+def create(folder: Path) -> None:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise StoreError(f"cannot use the data folder {folder}: {error.strerror}") from error
+
+
 def make_private(folder: Path) -> None:
     """The store creates its folder and files private, but they may be older than this run."""
     for path in (folder, *folder.glob(f"{FILE_NAME}*")):

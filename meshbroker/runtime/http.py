@@ -1,27 +1,29 @@
-"""The HTTP listener, and the file by which commands find it."""
+"""The HTTP listener."""
 
-import json
 import logging
-import os
 import secrets
 import socket
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager
 from functools import partial
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import trio
 
 from meshbroker.config.errors import ConfigError
 from meshbroker.config.settings import Address, Settings
+from meshbroker.runtime.certificates import Contexts
+from meshbroker.runtime.contact import announced
 from meshbroker.runtime.controls import Controls
 from meshbroker.runtime.driver import Driver
 from meshbroker.runtime.listeners import accept_forever, listen
 from meshbroker.runtime.pump import in_words
 
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp
+
 log = logging.getLogger("meshbroker")
 
-FILE_NAME = "http.json"
 _ANY_FREE_PORT = Address("127.0.0.1", 0)
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
@@ -51,51 +53,62 @@ async def serve_http(
     # Here, so that a node without HTTP does not pay for them.
     from meshbroker.manage.app import build_app
     from meshbroker.manage.backend import Backend
-    from meshbroker.manage.logins import TOKEN_ONLY
     from meshbroker.manage.operations import remove_unfinished_backups
-    from meshbroker.runtime.http_connections import HttpConnections
 
     settings = driver.node.broker.settings
     remove_unfinished_backups(settings.node.data_dir)
     backend = Backend(driver.node, driver.turn, controls, secrets.token_urlsafe(32))
+    async with _serving(build_app(backend), settings, sock, lambda: driver.contexts, backend.token):
+        task_status.started()
+        await backend.keep_house()
+
+
+async def serve_standby_http(
+    settings: Settings,
+    sock: socket.socket,
+    contexts: Callable[[], Contexts],
+    reason: Callable[[], str],
+    task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
+) -> None:
+    from meshbroker.manage.standby import build_standby_app
+
+    async with _serving(build_standby_app(reason), settings, sock, contexts, None):
+        task_status.started()
+
+
+@asynccontextmanager
+async def _serving(
+    app: "ASGIApp",
+    settings: Settings,
+    sock: socket.socket,
+    contexts: Callable[[], Contexts],
+    token: str | None,
+) -> AsyncIterator[None]:
+    """Ends only when it is cancelled. A standby has no token."""
+    from meshbroker.manage.logins import TOKEN_ONLY
+    from meshbroker.runtime.http_connections import HttpConnections
+
     tls = settings.http.certificate_file is not None
     url = local_url = _url(sock, tls)
     with ExitStack() as stack:
         async with trio.open_nursery() as nursery:
-            connections = HttpConnections(build_app(backend), nursery)
+            connections = HttpConnections(app, nursery)
 
             def accept(client: socket.socket, peer: Address) -> None:
-                connections.accept(client, peer, driver.contexts.http if tls else None, {})
+                connections.accept(client, peer, contexts().http if tls else None, {})
 
-            nursery.start_soon(backend.keep_house)
             nursery.start_soon(accept_forever, sock, accept)
             if tls:  # the certificate need not name this machine, nor be trusted on it
                 local = stack.enter_context(listen(settings, "http.listen", _ANY_FREE_PORT))
                 local_url = _url(local, False)
                 for_token = partial(connections.accept, context=None, state={TOKEN_ONLY: True})
                 nursery.start_soon(accept_forever, local, for_token)
-            stack.enter_context(_announced(settings.node.data_dir / FILE_NAME, local_url, backend.token))
-            log.info("the console and the HTTP API are at %s/", url)
-            task_status.started()
+            stack.enter_context(announced(settings.node.data_dir, local_url, token or "none", token is None))
+            if token is not None:
+                log.info("the console and the HTTP API are at %s/", url)
+            yield
 
 
 def _url(sock: socket.socket, tls: bool) -> str:
     host, port = sock.getsockname()[:2]
     return f"{'https' if tls else 'http'}://{Address(_LOOPBACK_OF.get(host, host), port)}"
-
-
-@contextmanager
-def _announced(path: Path, url: str, token: str) -> Iterator[None]:
-    partial_path = path.with_suffix(".new")
-    try:
-        partial_path.unlink(missing_ok=True)
-        with open(partial_path, "x", encoding="utf-8", opener=partial(os.open, mode=0o600)) as file:
-            json.dump({"url": url, "token": token}, file)
-        partial_path.replace(path)
-    except OSError as error:  # a node on a full disk must still start, so that its queues can be drained
-        log.warning("cannot write %s: %s; commands need --url to find this node", path, in_words(error))
-    try:
-        yield
-    finally:
-        with suppress(OSError):
-            path.unlink()

@@ -58,9 +58,9 @@ class PostgresStore:
         self.lease = self._session.lease
 
     def load(self) -> Snapshot:
-        snapshot = Snapshot(dict(self.rows("definitions")))
+        snapshot = Snapshot(dict(self._fetch("definitions")))
         check_whole(snapshot, self._session.database)
-        for page, checksum, state in sorted(self.rows("pages")):
+        for page, checksum, state in sorted(self._fetch("pages")):
             if zlib.crc32(state) == checksum:
                 snapshot.states.append((page, state))
             else:
@@ -157,12 +157,21 @@ class PostgresStore:
     def close(self) -> None:
         self._session.close()
 
+    def _fetch(self, table: str) -> list[Row]:
+        """At once: to a standby, a backend that waits on a slow reader looks stuck."""
+        with self._session.use() as db:
+            cursor = db.execute(_select(table), [self._node], binary=True)
+        return cursor.fetchall()
+
     def _row(self, batch: Batch) -> Row:
         payload = b"".join(batch.parts)
         return self._node, batch.page << SLOT_BITS | batch.first, batch.last, zlib.crc32(payload), payload
 
 
 def _rows(session: Session, node: int, table: str) -> Generator[Row, None, None]:
-    query = f"SELECT {', '.join(TABLES[table])} FROM meshbroker.{table} WHERE node = %s"
     with session.use() as db, closing(db.cursor(binary=True)) as cursor:
-        yield from cursor.stream(query, [node])
+        yield from cursor.stream(_select(table), [node])
+
+
+def _select(table: str) -> str:
+    return f"SELECT {', '.join(TABLES[table])} FROM meshbroker.{table} WHERE node = %s"

@@ -5,7 +5,6 @@ import pwd
 import signal
 import subprocess
 import tempfile
-import uuid
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -53,13 +52,15 @@ class Server:
     def url(self, database="postgres", user="admin"):
         return f"postgresql://{user}:{PASSWORD}@{HOST}:{self.port}/{database}"
 
-    def new_database(self):
-        """Its URL, for an owner with no other rights."""
-        name = f"test_{uuid.uuid4().hex}"
-        sql(self.url(), f"SET synchronous_commit = on; CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}'")
-        sql(self.url(), f"CREATE DATABASE {name} OWNER {name}")
-        sql(self.url(), f"SET synchronous_commit = on; COMMENT ON ROLE {name} IS 'flushes the log'")
-        return self.url(name, name)
+    def empty_database(self):
+        """Its URL, for an owner with no other rights. One is reused, as a database is hundreds of files."""
+        if not sql(self.url(), "SELECT FROM pg_database WHERE datname = 'store'"):
+            sql(self.url(), f"CREATE ROLE node LOGIN PASSWORD '{PASSWORD}'")
+            sql(self.url(), "CREATE DATABASE store OWNER node")
+        url = self.url("store", "node")
+        sql(self.url(), "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE usename = 'node'")
+        sql(url, "DROP SCHEMA IF EXISTS meshbroker CASCADE")
+        return url
 
     def _answers(self):
         assert self._process.poll() is None, "PostgreSQL exited"
@@ -70,7 +71,7 @@ class Server:
 def sql(url, statement):
     with psycopg.connect(url, autocommit=True) as db:
         cursor = db.execute(statement)
-        return cursor.fetchall() if cursor.description else None
+        return cursor.fetchall() if cursor.description is not None else None
 
 
 @contextmanager

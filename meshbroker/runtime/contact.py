@@ -1,0 +1,51 @@
+"""The file by which commands find a node's HTTP listener."""
+
+import fcntl
+import json
+import logging
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from meshbroker.runtime.pump import in_words
+
+log = logging.getLogger("meshbroker")
+
+FILE_NAME = "http.json"
+
+
+@contextmanager
+def announced(folder: Path, url: str, token: str, standby: bool) -> Iterator[None]:
+    """Its writer keeps it locked. Where processes share a folder, a standby leaves another's file alone."""
+    path = folder / FILE_NAME
+    with ExitStack() as stack:
+        try:
+            if not (standby and _is_held(path)):
+                handle, name = tempfile.mkstemp(dir=folder, prefix=f".{FILE_NAME}.")
+                stack.callback(os.close, handle)
+                stack.callback(_remove, Path(name), handle)
+                stack.callback(_remove, path, handle)
+                fcntl.flock(handle, fcntl.LOCK_EX)
+                os.write(handle, json.dumps({"url": url, "token": token}).encode())
+                os.replace(name, path)
+        except OSError as error:  # a node on a full disk must still start, so that its queues can be drained
+            stack.close()
+            log.warning("cannot write %s: %s; commands need --url to find this node", path, in_words(error))
+        yield
+
+
+def _is_held(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (BlockingIOError, FileNotFoundError) as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def _remove(path: Path, handle: int) -> None:
+    with suppress(OSError):
+        if os.path.samestat(path.stat(), os.fstat(handle)):
+            path.unlink()
