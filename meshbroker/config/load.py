@@ -6,7 +6,7 @@ from typing import Any
 
 from meshbroker.config.document import parse, read_text
 from meshbroker.config.errors import BadValue, ConfigError
-from meshbroker.config.passwords import with_credentials, with_secret
+from meshbroker.config.passwords import with_credentials, with_secret, with_store_password
 from meshbroker.config.settings import DATA_ROOT, AmqpSettings, NodeSettings, Settings
 from meshbroker.config.structure import all_keys, make_converter
 
@@ -28,7 +28,9 @@ def _load(path: Path, only_node: bool) -> Settings:
         document = parse(read_text(path), known_keys=set(all_keys(Settings)))
         if only_node:
             document = {"node": document.get("node", {})}
-        return replace(_build(document, path.absolute().parent), source=path)
+        settings = _build(document, path.absolute().parent)
+        node = settings.node if only_node else with_store_password(settings.node)
+        return replace(settings, node=node, source=path)
     except BadValue as error:
         raise ConfigError(f"{path}: {error}" if error.key else f"{path} {error}") from None
 

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from pathlib import Path
 from typing import TypeVar
 
 from meshbroker.config.addresses import TlsFiles, Url
@@ -9,7 +10,7 @@ from meshbroker.config.document import read_text
 from meshbroker.config.errors import BadValue
 from meshbroker.config.hashes import check_form
 from meshbroker.config.remotes import RemoteSettings
-from meshbroker.config.settings import UserSettings
+from meshbroker.config.settings import NodeSettings, UserSettings
 
 Remote = TypeVar("Remote", bound=RemoteSettings)
 
@@ -33,20 +34,30 @@ def with_secret(user: UserSettings, key: str) -> UserSettings:
     return replace(user, secret=_outside_password(user, key))
 
 
+def with_store_password(node: NodeSettings) -> NodeSettings:
+    return replace(
+        node, store_password=_read(node.store_password_file, node.store_password_env, "node.store_")
+    )
+
+
 def _outside_password(item: RemoteSettings | UserSettings, key: str) -> str | None:
+    return _read(item.password_file, item.password_env, f"{key}.")
+
+
+def _read(file: Path | None, variable: str | None, key: str) -> str | None:
     """Errors do not repeat either key's value, in case the password itself was put there by mistake."""
-    if item.password_file is not None:
-        key += ".password_file"
+    if file is not None:
+        key += "password_file"
         try:
-            password = read_text(item.password_file).rstrip("\r\n")
+            password = read_text(file).rstrip("\r\n")
         except BadValue as error:
             raise BadValue(f"names a file that {error.problem}", key=key) from None
         if not password or "\n" in password:
             raise BadValue("names a file that is not one line; put the password alone in it", key=key)
         return password
-    if item.password_env is not None:
-        key += ".password_env"
-        password = os.environ.get(item.password_env, "")
+    if variable is not None:
+        key += "password_env"
+        password = os.environ.get(variable, "")
         if not password:
             raise BadValue("names an environment variable that is unset or empty; set it", key=key)
         return password

@@ -17,6 +17,7 @@ from meshbroker.config.checks import (
 )
 from meshbroker.config.errors import BadValue
 from meshbroker.config.remotes import RouteSettings, UpstreamSettings
+from meshbroker.config.store import check_store
 from meshbroker.config.topology import (
     STANDARD_EXCHANGES,
     BindingSettings,
@@ -60,6 +61,10 @@ class NodeSettings:
     name: str = "local"
     data_dir: Path = DATA_ROOT / "local"
     plugins: tuple[str, ...] = ()
+    store: str | None = field(default=None, repr=False)  # None is the embedded store
+    store_password_file: Path | None = None
+    store_password_env: str | None = None
+    store_password: str | None = field(default=None, repr=False, metadata=DERIVED)
 
     def __post_init__(self) -> None:
         check_node_name(self.name)
@@ -68,6 +73,7 @@ class NodeSettings:
                 raise BadValue(
                     'can only hold "xml"; other exchange types are on once installed', key="plugins"
                 )
+        check_store(self.store, self.store_password_file, self.store_password_env)
 
 
 @dataclass(frozen=True)

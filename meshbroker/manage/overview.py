@@ -94,7 +94,7 @@ def _describe_node(backend: Backend) -> Row:
         "mem_used": int(process.get("process_resident_memory_bytes", 0)),
         "mem_limit": limits.memory_bytes,
         "mem_alarm": "memory" in alarms,
-        "disk_free": broker.alarms.free_disk_bytes,
+        "disk_free": broker.alarms.free_disk_bytes if broker.settings.node.store is None else None,
         "disk_free_limit": limits.min_free_disk_bytes,
         "disk_free_alarm": "disk" in alarms or "store" in alarms,
         "fd_used": int(process.get("process_open_fds", 0)),

@@ -60,7 +60,7 @@ class Controls:
     async def _reload(self) -> list[str]:
         driver = self._driver
         settings, contexts, changes = await trio.to_thread.run_sync(
-            _prepare, driver.node.broker.settings, driver.contexts, abandon_on_cancel=True
+            prepare_reload, driver.node.broker.settings, driver.contexts, abandon_on_cancel=True
         )
         driver.node.check(settings)
         driver.contexts = contexts
@@ -83,7 +83,7 @@ class Controls:
             partial.unlink(missing_ok=True)
 
 
-def _prepare(running: Settings, old_contexts: Contexts) -> tuple[Settings, Contexts, list[str]]:
+def prepare_reload(running: Settings, old_contexts: Contexts) -> tuple[Settings, Contexts, list[str]]:
     """All that can be done without the running node, and so off its thread."""
     if running.source is None:
         raise ConfigError("this node was started without a file, so there is none to read again")

@@ -5,8 +5,8 @@ import math
 import socket
 import ssl
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from random import SystemRandom
 from typing import Any
 
@@ -23,17 +23,28 @@ from meshbroker.runtime.hashing import Hashing
 from meshbroker.runtime.pump import Pump, in_words
 from meshbroker.runtime.store_thread import StoreThread
 from meshbroker.runtime.tls import LinkPump, ServerPump
-from meshbroker.store.interface import Result, Store, StoreError
+from meshbroker.store.interface import Result, Snapshot, Store, StoreError
+from meshbroker.store.lease import Lease
 from meshbroker.wire.endpoint import Endpoint
 
 CONNECT_S = 5.0
+_WATCH_LEASE_EVERY_S = 0.5
 
 
 class Driver:
-    def __init__(self, settings: Settings, store: Store, contexts: Contexts, nursery: trio.Nursery) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        store: Store,
+        contexts: Contexts,
+        nursery: trio.Nursery,
+        snapshot: Snapshot | None = None,
+        lease: Lease | None = None,
+    ) -> None:
+        self._lease = lease
         self._epoch = time.time() - time.monotonic()
         installed = Installed(settings)
-        self.node = Node(settings, store.load(), self._now(), SystemRandom(), installed.find)
+        self.node = Node(settings, snapshot or store.load(), self._now(), SystemRandom(), installed.find)
         installed.queries.start(nursery, self.turn)
         self._nursery = nursery
         self.contexts = contexts  # replaced at a reload
@@ -49,9 +60,13 @@ class Driver:
         self.store_thread = StoreThread(store, self._results.send_nowait)
         nursery.start_soon(self._keep_time)
         nursery.start_soon(self._apply_results, results)
+        if lease is not None:
+            nursery.start_soon(_watch, lease)
 
     def turn(self, step: Callable[..., object], *arguments: Any) -> None:
-        node = self.node
+        node, lease = self.node, self._lease
+        if lease is not None:
+            lease.check()
         node.begin_turn(self._now())
         step(*arguments)
         node.end_turn()
@@ -62,6 +77,8 @@ class Driver:
             self._nursery.start_soon(self._dial, pump, connection)
         # Writing can free a consumer, whose deliveries are more to write.
         while endpoints := node.take_attention():
+            if lease is not None:
+                lease.check()  # the step may have taken long
             for endpoint in endpoints:
                 if endpoint in self._pumps:
                     self._pumps[endpoint].attend()
@@ -82,6 +99,8 @@ class Driver:
         from_loopback = (getattr(ip, "ipv4_mapped", None) or ip).is_loopback
         self.node.begin_turn(self._now())
         endpoint = self.node.accept(str(peer), from_loopback)
+        endpoint.local_address = str(Address(*sock.getsockname()[:2]))
+        endpoint.encrypted = context is not None
         pump = ServerPump(self, endpoint, context) if context else Pump(self, endpoint)
         self._pumps[endpoint] = pump
         self._nursery.start_soon(self._serve, pump, sock)
@@ -157,12 +176,25 @@ class Driver:
         return self._epoch + time.monotonic()
 
 
+async def _watch(lease: Lease) -> None:
+    """An idle node takes no turns."""
+    while True:
+        await trio.sleep(_WATCH_LEASE_EVERY_S)
+        lease.check()
+
+
 @asynccontextmanager
-async def open_driver(settings: Settings, store: Store, contexts: Contexts) -> AsyncIterator[Driver]:
+async def open_driver(
+    settings: Settings,
+    store: Store,
+    contexts: Contexts,
+    snapshot: Snapshot | None = None,
+    lease: Lease | None = None,
+) -> AsyncIterator[Driver]:
     """A running node, which stops cleanly when the block ends. A StoreError ends the block early."""
-    try:
+    with plain_errors():
         async with trio.open_nursery() as nursery:
-            driver = Driver(settings, store, contexts, nursery)
+            driver = Driver(settings, store, contexts, nursery, snapshot, lease)
             try:
                 await driver.commit()
                 yield driver
@@ -170,6 +202,13 @@ async def open_driver(settings: Settings, store: Store, contexts: Contexts) -> A
             finally:
                 nursery.cancel_scope.cancel()
                 await driver.close()
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Takes an error that is meant for the user out of the groups that nurseries put it in."""
+    try:
+        yield
     except ExceptionGroup as group:
         expected: BaseException | None = group.subgroup((StoreError, ConfigError))
         while isinstance(expected, ExceptionGroup):

@@ -2,29 +2,26 @@
 
 import gc
 import logging
-import signal
-import socket
 import time
-from collections.abc import AsyncIterator
 from contextlib import ExitStack, closing
 from random import SystemRandom
 
 import trio
 
-from meshbroker.config.errors import ConfigError
-from meshbroker.config.settings import Address, Settings
+from meshbroker.config.settings import Settings
 from meshbroker.exchanges.installed import Installed
 from meshbroker.node import Node
-from meshbroker.runtime import logs, systemd
+from meshbroker.runtime import logs
 from meshbroker.runtime.admission import raise_file_limit
 from meshbroker.runtime.certificates import Contexts
-from meshbroker.runtime.controls import Controls
-from meshbroker.runtime.data_folder import make_private, watch_free_disk
-from meshbroker.runtime.driver import open_driver
-from meshbroker.runtime.http import listen_http, serve_http
-from meshbroker.runtime.listeners import accept_forever, listen
-from meshbroker.store.interface import Snapshot, Store, StoreError
+from meshbroker.runtime.data_folder import create, make_private
+from meshbroker.runtime.databases import database_of
+from meshbroker.runtime.http import listen_http
+from meshbroker.runtime.term import SIGNALS, Process, describe, listen_amqp, serve_term
+from meshbroker.store.interface import Snapshot, StoreError
 from meshbroker.store.sqlite import SqliteStore
+
+__all__ = ["check", "describe", "run"]
 
 log = logging.getLogger("meshbroker")
 
@@ -32,8 +29,10 @@ log = logging.getLogger("meshbroker")
 def check(settings: Settings) -> None:
     """Raise ConfigError for what would keep the node from starting."""
     Contexts(settings)
+    if settings.node.store is not None:
+        database_of(settings)
     with ExitStack() as stack:
-        _listen(settings, stack)
+        listen_amqp(settings, stack)
         if settings.http.enabled and settings.http.listen is not None:
             listen_http(settings).close()
     Node(settings, Snapshot(), time.time(), SystemRandom(), Installed(settings).find)
@@ -47,66 +46,34 @@ def run(settings: Settings) -> int:
     gc.set_threshold(50_000, 10, 10)
     contexts = Contexts(settings)
     try:
-        with ExitStack() as stack:
-            store = stack.enter_context(closing(SqliteStore(settings.node.data_dir)))
-            make_private(settings.node.data_dir)
-            listeners = _listen(settings, stack)
-            http = stack.enter_context(listen_http(settings)) if settings.http.enabled else None
-            trio.run(_serve, settings, store, contexts, listeners, http)
+        trio.run(_serve_alone if settings.node.store is None else _serve_in_group, settings, contexts)
     except StoreError as error:
         log.error("%s", error)
         return 1
+    log.info("node %s has stopped", settings.node.name)
     return 0
 
 
-def describe(listeners: dict[str, Address]) -> str:
-    return " and ".join(f"{at} (TLS)" if table == "tls" else str(at) for table, at in listeners.items())
+async def _serve_alone(settings: Settings, contexts: Contexts) -> None:
+    with ExitStack() as stack:
+        store = stack.enter_context(closing(SqliteStore(settings.node.data_dir)))
+        make_private(settings.node.data_dir)
+        listeners = listen_amqp(settings, stack)
+        await serve_term(_process(settings, contexts, stack), store, listeners)
 
 
-def _listen(settings: Settings, stack: ExitStack) -> dict[str, socket.socket]:
-    return {
-        table: stack.enter_context(listen(settings, f"{table}.listen", address))
-        for table, address in settings.listeners.items()
-    }
+async def _serve_in_group(settings: Settings, contexts: Contexts) -> None:
+    check(settings)  # a mistake must show now, and not when this process is needed
+    database = database_of(settings)
+
+    from meshbroker.runtime.failover import serve_in_group
+
+    create(settings.node.data_dir)
+    make_private(settings.node.data_dir)
+    with ExitStack() as stack:
+        await serve_in_group(_process(settings, contexts, stack), database)
 
 
-async def _serve(
-    settings: Settings,
-    store: Store,
-    contexts: Contexts,
-    listeners: dict[str, socket.socket],
-    http: socket.socket | None,
-) -> None:
-    name = settings.node.name
-    addresses = {table: Address(*listener.getsockname()[:2]) for table, listener in listeners.items()}
-    with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
-        async with open_driver(settings, store, contexts) as driver:
-            controls = Controls(driver)
-            async with trio.open_nursery() as serving:
-                await serving.start(watch_free_disk, driver, settings.node.data_dir)
-                for table, listener in listeners.items():
-                    accept = driver.accept_tls if table == "tls" else driver.accept
-                    serving.start_soon(accept_forever, listener, accept)
-                if http is not None:
-                    await serving.start(serve_http, driver, controls, http)
-                log.info("node %s is ready on %s", name, describe(addresses))
-                await _obey(signals, controls)
-                serving.cancel_scope.cancel()
-            for listener in filter(None, [*listeners.values(), http]):
-                listener.close()
-            log.info("node %s is stopping", name)
-    log.info("node %s has stopped", name)
-
-
-async def _obey(signals: AsyncIterator[int], controls: Controls) -> None:
-    """Returns when the node is to stop."""
-    systemd.ready("serving")
-    while await anext(signals) == signal.SIGHUP:
-        systemd.reloading()
-        try:
-            await controls.reload()
-        except ConfigError:
-            systemd.ready("serving, but the last SIGHUP found a bad file; see the log")
-        else:
-            systemd.ready("serving")
-    systemd.stopping()
+def _process(settings: Settings, contexts: Contexts, stack: ExitStack) -> Process:
+    http = stack.enter_context(listen_http(settings)) if settings.http.enabled else None
+    return Process(settings, contexts, http, stack.enter_context(trio.open_signal_receiver(*SIGNALS)))
