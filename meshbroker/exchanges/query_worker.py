@@ -134,14 +134,15 @@ def main() -> None:
     os.environ.clear()  # Python adds a locale
     sys.path.append(sys.argv[1])
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
+    if sys.platform == "linux":  # elsewhere it does not count mapped memory
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever Saxon prints is no answer
     evaluator = Evaluator(answers)
     evaluator.take({}, b"<a/>")
     if not evaluator.evaluate("/a"):  # this also loads what it needs, while files can be opened
         sys.exit("Saxon cannot run a query")
-    # Should a query get round Saxon's own rule, the kernel gives it no file and no socket.
+    # transform() can be given a configuration that allows protocols, so the kernel must refuse them too.
     resource.setrlimit(resource.RLIMIT_NOFILE, (0, 0))
     print(json.dumps("ready"), file=answers, flush=True)
     for line in sys.stdin.buffer:

@@ -107,11 +107,13 @@ class ForCopies(Borrowing):
         message.last_hop = not trail.hops_left or not trail.origin
         message.redelivered = loan.redelivered and not trail.origin  # nothing else says if it is a repeat
         message.provisional = trail.origin != ""
-        # What is learnt about this message must be there when the loan is tried again.
-        if loan.message.verdicts is None:
-            loan.message.verdicts = {}
         message.verdicts = loan.message.verdicts
-        destinations = self._route(message, trail)
+        try:
+            destinations = self._route(message, trail)
+        except Pending:
+            # The answer must be there when the loan is tried again, with a new copy.
+            loan.message.verdicts = message.verdicts = message.verdicts or {}
+            raise
         message.verdicts = None
         # One that has been here only goes on, as it now has more hops left than it had then.
         queues = [each for each in destinations if isinstance(each, Queue) and seen_with < 0]
