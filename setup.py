@@ -42,7 +42,14 @@ def extensions(scratch: Path) -> list[Extension]:
 
     # No config file: a stricter check in a newer mypy should fail our lint, not a user's install.
     options = ["--config-file=", f"--cache-dir={scratch / 'mypy'}"]
-    return mypycify(options + core_sources(), group_name="meshbroker._core", target_dir=str(scratch / "c"))
+    # A higher level, or debugging information, would only make the install slower.
+    return mypycify(
+        options + core_sources(),
+        opt_level="2",
+        debug_level="0",
+        group_name="meshbroker._core",
+        target_dir=str(scratch / "c"),
+    )
 
 
 if "bdist_wheel" in sys.argv:

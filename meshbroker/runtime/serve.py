@@ -1,6 +1,5 @@
 """A node's life as a process."""
 
-import gc
 import logging
 import time
 from contextlib import ExitStack, closing
@@ -16,6 +15,7 @@ from meshbroker.runtime.admission import raise_file_limit
 from meshbroker.runtime.certificates import Contexts
 from meshbroker.runtime.data_folder import create, make_private
 from meshbroker.runtime.databases import database_of
+from meshbroker.runtime.garbage import collect_garbage
 from meshbroker.runtime.http import listen_http
 from meshbroker.runtime.term import SIGNALS, Process, describe, listen_amqp, serve_term
 from meshbroker.store.interface import Snapshot, StoreError
@@ -42,16 +42,19 @@ def run(settings: Settings) -> int:
     """Serve until SIGTERM or SIGINT, and reload at SIGHUP. Returns the exit status."""
     logs.set_up()
     raise_file_limit()
-    # Messages are freed by reference counts, and collecting often while many are queued only costs time.
-    gc.set_threshold(50_000, 10, 10)
     contexts = Contexts(settings)
     try:
-        trio.run(_serve_alone if settings.node.store is None else _serve_in_group, settings, contexts)
+        trio.run(_serve, settings, contexts)
     except StoreError as error:
         log.error("%s", error)
         return 1
     log.info("node %s has stopped", settings.node.name)
     return 0
+
+
+async def _serve(settings: Settings, contexts: Contexts) -> None:
+    trio.lowlevel.spawn_system_task(collect_garbage)
+    await (_serve_alone if settings.node.store is None else _serve_in_group)(settings, contexts)
 
 
 async def _serve_alone(settings: Settings, contexts: Contexts) -> None:
