@@ -121,6 +121,7 @@ def test_a_mesh_with_hosts_and_tls_runs_from_moved_folders(meshbroker, tmp_path,
     a.basic_publish("", "jobs", b"sealed")
     assert wait_until(lambda: b.basic_get("jobs")[2], "the message") == b"sealed"
     assert whoami(f"https://127.0.0.2:{port + 1}", folder, context)["name"] == "admin"
+    assert meshbroker("status", "--config", "elsewhere/b/node.toml").returncode == 0
     assert list(load(elsewhere / "a/node.toml").listeners) == ["tls"]
 
 

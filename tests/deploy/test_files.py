@@ -1,3 +1,4 @@
+import os
 import re
 import shutil
 import subprocess
@@ -66,6 +67,23 @@ def test_a_node_serves_every_metric_and_label_that_the_alerts_use(tmp_path):
         labels = set(re.findall(r"\$labels\.(\w+)", rule["annotations"]["summary"])) - {"instance"}
         for metric in re.findall(r"meshbroker_\w+", rule["expr"]):
             assert labels <= set(re.findall(r'(\w+)="', served[metric])), rule["alert"]
+
+
+def test_the_health_check_fails_with_the_node_and_not_with_a_neighbour(tmp_path):
+    check = re.search(r"^HEALTHCHECK .* CMD (.*)", (DEPLOY / "Dockerfile").read_text(), re.MULTILINE)[1]
+    environment = os.environ | {"PATH": str(Path(sys.executable).parent)}
+
+    def is_healthy():
+        return subprocess.call(check, shell=True, cwd=tmp_path / "near", env=environment, timeout=60) == 0
+
+    with Mesh(tmp_path) as mesh:
+        near = mesh.node("near")
+        near.config["http"] = {"listen": f"{HOST}:{mesh.free_port()}"}
+        near.add_upstream(mesh.node("never-started"))
+        near.start()
+        assert is_healthy()
+        near.kill()
+        assert not is_healthy()
 
 
 def test_the_compose_file_mounts_and_publishes_what_its_init_step_writes(tmp_path):
