@@ -68,21 +68,22 @@ class Pump:
 
     async def _read(self, sock: socket.socket) -> None:
         endpoint = self.endpoint
+        buffer = self._driver.read_buffer
         while True:
             if not endpoint.reading and not endpoint.finished:
                 await self._reader.park()
             await trio.lowlevel.wait_readable(sock)
             try:
-                data = sock.recv(READ_BYTES)
+                size = sock.recv_into(buffer)
             except BlockingIOError:
                 continue
             except OSError as error:
                 self.reason = in_words(error)
                 return
-            if not data:
+            if not size:
                 return
             if not endpoint.finished:
-                self._driver.turn(self._receive, data)
+                self._driver.turn(self._receive, bytes(buffer[:size]))
 
     def _receive(self, data: bytes) -> None:
         try:
