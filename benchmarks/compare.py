@@ -17,6 +17,7 @@ from pathlib import Path
 from tests.support.clients import connect
 from tests.support.node import amqp_url
 from tests.support.ports import HOST, reserved_port
+from tests.support.postgres import running_server
 from tests.support.proxy import Proxy
 from tests.support.rabbitmq import SERVER, running_rabbitmq
 from tests.support.waiting import wait_until
@@ -151,13 +152,11 @@ def memory(bench):
 
 
 def variants(bench):
-    from tests.support.postgres import running_postgres
-
-    with running_postgres() as postgres, ExitStack() as stack:
+    with running_server(frugal=False) as postgres, ExitStack() as stack:
         nodes = {
             "Compiled, SQLite": bench.node(),
             "Plain Python, SQLite": bench.node(command=[sys.executable, "-m", "meshbroker"]),
-            "Compiled, PostgreSQL": bench.node(more=f'store = "{postgres.url}"\n'),
+            "Compiled, PostgreSQL": bench.node(more=f'store = "{postgres.url()}"\n'),
         }
         ports = {title: stack.enter_context(node)[0] for title, node in nodes.items()}
         loads = list(SPEED.values())[:3]

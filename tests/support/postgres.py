@@ -20,8 +20,9 @@ PASSWORD = "kept-secret-7"
 
 
 class Server:
-    def __init__(self, programs, folder, port):
+    def __init__(self, programs, folder, port, frugal):
         self.port = port
+        self._frugal = frugal
         self._programs = programs
         self._folder = folder
         self._process = None
@@ -37,7 +38,8 @@ class Server:
 
     def start(self):
         # With synchronous_commit off, a crash loses commits unless the store turns it on for itself.
-        settings = ["unix_socket_directories=", "shared_buffers=16MB", "synchronous_commit=off", "fsync=off"]
+        frugal = ["shared_buffers=16MB", "synchronous_commit=off", "fsync=off"] if self._frugal else []
+        settings = ["unix_socket_directories=", *frugal]
         command = [self._programs / "postgres", "-Ddata", f"-h{HOST}", f"-p{self.port}"]
         self._process = subprocess.Popen(
             [*command, *(f"-c{each}" for each in settings)], stderr=subprocess.DEVNULL, **self._as
@@ -82,13 +84,13 @@ def locked_store(url, name="node"):
 
 
 @contextmanager
-def running_server():
+def running_server(*, frugal=True):
     found = sorted(Path("/usr/lib/postgresql").glob("*/bin/postgres"))
     if not found:
         pytest.skip("needs Debian's postgresql package")
     # Not under pytest's folder, which only its owner may enter.
     with tempfile.TemporaryDirectory(prefix="postgres-") as folder, reserved_port() as port:
-        server = Server(found[-1].parent, Path(folder), port)
+        server = Server(found[-1].parent, Path(folder), port, frugal)
         try:
             server.start()
             yield server
