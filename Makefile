@@ -17,7 +17,8 @@ bench: .venv/has-test
 	build/bench/bin/python -m pip install --quiet --disable-pip-version-check '.[postgres]'
 	$(BIN)/python -m benchmarks.compare build/bench/bin/meshbroker $(ARGS)
 
-lint: .venv/has-lint
+# mypy needs the optional packages, which come with the test tools.
+lint: .venv/has-lint .venv/has-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict meshbroker

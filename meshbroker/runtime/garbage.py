@@ -14,9 +14,14 @@ _EVERY_S = 5.0
 _TIME_SHARE = 0.005
 
 
-async def collect_garbage() -> NoReturn:
-    gc.freeze()  # the modules, which need no looking at again
+def start_collecting() -> None:
+    """Call before any node is built: what exists now, the modules, is never looked at again."""
+    gc.freeze()
     gc.set_threshold(100_000, 10, 10)
+    trio.lowlevel.spawn_system_task(_collect)
+
+
+async def _collect() -> NoReturn:
     pause_s = _EVERY_S
     while True:
         await trio.sleep(pause_s)

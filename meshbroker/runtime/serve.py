@@ -15,7 +15,7 @@ from meshbroker.runtime.admission import raise_file_limit
 from meshbroker.runtime.certificates import Contexts
 from meshbroker.runtime.data_folder import create, make_private
 from meshbroker.runtime.databases import database_of
-from meshbroker.runtime.garbage import collect_garbage
+from meshbroker.runtime.garbage import start_collecting
 from meshbroker.runtime.http import listen_http
 from meshbroker.runtime.term import SIGNALS, Process, describe, listen_amqp, serve_term
 from meshbroker.store.interface import Snapshot, StoreError
@@ -53,7 +53,7 @@ def run(settings: Settings) -> int:
 
 
 async def _serve(settings: Settings, contexts: Contexts) -> None:
-    trio.lowlevel.spawn_system_task(collect_garbage)
+    start_collecting()
     await (_serve_alone if settings.node.store is None else _serve_in_group)(settings, contexts)
 
 
