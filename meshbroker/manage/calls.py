@@ -19,6 +19,7 @@ from meshbroker.wire.scalars import to_text
 
 SMALL_BODY_BYTES = 256 << 10
 _BODY_WAIT_S = 60.0
+_MOST_QUOTES = 1 << 16  # more than a message's headers can need
 
 
 class Call:
@@ -54,7 +55,8 @@ class Call:
     def exchange(self, key: str = "exchange") -> Exchange:
         return self.vhost().exchange(self.exchange_name(key))
 
-    async def body(self, most_bytes: int = SMALL_BODY_BYTES) -> Fields:
+    async def body(self, most_bytes: int = SMALL_BODY_BYTES, mostly_text: bool = False) -> Fields:
+        """With `mostly_text`, only strings may make it large."""
         body = bytearray()
         with within(_BODY_WAIT_S):
             while (message := await self.request.receive())["type"] == "http.request":
@@ -62,8 +64,20 @@ class Call:
                 if len(body) > most_bytes:
                     raise ApiError(413, f"the body is larger than {most_bytes} bytes")
                 if not message.get("more_body"):
+                    if mostly_text and not _is_mostly_text(body):
+                        raise ApiError(413, "apart from its strings, the body is too large, or not UTF-8")
                     return Fields.parse(body)
         raise ApiError(408, f"the whole body did not arrive within {_BODY_WAIT_S:g} s")
+
+
+def _is_mostly_text(body: bytearray) -> bool:
+    """Parsed, a long run of [] takes over twenty times its size, and holds up the node."""
+    if len(body) <= SMALL_BODY_BYTES:
+        return True
+    if b"\0" in body:  # json would take it for UTF-16 or UTF-32
+        return False
+    parts = body.replace(b"\\\\", b"__").replace(b'\\"', b"__").split(b'"', _MOST_QUOTES)
+    return len(parts) <= _MOST_QUOTES and sum(map(len, parts[::2])) <= SMALL_BODY_BYTES
 
 
 Handler = Callable[[Call], Awaitable[Response]]

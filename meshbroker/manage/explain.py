@@ -6,6 +6,7 @@ from meshbroker.broker.queue import Queue
 from meshbroker.config.remotes import PULL
 from meshbroker.manage.backend import Backend
 from meshbroker.manage.calls import Call, route
+from meshbroker.manage.connections import may_see
 from meshbroker.manage.errors import ApiError
 from meshbroker.manage.explain_borrowing import borrowing_lines, incoming
 from meshbroker.manage.explain_lending import absence, absent_borrowers, absent_lines, lending_lines, outgoing
@@ -16,7 +17,8 @@ from meshbroker.manage.replies import reply
 from meshbroker.session.consumer import ClientConsumer
 
 
-def explain(backend: Backend, queue: Queue) -> tuple[str, list[Line]]:
+def explain(call: Call, queue: Queue) -> tuple[str, list[Line]]:
+    backend = call.backend
     lines = [
         *(Line(f"publishers are blocked; {alarm}", PROBLEM) for alarm in alarms_of(backend.broker)),
         *_contents(queue),
@@ -26,21 +28,22 @@ def explain(backend: Backend, queue: Queue) -> tuple[str, list[Line]]:
         *absent_lines(backend, queue),
         *borrowing_lines(backend, queue),
     ]
-    return _verdict(backend, queue), lines
+    return _verdict(call, queue), lines
 
 
-def _verdict(backend: Backend, queue: Queue) -> str:
+def _verdict(call: Call, queue: Queue) -> str:
+    backend = call.backend
     consumers = queue.consumers.active()
     lending = queue.lending
     if consumers and lending is not None and lending.excludes_locals():
         loans = count(lending.loans, "loan")
         return f"The next message waits for the end of {loans}, as the queue is for one consumer at a time."
     if any(each.has_credit() for each in consumers):
-        return f"The next message goes to {_local(queue)}{incoming(backend, queue)}."
+        return f"The next message goes to {_local(call, queue)}{incoming(backend, queue)}."
     if away := outgoing(queue):
         return f"The next message {away}."
     if consumers:
-        return f"The next message waits until {_local(queue)} has room for it."
+        return f"The next message waits until {_local(call, queue)} has room for it."
     if queue.supply is not None and (upstream := backend.upstreams.lendable(queue)):
         waiting = count(upstream, "message")
         return f"The next message waits for a consumer here, which could borrow {waiting} from upstream."
@@ -49,11 +52,13 @@ def _verdict(backend: Backend, queue: Queue) -> str:
     return "The next message waits here: there is no consumer, and no other node is borrowing the queue."
 
 
-def _local(queue: Queue) -> str:
+def _local(call: Call, queue: Queue) -> str:
     sole = queue.consumers.sole
     if isinstance(sole, ClientConsumer):
         kind = "exclusive" if sole.sole else "single active"
-        return f"the {kind} consumer '{sole.tag}' at {sole.channel.connection.address}"
+        connection = sole.channel.connection
+        place = f" at {connection.address}" if may_see(call, connection) else ""
+        return f"the {kind} consumer '{sole.tag}'{place}"
     if all(isinstance(each, ClientConsumer) for each in queue.consumers.all):
         return "a local consumer"
     return "a route" if len(queue.consumers.all) == 1 else "a local consumer or a route"
@@ -110,7 +115,7 @@ async def _explain(call: Call) -> Response:
         also = f"; {', '.join(waiting)} would borrow from it once it is declared here" if waiting else ""
         raise ApiError(404, f"no {vhost.describe('queue', name)}{also}")
     await backend.upstreams.refresh([call.queue()])
-    verdict, lines = backend.turn(lambda: explain(backend, call.queue()))
+    verdict, lines = backend.turn(lambda: explain(call, call.queue()))
     return reply(
         {"vhost": vhost.name, "queue": name, "verdict": verdict, "lines": [vars(each) for each in lines]}
     )

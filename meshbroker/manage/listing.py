@@ -1,5 +1,7 @@
 """Lists, with RabbitMQ's parameters: name, use_regex, sort, sort_reverse, page, page_size and columns."""
 
+import math
+import re
 from collections.abc import Awaitable, Callable, Iterable
 from operator import itemgetter
 from typing import Any, TypeVar
@@ -12,6 +14,9 @@ from meshbroker.manage.replies import Row, encoded_reply, reply, to_json
 from meshbroker.manage.waiting import Paced
 
 _MATCH_S = 0.05  # for one name, as a pattern can take for ever
+_MOST_UNROLLED = 50_000
+_REPEAT = re.compile(r"\+|\{(\d+)")
+_VERBOSE = re.compile(r"\(\?[\w-]*x")  # it lets spaces and comments hide a repeat
 
 Item = TypeVar("Item")
 
@@ -77,9 +82,11 @@ def _matcher(pattern: str, is_regex: bool) -> Callable[[str], bool]:
         return lambda name: pattern.lower() in name.lower()
     import regex  # unlike re, it can give up; few nodes ever need it
 
+    if _VERBOSE.search(pattern) or _unrolled_size(pattern) > _MOST_UNROLLED:
+        raise ApiError(400, "name is a regular expression with too many repeats, or (?x); simplify it")
     try:
-        compiled = regex.compile(pattern, regex.IGNORECASE)
-    except (regex.error, RecursionError) as error:
+        compiled = regex.compile(pattern, regex.IGNORECASE, cache_pattern=False)
+    except (regex.error, RecursionError, ValueError, KeyError) as error:
         raise ApiError(400, f"name is not a regular expression: {error}") from None
 
     def matches(name: str) -> bool:
@@ -89,6 +96,15 @@ def _matcher(pattern: str, is_regex: bool) -> Callable[[str], bool]:
             raise ApiError(400, "name is a regular expression that takes too long; simplify it") from None
 
     return matches
+
+
+def _unrolled_size(pattern: str) -> int:
+    """An upper bound. Compiling has no timeout, and writes out what each repeat must match."""
+    of_groups, of_atoms = [1], [1]
+    for repeat in _REPEAT.finditer(pattern):
+        may_nest = pattern.endswith((")", "}"), 0, repeat.start())
+        (of_groups if may_nest else of_atoms).append(int(repeat[1] or 1) + 1)
+    return len(pattern) * math.prod(of_groups) * max(of_atoms)
 
 
 def _columns(call: Call) -> list[list[str]]:

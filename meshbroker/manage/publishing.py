@@ -24,7 +24,9 @@ async def _publish(call: Call) -> Response:
     access = call.caller.access(call.vhost())
     access.require(WRITE, "exchange", call.exchange_name())
     most_bytes = call.broker.settings.limits.max_message_bytes
-    message = _message(call.exchange_name(), await call.body(2 * most_bytes + SMALL_BODY_BYTES), most_bytes)
+    fields = await call.body(2 * most_bytes + SMALL_BODY_BYTES, mostly_text=True)
+    message = _message(call.exchange_name(), fields, most_bytes)
+    del fields  # it holds a second copy of the payload
     vhost, exchange = call.vhost(), call.exchange()
     if exchange.spec.internal:
         raise Denied(f"cannot publish to internal {vhost.describe('exchange', exchange.name)}")

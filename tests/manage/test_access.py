@@ -144,3 +144,13 @@ def test_no_answer_holds_a_password_or_a_hash(user):
     assert "amqp://link@127.0.0.1" in text
     assert PASSWORD not in text
     assert HASH.rpartition("$")[2] not in text
+
+
+def test_explain_hides_the_address_of_another_users_connection(guarded, user):
+    port = user("admin").get("/api/overview")["listeners"][0]["port"]
+    with pika.BlockingConnection(pika.URLParameters(f"amqp://app:{PASSWORD}@127.0.0.1:{port}/")) as client:
+        channel = client.channel()
+        channel.queue_declare("solo", auto_delete=True)
+        channel.basic_consume("solo", print, exclusive=True)
+        assert "127.0.0.1" in user("watcher").get(path("explain", "/", "solo"))["verdict"]
+        assert "127.0.0.1" not in user("team").get(path("explain", "/", "solo"))["verdict"]

@@ -94,3 +94,9 @@ def test_a_publish_that_a_full_queue_refuses_is_an_error(api, node, name):
 def test_a_bad_message_is_refused_with_its_cause(api, node, queue, change, reason):
     assert reason in api.send("POST", PUBLISH, {"routing_key": queue, "payload": ""} | change).reason
     assert node.ready_count(queue) == 0
+
+
+def test_only_strings_may_make_a_publish_large(api, queue):
+    assert api.send("POST", PUBLISH, {"routing_key": queue, "payload": "", "x": [[]] * 80_000}).status == 413
+    body = {"routing_key": queue, "payload": '"\\' * 40_000, "x": "[]," * 50_000}
+    assert api.do("POST", PUBLISH, body)["routed"]
