@@ -78,7 +78,6 @@ class Borrowing:
         return best
 
     def take(self, subscription: Subscription) -> Loan:
-        subscription.served_at = self.clock.now
         return subscription.release()
 
     def give_back(self) -> None:
@@ -109,17 +108,25 @@ class Borrowing:
             if 0 < subscription.believed_backlog() < UNKNOWN_BACKLOG:
                 busy_links += 1
         for subscription in self.subscriptions:
-            source = subscription.link.source
-            if source is not None:
-                margin = subscription.window.margin(
-                    self.consumed(), self.clock.now, source.round_trip_s, busy_links
-                )
+            if subscription.link.source is not None:
+                round_trip_s = self._round_trip_s(subscription)
+                margin = subscription.window.margin(self.consumed(), self.clock.now, round_trip_s, busy_links)
                 if margin:
                     self._timer.by(self.clock.now + _DECAY_CHECK_S)
                 subscription.offer(self._share(subscription, self.appetite(margin)))
         for subscription in self.subscriptions:
             if subscription.backlog and subscription.believed_until > self.clock.now:
                 self._timer.by(subscription.believed_until)
+
+    def _round_trip_s(self, subscription: Subscription) -> float:
+        """Equals share the farthest one's window, or its loans would leave the nearer no room."""
+        longest_s = 0.0
+        for other in self.subscriptions:
+            source = other.link.source
+            rival = other.priority == subscription.priority and other.believed_backlog() > 0
+            if source is not None and (rival or other is subscription):
+                longest_s = max(longest_s, source.round_trip_s)
+        return longest_s
 
     def _age(self, subscription: Subscription) -> None:
         held = subscription.held

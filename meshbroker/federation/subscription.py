@@ -31,7 +31,7 @@ class Subscription:
         self.held: deque[Loan] = deque()
         self.held_bytes = 0
         self.window = Window()
-        self.served_at = 0.0  # when one of its loans was last handed out
+        self.served_at = 0.0  # when its last loan arrived
         self.consumers = 0  # as the home was last told
         self.received = 0
         self.received_bytes = 0
@@ -101,6 +101,7 @@ class Subscription:
     def hold(self, loan: Loan) -> None:
         """Follow a batch of these with `borrowing.wake`."""
         self.held.append(loan)
+        self.served_at = loan.arrived_at
         self.received += 1
         self.received_bytes += loan.size_bytes
         self.link.borrowed += 1

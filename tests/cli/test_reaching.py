@@ -103,9 +103,9 @@ def test_a_node_that_was_killed_is_not_running_even_if_another_has_its_port(cli,
 def test_a_proxy_from_the_environment_is_for_other_machines_only(cli, node, impostor, monkeypatch):
     proxy = impostor(b"HTTP/1.1 502 Bad Gateway\r\n\r\n")
     monkeypatch.setenv("http_proxy", proxy.url)
-    assert cli("status", at=node).status == 0
-    assert cli("status", "--url", http_url(node)).status == 0
-    assert cli("status", "--url", http_url(node).replace(HOST, "localhost")).status == 0
+    assert cli("queue", "list", at=node).status == 0
+    assert cli("queue", "list", "--url", http_url(node)).status == 0
+    assert cli("queue", "list", "--url", http_url(node).replace(HOST, "localhost")).status == 0
     assert proxy.requests == []
     assert not find_node(None, "http://node.example", None).direct
 

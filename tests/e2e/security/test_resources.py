@@ -35,7 +35,7 @@ def test_connections_past_the_limit_are_refused_in_one_line_until_one_leaves(mes
 
 def test_the_default_limit_follows_the_hard_file_limit(mesh, tmp_path):
     port = mesh.free_port()
-    (tmp_path / "node.toml").write_text(f'amqp.listen = "{HOST}:{port}"')
+    (tmp_path / "node.toml").write_text(f'amqp.listen = "{HOST}:{port}"\nhttp.enabled = false')
     process = mesh.enter_context(
         subprocess.Popen(
             [sys.executable, "-m", "meshbroker", "run", tmp_path / "node.toml"],
