@@ -45,7 +45,7 @@ class Installed:
 def _check_xml(settings: Settings) -> None:
     if saxon_folder() is None:
         raise ConfigError(
-            f'{settings.source}: node.plugins: "xml" needs saxonche; run: pip install "meshbroker[xml]"'
+            f'{settings.source}: node.plugins: "xml" needs saxonche; in a clone, run: pip install ".[xml]"'
         )
     exchanges = {(each.vhost, each.name) for each in settings.exchanges if each.type == "xml"}
     for index, binding in enumerate(settings.bindings):

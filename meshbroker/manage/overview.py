@@ -54,6 +54,8 @@ async def _overview(call: Call) -> Response:
     totals = await _Totals().add(call.backend, call.vhosts())
     connections = await connections_for(call)
     protocols = {"amqp": "amqp", "tls": "amqp/ssl"}
+    kinds = [kind for kind in ROUTERS if not kind.startswith("x-")]
+    kinds += ["x-consistent-hash", *broker.settings.node.plugins]
     row = {
         "product_name": "meshbroker",
         "product_version": VERSION,
@@ -61,7 +63,7 @@ async def _overview(call: Call) -> Response:
         "cluster_name": broker.name,
         "node": broker.name,
         "rates_mode": "basic",
-        "exchange_types": [{"name": kind, "enabled": True} for kind in ROUTERS if not kind.startswith("x-")],
+        "exchange_types": [{"name": kind, "enabled": True} for kind in kinds],
         "message_stats": message_stats(totals.counts, totals.rates),
         "queue_totals": totals.depths,
         "object_totals": {

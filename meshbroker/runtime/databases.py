@@ -17,7 +17,7 @@ def database_of(settings: Settings) -> "Database":
         from meshbroker.store.postgres_session import Database
     except ImportError:
         raise ConfigError(
-            f"{settings.source}: node.store needs psycopg; run: pip install 'meshbroker[postgres]'"
+            f"{settings.source}: node.store needs psycopg; in a clone, run: pip install '.[postgres]'"
         ) from None
     try:
         return Database(settings.node.store, settings.node.store_password)

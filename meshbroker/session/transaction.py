@@ -65,7 +65,7 @@ class Transaction:
         if not message.exchange:
             names += [message.routing_key, *message.cc_keys(), *message.blind_keys()]
         found = [vhost.queues[name] for name in names if name in vhost.queues]
-        return list(dict.fromkeys([*(each for each in routed if not each.deleted), *found]))
+        return list(dict.fromkeys([*[each for each in routed if not each.deleted], *found]))
 
     def roll_back(self) -> None:
         self._channel.consuming.reopen({tag: entry for tag, entry, _ in self._settlements})

@@ -75,7 +75,7 @@ def test_without_psycopg_the_extra_is_named(tmp_path, monkeypatch):
     (tmp_path / "node.toml").write_text(f'node.store = "postgresql://{HOST}/d"')
     monkeypatch.delitem(sys.modules, "meshbroker.store.postgres_session")
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    with pytest.raises(ConfigError, match=r"pip install 'meshbroker\[postgres\]'"):
+    with pytest.raises(ConfigError, match=r"pip install '\.\[postgres\]'"):
         database_of(load(tmp_path / "node.toml"))
 
 

@@ -196,7 +196,7 @@ def test_check_names_the_missing_extra(tmp_path):
     without = "import sys; sys.modules['saxonche'] = None; from meshbroker.cli.app import main; main()"
     done = subprocess.run([sys.executable, "-c", without, "check", file], capture_output=True, text=True)
     assert done.returncode != 0
-    assert 'pip install "meshbroker[xml]"' in done.stderr
+    assert 'pip install ".[xml]"' in done.stderr
 
 
 def test_waiting_work_is_bounded():

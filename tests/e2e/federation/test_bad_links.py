@@ -93,3 +93,10 @@ def test_a_buffer_that_nothing_feeds_goes_with_its_link(home, peer):
     heir.wait_for(link.Pong)
     with refused(404):
         home.ready_count("amq.link.x")
+
+
+def test_an_attach_that_arrives_late_does_not_displace_the_newer_one(home, peer):
+    assert HandMadeLink(home, boots=0).wait_for(methods.ConnectionClose).code == 530
+    peer.send(link.Ping())
+    peer.wait_for(link.Pong)
+    assert home.ready_count("orders") == 0
