@@ -4,15 +4,17 @@ import logging
 import shutil
 import stat
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import trio
 
-from meshbroker.runtime.driver import Driver
 from meshbroker.runtime.pump import in_words
 from meshbroker.store.interface import StoreError
 from meshbroker.store.reserve import owed_bytes
 from meshbroker.store.sqlite import FILE_NAME
+
+if TYPE_CHECKING:
+    from meshbroker.runtime.driver import Driver
 
 log = logging.getLogger("meshbroker")
 
@@ -42,7 +44,7 @@ def make_private(folder: Path) -> None:
 
 
 async def watch_free_disk(
-    driver: Driver, folder: Path, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
+    driver: "Driver", folder: Path, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
 ) -> NoReturn:
     """Counts as started once the node has the first figure."""
     await _report_free_disk(driver, folder)
@@ -52,7 +54,7 @@ async def watch_free_disk(
         await _report_free_disk(driver, folder)
 
 
-async def _report_free_disk(driver: Driver, folder: Path) -> None:
+async def _report_free_disk(driver: "Driver", folder: Path) -> None:
     try:
         free_bytes = await trio.to_thread.run_sync(_free_bytes, folder, abandon_on_cancel=True)
     except OSError as error:

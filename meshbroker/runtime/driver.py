@@ -19,6 +19,7 @@ from meshbroker.federation.outbound import Outbound
 from meshbroker.node import Node
 from meshbroker.runtime.admission import Admission
 from meshbroker.runtime.certificates import Contexts
+from meshbroker.runtime.data_folder import watch_free_disk
 from meshbroker.runtime.hashing import Hashing
 from meshbroker.runtime.pump import READ_BYTES, Pump, in_words
 from meshbroker.runtime.store_thread import StoreThread
@@ -60,10 +61,17 @@ class Driver:
         self._refusal: str | None = None
         self._results, results = trio.open_memory_channel[Result | Exception](2)
         self.store_thread = StoreThread(store, self._results.send_nowait)
-        nursery.start_soon(self._keep_time)
         nursery.start_soon(self._apply_results, results)
         if lease is not None:
             nursery.start_soon(_watch, lease)
+
+    async def start(self) -> None:
+        """Timers come last, so that no link or route brings messages before the disk is measured."""
+        node = self.node.broker.settings.node
+        if node.store is None:  # SQL does not tell a database's free space
+            await self._nursery.start(watch_free_disk, self, node.data_dir)
+        self._nursery.start_soon(self._keep_time)
+        await self.commit()
 
     def turn(self, step: Callable[..., object], *arguments: Any) -> None:
         node, lease = self.node, self._lease
@@ -198,7 +206,7 @@ async def open_driver(
         async with trio.open_nursery() as nursery:
             driver = Driver(settings, store, contexts, nursery, snapshot, lease)
             try:
-                await driver.commit()
+                await driver.start()
                 yield driver
                 await driver.stop()
             finally:

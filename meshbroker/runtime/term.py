@@ -14,7 +14,6 @@ from meshbroker.config.settings import Address, Settings
 from meshbroker.runtime import systemd
 from meshbroker.runtime.certificates import Contexts
 from meshbroker.runtime.controls import Controls
-from meshbroker.runtime.data_folder import watch_free_disk
 from meshbroker.runtime.driver import open_driver
 from meshbroker.runtime.http import serve_http
 from meshbroker.runtime.listeners import accept_forever, listen
@@ -76,8 +75,6 @@ async def serve_term(
 
         try:
             async with trio.open_nursery() as serving:
-                if node.store is None:  # SQL does not tell a database's free space
-                    await serving.start(watch_free_disk, driver, node.data_dir)
                 for table, listener in listeners.items():
                     accept = driver.accept_tls if table == "tls" else driver.accept
                     serving.start_soon(accept_forever, listener, accept)

@@ -12,7 +12,6 @@ import trio
 from meshbroker.config.settings import Settings
 from meshbroker.runtime.certificates import Contexts
 from meshbroker.runtime.controls import Controls
-from meshbroker.runtime.data_folder import watch_free_disk
 from meshbroker.runtime.driver import open_driver
 from meshbroker.runtime.listeners import accept_forever, listen
 from meshbroker.store.sqlite import SqliteStore
@@ -76,7 +75,6 @@ class Run:
                 self.node = driver.node
                 self._turn = driver.turn
                 self.controls = Controls(driver)
-                await serving.start(watch_free_disk, driver, settings.node.data_dir)
                 serving.start_soon(accept_forever, listener, driver.accept)
                 if tls:
                     serving.start_soon(accept_forever, tls, driver.accept_tls)

@@ -54,7 +54,8 @@ def test_a_paused_link_and_a_dead_one_are_problems(cli, pair):
     assert "west" in " ".join(explained.row("problem"))
 
 
-def test_status_names_alarms_refusals_and_stuck_routes_but_no_password(cli, mesh, node):
+def test_status_names_alarms_refusals_and_stuck_routes_but_no_password(cli, mesh):
+    node = mesh.node("home").start()  # not the shared one, which would remember the refusal
     edge = mesh.node("edge", federated=["jobs"])
     edge.config["limits"] = {"min_free_disk_bytes": 2**60}
     edge.add_upstream(node, url=amqp_url(node.port, "hunter2"))
