@@ -61,8 +61,8 @@ def blocks_once_queues_are_freed(node, remaining):
     def census():
         reports = node.log.count("census")
         node.process.send_signal(signal.SIGUSR1)
-        queues, blocks = map(int, node.wait_log("census", reports + 1).split()[-2:])
-        return queues == remaining and blocks
+        queues, unfinished, blocks = map(int, node.wait_log("census", reports + 1).split()[-3:])
+        return queues == remaining and not unfinished and blocks
 
     return wait_until(census, f"{node.name} to free its deleted queues")
 

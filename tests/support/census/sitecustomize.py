@@ -8,9 +8,18 @@ import sys
 
 def report(*_):
     gc.collect()
-    queue_type = sys.modules["meshbroker.broker.queue"].Queue
-    queues = sum(type(each) is queue_type for each in gc.get_objects())
-    os.write(2, f"census of queues and allocated blocks: {queues} {sys.getallocatedblocks()}\n".encode())
+    kinds = [(type(each).__name__, each) for each in gc.get_objects() if _is_ours(each)]
+    queues = sum(kind == "Queue" for kind, _ in kinds)
+    # A far binding that is yet to be withdrawn, or a commit on its way, holds memory for a while only.
+    busy = sum(kind in ("Tap", "Job") or (kind == "Journal" and not each.settled) for kind, each in kinds)
+    del kinds
+    os.write(
+        2, f"census of queues, unfinished work, blocks: {queues} {busy} {sys.getallocatedblocks()}\n".encode()
+    )
+
+
+def _is_ours(each):
+    return str(type(each).__module__).startswith("meshbroker.")
 
 
 signal.signal(signal.SIGUSR1, report)
