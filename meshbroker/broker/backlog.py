@@ -67,20 +67,33 @@ class Lane:
                 return None
             self.take(entry)  # its batch was damaged
             entry.page.remove(entry)
-        while True:
-            page = self._head
-            if page is None or page.dropped or not page.has_fresh:
-                if not self._later:
-                    return None
-                self._head = self._later.popleft()
-            elif not page.resident:
+        while (page := self._first_fresh()) is not None:
+            if not page.resident:
                 self._journal.fetch(page)
                 return None
-            else:
-                fresh = page.entries[page.cursor]
-                if fresh is not None:
-                    return fresh if fresh.ticket <= self._journal.committed else None
-                page.cursor += 1
+            fresh = page.entries[page.cursor]
+            if fresh is not None:
+                return fresh if fresh.ticket <= self._journal.committed else None
+            page.cursor += 1
+        return None
+
+    def drop_expired_pages(self, now: float) -> bool:
+        """Those at the head that hold nothing else need not be read back. Returns whether any did."""
+        count = self.count
+        while not self._returned and (page := self._first_fresh()) is not None:
+            if page.resident or page.cold_until >= now:
+                break
+            page.expire_cold()
+            self._backlog.moves += 1
+        return self.count < count
+
+    def _first_fresh(self) -> Page | None:
+        page = self._head
+        while page is None or page.dropped or not page.has_fresh:
+            if not self._later:
+                return None
+            page = self._head = self._later.popleft()
+        return page
 
     def live(self) -> int:
         return sum([page.live for page in self._pages.values()])

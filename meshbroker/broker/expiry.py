@@ -13,6 +13,7 @@ class MessageExpiry:
     """As in RabbitMQ, a message expires only at the head, so one timer serves the whole queue."""
 
     def __init__(self, queue: "Queue") -> None:
+        self._queue = queue
         self._backlog = queue.backlog
         self._clock = queue.vhost.clock
         self.timer = Timer(self._clock, queue.wake)
@@ -25,6 +26,8 @@ class MessageExpiry:
             return None  # without looking, which could read a page back for nothing
         next_at = NEVER
         for lane in self._backlog.lanes:
+            if self._queue.dead_letters is None and lane.drop_expired_pages(now):
+                self._queue.wake()  # a consumer may have been waiting for one of them
             if lane.count:
                 head = lane.peek()
                 if head is None:

@@ -7,6 +7,7 @@ The slots from `cursor` on are *fresh*. In a page that has left memory they are 
 import struct
 from typing import TYPE_CHECKING, Final
 
+from meshbroker.broker.clock import NEVER
 from meshbroker.broker.message import Entry, Message
 from meshbroker.broker.records import RecordReader, write_record
 from meshbroker.store.interface import Batch, Changes
@@ -102,6 +103,7 @@ class Page:
         self.dirty = False
         self.resident_bytes = 0
         self.expiring = False
+        self.cold_until = NEVER  # by then all its cold messages have expired; not known after a restart
         self._journal = journal
         self._filled_bytes = 0
         self._suspect = False  # any of its messages may have been delivered before a crash
@@ -166,6 +168,10 @@ class Page:
         if not self.live and not self.dropped:
             self.drop()
 
+    def expire_cold(self) -> None:
+        self.lane.count_out(len(self._cold_marks) - self._cold_marks.count(_SETTLED), self._cold_body_bytes)
+        self._drop_cold()
+
     def drop(self) -> None:
         """The page is over, and so is any entry that is still out."""
         self.dropped = self.sealed = True
@@ -195,6 +201,7 @@ class Page:
         if self._unwritten or self._wipe or self.dropped:
             return False
         marks = bytearray()
+        self.cold_until = 0.0
         for slot, entry in enumerate(self.entries):
             if slot < self.cursor:
                 if entry is not None:
@@ -203,6 +210,7 @@ class Page:
                 marks.append(_SETTLED)
             else:
                 marks.append(_DURABLE if entry.durable else _TRANSIENT)
+                self.cold_until = max(self.cold_until, entry.expires_at)
                 self._cold_body_bytes += entry.body_bytes
                 self._cold_durable_bytes += entry.body_bytes if entry.durable else 0
                 if entry.redelivered:

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from meshbroker.broker.broker import Broker
-from meshbroker.broker.clock import Clock
+from meshbroker.broker.clock import NEVER, Clock
 from meshbroker.broker.message import ACK, GIVE_BACK, REQUEUE, Message, address_of
 from meshbroker.broker.page import Page
 from meshbroker.config.settings import QueueSettings, Settings
@@ -30,9 +30,12 @@ class Rig:
         self.job = None
         self.quiesce()
 
-    def publish(self, number, size, persistent=True):
-        body = number.to_bytes(4).ljust(size, b".")
-        self.queue.publish(Message(address_of("", "q"), NO_PROPERTIES, body, persistent))
+    def publish(self, number, size, persistent=True, ttl_s=NEVER):
+        message = Message(
+            address_of("", "q"), NO_PROPERTIES, number.to_bytes(4).ljust(size, b"."), persistent
+        )
+        message.ttl_s = ttl_s
+        self.queue.publish(message)
 
     def step(self, seconds=0.0):
         """Finish the job that is with the store, and start the next."""
@@ -134,6 +137,47 @@ def test_old_messages_do_not_hold_the_space_of_their_settled_neighbours():
     rig = Rig(rig.store)
     assert [number_of(rig.get()) for _ in range(20)] == list(range(0, 2000, 100))
     assert rig.get() is None
+
+
+def test_pages_that_have_expired_whole_are_not_read_back():
+    rig = Rig(MemoryStore())
+    for number in range(5000):
+        rig.publish(number, 1000, ttl_s=NEVER if number == 4000 else 100)
+    rig.quiesce()
+    pages, reads = len(rig.store.states), 0
+    rig.step(200)
+    while rig.job or rig.queue.ready > 1000:
+        reads += len(rig.job.reads) if rig.job else 0
+        rig.step()
+    assert reads <= 3 < pages / 5
+    assert (rig.queue.ready, rig.queue.backlog.body_bytes) == (1000, 1000 * 1000)
+    assert number_of(rig.get()) == 4000
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_only_expired_messages_go_whichever_pages_are_in_memory(seed):
+    random = Random(seed)
+    rig = Rig(MemoryStore())
+    ends, out = {}, []
+    for number in range(600):
+        ttl_s = random.choices([5, 50, NEVER], [30, 3, 1])[0]
+        rig.publish(number, 30_000, random.random() < 0.5, ttl_s)
+        ends[number] = rig.clock.now + ttl_s
+        rig.step(random.choice([0, 0, 0, 0.7]))
+        if random.random() < 0.05 and (entry := rig.get()):
+            out.append((number_of(entry), entry))
+        if random.random() < 0.05 and out:
+            out.pop(random.randrange(len(out)))[1].settle(REQUEUE)
+    for _, entry in out:
+        entry.settle(REQUEUE)
+    rig.step(0.05)
+    left = []
+    while entry := rig.get():
+        left.append(number_of(entry))
+        entry.settle(ACK)
+    assert left == [number for number, end in ends.items() if end > rig.clock.now]
+    rig.quiesce()
+    assert (rig.queue.backlog.body_bytes, rig.store.states, rig.journal.resident_bytes) == (0, {}, 0)
 
 
 def test_a_message_that_is_settled_before_its_commit_is_never_written():
