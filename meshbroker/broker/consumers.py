@@ -22,6 +22,8 @@ class Consumer:
         self.no_local_for = 0  # the connection whose messages it must not get
         self.attached = False
         self.in_line = False
+        self.counted = False  # whether `counted_appetite` is up to date
+        self.counted_appetite = 0
         self.active_at = 0.0  # for a link: when it last had credit or settled something
         self.loans = 0  # for a link: how many it has not settled
         self.turn = 0
@@ -69,6 +71,9 @@ class LocalConsumers:
         self.single_active = False
         self._ranks: list[_Rank] = []
         self._turn = 0
+        self._uncounted: dict[Consumer, None] = {}
+        self._free = 0
+        self._excess = 0
 
     @property
     def sole(self) -> Consumer | None:
@@ -81,14 +86,32 @@ class LocalConsumers:
         sole = self.sole
         return list(self.all) if sole is None else [sole]
 
+    def appetite(self, margin: int) -> int:
+        """Their free prefetch, and `margin` less what those without a limit hold beyond their share.
+
+        Only those that changed are asked again. One that lost credit unseen is found out by `next`.
+        """
+        sole = self.sole
+        if sole is not None:
+            return max(sole.appetite() + margin, 0)
+        if self._uncounted:
+            for consumer in self._uncounted:
+                consumer.counted = True
+                self._count(consumer, consumer.appetite())
+            self._uncounted = {}
+        return self._free + max(margin - self._excess, 0)
+
     def add(self, consumer: Consumer) -> None:
         self.all[consumer] = None
+        self._uncounted[consumer] = None
         self._rank(consumer.priority).members += 1
         self.line_up(consumer)
 
     def remove(self, consumer: Consumer) -> None:
         was_active = self.single_active and consumer is self.sole
         del self.all[consumer]
+        self._uncounted.pop(consumer, None)
+        self._count(consumer, 0)
         if was_active and self.all:  # the oldest of the highest priority takes over
             self.all = {max(self.all, key=lambda each: each.priority): None} | self.all
         rank = self._rank(consumer.priority)
@@ -102,6 +125,7 @@ class LocalConsumers:
 
     def line_up(self, consumer: Consumer) -> None:
         """The consumer may have credit again."""
+        self._recount(consumer)
         if not consumer.in_line:
             consumer.in_line = True
             self._rank(consumer.priority).line.append(consumer)
@@ -119,6 +143,7 @@ class LocalConsumers:
                     consumer = rank.first = rank.line.popleft()
                 if consumer.has_credit():
                     return consumer
+                self._recount(consumer)
                 consumer.in_line = False
                 rank.first = None
         return None
@@ -135,6 +160,7 @@ class LocalConsumers:
 
     def served(self, consumer: Consumer) -> None:
         """Send the consumer to the back."""
+        self._recount(consumer)
         self._turn += 1
         consumer.turn = self._turn
         for rank in self._ranks:
@@ -143,6 +169,16 @@ class LocalConsumers:
                     rank.line.append(consumer)
                     rank.first = None
                 return
+
+    def _recount(self, consumer: Consumer) -> None:
+        if consumer.counted:
+            consumer.counted = False
+            self._uncounted[consumer] = None
+
+    def _count(self, consumer: Consumer, appetite: int) -> None:
+        before, consumer.counted_appetite = consumer.counted_appetite, appetite
+        self._free += max(appetite, 0) - max(before, 0)
+        self._excess += max(-appetite, 0) - max(-before, 0)
 
     def _rank(self, priority: int) -> _Rank:
         at = 0

@@ -54,13 +54,7 @@ class ForConsumers(ForQueue):
         return self.queue.consumed
 
     def appetite(self, margin: int) -> int:
-        free = 0
-        excess = 0  # what consumers without a limit hold beyond their share
-        for consumer in self.queue.consumers.active():
-            appetite = consumer.appetite()
-            free += max(appetite, 0)
-            excess += max(-appetite, 0)
-        return free + max(margin - excess, 0) - self.queue.backlog.count
+        return self.queue.consumers.appetite(margin) - self.queue.backlog.count
 
     def single_active_changed(self) -> None:
         upstream = any(each.single_active for each in self.subscriptions)
