@@ -12,7 +12,6 @@ from meshbroker.broker.exchange import Pending, Unavailable
 from meshbroker.broker.message import Message, address_of
 from meshbroker.broker.page import ENTRY_BYTES, Stored
 from meshbroker.wire import properties as props
-from meshbroker.wire.errors import AmqpError
 from meshbroker.wire.tables import Encoded, Table, Timestamp, decode_value
 
 if TYPE_CHECKING:
@@ -162,16 +161,14 @@ class DeadLetters:
             self._complain(f"its dead-letter exchange {name!r} does not exist")
             return True
         try:
-            targets = vhost.route_all([exchange], outgoing.keys, letter, True)
+            targets = vhost.route_all([exchange], outgoing.keys, letter, alternates=True, attended=False)
         except Pending as pending:
             pending.then(self._unpark)
             return False
-        except Unavailable:
+        except Unavailable as error:
+            self._complain(repr(error.reason), "holds")
             Timer(vhost.clock, self._unpark).after(_RETRY_S)
             return False
-        except AmqpError as error:
-            self._complain(repr(error.reason))
-            return True
         if not targets:
             self._complain(f"its dead-letter exchange {name!r} routes them nowhere")
         onward = [target for target in targets if target.remote or not _is_cycle(target.name, deaths)]
@@ -181,10 +178,10 @@ class DeadLetters:
             self._complain("a queue that they go to is full")
         return True
 
-    def _complain(self, complaint: str) -> None:
+    def _complain(self, complaint: str, verb: str = "drops") -> None:
         if complaint != self._complaint:
             self._complaint = complaint
-            log.warning("queue %r drops dead letters: %s", self._queue.name, complaint)
+            log.warning("queue %r %s dead letters: %s", self._queue.name, verb, complaint)
 
 
 def _remove(entry: Stored) -> None:

@@ -73,12 +73,18 @@ class VirtualHost:
         return self.route_all([exchange], [key], message, True)
 
     def route_all(
-        self, exchanges: list[Exchange], keys: list[str], message: Message, alternates: bool
+        self,
+        exchanges: list[Exchange],
+        keys: list[str],
+        message: Message,
+        alternates: bool,
+        attended: bool = True,
     ) -> list[Destination]:
         """Each destination once, however many ways lead to it. No exchange is visited twice, so loops end.
 
         Without `alternates`, those of the first exchanges are not used. An exchange of a plug-in's type
-        may raise Pending or AmqpError.
+        may raise Pending or AmqpError. Unless a publisher `attended` and can be told, a message that
+        the plug-in fails on takes the alternate exchange, and with none it must wait.
         """
         destinations: list[Destination] = []
         visit = self.broker.next_visit()
@@ -87,12 +93,21 @@ class VirtualHost:
         without_alternate = 0 if alternates else len(exchanges)
         for exchange in exchanges:
             found: list[Destination | Exchange] = []
-            for key in keys:
-                if exchange.name:
-                    for binding in exchange.router.route(key, message):
-                        found.append(binding.destination)
-                elif key in self.queues:
-                    found.append(self.queues[key])
+            try:
+                for key in keys:
+                    if exchange.name:
+                        for binding in exchange.router.route(key, message):
+                            found.append(binding.destination)
+                    elif key in self.queues:
+                        found.append(self.queues[key])
+            except AmqpError as error:
+                if attended or isinstance(error, Unavailable):
+                    raise
+                if exchange.alternate not in self.exchanges:
+                    raise Unavailable(
+                        f"{error.reason}; an alternate exchange would take the message"
+                    ) from None
+                found = [self.exchanges[str(exchange.alternate)]]
             without_alternate -= 1
             if not found and without_alternate < 0 and exchange.alternate in self.exchanges:
                 found.append(self.exchanges[str(exchange.alternate)])

@@ -139,7 +139,8 @@ class ForCopies(Borrowing):
         vhost = self._vhost
         exchanges = [vhost.exchanges[name] for name in trail.exchanges if name in vhost.exchanges]
         exchanges = [exchange for exchange in exchanges if self._link.federates_exchange(exchange)]
-        destinations = vhost.route_all(exchanges, [message.routing_key, *trail.extra_keys], message, False)
+        keys = [message.routing_key, *trail.extra_keys]
+        destinations = vhost.route_all(exchanges, keys, message, alternates=False, attended=False)
         return [each for each in destinations if not isinstance(each, Queue) or self._may_enter(each, trail)]
 
     def _may_enter(self, queue: Queue, trail: Trail) -> bool:

@@ -88,15 +88,35 @@ def test_a_fault_fails_a_bind_but_no_delete(node, name):
     assert not node.has_queue(name)
 
 
-def test_a_fault_costs_one_dead_letter(node, name):
-    bound(node, name, "x-faulty")
-    dying = node.declare(f"{name}-dying", {"x-dead-letter-exchange": name, "x-message-ttl": 0})
-    node.publish(dying, [b"raise", b"fine"])
-    assert bodies(node.collect(name, 1)) == [b"fine"]
-    node.wait_log("drops dead letters")
+def rescue(node):
+    """A policy that gives the exchange "x" an alternate, which feeds the queue "rescued"."""
+    node.add("exchanges", name="spare", type="fanout")
+    node.add_queue("rescued")
+    node.add("bindings", source="spare", queue="rescued")
+    node.add("policies", name="rescue", pattern="x", apply_to="exchanges", alternate_exchange="spare")
 
 
-def test_a_fault_costs_one_copy_and_holds_one_routed_message(faulty_mesh, installed):
+def restart(node):
+    node.close_clients()
+    node.stop()
+    node.start()
+
+
+def test_a_dead_letter_that_a_plugin_fails_on_waits_for_an_alternate_exchange(faulty_mesh, installed):
+    node = faulty_mesh.node("n")
+    node.environment = installed
+    node.start()
+    bound(node, "x", "x-faulty")
+    node.declare("dying", {"x-dead-letter-exchange": "x", "x-message-ttl": 0})
+    node.publish("dying", [b"raise", b"fine"], properties=persistent())
+    assert "an alternate exchange would take the message" in node.wait_log("holds dead letters")
+    rescue(node)
+    restart(node)
+    assert bodies(node.collect("x", 1)) == [b"fine"]
+    assert bodies(node.collect("rescued", 1)) == [b"raise"]
+
+
+def test_a_fault_loses_no_copy_and_no_routed_message(faulty_mesh, installed):
     home, away = faulty_mesh.node("home"), faulty_mesh.node("away")
     for node in (home, away):
         node.environment = installed
@@ -112,11 +132,15 @@ def test_a_fault_costs_one_copy_and_holds_one_routed_message(faulty_mesh, instal
     home.publish("", [b"copied"], exchange="x")
     home.publish("out", [b"raise", b"pulled"])
     away.add("routes", name="r", url=home.url, direction="pull", queue="out", to_exchange="x")
-    away.environment = installed | {"SAMPLE_FAILS_TO_ROUTE": "lost"}
-    home.publish("", [b"lost", b"copied too"], exchange="x")
+    away.environment = installed | {"SAMPLE_FAILS_TO_ROUTE": "held"}
+    home.publish("", [b"held", b"copied too"], exchange="x")
     away.start()
-    assert sorted(bodies(away.collect("q", 3))) == [b"copied", b"copied too", b"pulled"]
-    away.wait_log("a copy from home is dropped")
+    assert sorted(bodies(away.collect("q", 2))) == [b"copied", b"pulled"]
+    assert "ValueError: no route" in away.wait_log("copies wait at home")
+    rescue(away)
+    restart(away)
+    assert bodies(away.collect("q", 1)) == [b"copied too"]
+    assert bodies(away.collect("rescued", 1)) == [b"held"]
     away.close_clients()
     away.stop()
     assert bodies(home.collect("out", 1)) == [b"raise"]
@@ -130,13 +154,11 @@ def test_an_exchange_outlives_its_plugin(faulty_mesh, installed):
         bound(node, name, "x-faulty")
     node.declare("dying", {"x-dead-letter-exchange": "kept", "x-max-length": 1})
 
-    def restart(environment):
-        node.close_clients()
-        node.stop()
+    def restart_with(environment):
         node.environment = environment
-        node.start()
+        restart(node)
 
-    restart({})
+    restart_with({})
     node.wait_log("no installed plug-in provides that type", times=2)
     assert "no installed plug-in" in node.api.get(path("exchanges", "/", "kept"))["problem"]
     assert node.api.metrics()["meshbroker_exchange_unavailable", "kept", "/"] == 1
@@ -150,10 +172,10 @@ def test_an_exchange_outlives_its_plugin(faulty_mesh, installed):
     channel.basic_reject(channel.basic_get("dying")[0].delivery_tag, requeue=False)
     channel.close()
 
-    restart(installed | {"SAMPLE_FAILS_TO_BIND": "1"})
+    restart_with(installed | {"SAMPLE_FAILS_TO_BIND": "1"})
     with refused(406, "no bind"):
         node.publish("", [b"refused"], exchange="kept")
 
-    restart(installed)
+    restart_with(installed)
     assert bodies(node.collect("kept", 1)) == [b"letter"]
     assert not node.has_exchange("deleted")
