@@ -8,6 +8,7 @@ from typing import NoReturn, Protocol, TypeVar
 from meshbroker.broker.exchange import Pending
 from meshbroker.broker.queue import Queue
 from meshbroker.broker.vhost import VirtualHost
+from meshbroker.manage.bodies import Bodies
 from meshbroker.manage.errors import ApiError
 from meshbroker.manage.holds import Holds
 from meshbroker.manage.rates import SAMPLE_EVERY_S, Rates
@@ -34,6 +35,7 @@ class Backend:
         self.token = token
         self._turn = turn
         self.started_at = self.now()
+        self.bodies = Bodies()
         self.holds = Holds()
         self.rates = Rates(node)
         self.upstreams = Upstreams(node, turn)

@@ -63,6 +63,9 @@ class Call:
                 body += message.get("body", b"")
                 if len(body) > most_bytes:
                     raise ApiError(413, f"the body is larger than {most_bytes} bytes")
+                self.backend.bodies.hold(
+                    self.request, len(body), self.broker.settings.limits.memory_bytes // 4
+                )
                 if not message.get("more_body"):
                     if mostly_text and not _is_mostly_text(body):
                         raise ApiError(413, "apart from its strings, the body is too large, or not UTF-8")
@@ -89,6 +92,12 @@ def route(method: str, path: str, handler: Handler, tag: str = MANAGEMENT) -> Ro
         caller = await log_in(request, backend)
         caller.require(tag)
         backend.now()
-        return await handler(Call(request, backend, caller))
+        try:
+            return await handler(Call(request, backend, caller))
+        except ApiError as error:
+            # Its traceback holds the body, and a refusal waits until the client has sent the rest.
+            raise error.with_traceback(None) from None
+        finally:
+            backend.bodies.release(request)
 
     return Route(path, endpoint, methods=[method])

@@ -4,11 +4,14 @@ import logging
 import math
 import socket
 import ssl
+from contextlib import suppress
+from functools import partial
 from typing import Any, cast
 
 import trio
 from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.config import Config
+from hypercorn.events import Event
 from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import ASGIFramework, ConnectionState
@@ -27,9 +30,12 @@ _LOG_EVERY_S = 10.0
 class _Server(TCPServer):
     async def _read_data(self) -> None:
         await super()._read_data()
-        await (
-            self.context.terminated.set()
-        )  # or it keeps its place for the idle time after the client has gone
+        # Or it keeps its place for the idle time after the client has gone.
+        await self.context.terminated.set()
+
+    async def protocol_send(self, event: Event) -> None:
+        with suppress(trio.BusyResourceError):  # the client left mid-request, and the reader is closing
+            await super().protocol_send(event)
 
 
 class HttpConnections:
@@ -45,6 +51,7 @@ class HttpConnections:
         config.include_server_header = False
         config.keep_alive_timeout = config.ssl_handshake_timeout = _IDLE_S
         config.h2_max_concurrent_streams = 1
+        config.max_app_queue_size = 0  # no body is read ahead of the application, which first wants a login
 
     def accept(
         self, sock: socket.socket, peer: Address, context: ssl.SSLContext | None, state: dict[str, Any]
@@ -67,7 +74,7 @@ class HttpConnections:
                 stream: Any = trio.SocketStream(sock)
                 if context is not None:
                     stream = trio.SSLStream(stream, context, server_side=True, https_compatible=True)
-                app = ASGIWrapper(self._with_write_limit(nursery.cancel_scope))
+                app = ASGIWrapper(cast(ASGIFramework, partial(self._answer, nursery)))
                 await _Server(app, self._config, WorkerContext(None), ConnectionState(state), stream).run()
                 nursery.cancel_scope.cancel()
         except Exception as error:
@@ -75,16 +82,45 @@ class HttpConnections:
         finally:
             self._open -= 1
 
-    def _with_write_limit(self, connection: trio.CancelScope) -> ASGIFramework:
-        async def app(scope: Scope, receive: Receive, send: Send) -> None:
-            async def write(message: Message) -> None:
-                connection.deadline = trio.current_time() + _WRITE_S
-                await send(message)
-                connection.deadline = math.inf
+    async def _answer(self, connection: trio.Nursery, scope: Scope, receive: Receive, send: Send) -> None:
+        incoming = _Incoming(connection, receive)
 
-            await self._app(scope, receive, write)
+        async def write(message: Message) -> None:
+            incoming.discard_the_rest()
+            connection.cancel_scope.deadline = trio.current_time() + _WRITE_S
+            await send(message)
+            connection.cancel_scope.deadline = math.inf
 
-        return cast(ASGIFramework, app)
+        try:
+            await self._app(scope, incoming.receive, write)
+        finally:
+            incoming.discard_the_rest()
+
+
+class _Incoming:
+    """One request's events. Hypercorn waits until each is taken, even after the answer."""
+
+    def __init__(self, connection: trio.Nursery, receive: Receive) -> None:
+        self._connection = connection
+        self._receive = receive
+        self._until_the_last = trio.CancelScope()
+        self._discarding = False
+
+    async def receive(self) -> Message:
+        message = await self._receive()
+        if message["type"].endswith(".disconnect"):
+            self._until_the_last.cancel()
+        return message
+
+    def discard_the_rest(self) -> None:
+        if not self._discarding:
+            self._discarding = True
+            self._connection.start_soon(self._discard)
+
+    async def _discard(self) -> None:
+        with self._until_the_last:
+            while True:
+                await self.receive()
 
 
 async def _close_when_cancelled(sock: trio.socket.SocketType) -> None:
