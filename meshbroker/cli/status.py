@@ -18,6 +18,7 @@ def status(client: Client, as_json: AsJson = False) -> None:
     """Show a node, its alarms and its neighbours.
 
     Exits with 6 if there is an alarm or a full buffer, or a link, borrower or route is not up.
+    A borrower that stopped cleanly is no problem.
     """
     mesh, overview = client.mesh(), client.get(api("overview"))
     problems = _problems(mesh)
@@ -38,7 +39,7 @@ def _problems(mesh: views.Item) -> list[str]:
     problems = list(mesh["alarms"])
     for kind in ("link", "borrower", "route"):
         states = ((each["name"], views.state_of(each)) for each in mesh[f"{kind}s"])
-        problems += [f"{kind} {name} is {state}" for name, state in states if state != "up"]
+        problems += [f"{kind} {name} is {state}" for name, state in states if state not in ("up", "stopped")]
     return problems + [f"buffer {each['name']} is full" for each in mesh["buffers"] if each["full"]]
 
 

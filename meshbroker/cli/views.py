@@ -10,7 +10,7 @@ from meshbroker.cli.wording import counted, duration, rate, size
 
 Item = dict[str, Any]
 
-_STATE_STYLES = {"up": "green", "paused": "yellow", "silent": "yellow"}
+_STATE_STYLES = {"up": "green", "stopped": "dim", "paused": "yellow", "silent": "yellow"}
 
 
 def listing(

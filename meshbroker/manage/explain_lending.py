@@ -76,7 +76,7 @@ def absent_lines(backend: Backend, queue: Queue) -> list[Line]:
         if each.lender is not None and each.lender.loans:
             loans = count(len(each.lender.loans), "loan")
             text += f"; it keeps {loans}, of all queues together, until limits.grace_s is over"
-        lines.append(Line(text, INFO if queue.consumers.all else PROBLEM))
+        lines.append(Line(text, INFO if queue.consumers.all or each.state == "stopped" else PROBLEM))
     return lines
 
 

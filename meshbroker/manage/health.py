@@ -17,7 +17,7 @@ LINK_STATES = ("up", "silent", "down", "refused", "paused")
 _OVERDUE = "its heartbeat is overdue"
 _ABSENCES = {
     absences.CUT: ("cut", "its connection was lost"),
-    absences.STOPPED: ("cut", "it has stopped, or has removed its link"),
+    absences.STOPPED: ("stopped", "it was shut down, or has removed its link"),
     absences.SILENT: ("silent", "it stopped answering"),
     absences.PAUSED: ("paused", "paused by an operator there"),
     absences.REFUSED: ("refused", "this node refuses its login; the log says why"),

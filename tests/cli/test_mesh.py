@@ -54,6 +54,21 @@ def test_a_paused_link_and_a_dead_one_are_problems(cli, pair):
     assert "west" in " ".join(explained.row("problem"))
 
 
+def test_a_borrower_that_said_goodbye_is_no_problem_but_a_dead_one_is(cli, pair):
+    west, east = pair
+    west.worker("jobs")
+    east.stop()
+    wait_until(lambda: cli("status", at=west).row("east")[1] == "stopped", "the goodbye")
+    assert cli("status", at=west).status == 0
+    assert "east has been stopped since" in " ".join(cli("explain", "jobs", at=west).text.split())
+    east.start()
+    wait_until(lambda: cli("status", at=west).row("east")[1] == "up", "the link to come back")
+    east.kill()
+    wait_until(lambda: cli("status", at=west).row("east")[1] == "cut", "the cut")
+    status = cli("status", "--json", at=west)
+    assert (status.status, status.json["problems"]) == (6, ["borrower east is cut"])
+
+
 def test_status_names_alarms_refusals_and_stuck_routes_but_no_password(cli, mesh):
     node = mesh.node("home").start()  # not the shared one, which would remember the refusal
     edge = mesh.node("edge", federated=["jobs"])

@@ -1,6 +1,6 @@
 // Links, borrowers and routes in one shape: a flow of messages to or from a neighbour.
 
-const TONES = { up: "good", paused: "idle", silent: "warn", blocked: "warn" };
+const TONES = { up: "good", paused: "idle", stopped: "idle", silent: "warn", blocked: "warn" };
 const WORST_FIRST = ["bad", "warn", "idle", "good"];
 
 export function flowsOf(mesh) {
