@@ -11,6 +11,7 @@ from meshbroker.bench.clients import Publisher, Receiver
 from meshbroker.bench.line import C, Line
 from meshbroker.bench.workload import STAMP_BYTES, BenchError, Outcome, Workload
 from meshbroker.config.addresses import Url
+from meshbroker.config.os_errors import in_words
 from meshbroker.wire import methods as m
 from meshbroker.wire import properties as props
 from meshbroker.wire.scalars import short_string
@@ -31,7 +32,7 @@ def run(workload: Workload, to: Url, source: Url, progress: Callable[[int], None
             try:
                 line = Line(url, client, workload.stall_s)
             except (OSError, UnicodeError) as error:
-                raise BenchError(f"cannot reach {url}: {getattr(error, 'strerror', None) or error}") from None
+                raise BenchError(f"cannot reach {url}: {in_words(error)}") from None
             stack.enter_context(line.socket)
             line.open()
             _declare(line, workload, queue, federated=to != source)
@@ -50,7 +51,7 @@ def run(workload: Workload, to: Url, source: Url, progress: Callable[[int], None
                     line.call(m.QueueDelete(queue=queue), m.QueueDeleteOk)
                 line.call(m.ConnectionClose(code=200, text="done"), m.ConnectionCloseOk, 0)
         except OSError as error:
-            raise BenchError(f"the connection failed: {error.strerror or error}") from None
+            raise BenchError(f"the connection failed: {in_words(error)}") from None
     return outcome
 
 

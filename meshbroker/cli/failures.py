@@ -30,7 +30,3 @@ class Failure(Exception):
 def report(message: str) -> None:
     """A message may repeat an argument, and that may be a URL that was put in the wrong place."""
     print(_PASSWORD_IN_URL.sub(r"\1:***@", escaped(message)), file=sys.stderr)
-
-
-def in_words(error: BaseException) -> str:
-    return (getattr(error, "strerror", None) or str(error) or type(error).__name__).strip()

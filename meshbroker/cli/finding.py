@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from meshbroker.cli.failures import Failure, Status, in_words
+from meshbroker.cli.failures import Failure, Status
 from meshbroker.config.addresses import Address
+from meshbroker.config.os_errors import in_words
 
 _DEFAULT_FILE = Path("node.toml")
 _URL_FORM = (

@@ -16,6 +16,7 @@ from meshbroker.broker.clock import Clock
 from meshbroker.cli.importing_export import Table
 from meshbroker.config.errors import BadValue, ConfigError
 from meshbroker.config.load import load
+from meshbroker.config.os_errors import in_words
 from meshbroker.config.settings import Address, NodeSettings, Settings
 from meshbroker.config.structure import make_converter
 from meshbroker.exchanges.installed import Installed
@@ -108,7 +109,7 @@ class Draft:
                 f"{error.filename} exists, and import overwrites nothing; choose another --output"
             ) from None
         except OSError as error:
-            raise ConfigError(f"cannot write {error.filename or self._path}: {error.strerror}") from None
+            raise ConfigError(f"cannot write {error.filename or self._path}: {in_words(error)}") from None
         except ConfigError as error:
             raise ConfigError(f"nothing was written, as the result would not be valid: {error}") from None
 

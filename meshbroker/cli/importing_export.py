@@ -8,7 +8,8 @@ from typing import Any
 
 import cattrs
 
-from meshbroker.config.errors import ConfigError
+from meshbroker.config.document import read_bytes
+from meshbroker.config.errors import BadValue, ConfigError
 
 MAX_BYTES = 64 << 20
 
@@ -150,15 +151,10 @@ def read_export(path: Path, vhost: str) -> Export:
 
 def _parse(path: Path) -> object:
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"{path} cannot be read ({error.strerror})") from None
-    if len(data) > MAX_BYTES:
-        raise ConfigError(f"{path} is larger than {MAX_BYTES >> 20} MiB; export one virtual host at a time")
-    try:
-        document = json.loads(data)
+        document = json.loads(read_bytes(path, MAX_BYTES, "export one virtual host at a time"))
         json.dumps(document, ensure_ascii=False).encode()  # an escape can spell half a character
+    except BadValue as error:
+        raise ConfigError(f"{path} {error}") from None
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         raise ConfigError(f"{path} is not valid JSON ({place}): {error.msg}; export it again") from None

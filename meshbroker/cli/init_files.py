@@ -11,6 +11,7 @@ from meshbroker.cli import init_config
 from meshbroker.cli.init_plan import AUTHORITY, LOOPBACK, SECRETS, Plan
 from meshbroker.config.errors import ConfigError
 from meshbroker.config.hashes import hash_password
+from meshbroker.config.os_errors import in_words
 
 _IGNORED = "*.password\n*.key\ndata/\n"
 
@@ -34,7 +35,7 @@ def write_mesh(plan: Plan, folder: Path) -> None:
             f"{error.filename} exists, and init overwrites nothing; choose another --dir"
         ) from None
     except OSError as error:
-        raise ConfigError(f"cannot write {error.filename or folder}: {error.strerror}") from None
+        raise ConfigError(f"cannot write {error.filename or folder}: {in_words(error)}") from None
 
 
 def _files(plan: Plan) -> Iterator[tuple[str, str]]:

@@ -9,10 +9,11 @@ from typing import Annotated
 import typer
 
 from meshbroker.cli.client import Client, api
-from meshbroker.cli.failures import Failure, in_words
+from meshbroker.cli.failures import Failure
 from meshbroker.cli.options import AsJson, remote
 from meshbroker.cli.output import done, show, show_json, text
 from meshbroker.cli.wording import size
+from meshbroker.config.os_errors import in_words
 
 _COPY_TIMEOUT_S = 3600.0  # the node sends nothing until it has made its copy
 _SQLITE_MAGIC = b"SQLite format 3\0"

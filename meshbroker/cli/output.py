@@ -9,7 +9,8 @@ from rich.console import Console
 from rich.text import Text
 
 from meshbroker.cli.escaping import escaped
-from meshbroker.cli.failures import Failure, in_words
+from meshbroker.cli.failures import Failure
+from meshbroker.config.os_errors import in_words
 
 _GAP = "  "
 _WIDEST = 40

@@ -9,10 +9,11 @@ from typing import Annotated, BinaryIO
 import typer
 
 from meshbroker.cli.client import Client, api
-from meshbroker.cli.failures import Failure, Status, in_words
+from meshbroker.cli.failures import Failure, Status
 from meshbroker.cli.options import AsJson, Vhost, pairs, remote
 from meshbroker.cli.output import done
 from meshbroker.cli.wording import counted
+from meshbroker.config.os_errors import in_words
 
 _MAX_BODY_BYTES = 512 << 20  # the most that any node can be set to take
 

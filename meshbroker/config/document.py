@@ -23,14 +23,19 @@ _MENDS = {
 _GENERAL_MEND = "write one key = value, [table] or [[table]] to a line"
 
 
-def read_text(path: Path) -> str:
+def read_bytes(path: Path, most_bytes: int, if_larger: str) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+            data = file.read(most_bytes + 1)
     except OSError as error:
         raise BadValue(f"cannot be read ({error.strerror}); give the path of a readable file") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise BadValue(f"is larger than {MAX_FILE_BYTES // 2**20} MiB; check that it is the right file")
+    if len(data) > most_bytes:
+        raise BadValue(f"is larger than {most_bytes >> 20} MiB; {if_larger}")
+    return data
+
+
+def read_text(path: Path) -> str:
+    data = read_bytes(path, MAX_FILE_BYTES, "check that it is the right file")
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 import trio
 
 from meshbroker.config.errors import ConfigError
+from meshbroker.config.os_errors import in_words
 from meshbroker.config.settings import Address, Settings
 from meshbroker.runtime.certificates import Contexts
 from meshbroker.runtime.contact import announced
 from meshbroker.runtime.controls import Controls
 from meshbroker.runtime.driver import Driver
 from meshbroker.runtime.listeners import accept_forever, listen
-from meshbroker.runtime.pump import in_words
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp

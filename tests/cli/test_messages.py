@@ -52,7 +52,7 @@ def test_a_message_that_no_queue_takes_is_a_failure(ask, node, name):
     ("arguments", "status", "complaint"),
     [
         (["x", "--file", "f"], 2, "not both"),
-        (["--file", "missing"], 1, "cannot read missing: No such file"),
+        (["--file", "missing"], 1, "cannot read missing: no such file"),
         (["x", "-H", "bare"], 2, "KEY=VALUE"),
         (["x", "--priority", "256"], 2, "--priority"),
     ],
