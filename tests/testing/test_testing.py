@@ -139,6 +139,19 @@ def test_it_works_from_asyncio():
     assert not node_threads()
 
 
+@pytest.mark.parametrize("run", [lambda main: asyncio.run(main()), trio.run], ids=["asyncio", "trio"])
+def test_astop_stops_every_node_and_astart_brings_back_their_messages(run):
+    async def main():
+        async with Mesh("eu", "us", config=JOBS) as mesh:
+            channel_to(mesh["eu"]).basic_publish("", "jobs", b"kept", PERSISTENT)
+            await mesh.astop()
+            assert not node_threads() and all(is_refused(node) and not node.running for node in mesh)
+            await mesh.astart()
+            return channel_to(mesh["eu"]).basic_get("jobs")[2]
+
+    assert run(main) == b"kept"
+
+
 def test_a_start_that_asyncio_cancels_leaves_no_node():
     async def main(node):
         task = asyncio.create_task(node.__aenter__())
