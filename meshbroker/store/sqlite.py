@@ -47,6 +47,8 @@ class SqliteStore:
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / FILE_NAME
+        self._log_path = folder / f"{FILE_NAME}-wal"
+        self._found_no_room = False
         self._reserve = Reserve(folder)
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -80,7 +82,6 @@ class SqliteStore:
         db.execute(f"PRAGMA journal_size_limit = {_SPARE_BYTES}")
         # SQLite drops the errors of its own checkpoints, a failed sync among them.
         db.execute("PRAGMA wal_autocheckpoint = 0")
-        self._logged_bytes = 0
         if version == 0:
             db.executescript(_SCHEMA)
 
@@ -112,7 +113,7 @@ class SqliteStore:
             self._commit(changes)
 
     def _commit(self, changes: Changes) -> None:
-        if self._logged_bytes >= _SPARE_BYTES:
+        if self._found_no_room or self._log_bytes() > _SPARE_BYTES:
             self._checkpoint()
         db = self._db
         with self._transaction():
@@ -128,11 +129,10 @@ class SqliteStore:
                     "DELETE FROM batches WHERE id BETWEEN ? AND ?", map(batch_ids, changes.dropped_pages)
                 )
             if changes.batches:
-                db.executemany("INSERT INTO batches VALUES (?, ?, ?, ?)", map(self._row, changes.batches))
+                db.executemany("INSERT INTO batches VALUES (?, ?, ?, ?)", map(_row, changes.batches))
             if changes.states:
                 states = [(page, zlib.crc32(state), state) for page, state in changes.states]
                 db.executemany("REPLACE INTO pages VALUES (?, ?, ?)", states)
-        self._logged_bytes += 4 * _PAGE_BYTES  # about what the smallest commit touches
 
     def read(self, page: int) -> Contents:
         contents = Contents()
@@ -188,15 +188,17 @@ class SqliteStore:
         self._db.execute("INSERT INTO damaged SELECT * FROM batches WHERE id BETWEEN ? AND ?", (first, last))
         self._db.execute("DELETE FROM batches WHERE id BETWEEN ? AND ?", (first, last))
 
-    def _row(self, batch: Batch) -> tuple[int, int, int, bytes]:
-        payload = b"".join(batch.parts)
-        self._logged_bytes += len(payload)
-        return batch.page << SLOT_BITS | batch.first, batch.last, zlib.crc32(payload), payload
+    def _log_bytes(self) -> int:
+        """The first commit after a checkpoint cuts the log back to its limit."""
+        try:
+            return self._log_path.stat().st_size
+        except OSError as error:
+            raise StoreError(f"{self._log_path}: {error.strerror}") from error
 
     def _checkpoint(self) -> None:
         with suppress(CommitError), self._writing():
             self._db.execute("PRAGMA wal_checkpoint").fetchall()
-            self._logged_bytes = 0
+            self._found_no_room = False
             self._reserve.fit((self._pragma("page_count") - self._pragma("freelist_count")) * _PAGE_BYTES)
 
     def _pragma(self, name: str) -> int:
@@ -220,7 +222,7 @@ class SqliteStore:
                 if error.sqlite_errorcode not in _NO_ROOM:
                     raise
                 self._db.rollback()
-                self._logged_bytes = _SPARE_BYTES  # a checkpoint lets the next try reuse the log's room
+                self._found_no_room = True  # a checkpoint lets the next try reuse the log's room
                 raise CommitError(f"cannot write to {self._path}: {error}") from error
 
     @contextmanager
@@ -249,6 +251,11 @@ def write_file(path: Path, rows: Rows) -> None:
             db.commit()
     except sqlite3.Error as error:
         raise BackupError(f"cannot write a copy in {path.parent}: {error}") from error
+
+
+def _row(batch: Batch) -> tuple[int, int, int, bytes]:
+    payload = b"".join(batch.parts)
+    return batch.page << SLOT_BITS | batch.first, batch.last, zlib.crc32(payload), payload
 
 
 def _fill(db: sqlite3.Connection, rows: Rows) -> None:

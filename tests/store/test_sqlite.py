@@ -37,6 +37,21 @@ def test_tidying_gives_space_back_to_the_file_system(tmp_path):
         assert store.read(0).payloads == [bytes(1 << 20)]
 
 
+@pytest.mark.parametrize("kind", ["states", "definitions"])
+def test_the_log_stays_small_whatever_the_commits_change(tmp_path, kind):
+    store = SqliteStore(tmp_path)
+    for turn in range(40):
+        changes = Changes()
+        for number in range(1, 201):
+            if kind == "states":
+                changes.states.append((number, bytes([turn]) * 5000))
+            else:
+                changes.definitions[number.to_bytes(4)] = bytes([turn]) * 5000
+        store.commit(changes)
+        assert folder_bytes(tmp_path) < 16 << 20
+    store.close()
+
+
 def test_a_file_that_is_no_store_is_refused_and_left_alone(tmp_path):
     (tmp_path / FILE_NAME).write_text("my notes, " * 100)
     with pytest.raises(StoreError, match="not a database"):
