@@ -75,16 +75,20 @@ class Channel:
         self.outbox.method(self.number, method)
 
     def reply(self, method: m.Method, no_wait: bool, ticket: int) -> None:
+        if not no_wait:
+            self.reply_with([method], ticket)
+
+    def reply_with(self, methods: list[m.Method], ticket: int) -> None:
         """Answer once the commit with this ticket is done. Later frames wait their turn."""
-        if no_wait:
-            return
         if ticket <= self.vhost.journal.committed:
-            self.send(method)
+            for method in methods:
+                self.send(method)
             return
 
         def committed() -> None:
             if self.open:
-                self.send(method)
+                for method in methods:
+                    self.send(method)
                 self.resume()
 
         self._waiting = True

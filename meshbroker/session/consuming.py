@@ -37,6 +37,7 @@ class Consuming:
         self._consumers: dict[str, ClientConsumer] = {}
         self._lowest_tag = 1  # none below it is unacked
         self._flowing = True
+        self._notices: list[m.Method] | None = None  # held back while this channel deletes a queue
 
     @property
     def consumers(self) -> list[ClientConsumer]:
@@ -115,7 +116,19 @@ class Consuming:
     def cancelled(self, consumer: ClientConsumer) -> None:
         del self._consumers[consumer.tag]
         if self.channel.connection.handshake.client_can("consumer_cancel_notify"):
-            self.channel.send(m.BasicCancel(consumer_tag=consumer.tag, no_wait=True))
+            notice = m.BasicCancel(consumer_tag=consumer.tag, no_wait=True)
+            if self._notices is None:
+                self.channel.send(notice)
+            else:
+                self._notices.append(notice)
+
+    def delete_queue(self, queue: Queue) -> list[m.Method]:
+        """Returns the cancel notices for this channel's consumers, unsent."""
+        notices: list[m.Method] = []
+        self._notices = notices
+        self.channel.vhost.delete_queue(queue)
+        self._notices = None
+        return notices
 
     def review_access(self) -> None:
         """The channel is closed, as a client may not listen for a cancel and would wait for ever."""

@@ -114,6 +114,7 @@ class Topology:
         name = self._queue_name(method.queue)
         self._access.require(CONFIGURE, "queue", name)
         count = 0
+        notices: list[m.Method] = []
         if name in self._vhost.queues:
             queue = self.queue(name, None)
             count = queue.ready
@@ -122,9 +123,13 @@ class Topology:
                 raise AmqpError(Code.PRECONDITION_FAILED, f"{what} in use")
             if method.if_empty and count:
                 raise AmqpError(Code.PRECONDITION_FAILED, f"{what} not empty")
-            self._vhost.delete_queue(queue)
+            notices = self._channel.consuming.delete_queue(queue)
         ticket = self._vhost.ticket_for("queue", name)
-        self._channel.reply(m.QueueDeleteOk(messages=count), method.no_wait, ticket)
+        if method.no_wait:
+            self._channel.reply_with(notices, 0)
+        else:
+            # The answer goes first, as in RabbitMQ: py-amqp raises a notice out of the call that is waiting.
+            self._channel.reply_with([m.QueueDeleteOk(messages=count), *notices], ticket)
 
     def _bind_queue(self, method: m.QueueBind | m.QueueUnbind) -> None:
         vhost = self._vhost
