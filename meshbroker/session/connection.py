@@ -28,6 +28,8 @@ _CLOSE_OK_PAUSE_S: Final = 0.005
 HELD_LIMIT_BYTES: Final = 1 << 20
 UNREAD_REPLY_LIMIT_BYTES: Final = 4 << 20
 _FIRST_FRAME_MAX: Final = 16384
+# The second is 0-9's. Perl's Net::AMQP and old py-amqp send it and then speak 0-9-1, which RabbitMQ allows.
+_GREETINGS: Final = (PROTOCOL_HEADER, b"AMQP\x01\x01\x00\x09")
 
 
 class Connections:
@@ -175,11 +177,11 @@ class Connection(Endpoint):
     def _greet(self, data: bytes) -> bytes:
         needed = len(PROTOCOL_HEADER) - len(self._greeting)
         self._greeting += data[:needed]
-        if not PROTOCOL_HEADER.startswith(self._greeting):
+        if not any(each.startswith(self._greeting) for each in _GREETINGS):
             self.outbox.raw(PROTOCOL_HEADER)
             tls = self._greeting[0] == 0x16
             self._end("it speaks TLS on the plain port" if tls else "it does not speak AMQP 0-9-1")
-        elif self._greeting == PROTOCOL_HEADER:
+        elif self._greeting in _GREETINGS:
             self.handshake.start()
         return data[needed:]
 
