@@ -1,15 +1,11 @@
 """A real Celery worker, with its usual process pool, gossip and remote control."""
 
 import os
-import signal
-import subprocess
-import sys
-from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import pytest
 
 from tests.compatibility.celery_app import make_app
+from tests.compatibility.worker_process import worker_process
 from tests.support.mesh import Mesh, review_log
 from tests.support.waiting import wait_until
 
@@ -21,32 +17,11 @@ RESULT_S = 60
 QUEUE = "celery"
 
 
-@contextmanager
 def running_worker(url, log):
-    command = [sys.executable, "-m", "celery", "--app", "tests.compatibility.celery_app", "--broker", url]
+    command = ["celery", "--app", "tests.compatibility.celery_app", "--broker", url, "worker"]
     options = ["--concurrency", "1", "--prefetch-multiplier", str(PREFETCH), "--hostname", "worker@test"]
-    with log.open("wb") as output:
-        worker = subprocess.Popen(
-            [*command, "worker", *options, "--loglevel", "info"],
-            cwd=Path(__file__).parents[2],
-            env={key: value for key, value in os.environ.items() if not key.startswith("CELERY_")},
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=subprocess.STDOUT,
-            process_group=0,
-        )
-
-    def is_ready():
-        assert worker.poll() is None, f"the worker exited:\n{log.read_text()}"
-        return b"worker@test ready" in log.read_bytes()
-
-    try:
-        wait_until(is_ready, f"the worker to start; see {log}", RESULT_S)
-        yield
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(worker.pid, signal.SIGKILL)
-        worker.wait()
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("CELERY_")}
+    return worker_process([*command, *options, "--loglevel", "info"], environment, log, b"worker@test ready")
 
 
 @pytest.fixture(scope="module")
