@@ -2,8 +2,10 @@
 
 from functools import partial
 
-from tests.simulation.plan import AUDIT, RESTARTS
+from tests.simulation.plan import AUDIT, DEAD, RESTARTS
+from tests.simulation.reloads import reload
 from tests.simulation.roles import Caller, Getter, Listener, Operator, Publisher, Worker
+from tests.simulation.transactions import Clerk
 
 
 class Chaos:
@@ -22,19 +24,24 @@ class Chaos:
         plan = self._world.plan
         faults = [self._reset, self._reset, self._silence, self._black_hole, self._slow_disk, self._full_disk]
         if plan.faults == RESTARTS:
-            faults += [self._restart] * 5
+            faults += [self._restart] * plan.restart_weight
             self._world.ledger.on_promise = self._test_promise
+            self._world.ledger.on_risk = partial(self._test_promise, within_s=plan.commit_s / 2 + 0.002)
         # Faults do most harm just after something else, so all come in clusters.
         moments = [random.uniform(0, plan.chaos_s) for _ in range(random.randint(1, 4))]
         actions = [self._publish] * random.randint(2, 7) + [self._visit] * random.randint(1, 7)
         actions += random.choices(faults, k=random.randint(1, 4))
         actions += [partial(self._ambush, fault) for fault in random.choices(faults, k=random.randint(0, 3))]
+        actions += [partial(reload, self._world)] * plan.reloads
         for action in actions * plan.intensity:
             delay_s = random.choice(moments) + random.uniform(0, random.choice([0.05, 0.3, 1.5]))
             self._timeline.after(delay_s % plan.chaos_s, action, self._any_host())
         for queue in self._queues:
-            for _ in range(random.randint(0, 2)):
+            for _ in range(random.randint(0, 2) * plan.resident_rate):
                 self._timeline.after(random.choice([0, *moments]), self._reside, self._any_host(), queue)
+        for name, host in self._world.hosts.items():
+            if plan.policies[name].dead_letter_exchange and random.random() < 0.5:
+                self._timeline.after(random.choice([0, *moments]), self._reside, host, DEAD)
         self._timeline.run_for(plan.chaos_s)
         for host in self._world.hosts.values():
             host.ambushes.clear()
@@ -49,6 +56,7 @@ class Chaos:
     # Applications
 
     def _publish(self, host):
+        host = self._world.hosts.get(self._world.plan.publishers_at, host)
         role = self._random.choice([Publisher, Caller])
         if host.listening:
             if (host, role) not in self._senders or not self._senders[host, role].active:
@@ -56,6 +64,7 @@ class Chaos:
             self._senders[host, role].burst()
 
     def _visit(self, host):
+        host = self._world.hosts.get(self._world.plan.workers_at, host)
         if not host.listening:
             return
         if self._random.random() < 0.04:
@@ -64,6 +73,8 @@ class Chaos:
             client = Listener(self._world, host)
         elif self._queues:
             role = self._random.choice([Worker, Worker, Getter])
+            if self._random.random() < self._world.plan.clerk_rate:
+                role = Clerk
             client = role(self._world, host, self._random.choice(self._queues), steady=False)
         else:
             return
@@ -80,12 +91,15 @@ class Chaos:
         """Strike right after one of the node's next turns, when it is in the middle of something."""
         host.ambushes.append(fault)
 
-    def _test_promise(self, name):
-        """Cut the power of a node that has just confirmed a reply, or delivered a copy."""
-        if self._timeline.now < self._end and self._random.random() < 0.15:
-            host = self._world.hosts[name]
-            self._timeline.after(0, host.lose_power)
-            self._timeline.after(self._a_while_s(), host.start)
+    def _test_promise(self, name, within_s=0.0):
+        """Cut the power of a node that has just relied on its store, or is about to."""
+        in_time = self._timeline.now + within_s < self._end
+        if in_time and self._random.random() < self._world.plan.power_cut_rate:
+            self._timeline.after(self._random.uniform(0, within_s), self._cut_power, self._world.hosts[name])
+
+    def _cut_power(self, host):
+        host.lose_power()
+        self._timeline.after(self._a_while_s(), host.start)
 
     def _any_link_end(self, host):
         ends = [end for link in self._world.network.links for end in (link, link.peer)]
@@ -112,6 +126,8 @@ class Chaos:
         """All connections between two nodes, one way or both. What was sent arrives late."""
         if end := self._any_link_end(host):
             until = self._timeline.now + self._a_while_s()
+            limits = self._world.ledger.limits
+            limits.delayed_until = max(limits.delayed_until, until)
             for way in [end.way, end.peer.way][: self._random.randint(1, 2)]:
                 self._timeline.trace("silence", way, "until", until)
                 self._world.network.silent_until[way] = until

@@ -9,8 +9,8 @@ from meshbroker.wire import methods as m
 from meshbroker.wire.errors import Code
 from meshbroker.wire.outbox import FRAME_MAX, PROTOCOL_HEADER
 from tests.simulation.frames import HEADER, METHOD, Splitter, content_frames, method_frame, read_header
-from tests.simulation.ledger import CONFIRMED, NACKED, RETURNED, Tally
-from tests.simulation.plan import JOBS
+from tests.simulation.ledger import CONFIRMED, NACKED, RETURNED, Sent, Tally
+from tests.simulation.plan import JOBS, TTLS_MS
 from tests.simulation.timeline import Violation
 
 _ABLE = {"capabilities": {"consumer_cancel_notify": True}}
@@ -21,7 +21,6 @@ _OPENING = b"".join(
         method_frame(0, m.ConnectionTuneOk(channel_max=1, frame_max=FRAME_MAX, heartbeat=0)),
         method_frame(0, m.ConnectionOpen(vhost="/")),
         method_frame(1, m.ChannelOpen()),
-        method_frame(1, m.ConfirmSelect(no_wait=True)),
     ]
 )
 
@@ -29,13 +28,16 @@ _OPENING = b"".join(
 @dataclass
 class Delivery:
     tag: int
-    reply_to: str
+    sent: Sent
+    place: str
+    reply_to: str | None
     tally: Tally
     counted: bool  # whether duplicates were being counted when it came
 
 
 class Client:
     expects_only_its_own = True
+    mode = m.ConfirmSelect(no_wait=True)
 
     def __init__(self, world, host, place=None, no_ack=False):
         self.world = world
@@ -57,7 +59,7 @@ class Client:
         host.accept(far, may_stall=not no_ack and not world.ledger.exact)
         world.clients[self] = None
         world.timeline.trace(self.name, "connects for", place, "with auto-ack" if no_ack else "")
-        self._socket.send(_OPENING)
+        self._socket.send(_OPENING + method_frame(1, self.mode))
 
     def on_delivery(self, delivery):
         pass
@@ -72,23 +74,37 @@ class Client:
     def later(self, delay_s, action, *arguments):
         self.world.timeline.after(delay_s, lambda: self.active and action(*arguments))
 
-    def publish(self, exchange, key, reply_to=""):
-        persistent = self.random.random() < 0.85
-        size = 150_000 if self.random.random() < 0.01 else self.random.randrange(8, 100)
+    def publish(self, exchange, key, reply_to="", persistent=False, size=0):
+        """Unless told, it picks whether the message is persistent, and its size."""
+        persistent = self.random.random() < 0.85 or persistent
+        size = size or (150_000 if self.random.random() < 0.01 else self.random.randrange(8, 100))
         sent = self.world.ledger.publish(self.host.name, exchange, key, persistent, size)
         sent.reply_place = self.place if reply_to else None
+        if key == JOBS and self.random.random() < self.world.plan.ttl_rate:
+            sent.ttl_ms = self.random.choice(TTLS_MS)
         self._published += 1
         self.unconfirmed[self._published] = sent
         publish = m.BasicPublish(exchange=exchange, routing_key=key, mandatory=sent.is_reply)
-        self._socket.send(method_frame(1, publish) + content_frames(1, persistent, reply_to, sent.body))
+        content = content_frames(1, persistent, reply_to, sent.ttl_ms, sent.body)
+        self._socket.send(method_frame(1, publish) + content)
+        return sent
 
     def settle(self, method):
-        tag = method.tag
-        requeue = isinstance(method, m.BasicNack) and method.requeue
         self.send(method)
+        self.settled(method)
+
+    def settled(self, method):
+        tag, ledger = method.tag, self.world.ledger
+        nack = isinstance(method, m.BasicNack)
         for each in [each for each in self.unacked if each <= tag] if method.multiple else [tag]:
-            self.world.timeline.trace(self.name, "requeues" if requeue else "finishes", "tag", each)
-            self._account(self.unacked.pop(each), requeue)
+            verb = "acks" if not nack else "requeues" if method.requeue else "rejects"
+            self.world.timeline.trace(self.name, verb, "tag", each)
+            if verb == "requeues":
+                ledger.requeued(self.unacked.pop(each))
+            else:
+                ledger.finished(self.unacked.pop(each), self.host.name, rejected=nack)
+        if nack and not method.requeue:
+            ledger.on_risk(self.host.name)
 
     def leave(self):
         if self.active:
@@ -121,13 +137,7 @@ class Client:
         self._socket.close()
         del self.world.clients[self]
         for delivery in self.unacked.values():
-            self._account(delivery, True)
-
-    def _account(self, delivery, requeue):
-        if requeue:
-            self.world.ledger.requeued(delivery.tally, delivery.counted)
-        else:
-            delivery.tally.finished = True
+            self.world.ledger.requeued(delivery)
 
     def _on_method(self, method):
         if isinstance(method, m.BasicAck | m.BasicNack):
@@ -139,6 +149,8 @@ class Client:
                 self.world.ledger.answered(self.unconfirmed.pop(tag), answer)
         elif isinstance(method, m.ChannelClose) and f"no queue '{JOBS}'" in method.text:
             self.leave()  # it came between an operator's delete and declare
+        elif isinstance(method, m.ChannelClose) and "partial tx completion" in method.text:
+            self.leave()  # a full queue refused one of its publishes, and the rest stands
         elif isinstance(method, m.ConnectionClose | m.ChannelClose):
             if method.code != Code.CONNECTION_FORCED:
                 raise Violation(f"{self.name} was closed: {method.text}")
@@ -147,16 +159,21 @@ class Client:
         elif self.active:
             self.on_method(method)
 
-    def _on_content(self, method, persistent, reply_to):
+    def _on_content(self, method, persistent, reply_to, death):
         ledger = self.world.ledger
-        sent = ledger.identify(method.exchange, method.routing_key, persistent, self._body)
+        exchange = method.exchange if death is None else death["exchange"]
+        sent = ledger.identify(exchange, method.routing_key, persistent, self._body)
         if isinstance(method, m.BasicReturn):
             ledger.answered(sent, RETURNED)
             return
         flag = "flagged" if method.redelivered else "unflagged"
         self.world.timeline.trace(self.name, "gets", sent, flag, "as tag", method.tag)
-        tally = ledger.delivered(sent, self.place, method.redelivered, self.expects_only_its_own)
-        delivery = Delivery(method.tag, reply_to, tally, ledger.exact)
+        if death is not None:
+            ledger.limits.check_letter(sent, self.host.name, death)
+            reply_to = None
+        expected = self.expects_only_its_own and death is None
+        tally = ledger.delivered(sent, self.host.name, self.place, method.redelivered, expected)
+        delivery = Delivery(method.tag, sent, self.place, reply_to, tally, ledger.exact)
         if reply_to:  # known only now, as a node renames direct reply-to
             ledger.reply_places[reply_to] = sent.reply_place
         if self.no_ack:

@@ -2,6 +2,8 @@
 
 import struct
 
+from meshbroker.wire import properties as props
+
 METHOD, HEADER, BODY = 1, 2, 3
 _HEAD = struct.Struct(">BHI")
 _BODY_BYTES = 100_000
@@ -18,18 +20,21 @@ def method_frame(channel, method):
     return frame(METHOD, channel, method.encode())
 
 
-def content_frames(channel, persistent, reply_to, body):
-    properties = struct.pack(">HB", 0x1200 if reply_to else 0x1000, 2 if persistent else 1)
-    if reply_to:
-        properties += bytes([len(reply_to)]) + reply_to.encode()
+def content_frames(channel, persistent, reply_to, ttl_ms, body):
+    texts = {props.REPLY_TO: reply_to, props.EXPIRATION: "" if ttl_ms is None else str(ttl_ms)}
+    texts = {flag: text.encode() for flag, text in texts.items() if text}
+    properties = struct.pack(">HB", props.DELIVERY_MODE + sum(texts), 2 if persistent else 1)
+    properties += b"".join(bytes([len(text)]) + text for text in texts.values())
     frames = [frame(HEADER, channel, struct.pack(">HHQ", 60, 0, len(body)) + properties)]
     frames += [frame(BODY, channel, body[at : at + _BODY_BYTES]) for at in range(0, len(body), _BODY_BYTES)]
     return b"".join(frames)
 
 
 def read_header(payload):
-    """The body's size, whether it is persistent, and reply-to."""
-    return int.from_bytes(payload[4:12]), payload[14] == 2, payload[16:].decode()
+    """The body's size, whether it is persistent, reply-to, and how it last died, if it has."""
+    raw = payload[12:]
+    death = props.headers(raw).get("x-death", [None])[0]
+    return int.from_bytes(payload[4:12]), props.check(raw) == 2, props.text(raw, props.REPLY_TO), death
 
 
 class Splitter:

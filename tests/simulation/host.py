@@ -12,8 +12,8 @@ _TIMER_LAG_S = 0.0001
 
 
 class Host:
-    def __init__(self, world, settings):
-        self.name = settings.node.name
+    def __init__(self, world, name):
+        self.name = name
         self.random = world.random
         self.store = MemoryStore()
         self.node = None
@@ -23,7 +23,6 @@ class Host:
         self.ambushes = []  # faults that wait for a turn
         self._world = world
         self._timeline = world.timeline
-        self._settings = settings
         self._epoch = _EPOCH
         self._alarm_at = NEVER
         self._job = None
@@ -38,10 +37,18 @@ class Host:
         self._epoch = _EPOCH + self.random.uniform(-100, 100)  # no two boots share a clock
         self._world.acting = self.name
         now = self._epoch + self._timeline.now
-        self.node = Node(self._settings, self.store.load(), now, Random(self.random.getrandbits(64)))
+        settings = self._world.plan.settings(self.name)
+        self.node = Node(settings, self.store.load(), now, Random(self.random.getrandbits(64)))
         if self._world.plan.cache_bytes is not None:
             self.node.broker.journal.cache_bytes = self._world.plan.cache_bytes
         self.turn(self.node.run_timers)
+
+    def reload(self):
+        """A node that is down or stopping reads its settings when it next starts."""
+        if self.node is not None and not self._stopping:
+            settings = self._world.plan.settings(self.name)
+            self.node.check(settings)
+            self.turn(self.node.reconfigure, settings)
 
     def stop(self):
         if self.listening:

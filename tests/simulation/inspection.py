@@ -23,6 +23,15 @@ def unhealed(world):
             yield f"a dead connection {link.way} has not been noticed"
 
 
+def overfull(world):
+    for name, host in world.hosts.items():
+        policy = world.plan.policies[name]
+        if policy.max_length is not None and policy.overflow == "drop-head":
+            for queue in set(world.plan.limited_queues) & set(world.plan.shared_queues):
+                if _site(host).vhost.queues[queue].ready > policy.max_length:
+                    yield f"{queue} at {name} is longer than its limit"
+
+
 def undrained(world, node, queue):
     """What a consumer of a federated queue at that node should have had."""
     for name in world.plan.within_reach(node):

@@ -3,7 +3,19 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from tests.simulation.plan import AUDIT, EVENTS, JOBS, REPLIES, RESTARTS, SHORT_CUTS, TWIN
+from tests.simulation.limits import Limits, is_buried
+from tests.simulation.plan import (
+    AUDIT,
+    DEAD,
+    EVENTS,
+    JOBS,
+    RECEIPTS,
+    REPLIES,
+    RESTARTS,
+    SHORT_CUTS,
+    TWIN,
+    place_of,
+)
 from tests.simulation.timeline import Violation
 
 CONFIRMED, NACKED, RETURNED = "confirmed", "nacked", "returned"
@@ -16,8 +28,10 @@ class Tally:
     deliveries: int = 0
     unflagged: int = 0
     requeues: int = 0
+    rejects: int = 0
     outstanding: int = 0  # deliveries less requeues, while no duplicate is excused
     finished: bool = False
+    gone_from: str | None = None  # its home, once a transaction there has settled it
 
 
 @dataclass
@@ -29,10 +43,14 @@ class Sent:
     persistent: bool
     size: int
     places: list  # where it should turn up
+    published_at: float
+    ttl_ms: int | None = None
     reply_place: str | None = None
     answer: str | None = None
+    answered_at: float | None = None
     excused: bool = False  # from turning up
     tallies: dict = field(default_factory=lambda: defaultdict(Tally))
+    reasons: dict = field(default_factory=dict)  # of its dead letters, by node
 
     @property
     def body(self):
@@ -40,14 +58,10 @@ class Sent:
 
     @property
     def is_reply(self):
-        return not self.exchange and self.key != JOBS
+        return not self.exchange and self.key not in (JOBS, RECEIPTS)
 
     def __str__(self):
         return f"message {self.number} (from {self.origin} to {self.exchange}/{self.key}, {self.answer})"
-
-
-def place_of(node, queue):
-    return queue if queue in (JOBS, TWIN) else f"{queue} at {node}"
 
 
 class Ledger:
@@ -59,6 +73,9 @@ class Ledger:
         self.reply_places = {}  # by reply-to
         self.vanished = set()  # places that went with their connection
         self.on_promise = lambda node: None  # told of a node that has just relied on its store
+        self.on_risk = lambda node: None  # told of a node that is about to
+        self.reshaped = False  # whether a reload has changed which nodes an event can reach
+        self.limits = Limits(plan, timeline)
         self._plan = plan
         self._timeline = timeline
 
@@ -67,15 +84,18 @@ class Ledger:
         if exchange == EVENTS:
             places = [place_of(name, AUDIT) for name in plan.takers(origin, key, AUDIT)]
             places += [TWIN] if plan.takers(origin, key, TWIN) else []
+        elif key in (JOBS, RECEIPTS):
+            places = [place_of(origin, key)]
         else:
-            places = [JOBS if key == JOBS else self.reply_places[key]]
-        sent = Sent(len(self.sent), origin, exchange, key, persistent, size, places)
+            places = [self.reply_places[key]]
+        sent = Sent(len(self.sent), origin, exchange, key, persistent, size, places, self._timeline.now)
         self.sent.append(sent)
         self._timeline.trace("publish", sent, "persistent" if persistent else "transient", places)
         return sent
 
     def answered(self, sent, answer):
         sent.answer = sent.answer or answer
+        sent.answered_at = self._timeline.now
         self._timeline.trace("answer", sent)
         if sent.answer == CONFIRMED and sent.key.startswith(REPLIES):
             self.on_promise(sent.key.removeprefix(f"{REPLIES}."))
@@ -90,28 +110,40 @@ class Ledger:
             raise Violation(f"changed on its way: {sent}")
         return sent
 
-    def delivered(self, sent, place, flagged, expected):
+    def delivered(self, sent, node, place, flagged, expected):
         tally = sent.tallies[place]
         tally.deliveries += 1
         tally.unflagged += not flagged
         tally.outstanding += self.exact
-        if expected and place not in sent.places:
+        if tally.gone_from == node:
+            raise Violation(f"delivered after a transaction had settled it: {sent}")
+        if place == JOBS:
+            self.limits.check_delivery(sent)
+        if expected and place not in sent.places and not (self.reshaped and sent.exchange):
             raise Violation(f"astray in {place}: {sent}")
-        if place.startswith(AUDIT) and tally.deliveries == 1:
-            self.on_promise(place.removeprefix(place_of("", AUDIT)))
-        if tally.unflagged > 1:
+        if place.startswith((AUDIT, DEAD)) and tally.deliveries == 1:
+            self.on_promise(node)
+        # A crash or a long cut can make a dead letter again, and it is not flagged.
+        if tally.unflagged > 1 and (self._plan.faults == SHORT_CUTS or not place.startswith(DEAD)):
             raise Violation(f"delivered twice unflagged from {place}: {sent}")
         return tally
 
-    def requeued(self, tally, counted):
-        tally.requeues += 1
-        tally.outstanding -= counted
+    def requeued(self, delivery):
+        delivery.tally.requeues += 1
+        delivery.tally.outstanding -= delivery.counted
+
+    def finished(self, delivery, node, rejected):
+        """A reject is no end where it must make a dead letter."""
+        delivery.tally.rejects += rejected
+        if not (rejected and self.limits.keeps_rejects(delivery.sent, delivery.place, node)):
+            delivery.tally.finished = True
 
     def destroyed(self, node):
-        """Its store is gone, with its jobs and the replies to its callers."""
+        """Its store is gone, with its jobs and receipts, its callers' replies and the rejects it kept."""
         self.purged(node)
         for sent in self.sent:
-            sent.excused |= sent.places == [place_of(node, f"{REPLIES}.{node}")]
+            sent.excused |= sent.places in ([place_of(node, f"{REPLIES}.{node}")], [place_of(node, RECEIPTS)])
+            sent.excused |= sent.key == JOBS and sent.tallies[JOBS].rejects > 0
 
     def purged(self, node):
         for sent in self.sent:
@@ -125,13 +157,26 @@ class Ledger:
                 and (sent.persistent or self._plan.faults != RESTARTS)
             ):
                 for place in sent.places:
-                    if not sent.tallies[place].finished and place not in self.vanished:
+                    if not sent.tallies[place].finished and not self._may_be_gone(sent, place):
                         yield f"lost from {place}: {sent}"
+
+    def _may_be_gone(self, sent, place):
+        if place in (JOBS, TWIN) and is_buried(sent):
+            return True
+        if place == JOBS:
+            return self.limits.may_drop(sent, self.sees_every_delivery)
+        if sent.exchange and self.reshaped:
+            return place != place_of(sent.origin, AUDIT)
+        return place in self.vanished
 
     def check_counts(self):
         for sent in self.sent:
+            if sent.key == JOBS and sent.answer == NACKED and sent.tallies[JOBS].deliveries:
+                raise Violation(f"delivered though refused: {sent}")
             for place, tally in sent.tallies.items():
                 if tally.outstanding > 1:
                     raise Violation(f"duplicated in {place}: {sent}, {tally}")
                 if self.sees_every_delivery and tally.deliveries and not tally.unflagged:
                     raise Violation(f"flagged without cause in {place}: {sent}, {tally}")
+            if self._plan.faults == SHORT_CUTS:
+                self.limits.check_counts(sent, self.sees_every_delivery)

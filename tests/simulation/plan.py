@@ -1,5 +1,6 @@
 """What a seed decides before the run: the mesh, its settings, and how rough the run will be."""
 
+from dataclasses import replace
 from itertools import pairwise, permutations
 
 from meshbroker.config.settings import (
@@ -7,6 +8,7 @@ from meshbroker.config.settings import (
     ExchangeSettings,
     LimitSettings,
     NodeSettings,
+    PolicySettings,
     QueueSettings,
     Settings,
     UpstreamSettings,
@@ -19,9 +21,19 @@ JOBS = "jobs"  # federated, and published to by name
 TWIN = "twin"  # federated, and bound to the exchange at some nodes
 AUDIT = "audit"  # plain, and bound to the exchange at some nodes
 REPLIES = "replies"  # plain; each node's has a name of its own
+RECEIPTS = "receipts"  # plain, and published to in transactions
+DEAD = "dead"  # a plain queue, and the dead-letter exchange that feeds it
 EVENTS = "events"  # the federated exchange
 KEYS = ("red", "blue")
 PATTERNS = ("#", "#", *KEYS)
+LONG_TTL_MS = 3_600_000  # outlasts any run
+TTLS_MS = (0, 50, 500, 3000, LONG_TTL_MS)
+EDITS = ("move", "rank", "hops", "remove", "undo")  # the last three add an upstream that is not there
+NO_POLICY = PolicySettings("limits", JOBS)
+
+
+def place_of(node, queue):
+    return queue if queue in (JOBS, TWIN) else f"{queue} at {node}"
 
 
 class Plan:
@@ -49,18 +61,43 @@ class Plan:
         priorities = random.choice([[0], [-1, 0, 1]])
         self.upstreams = {name: [] for name in self.names}
         for borrower, home in pairs:
-            upstream = UpstreamSettings(
-                name=home,
-                url=(Url(host=home),),
-                priority=random.choice(priorities),
-                exchanges=(EVENTS,) if self.has_exchange else (),
-                max_hops=random.choice(hops),
-                overflow=random.random() < 0.2,
-            )
-            self.upstreams[borrower].append(upstream)
+            choices = random.choice(priorities), random.choice(hops), random.random() < 0.2
+            self.upstreams[borrower].append(self.upstream(home, *choices))
+        limited = random.random() < 0.4
+        # Those of "abcde", so that a directed test may choose its own nodes.
+        self.policies = {name: choose_policy(random) if limited else NO_POLICY for name in "abcde"}
+        self.ttl_rate = random.choice([0, 0.3]) * limited  # of jobs with a time to live of their own
+        self.nack_rates, self.requeue_rate = [0, 0.1, 0.4], 0.6 if limited else 0.8
+        self.resident_rate = 1  # multiplies the workers that stay
+        self.publishers_at = self.workers_at = None  # a node, or any
+        self.restart_weight = 5  # among the faults
+        self.power_cut_rate = 0.15  # at the moments when a node relies on its store
+        self.clerk_rate = random.choice([0, 0, 0.5])  # of visiting workers that use transactions
+        self.reloads = random.choice([0, 0, 0, 1, 4])
+        self.edits = random.choice([["rank"], EDITS])
+
+    @property
+    def limited_queues(self):
+        """No client can tell where an event's home is, so its limits apply only if every home keeps it."""
+        return (
+            [JOBS, TWIN] if all(self.policies[each].dead_letter_exchange for each in self.names) else [JOBS]
+        )
+
+    def upstream(self, home, priority, max_hops, overflow):
+        return UpstreamSettings(
+            name=home,
+            url=(Url(host=home),),
+            priority=priority,
+            exchanges=(EVENTS,) if self.has_exchange else (),
+            max_hops=max_hops,
+            overflow=overflow,
+        )
 
     def __str__(self):
-        facts = [f"{name} = {value}" for name, value in vars(self).items() if name != "upstreams"]
+        facts = [
+            f"{name} = {value}" for name, value in vars(self).items() if name not in ("upstreams", "policies")
+        ]
+        facts += [f"{name} has {self.policies[name]}" for name in self.names]
         for borrower, upstreams in self.upstreams.items():
             facts += [
                 f"{borrower} borrows from {each.name}: priority {each.priority}, "
@@ -70,20 +107,22 @@ class Plan:
         return "\n".join(facts)
 
     def latency_s(self, one, other):
-        return self.latencies_s[min(one, other), max(one, other)]
+        return self.latencies_s.get((min(one, other), max(one, other)), 0.02)
 
     def settings(self, name):
         queues = [QueueSettings(queue, True, arguments=self.arguments) for queue in self.shared_queues]
+        bindings = [
+            BindingSettings(EVENTS, queue, routing_key=pattern)
+            for (node, queue), pattern in self.bindings.items()
+            if node == name
+        ]
         return Settings(
             node=NodeSettings(name),
             limits=LimitSettings(grace_s=self.grace_s, buffer_bytes=self.buffer_bytes),
-            queues=(*queues, QueueSettings(AUDIT), QueueSettings(f"{REPLIES}.{name}")),
-            exchanges=(ExchangeSettings(EVENTS, "topic"),),
-            bindings=tuple(
-                BindingSettings(EVENTS, queue, routing_key=pattern)
-                for (node, queue), pattern in self.bindings.items()
-                if node == name
-            ),
+            queues=(*queues, *map(QueueSettings, [AUDIT, DEAD, RECEIPTS, f"{REPLIES}.{name}"])),
+            exchanges=(ExchangeSettings(EVENTS, "topic"), ExchangeSettings(DEAD, "fanout")),
+            bindings=(*bindings, BindingSettings(DEAD, DEAD)),
+            policies=(replace(self.policies[name], pattern=f"^({'|'.join(self.limited_queues)})$"),),
             upstreams=tuple(self.upstreams[name]),
         )
 
@@ -104,6 +143,17 @@ class Plan:
             for name in self.names
             if self.bindings.get((name, queue)) in ("#", key) and origin in self.within_reach(name)
         ]
+
+
+def choose_policy(random):
+    return replace(
+        NO_POLICY,
+        dead_letter_exchange=random.choice([DEAD, DEAD, None]),
+        message_ttl_ms=random.choice(TTLS_MS) if random.random() < 0.3 else None,
+        max_length=random.choice([None, None, None, 1, 4]),
+        overflow=random.choice(["drop-head", "drop-head", "reject-publish", "reject-publish-dlx"]),
+        delivery_limit=random.choice([None, None, 0, 1]),
+    )
 
 
 def _choose_shape(random):

@@ -2,8 +2,7 @@
 
 from meshbroker.wire import methods as m
 from tests.simulation.client import Client
-from tests.simulation.ledger import place_of
-from tests.simulation.plan import EVENTS, JOBS, KEYS, PATTERNS, REPLIES
+from tests.simulation.plan import EVENTS, JOBS, KEYS, PATTERNS, REPLIES, place_of
 
 DIRECT_REPLY_TO = "amq.rabbitmq.reply-to"
 
@@ -46,12 +45,14 @@ class Caller(Client):
 class Worker(Client):
     """Consumes, and answers requests. A steady one is quick and never requeues."""
 
+    auto_ack_rate = 0.2
+
     def __init__(self, world, host, queue, steady):
         random = world.random
-        super().__init__(world, host, place_of(host.name, queue), no_ack=random.random() < 0.2)
+        super().__init__(world, host, place_of(host.name, queue), no_ack=random.random() < self.auto_ack_rate)
         self.queue = queue
         self._think_s = random.choice([0, 0.02, 0.1] if steady else [0, 0.02, 0.3, 2, 12])
-        self._nack_rate = 0 if steady else random.choice([0, 0.1, 0.4])
+        self._nack_rate = 0 if steady else random.choice(world.plan.nack_rates)
         self.begin()
 
     def begin(self):
@@ -77,12 +78,13 @@ class Worker(Client):
         if delivery.reply_to:
             self.publish("", delivery.reply_to)
         if delivery.tag in self.unacked:
-            multiple = self.random.random() < 0.1
-            if self.random.random() < self._nack_rate:
-                requeue = self.random.random() < 0.8
-                self.settle(m.BasicNack(tag=delivery.tag, multiple=multiple, requeue=requeue))
-            else:
-                self.settle(m.BasicAck(tag=delivery.tag, multiple=multiple))
+            self.settle(self.verdict(delivery, multiple=self.random.random() < 0.1))
+
+    def verdict(self, delivery, multiple):
+        if self.random.random() >= self._nack_rate:
+            return m.BasicAck(tag=delivery.tag, multiple=multiple)
+        requeue = self.random.random() < self.world.plan.requeue_rate
+        return m.BasicNack(tag=delivery.tag, multiple=multiple, requeue=requeue)
 
 
 class Getter(Worker):

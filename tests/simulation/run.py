@@ -6,8 +6,9 @@ import re
 from contextlib import contextmanager
 from random import Random
 
-from tests.simulation import inspection
+from tests.simulation import inspection, transactions
 from tests.simulation.chaos import Chaos
+from tests.simulation.focus import FOCI
 from tests.simulation.host import Host
 from tests.simulation.ledger import Ledger
 from tests.simulation.network import Network
@@ -22,14 +23,18 @@ _EXPECTED_ERRORS = re.compile("the disk is full|is at limits.buffer_bytes")
 _PROTOCOL_FAULTS = re.compile(r"[A-Z]+_(ERROR|INVALID|FRAME)|does not speak")
 
 
-def simulate(seed, tracing=False):
+def simulate(seed, tracing=False, focus=None):
     """Returns the finished world, or raises."""
     random = Random(seed)
-    world = World(Plan(random), random, tracing)
+    plan = Plan(random)
+    if focus is not None:
+        FOCI[focus](plan, random)
+    world = World(plan, random, tracing)
     try:
         world.run(lambda: Chaos(world).run())
     except BaseException as error:
-        error.add_note(f"Seed {seed} failed. To see it again: python -m tests.simulation {seed} 1 --trace")
+        options = "--trace" if focus is None else f"--focus {focus} --trace"
+        error.add_note(f"Seed {seed} failed. To see it again: python -m tests.simulation {seed} 1 {options}")
         raise
     return world
 
@@ -41,9 +46,10 @@ class World:
         self.timeline = Timeline(tracing)
         self.network = Network(self.timeline, self.random)
         self.ledger = Ledger(self.plan, self.timeline)
-        self.hosts = {name: Host(self, self.plan.settings(name)) for name in self.plan.names}
+        self.hosts = {name: Host(self, name) for name in self.plan.names}
         self.clients = {}
         self.residents = []
+        self.transactions = []
         self.acting = ""  # the node whose turn it is
         self.next_number = itertools.count(1).__next__
 
@@ -51,19 +57,25 @@ class World:
         with _watching_the_log(self):
             self._run(suffer)
 
-    def _run(self, suffer):
-        self.timeline.trace(self.plan)
+    def start(self):
+        """Returns the bindings upstream."""
         self._heal()
         self._await_quiet(0.5)
-        interests = inspection.interests(self)
+        return inspection.interests(self)
+
+    def _run(self, suffer):
+        self.timeline.trace(self.plan)
+        interests = self.start()
         suffer()
         self.timeline.trace("the faults are over")
         self.timeline.run_for(1)  # for what a silence held back
         self._heal()
         self.timeline.run_for(0.5)  # for the recall of loans that a lost session left downstream
         self.ledger.exact = True
+        self._wait(lambda: inspection.overfull(self))
         self._drain_from_afar()
         self._drain_everywhere()
+        transactions.audit(self.transactions, self.ledger)
         if complaint := next(self.ledger.missing(), None):
             raise Violation(complaint)
         for client in self.clients:
@@ -72,8 +84,10 @@ class World:
         self._await_quiet(0.5)
         self.ledger.check_counts()
         self._wait(lambda: inspection.leaks(self))
+        if self.ledger.reshaped and self.plan.has_exchange:
+            interests = World(self.plan, self.random).start()
         if changed := interests ^ inspection.interests(self):
-            raise Violation(f"the bindings upstream are not as they were: {sorted(changed)}")
+            raise Violation(f"the bindings upstream are not those of a fresh start: {sorted(changed)}")
         for host in self.hosts.values():
             host.stop()
         self._wait(lambda: (f"{name} does not stop" for name, host in self.hosts.items() if host.node))

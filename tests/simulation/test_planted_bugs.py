@@ -1,62 +1,64 @@
 """Each test changes one line in a copy of the sources, and expects the simulator to notice."""
 
+import compileall
 import re
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from tests.simulation.bugs import BUGS
+
 ROOT = Path(__file__).parents[2]
 
-BUGS = {
-    "confirming before the commit": (
-        "session/confirms.py",
-        "elif result & NEEDS_COMMIT and self._ticket != journal.ticket:",
-        "elif False:",
-        "lost from",
-    ),
-    "forgetting acks on resume": (
-        "federation/borrower.py",
-        "for order in self._orders:",
-        "for order in [link.Settle(runs=b'') if type(o) is link.Settle else o for o in self._orders]:",
-        "loans out to|messages of .* wait at",
-    ),
-    "confirming a reply before its commit": (
-        "federation/replies.py",
-        "if result & NEEDS_COMMIT:",
-        "if False:",
-        "lost from replies",
-    ),
-    "delivering a copy before its commit": (
-        "broker/queue.py",
-        "entry.ticket = journal.ticket",
-        "pass",
-        "delivered twice unflagged",
-    ),
-}
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sources")
+    for package in ("meshbroker", "tests/simulation", "tests/support"):
+        shutil.copytree(ROOT / package, folder / package, ignore=shutil.ignore_patterns("*.so", "*.pyc"))
+    (folder / "tests/__init__.py").touch()
+    compileall.compile_dir(folder, quiet=1)
+    return folder
+
+
+@contextmanager
+def planted(bug, sources):
+    source = sources / "meshbroker" / bug.path
+    text = source.read_text()
+    assert text.count(bug.right) == 1
+    original = source.rename(sources / "original")
+    source.write_text(text.replace(bug.right, bug.wrong))
+    try:
+        yield
+    finally:
+        original.replace(source)
 
 
 def simulate_in(folder, *arguments):
-    command = [sys.executable, "-m", "tests.simulation", *arguments]
+    command = [sys.executable, "-B", "-m", "tests.simulation", *arguments]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("bug", BUGS)
-def test_the_simulator_catches_a_planted_bug_and_says_how_to_see_it_again(bug, tmp_path):
-    path, right, wrong, complaint = BUGS[bug]
-    for package in ("meshbroker", "tests/simulation", "tests/support"):
-        shutil.copytree(ROOT / package, tmp_path / package, ignore=shutil.ignore_patterns("*.so", "*.pyc"))
-    (tmp_path / "tests/__init__.py").touch()
-    source = tmp_path / "meshbroker" / path
-    text = source.read_text()
-    assert text.count(right) == 1
-    source.write_text(text.replace(right, wrong))
+def search(bug, sources):
+    return simulate_in(sources, "0", "1000", "--stop", bug.complaint, "--focus", bug.focus)
 
-    search = simulate_in(tmp_path, "0", "300", "--stop")
-    assert search.returncode == 1
-    assert re.search(complaint, search.stdout)
 
-    advice = re.search(r"python -m tests.simulation (.*)", search.stdout)
-    assert search.stdout in simulate_in(tmp_path, *advice[1].split()).stdout
+@pytest.mark.parametrize("name", BUGS)
+def test_the_simulator_catches_a_planted_bug(name, sources):
+    with planted(BUGS[name], sources):
+        failure = search(BUGS[name], sources)
+    assert failure.returncode == 1
+    assert re.search(BUGS[name].complaint, failure.stdout)
+
+
+def test_a_failure_says_how_to_see_it_again(sources):
+    bug = replace(BUGS["expiring early"], complaint="")
+    with planted(bug, sources):
+        failure = search(bug, sources)
+        advice = re.search(r"python -m tests.simulation (.*)", failure.stdout)
+        assert failure.stdout in simulate_in(sources, *advice[1].split()).stdout

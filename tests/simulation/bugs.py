@@ -1,0 +1,131 @@
+"""Bugs to plant, each a change to one line of the sources."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Bug:
+    path: str
+    right: str
+    wrong: str
+    complaint: str  # a pattern
+    focus: str
+
+
+BUGS = {
+    "confirming before the commit": Bug(
+        "session/confirms.py",
+        "elif result & NEEDS_COMMIT and self._ticket != journal.ticket:",
+        "elif False:",
+        "lost from",
+        "replies",
+    ),
+    "forgetting acks on resume": Bug(
+        "federation/borrower.py",
+        "for order in self._orders:",
+        "for order in [link.Settle(runs=b'') if type(o) is link.Settle else o for o in self._orders]:",
+        "loans out to|messages of .* wait at",
+        "limits",
+    ),
+    "confirming a reply before its commit": Bug(
+        "federation/replies.py", "if result & NEEDS_COMMIT:", "if False:", "lost from replies", "replies"
+    ),
+    "delivering a copy before its commit": Bug(
+        "broker/queue.py", "entry.ticket = journal.ticket", "pass", "twice unflagged from audit", "copies"
+    ),
+    "dropping what expires": Bug(
+        "broker/queue.py",
+        "if self.dead_letters is None:\n",
+        "if self.dead_letters is None or reason == EXPIRED:\n",
+        "lost from",
+        "limits",
+    ),
+    "expiring early": Bug(
+        "broker/expiry.py", "elif head.expires_at <= now:", "elif True:", "as expired without cause", "limits"
+    ),
+    "never expiring": Bug(
+        "broker/queue.py", "if ttl_s != NEVER:", "if False:", "after its time to live", "limits"
+    ),
+    "ignoring a length limit": Bug(
+        "broker/length_limit.py",
+        "if self._drops_head and self._exceeded(0, 0) else",
+        "if False else",
+        "longer than its limit",
+        "limits",
+    ),
+    "keeping a refused message": Bug(
+        "broker/queue.py",
+        "return REFUSED",
+        "return self.backlog.append(message, False, 0) and REFUSED",
+        "though refused",
+        "limits",
+    ),
+    "dead-lettering a message and keeping it": Bug(
+        "broker/queue.py",
+        "self._discard(entry, DELIVERY_LIMIT)\n                return",
+        "self.dead_letters and entry.message and self.dead_letters.pass_on(entry.message)",
+        "not gone from",
+        "limits",
+    ),
+    "not counting a borrower's requeues": Bug(
+        "federation/lender.py",
+        "entry.settle(outcome)",
+        "entry.settle(outcome if outcome in (ACK, REJECT, GIVE_BACK) else INTERRUPT)",
+        "more often than its limit",
+        "limits",
+    ),
+    "giving up one delivery early": Bug(
+        "broker/queue.py",
+        "entry.returns > limit:",
+        "entry.returns >= limit:",
+        "as delivery_limit without cause",
+        "limits",
+    ),
+    "dead-lettering at the borrower though the home would": Bug(
+        "federation/supply.py", "if not loan.upstream_dead_letters and", "if", "not its home", "rejects"
+    ),
+    "dead-lettering a reject and requeuing it": Bug(
+        "federation/source.py",
+        "self._source.settle(self._number, ACK)",
+        "self._source.settle(self._number, INTERRUPT)",
+        "duplicated in jobs",
+        "rejects",
+    ),
+    "settling a reject before its dead letter is committed": Bug(
+        "broker/dead_letters.py",
+        "journal.when_committed(journal.ticket, committed)",
+        "committed()",
+        "lost from jobs",
+        "rejects",
+    ),
+    "answering tx.commit before the commit": Bug(
+        "session/transaction.py",
+        "0 if journal.settled and not loans else journal.ticket",
+        "0",
+        "lost from receipts",
+        "transactions",
+    ),
+    "requeuing what a transaction acked": Bug(
+        "session/transaction.py",
+        "if not entry.borrowed:",
+        "if not entry.borrowed and (outcome := 2):",  # a requeue
+        "after a transaction had settled it",
+        "transactions",
+    ),
+    "settling a transaction's loans before its commit": Bug(
+        "session/transaction.py",
+        "journal.when_committed(journal.ticket, send_home)",
+        "send_home()",
+        "lost from jobs",
+        "transactions",
+    ),
+    "losing part of a transaction": Bug(
+        "session/transaction.py", "in publishes:", "in publishes[:2]:", "is torn", "transactions"
+    ),
+    "keeping publishes after a rollback": Bug(
+        "session/transaction.py", "self._publishes = []", "pass", "never committed", "transactions"
+    ),
+    "borrowing through the links from before a reload": Bug(
+        "federation/site.py", " or queue.supply.links != links:", ":", "has a consumer", "reloads"
+    ),
+}

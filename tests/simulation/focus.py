@@ -1,0 +1,84 @@
+"""Plans bent towards one feature, whose faults then take few seeds to find."""
+
+from dataclasses import replace
+
+from tests.simulation.plan import (
+    AUDIT,
+    DEAD,
+    EDITS,
+    JOBS,
+    LONG_CUTS,
+    NO_POLICY,
+    RESTARTS,
+    SHORT_CUTS,
+    choose_policy,
+)
+
+
+def _limits(plan, random):
+    _one_link(plan, random)
+    _excuse_no_duplicate(plan)
+    plan.policies = {name: choose_policy(random) for name in plan.names}
+    plan.ttl_rate, plan.nack_rates = 0.3, [0.4, 0.8]
+
+
+def _rejects(plan, random):
+    _one_link(plan, random)
+    random.choice([_excuse_no_duplicate, _cut_power_during_commits])(plan)
+    plan.policies = {name: replace(NO_POLICY, dead_letter_exchange=DEAD) for name in plan.names}
+    if random.random() < 0.7:
+        plan.policies["b"] = NO_POLICY
+    plan.ttl_rate, plan.nack_rates, plan.requeue_rate = 0, [0.8], 0.1
+
+
+def _transactions(plan, random):
+    _one_link(plan, random)
+    _cut_power_during_commits(plan)
+    plan.clerk_rate = 1
+
+
+def _replies(plan, random):
+    _one_link(plan, random)
+    _cut_power_during_commits(plan)
+    plan.policies, plan.clerk_rate = dict.fromkeys(plan.names, NO_POLICY), 0
+
+
+def _copies(plan, random):
+    plan.has_exchange, plan.bindings = True, {("a", AUDIT): "#"}
+    _one_link(plan, random, has_exchange=True)
+    _cut_power_during_commits(plan)
+    plan.resident_rate = 2
+
+
+def _reloads(plan, random):
+    plan.faults, plan.edits = random.choice([LONG_CUTS, RESTARTS]), random.choice([["rank"], EDITS, EDITS])
+    plan.reloads = random.randint(2, 8)
+
+
+def _one_link(plan, random, has_exchange=False):
+    """Node a borrows from b, and most runs have all the publishers at b and the workers at a."""
+    plan.shape, plan.names, plan.shared_queues = "pair", ["a", "b"], [JOBS]
+    plan.has_exchange, plan.bindings = has_exchange, plan.bindings if has_exchange else {}
+    plan.upstreams = {"a": [plan.upstream("b", 0, 1, False)], "b": []}
+    plan.chaos_s, plan.intensity, plan.reloads, plan.resident_rate = random.choice([1, 3, 8]), 2, 0, 0
+    if random.random() < 0.7:
+        plan.publishers_at, plan.workers_at = "b", "a"
+
+
+def _excuse_no_duplicate(plan):
+    plan.faults, plan.grace_s = SHORT_CUTS, plan.chaos_s + 20
+
+
+def _cut_power_during_commits(plan):
+    plan.faults, plan.commit_s, plan.latencies_s = RESTARTS, 0.2, {("a", "b"): 0.001}
+    plan.restart_weight, plan.power_cut_rate = 0, 0.4
+
+
+FOCI = {
+    "limits": _limits,
+    "rejects": _rejects,
+    "transactions": _transactions,
+    "replies": _replies,
+    "copies": _copies,
+    "reloads": _reloads,
+}
