@@ -1,10 +1,12 @@
 """What the upstreams hold for each federated queue. They are asked only when somebody wants to know."""
 
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 
 from meshbroker.broker.queue import Queue
 from meshbroker.federation.findings import MOST_NAMES, Answer, Finding, Question
 from meshbroker.federation.site import Site
+from meshbroker.federation.supply import QueueSupply
 from meshbroker.manage.waiting import Event, Paced, within
 from meshbroker.node import Node
 
@@ -80,11 +82,14 @@ class Upstreams:
             known = by_name[queue.name] = self._known.setdefault(queue, _Knowledge(now, done))
             known.asked_at, known.done = now, done
 
+        own = Counter(key for queue in queues for key in _own_consumers(queue))
+
         def heard(answer: Answer) -> None:
             for finding in answer.findings:
                 known = by_name.get(finding.queue)
                 if known is None or len(known.by_node) > _MOST_NODES:
                     continue
+                finding.consumers = max(0, finding.consumers - own[answer.link, finding.queue])
                 rival = known.by_node.get(answer.node)
                 if rival is None or rival[0] < now or _worth(answer, finding) > _worth(rival[1], rival[2]):
                     known.by_node[answer.node] = (now, answer, finding)
@@ -101,6 +106,15 @@ class Upstreams:
         else:
             self._turn(site.surveys.ask, queues, question)
         return done
+
+
+def _own_consumers(queue: Queue) -> Iterator[tuple[str, str]]:
+    """By link and queue: RabbitMQ counts this node's link among its consumers."""
+    if isinstance(queue.supply, QueueSupply):
+        for borrowing in (queue.supply.local, *queue.supply.relays.values()):
+            for each in borrowing.subscriptions:
+                if each.open and not each.link.native:
+                    yield each.link.name, queue.name
 
 
 def _worth(answer: Answer, finding: Finding) -> tuple[int, bool]:
