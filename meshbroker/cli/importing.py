@@ -18,8 +18,8 @@ def import_definitions(
         "127.0.0.1:5672"
     ),
     vhost: Annotated[
-        str, typer.Option(help="For an export of one virtual host, which may not say its name.")
-    ] = "/",
+        str | None, typer.Option(help="For an export of one virtual host, which may not say its name.")
+    ] = None,
 ) -> None:
     """Turn RabbitMQ's exported definitions into a node's file."""
     from meshbroker.cli.importing_draft import Draft
@@ -32,6 +32,8 @@ def import_definitions(
     draft = Draft(name, listen, output)
     for add in (add_topology, add_users, add_upstreams, add_shovels):
         add(export, draft)
+    if vhost is None and not export.vhosts and not draft.items["vhosts"]:
+        draft.note("vhost", "the export lists none, so all is in '/'; --vhost NAME chooses another")
     draft.write()
     for line in draft.summary():
         print(line if line.isprintable() else ascii(line)[1:-1])

@@ -94,6 +94,11 @@ class Draft:
 
     def write(self) -> None:
         """All or nothing, over no file that exists, and private: the hashes are quick to crack."""
+        if not self.items["users"] and not Address.parse(self._listen).is_loopback:
+            raise ConfigError(
+                f"--listen {self._listen} is beyond loopback, which needs users, and the export has none "
+                "that a node can take (guest is left out); leave out --listen, then add users to the file"
+            )
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with ExitStack() as undo:
@@ -121,6 +126,10 @@ class Draft:
         yield ""
         yield "Not carried over, or changed:" if self._notes else "Everything was carried over."
         yield from (f"- {note}" for note in self._notes)
+        if self.items["upstreams"] or self.items["routes"]:
+            yield ""
+            yield "Its [[upstreams]] and [[routes]] take messages once the node runs."
+            yield "Comment them out for as long as RabbitMQ's own should have those."
 
     def _toml(self) -> Iterator[str]:
         yield tomli_w.dumps({"node": {"name": self.name}, "amqp": {"listen": self._listen}})

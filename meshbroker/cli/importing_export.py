@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass, field, fields
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -122,7 +121,7 @@ _SECTIONS = [each.name for each in fields(Export) if each.name != "unknown_lists
 _KINDS = {str: "a string", bool: "true or false", int: "an integer", dict: "an object", list: "a list"}
 
 
-def read_export(path: Path, vhost: str) -> Export:
+def read_export(path: Path, vhost: str | None) -> Export:
     """`vhost` is for the items that name none."""
     document = _parse(path)
     if not isinstance(document, dict) or not document.keys() & _SECTIONS:
@@ -138,7 +137,8 @@ def read_export(path: Path, vhost: str) -> Export:
     for key, items in sections.items():
         if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
             raise ConfigError(f"{path}: {key} must be a list of objects")
-        sections[key] = list(map(partial(_normalised, vhost), items))
+    vhost = vhost or _sole_vhost(sections) or "/"
+    sections = {key: [_normalised(vhost, item) for item in items] for key, items in sections.items()}
     try:
         export = converter.structure(sections, Export)
     except cattrs.BaseValidationError as error:
@@ -163,6 +163,13 @@ def _parse(path: Path) -> object:
     except (RecursionError, ValueError):
         raise ConfigError(f"{path} holds a number too long or a value nested too deeply") from None
     return document
+
+
+def _sole_vhost(sections: dict[str, list[Table]]) -> str | None:
+    """An export of one virtual host lists none, and names it only in its parameters and policies."""
+    named = [item.get("vhost") for key in ("parameters", "policies") for item in sections.get(key, ())]
+    names = {name for name in named if isinstance(name, str)}
+    return names.pop() if len(names) == 1 and "vhosts" not in sections else None
 
 
 def _normalised(vhost: str, item: Table) -> Table:

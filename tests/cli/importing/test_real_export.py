@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from pika.exceptions import AMQPConnectionError, NackError
 
+from meshbroker.config.errors import ConfigError
 from meshbroker.testing import Node
 from tests.e2e.security.conftest import channel_as  # noqa: F401
 from tests.runtime.helpers import drain, guest, publish, user
@@ -111,11 +112,27 @@ def test_upstreams_get_the_patterns_of_the_policies_and_sets_that_name_them(impo
     }
 
 
-def test_an_export_of_one_vhost_goes_into_the_vhost_that_is_named(imported):
-    result = imported(EXPORT.with_name("one-vhost.json"), vhost="shop")
+@pytest.mark.parametrize("option", ["shop", None])
+def test_an_export_of_one_vhost_goes_into_the_one_that_it_or_the_option_names(imported, option):
+    result = imported(EXPORT.with_name("one-vhost.json"), vhost=option)
     tables = ("queues", "exchanges", "bindings", "policies", "upstreams", "routes")
     assert {item["vhost"] for table in tables for item in result.config[table]} == {"shop"}
     assert "the only login is guest/guest" in result.output
+    assert "--vhost" not in result.output
+
+
+def test_an_export_of_one_vhost_that_is_not_named_says_where_it_went(imported):
+    assert "all is in '/'; --vhost NAME" in imported(queues=[{"name": "q", "durable": True}]).output
+
+
+def test_an_export_without_users_cannot_listen_beyond_loopback(imported, tmp_path):
+    with pytest.raises(ConfigError, match="leave out --listen, then add users"):
+        imported(EXPORT.with_name("one-vhost.json"), listen="0.0.0.0:5672")
+    assert not list(tmp_path.iterdir())
+
+
+def test_it_warns_that_upstreams_and_routes_start_with_the_node(imported):
+    assert "take messages once the node runs" in imported(EXPORT).output
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
