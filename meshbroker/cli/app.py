@@ -1,5 +1,6 @@
 """The entry point."""
 
+import io
 import sys
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from meshbroker.config.errors import ConfigError
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may be beyond the locale's letters
     try:
         sys.exit(_dispatch(sys.argv[1:]))
     except ConfigError as error:

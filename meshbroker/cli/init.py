@@ -53,7 +53,7 @@ def init(
         typer.Option(metavar="DIR", help="Keep each node's data in DIR/NAME, not beside its file."),
     ] = None,
 ) -> None:
-    """Write a mesh of nodes, with passwords, that is ready to run."""
+    """Write a ready mesh of nodes, with passwords."""
     from meshbroker.cli import init_files, init_plan, init_summary
 
     plan = init_plan.make_plan(

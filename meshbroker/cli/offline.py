@@ -38,7 +38,7 @@ def check(
 
 
 def hash_password(context: typer.Context) -> None:
-    """Print a user's password_hash, for a typed or piped password."""
+    """Print a password_hash for a typed or piped password."""
     if context.args:
         sys.exit("a password on the command line is visible to others; type it when asked, or pipe it in")
 

@@ -46,6 +46,14 @@ def test_check_accepts_a_good_file_and_creates_nothing(meshbroker, listener, tmp
     assert [path.name for path in tmp_path.iterdir()] == ["node.toml"]
 
 
+def test_a_name_beyond_the_locale_is_printed_escaped(meshbroker, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    (tmp_path / "node.toml").write_text('node.name = "zürich"\namqp.listen = "127.0.0.1:0"', encoding="utf-8")
+    result = meshbroker("check", "node.toml")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert r"node z\xfcrich" in result.stdout
+
+
 @pytest.mark.parametrize("command", ["run", "check"])
 def test_a_bad_file_gets_one_line_and_status_1(meshbroker, tmp_path, command):
     (tmp_path / "node.toml").write_text('[node]\nnmae = "a"')
