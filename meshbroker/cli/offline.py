@@ -31,10 +31,13 @@ def check(
 
     settings = load(file)
 
-    from meshbroker.runtime import serve
+    from meshbroker.runtime import contact, serve
 
-    serve.check(settings)
+    running = contact.is_announced(settings.node.data_dir)
+    serve.check(settings, ports=not running)
     print(f"{file} is valid: node {settings.node.name} on {serve.describe(settings.listeners)}")
+    if running:
+        print("Its node is running, so the ports were not tried.")
 
 
 def hash_password(context: typer.Context) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from meshbroker.runtime.pump import in_words
+from meshbroker.config.os_errors import in_words
 
 log = logging.getLogger("meshbroker")
 
@@ -22,7 +22,7 @@ def announced(folder: Path, url: str, token: str, standby: bool) -> Iterator[Non
     path = folder / FILE_NAME
     with ExitStack() as stack:
         try:
-            if not (standby and _is_held(path)):
+            if not (standby and is_announced(folder)):
                 handle, name = tempfile.mkstemp(dir=folder, prefix=f".{FILE_NAME}.")
                 stack.callback(os.close, handle)
                 stack.callback(_remove, Path(name), handle)
@@ -36,11 +36,12 @@ def announced(folder: Path, url: str, token: str, standby: bool) -> Iterator[Non
         yield
 
 
-def _is_held(path: Path) -> bool:
+def is_announced(folder: Path) -> bool:
+    """Whether a running node holds the file."""
     try:
-        with path.open("rb") as file:
+        with (folder / FILE_NAME).open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except (BlockingIOError, FileNotFoundError) as error:
+    except OSError as error:
         return isinstance(error, BlockingIOError)
     return False
 

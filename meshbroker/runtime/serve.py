@@ -26,15 +26,16 @@ __all__ = ["check", "describe", "run"]
 log = logging.getLogger("meshbroker")
 
 
-def check(settings: Settings) -> None:
+def check(settings: Settings, ports: bool = True) -> None:
     """Raise ConfigError for what would keep the node from starting."""
     Contexts(settings)
     if settings.node.store is not None:
         database_of(settings)
-    with ExitStack() as stack:
-        listen_amqp(settings, stack)
-        if settings.http.enabled and settings.http.listen is not None:
-            listen_http(settings).close()
+    if ports:
+        with ExitStack() as stack:
+            listen_amqp(settings, stack)
+            if settings.http.enabled and settings.http.listen is not None:
+                listen_http(settings).close()
     Node(settings, Snapshot(), time.time(), SystemRandom(), Installed(settings).find)
 
 

@@ -5,6 +5,8 @@ from importlib.metadata import version
 
 import pytest
 
+from tests.cli.helpers import config_file
+
 
 @pytest.fixture
 def listener(tmp_path):
@@ -77,3 +79,8 @@ def test_check_reports_a_port_in_use_just_as_run_does(meshbroker, listener):
     assert checked.stderr.startswith("node.toml: amqp.listen ")
     assert "in use" in checked.stderr
     assert checked.stderr.count("\n") == 1
+
+
+def test_check_accepts_the_file_of_a_running_node(cli, mesh):
+    node = mesh.node("busy").start()
+    assert "Its node is running" in cli("check", config_file(node)).text
