@@ -12,12 +12,12 @@ import trio
 from meshbroker.config.changes import applicable, describe_changes, needing_restart
 from meshbroker.config.errors import ConfigError
 from meshbroker.config.load import load
+from meshbroker.config.os_errors import in_words
 from meshbroker.config.settings import Settings
 from meshbroker.exchanges.installed import Installed
 from meshbroker.node import Node
 from meshbroker.runtime.certificates import Contexts
 from meshbroker.runtime.driver import Driver
-from meshbroker.runtime.pump import in_words
 from meshbroker.store.interface import BackupError, Snapshot
 from meshbroker.store.sqlite import FILE_NAME
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import trio
 
-from meshbroker.runtime.pump import in_words
+from meshbroker.config.os_errors import in_words
 from meshbroker.store.interface import StoreError
 from meshbroker.store.reserve import owed_bytes
 from meshbroker.store.sqlite import FILE_NAME

@@ -13,6 +13,7 @@ from typing import Any
 import trio
 
 from meshbroker.config.errors import ConfigError
+from meshbroker.config.os_errors import in_words
 from meshbroker.config.settings import Address, Settings
 from meshbroker.exchanges.installed import Installed
 from meshbroker.federation.outbound import Outbound
@@ -21,7 +22,7 @@ from meshbroker.runtime.admission import Admission
 from meshbroker.runtime.certificates import Contexts
 from meshbroker.runtime.data_folder import watch_free_disk
 from meshbroker.runtime.hashing import Hashing
-from meshbroker.runtime.pump import READ_BYTES, Pump, in_words
+from meshbroker.runtime.pump import READ_BYTES, Pump
 from meshbroker.runtime.store_thread import StoreThread
 from meshbroker.runtime.tls import LinkPump, ServerPump
 from meshbroker.store.interface import Result, Snapshot, Store, StoreError

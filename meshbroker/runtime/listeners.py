@@ -8,8 +8,8 @@ from collections.abc import Callable
 import trio
 
 from meshbroker.config.errors import ConfigError
+from meshbroker.config.os_errors import in_words
 from meshbroker.config.settings import Address, Settings
-from meshbroker.runtime.pump import in_words
 
 log = logging.getLogger("meshbroker")
 

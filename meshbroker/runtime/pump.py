@@ -1,13 +1,13 @@
 """Moves bytes between one socket and its endpoint."""
 
 import logging
-import os
 import socket
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import trio
 
+from meshbroker.config.os_errors import in_words
 from meshbroker.wire.endpoint import Endpoint
 
 if TYPE_CHECKING:
@@ -132,13 +132,3 @@ class Pump:
             self._writable = False
             with suppress(OSError):
                 sock.shutdown(socket.SHUT_WR)
-
-
-def in_words(error: OSError) -> str:
-    cause = error.__cause__
-    if isinstance(cause, ExceptionGroup):  # trio tried several addresses
-        cause = cause.exceptions[0]
-    if isinstance(cause, OSError):
-        return in_words(cause)
-    text = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or str(error)
-    return text[:1].lower() + text[1:]

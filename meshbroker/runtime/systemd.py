@@ -5,7 +5,7 @@ import os
 import socket
 import time
 
-from meshbroker.runtime.pump import in_words
+from meshbroker.config.os_errors import in_words
 
 log = logging.getLogger("meshbroker")
 
