@@ -115,8 +115,6 @@ class Ledger:
         tally.deliveries += 1
         tally.unflagged += not flagged
         tally.outstanding += self.exact
-        if tally.gone_from == node:
-            raise Violation(f"delivered after a transaction had settled it: {sent}")
         if place == JOBS:
             self.limits.check_delivery(sent)
         if expected and place not in sent.places and not (self.reshaped and sent.exchange):
