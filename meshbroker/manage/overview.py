@@ -144,6 +144,11 @@ async def _check_alarms(call: Call) -> Response:
     return reply({"status": "ok"})
 
 
+async def _check_vhost(call: Call) -> Response:
+    call.vhost()
+    return await _check_alarms(call)
+
+
 ROUTES = [
     route("GET", "/api/overview", _overview),
     route("GET", "/api/nodes", _nodes, MONITORING),
@@ -154,4 +159,6 @@ ROUTES = [
     route("GET", "/api/cluster-name", _cluster_name),
     route("GET", "/api/health/checks/alarms", _check_alarms),
     route("GET", "/api/health/checks/local-alarms", _check_alarms),
+    route("GET", "/api/healthchecks/node", _check_alarms),
+    route("GET", "/api/aliveness-test/{vhost}", _check_vhost),
 ]

@@ -103,12 +103,19 @@ def test_a_backup_is_a_whole_store_and_leaves_nothing_behind(api, node, queue, t
     assert set(node.data_dir.iterdir()) == before
 
 
+def test_rabbitmqs_older_health_checks_are_answered(solo):
+    api = solo.start().api
+    assert api.get("/api/healthchecks/node") == api.get(path("aliveness-test", "/")) == {"status": "ok"}
+    assert api.send("GET", path("aliveness-test", "elsewhere")).status == 404
+
+
 def test_an_alarm_shows_everywhere_and_leaves_the_node_ready(solo):
     solo.config["limits"] = {"min_free_disk_bytes": 2**62}
     solo.add_queue("orders")
     api = solo.start().api
     check = api.send("GET", "/api/health/checks/alarms")
     assert (check.status, check.json["alarms"]) == (503, [{"node": "solo", "resource": "disk"}])
+    assert api.send("GET", path("aliveness-test", "/")).status == 503
     assert "limits.min_free_disk_bytes" in api.get("/api/mesh")["alarms"][0]
     assert api.get("/api/nodes/solo")["disk_free_alarm"]
     assert [api.metrics()["meshbroker_alarm", kind] for kind in ("disk", "memory")] == [1, 0]
