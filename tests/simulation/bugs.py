@@ -24,7 +24,7 @@ BUGS = {
         "federation/borrower.py",
         "for order in self._orders:",
         "for order in [link.Settle(runs=b'') if type(o) is link.Settle else o for o in self._orders]:",
-        "loans out to|messages of .* wait at",
+        "are not settled|loans out to|messages of .* wait at",
         "limits",
     ),
     "confirming a reply before its commit": Bug(

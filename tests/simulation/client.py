@@ -175,7 +175,7 @@ class Client:
         tally = ledger.delivered(sent, self.host.name, self.place, method.redelivered, expected)
         if self.active and tally.gone_from == self.host.name:  # one that has left may be reading old bytes
             raise Violation(f"delivered after a transaction had settled it: {sent}")
-        delivery = Delivery(method.tag, sent, self.place, reply_to, tally, ledger.exact)
+        delivery = Delivery(method.tag, sent, self.place, reply_to, tally, ledger.counts(sent, self.place))
         if reply_to:  # known only now, as a node renames direct reply-to
             ledger.reply_places[reply_to] = sent.reply_place
         if self.no_ack:

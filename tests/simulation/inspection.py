@@ -45,6 +45,8 @@ def unfinished(world):
         for queue in site.vhost.queues.values():
             if queue.ready:
                 yield f"{queue.ready} messages wait in {queue.name} at {host.name}"
+            if queue.unacked:
+                yield f"{queue.unacked} messages of {queue.name} at {host.name} are not settled"
         for lender in site.lenders.values():
             if lender.loans:
                 yield f"{host.name} has {len(lender.loans)} loans out to {lender.borrower}"

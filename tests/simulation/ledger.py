@@ -114,7 +114,7 @@ class Ledger:
         tally = sent.tallies[place]
         tally.deliveries += 1
         tally.unflagged += not flagged
-        tally.outstanding += self.exact
+        tally.outstanding += self.counts(sent, place)
         if place == JOBS:
             self.limits.check_delivery(sent)
         if expected and place not in sent.places and not (self.reshaped and sent.exchange):
@@ -125,6 +125,12 @@ class Ledger:
         if tally.unflagged > 1 and (self._plan.faults == SHORT_CUTS or not place.startswith(DEAD)):
             raise Violation(f"delivered twice unflagged from {place}: {sent}")
         return tally
+
+    def counts(self, sent, place):
+        """Whether a delivery counts as a duplicate. A fault can make a borrower keep one reject twice."""
+        if place.startswith(DEAD) and place != place_of(sent.origin, DEAD):
+            return self._plan.faults == SHORT_CUTS
+        return self.exact
 
     def requeued(self, delivery):
         delivery.tally.requeues += 1

@@ -75,6 +75,7 @@ class World:
         self._wait(lambda: inspection.overfull(self))
         self._drain_from_afar()
         self._drain_everywhere()
+        self.timeline.run_for(0.01)  # for auto-ack deliveries on their way
         transactions.audit(self.transactions, self.ledger)
         if complaint := next(self.ledger.missing(), None):
             raise Violation(complaint)
