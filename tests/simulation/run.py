@@ -130,7 +130,9 @@ class World:
             yield from inspection.unfinished(self)
             yield from inspection.talking(self, QUIET_S)
 
-        self._wait(complaints)
+        # A link rests for a second whenever a copy meets a full buffer.
+        tiny_buffers = self.plan.has_exchange and self.plan.buffer_bytes < 1 << 20
+        self.timeline.run_until_none(complaints, PATIENCE_S * (4 if tiny_buffers else 1))
 
 
 class _Watcher(logging.Handler):
