@@ -63,11 +63,11 @@ class DeadLetters:
         if self._waiting and reason == REJECTED:
             entry.page.note_rejection(entry)
 
-    def adopt(self, message: Message, committed: Callable[[], None]) -> bool:
+    def adopt(self, message: Message, redelivered: bool, committed: Callable[[], None]) -> bool:
         """Dead-letter a rejected loan here, if there is room. Its home may let go once that is committed."""
         if self._parked_bytes > _MAX_PARKED_BYTES:
             return False
-        parked = self._publish(message, REJECTED)
+        parked = self._publish(message, REJECTED, redelivered)
         if parked is None:
             self._after_commit(committed)
         else:
@@ -89,7 +89,7 @@ class DeadLetters:
         cascade.queues.add(self._queue.id)
         cascade.depth += 1
         try:
-            self._publish(refused, MAXLEN)
+            self._publish(refused, MAXLEN, False)
         finally:
             cascade.depth -= 1
             if not cascade.depth:
@@ -103,7 +103,7 @@ class DeadLetters:
                 self._queue.vhost.journal.fetch(page)
                 return
             self._waiting.popleft()
-            parked = None if entry.message is None else self._publish(entry.message, reason)
+            parked = None if entry.message is None else self._publish(entry.message, reason, page.suspect)
             if parked is None:
                 _remove(entry)
             else:
@@ -111,8 +111,8 @@ class DeadLetters:
                 if reason == REJECTED and not page.dropped:
                     page.note_rejection(entry)
 
-    def _publish(self, message: Message, reason: str) -> _Letter | None:
-        """Returns the letter if it has to wait."""
+    def _publish(self, message: Message, reason: str, maybe_again: bool) -> _Letter | None:
+        """Returns the letter if it has to wait. `maybe_again`: a crash or a cut may hide an earlier one."""
         queue = self._queue
         vhost = queue.vhost
         name = queue.options.dead_letter_exchange
@@ -130,6 +130,8 @@ class DeadLetters:
         letter = Message(address_of(name, keys[0]), properties, message.body, message.persistent)
         letter.set_blind_keys(blind_keys)
         letter.dead = True
+        letter.redelivered = maybe_again or message.redelivered
+        letter.provisional = message.provisional
         outgoing = _Letter(letter, keys + blind_keys, deaths)
         if self._parked is None and self._send(outgoing):
             return None

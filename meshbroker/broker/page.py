@@ -106,7 +106,7 @@ class Page:
         self.cold_until = NEVER  # by then all its cold messages have expired; not known after a restart
         self._journal = journal
         self._filled_bytes = 0
-        self._suspect = False  # any of its messages may have been delivered before a crash
+        self.suspect = False  # any of its messages may have been delivered before a crash
         self._cold_marks = b""
         self._cold_returns: dict[int, int] = {}
         self._cold_body_bytes = 0
@@ -242,7 +242,7 @@ class Page:
                     history = self._cold_returns.get(slot, 0)
                     entry.returns = history & ~_REJECTED
                     entry.rejected = history & _REJECTED != 0
-                    entry.redelivered = self._suspect or slot in self._cold_returns
+                    entry.redelivered = self.suspect or slot in self._cold_returns
                     entry.expires_at = 0.0 if entry.rejected else reader.expires_at
                     self.entries[slot] = entry
                     self._cold_body_bytes -= entry.body_bytes
@@ -311,7 +311,7 @@ class Page:
         self._cold_returns = dict(_RETURNS.iter_unpack(state[_STATE.size + slots :]))
         self._cold_body_bytes = self._cold_durable_bytes = body_bytes
         self._stored_bytes = stored_bytes
-        self._suspect = suspect
+        self.suspect = suspect
         self.sealed = True
         self.resident = False
         self.live = self._cold_marks.count(_DURABLE)

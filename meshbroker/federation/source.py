@@ -84,7 +84,7 @@ class Loan(Entry):
             self.reply_route.close()
             self.reply_route = None
         if outcome == REJECT and self.dead_letters is not None and self.message is not None:
-            if not self.dead_letters.adopt(self.message, self._adopted):
+            if not self.dead_letters.adopt(self.message, self.redelivered, self._adopted):
                 self._source.settle(self._number, INTERRUPT)
         else:
             self._source.settle(self._number, outcome)

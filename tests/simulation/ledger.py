@@ -121,8 +121,7 @@ class Ledger:
             raise Violation(f"astray in {place}: {sent}")
         if place.startswith((AUDIT, DEAD)) and tally.deliveries == 1:
             self.on_promise(node)
-        # A crash or a long cut can make a dead letter again, and it is not flagged.
-        if tally.unflagged > 1 and (self._plan.faults == SHORT_CUTS or not place.startswith(DEAD)):
+        if tally.unflagged > 1:
             raise Violation(f"delivered twice unflagged from {place}: {sent}")
         return tally
 
@@ -180,7 +179,10 @@ class Ledger:
             for place, tally in sent.tallies.items():
                 if tally.outstanding > 1:
                     raise Violation(f"duplicated in {place}: {sent}, {tally}")
-                if self.sees_every_delivery and tally.deliveries and not tally.unflagged:
+                # A borrower cannot tell why a loan is flagged, so it flags the dead letter too.
+                adopted = place.startswith(DEAD) and place != place_of(sent.origin, DEAD)
+                has_cause = adopted and sent.tallies.get(JOBS, Tally()).requeues > 0
+                if self.sees_every_delivery and tally.deliveries and not (tally.unflagged or has_cause):
                     raise Violation(f"flagged without cause in {place}: {sent}, {tally}")
             if self._plan.faults == SHORT_CUTS:
                 self.limits.check_counts(sent, self.sees_every_delivery)

@@ -1,0 +1,21 @@
+import pytest
+
+from tests.simulation.pair import Consumer, pair, publish_jobs
+from tests.simulation.plan import DEAD, JOBS, place_of
+
+
+@pytest.mark.parametrize("node", ["a", "b"], ids=["at the borrower", "at the home"])
+def test_a_dead_letter_that_a_power_cut_repeats_is_flagged(node):
+    world = pair(**{node: {"dead_letter_exchange": DEAD}})
+    world.start()
+    [job] = publish_jobs(world, 1)
+    letters = job.tallies[place_of(node, DEAD)]
+    for _ in range(2):
+        world.hosts[node].store.full = True  # so that the move is not committed
+        Consumer(world, node, DEAD)
+        Consumer(world, node, JOBS, rejects=True)
+        world.timeline.run_for(1)
+        world.hosts[node].lose_power()
+        world.hosts[node].store.full = False
+        world.start()
+    assert (letters.deliveries, letters.unflagged) == (2, 1)
