@@ -11,6 +11,7 @@ LINK_CAPABILITY: Final = "meshbroker.link.1"
 LINK_CLASS: Final = 900  # the class id of the methods that it switches on
 LINK_NAME_PREFIX: Final = "link from "  # of its connection, before its node's name
 FAREWELL: Final = "MESHBROKER-FAREWELL"  # a login mechanism that can only drop a removed link's buffer
+NOT_YET: Final = "ask again"  # the answer to a farewell that has not taken effect
 
 
 class Peer:
@@ -35,5 +36,6 @@ class PeerAcceptor:
         """A client that calls itself this node's link was not let in."""
         raise NotImplementedError
 
-    def farewell(self, token: bytes) -> None:
+    def farewell(self, token: bytes) -> bool:
+        """Returns whether the buffer is gone for good. If not, the borrower must ask again."""
         raise NotImplementedError

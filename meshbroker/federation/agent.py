@@ -80,9 +80,9 @@ class Agent(PeerAcceptor):
     def refused(self, borrower: str) -> None:
         self.refusals.note(borrower, REFUSED, self.broker.clock.now)
 
-    def farewell(self, token: bytes) -> None:
-        for site in self.sites.values():
-            site.buffers.farewell(token)
+    def farewell(self, token: bytes) -> bool:
+        gone = [site.buffers.farewell(token) for site in self.sites.values()]
+        return all(gone)
 
     def dial(self, caller: Caller, url: Url, patience_s: float) -> Outbound:
         connection = Outbound(caller, url, self.broker, patience_s, self._attention)

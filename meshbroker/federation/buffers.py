@@ -30,6 +30,7 @@ class Buffers:
         self.by_name: dict[str, Buffer] = {}
         self._site = site
         self._vhost = site.vhost
+        self._dropped_with = 0  # the commit that removes the last buffer to go
 
     @property
     def _most_bytes(self) -> int:
@@ -84,10 +85,16 @@ class Buffers:
         buffer.connect(lender)
         return buffer
 
-    def farewell(self, token: bytes) -> None:
+    def farewell(self, token: bytes) -> bool:
+        """Returns whether the store has no buffer with this token."""
         for buffer in list(self.by_name.values()):
             if token and hmac.compare_digest(to_bytes(buffer.token), token):
+                if buffer.lender is not None:
+                    # The upstream may have been put back since. Then the link resumes, and nobody asks again.
+                    buffer.lender.cut_off()
+                    return False
                 self.drop(buffer)
+        return self._vhost.journal.committed >= self._dropped_with
 
     def drop_if_unused(self, name: str) -> None:
         buffer = self.by_name.get(name)
@@ -103,6 +110,7 @@ class Buffers:
         for raw in list(buffer.taps):
             buffer.bind(raw, 0)
         self._vhost.journal.define(key_of(BUFFER_KIND, self._vhost.name, buffer.name), None)
+        self._dropped_with = self._vhost.journal.ticket
         if buffer.queue is not None:
             self._vhost.delete_queue(buffer.queue)
 

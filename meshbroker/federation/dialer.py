@@ -57,6 +57,10 @@ class Dialer(Caller):
     def disconnected(self, goodbye: bool) -> None:
         raise NotImplementedError
 
+    def is_news(self, reason: str) -> bool:
+        """Whether this end of a connection is worth a warning."""
+        return True
+
     def mark_up(self) -> None:
         self.up = True
         self.reason = self.refusal = ""
@@ -112,7 +116,7 @@ class Dialer(Caller):
         if self.stopped or self.paused:
             return
         self._note_refusal(reason)
-        if self._complaints.get(self._url_index) != reason:
+        if self._complaints.get(self._url_index) != reason and self.is_news(reason):
             self._complaints[self._url_index] = reason
             log.warning("%s is down: %s (%s)", self.label, reason, self.url)
         self._url_index = (self._url_index + 1) % len(self.urls)

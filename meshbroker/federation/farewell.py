@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
 from meshbroker.broker.definitions import key_of
-from meshbroker.broker.peers import FAREWELL
+from meshbroker.broker.peers import FAREWELL, NOT_YET
 from meshbroker.config.addresses import TlsFiles, Url
 from meshbroker.federation.dialer import Dialer
 from meshbroker.wire.scalars import to_bytes
@@ -58,6 +58,9 @@ class Farewell(Dialer):
 
     def credentials(self, url: Url) -> tuple[str, bytes]:
         return FAREWELL, to_bytes(self.token)
+
+    def is_news(self, reason: str) -> bool:
+        return not reason.endswith(NOT_YET)
 
     def disconnected(self, goodbye: bool) -> None:
         if self.stopped:

@@ -85,6 +85,10 @@ class Lender:
         if endpoint is not None:
             endpoint.lost("")
 
+    def cut_off(self) -> None:
+        self.fence()
+        self.cut()
+
     def cut(self) -> None:
         if self.endpoint is not None and self.endpoint.silent:
             self.absence = SILENT

@@ -6,7 +6,7 @@ from typing import Final
 from meshbroker.broker.access import Access
 from meshbroker.broker.broker import Broker
 from meshbroker.broker.clock import Timer
-from meshbroker.broker.peers import FAREWELL, LINK_CAPABILITY, LINK_CLASS, Peer, PeerAcceptor
+from meshbroker.broker.peers import FAREWELL, LINK_CAPABILITY, LINK_CLASS, NOT_YET, Peer, PeerAcceptor
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.session.blocking import Blocking
 from meshbroker.session.channel import Channel
@@ -217,8 +217,8 @@ class Connection(Endpoint):
             if isinstance(method, m.ConnectionCloseOk):
                 self._end("")
         elif self.vhost is None and isinstance(method, m.ConnectionStartOk) and method.mechanism == FAREWELL:
-            self._group.peers.farewell(method.response)
-            self.close(AmqpError(Code.REPLY_SUCCESS, "farewell"), 0)
+            gone = self._group.peers.farewell(method.response)
+            self.close(AmqpError(Code.REPLY_SUCCESS, "farewell" if gone else NOT_YET), 0)
         elif self.vhost is None:
             self.vhost = self.handshake.handle(method)
             if self.vhost is not None:

@@ -125,6 +125,13 @@ BUGS = {
     "keeping publishes after a rollback": Bug(
         "session/transaction.py", "self._publishes = []", "pass", "never committed", "transactions"
     ),
+    "keeping a removed link's buffer": Bug(
+        "federation/agent.py",
+        "elif link.token:",
+        "elif False:",
+        "wait in amq.link|not those of a fresh start",
+        "reloads",
+    ),
     "borrowing through the links from before a reload": Bug(
         "federation/site.py", " or queue.supply.links != links:", ":", "has a consumer", "reloads"
     ),

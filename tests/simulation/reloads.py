@@ -13,8 +13,6 @@ def reload(world, host):
     home = random.choice([name for name in plan.names if name != host.name])
     before = upstreams.get(home)
     edit = "move" if plan.faults == SHORT_CUTS else random.choice(plan.edits)
-    if plan.has_exchange and edit in ("remove", "undo"):
-        edit = "hops"  # a farewell can be undone by a crash, or arrive after the upstream is put back
     if before is None:
         if edit in ("move", "rank"):
             return

@@ -1,0 +1,46 @@
+from tests.simulation.client import Client
+from tests.simulation.pair import pair
+from tests.simulation.plan import AUDIT, EVENTS
+
+
+def set_upstreams(world, upstreams):
+    world.plan.upstreams["a"] = upstreams
+    world.hosts["a"].reload()
+
+
+def buffers(world):
+    return list(world.hosts["b"].node.agent.sites["/"].buffers.by_name)
+
+
+def test_a_late_farewell_spares_the_buffer_of_an_upstream_that_was_put_back():
+    world = pair(has_exchange=True)
+    world.start()
+    upstreams = world.plan.upstreams["a"]
+    world.plan.latencies_s["a", "b"] = 0.3  # for the farewell's connection alone
+    set_upstreams(world, [])
+    world.timeline.run_for(0.01)
+    farewell = world.network.links[-1]
+    while not farewell.peer.owner:
+        world.timeline.run_for(0.01)
+    world.timeline.run_for(0.6)  # the greeting is back, and the token is on its way
+    world.plan.latencies_s["a", "b"] = 0.001
+    set_upstreams(world, upstreams)
+    world.timeline.run_for(3)
+    Client(world, world.hosts["b"]).publish(EVENTS, "red")
+    world.timeline.run_for(2)
+    assert world.hosts["a"].node.broker.vhosts["/"].queues[AUDIT].ready == 1
+
+
+def test_a_farewell_is_repeated_until_the_buffer_is_gone_from_the_store():
+    world = pair(has_exchange=True)
+    world.start()
+    home = world.hosts["b"]
+    home.store.full = True
+    set_upstreams(world, [])
+    world.timeline.run_for(3)
+    home.lose_power()
+    home.store.full = False
+    home.start()
+    assert buffers(world) == ["amq.link.a"]
+    world.timeline.run_for(5)
+    assert buffers(world) == []
