@@ -56,6 +56,7 @@ class DeadLetters:
         self._complaint = ""
         self._parked: deque[_Letter] | None = None  # in order, while the first waits for its exchange
         self._parked_bytes = 0
+        self._adopted_bytes = 0  # while publishers are blocked
 
     def bury(self, entry: Stored, reason: str) -> None:
         self._waiting.append((entry, reason))
@@ -65,7 +66,9 @@ class DeadLetters:
 
     def adopt(self, message: Message, redelivered: bool, committed: Callable[[], None]) -> bool:
         """Dead-letter a rejected loan here, if there is room. Its home may let go once that is committed."""
-        if self._parked_bytes > _MAX_PARKED_BYTES:
+        blocked = self._queue.vhost.broker.alarms.raised
+        self._adopted_bytes = self._adopted_bytes + message.size_bytes + ENTRY_BYTES if blocked else 0
+        if self._parked_bytes > _MAX_PARKED_BYTES or self._adopted_bytes > _MAX_PARKED_BYTES:
             return False
         parked = self._publish(message, REJECTED, redelivered)
         if parked is None:

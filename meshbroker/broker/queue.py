@@ -9,6 +9,7 @@ from meshbroker.broker.consumers import Consumer, LocalConsumers
 from meshbroker.broker.dead_letters import DELIVERY_LIMIT, EXPIRED, MAXLEN, REJECTED, DeadLetters
 from meshbroker.broker.destination import NEEDS_COMMIT, REFUSED, Destination
 from meshbroker.broker.expiry import IdleExpiry, MessageExpiry
+from meshbroker.broker.journal import RETRY_S
 from meshbroker.broker.lending import Lending
 from meshbroker.broker.length_limit import LengthLimit
 from meshbroker.broker.message import ACK, GIVE_BACK, REJECT, REQUEUE, Entry, Message
@@ -348,6 +349,11 @@ class Queue(Destination):
         return self.consumers.next_for(message)
 
     def _shed_in_turn(self) -> bool:
+        journal = self.vhost.journal
+        no_room = journal.refusal is not None and journal.resident_bytes > journal.cache_bytes
+        if no_room and self.dead_letters is not None:  # they would pile up in memory
+            self._go_on.by(self.vhost.clock.now + RETRY_S)
+            return False
         if self.vhost.clock.discards < _DISCARDS_PER_TURN:
             return self._shed()
         self._go_on.after(0)
