@@ -71,6 +71,7 @@ class Queue(Destination):
         self.lending: Lending | None = None
         self.supply: Supply | None = None
         self.dead_letters: DeadLetters | None = None
+        self.single_active_upstream = False
         self.consumed = 0  # by local consumers, wherever the messages live
         # Totals of this boot. Loans count at both ends.
         self.published = 0
@@ -108,7 +109,7 @@ class Queue(Destination):
 
     def configure(self, options: QueueOptions) -> None:
         self.options = options
-        self.consumers.single_active = options.single_active
+        self.consumers.single_active = options.single_active or self.single_active_upstream
         self._ttl_s = NEVER if options.message_ttl_ms is None else options.message_ttl_ms / 1000
         limited = options.max_length is not None or options.max_length_bytes is not None
         self._limit = LengthLimit(self.backlog, options) if limited else None
