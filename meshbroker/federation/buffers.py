@@ -152,6 +152,7 @@ class Buffers:
             onward.extra_keys = trail.extra_keys
             onward.twins = twins
             onward.dead = trail.dead
+            onward.redelivered = trail.redelivered or message.redelivered
             copy = message.copy()
             copy.trail = onward.encode()
             copies.append((buffer, copy))

@@ -105,7 +105,8 @@ class ForCopies(Borrowing):
         message = loan.message.copy()
         message.ttl_s = loan.expires_at - self.clock.now
         message.last_hop = not trail.hops_left or not trail.origin
-        message.redelivered = loan.redelivered and not trail.origin  # nothing else says if it is a repeat
+        # Without an identity, only the loan's flag says whether it is a repeat.
+        message.redelivered = trail.redelivered or (loan.redelivered and not trail.origin)
         message.provisional = trail.origin != ""
         message.verdicts = loan.message.verdicts
         try:

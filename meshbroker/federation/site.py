@@ -147,6 +147,7 @@ class Site(Mesh):
         trail.extra_keys = message.cc_keys() + message.blind_keys()
         result = 0
         for buffer, copy in self.buffers.plan(message, destinations, trail):
+            copy.provisional = message.provisional
             result |= self.buffers.publish(buffer, copy, relayed=False)
         return result
 

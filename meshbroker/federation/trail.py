@@ -22,6 +22,7 @@ class Trail:
         # Queues that have it, or will: the node whose twin is to take it, or "" if one already has.
         self.twins: Table = {}
         self.dead = False  # it is a dead letter
+        self.redelivered = False  # it may have entered the mesh before, under another identity
 
     def encode(self) -> bytes:
         fields = [
@@ -34,11 +35,12 @@ class Trail:
             self.twins,
             self.dead,
         ]
-        return encode_table({"": fields})
+        return encode_table({"": fields, "redelivered": True} if self.redelivered else {"": fields})
 
 
 def decode_trail(raw: bytes) -> Trail:
-    fields = decode_table(raw).get("")
+    table = decode_table(raw)
+    fields = table.get("")
     if isinstance(fields, list) and len(fields) == 8:
         origin, number, hops_left, twins = fields[0], fields[1], fields[2], fields[6]
         if (
@@ -56,5 +58,6 @@ def decode_trail(raw: bytes) -> Trail:
             trail.extra_keys = strings_in(fields[5])
             trail.twins = twins
             trail.dead = fields[7] is True
+            trail.redelivered = "redelivered" in table
             return trail
     raise AmqpError(Code.SYNTAX_ERROR, "a copy has a malformed trail")

@@ -262,6 +262,22 @@ def test_a_dead_letter_cycle_through_two_regions_ends(mesh):
     assert stays_true(lambda: one.ready_count("inbox") == 5)
 
 
+def test_a_dead_letter_that_a_crash_may_have_repeated_is_flagged_in_other_regions(mesh, home, borrower):
+    borrower.add_upstream(home, exchanges=["events"])
+    mesh.start()
+    borrower.bind("inbox", "events", "#")
+    home.channel().queue_declare("dying", durable=True, arguments={"x-dead-letter-exchange": "events"})
+    home.publish("dying", [b"before the crash"])
+    home.kill()
+    home.start()
+    home.publish("dying", [b"after"])
+    channel = home.channel()
+    for _ in range(2):
+        channel.basic_reject(channel.basic_get("dying")[0].delivery_tag, requeue=False)
+    copies = borrower.collect("inbox", 2)
+    assert (bodies(copies), flagged(copies)) == ([b"before the crash", b"after"], [b"before the crash"])
+
+
 def test_headers_count_towards_a_buffers_limit(mesh, home, borrower):
     home.config["limits"] = {"buffer_bytes": 100_000}
     borrower.add_upstream(home, exchanges=["events"])
