@@ -22,7 +22,7 @@ from meshbroker.runtime.admission import Admission
 from meshbroker.runtime.certificates import Contexts
 from meshbroker.runtime.data_folder import watch_free_disk
 from meshbroker.runtime.hashing import Hashing
-from meshbroker.runtime.pump import READ_BYTES, Pump
+from meshbroker.runtime.pump import BULK_READ_BYTES, Pump
 from meshbroker.runtime.store_thread import StoreThread
 from meshbroker.runtime.tls import LinkPump, ServerPump
 from meshbroker.store.interface import Result, Snapshot, Store, StoreError
@@ -55,7 +55,7 @@ class Driver:
         self._hashing = Hashing(self.node.password_checks, self.turn, nursery)
         self._pumps: dict[Endpoint, Pump] = {}
         # For all pumps. A plain recv allocates this much and gives most back, which fragments the heap.
-        self.read_buffer = memoryview(bytearray(READ_BYTES))
+        self.read_buffer = memoryview(bytearray(BULK_READ_BYTES))
         self._alarm = trio.CancelScope()
         self._alarm_at = 0.0
         self._progress = trio.lowlevel.ParkingLot()

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("meshbroker")
 
+# A turn's work goes by frames, so a peer that sends large ones is read in larger pieces.
 READ_BYTES = 256 << 10
+BULK_READ_BYTES = 1 << 20
+_BULK_FRAME_BYTES = 2 << 10
 LINGER_S = 1.0
 
 
@@ -69,12 +72,13 @@ class Pump:
     async def _read(self, sock: socket.socket) -> None:
         endpoint = self.endpoint
         buffer = self._driver.read_buffer
+        bulk = False
         while True:
             if not endpoint.reading and not endpoint.finished:
                 await self._reader.park()
             await trio.lowlevel.wait_readable(sock)
             try:
-                size = sock.recv_into(buffer)
+                size = sock.recv_into(buffer, BULK_READ_BYTES if bulk else READ_BYTES)
             except BlockingIOError:
                 continue
             except OSError as error:
@@ -83,7 +87,9 @@ class Pump:
             if not size:
                 return
             if not endpoint.finished:
+                frames = endpoint.frames
                 self._driver.turn(self._receive, bytes(buffer[:size]))
+                bulk = size >= _BULK_FRAME_BYTES * (endpoint.frames - frames)
 
     def _receive(self, data: bytes) -> None:
         try:

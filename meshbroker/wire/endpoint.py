@@ -27,6 +27,7 @@ class Endpoint:
         self._partial = bytearray()
         self._needed_bytes = 0
         self.silent_pulses = 0
+        self.frames = 0  # received so far
 
     @property
     def reading(self) -> bool:
@@ -108,6 +109,7 @@ class Endpoint:
                 return
             if data[stop] != FRAME_END:
                 raise AmqpError(Code.FRAME_ERROR, "a frame does not end with 0xCE")
+            self.frames += 1
             channel = u16(data, at + 1)
             if kind != FRAME_HEARTBEAT:
                 self.on_frame(kind, channel, data, at + _FRAME_HEAD_BYTES, stop)

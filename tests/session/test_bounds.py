@@ -6,13 +6,13 @@ import pytest
 from pika.spec import Basic, BasicProperties, Channel, Confirm, Queue, Tx
 
 from meshbroker.config.settings import LimitSettings, Settings
+from meshbroker.runtime.pump import BULK_READ_BYTES
 from tests.session.rig import OPENING, encode, running_rig
 from tests.support.raw import BODY, HEARTBEAT, content_header, frame
 
 MIB = 1 << 20
 SETTINGS = Settings(limits=LimitSettings(max_message_bytes=MIB // 4, memory_bytes=4 * MIB))
 FLOOD_BYTES = 48 * MIB
-READ_BYTES = MIB // 4
 # The budget for messages, the limits on unread replies and on held frames, and Python's overhead.
 BOUND_BYTES = 16 * MIB
 LEFT_BYTES = 64 << 10
@@ -61,13 +61,13 @@ def test_a_flood_takes_bounded_memory_which_comes_back_when_the_client_goes(floo
         wire.send(b"".join(beginning))
 
         turns = count()
-        for number in range(FLOOD_BYTES // READ_BYTES):
+        for number in range(FLOOD_BYTES // BULK_READ_BYTES):
             data = bytearray()
-            while len(data) < READ_BYTES:
+            while len(data) < BULK_READ_BYTES:
                 data += b"".join(repeated(next(turns)))
             if not wire.send(bytes(data)):
                 break
-            if number % 16 == 0:
+            if number % 4 == 0:
                 assert rig.held_bytes() < BOUND_BYTES
         assert rig.held_bytes() < BOUND_BYTES
 
