@@ -113,7 +113,8 @@ def _load(
         for line in lines:
             line.write()
         blocked = [line.socket for line in lines if line.backed_up]
-        for ready in select.select(by_socket, blocked, [], 0 if busy else _PROGRESS_EVERY_S)[0]:
+        wait_s = 0 if room > 0 and not out.backed_up else _PROGRESS_EVERY_S
+        for ready in select.select(by_socket, blocked, [], wait_s)[0]:
             by_socket[ready].read()
         done = publisher.confirmed + publisher.nacked if workload.confirms else publisher.sent
         if back is not None:
