@@ -120,6 +120,14 @@ def million(run, size):
         assert client.call(Queue.Purge(queue="purge"), Queue.PurgeOk).message_count == size
 
 
+def flood(run, size):
+    node = run.node()
+    client = run.client(node)
+    client.do([declare("deep")])
+    with run.step("publish without confirms", size, watched=node):
+        client.do([message("deep") * size])
+
+
 def federated(run, size):
     home, borrower = run.mesh.node("home"), run.mesh.node("borrower")
     borrower.add_upstream(home, queues=["q.*"])
@@ -167,6 +175,7 @@ CASES = {
     "fanout": (fanout, 100, 1000),
     "unacked": (unacked, 10_000, 100_000),
     "million": (million, 100_000, 1_000_000),
+    "flood": (flood, 100_000, 1_000_000),
     "federated": (federated, 100, 1000),
     "mesh": (mesh, 2, 10),
 }

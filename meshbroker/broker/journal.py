@@ -51,6 +51,11 @@ class Journal:
         """Whether the store has every change."""
         return self._job is None and not self._dirty and not self._definitions
 
+    @property
+    def behind(self) -> bool:
+        """Whether messages have been arriving faster than pages leave memory."""
+        return self.resident_bytes > self.cache_bytes + self.cache_bytes // 8
+
     def define(self, key: bytes, value: bytes | None) -> None:
         self._definitions[key] = value
 

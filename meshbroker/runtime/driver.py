@@ -78,7 +78,8 @@ class Driver:
         node, lease = self.node, self._lease
         if lease is not None:
             lease.check()
-        node.begin_turn(self._now())
+        began = self._now()
+        node.begin_turn(began)
         step(*arguments)
         node.end_turn()
         for connection in node.take_dials():
@@ -94,6 +95,7 @@ class Driver:
                 if endpoint in self._pumps:
                     self._pumps[endpoint].attend()
             node.end_turn()
+        self.store_thread.give_way(self._now() - began, node.broker.journal.behind)
         job = node.take_job()
         if job is not None:
             self.store_thread.submit(job)

@@ -11,6 +11,12 @@ import trio
 from meshbroker.store.interface import BackupError, Job, Result, Store
 
 _TIDY_EVERY_S = 1.0
+_LARGE_JOB_ROWS = 16
+_GIVE_WAY_EVERY_S = 0.004
+# How long the loop then waits. A small job mostly waits for the disk, and the loop should go on meanwhile.
+_SMALL_JOB_WAIT_S = 0.0005
+_LARGE_JOB_WAIT_S = 0.004
+_BEHIND_WAIT_S = 0.016
 
 
 class _Backup:
@@ -30,11 +36,32 @@ class StoreThread:
         self._report = report
         self._token = trio.lowlevel.current_trio_token()
         self._jobs: queue.SimpleQueue[Job | _Backup | None] = queue.SimpleQueue()
+        self._job_done = threading.Event()
+        self._job_done.set()
+        self._worked_s = 0.0
+        self._wait_s = 0.0
         self._thread = threading.Thread(target=self._run, name="store")
         self._thread.start()
 
     def submit(self, job: Job) -> None:
+        changes = job.changes
+        rows = len(changes.batches) + len(changes.states) + len(changes.dropped_pages)
+        self._wait_s = _LARGE_JOB_WAIT_S if rows >= _LARGE_JOB_ROWS else _SMALL_JOB_WAIT_S
+        self._worked_s = 0.0
+        self._job_done.clear()
         self._jobs.put(job)
+
+    def give_way(self, turn_s: float, behind: bool) -> None:
+        """Block an event loop that is busy beside a job for a moment, or until the job is done.
+
+        The thread needs the GIL again at each row, and a loop that drops it only to poll takes it back
+        first. Confirms would wait, and each commit would be larger and later than the last.
+        """
+        if not self._job_done.is_set():
+            self._worked_s += turn_s
+            if self._worked_s >= _GIVE_WAY_EVERY_S:
+                self._worked_s = 0.0
+                self._job_done.wait(_BEHIND_WAIT_S if behind else self._wait_s)
 
     async def backup(self, path: Path) -> None:
         """One at a time. Jobs go on meanwhile. If cancelled, the copy stops and its file is removed."""
@@ -70,8 +97,13 @@ class StoreThread:
         if isinstance(job, _Backup):
             self._copy(job)
         elif job is not None:
-            self._token.run_sync_soon(self._report, job.run(self._store))
+            self._do(job)
         return job is not None
+
+    def _do(self, job: Job) -> None:
+        result = job.run(self._store)
+        self._job_done.set()
+        self._token.run_sync_soon(self._report, result)
 
     def _copy(self, backup: _Backup) -> None:
         try:
@@ -93,5 +125,5 @@ class StoreThread:
         if not isinstance(job, Job):
             self._jobs.put(job)
             raise BackupError("the backup was interrupted")
-        self._token.run_sync_soon(self._report, job.run(self._store))
+        self._do(job)
         backup.next_job_at = 2 * time.monotonic() - began
