@@ -1,6 +1,6 @@
 """Gathers changes into commits, and keeps the pages in memory within a budget.
 
-One job is with the store at a time. Whatever changes meanwhile joins the next, so there is no timer,
+One job is with the store at a time. Whatever changes meanwhile joins the next, so nobody waits for a timer,
 and all that one turn changes is one transaction. A *ticket* is the number of a commit.
 """
 
@@ -8,7 +8,7 @@ import logging
 from collections.abc import Callable
 from typing import Final
 
-from meshbroker.broker.clock import Clock, Timer
+from meshbroker.broker.clock import NEVER, Clock, Timer
 from meshbroker.broker.page import Page
 from meshbroker.store.interface import Changes, Contents, Job, Result
 
@@ -18,6 +18,10 @@ RETRY_S: Final = 1.0
 REWRITE_AFTER_S: Final = 2.0  # most sparse pages are about to empty by themselves
 _READS_PER_JOB: Final = 16
 _REWRITES_PER_SWEEP: Final = 64
+# Scattered acks change many pages, each a little. With nothing else to commit, they gather for a moment.
+_SCATTERED_PAGES: Final = 16
+_GATHER_PER_PAGE_S: Final = 0.00025
+_MOST_GATHER_S: Final = 0.1
 
 
 class Journal:
@@ -28,6 +32,7 @@ class Journal:
         self.resident_bytes = 0
         self.cache_bytes = cache_bytes
         self.last_page_id = 0
+        self.has_new_messages = False  # for the next commit
         self.after_job: Callable[[], None] | None = None
         self._clock = clock
         self._definitions: dict[bytes, bytes | None] = {}
@@ -41,6 +46,7 @@ class Journal:
         self._sweep = Timer(clock, self._rewrite_sparse)
         self._retry = Timer(clock, self._allow_commits)
         self._resting = False
+        self._gathering = Timer(clock, lambda: None)  # the turn that it brings takes the job
         self._job: Job | None = None
         self._job_ticket = 0
         self._job_pages: list[Page] = []
@@ -101,8 +107,9 @@ class Journal:
         if self._job is not None:
             return None
         over_budget = self.resident_bytes > self.cache_bytes
-        changed = len(self._dirty) > 0 or len(self._definitions) > 0 or len(self._waiters) > 0
-        commit = (changed or over_budget) and not self._resting
+        urgent = over_budget or self.has_new_messages or len(self._definitions) > 0 or len(self._waiters) > 0
+        due = len(self._dirty) > 0 and self._gathering.at == NEVER
+        commit = (urgent or due) and not self._resting
         if not commit and not self._wanted:
             return None
         reads = [page_id for page_id, _ in zip(self._wanted, range(_READS_PER_JOB), strict=False)]
@@ -145,6 +152,9 @@ class Journal:
             if page.sparse:
                 self._sparse[page.id] = page
                 self._sweep.by(self._clock.now + REWRITE_AFTER_S)
+        if len(changes.states) >= _SCATTERED_PAGES and not self.has_new_messages:
+            self._gathering.after(min(len(changes.states) * _GATHER_PER_PAGE_S, _MOST_GATHER_S))
+        self.has_new_messages = False
         self.ticket += 1
         return changes
 

@@ -342,6 +342,7 @@ class Page:
     def _save(self, entry: Stored) -> None:
         entry.saved = True
         self._unwritten.append(entry)
+        self._journal.has_new_messages = True
         self._journal.touch(self)
 
     def _forget(self) -> None:

@@ -180,6 +180,28 @@ def test_only_expired_messages_go_whichever_pages_are_in_memory(seed):
     assert (rig.queue.backlog.body_bytes, rig.store.states, rig.journal.resident_bytes) == (0, {}, 0)
 
 
+@pytest.mark.parametrize("then", ["a pause", "a publish", "a waiter"])
+def test_scattered_acks_gather_for_a_moment_but_hold_up_nothing_else(then):
+    rig = Rig(MemoryStore())
+    for number in range(300):
+        rig.publish(number, 30_000)
+    entries = [rig.get() for _ in range(300)]
+    rig.quiesce()
+    for entry in entries[::10]:
+        entry.settle(ACK)
+    rig.step()
+    assert len(rig.job.changes.states) == 30
+    entries[1].settle(ACK)
+    rig.step()
+    assert rig.job is None
+    if then == "a publish":
+        rig.publish(300, 10)
+    elif then == "a waiter":
+        rig.journal.when_committed(rig.journal.ticket, lambda: None)
+    rig.step(0.1 if then == "a pause" else 0)
+    assert entries[1].page.id in dict(rig.job.changes.states)
+
+
 def test_a_message_that_is_settled_before_its_commit_is_never_written():
     rig = Rig(MemoryStore())
     rig.publish(1, 1000)
