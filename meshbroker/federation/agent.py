@@ -56,11 +56,12 @@ class Agent(PeerAcceptor):
                 if link.token:
                     remember(self, key[0], key[1], link.token, link.urls)
             elif wanted.get(key) != link.settings:
+                connection = link.connection
                 self.links.pop(key).remove(key in wanted)
                 if not link.native and (key in wanted or not self.ledger.exchanges(*key)):
                     self.broker.journal.define(key_of(UPSTREAM_KIND, *key), None)  # nothing to see to
                 elif link.token:
-                    self._bid_farewell(key[0], key[1], link.token, link.urls)
+                    self._bid_farewell(key[0], key[1], link.token, link.urls).follows = connection
         for key, settings in wanted.items():
             if key not in self.links:
                 self.links[key] = Link(self.sites[settings.vhost], settings, self._token_for(settings))
@@ -124,8 +125,9 @@ class Agent(PeerAcceptor):
                 if key in paused:
                     self.routes[key].pause()
 
-    def _bid_farewell(self, vhost: str, name: str, token: str, urls: tuple[Url, ...]) -> None:
-        self._farewells[vhost, name] = Farewell(self, vhost, name, token, urls)
+    def _bid_farewell(self, vhost: str, name: str, token: str, urls: tuple[Url, ...]) -> Farewell:
+        farewell = self._farewells[vhost, name] = Farewell(self, vhost, name, token, urls)
+        return farewell
 
     def _token_for(self, settings: UpstreamSettings) -> str:
         """A link that federates exchanges is remembered, so that its buffer can be dropped when it goes."""

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Final
 from meshbroker.broker.definitions import key_of
 from meshbroker.broker.peers import FAREWELL, NOT_YET
 from meshbroker.config.addresses import TlsFiles, Url
-from meshbroker.federation.dialer import Dialer
+from meshbroker.federation.dialer import FIRST_REDIAL_S, Dialer
+from meshbroker.federation.outbound import Outbound
 from meshbroker.wire.scalars import to_bytes
 from meshbroker.wire.tables import Table, encode_table
 
@@ -45,6 +46,7 @@ class Farewell(Dialer):
     def __init__(self, agent: "Agent", vhost: str, name: str, token: str, urls: tuple[Url, ...]) -> None:
         super().__init__(agent, f"the removed link to {name}", urls)
         self.token = token
+        self.follows: Outbound | None = None  # the link's last connection, which may yet make the buffer
         self._vhost = vhost
         self._name = name
         self._give_up_at = self.clock.now + _TRY_FOR_S
@@ -74,3 +76,10 @@ class Farewell(Dialer):
             self.agent.broker.journal.define(key_of(UPSTREAM_KIND, self._vhost, self._name), None)
         if done or self._foreign or self.clock.now > self._give_up_at:
             self.stopped = True
+
+    def _dial(self) -> None:
+        if self.follows is None or self.follows.finished:
+            self.follows = None
+            super()._dial()
+        else:
+            self._redial.after(FIRST_REDIAL_S)

@@ -44,3 +44,18 @@ def test_a_farewell_is_repeated_until_the_buffer_is_gone_from_the_store():
     assert buffers(world) == ["amq.link.a"]
     world.timeline.run_for(5)
     assert buffers(world) == []
+
+
+def test_a_farewell_does_not_overtake_the_bindings_that_make_the_buffer():
+    world = pair(has_exchange=True)
+    upstreams, world.plan.upstreams["a"] = world.plan.upstreams["a"], []
+    world.start()
+    world.plan.latencies_s["a", "b"] = 0.1  # for the link's connection alone
+    set_upstreams(world, upstreams)
+    [link] = world.hosts["a"].node.agent.links.values()
+    while not link.up:
+        world.timeline.run_for(0.001)
+    world.plan.latencies_s["a", "b"] = 0.001
+    set_upstreams(world, [])
+    world.timeline.run_for(5)
+    assert buffers(world) == []
