@@ -7,7 +7,6 @@ from pathlib import Path
 
 from meshbroker.store.interface import (
     BackupError,
-    Batch,
     Changes,
     CommitError,
     Contents,
@@ -18,7 +17,7 @@ from meshbroker.store.interface import (
 from meshbroker.store.postgres_lock import Lock
 from meshbroker.store.postgres_schema import prepare
 from meshbroker.store.postgres_session import Database, Session
-from meshbroker.store.rows import SLOT_BITS, TABLES, Row, Rows, batch_ids, check_whole
+from meshbroker.store.rows import TABLES, Row, Rows, batch_ids, batch_row, check_whole, verified
 from meshbroker.store.sqlite import write_file
 
 _BACKUP_STEP_BYTES = 1 << 20
@@ -82,23 +81,19 @@ class PostgresStore:
                 cursor.execute(_DROP_STATES, (node, changes.dropped_pages))
                 cursor.executemany(_DROP_BATCHES, ((node, *batch_ids(p)) for p in changes.dropped_pages))
             if changes.batches:
-                cursor.executemany(_ADD_BATCH, map(self._row, changes.batches))
+                cursor.executemany(_ADD_BATCH, ((node, *batch_row(each)) for each in changes.batches))
             if changes.states:
                 cursor.executemany(_SET_STATE, ((node, p, zlib.crc32(s), s) for p, s in changes.states))
             cursor.execute("COMMIT")
 
     def read(self, page: int) -> Contents:
-        contents = Contents()
-        with self._session.use() as db:
-            rows = db.execute(_READ, (self._node, *batch_ids(page)), binary=True).fetchall()
-        for batch, last, checksum, payload in rows:
-            if zlib.crc32(payload) == checksum:
-                contents.payloads.append(payload)
-                continue
-            contents.damaged.append((batch - (page << SLOT_BITS), last))
+        def keep_aside(batch: int) -> None:
             with suppress(CommitError), self._session.use() as db:
                 db.execute(_KEEP_ASIDE, (self._node, batch, batch))
-        return contents
+
+        with self._session.use() as db:
+            rows = db.execute(_READ, (self._node, *batch_ids(page)), binary=True).fetchall()
+        return verified(page, rows, keep_aside)
 
     def tidy(self) -> bool:
         """Autovacuum does it."""
@@ -162,10 +157,6 @@ class PostgresStore:
         with self._session.use() as db:
             cursor = db.execute(_select(table), [self._node], binary=True)
         return cursor.fetchall()
-
-    def _row(self, batch: Batch) -> Row:
-        payload = b"".join(batch.parts)
-        return self._node, batch.page << SLOT_BITS | batch.first, batch.last, zlib.crc32(payload), payload
 
 
 def _rows(session: Session, node: int, table: str) -> Generator[Row, None, None]:

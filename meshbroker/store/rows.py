@@ -1,9 +1,10 @@
 """The rows that both stores keep, in the form in which they pass from one to the other."""
 
+import zlib
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, Protocol
 
-from meshbroker.store.interface import Changes, Snapshot, StoreError
+from meshbroker.store.interface import Batch, Changes, Contents, Snapshot, StoreError
 
 Row = tuple[Any, ...]
 Rows = Callable[[str], Iterable[Row]]  # by table
@@ -14,7 +15,7 @@ TABLES = {
     "batches": ("id", "last", "checksum", "payload"),
     "damaged": ("batch", "last", "checksum", "payload"),
 }
-SLOT_BITS = 16  # a batch's id is its page, then its first slot
+_SLOT_BITS = 16  # a batch's id is its page, then its first slot
 UNFINISHED = b"\0unfinished copy"  # a definition that the target of a copy has until it is verified
 
 
@@ -29,7 +30,24 @@ class Copyable(Protocol):
 
 
 def batch_ids(page: int) -> tuple[int, int]:
-    return page << SLOT_BITS, ((page + 1) << SLOT_BITS) - 1
+    return page << _SLOT_BITS, ((page + 1) << _SLOT_BITS) - 1
+
+
+def batch_row(batch: Batch) -> Row:
+    payload = b"".join(batch.parts)
+    return batch.page << _SLOT_BITS | batch.first, batch.last, zlib.crc32(payload), payload
+
+
+def verified(page: int, rows: Iterable[Row], keep_aside: Callable[[int], None]) -> Contents:
+    """What a page's batches hold. `keep_aside` gets the id of each that fails its checksum."""
+    contents = Contents()
+    for batch, last, checksum, payload in rows:
+        if zlib.crc32(payload) == checksum:
+            contents.payloads.append(payload)
+        else:
+            contents.damaged.append((batch - (page << _SLOT_BITS), last))
+            keep_aside(batch)
+    return contents
 
 
 def check_whole(snapshot: Snapshot, place: object) -> None:

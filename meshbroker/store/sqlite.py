@@ -8,7 +8,6 @@ from pathlib import Path
 
 from meshbroker.store.interface import (
     BackupError,
-    Batch,
     Changes,
     CommitError,
     Contents,
@@ -16,7 +15,7 @@ from meshbroker.store.interface import (
     StoreError,
 )
 from meshbroker.store.reserve import Reserve
-from meshbroker.store.rows import SLOT_BITS, TABLES, Row, Rows, batch_ids, check_whole
+from meshbroker.store.rows import TABLES, Row, Rows, batch_ids, batch_row, check_whole, verified
 
 FORMAT = 1
 FILE_NAME = "store.sqlite3"
@@ -129,25 +128,21 @@ class SqliteStore:
                     "DELETE FROM batches WHERE id BETWEEN ? AND ?", map(batch_ids, changes.dropped_pages)
                 )
             if changes.batches:
-                db.executemany("INSERT INTO batches VALUES (?, ?, ?, ?)", map(_row, changes.batches))
+                db.executemany("INSERT INTO batches VALUES (?, ?, ?, ?)", map(batch_row, changes.batches))
             if changes.states:
                 states = [(page, zlib.crc32(state), state) for page, state in changes.states]
                 db.executemany("REPLACE INTO pages VALUES (?, ?, ?)", states)
 
     def read(self, page: int) -> Contents:
-        contents = Contents()
+        def keep_aside(batch: int) -> None:
+            with suppress(CommitError), self._transaction():
+                self._keep_aside(batch, batch)
+
         with self._trusted():
             rows = self._db.execute(
                 "SELECT * FROM batches WHERE id BETWEEN ? AND ?", batch_ids(page)
             ).fetchall()
-        for batch, last, checksum, payload in rows:
-            if zlib.crc32(payload) == checksum:
-                contents.payloads.append(payload)
-                continue
-            contents.damaged.append((batch - (page << SLOT_BITS), last))
-            with suppress(CommitError), self._transaction():
-                self._keep_aside(batch, batch)
-        return contents
+        return verified(page, rows, keep_aside)
 
     def tidy(self) -> bool:
         """Give free space back to the file system."""
@@ -251,11 +246,6 @@ def write_file(path: Path, rows: Rows) -> None:
             db.commit()
     except sqlite3.Error as error:
         raise BackupError(f"cannot write a copy in {path.parent}: {error}") from error
-
-
-def _row(batch: Batch) -> tuple[int, int, int, bytes]:
-    payload = b"".join(batch.parts)
-    return batch.page << SLOT_BITS | batch.first, batch.last, zlib.crc32(payload), payload
 
 
 def _fill(db: sqlite3.Connection, rows: Rows) -> None:
