@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 from meshbroker.cli.failures import Failure, Status
 from meshbroker.config.addresses import Address
 from meshbroker.config.os_errors import in_words
+from meshbroker.runtime.contact import FILE_NAME
 
 _DEFAULT_FILE = Path("node.toml")
 _URL_FORM = (
@@ -90,7 +91,7 @@ def _by_file(file: Path | None) -> Target:
     from meshbroker.config.load import defaults, load_node
 
     node = defaults().node if file is None else load_node(file)
-    path = node.data_dir / "http.json"
+    path = node.data_dir / FILE_NAME
     start = "meshbroker run" if file is None else f"meshbroker run {file}"
     mend = f"start it with `{start}`, or name another with --config or --url"
     try:

@@ -83,14 +83,18 @@ class Controls:
             partial.unlink(missing_ok=True)
 
 
+def rehearse(settings: Settings) -> None:
+    """Raise ConfigError for the mistakes that only a broker can see."""
+    Node(settings, Snapshot(), time.time(), SystemRandom(), Installed(settings).find)
+
+
 def prepare_reload(running: Settings, old_contexts: Contexts) -> tuple[Settings, Contexts, list[str]]:
     """All that can be done without the running node, and so off its thread."""
     if running.source is None:
         raise ConfigError("this node was started without a file, so there is none to read again")
     wanted = load(running.source)
     contexts = Contexts(wanted)
-    # Some mistakes only a broker can see.
-    Node(wanted, Snapshot(), time.time(), SystemRandom(), Installed(wanted).find)
+    rehearse(wanted)
     settings = applicable(running, wanted)
     contexts.server = contexts.server or old_contexts.server  # its listener stays until a restart
     contexts.http = contexts.http or old_contexts.http

@@ -1,24 +1,21 @@
 """A node's life as a process."""
 
 import logging
-import time
 from contextlib import ExitStack, closing
-from random import SystemRandom
 
 import trio
 
 from meshbroker.config.settings import Settings
-from meshbroker.exchanges.installed import Installed
-from meshbroker.node import Node
 from meshbroker.runtime import logs
 from meshbroker.runtime.admission import raise_file_limit
 from meshbroker.runtime.certificates import Contexts
+from meshbroker.runtime.controls import rehearse
 from meshbroker.runtime.data_folder import create, make_private
 from meshbroker.runtime.databases import database_of
 from meshbroker.runtime.garbage import start_collecting
 from meshbroker.runtime.http import listen_http
 from meshbroker.runtime.term import SIGNALS, Process, describe, listen_amqp, serve_term
-from meshbroker.store.interface import Snapshot, StoreError
+from meshbroker.store.interface import StoreError
 from meshbroker.store.sqlite import SqliteStore
 
 __all__ = ["check", "describe", "run"]
@@ -36,7 +33,7 @@ def check(settings: Settings, ports: bool = True) -> None:
             listen_amqp(settings, stack)
             if settings.http.enabled and settings.http.listen is not None:
                 listen_http(settings).close()
-    Node(settings, Snapshot(), time.time(), SystemRandom(), Installed(settings).find)
+    rehearse(settings)
 
 
 def run(settings: Settings) -> int:
