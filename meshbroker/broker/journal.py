@@ -58,6 +58,10 @@ class Journal:
         return self._job is None and not self._dirty and not self._definitions
 
     @property
+    def over_budget(self) -> bool:
+        return self.resident_bytes > self.cache_bytes
+
+    @property
     def behind(self) -> bool:
         """Whether messages have been arriving faster than pages leave memory."""
         return self.resident_bytes > self.cache_bytes + self.cache_bytes // 8
@@ -106,8 +110,9 @@ class Journal:
     def take_job(self) -> Job | None:
         if self._job is not None:
             return None
-        over_budget = self.resident_bytes > self.cache_bytes
-        urgent = over_budget or self.has_new_messages or len(self._definitions) > 0 or len(self._waiters) > 0
+        urgent = (
+            self.over_budget or self.has_new_messages or len(self._definitions) > 0 or len(self._waiters) > 0
+        )
         due = len(self._dirty) > 0 and self._gathering.at == NEVER
         commit = (urgent or due) and not self._resting
         if not commit and not self._wanted:

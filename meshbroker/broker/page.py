@@ -122,6 +122,10 @@ class Page:
     def has_fresh(self) -> bool:
         return self.cursor < len(self.entries) or len(self._cold_marks) > 0
 
+    @property
+    def _cold_count(self) -> int:
+        return len(self._cold_marks) - self._cold_marks.count(_SETTLED)
+
     def append(self, message: Message, durable: bool) -> Stored:
         entry = Stored(message, self, len(self.entries), durable)
         self.entries.append(entry)
@@ -169,7 +173,7 @@ class Page:
             self.drop()
 
     def expire_cold(self) -> None:
-        self.lane.count_out(len(self._cold_marks) - self._cold_marks.count(_SETTLED), self._cold_body_bytes)
+        self.lane.count_out(self._cold_count, self._cold_body_bytes)
         self._drop_cold()
 
     def drop(self) -> None:
@@ -228,7 +232,7 @@ class Page:
         taken = len(self.entries)
         self.entries.extend([None] * len(marks))
         self._tally = None
-        missing = len(marks) - marks.count(_SETTLED)
+        missing = self._cold_count
         for payload in payloads:
             reader = RecordReader(payload, 0.0)
             while (message := reader.read()) is not None:
@@ -364,7 +368,7 @@ class Page:
             self._forget()
 
     def _drop_cold(self) -> None:
-        count = len(self._cold_marks) - self._cold_marks.count(_SETTLED)
+        count = self._cold_count
         self._clear_cold()
         self._lose(count)
 

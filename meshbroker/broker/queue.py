@@ -71,7 +71,7 @@ class Queue(Destination):
         self.lending: Lending | None = None
         self.supply: Supply | None = None
         self.dead_letters: DeadLetters | None = None
-        self.single_active_upstream = False
+        self._single_active_upstream = False
         self.consumed = 0  # by local consumers, wherever the messages live
         # Totals of this boot. Loans count at both ends.
         self.published = 0
@@ -109,7 +109,7 @@ class Queue(Destination):
 
     def configure(self, options: QueueOptions) -> None:
         self.options = options
-        self.consumers.single_active = options.single_active or self.single_active_upstream
+        self.follow_upstream(self._single_active_upstream)
         self._ttl_s = NEVER if options.message_ttl_ms is None else options.message_ttl_ms / 1000
         limited = options.max_length is not None or options.max_length_bytes is not None
         self._limit = LengthLimit(self.backlog, options) if limited else None
@@ -119,6 +119,11 @@ class Queue(Destination):
         if self.dead_letters is None and options.dead_letter_exchange is not None:
             self.dead_letters = DeadLetters(self)
         self.wake()
+
+    def follow_upstream(self, single_active: bool) -> None:
+        """It has one active consumer if its own options say so, or a home's."""
+        self._single_active_upstream = single_active
+        self.consumers.single_active = single_active or self.options.single_active
 
     def wake(self) -> None:
         self._dispatch.schedule()
@@ -351,7 +356,7 @@ class Queue(Destination):
 
     def _shed_in_turn(self) -> bool:
         journal = self.vhost.journal
-        no_room = journal.refusal is not None and journal.resident_bytes > journal.cache_bytes
+        no_room = journal.refusal is not None and journal.over_budget
         if no_room and self.dead_letters is not None:  # they would pile up in memory
             self._go_on.by(self.vhost.clock.now + RETRY_S)
             return False

@@ -57,9 +57,7 @@ class ForConsumers(ForQueue):
         return self.queue.consumers.appetite(margin) - self.queue.backlog.count
 
     def single_active_changed(self) -> None:
-        upstream = any(each.single_active for each in self.subscriptions)
-        self.queue.single_active_upstream = upstream
-        self.queue.consumers.single_active = upstream or self.queue.options.single_active
+        self.queue.follow_upstream(any(each.single_active for each in self.subscriptions))
         self.queue.wake()
 
     def balance(self) -> None:
