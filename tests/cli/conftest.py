@@ -11,15 +11,13 @@ import pytest
 from meshbroker.cli.app import main
 from tests.cli.helpers import ServingMesh, address, canned_server
 from tests.e2e.conftest import channel, name, node, queue  # noqa: F401
-from tests.support.mesh import review_log
+from tests.support.mesh import reviewed
 
 
 @pytest.fixture
 def mesh(tmp_path):
-    with ExitStack() as reviews, ServingMesh(tmp_path) as mesh:
+    with reviewed(ServingMesh(tmp_path)) as mesh:
         yield mesh
-        for each in mesh.nodes:
-            reviews.callback(review_log, each)
 
 
 @pytest.fixture(scope="session")

@@ -1,18 +1,15 @@
 import uuid
-from contextlib import ExitStack
 
 import pytest
 
-from tests.support.mesh import Mesh, review_log
+from tests.support.mesh import Mesh, review_log, reviewed
 
 
 @pytest.fixture
 def mesh(tmp_path):
     """For tests that configure, stop or link nodes of their own."""
-    with ExitStack() as reviews, Mesh(tmp_path) as mesh:
+    with reviewed(Mesh(tmp_path)) as mesh:
         yield mesh
-        for node in mesh.nodes:
-            reviews.callback(review_log, node)
 
 
 @pytest.fixture(scope="session")

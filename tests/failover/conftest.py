@@ -1,17 +1,14 @@
-from contextlib import ExitStack
-
 import pytest
 
-from tests.support.mesh import Mesh, review_log
+from tests.support.mesh import Mesh, reviewed
 from tests.support.postgres import PASSWORD
 
 
 @pytest.fixture
 def mesh(tmp_path):
-    with ExitStack() as reviews, Mesh(tmp_path) as mesh:
+    with reviewed(Mesh(tmp_path)) as mesh:
         yield mesh
         for node in mesh.nodes:
-            reviews.callback(review_log, node)
             assert PASSWORD not in "".join(node.all_lines)
 
 

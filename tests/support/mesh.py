@@ -1,6 +1,6 @@
 """Builds a test's nodes and proxies, and ends them."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 from tests.support.node import NodeProcess, amqp_url
 from tests.support.ports import reserved_port
@@ -47,6 +47,15 @@ class Mesh(ExitStack):
             for upstream in node.config["upstreams"]:
                 where = f" in vhost {upstream['vhost']!r}" if upstream.get("vhost", "/") != "/" else ""
                 node.wait_log(f"link to {upstream['name']}{where} is up")
+
+
+@contextmanager
+def reviewed(mesh):
+    """Enter a mesh, and review each node's log once they have all stopped."""
+    with ExitStack() as reviews, mesh:
+        yield mesh
+        for node in mesh.nodes:
+            reviews.callback(review_log, node)
 
 
 def review_log(node, first_line=0):
