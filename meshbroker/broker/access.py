@@ -3,6 +3,7 @@
 import re
 from typing import Final
 
+from meshbroker.broker.restriction import allows, restriction_of
 from meshbroker.config.settings import PermissionSettings
 from meshbroker.wire.errors import AmqpError, Code
 from meshbroker.wire.tables import Table
@@ -38,26 +39,42 @@ class _Rule:
 class Access:
     """Shared by all of the user's connections to the virtual host."""
 
-    def __init__(self, user: str, permissions: PermissionSettings, may_impersonate: bool = False) -> None:
+    def __init__(
+        self,
+        user: str,
+        permissions: PermissionSettings,
+        tags: tuple[str, ...] = (),
+        nodes: tuple[str, ...] = (),
+    ) -> None:
         self.user = user
         self.vhost = permissions.vhost
         self.revoked = False
-        self.may_impersonate = False
+        self.tags = tags
+        self.nodes = nodes  # patterns for the names that its links may give
         self.allows_all = False
         self.permissions = permissions
         self._rules: list[_Rule] = []
-        self.grant(permissions, may_impersonate)
+        self.grant(permissions, tags, nodes)
 
-    def grant(self, permissions: PermissionSettings, may_impersonate: bool) -> None:
+    @property
+    def may_impersonate(self) -> bool:
+        return "impersonator" in self.tags
+
+    def vouches_for(self, node: str) -> bool:
+        """Whether a link with this login is known to come from the node that it names."""
+        return allows(restriction_of(self.nodes), node) if self.nodes else node == self.user
+
+    def grant(self, permissions: PermissionSettings, tags: tuple[str, ...], nodes: tuple[str, ...]) -> None:
         """In place, so that every connection and link that holds this follows at once."""
         self.permissions = permissions
-        self.may_impersonate = may_impersonate
+        self.tags = tags
+        self.nodes = nodes
         self._rules = [_Rule(permissions.configure), _Rule(permissions.write), _Rule(permissions.read)]
         self.allows_all = all(rule.allows_all for rule in self._rules)
 
     def revoke(self) -> None:
         self.revoked = True
-        self.grant(PermissionSettings(self.vhost), False)
+        self.grant(PermissionSettings(self.vhost), (), ())
 
     def allows(self, right: int, name: str) -> bool:
         """The empty name is the default exchange's."""

@@ -70,6 +70,9 @@ class Broker:
             vhost.federated_by_config.clear()
             vhost.open_to_arguments.clear()
         declare_configured(self, settings)
+        for vhost in self.vhosts.values():
+            for exchange in vhost.exchanges.values():
+                vhost.configure_exchange(exchange)  # it may have left the file
         unbind_dropped(self, earlier, settings)
         self._retire_vhosts()
 

@@ -79,6 +79,8 @@ def _exchange(vhost: VirtualHost, settings: ExchangeSettings) -> None:
     spec = ExchangeSpec(
         settings.name, settings.type, True, False, settings.internal, dict(settings.arguments)
     )
+    if settings.federated is not None:
+        vhost.federated_by_config["exchange", spec.name] = settings.federated
     exchange = vhost.exchanges.get(spec.name)
     if exchange is None:
         vhost.declare_exchange(spec)
@@ -94,7 +96,7 @@ def _exchange(vhost: VirtualHost, settings: ExchangeSettings) -> None:
 
 def _queue(vhost: VirtualHost, settings: QueueSettings) -> None:
     if settings.federated is not None:
-        vhost.federated_by_config[settings.name] = settings.federated
+        vhost.federated_by_config["queue", settings.name] = settings.federated
     if settings.arguments is None:
         vhost.open_to_arguments.add(settings.name)
     if settings.arguments is not None or settings.name not in vhost.queues:

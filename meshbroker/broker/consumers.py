@@ -3,7 +3,8 @@
 from collections import deque
 from typing import TYPE_CHECKING
 
-from meshbroker.broker.message import Entry, Message
+from meshbroker.broker.entry import Entry
+from meshbroker.broker.message import Message
 
 if TYPE_CHECKING:
     from meshbroker.broker.queue import Queue

@@ -104,4 +104,6 @@ class Exchange:
         self.outgoing: dict[tuple[object, str, bytes], Binding] = {}  # by identity
         self.incoming: dict[Binding, None] = {}
         self.alternate: str | None = None
+        self.federated: bool | None = None  # None leaves that to the upstreams' patterns
+        self.lend_to = ""  # a restriction
         self.visit = 0

@@ -1,14 +1,11 @@
-"""A message, and its entry in one queue."""
+"""A message, and what can become of it."""
 
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from meshbroker.broker.clock import NEVER
 from meshbroker.wire import properties as props
 from meshbroker.wire.scalars import short_string, short_string_at
 from meshbroker.wire.tables import Table, decode_table, encode_table
-
-if TYPE_CHECKING:
-    from meshbroker.broker.consumers import Consumer
 
 # What became of an entry that was taken from its queue. These numbers also travel on links.
 ACK: Final = 0
@@ -33,6 +30,7 @@ class Message:
         self.last_hop = False  # a copy from another node that must go to no further one
         self.provisional = False  # a crash before the next commit would make it arrive again, as new
         self.trail = b""  # a table that clients never see: BCC keys, or a copy's way through the mesh
+        self.lend_to = ""  # a restriction, from the exchanges and queues that it has been through
         self.verdicts: dict[object, bool] | None = None  # what a pending routing has learnt so far
 
     @property
@@ -45,7 +43,7 @@ class Message:
 
     @property
     def size_bytes(self) -> int:
-        return len(self.address) + len(self.properties) + len(self.body) + len(self.trail)
+        return len(self.address) + len(self.properties) + len(self.body) + len(self.trail) + len(self.lend_to)
 
     def headers(self) -> Table:
         return props.headers(self.properties)
@@ -60,9 +58,10 @@ class Message:
         self.trail = encode_table({"BCC": keys}) if keys else b""
 
     def copy(self) -> "Message":
-        """The same content, with none of the broker's notes but the time to live."""
+        """The same content, with none of the broker's notes but the time to live and the restriction."""
         message = Message(self.address, self.properties, self.body, self.persistent)
         message.ttl_s = self.ttl_s
+        message.lend_to = self.lend_to
         return message
 
     def with_header(self, name: str, value: object) -> "Message":
@@ -79,22 +78,3 @@ def strings_in(value: object) -> list[str]:
 
 def address_of(exchange: str, routing_key: str) -> bytes:
     return short_string(exchange) + short_string(routing_key)
-
-
-class Entry:
-    """A message's place in a queue: at home, or on loan from there."""
-
-    def __init__(self, message: Message) -> None:
-        self.message: Message | None = message  # None while it is only in the store, or elsewhere
-        self.body_bytes = len(message.body)
-        self.redelivered = message.redelivered
-        self.expires_at = NEVER
-        self.returns = 0  # how often consumers have requeued it
-        self.holder: Consumer | None = None
-
-    @property
-    def borrowed(self) -> bool:
-        return False
-
-    def settle(self, outcome: int) -> None:
-        raise NotImplementedError

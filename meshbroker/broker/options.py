@@ -4,6 +4,7 @@ import re
 from typing import Final
 
 from meshbroker.broker.arguments import Arguments
+from meshbroker.broker.restriction import combine, restriction_of
 from meshbroker.config.settings import PolicySettings
 from meshbroker.wire.tables import Table
 
@@ -75,12 +76,33 @@ class QueueOptions:
 
 def policy_for(policies: list[PolicySettings], kind: str, name: str) -> PolicySettings | None:
     """`kind` is queues or exchanges. Of equal priorities the first wins."""
-    best: PolicySettings | None = None
-    for policy in policies:
-        applies = policy.apply_to in ("all", kind) and re.search(policy.pattern, name) is not None
-        if applies and (best is None or policy.priority > best.priority):
-            best = policy
-    return best
+    return next((policy for policy in _matching(policies, kind, name) if not policy.only_for_links), None)
+
+
+def federated_by(policies: list[PolicySettings], kind: str, name: str) -> bool | None:
+    said = [policy.federated for policy in _matching(policies, kind, name) if policy.federated is not None]
+    return said[0] if said else None
+
+
+def restriction_by(policies: list[PolicySettings], kind: str, name: str) -> str:
+    restriction = ""
+    for policy in _matching(policies, kind, name):
+        if policy.lend_to is not None:
+            restriction = combine(restriction, restriction_of(policy.lend_to))
+    return restriction
+
+
+def is_federated(by_config: bool | None, argument: object, by_policy: bool | None) -> bool | None:
+    """The file wins. A client may keep back what a policy federates, but not offer what one keeps back."""
+    if by_config is not None:
+        return by_config
+    return argument if isinstance(argument, bool) and by_policy is not False else by_policy
+
+
+def _matching(policies: list[PolicySettings], kind: str, name: str) -> list[PolicySettings]:
+    """The highest priority first."""
+    matching = [each for each in policies if each.apply_to in ("all", kind) and re.search(each.pattern, name)]
+    return sorted(matching, key=lambda policy: -policy.priority)
 
 
 def _least(one: int | None, other: int | None) -> int | None:

@@ -8,7 +8,8 @@ import struct
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.clock import NEVER
-from meshbroker.broker.message import Entry, Message
+from meshbroker.broker.entry import Entry
+from meshbroker.broker.message import Message
 from meshbroker.broker.records import RecordReader, write_record
 from meshbroker.store.interface import Batch, Changes
 

@@ -8,12 +8,13 @@ from meshbroker.broker.clock import NEVER, Chore, Timer
 from meshbroker.broker.consumers import Consumer, LocalConsumers
 from meshbroker.broker.dead_letters import DELIVERY_LIMIT, EXPIRED, MAXLEN, REJECTED, DeadLetters
 from meshbroker.broker.destination import NEEDS_COMMIT, REFUSED, Destination
+from meshbroker.broker.entry import Entry
 from meshbroker.broker.expiry import IdleExpiry, MessageExpiry
 from meshbroker.broker.journal import RETRY_S
 from meshbroker.broker.lending import Lending
 from meshbroker.broker.length_limit import LengthLimit
-from meshbroker.broker.message import ACK, GIVE_BACK, REJECT, REQUEUE, Entry, Message
-from meshbroker.broker.options import QueueOptions
+from meshbroker.broker.message import ACK, GIVE_BACK, REJECT, REQUEUE, Message
+from meshbroker.broker.options import QueueOptions, federated_by, is_federated, restriction_by
 from meshbroker.broker.page import Stored
 from meshbroker.broker.withheld import Withheld
 from meshbroker.wire import properties as props
@@ -71,6 +72,8 @@ class Queue(Destination):
         self.lending: Lending | None = None
         self.supply: Supply | None = None
         self.dead_letters: DeadLetters | None = None
+        self.lend_to = ""  # a restriction
+        self._federated_by_policy: bool | None = None
         self._single_active_upstream = False
         self.consumed = 0  # by local consumers, wherever the messages live
         # Totals of this boot. Loans count at both ends.
@@ -90,14 +93,15 @@ class Queue(Destination):
         self._go_on = Timer(vhost.clock, self.wake)
         self.backlog: Backlog = Backlog(self, vhost.journal)
         self.configure(options)
+        self.follow_link_policies()
 
     @property
     def federated(self) -> bool | None:
         """What was said about federating it. None leaves that to the upstreams' patterns."""
         if self.spec.owner or self.name.startswith(_HELPER_PREFIXES):
             return False
-        said = self.vhost.federated_by_config.get(self.name, self.spec.arguments.get("x-federated"))
-        return said if isinstance(said, bool) else None
+        by_config = self.vhost.federated_by_config.get(("queue", self.name))
+        return is_federated(by_config, self.spec.arguments.get("x-federated"), self._federated_by_policy)
 
     @property
     def ready(self) -> int:
@@ -119,6 +123,11 @@ class Queue(Destination):
         if self.dead_letters is None and options.dead_letter_exchange is not None:
             self.dead_letters = DeadLetters(self)
         self.wake()
+
+    def follow_link_policies(self) -> None:
+        policies = [] if self.name.startswith(BUFFER_PREFIX) else self.vhost.policies
+        self.lend_to = restriction_by(policies, "queues", self.name)
+        self._federated_by_policy = federated_by(policies, "queues", self.name)
 
     def follow_upstream(self, single_active: bool) -> None:
         """It has one active consumer if its own options say so, or a home's."""

@@ -4,15 +4,18 @@ import struct
 from typing import Final
 
 from meshbroker.broker.clock import NEVER
-from meshbroker.broker.message import Entry, Message
+from meshbroker.broker.entry import Entry
+from meshbroker.broker.message import Message
 from meshbroker.broker.options import MAX_TTL_MS
 from meshbroker.wire import properties as props
 from meshbroker.wire.errors import AmqpError, Code
-from meshbroker.wire.scalars import advance, skip_short, u16, u32, u64
+from meshbroker.wire.scalars import advance, skip_short, to_bytes, to_text, u16, u32, u64
 from meshbroker.wire.tables import skip_table
 
 _PERSISTENT: Final = 1
 _REDELIVERED: Final = 2
+_RESTRICTED: Final = 4  # the trail ends with the restriction, and then its size
+_SIZE_BYTES: Final = 4
 
 # number, flags, the sizes of the address, the properties, the body and the trail, expiry, publisher
 _HEAD: Final = struct.Struct(">IBHIIIQQ").pack
@@ -27,13 +30,18 @@ def write_record(parts: list[bytes], number: int, entry: Entry, message: Message
     """
     flags = (_PERSISTENT if message.persistent else 0) | (_REDELIVERED if entry.redelivered else 0)
     expiry = 0 if entry.expires_at == NEVER else 1 + max(0, int((entry.expires_at - epoch) * 1000))
-    sizes = len(message.address), len(message.properties), len(message.body), len(message.trail)
+    trail = message.trail
+    if message.lend_to:
+        flags |= _RESTRICTED
+        restriction = to_bytes(message.lend_to)
+        trail += restriction + len(restriction).to_bytes(_SIZE_BYTES)
+    sizes = len(message.address), len(message.properties), len(message.body), len(trail)
     parts.append(_HEAD(number, flags, sizes[0], sizes[1], sizes[2], sizes[3], expiry, message.publisher))
     parts.append(message.address)
     parts.append(message.properties)
     parts.append(message.body)
-    if message.trail:
-        parts.append(message.trail)
+    if trail:
+        parts.append(trail)
     return _HEAD_BYTES + message.size_bytes
 
 
@@ -56,7 +64,7 @@ class RecordReader:
             return None
         address_at = advance(at, _HEAD_BYTES, end)
         flags = data[at + 4]
-        if flags > _PERSISTENT | _REDELIVERED:
+        if flags > _PERSISTENT | _REDELIVERED | _RESTRICTED:
             raise AmqpError(Code.SYNTAX_ERROR, f"a message record has unknown flags {flags}")
         properties_at = address_at + u16(data, at + 5)
         body_at = properties_at + u32(data, at + 7)
@@ -74,6 +82,12 @@ class RecordReader:
             flags & _PERSISTENT != 0,
         )
         message.publisher = u64(data, at + 27)
+        if flags & _RESTRICTED:
+            size_at = stop - _SIZE_BYTES
+            stop = size_at - u32(data, size_at)
+            if stop < trail_at:
+                raise AmqpError(Code.SYNTAX_ERROR, "a message record has a malformed restriction")
+            message.lend_to = to_text(data[stop:size_at])
         if stop > trail_at:
             message.trail = data[trail_at:stop]
         return message

@@ -9,7 +9,14 @@ from meshbroker.broker.destination import Destination
 from meshbroker.broker.exchange import Binding, Exchange, ExchangeSpec, Router, Unavailable
 from meshbroker.broker.mesh import Mesh
 from meshbroker.broker.message import Message
-from meshbroker.broker.options import QueueOptions, compared, policy_for
+from meshbroker.broker.options import (
+    QueueOptions,
+    compared,
+    federated_by,
+    is_federated,
+    policy_for,
+    restriction_by,
+)
 from meshbroker.broker.plugged import Plugged
 from meshbroker.broker.queue import BUFFER_PREFIX, Queue, QueueSpec
 from meshbroker.broker.routers import ROUTERS
@@ -41,7 +48,7 @@ class VirtualHost:
         self.exchanges: dict[str, Exchange] = {}
         self.mesh = Mesh()
         self.policies: list[PolicySettings] = [p for p in broker.settings.policies if p.vhost == name]
-        self.federated_by_config: dict[str, bool] = {}
+        self.federated_by_config: dict[tuple[str, str], bool] = {}  # by kind and name
         self.open_to_arguments: set[str] = set()  # configured queues that leave those to their clients
         self._owned: dict[int, dict[Queue, None]] = {}  # exclusive queues, by connection
         for exchange, kind in _STANDARD_EXCHANGES.items():
@@ -58,9 +65,8 @@ class VirtualHost:
         before, self.policies = self.policies, policies
         if before == policies:
             return
-        for exchange in self.exchanges.values():
-            self.configure_exchange(exchange)
         for name, queue in self.queues.items():
+            queue.follow_link_policies()
             if policy_for(before, "queues", name) != policy_for(policies, "queues", name):
                 queue.configure(self.options_for(queue.spec))
 
@@ -185,10 +191,18 @@ class VirtualHost:
 
     def configure_exchange(self, exchange: Exchange) -> None:
         what = self.describe("exchange", exchange.name)
-        exchange.alternate = Arguments(exchange.spec.arguments, what).name("alternate-exchange")
-        policy = policy_for(self.policies, "exchanges", exchange.name)
-        if exchange.alternate is None and policy is not None and exchange.name:
+        name, arguments = exchange.name, Arguments(exchange.spec.arguments, what)
+        policies = self.policies if name else []
+        exchange.alternate = arguments.name("alternate-exchange")
+        policy = policy_for(policies, "exchanges", name)
+        if exchange.alternate is None and policy is not None:
             exchange.alternate = policy.alternate_exchange
+        exchange.lend_to = restriction_by(policies, "exchanges", name)
+        exchange.federated = is_federated(
+            self.federated_by_config.get(("exchange", name)),
+            exchange.spec.arguments.get("x-federated"),
+            federated_by(policies, "exchanges", name),
+        )
 
     def save_exchange(self, exchange: Exchange) -> None:
         if exchange.stored:
@@ -281,10 +295,11 @@ class VirtualHost:
             received = {}
         federated = spec.arguments.get("x-federated")
         if federated is not None and not spec.owner:
-            if queue.federated is None:
+            said = self.federated_by_config.get(("queue", spec.name), queue.spec.arguments.get("x-federated"))
+            if said is None:
                 received["x-federated"] = federated
             else:
-                require_same(what, "x-federated", federated, queue.federated)
+                require_same(what, "x-federated", federated, said)
         if received:
             queue.spec.arguments = queue.spec.arguments | received
             queue.configure(self.options_for(queue.spec))

@@ -21,6 +21,15 @@ def check_node_name(name: str) -> None:
         )
 
 
+def check_node_patterns(key: str, patterns: tuple[str, ...] | None) -> None:
+    for index, pattern in enumerate(patterns or ()):
+        if not _NODE_NAME.fullmatch(pattern.replace("*", "x")):
+            raise BadValue(
+                'must be a node\'s name, in which * stands for any text, such as "eu-*"',
+                key=f"{key}[{index}]",
+            )
+
+
 def check_name(key: str, text: str) -> None:
     if not text:
         raise BadValue("is empty; give it a value", key=key)

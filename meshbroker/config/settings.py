@@ -172,7 +172,7 @@ class Settings:
         self._check_bindings()
         self._check_exposure()
         for index, upstream in enumerate(self.upstreams):
-            if upstream.name == self.node.name:
+            if upstream.name == self.node.name and any(url.vhost == upstream.vhost for url in upstream.url):
                 raise BadValue(
                     f"is {upstream.name!r}, this node's own name; name the other node, or change node.name",
                     key=f"upstreams[{index}].name",

@@ -1,11 +1,12 @@
 """The tables that declare what a node holds: virtual hosts, queues, exchanges, bindings and policies."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from meshbroker.config.checks import (
     check_at_most_one,
     check_choice,
     check_name,
+    check_node_patterns,
     check_pattern,
     check_range,
     check_short_string,
@@ -49,6 +50,7 @@ class ExchangeSettings:
     type: str = "direct"
     vhost: str = "/"
     internal: bool = False
+    federated: bool | None = None
     arguments: dict[str, object] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -94,6 +96,10 @@ class PolicySettings:
     dead_letter_routing_key: str | None = None
     delivery_limit: int | None = None
     alternate_exchange: str | None = None
+    dead_letter_strategy: str | None = None
+    # These two apply from every policy that matches.
+    federated: bool | None = None
+    lend_to: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         check_name("name", self.name)
@@ -106,6 +112,14 @@ class PolicySettings:
             check_range(key, getattr(self, key), 0)
         for key in ("dead_letter_exchange", "dead_letter_routing_key", "alternate_exchange"):
             check_short_string(key, getattr(self, key))
+        check_choice("dead_letter_strategy", self.dead_letter_strategy, ("at-most-once", "at-least-once"))
+        check_node_patterns("lend_to", self.lend_to)
+
+    @property
+    def only_for_links(self) -> bool:
+        """Whether it says nothing but what may cross a link, and so hides no other policy."""
+        empty = PolicySettings(self.name, self.pattern, self.vhost, self.priority, self.apply_to)
+        return self != empty and replace(self, federated=None, lend_to=None) == empty
 
 
 def _check_own_name(name: str) -> None:

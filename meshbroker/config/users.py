@@ -4,10 +4,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
-from meshbroker.config.checks import check_at_most_one, check_choice, check_name, check_pattern, check_unique
+from meshbroker.config.checks import (
+    check_at_most_one,
+    check_choice,
+    check_name,
+    check_node_patterns,
+    check_pattern,
+    check_unique,
+)
 from meshbroker.config.errors import BadValue
 
-TAGS = ("administrator", "monitoring", "management", "impersonator")
+TAGS = ("administrator", "monitoring", "management", "impersonator", "link")
 _RIGHTS = ("configure", "write", "read")
 
 
@@ -39,6 +46,7 @@ class UserSettings:
     password_file: Path | None = None
     password_env: str | None = None
     tags: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()  # the names that its links may give
     # The short form of one item of `permissions`.
     vhost: str | None = None
     configure: str | None = None
@@ -54,6 +62,9 @@ class UserSettings:
         check_at_most_one(self, "password_hash", "password_file", "password_env")
         for index, tag in enumerate(self.tags):
             check_choice(f"tags[{index}]", tag, TAGS)
+        check_node_patterns("nodes", self.nodes)
+        if self.nodes and "link" not in self.tags:
+            raise BadValue('is set for a user that may open no link; add "link" to its tags', key="nodes")
         check_unique("permissions", (("", each.vhost) for each in self.permissions), key="vhost")
         for key in ("vhost", *_RIGHTS):
             if self.permissions and getattr(self, key) is not None:

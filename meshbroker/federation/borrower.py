@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.clock import Chore, Timer
 from meshbroker.broker.destination import REFUSED
-from meshbroker.broker.message import GIVE_BACK, Entry, Message
+from meshbroker.broker.entry import Entry
+from meshbroker.broker.message import GIVE_BACK, Message
 from meshbroker.broker.records import RecordReader, write_record
 from meshbroker.federation import methods as link
 from meshbroker.federation.findings import Answer, Question, read_findings

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING
 
 from meshbroker.broker.access import READ
 from meshbroker.broker.consumers import Consumer
-from meshbroker.broker.message import Entry, Message
+from meshbroker.broker.entry import Entry
+from meshbroker.broker.message import Message
 from meshbroker.broker.queue import Queue
 from meshbroker.federation import methods as link
 from meshbroker.federation.source import Loan

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.access import Access
 from meshbroker.broker.clock import Chore, Timer
-from meshbroker.broker.message import ACK, GIVE_BACK, INTERRUPT, REJECT, Entry, Message
+from meshbroker.broker.entry import Entry
+from meshbroker.broker.message import ACK, GIVE_BACK, INTERRUPT, REJECT, Message
 from meshbroker.broker.records import write_record
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.federation import methods as link
@@ -14,6 +15,7 @@ from meshbroker.federation.buffer import Buffer, buffer_name
 from meshbroker.federation.demand import Demand, LinkConsumer
 from meshbroker.federation.interests import decode_interest
 from meshbroker.federation.pieces import PIECE_BYTES, split
+from meshbroker.federation.places import place_of
 from meshbroker.federation.reply_inbox import ReplyInbox
 from meshbroker.federation.reply_routes import ReplyRoute
 from meshbroker.federation.settlements import read_runs
@@ -40,6 +42,7 @@ class Lender:
         self.key = key
         self.access = access
         self.borrower: str = attach.node
+        self.place = place_of(attach.node, attach.vhost)
         self.reply_identity = f"{access.user}\0{attach.node}"
         self.session = site.vhost.broker.token()
         self.attached_as = (0, 0)  # the boot and the attempt of the newest attach
@@ -63,6 +66,11 @@ class Lender:
         self._batch_dead_letters = False
         self._at_end_of_turn = Chore(site.vhost.clock.last, self._flush)
         self._grace = Timer(site.vhost.clock, self._grace_over)
+
+    @property
+    def vouched_name(self) -> str:
+        """The borrower's name if its login vouches for that, or else nothing."""
+        return self.borrower if self.access.vouches_for(self.borrower) else ""
 
     # The session's life
 

@@ -18,6 +18,7 @@ from meshbroker.federation.copies import ForCopies
 from meshbroker.federation.dialer import Dialer
 from meshbroker.federation.interests import Interests
 from meshbroker.federation.outbound import Outbound
+from meshbroker.federation.places import place_of
 from meshbroker.federation.plain.upstream import PlainSource
 from meshbroker.federation.source import Source
 from meshbroker.federation.subscription import UNANSWERED, Subscription
@@ -53,6 +54,10 @@ class Link(Dialer):
         self._refusing_replies = False
         self.interests = Interests(self)
         self.copies = ForCopies(self) if settings.exchanges else None
+
+    @property
+    def place(self) -> str:
+        return place_of(self.name, self.url.vhost)
 
     def federates(self, queue: Queue) -> bool:
         if queue.federated is False or self._excluded.matches(queue.name):
@@ -109,7 +114,7 @@ class Link(Dialer):
         self.native = isinstance(capabilities, dict) and capabilities.get(LINK_CAPABILITY) is True
         if not self.native:
             return None  # another kind of broker has no name that the settings could know
-        if server.get("boot_id") == self.agent.broker.boot_id:
+        if server.get("boot_id") == self.agent.broker.boot_id and self.url.vhost == self.site.vhost.name:
             return "that is this node itself; correct the upstream's url"
         if server.get("cluster_name") != self.name:
             return (

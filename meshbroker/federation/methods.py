@@ -15,6 +15,8 @@ SERVING = 0
 MISSING = 1
 NOT_LENT = 2
 OTHER_TYPE = 3
+NOT_FEDERATED = 4  # the home has users, and does not federate it
+RESTRICTED = 5  # by a policy's lend_to
 
 
 # From the borrower

@@ -14,11 +14,13 @@ from meshbroker.broker.vhost import VirtualHost
 from meshbroker.federation.absences import Absences
 from meshbroker.federation.buffer import TAP_KIND, Tap
 from meshbroker.federation.buffers import BUFFER_KIND, Buffers
+from meshbroker.federation.consent import Consent
 from meshbroker.federation.copies import is_twin
 from meshbroker.federation.demand import Demand
 from meshbroker.federation.interests import Interest
 from meshbroker.federation.lender import Lender
 from meshbroker.federation.link import Link
+from meshbroker.federation.places import place_of
 from meshbroker.federation.replies import Replies
 from meshbroker.federation.seen import SEEN_KIND, Seen
 from meshbroker.federation.supply import QueueSupply
@@ -37,6 +39,8 @@ class Site(Mesh):
     def __init__(self, agent: "Agent", vhost: VirtualHost) -> None:
         self.agent = agent
         self.vhost: VirtualHost = vhost
+        self.place = place_of(vhost.broker.name, vhost.name)
+        self.consent = Consent(vhost)
         self.links: dict[str, Link] = {}  # by name, the highest priority first
         self.lenders: dict[tuple[str, str, str, str], Lender] = {}
         self.demands: dict[str, dict[Demand, None]] = {}  # what other nodes want, by queue name
@@ -51,6 +55,7 @@ class Site(Mesh):
         self.buffers.restore(self._stored(BUFFER_KIND), self._stored(TAP_KIND))
 
     def set_links(self, links: list[Link]) -> None:
+        self.consent = Consent(self.vhost)
         self.links = {link.name: link for link in sorted(links, key=lambda link: -link.settings.priority)}
         for queue in list(self.vhost.queues.values()):
             self.queue_declared(queue)

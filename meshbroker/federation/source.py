@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from meshbroker.broker.dead_letters import DeadLetters
-from meshbroker.broker.message import ACK, INTERRUPT, REJECT, Entry, Message
+from meshbroker.broker.entry import Entry
+from meshbroker.broker.message import ACK, INTERRUPT, REJECT, Message
 from meshbroker.broker.queue import Queue
 from meshbroker.federation.findings import Question
 from meshbroker.federation.reply_routes import ReplyRoute

@@ -5,7 +5,7 @@ from typing import Final
 
 from meshbroker.broker.clock import Chore, Timer
 from meshbroker.broker.consumers import Consumer
-from meshbroker.broker.message import Entry
+from meshbroker.broker.entry import Entry
 from meshbroker.broker.queue import Queue, Supply
 from meshbroker.federation.borrowing import Borrowing
 from meshbroker.federation.demand import LinkConsumer

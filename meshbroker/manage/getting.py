@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from starlette.responses import Response
 
 from meshbroker.broker.access import READ
-from meshbroker.broker.message import ACK, GIVE_BACK, REJECT, Entry, Message
+from meshbroker.broker.entry import Entry
+from meshbroker.broker.message import ACK, GIVE_BACK, REJECT, Message
 from meshbroker.broker.page import ENTRY_BYTES, Stored
 from meshbroker.broker.queue import Queue
 from meshbroker.manage.backend import Backend

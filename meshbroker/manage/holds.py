@@ -3,7 +3,8 @@
 import secrets
 from dataclasses import dataclass
 
-from meshbroker.broker.message import ACK, INTERRUPT, Entry
+from meshbroker.broker.entry import Entry
+from meshbroker.broker.message import ACK, INTERRUPT
 
 HOLD_S = 60.0
 MOST_HOLDS = 64

@@ -54,7 +54,9 @@ class Caller:
         return self._user.access[vhost.name]
 
     def full_access(self, vhost: VirtualHost) -> Access:
-        return Access(self.name, PermissionSettings(vhost.name, ".*", ".*", ".*"), True)
+        return Access(
+            self.name, PermissionSettings(vhost.name, ".*", ".*", ".*"), ("administrator", "impersonator")
+        )
 
 
 async def log_in(request: Request, backend: Backend) -> Caller:

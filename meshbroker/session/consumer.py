@@ -4,7 +4,8 @@ from collections import deque
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.consumers import Consumer
-from meshbroker.broker.message import ACK, INTERRUPT, REJECT, Entry, Message
+from meshbroker.broker.entry import Entry
+from meshbroker.broker.message import ACK, INTERRUPT, REJECT, Message
 from meshbroker.broker.queue import Queue
 from meshbroker.wire.scalars import short_string
 

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.access import READ
 from meshbroker.broker.arguments import Arguments
-from meshbroker.broker.message import ACK, GIVE_BACK, INTERRUPT, REQUEUE, Entry
+from meshbroker.broker.entry import Entry
+from meshbroker.broker.message import ACK, GIVE_BACK, INTERRUPT, REQUEUE
 from meshbroker.broker.options import MAX_INTEGER
 from meshbroker.broker.queue import Queue, QueueSpec
 from meshbroker.session.consumer import ClientConsumer

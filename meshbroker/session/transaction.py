@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING
 
 from meshbroker.broker.destination import REFUSED, Destination
-from meshbroker.broker.message import Entry, Message
+from meshbroker.broker.entry import Entry
+from meshbroker.broker.message import Message
 from meshbroker.broker.page import ENTRY_BYTES
 from meshbroker.wire import methods as m
 from meshbroker.wire.errors import AmqpError, Code

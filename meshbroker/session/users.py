@@ -18,7 +18,7 @@ class User:
         self.password_hash = settings.password_hash
         self.known_digest = b""  # of the right password, once that has been seen
         self.access: dict[str, Access] = {
-            grant.vhost: Access(self.name, grant, "impersonator" in self.tags) for grant in settings.grants
+            grant.vhost: Access(self.name, grant, self.tags, settings.nodes) for grant in settings.grants
         }
 
 
@@ -47,8 +47,8 @@ class Users:
                     changed.append(held)
                     continue
                 rights[vhost] = held
-                if new.permissions != held.permissions or new.may_impersonate != held.may_impersonate:
-                    held.grant(new.permissions, new.may_impersonate)
+                if (new.permissions, new.tags, new.nodes) != (held.permissions, held.tags, held.nodes):
+                    held.grant(new.permissions, new.tags, new.nodes)
                     changed.append(held)
         return changed
 
@@ -69,7 +69,9 @@ class Users:
 
 def _guest(settings: Settings) -> UserSettings:
     everything = tuple(PermissionSettings(vhost.name, ".*", ".*", ".*") for vhost in settings.vhosts)
-    return UserSettings("guest", tags=("administrator",), permissions=everything, secret="guest")
+    return UserSettings(
+        "guest", tags=("administrator", "link"), nodes=("*",), permissions=everything, secret="guest"
+    )
 
 
 def _typical_hash(settings: Settings) -> str | None:

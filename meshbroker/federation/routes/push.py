@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Final
 from meshbroker.broker.clock import Chore, Timer
 from meshbroker.broker.consumers import Consumer
 from meshbroker.broker.destination import UNROUTABLE
-from meshbroker.broker.message import ACK, GIVE_BACK, INTERRUPT, Entry, Message
+from meshbroker.broker.entry import Entry
+from meshbroker.broker.message import ACK, GIVE_BACK, INTERRUPT, Message
 from meshbroker.broker.queue import Queue
 from meshbroker.config.settings import RouteSettings
 from meshbroker.federation.outbound import Outbound

@@ -3,7 +3,8 @@
 import pytest
 from pamqp.commands import Connection
 
-from meshbroker.broker.message import Entry, Message, address_of
+from meshbroker.broker.entry import Entry
+from meshbroker.broker.message import Message, address_of
 from meshbroker.broker.peers import LINK_CAPABILITY
 from meshbroker.broker.records import write_record
 from meshbroker.federation import methods as link

@@ -1,0 +1,28 @@
+"""A message's entry in one queue."""
+
+from typing import TYPE_CHECKING
+
+from meshbroker.broker.clock import NEVER
+from meshbroker.broker.message import Message
+
+if TYPE_CHECKING:
+    from meshbroker.broker.consumers import Consumer
+
+
+class Entry:
+    """A message's place in a queue: at home, or on loan from there."""
+
+    def __init__(self, message: Message) -> None:
+        self.message: Message | None = message  # None while it is only in the store, or elsewhere
+        self.body_bytes = len(message.body)
+        self.redelivered = message.redelivered
+        self.expires_at = NEVER
+        self.returns = 0  # how often consumers have requeued it
+        self.holder: Consumer | None = None
+
+    @property
+    def borrowed(self) -> bool:
+        return False
+
+    def settle(self, outcome: int) -> None:
+        raise NotImplementedError

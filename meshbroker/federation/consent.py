@@ -1,0 +1,45 @@
+"""Whether a home lets one of its queues or exchanges cross a link. Each function gives a link status."""
+
+from meshbroker.broker.exchange import Exchange
+from meshbroker.broker.queue import Queue
+from meshbroker.broker.restriction import allows
+from meshbroker.broker.topic import Patterns
+from meshbroker.broker.vhost import VirtualHost
+from meshbroker.federation import methods as link
+
+
+class Consent:
+    """One virtual host's, under one set of settings."""
+
+    def __init__(self, vhost: VirtualHost) -> None:
+        settings = vhost.broker.settings
+        self._open = not settings.users
+        self._upstreams: dict[str, list[Patterns]] = {
+            each.name: [Patterns(each.queues), Patterns(each.exchanges), Patterns(each.exclude)]
+            for each in settings.upstreams
+            if each.vhost == vhost.name
+        }
+
+    def for_queue(self, queue: Queue, neighbour: str | None, reached: list[str]) -> int:
+        """`neighbour` is the borrower's name, or None for RabbitMQ's plugin, which gives none.
+
+        `reached` names each node that the messages would pass, with "" for one that no login vouches for.
+        """
+        return self._judge(0, queue.name, queue.federated, queue.lend_to, neighbour, reached)
+
+    def for_exchange(self, exchange: Exchange, neighbour: str | None, reached: list[str]) -> int:
+        if exchange.spec.internal or not exchange.name:
+            return link.NOT_LENT
+        return self._judge(1, exchange.name, exchange.federated, exchange.lend_to, neighbour, reached)
+
+    def _judge(
+        self, kind: int, name: str, said: bool | None, lend_to: str, neighbour: str | None, reached: list[str]
+    ) -> int:
+        if said is False:
+            return link.NOT_LENT
+        if not (said or self._open) and not any(
+            neighbour in (None, upstream) and patterns[kind].matches(name) and not patterns[2].matches(name)
+            for upstream, patterns in self._upstreams.items()
+        ):
+            return link.NOT_FEDERATED
+        return link.SERVING if all(allows(lend_to, node) for node in reached) else link.RESTRICTED

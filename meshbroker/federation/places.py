@@ -1,0 +1,23 @@
+"""A *place* in the mesh is a node and a virtual host. A path or a trail never visits one twice."""
+
+import hashlib
+from typing import Final
+
+from meshbroker.wire.scalars import to_bytes
+
+_MOST_BYTES: Final = 255  # it is a key in field tables
+_DIGEST_BYTES: Final = 16
+
+
+def place_of(node: str, vhost: str) -> str:
+    """A node's name has no space in it, so no two places share a text."""
+    place = node if vhost == "/" else f"{node} in {vhost}"
+    raw = to_bytes(place)
+    if len(raw) <= _MOST_BYTES:
+        return place
+    digest = hashlib.sha256(raw).hexdigest()[:_DIGEST_BYTES]
+    return f"{node[: _MOST_BYTES - _DIGEST_BYTES - 1]} {digest}"
+
+
+def node_at(place: str) -> str:
+    return place.partition(" ")[0]
