@@ -43,6 +43,10 @@ class Node:
     def begin_turn(self, now: float) -> None:
         self.clock.now = now
 
+    def set_wall_clock(self, wall: float) -> None:
+        """In a turn, at least each second, so that a step is in the store before a restart needs it."""
+        self.broker.boot.follow(wall)
+
     def run_timers(self) -> None:
         self.clock.run_timers()
 
@@ -91,4 +95,4 @@ class Node:
 
     def seal(self) -> None:
         """Follows `stop`, once every endpoint is lost: the next commit marks the stop as clean."""
-        self.broker.record_boot(running=False)
+        self.broker.boot.record(running=False)

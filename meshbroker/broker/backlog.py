@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from meshbroker.broker.message import Message
-from meshbroker.broker.page import PAGE_BYTES, Page, Stored
+from meshbroker.broker.page import Page, Stored
 
 if TYPE_CHECKING:
     from meshbroker.broker.journal import Journal
@@ -46,9 +46,7 @@ class Lane:
         return entry
 
     def add_page(self, page_id: int) -> Page:
-        tail = self._tail
-        # No page has as many slots as bytes.
-        page = Page(self._journal, self, page_id, 0 if tail is None else tail.first_position + PAGE_BYTES)
+        page = Page(self._journal, self, page_id)
         self._pages[page_id] = self._tail = page
         self._later.append(page)
         return page
@@ -153,6 +151,8 @@ class Backlog:
     def __init__(self, queue: "Queue", journal: "Journal") -> None:
         self.count = 0
         self.body_bytes = 0
+        self.withheld = 0  # ready too, but in no lane
+        self.withheld_bytes = 0
         self.moves = 0  # goes up whenever a lane may have a new head
         self.lanes: list[Lane] = []  # highest priority first
         self._queue = queue

@@ -8,6 +8,7 @@ from typing import Any, Final
 
 from meshbroker.broker import definitions
 from meshbroker.broker.alarms import Alarms
+from meshbroker.broker.boot import Boot
 from meshbroker.broker.clock import Clock
 from meshbroker.broker.configured import check_against_running, declare_configured, unbind_dropped
 from meshbroker.broker.exchange import Binding
@@ -18,7 +19,6 @@ from meshbroker.broker.queue import Queue
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.settings import Settings
 from meshbroker.store.interface import Snapshot
-from meshbroker.wire.tables import encode_table
 
 log: Final = logging.getLogger("meshbroker")
 
@@ -39,21 +39,21 @@ class Broker:
         self.random = random
         self.journal = Journal(clock, settings.limits.memory_bytes // 4)
         self.alarms = Alarms(settings.limits, self.journal, clock)
-        self.store_id = self.token()
+        self.journal.last_page_id = snapshot.states[-1][0] if snapshot.states else 0
+        last_boot = snapshot.definitions.get(definitions.NODE_KEY, b"")
+        self.boot = Boot(self.journal, clock, self.token(), definitions.read(definitions.NODE_KEY, last_boot))
         self.boot_id = self.token()
         self.vhosts: dict[str, VirtualHost] = {}
         self._dormant: dict[str, VirtualHost] = {}  # stored, but not in the settings
-        self.boots = 1  # of this store
         self.restored: dict[str, list[dict[str, Any]]] = {}  # definitions by kind, for federation to take
         self._last_queue_id = 0
-        self._suspect_through = 0  # pages up to this id were there at a crash
         self._visit = 0
         for name in ["/", *[vhost.name for vhost in settings.vhosts]]:
             self.vhost(name)
         self._restore(snapshot)
         self._retire_vhosts()
         declare_configured(self, settings)
-        self.record_boot(running=True)
+        self.boot.record(running=True)
 
     def check(self, settings: Settings) -> None:
         check_against_running(self.vhosts | self._dormant, settings)
@@ -93,16 +93,6 @@ class Broker:
             self.vhosts[name] = VirtualHost(self, name)
         return self.vhosts[name]
 
-    def record_boot(self, running: bool) -> None:
-        """`running` must be in the store before anything is delivered, so that a crash is known."""
-        record = {
-            "store_id": self.store_id,
-            "boots": self.boots,
-            "running": running,
-            "suspect_through": self._suspect_through,
-        }
-        self.journal.define(definitions.NODE_KEY, encode_table(record))
-
     def _retire_vhosts(self) -> None:
         for name in self.vhosts.keys() - [vhost.name for vhost in self.settings.vhosts]:
             log.warning("vhost %r is in the store but not in the config; its data is kept, unused", name)
@@ -121,14 +111,6 @@ class Broker:
         for key, value in snapshot.definitions.items():
             fields = definitions.read(key, value)
             by_kind[fields["kind"]].append(fields)
-        last_page_id = snapshot.states[-1][0] if snapshot.states else 0
-        for fields in by_kind["node"]:
-            self.store_id = fields["store_id"]
-            self.boots = fields["boots"] + 1
-            self._suspect_through = max(fields["suspect_through"], last_page_id if fields["running"] else 0)
-            if fields["running"]:
-                log.warning("the last run did not stop cleanly; stored messages are flagged redelivered")
-        self.journal.last_page_id = max(last_page_id, self._suspect_through)
         for fields in by_kind["exchange"]:
             self.vhost(fields["vhost"]).restore_exchange(definitions.exchange_spec(fields))
         queues: dict[int, Queue] = {}
@@ -145,7 +127,7 @@ class Broker:
             source = vhost.exchanges[fields["source"]]
             vhost.restore_binding(Binding(source, destination, fields["key"], fields["arguments"]))
         for kind in ("node", "exchange", "queue", "binding"):
-            del by_kind[kind]
+            by_kind.pop(kind, None)
         self.restored = dict(by_kind)
         for page_id in snapshot.damaged:
             log.error(
@@ -160,4 +142,4 @@ class Broker:
                 self.journal.discard(page_id)  # a transient queue's
             else:
                 page = queue.backlog.lane(priority).add_page(page_id)
-                page.restore(state, page_id <= self._suspect_through)
+                page.restore(state, page_id <= self.boot.suspect_through)

@@ -8,10 +8,11 @@ NEVER: Final = float("inf")
 
 
 class Clock:
-    """`now` is in seconds since the epoch, but never steps within one boot."""
+    """`now` is in seconds since the epoch, as of this boot: it does not follow the wall clock's steps."""
 
     def __init__(self, now: float) -> None:
         self.now = now
+        self.drift_s = 0.0  # the sum of those steps
         self.soon: list[Chore] = []  # run before the next request is looked at
         self.last: list[Chore] = []  # run once, at the end of the turn
         self.discards = 0  # of expired and surplus messages, in this turn
@@ -22,6 +23,10 @@ class Clock:
     @property
     def deadline(self) -> float:
         return self._alarms[0][0] if self._alarms else NEVER
+
+    def wall(self, at: float) -> float:
+        """What to call that moment to people."""
+        return at + self.drift_s
 
     def add(self, timer: "Timer", at: float) -> int:
         self._serial += 1
@@ -70,7 +75,7 @@ class Timer:
         self.serial = self._clock.add(self, self.at)
 
     def by(self, at: float) -> None:
-        """Fire at this time, unless already set for an earlier one."""
+        """Fire at this time, unless already set for an earlier one. So the callback must ask again."""
         if at < self.at:
             self.at = at
             self.serial = self._clock.add(self, at)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from meshbroker.broker.entry import Entry
 from meshbroker.broker.message import Message
+from meshbroker.broker.restriction import allows, combine
 
 if TYPE_CHECKING:
     from meshbroker.broker.queue import Queue
@@ -19,8 +20,10 @@ class Consumer:
         self.is_link = is_link
         self.overflow = False
         self.sole = False  # exclusive, or a link that borrows for a single consumer
-        self.picky = False  # whether `accepts` may say no
+        self.picky = False  # whether it cares for a message's size or publisher
         self.no_local_for = 0  # the connection whose messages it must not get
+        # The nodes that a message would pass on its way, with "" for one that no login vouches for.
+        self.reaches: list[str] = []
         self.attached = False
         self.in_line = False
         self.counted = False  # whether `counted_appetite` is up to date
@@ -35,7 +38,13 @@ class Consumer:
     def has_credit(self) -> bool:
         raise NotImplementedError
 
+    def may_have(self, publisher: int, restriction: str) -> bool:
+        if publisher and publisher == self.no_local_for:
+            return False
+        return not restriction or all(allows(restriction, node) for node in self.reaches)
+
     def accepts(self, message: Message) -> bool:
+        """Whether it has room for one of this size."""
         return True
 
     def appetite(self) -> int:
@@ -48,6 +57,9 @@ class Consumer:
     def cancelled(self) -> None:
         """Its queue was deleted."""
         raise NotImplementedError
+
+    def evict(self, reason: str) -> None:
+        """Make it let go of all that it holds, if it can be made to."""
 
     def recall(self) -> None:
         """Ask a link for the loans that no consumer holds yet."""
@@ -70,6 +82,7 @@ class LocalConsumers:
     def __init__(self) -> None:
         self.all: dict[Consumer, None] = {}
         self.single_active = False
+        self.clients = 0  # those whose messages reach no other node
         self._ranks: list[_Rank] = []
         self._turn = 0
         self._uncounted: dict[Consumer, None] = {}
@@ -104,6 +117,7 @@ class LocalConsumers:
 
     def add(self, consumer: Consumer) -> None:
         self.all[consumer] = None
+        self.clients += not consumer.reaches
         self._uncounted[consumer] = None
         self._rank(consumer.priority).members += 1
         self.line_up(consumer)
@@ -111,6 +125,7 @@ class LocalConsumers:
     def remove(self, consumer: Consumer) -> None:
         was_active = self.single_active and consumer is self.sole
         del self.all[consumer]
+        self.clients -= not consumer.reaches
         self._uncounted.pop(consumer, None)
         self._count(consumer, 0)
         if was_active and self.all:  # the oldest of the highest priority takes over
@@ -150,10 +165,12 @@ class LocalConsumers:
         return None
 
     def next_for(self, message: Message) -> Consumer | None:
-        """Slower than `next`, for when a consumer is picky."""
+        """Slower than `next`, for when a consumer is picky or the message is restricted."""
         best: Consumer | None = None
         for consumer in self.active():
             if not consumer.has_credit() or not consumer.accepts(message):
+                continue
+            if not consumer.may_have(message.publisher, combine(message.lend_to, consumer.queue.lend_to)):
                 continue
             if best is None or (-consumer.priority, consumer.turn) < (-best.priority, best.turn):
                 best = consumer

@@ -19,10 +19,16 @@ class Entry:
         self.expires_at = NEVER
         self.returns = 0  # how often consumers have requeued it
         self.holder: Consumer | None = None
+        self.ack_by = NEVER  # while a client holds it
 
     @property
     def borrowed(self) -> bool:
         return False
+
+    @property
+    def ack_timeout_s(self) -> float:
+        """What the nodes that it came through allow a consumer."""
+        return NEVER
 
     def settle(self, outcome: int) -> None:
         raise NotImplementedError

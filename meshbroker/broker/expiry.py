@@ -23,6 +23,7 @@ class MessageExpiry:
     def due(self) -> Stored | None:
         now = self._clock.now
         if self._moves == self._backlog.moves and now < self._next_at:
+            self.timer.by(self._next_at)  # it may have fired for an earlier head
             return None  # without looking, which could read a page back for nothing
         next_at = NEVER
         for lane in self._backlog.lanes:

@@ -32,6 +32,7 @@ class Journal:
         self.resident_bytes = 0
         self.cache_bytes = cache_bytes
         self.last_page_id = 0
+        self.epoch = 0.0  # when the store's time began, by the clock
         self.has_new_messages = False  # for the next commit
         self.after_job: Callable[[], None] | None = None
         self._clock = clock

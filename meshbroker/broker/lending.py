@@ -41,11 +41,17 @@ class Lending:
         self.links.remove(link)
         self._choose_way(link.origin)
 
-    def next(self) -> Consumer | None:
-        floor = self._lowest_entitled()
+    def next(self, restriction: str) -> Consumer | None:
+        """For a restricted message, those who may not have it count as absent."""
+        links = self.links
+        yields = len(self._queue.consumers.all) > 0
+        if restriction:
+            links = [link for link in links if link.may_have(0, restriction)]
+            yields = self._queue.consumers.clients > 0
+        floor = None if yields else self._lowest_of(links)
         if self.has_one_holder():
-            return None if floor is None else self._next_holder(floor)
-        for link in self.links:
+            return None if floor is None else self._next_holder(links, floor)
+        for link in links:
             if self._entitled(link, floor) and link.has_credit():
                 return link
         return None
@@ -110,13 +116,14 @@ class Lending:
         return link.overflow or (floor is not None and link.priority >= floor)
 
     def _lowest_entitled(self) -> int | None:
+        return None if self._queue.consumers.all else self._lowest_of(self.links)
+
+    def _lowest_of(self, links: list[Consumer]) -> int | None:
         """The priority of the best link that is not stuck, or None if no link is entitled."""
-        if self._queue.consumers.all or not self.links:
-            return None
-        for link in self.links:
+        for link in links:
             if not self.stuck(link):
                 return link.priority
-        return self.links[-1].priority
+        return links[-1].priority if links else None
 
     def stuck(self, link: Consumer) -> bool:
         if link.has_credit():
@@ -132,13 +139,13 @@ class Lending:
             return True
         return self._queue.consumers.sole is not None or any(link.sole for link in self.links)
 
-    def _next_holder(self, floor: int) -> Consumer | None:
+    def _next_holder(self, links: list[Consumer], floor: int) -> Consumer | None:
         holder = self._holder
-        if holder is not None and holder.attached and holder.priority == floor and not self.stuck(holder):
+        if holder is not None and holder in links and holder.priority == floor and not self.stuck(holder):
             return holder if holder.loans == self.loans and holder.has_credit() else None
         if self.loans:
             return None
-        for link in self.links:
+        for link in links:
             if link.priority >= floor and self._entitled(link, floor) and link.has_credit():
                 self._holder = link
                 return link

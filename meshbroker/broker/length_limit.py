@@ -2,7 +2,6 @@
 
 from meshbroker.broker.backlog import Backlog
 from meshbroker.broker.options import DROP_HEAD, MAX_INTEGER, REJECT_PUBLISH_DLX, QueueOptions
-from meshbroker.broker.page import Stored
 
 
 class LengthLimit:
@@ -16,10 +15,11 @@ class LengthLimit:
     def refuses(self, size_bytes: int) -> bool:
         return not self._drops_head and self._exceeded(1, size_bytes)
 
-    def excess(self) -> Stored | None:
-        """The next entry to drop."""
-        return self._backlog.peek() if self._drops_head and self._exceeded(0, 0) else None
+    def must_drop(self) -> bool:
+        return self._drops_head and self._exceeded(0, 0)
 
     def _exceeded(self, more: int, more_bytes: int) -> bool:
         backlog = self._backlog
-        return backlog.count + more > self._count or backlog.body_bytes + more_bytes > self._body_bytes
+        if backlog.count + backlog.withheld + more > self._count:
+            return True
+        return backlog.body_bytes + backlog.withheld_bytes + more_bytes > self._body_bytes

@@ -31,6 +31,8 @@ _TRANSIENT: Final = 2
 _STATE: Final = struct.Struct(">QB?HQQ")
 _RETURNS: Final = struct.Struct(">HI")
 _REJECTED: Final = 1 << 31
+_SLOT_BITS: Final = 16
+_MOST_REUSED: Final = 0xF000  # leaves room for a page's slots within those bits
 
 
 class Stored(Entry):
@@ -50,7 +52,8 @@ class Stored(Entry):
 
     @property
     def position(self) -> int:
-        return self.page.first_position + self.slot
+        """Its place in its lane, which no other message of this store ever has."""
+        return (self.page.id << _SLOT_BITS) + self.page.reused + self.slot
 
     @property
     def history(self) -> int:
@@ -91,10 +94,10 @@ class _Tally:
 
 
 class Page:
-    def __init__(self, journal: "Journal", lane: "Lane", page_id: int, first_position: int) -> None:
+    def __init__(self, journal: "Journal", lane: "Lane", page_id: int) -> None:
         self.id = page_id
         self.lane = lane
-        self.first_position = first_position
+        self.reused = 0  # how many messages it held before it last ran empty
         self.entries: list[Stored | None] = []
         self.cursor = 0
         self.live = 0
@@ -235,9 +238,10 @@ class Page:
         self._tally = None
         missing = self._cold_count
         for payload in payloads:
-            reader = RecordReader(payload, 0.0)
+            reader = RecordReader(payload, self._journal.epoch)
             while (message := reader.read()) is not None:
-                slot = reader.number
+                self.reused = reader.number >> _SLOT_BITS
+                slot = reader.number & ((1 << _SLOT_BITS) - 1)
                 entry = self.entries[slot] if slot < taken else None
                 if entry is not None:
                     entry.message = message
@@ -290,7 +294,8 @@ class Page:
         for entry in self._committing:
             message = entry.message
             if message is not None:
-                self._stored_bytes += write_record(parts, entry.slot, entry, message, 0.0)
+                number = self.reused << _SLOT_BITS | entry.slot
+                self._stored_bytes += write_record(parts, number, entry, message, self._journal.epoch)
                 first = min(first, entry.slot)
                 last = max(last, entry.slot)
         if parts:
@@ -358,11 +363,11 @@ class Page:
             self._journal.touch(self)
 
     def _emptied(self) -> None:
-        if self.sealed:
+        if self.sealed or self.reused >= _MOST_REUSED:
             self.drop()
             return
         # A queue whose consumers keep up runs empty at every message, so its page is used again.
-        self.first_position += len(self.entries)
+        self.reused += len(self.entries)
         self.entries.clear()
         self.cursor = self._filled_bytes = 0
         if self._stored_bytes or self._unwritten:

@@ -16,6 +16,7 @@ from meshbroker.broker.length_limit import LengthLimit
 from meshbroker.broker.message import ACK, GIVE_BACK, REJECT, REQUEUE, Message
 from meshbroker.broker.options import QueueOptions, federated_by, is_federated, restriction_by
 from meshbroker.broker.page import Stored
+from meshbroker.broker.restriction import combine
 from meshbroker.broker.withheld import Withheld
 from meshbroker.wire import properties as props
 from meshbroker.wire.tables import Table
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 BUFFER_PREFIX: Final = "amq.link."  # queues that hold copies for another node
 _HELPER_PREFIXES: Final = ("amq.", "federation: ")  # ours, and those of RabbitMQ's federation plugin
 _STEPS_PER_TURN: Final = 2000  # past this a queue lets the rest of the node have a turn
+BUDGET_PER_ENTRY_BYTES: Final = 1024  # bodies are paged out, but a message that is taken keeps an entry
 _DEAD_LETTER_COST: Final = 20
 _DISCARDS_PER_TURN: Final = 10_000  # for all queues together, as one's dead letters can fill the next
 
@@ -81,6 +83,7 @@ class Queue(Destination):
         self.delivered = 0
         self.acked = 0
         self.borrowed = 0  # loans that were handed out here and are not settled
+        self.ack_timeout_s = NEVER
         self._ttl_s = NEVER
         self._awaited_ticket = 0
         self._expiry: MessageExpiry | None = None
@@ -105,7 +108,7 @@ class Queue(Destination):
 
     @property
     def ready(self) -> int:
-        return self.backlog.count + (0 if self._withheld is None else self._withheld.count)
+        return self.backlog.count + self.backlog.withheld
 
     @property
     def unacked(self) -> int:
@@ -115,6 +118,7 @@ class Queue(Destination):
         self.options = options
         self.follow_upstream(self._single_active_upstream)
         self._ttl_s = NEVER if options.message_ttl_ms is None else options.message_ttl_ms / 1000
+        self.ack_timeout_s = self.vhost.broker.settings.limits.ack_timeout_s or NEVER
         limited = options.max_length is not None or options.max_length_bytes is not None
         self._limit = LengthLimit(self.backlog, options) if limited else None
         if self._idle is not None:
@@ -128,6 +132,7 @@ class Queue(Destination):
         policies = [] if self.name.startswith(BUFFER_PREFIX) else self.vhost.policies
         self.lend_to = restriction_by(policies, "queues", self.name)
         self._federated_by_policy = federated_by(policies, "queues", self.name)
+        self.wake()
 
     def follow_upstream(self, single_active: bool) -> None:
         """It has one active consumer if its own options say so, or a home's."""
@@ -217,6 +222,20 @@ class Queue(Destination):
         if entry.returns and (self.options.quorum or self.options.delivery_limit is not None):
             return message.with_header("x-delivery-count", entry.returns)
         return message
+
+    def ack_timeout_for(self, entry: Entry) -> float:
+        home_s = entry.ack_timeout_s
+        return home_s if home_s < self.ack_timeout_s else self.ack_timeout_s
+
+    def has_taker(self, publisher: int, restriction: str) -> bool:
+        """Whether anyone has room for a message of this kind, and may have it."""
+        restriction = combine(restriction, self.lend_to)
+        lending = self.lending
+        if lending is not None and lending.next(restriction) is not None:
+            return True
+        if lending is not None and lending.excludes_locals():
+            return False
+        return any(c.has_credit() and c.may_have(publisher, restriction) for c in self.consumers.active())
 
     def settle(self, entry: Stored, outcome: int) -> None:
         if outcome == ACK:
@@ -337,23 +356,26 @@ class Queue(Destination):
             self._refilled = False
         if self._withheld is not None and self._withheld.release_one(False) and self._serve():
             return True
-        return self.backlog.count > 0 and (self._serve() or self._shed_in_turn())
+        return self.ready > 0 and (self._serve() or self._shed_in_turn())
 
     def _serve(self) -> bool:
         lending = self.lending
         consumer = self.consumers.next() if lending is None or not lending.excludes_locals() else None
         if consumer is None and lending is not None:
-            consumer = lending.next()
-        if consumer is None:
+            consumer = lending.next("")
+        if consumer is None and self._withheld is None and not (self.lend_to and lending is not None):
             return False
         entry = self.backlog.peek()
         if entry is None or entry.message is None or entry.expires_at < self.vhost.clock.now:
             return False
-        if consumer.picky and not consumer.is_link:
-            message = entry.message
-            consumer = self.consumers.next_for(message)
+        message = entry.message
+        if consumer is None or message.lend_to or self.lend_to or (consumer.picky and not consumer.is_link):
+            passed = consumer
+            consumer = self._local_consumer_for(message)
+            if consumer is None and lending is not None:
+                consumer = lending.next(combine(message.lend_to, self.lend_to))
             if consumer is None:
-                return self._withhold(entry, message.publisher)
+                return passed is not None and self._withhold(entry, message, passed)
         self.backlog.take(entry)
         self.hand(entry, consumer)
         return True
@@ -377,7 +399,11 @@ class Queue(Destination):
     def _shed(self) -> bool:
         """Give up one message that has expired or is over the limit."""
         reason = MAXLEN
-        entry = None if self._limit is None else self._limit.excess()
+        entry: Stored | None = None
+        if self._limit is not None and self._limit.must_drop():
+            if self._withheld is not None:
+                self._withheld.release_one(True)  # they are the oldest
+            entry = self.backlog.peek()
         if entry is None and self._expiry is not None:
             reason = EXPIRED
             entry = self._expiry.due()
@@ -394,15 +420,22 @@ class Queue(Destination):
         else:
             self.dead_letters.bury(entry, reason)
 
-    def _withhold(self, entry: Stored, publisher: int) -> bool:
-        if not publisher or not any(
-            c.no_local_for == publisher and c.has_credit() for c in self.consumers.active()
+    def _withhold(self, entry: Stored, message: Message, passed: Consumer) -> bool:
+        """Set it aside, if what is behind it could go to a consumer that has room but may not have this."""
+        own = any(c.no_local_for == message.publisher and c.has_credit() for c in self.consumers.active())
+        publisher = message.publisher if own else 0
+        barred = not passed.may_have(0, message.lend_to) and passed.may_have(0, self.lend_to)
+        most: int = self.vhost.broker.settings.limits.memory_bytes // BUDGET_PER_ENTRY_BYTES
+        if (
+            not (publisher or barred)
+            or self.backlog.withheld >= most
+            or self.has_taker(publisher, message.lend_to)
         ):
             return False
         if self._withheld is None:
             self._withheld = Withheld(self)
         self.backlog.take(entry)
-        self._withheld.add(entry, publisher)
+        self._withheld.add(entry, publisher, message.lend_to)
         return True
 
     def _stop_withholding(self) -> None:

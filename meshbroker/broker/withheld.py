@@ -1,39 +1,54 @@
-"""Messages set aside for no-local consumers, which must not get their own connection's."""
+"""Messages set aside because those who have room may not have them: no-local, and restrictions."""
 
 import heapq
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
+from meshbroker.broker.clock import Timer
 from meshbroker.broker.page import Stored
 
 if TYPE_CHECKING:
     from meshbroker.broker.queue import Queue
 
+_JUST_AFTER_S: Final = 0.001
+
 
 class Withheld:
-    """They are still ready, and go back to their place when somebody else can take them."""
+    """They are still ready, and go back to their place when somebody can take them, or they are to go."""
 
     def __init__(self, queue: "Queue") -> None:
-        self.count = 0
         self._queue = queue
-        self._by_publisher: dict[int, list[tuple[int, int, Stored]]] = {}
+        self._backlog = queue.backlog
+        self._clock = queue.vhost.clock
+        # By the publisher, where that matters, and the restriction.
+        self._kinds: dict[tuple[int, str], list[tuple[int, int, Stored]]] = {}
+        self._expiry = Timer(self._clock, queue.wake)
 
-    def add(self, entry: Stored, publisher: int) -> None:
-        self.count += 1
-        heapq.heappush(
-            self._by_publisher.setdefault(publisher, []), (-entry.page.lane.priority, entry.position, entry)
-        )
+    def add(self, entry: Stored, publisher: int, restriction: str) -> None:
+        self._backlog.withheld += 1
+        self._backlog.withheld_bytes += entry.body_bytes
+        entries = self._kinds.setdefault((publisher, restriction), [])
+        heapq.heappush(entries, (-entry.page.lane.priority, entry.position, entry))
 
     def release_one(self, to_anyone: bool) -> bool:
-        consumers = self._queue.consumers.active()
-        for publisher, entries in self._by_publisher.items():
-            if to_anyone or any(c.no_local_for != publisher and c.has_credit() for c in consumers):
-                self.count -= 1
-                self._queue.backlog.put_back(heapq.heappop(entries)[2])
-                if not entries:
-                    del self._by_publisher[publisher]
-                return True
-        return False
+        best: tuple[int, str] | None = None
+        for kind, entries in self._kinds.items():
+            expires_at = entries[0][2].expires_at
+            if to_anyone or expires_at < self._clock.now or self._queue.has_taker(kind[0], kind[1]):
+                if best is None or entries[0] < self._kinds[best][0]:
+                    best = kind
+            else:
+                self._expiry.by(expires_at + _JUST_AFTER_S)
+        if best is None:
+            return False
+        entry = heapq.heappop(self._kinds[best])[2]
+        if not self._kinds[best]:
+            del self._kinds[best]
+        self._backlog.withheld -= 1
+        self._backlog.withheld_bytes -= entry.body_bytes
+        self._backlog.put_back(entry)
+        return True
 
     def release_all(self) -> None:
+        self._expiry.cancel()
         while self.release_one(True):
             pass

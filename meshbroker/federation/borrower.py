@@ -73,8 +73,8 @@ class Borrower(Source):
         attach = link.Attach(
             node=broker.name,
             vhost=self._link.site.vhost.name,
-            store_id=broker.store_id,
-            boots=broker.boots,
+            store_id=broker.boot.store_id,
+            boots=broker.boot.number,
             attempt=broker.next_visit(),
             session=self._session,
             last_loan=self._last_loan,

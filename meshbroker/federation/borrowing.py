@@ -27,6 +27,7 @@ class Borrowing:
         self.priority = HIGHEST_PRIORITY  # the lowest on that path
         self.sole = False
         self.brief = False
+        self.patient = False  # whether loans wait for the audience however long it takes
         self.clock = clock
         self.ended = False
         self._review = Chore(clock.last, self.balance)
@@ -104,7 +105,8 @@ class Borrowing:
         for subscription in self.subscriptions:
             subscription.want()
             subscription.recount(self.audience())
-            self._age(subscription)
+            if not self.patient:
+                self._age(subscription)
             if 0 < subscription.believed_backlog() < UNKNOWN_BACKLOG:
                 busy_links += 1
         for subscription in self.subscriptions:

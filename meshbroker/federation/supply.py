@@ -78,7 +78,7 @@ class ForConsumers(ForQueue):
         while (subscription := self.best()) is not None:
             consumer = queue.consumers.next()
             message = subscription.held[0].message
-            if consumer is not None and consumer.picky and message is not None:
+            if consumer is not None and message is not None and (consumer.picky or consumer.reaches):
                 consumer = queue.consumers.next_for(message)
             if consumer is None:
                 return

@@ -86,7 +86,7 @@ def _describe_connection(connection: Connection) -> Row:
         "timeout": handshake.heartbeat_s,
         "auth_mechanism": handshake.mechanism,
         "ssl": connection.encrypted,
-        "connected_at": int(connection.connected_at * 1000),
+        "connected_at": int(connection.clock.wall(connection.connected_at) * 1000),
         "send_pend": connection.outbox.unsent_bytes,
         "user_provided_name": plain(handshake.client.get("connection_name")),
         "client_properties": plain(handshake.client),

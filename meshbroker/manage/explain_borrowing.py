@@ -72,7 +72,7 @@ def _trouble(link: Link) -> str:
     if health.state == "up":
         return ""
     state = "has refused our login" if health.state == "refused" else f"has been {health.state}"
-    return f"{link.name} {state} {since(health.since, link.clock.now)}"
+    return f"{link.name} {state} {since(health.since, link.clock)}"
 
 
 def _holds(finding: Finding) -> str:

@@ -65,7 +65,7 @@ def absent_borrowers(backend: Backend, queue: Queue) -> list[BorrowerHealth]:
 
 
 def absence(borrower: BorrowerHealth, queue: Queue) -> str:
-    when = since(borrower.since, queue.vhost.clock.now)
+    when = since(borrower.since, queue.vhost.clock)
     return f"the link from {borrower.name} has been {borrower.state} {when}"
 
 
@@ -105,7 +105,7 @@ def _standing(queue: Queue, lending: Lending, link: Consumer, entitled: list[Con
     if holder is not None and holder is not link and (holder.loans or holder in entitled):
         return Line(f"{text}, and is waiting: {borrower_of(holder)} has the queue to itself", INFO)
     if lending.stuck(link):
-        idle = f"has had no room and settled nothing {since(link.active_at, queue.vhost.clock.now)}"
+        idle = f"has had no room and settled nothing {since(link.active_at, queue.vhost.clock)}"
         return Line(
             f"{text}, but is stuck: it {idle}, so other links may pass it", PROBLEM if queue.ready else INFO
         )

@@ -41,7 +41,7 @@ def _describe(backend: Backend, link: Link, what: Queue | Exchange) -> Row:
         f"upstream_{kind}": what.name,
         "status": "shutdown" if link.paused else "error" if error else "running",
         "state": health.state,
-        "timestamp": datetime.fromtimestamp(health.since, UTC).strftime("%Y-%m-%d %H:%M:%S"),
+        "timestamp": datetime.fromtimestamp(link.clock.wall(health.since), UTC).strftime("%Y-%m-%d %H:%M:%S"),
     }
     return row | {"error": error} if error else row
 

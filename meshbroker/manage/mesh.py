@@ -12,7 +12,7 @@ from meshbroker.federation.routes.route import Route
 from meshbroker.manage.backend import Backend
 from meshbroker.manage.calls import Call, route
 from meshbroker.manage.errors import ApiError
-from meshbroker.manage.health import BorrowerHealth, alarms_of, borrowers_of, health_of, loans_of
+from meshbroker.manage.health import BorrowerHealth, Health, alarms_of, borrowers_of, health_of, loans_of
 from meshbroker.manage.logins import ADMINISTRATOR
 from meshbroker.manage.replies import Row, reply
 from meshbroker.manage.waiting import Paced
@@ -25,6 +25,8 @@ OBSTACLES = {
     methods.MISSING: "is not declared at",
     methods.NOT_LENT: "is not lent by",
     methods.OTHER_TYPE: "has another type at",
+    methods.NOT_FEDERATED: "is not federated by its home,",
+    methods.RESTRICTED: "is kept from this node by lend_to at",
 }
 
 
@@ -40,6 +42,10 @@ async def _waiting_for(link: Link) -> list[str]:
     return list(dict.fromkeys(found))[:_MOST_LISTED]
 
 
+def _state(backend: Backend, health: Health) -> Row:
+    return {"state": health.state, "reason": health.reason, "since": backend.broker.clock.wall(health.since)}
+
+
 async def _describe_link(backend: Backend, link: Link) -> Row:
     waiting_for = await _waiting_for(link)
     round_trip_s = 0.0
@@ -51,7 +57,7 @@ async def _describe_link(backend: Backend, link: Link) -> Row:
         "url": str(link.url),
         "kind": "meshbroker" if link.native else "rabbitmq",
         "priority": link.settings.priority,
-        **vars(health_of(link)),
+        **_state(backend, health_of(link)),
         "round_trip_ms": round(1000 * (round_trip_s or link.round_trip_s), 3),
         "reconnects": max(link.reconnects, 0),
         "loans": loans_of(link),
@@ -71,7 +77,7 @@ async def _describe_borrower(backend: Backend, health: BorrowerHealth) -> Row:
         "vhost": health.vhost,
         "state": health.state,
         "reason": health.reason,
-        "since": health.since,
+        "since": backend.broker.clock.wall(health.since),
         "priority": None if priority is None else priority - methods.PRIORITY_BIAS,
         "queues": list(dict.fromkeys(want.queue for want in wants))[:_MOST_LISTED],
         "loans": len(lender.loans) if lender else 0,
@@ -87,10 +93,10 @@ def _describe_route(backend: Backend, each: Route) -> Row:
         "vhost": each.vhost.name,
         "direction": each.settings.direction,
         "url": str(each.url),
-        "state": health.state,
+        **_state(backend, health),
         "reason": health.reason or each.obstacle,
         "blocked": each.up and each.obstacle != "",
-        "since": health.since,
+        "since": backend.broker.clock.wall(health.since),
         "moved": each.moved,
         "rate": backend.rates.of(each)[0],
     }

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from meshbroker.broker.clock import Clock
+
 OK = "ok"
 INFO = "info"
 PROBLEM = "problem"
@@ -18,7 +20,7 @@ def count(number: int, noun: str) -> str:
     return f"{number or 'no'} {noun}{'' if number == 1 else 's'}"
 
 
-def since(moment: float, now: float) -> str:
+def since(moment: float, clock: Clock) -> str:
     """In UTC, like the log."""
-    form = "%H:%M:%S" if now - moment < 12 * 3600 else "%Y-%m-%d %H:%M"
-    return f"since {datetime.fromtimestamp(moment, UTC).strftime(form)} UTC"
+    form = "%H:%M:%S" if clock.now - moment < 12 * 3600 else "%Y-%m-%d %H:%M"
+    return f"since {datetime.fromtimestamp(clock.wall(moment), UTC).strftime(form)} UTC"

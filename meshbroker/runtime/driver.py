@@ -31,6 +31,7 @@ from meshbroker.wire.endpoint import Endpoint
 
 CONNECT_S = 5.0
 _WATCH_LEASE_EVERY_S = 0.5
+_LONGEST_SLEEP_S = 1.0  # so that an idle node notices a step of the wall clock
 
 
 class Driver:
@@ -80,6 +81,7 @@ class Driver:
             lease.check()
         began = self._now()
         node.begin_turn(began)
+        node.set_wall_clock(time.time() - (self._now() - began))
         step(*arguments)
         node.end_turn()
         for connection in node.take_dials():
@@ -173,7 +175,7 @@ class Driver:
         while True:
             self._alarm_at = 0.0
             self.turn(self.node.run_timers)
-            self._alarm_at = self.node.deadline
+            self._alarm_at = min(self.node.deadline, self._now() + _LONGEST_SLEEP_S)
             with trio.move_on_after(max(0.0, self._alarm_at - self._now())) as self._alarm:
                 await trio.sleep_forever()
 

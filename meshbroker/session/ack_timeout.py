@@ -1,33 +1,38 @@
-"""The optional limit on how long a delivery may stay unacknowledged."""
+"""The limit on how long a delivery may stay unacknowledged, which its queue or its home may set."""
 
-from collections import deque
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.clock import Timer
+from meshbroker.broker.clock import NEVER, Timer
+from meshbroker.broker.entry import Entry
 from meshbroker.wire.errors import AmqpError, Code
 
 if TYPE_CHECKING:
     from meshbroker.session.channel import Channel
 
-_CHECKS: Final = 8  # per timeout
+_LEAST_PAUSE_S: Final = 0.25  # between two looks through a channel's deliveries
 
 
 class AckTimeout:
-    """Notes the newest tag at each check, so that a delivery needs no time of its own."""
-
-    def __init__(self, channel: "Channel", timeout_s: float) -> None:
+    def __init__(self, channel: "Channel") -> None:
         self._channel = channel
-        self._timeout_s = timeout_s
-        self._tags: deque[int] = deque([0] * _CHECKS)
         self.timer = Timer(channel.clock, self._check)
-        self.timer.after(timeout_s / _CHECKS)
+
+    def watch(self, entry: Entry, timeout_s: float) -> None:
+        entry.ack_by = self._channel.clock.now + timeout_s
+        self.timer.by(entry.ack_by)
 
     def _check(self) -> None:
-        consuming = self._channel.consuming
-        overdue = self._tags.popleft()
-        self._tags.append(consuming.last_tag)
-        if consuming.unacked and next(iter(consuming.unacked)) <= overdue:
-            reason = f"delivery acknowledgement timed out: limits.ack_timeout_s is {self._timeout_s:g}"
-            self._channel.fail(AmqpError(Code.PRECONDITION_FAILED, reason), 0)
-        else:
-            self.timer.after(self._timeout_s / _CHECKS)
+        now = self._channel.clock.now
+        next_at = NEVER
+        for entry in self._channel.consuming.unacked.values():
+            if entry.ack_by <= now and entry.holder is not None:
+                queue = entry.holder.queue
+                reason = (
+                    f"delivery acknowledgement timed out after {queue.ack_timeout_for(entry):g} s: "
+                    f"see limits.ack_timeout_s and x-consumer-timeout for queue '{queue.name}'"
+                    + (", here and at the message's home" if entry.borrowed else "")
+                )
+                self._channel.fail(AmqpError(Code.PRECONDITION_FAILED, reason), 0)
+                return
+            next_at = min(next_at, entry.ack_by)
+        self.timer.by(max(next_at, now + _LEAST_PAUSE_S))

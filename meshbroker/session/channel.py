@@ -51,8 +51,7 @@ class Channel:
         self.topology = Topology(self)
         self.publishing = Publishing(self)
         self.consuming = Consuming(self)
-        timeout_s = vhost.broker.settings.limits.ack_timeout_s
-        self._ack_timeout = None if timeout_s is None else AckTimeout(self, timeout_s)
+        self.ack_timeout = AckTimeout(self)
 
     def on_frame(self, kind: int, data: bytes, start: int, stop: int) -> None:
         if self._waiting and not self._overtakes(kind, data, start, stop):
@@ -169,6 +168,10 @@ class Channel:
         self.send(m.ChannelClose(code=error.code, text=error.reply_text, cause=cause))
         self.resume()
 
+    def evict(self, reason: str) -> None:
+        if self.open:
+            self.fail(AmqpError(Code.PRECONDITION_FAILED, reason), 0)
+
     def release(self) -> None:
         """Give up all that the channel holds."""
         if self.open:
@@ -176,8 +179,7 @@ class Channel:
                 self.publishing.confirms.flush()
             self.open = False
             self._retry = None
-            if self._ack_timeout is not None:
-                self._ack_timeout.timer.cancel()
+            self.ack_timeout.timer.cancel()
             if self.transaction is not None:
                 self.transaction.roll_back()
             self.publishing.release()

@@ -16,9 +16,22 @@ UNLIMITED_APPETITE: Final = 128  # what a consumer with no prefetch limit counts
 PLUGIN_TAG: Final = "federation-link-"  # RabbitMQ's federation plugin
 
 
+class Getter(Consumer):
+    """Holds what a basic.get took."""
+
+    def __init__(self, owner: "Consuming", queue: Queue) -> None:
+        super().__init__(queue, 0, False)
+        self._channel = owner.channel
+
+    def evict(self, reason: str) -> None:
+        self._channel.evict(reason)
+
+
 class ClientConsumer(Consumer):
     def __init__(self, owner: "Consuming", queue: Queue, tag: str, priority: int, no_ack: bool) -> None:
         super().__init__(queue, priority, tag.startswith(PLUGIN_TAG))
+        if self.is_link:
+            self.reaches = [""]
         self.tag = tag
         self.no_ack = no_ack
         self.prefetch = 0 if no_ack else owner.prefetch
@@ -36,8 +49,6 @@ class ClientConsumer(Consumer):
         return self._owner.can_send(self.no_ack)
 
     def accepts(self, message: Message) -> bool:
-        if self.no_local_for and self.no_local_for == message.publisher:
-            return False
         owner = self._owner
         size = len(message.body)
         # A limit by size never holds back the only message.
@@ -75,10 +86,9 @@ class ClientConsumer(Consumer):
         if not self.no_ack:
             self.unsettled += 1
             self.unsettled_bytes += entry.body_bytes
-            entry.holder = self
             owner.prefetched += 1
             owner.prefetched_bytes += entry.body_bytes
-            owner.unacked[owner.last_tag] = entry
+            owner.await_ack(entry, self)
         elif entry.borrowed:
             self.unsettled += 1
             self._unwritten.append(entry)
@@ -94,6 +104,9 @@ class ClientConsumer(Consumer):
 
     def cancelled(self) -> None:
         self._owner.cancelled(self)
+
+    def evict(self, reason: str) -> None:
+        self.channel.evict(reason)
 
     def _written(self, reached_socket: bool) -> None:
         outcome = ACK if reached_socket else INTERRUPT

@@ -1,23 +1,22 @@
 """A channel's consumers, gets and unacknowledged deliveries."""
 
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING
 
 from meshbroker.broker.access import READ
 from meshbroker.broker.arguments import Arguments
+from meshbroker.broker.clock import NEVER
+from meshbroker.broker.consumers import Consumer
 from meshbroker.broker.entry import Entry
 from meshbroker.broker.message import ACK, GIVE_BACK, INTERRUPT, REQUEUE
 from meshbroker.broker.options import MAX_INTEGER
-from meshbroker.broker.queue import Queue, QueueSpec
-from meshbroker.session.consumer import ClientConsumer
+from meshbroker.broker.queue import BUDGET_PER_ENTRY_BYTES, Queue, QueueSpec
+from meshbroker.session.consumer import ClientConsumer, Getter
 from meshbroker.session.preparing import DIRECT_REPLY_TO
 from meshbroker.wire import methods as m
 from meshbroker.wire.errors import AmqpError, Code
 
 if TYPE_CHECKING:
     from meshbroker.session.channel import Channel
-
-
-_BUDGET_PER_UNACKED_BYTES: Final = 1024  # bodies are paged out, but each delivery keeps an entry
 
 
 class Consuming:
@@ -33,7 +32,7 @@ class Consuming:
         self.prefetched_bytes = 0
         self.reply_queue: Queue | None = None  # behind direct reply-to
         memory_bytes: int = channel.vhost.broker.settings.limits.memory_bytes
-        self._most_prefetched = memory_bytes // _BUDGET_PER_UNACKED_BYTES
+        self._most_prefetched = memory_bytes // BUDGET_PER_ENTRY_BYTES
         self._prefetch_limit = self._most_prefetched
         self._consumers: dict[str, ClientConsumer] = {}
         self._lowest_tag = 1  # none below it is unacked
@@ -84,6 +83,15 @@ class Consuming:
             return isinstance(method, m.BasicCancelOk)  # some clients answer a cancel notice
         return True
 
+    def await_ack(self, entry: Entry, holder: Consumer) -> None:
+        """For the delivery with the last tag."""
+        self.unacked[self.last_tag] = entry
+        entry.holder = holder
+        entry.ack_by = NEVER
+        timeout_s = holder.queue.ack_timeout_for(entry)
+        if timeout_s != NEVER:
+            self.channel.ack_timeout.watch(entry, timeout_s)
+
     def settle(self, tag: int, multiple: bool, outcome: int) -> None:
         if not multiple or tag:
             entry = self.unacked.pop(tag, None)
@@ -113,6 +121,7 @@ class Consuming:
             merged = self.unacked | deliveries
             self.unacked = {tag: merged[tag] for tag in sorted(merged)}
             self._lowest_tag = min(self._lowest_tag, min(deliveries))
+            self.channel.ack_timeout.timer.by(min([entry.ack_by for entry in deliveries.values()]))
 
     def cancelled(self, consumer: ClientConsumer) -> None:
         del self._consumers[consumer.tag]
@@ -272,7 +281,7 @@ class Consuming:
         )
         channel.outbox.content(channel.number, reply, message.properties, message.body)
         if not no_ack:
-            self.unacked[self.last_tag] = entry
+            self.await_ack(entry, Getter(self, queue))
         elif entry.borrowed:
             channel.outbox.when_written(lambda written: entry.settle(ACK if written else INTERRUPT))
         else:

@@ -107,7 +107,7 @@ def test_a_queue_behaves_like_a_list_through_paging_full_disks_and_restarts(seed
         else:
             clean = not out and random.random() < 0.7
             if clean:
-                rig.broker.record_boot(running=False)
+                rig.broker.boot.record(running=False)
             rig.quiesce()
             assert rig.journal.resident_bytes <= CACHE_BYTES
             rig = Rig(rig.store)

@@ -114,3 +114,11 @@ def test_a_get_or_a_redeclare_puts_off_a_queues_expiry(node, channel, expiring):
     assert stays_true(lambda: channel.basic_get(expiring) and node.has_exchange(expiring), 0.9)
     assert stays_true(lambda: node.has_queue(expiring), 0.9)
     wait_expired(node, expiring)
+
+
+def test_a_message_still_expires_after_the_one_before_it_was_taken(node, name, dead):
+    node.declare(name, dead_letter_to(dead) | {"x-message-ttl": 1500})
+    node.publish(name, [b"first"], properties=persistent(expiration="1000"))
+    node.publish(name, [b"second"])
+    node.channel().basic_get(name, auto_ack=True)
+    wait_until(lambda: b"second" in bodies(node.drain(dead)), "the second to expire")
