@@ -34,7 +34,6 @@ services:
       - init
       - --dir=/etc/meshbroker
       - --data-dir=/var/lib/meshbroker
-      - --tls
       - --expose-http
       - eu-west=eu-west
       - eu-east=eu-east

@@ -25,12 +25,13 @@ def import_definitions(
     from meshbroker.cli.importing_draft import Draft
     from meshbroker.cli.importing_export import read_export
     from meshbroker.cli.importing_federation import add_shovels, add_upstreams
+    from meshbroker.cli.importing_lending import add_copied_exchanges, add_link_tags
     from meshbroker.cli.importing_topology import add_topology
     from meshbroker.cli.importing_users import add_users
 
     export = read_export(file, vhost)
     draft = Draft(name, listen, output)
-    for add in (add_topology, add_users, add_upstreams, add_shovels):
+    for add in (add_topology, add_users, add_upstreams, add_shovels, add_link_tags, add_copied_exchanges):
         add(export, draft)
     if vhost is None and not export.vhosts and not draft.items["vhosts"]:
         draft.note("vhost", "the export lists none, so all is in '/'; --vhost NAME chooses another")

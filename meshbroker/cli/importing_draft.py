@@ -126,6 +126,10 @@ class Draft:
         yield ""
         yield "Not carried over, or changed:" if self._notes else "Everything was carried over."
         yield from (f"- {note}" for note in self._notes)
+        if self.items["users"]:
+            yield ""
+            yield "A node with users lends only what it federates. An export does not show which queues other"
+            yield "brokers take from this one: if any do, add a policy with federated = true for those."
         if self.items["upstreams"] or self.items["routes"]:
             yield ""
             yield "Its [[upstreams]] and [[routes]] take messages once the node runs."

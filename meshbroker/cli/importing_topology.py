@@ -18,8 +18,8 @@ from meshbroker.wire.errors import AmqpError
 
 FEDERATION_KEYS = ("federation-upstream", "federation-upstream-set")
 QUEUE_TYPES = {"classic_queues": "classic", "quorum_queues": "quorum"}  # by a policy's apply-to
+PLUGIN_PREFIX = "federation: "
 
-_PLUGIN_PREFIX = "federation: "
 _CLASSIC = ("x-queue-type", "classic")
 _POLICY_KEYS = {
     "message-ttl": "message_ttl_ms",
@@ -29,6 +29,7 @@ _POLICY_KEYS = {
     "overflow": "overflow",
     "dead-letter-exchange": "dead_letter_exchange",
     "dead-letter-routing-key": "dead_letter_routing_key",
+    "dead-letter-strategy": "dead_letter_strategy",
     "delivery-limit": "delivery_limit",
     "alternate-exchange": "alternate_exchange",
 }
@@ -68,7 +69,7 @@ def names_under(policy: Policy, kind: str, export: Export) -> list[str]:
             if each.vhost == policy.vhost
             and policy.apply_to in ("all", kind, f"{each.arguments.get('x-queue-type', 'classic')}_queues")
         ]
-    return [name for name in names if re.search(policy.pattern, name) and not name.startswith(_PLUGIN_PREFIX)]
+    return [name for name in names if re.search(policy.pattern, name) and not name.startswith(PLUGIN_PREFIX)]
 
 
 def _add_vhosts(export: Export, draft: Draft) -> None:
@@ -87,7 +88,7 @@ def _add_vhosts(export: Export, draft: Draft) -> None:
 
 
 def _lasts(item: Queue | Exchange, what: str, draft: Draft) -> bool:
-    if item.name.startswith(_PLUGIN_PREFIX):
+    if item.name.startswith(PLUGIN_PREFIX):
         draft.leave_out(what, "it belongs to RabbitMQ's federation plugin")
     elif item.auto_delete or not item.durable:
         kind = "auto-delete" if item.auto_delete else "not durable"
@@ -137,7 +138,7 @@ def _add_queue(queue: Queue, draft: Draft, trial: VirtualHost) -> None:
 def _add_binding(binding: Binding, draft: Draft) -> None:
     kind = "queue" if binding.destination_type == "queue" else "exchange"
     what = label(f"binding of {kind} {binding.destination!r} to", binding.source, binding.vhost)
-    if not binding.source or binding.destination.startswith(_PLUGIN_PREFIX):
+    if not binding.source or binding.destination.startswith(PLUGIN_PREFIX):
         return  # the default exchange's are implied, and the plugin's go with its queues
     for table, name in (("exchanges", binding.source), (f"{kind}s", binding.destination)):
         standard = table == "exchanges" and name in STANDARD_EXCHANGES

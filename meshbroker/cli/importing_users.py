@@ -54,8 +54,9 @@ def _add_user(user: User, grants: list[Table], draft: Draft) -> None:
             draft.note(what, "its tag policymaker became management, as policies are set in the file")
         elif tag not in TAGS:
             draft.note(what, f"a node has no tag {tag!r}")
+    # At RabbitMQ the tag link is only a label, so it is not given as a right here.
     tags = {"management" if tag == "policymaker" else tag for tag in user.tags}
-    if known := [tag for tag in TAGS if tag in tags]:
+    if known := [tag for tag in TAGS if tag in tags - {"link"}]:
         item["tags"] = known
     if user.limits:
         draft.note(what, "a node has no limits for each user")

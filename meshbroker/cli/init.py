@@ -16,8 +16,13 @@ def init(
     ],
     folder: Annotated[Path, typer.Option("--dir", metavar="DIR", help="Where to write.")] = Path("mesh"),
     tls: Annotated[
-        bool, typer.Option("--tls", help="Make a private CA and certificates, and listen only with TLS.")
-    ] = False,
+        bool | None,
+        typer.Option(
+            "--tls/--no-tls",
+            help="Make a private CA and certificates, and listen only with TLS. "
+            "Default: on if any host is beyond loopback.",
+        ),
+    ] = None,
     queues: Annotated[
         list[str] | None,
         typer.Option(
@@ -33,7 +38,7 @@ def init(
             min=1,
             max=65535,
             help="The AMQP port of the first node on each host. "
-            "Default: 5681; with hosts, 5672, or 5671 with --tls.",
+            "Default: 5681; with hosts, 5672, or 5671 with TLS.",
         ),
     ] = None,
     http_port: Annotated[
@@ -45,7 +50,7 @@ def init(
     expose_http: Annotated[
         bool,
         typer.Option(
-            "--expose-http", help="Serve HTTPS wherever AMQP listens, not HTTP on loopback. Needs --tls."
+            "--expose-http", help="Serve HTTPS wherever AMQP listens, not HTTP on loopback. Needs TLS."
         ),
     ] = False,
     data_dir: Annotated[

@@ -68,7 +68,15 @@ def _users(plan: Plan, member: Member, hashes: dict[str, str]) -> Iterator[str]:
     )
     yield _table("[[users]]", name="app", password_hash=hashes["app"], **_EVERY_RIGHT)
     yield _table("[[users]]", name="metrics", password_hash=hashes["metrics"], tags=["monitoring"])
-    yield "# Who borrows from this node. A link needs only to read what it federates.\n"
+    yield "# Who borrows from this node. A link gets only what it may read and this node federates.\n"
     read = f"^({'|'.join(map(re.escape, plan.queues))})$" if plan.queues else ".*"
-    for user in map(link_user, plan.others(member)):
-        yield _table("[[users]]", name=user, password_hash=hashes[user], read=read)
+    for borrower in plan.others(member):
+        user = link_user(borrower)
+        yield _table(
+            "[[users]]",
+            name=user,
+            password_hash=hashes[user],
+            tags=["link"],
+            nodes=[borrower.name],
+            read=read,
+        )

@@ -60,7 +60,7 @@ class Plan:
 def make_plan(
     nodes: list[str],
     *,
-    tls: bool,
+    tls: bool | None,
     queues: list[str],
     port: int | None,
     http_port: int | None,
@@ -69,20 +69,24 @@ def make_plan(
 ) -> Plan:
     if len(nodes) > _MAX_NODES:
         raise ConfigError(f"init writes a full mesh of at most {_MAX_NODES} nodes; for more, use relays")
-    if expose_http and not tls:
-        raise ConfigError("--expose-http would let passwords cross the network readable; add --tls")
     with_hosts = any("=" in node for node in nodes)
     if with_hosts and not all("=" in node for node in nodes):
         raise ConfigError("give every node a host, as in eu-west=mq1.example.com, or give none a host")
+    hosts: dict[str, str] = {}
+    for node in nodes:
+        name, _, given = node.partition("=")
+        _check_name(name, list(hosts))
+        hosts[name] = _host(name, given) if with_hosts else LOOPBACK
+    if tls is None:
+        tls = not all(Address(host, 0).is_loopback for host in hosts.values())
+    if expose_http and not tls:
+        raise ConfigError("--expose-http serves HTTPS, which needs certificates; add --tls")
     port = port or ((AMQPS_PORT if tls else AMQP_PORT) if with_hosts else 5681)
     http_port = http_port or (15672 if with_hosts else 15681)
 
     members: list[Member] = []
     on_host: Counter[str] = Counter()
-    for node in nodes:
-        name, _, given = node.partition("=")
-        _check_name(name, [each.name for each in members])
-        host = _host(name, given) if with_hosts else LOOPBACK
+    for name, host in hosts.items():
         members.append(Member(name, Address(host, port + on_host[host]), http_port + on_host[host]))
         on_host[host] += 1
     _check_ports(port, http_port, max(on_host.values()))

@@ -26,7 +26,7 @@ def summary(plan: Plan, folder: Path) -> str:
 
         lines.append(f"Clients trust {folder / AUTHORITY}. The nodes' certificates last {NODE_DAYS} days.")
     elif spread:
-        lines.append("Without --tls, passwords and messages cross the network readable.")
+        lines.append("With --no-tls, passwords and messages cross the network readable.")
     lines.append(f"No node needs {folder / SECRETS}: keep it private.")
     return "\n".join(lines)
 

@@ -31,6 +31,7 @@ def check(
 
     settings = load(file)
 
+    from meshbroker.cli.hints import link_hints
     from meshbroker.runtime import contact, serve
 
     running = contact.is_announced(settings.node.data_dir)
@@ -38,6 +39,8 @@ def check(
     print(f"{file} is valid: node {settings.node.name} on {serve.describe(settings.listeners)}")
     if running:
         print("Its node is running, so the ports were not tried.")
+    for hint in link_hints(settings):
+        print(f"Hint: {hint}")
 
 
 def hash_password(context: typer.Context) -> None:

@@ -146,6 +146,10 @@ class Node(Lifetime):
             vhosts = dict.fromkeys(["/", *_names(config.get("vhosts", []))])
             grants = [{"vhost": vhost, **everything} for vhost in vhosts]
             users.append({"name": "guest", "password_file": "guest.password", "permissions": grants})
+        for user in users if isinstance(users, list) else ():
+            if _names([user]) == ["guest"] and isinstance(tags := user.get("tags", []), list | tuple):
+                user["tags"] = [*tags, "link"]  # a mesh's links log in with `url`
+                user.setdefault("nodes", ["*"])
         path = folder / "node.toml"
         try:
             path.write_text(tomli_w.dumps(config), encoding="utf-8")

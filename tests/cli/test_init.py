@@ -145,7 +145,7 @@ def test_links_between_areas_come_second(tmp_path):
 
 
 def test_nodes_with_hosts_dial_each_other_there_and_keep_http_on_loopback(tmp_path, capsys):
-    init(["a=mq.example", "b=2001:db8::1", "c=MQ.example"], tmp_path, data_dir=tmp_path / "var")
+    init(["a=mq.example", "b=2001:db8::1", "c=MQ.example"], tmp_path, tls=False, data_dir=tmp_path / "var")
     a, b, c = (load(tmp_path / name / "node.toml") for name in "abc")
     assert [str(node.amqp.listen) for node in (a, b, c)] == ["0.0.0.0:5672", "[::]:5672", "0.0.0.0:5673"]
     assert [(str(each.url[0]), each.priority) for each in a.upstreams] == [
@@ -153,7 +153,33 @@ def test_nodes_with_hosts_dial_each_other_there_and_keep_http_on_loopback(tmp_pa
         ("amqp://link-a@mq.example:5673/", 0),
     ]
     assert (str(b.http.listen), b.node.data_dir) == ("127.0.0.1:15672", tmp_path / "var/b")
-    assert "Without --tls" in capsys.readouterr().out
+    assert "With --no-tls" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "listener"),
+    [
+        ("a=mq.example b=mq2.example", "tls"),
+        ("a=localhost b=192.0.2.1", "tls"),
+        ("a=mq.example b=mq2.example --no-tls", "amqp"),
+        ("a=localhost b=127.0.0.2", "amqp"),
+        ("a b", "amqp"),
+    ],
+)
+def test_tls_is_the_default_once_a_host_is_beyond_loopback(cli, tmp_path, arguments, listener):
+    assert cli("init", *arguments.split()).status == 0
+    for name in "ab":
+        node = load(tmp_path / "mesh" / name / "node.toml")
+        assert (list(node.listeners), node.upstreams[0].url[0].tls) == ([listener], listener == "tls")
+
+
+def test_each_link_s_user_vouches_for_its_own_node_alone(tmp_path):
+    init(REGIONS, tmp_path)
+    users = load(tmp_path / "eu-west/node.toml").users
+    assert {user.name: user.nodes for user in users if "link" in user.tags} == {
+        "link-eu-east": ("eu-east",),
+        "link-us-central": ("us-central",),
+    }
 
 
 @pytest.mark.parametrize("existing", ["secrets", "b", "ca.pem"])

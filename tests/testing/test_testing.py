@@ -15,6 +15,7 @@ import pytest
 import trio
 
 from meshbroker.testing import ConfigError, Mesh, Node
+from tests.runtime.helpers import user
 from tests.support.clients import PERSISTENT, consume, pump
 from tests.support.waiting import wait_until
 
@@ -97,6 +98,13 @@ def test_a_mesh_federates_every_queue_and_heals_after_a_node_stops():
             mesh["us"].wait_for_links(0)
         mesh["eu"].start()
         mesh.wait_for_links()
+        channel_to(mesh["eu"]).basic_publish("", "jobs", b"far")
+        assert channel_to(mesh["us"]).basic_get("jobs")[2] == b"far"
+
+
+@pytest.mark.parametrize("name", ["app", "guest"])
+def test_a_mesh_links_whatever_users_its_config_has(name):
+    with Mesh("eu", "us", config=JOBS | {"users": [user(name, "guest")]}) as mesh:
         channel_to(mesh["eu"]).basic_publish("", "jobs", b"far")
         assert channel_to(mesh["us"]).basic_get("jobs")[2] == b"far"
 

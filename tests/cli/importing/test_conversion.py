@@ -92,6 +92,29 @@ def test_a_queue_with_another_name_upstream_is_not_federated_with_a_namesake(imp
     assert "another name at 'far'" in result.output
 
 
+@pytest.mark.parametrize(
+    ("name", "tags", "write", "given"),
+    [
+        ("u", [], ".*", {"tags": ["link"], "nodes": ["far"]}),
+        ("u", [], "^federation", {}),
+        ("other", [], ".*", {}),
+        ("other", ["link"], ".*", {"tags": ["link"]}),
+        ("other", ["link"], "^events$", {}),
+    ],
+)
+def test_a_link_s_user_gets_the_tag_only_if_it_could_write_to_every_queue(imported, name, tags, write, given):
+    permissions = [{"user": name, "configure": "", "write": write, "read": ".*"}]
+    result = imported(parameters=[upstream()], users=[{"name": name, "tags": tags}], permissions=permissions)
+    [user] = result.config["users"]
+    assert {key: user[key] for key in user.keys() & {"tags", "nodes"}} == given
+    assert ("add the tag link" in result.output) == (write != ".*")
+
+
+def test_a_policy_keeps_its_dead_letter_strategy(imported):
+    result = imported(policies=[policy("p", "", dead_letter_strategy="at-least-once")])
+    assert result.config["policies"][0]["dead_letter_strategy"] == "at-least-once"
+
+
 def test_a_policy_for_one_queue_type_spares_the_other(imported):
     both = queues("a.1", **{"x-queue-type": "quorum"}) + queues("a.2")
     [result] = imported(queues=both, policies=[policy("p", "^a", 0, "quorum_queues", max_length=1)]).config[

@@ -1,6 +1,7 @@
 import stat
 from functools import partial
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 from pika.exceptions import AMQPConnectionError, NackError
@@ -57,6 +58,8 @@ def test_it_lists_what_it_could_not_carry_over(imported):
         ("upstream 'eu west'", "now named 'eu_west'"),
         ("upstream 'eu west'", "expires"),
         ("shovel 'tap'", "empties a queue"),
+        ("user 'link'", "eu_west and us can borrow"),
+        ("policy 'copied-downstream'", "other brokers copy"),
     ]
     for what, why in expected:
         assert any(note.startswith(f"- {what}") and why in note for note in notes), (what, why)
@@ -66,8 +69,11 @@ def test_it_lists_what_it_could_not_carry_over(imported):
 def test_a_node_runs_the_result_with_the_old_passwords(imported, channel_as, tmp_path):  # noqa: F811
     far_config = {
         "vhosts": [{"name": "far"}],
-        "users": [user("link", LINK_PASSWORD, vhost="far", read=".*", write=".*")],
+        "users": [
+            user("link", LINK_PASSWORD, vhost="far", read=".*", write=".*", tags=["link"], nodes=["*"])
+        ],
         "queues": [{"name": name, "vhost": "far"} for name in ("commands", "report-1", "collected")],
+        "policies": [{"name": "lent", "vhost": "far", "pattern": "^report", "federated": True}],
         "exchanges": [{"name": "events", "type": "topic", "vhost": "far"}],
         "bindings": [{"source": "events", "queue": "collected", "routing_key": "sent", "vhost": "far"}],
     }
@@ -100,6 +106,24 @@ def test_a_node_runs_the_result_with_the_old_passwords(imported, channel_as, tmp
                 (there, "collected", b"pushed"),
             ]:
                 assert wait_until(partial(drain, channel, queue), queue) == [body]
+
+
+def test_a_neighbour_goes_on_copying_an_exchange_with_its_old_login(imported, channel_as):  # noqa: F811
+    config = imported(EXPORT).config
+    for table in ("node", "amqp", "upstreams", "routes"):
+        del config[table]
+    with Node("eu", config) as home:
+        url = f"amqp://link:{quote(LINK_PASSWORD, safe='')}@{HOST}:{home.port}/far"
+        neighbour = {
+            "upstreams": [{"name": "eu", "url": url, "exchanges": ["events"]}],
+            "exchanges": [{"name": "events", "type": "topic"}],
+            "queues": [{"name": "seen"}],
+            "bindings": [{"source": "events", "queue": "seen", "routing_key": "#"}],
+        }
+        with Node("us", neighbour) as node:
+            node.wait_for_links()
+            publish(guest(channel_as, home, "far"), "key", b"copied", exchange="events")
+            assert wait_until(partial(drain, guest(channel_as, node), "seen"), "the copy") == [b"copied"]
 
 
 def test_upstreams_get_the_patterns_of_the_policies_and_sets_that_name_them(imported):

@@ -1,0 +1,53 @@
+"""What a valid file seems to lack for other nodes to borrow. Only their files could tell for certain."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from meshbroker.config.settings import Settings, UserSettings
+from meshbroker.config.topology import ExchangeSettings, QueueSettings
+
+_NAMED_FOR_LINKS = re.compile(r"link-(?P<node>.+)|(.+[-_.])?link")
+
+
+def link_hints(settings: Settings) -> Iterator[str]:
+    borrowers = [user for user in settings.users if "link" in user.tags or _seems_a_link(user, settings)]
+    neighbours = {upstream.name for upstream in settings.upstreams}
+    for user in borrowers:
+        named = _NAMED_FOR_LINKS.fullmatch(user.name)
+        node = user.name if user.name in neighbours else (named and named["node"]) or "NAME"
+        nodes = f"nodes = [{json.dumps(node, ensure_ascii=False)}]"
+        if "link" not in user.tags:
+            tags = f"tags = {json.dumps([*user.tags, 'link'])}"
+            keys = tags if node == user.name else f"{tags} and {nodes}"
+            yield f"user {user.name!r} may open no link; if a node borrows with it, set {keys}"
+        elif not user.nodes and node != user.name and (named or neighbours):
+            yield f"user {user.name!r} vouches only for a node of that name; for another, set {nodes}"
+    if settings.users and neighbours and not borrowers:
+        yield (
+            "no user may open a link, so no node can borrow from this one; "
+            'if one should, give its user tags = ["link"] and nodes = ["NAME"]'
+        )
+    for vhost in sorted({grant.vhost for user in borrowers for grant in user.grants}):
+        if not _federates_something(settings, vhost):
+            yield (
+                f"this file federates nothing in vhost {vhost!r}, so links get only what is declared here "
+                "with x-federated; to lend more, set federated = true on a queue, an exchange or a policy"
+            )
+
+
+def _seems_a_link(user: UserSettings, settings: Settings) -> bool:
+    """By its name, or as this node logs in under that name at an upstream."""
+    return _NAMED_FOR_LINKS.fullmatch(user.name) is not None or any(
+        user.name in (upstream.name, *(url.user for url in upstream.url)) for upstream in settings.upstreams
+    )
+
+
+def _federates_something(settings: Settings, vhost: str) -> bool:
+    declared: list[QueueSettings | ExchangeSettings] = [*settings.queues, *settings.exchanges]
+    declared = [each for each in declared if each.vhost == vhost]
+    return (
+        any(each.federated or (each.arguments or {}).get("x-federated") for each in declared)
+        or any(each.federated for each in settings.policies if each.vhost == vhost)
+        or any(each.queues or each.exchanges for each in settings.upstreams if each.vhost == vhost)
+    )
