@@ -2,16 +2,19 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.clock import Timer
-from meshbroker.broker.destination import REFUSED
+from meshbroker.broker.destination import REFUSED, Destination
 from meshbroker.broker.exchange import Pending, Unavailable
 from meshbroker.broker.message import Message, address_of
 from meshbroker.broker.page import ENTRY_BYTES, Stored
+from meshbroker.broker.publishing import Publisher
 from meshbroker.wire import properties as props
+from meshbroker.wire.errors import AmqpError
 from meshbroker.wire.tables import Encoded, Table, Timestamp, decode_value
 
 if TYPE_CHECKING:
@@ -37,11 +40,21 @@ class Cascade:
         self.depth = 0
         self.queues: set[int] = set()  # each passes it on once, or a few of them would take for ever
 
+    @contextmanager
+    def through(self, queue_id: int) -> Iterator[None]:
+        self.queues.add(queue_id)
+        self.depth += 1
+        try:
+            yield
+        finally:
+            self.depth -= 1
+            if not self.depth:
+                self.queues.clear()
+
 
 class _Letter:
-    def __init__(self, message: Message, keys: list[str], deaths: list[Table]) -> None:
+    def __init__(self, message: Message, deaths: list[Table]) -> None:
         self.message = message
-        self.keys = keys
         self.deaths = deaths
         self.size_bytes = message.size_bytes + ENTRY_BYTES
         self.done: Callable[[], None] | None = None
@@ -52,6 +65,7 @@ class DeadLetters:
 
     def __init__(self, queue: "Queue") -> None:
         self._queue = queue
+        self._publisher = Publisher(queue.vhost, whole=False, attended=False)
         self._waiting: deque[tuple[Stored, str]] = deque()  # in order, the first for its body
         self._complaint = ""
         self._parked: deque[_Letter] | None = None  # in order, while the first waits for its exchange
@@ -89,14 +103,24 @@ class DeadLetters:
         if self._parked_bytes > _MAX_PARKED_BYTES:
             self._complain("too many that it refused wait for its dead-letter exchange")
             return
-        cascade.queues.add(self._queue.id)
-        cascade.depth += 1
-        try:
+        with cascade.through(self._queue.id):
             self._publish(refused, MAXLEN, False)
-        finally:
-            cascade.depth -= 1
-            if not cascade.depth:
-                cascade.queues.clear()
+
+    def would_pass_on(self, refused: Message) -> bool:
+        """Whether `pass_on` would place the letter whole, in this turn."""
+        cascade = self._queue.vhost.cascade
+        outgoing = self._letter_for(refused, MAXLEN, False)
+        deep = self._queue.id in cascade.queues or cascade.depth >= _MAX_DEPTH
+        if outgoing is None or deep or self._parked is not None:
+            return False
+        letter = outgoing.message
+        with cascade.through(self._queue.id):
+            try:
+                targets = self._publisher.route(letter.exchange, letter.routing_key, letter)
+            except (Pending, AmqpError):
+                return False
+            targets = _without_cycles(targets, outgoing.deaths)
+            return len(targets) > 0 and not self._publisher.obstacle_for(letter, targets)
 
     def resume(self) -> None:
         while self._waiting and self._parked is None:
@@ -116,6 +140,18 @@ class DeadLetters:
 
     def _publish(self, message: Message, reason: str, maybe_again: bool) -> _Letter | None:
         """Returns the letter if it has to wait. `maybe_again`: a crash or a cut may hide an earlier one."""
+        outgoing = self._letter_for(message, reason, maybe_again)
+        if outgoing is None:
+            return None
+        if self._parked is None and self._send(outgoing):
+            return None
+        if self._parked is None:
+            self._parked = deque()
+        self._parked.append(outgoing)
+        self._parked_bytes += outgoing.size_bytes
+        return outgoing
+
+    def _letter_for(self, message: Message, reason: str, maybe_again: bool) -> _Letter | None:
         queue = self._queue
         vhost = queue.vhost
         name = queue.options.dead_letter_exchange
@@ -135,14 +171,7 @@ class DeadLetters:
         letter.dead = True
         letter.redelivered = maybe_again or message.redelivered
         letter.provisional = message.provisional
-        outgoing = _Letter(letter, keys + blind_keys, deaths)
-        if self._parked is None and self._send(outgoing):
-            return None
-        if self._parked is None:
-            self._parked = deque()
-        self._parked.append(outgoing)
-        self._parked_bytes += outgoing.size_bytes
-        return outgoing
+        return _Letter(letter, deaths)
 
     def _unpark(self) -> None:
         parked = self._parked
@@ -161,12 +190,11 @@ class DeadLetters:
         vhost = self._queue.vhost
         letter, deaths = outgoing.message, outgoing.deaths
         name = letter.exchange
-        exchange = vhost.exchanges.get(name)
-        if exchange is None:
+        if name not in vhost.exchanges:
             self._complain(f"its dead-letter exchange {name!r} does not exist")
             return True
         try:
-            targets = vhost.route_all([exchange], outgoing.keys, letter, alternates=True, attended=False)
+            targets = self._publisher.route(name, letter.routing_key, letter)
         except Pending as pending:
             pending.then(self._unpark)
             return False
@@ -176,10 +204,10 @@ class DeadLetters:
             return False
         if not targets:
             self._complain(f"its dead-letter exchange {name!r} routes them nowhere")
-        onward = [target for target in targets if target.remote or not _is_cycle(target.name, deaths)]
+        onward = _without_cycles(targets, deaths)
         if len(onward) < len(targets):
             self._complain("they would go round a cycle for ever")
-        if vhost.enqueue(letter, onward) & REFUSED:
+        if self._publisher.place(letter, onward) & REFUSED:
             self._complain("a queue that they go to is full")
         return True
 
@@ -231,6 +259,10 @@ def _record_death(
     deaths = [death, *earlier]
     headers["x-death"] = deaths
     return deaths
+
+
+def _without_cycles(targets: list[Destination], deaths: list[Table]) -> list[Destination]:
+    return [target for target in targets if target.remote or not _is_cycle(target.name, deaths)]
 
 
 def _is_cycle(target: str, deaths: list[Table]) -> bool:

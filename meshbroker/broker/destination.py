@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 NEEDS_COMMIT: Final = 1
 REFUSED: Final = 2
 UNROUTABLE: Final = 4
+FOR_UPSTREAM: Final = 8  # it is a reply for a queue at another node: nothing is done until `Mesh.send_reply`
 
 
 class Destination:
@@ -26,6 +27,12 @@ class Destination:
 
     def publish(self, message: Message) -> int:
         raise NotImplementedError
+
+    def would_lose(self, message: Message) -> bool:
+        raise NotImplementedError
+
+    def describe_full(self) -> str:
+        return f"queue {self.name!r} is full"
 
     def takes_at_once(self, message: Message) -> bool:
         """Whether a local consumer would be handed this message now."""

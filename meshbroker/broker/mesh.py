@@ -34,9 +34,9 @@ class Mesh:
         """Returns whether there is anything to wait for. If so, calls back within a bounded time."""
         return False
 
-    def export(self, message: Message, destinations: list[Destination]) -> int:
-        """Publish to those of the destinations that are remote."""
-        return 0
+    def copies(self, message: Message, destinations: list[Destination]) -> list[tuple[Destination, Message]]:
+        """The copies for those of the destinations that are remote, and the buffer for each."""
+        return []
 
     def has_reply_route(self, name: str) -> bool:
         return False

@@ -3,6 +3,7 @@
 from typing import Final
 
 from meshbroker.broker.clock import NEVER
+from meshbroker.broker.restriction import combine
 from meshbroker.wire import properties as props
 from meshbroker.wire.scalars import short_string, short_string_at
 from meshbroker.wire.tables import Table, decode_table, encode_table
@@ -31,6 +32,7 @@ class Message:
         self.provisional = False  # a crash before the next commit would make it arrive again, as new
         self.trail = b""  # a table that clients never see: BCC keys, or a copy's way through the mesh
         self.lend_to = ""  # a restriction, from the exchanges and queues that it has been through
+        self.lend_to_by_way: dict[object, str] | None = None  # what its routing adds, by destination
         self.verdicts: dict[object, bool] | None = None  # what a pending routing has learnt so far
 
     @property
@@ -54,6 +56,9 @@ class Message:
     def blind_keys(self) -> list[str]:
         return strings_in(decode_table(self.trail).get("BCC")) if self.trail else []
 
+    def extra_keys(self) -> list[str]:
+        return self.cc_keys() + self.blind_keys()
+
     def set_blind_keys(self, keys: list[str]) -> None:
         self.trail = encode_table({"BCC": keys}) if keys else b""
 
@@ -62,6 +67,25 @@ class Message:
         message = Message(self.address, self.properties, self.body, self.persistent)
         message.ttl_s = self.ttl_s
         message.lend_to = self.lend_to
+        return message
+
+    def restriction_at(self, destination: object) -> str:
+        by_way = self.lend_to_by_way
+        return self.lend_to if by_way is None else combine(self.lend_to, by_way.get(destination, ""))
+
+    def as_routed_to(self, destination: object) -> "Message":
+        """Itself, unless the way there restricts it further."""
+        lend_to = self.restriction_at(destination)
+        if lend_to == self.lend_to:
+            return self
+        message = self.copy()
+        message.lend_to = lend_to
+        message.publisher = self.publisher
+        message.redelivered = self.redelivered
+        message.dead = self.dead
+        message.last_hop = self.last_hop
+        message.provisional = self.provisional
+        message.trail = self.trail
         return message
 
     def with_header(self, name: str, value: object) -> "Message":

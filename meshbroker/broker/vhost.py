@@ -5,10 +5,8 @@ from typing import TYPE_CHECKING, Final
 from meshbroker.broker import definitions
 from meshbroker.broker.arguments import Arguments, require_same
 from meshbroker.broker.dead_letters import Cascade
-from meshbroker.broker.destination import Destination
 from meshbroker.broker.exchange import Binding, Exchange, ExchangeSpec, Router, Unavailable
 from meshbroker.broker.mesh import Mesh
-from meshbroker.broker.message import Message
 from meshbroker.broker.options import (
     QueueOptions,
     compared,
@@ -69,73 +67,6 @@ class VirtualHost:
             queue.follow_link_policies()
             if policy_for(before, "queues", name) != policy_for(policies, "queues", name):
                 queue.configure(self.options_for(queue.spec))
-
-    # Routing
-
-    def route(self, exchange: Exchange, key: str, message: Message) -> list[Destination]:
-        if not exchange.name:
-            queue = self.queues.get(key)
-            return [] if queue is None else [queue]
-        return self.route_all([exchange], [key], message, True)
-
-    def route_all(
-        self,
-        exchanges: list[Exchange],
-        keys: list[str],
-        message: Message,
-        alternates: bool,
-        attended: bool = True,
-    ) -> list[Destination]:
-        """Each destination once, however many ways lead to it. No exchange is visited twice, so loops end.
-
-        Without `alternates`, those of the first exchanges are not used. An exchange of a plug-in's type
-        may raise Pending or AmqpError. Unless a publisher `attended` and can be told, a message that
-        the plug-in fails on takes the alternate exchange, and with none it must wait.
-        """
-        destinations: list[Destination] = []
-        visit = self.broker.next_visit()
-        for exchange in exchanges:
-            exchange.visit = visit
-        without_alternate = 0 if alternates else len(exchanges)
-        for exchange in exchanges:
-            found: list[Destination | Exchange] = []
-            try:
-                for key in keys:
-                    if exchange.name:
-                        for binding in exchange.router.route(key, message):
-                            found.append(binding.destination)
-                    elif key in self.queues:
-                        found.append(self.queues[key])
-            except AmqpError as error:
-                if attended or isinstance(error, Unavailable):
-                    raise
-                if exchange.alternate not in self.exchanges:
-                    raise Unavailable(
-                        f"{error.reason}; an alternate exchange would take the message"
-                    ) from None
-                found = [self.exchanges[str(exchange.alternate)]]
-            without_alternate -= 1
-            if not found and without_alternate < 0 and exchange.alternate in self.exchanges:
-                found.append(self.exchanges[str(exchange.alternate)])
-            for destination in found:
-                if destination.visit != visit:
-                    destination.visit = visit
-                    if isinstance(destination, Destination):
-                        destinations.append(destination)
-                    else:
-                        exchanges.append(destination)
-        return destinations
-
-    def enqueue(self, message: Message, destinations: list[Destination]) -> int:
-        message.verdicts = None
-        result = 0
-        remote = False
-        for destination in destinations:
-            if destination.remote:
-                remote = True
-            else:
-                result |= destination.publish(message)
-        return result | self.mesh.export(message, destinations) if remote else result
 
     # Exchanges
 
@@ -219,6 +150,10 @@ class VirtualHost:
         if queue is None:
             raise AmqpError(Code.NOT_FOUND, f"no {self.describe('queue', name)}")
         return queue
+
+    def addressed(self, key: str) -> Queue | None:
+        """The queue that the default exchange leads to. Only copies enter a link's buffer."""
+        return None if key.startswith(BUFFER_PREFIX) else self.queues.get(key)
 
     def options_for(self, spec: QueueSpec) -> QueueOptions:
         what = self.describe("queue", spec.name)

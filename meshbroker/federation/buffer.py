@@ -1,10 +1,12 @@
 """The durable queue in which a home keeps copies for one borrower, and the bindings that feed it."""
 
+import logging
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.access import READ, Access
-from meshbroker.broker.destination import Destination
+from meshbroker.broker.destination import REFUSED, Destination
 from meshbroker.broker.exchange import Binding, Exchange
+from meshbroker.broker.message import Message
 from meshbroker.broker.queue import BUFFER_PREFIX, Queue
 from meshbroker.federation import methods as link
 from meshbroker.federation.interests import Interest, decode_interest
@@ -16,8 +18,13 @@ if TYPE_CHECKING:
     from meshbroker.federation.lender import Lender
     from meshbroker.federation.site import Site
 
+log: Final = logging.getLogger("meshbroker")
+
 TAP_KIND: Final = "tap"
 MAX_TAPS: Final = 1_000_000
+# Relayed copies have room that publishers cannot take, or a ring's full buffers would wait for each other
+# for ever.
+RELAYED_SHARE: Final = 2
 
 
 def buffer_name(node: str, its_vhost: str, our_vhost: str) -> str:
@@ -58,6 +65,37 @@ class Tap(Destination):
         return link.SERVING
 
 
+class Inlet(Destination):
+    """A way into a buffer, open until that holds `share` times limits.buffer_bytes."""
+
+    def __init__(self, buffer: "Buffer", share: int) -> None:
+        super().__init__(buffer.name, True, False)
+        self._buffer = buffer
+        self._share = share
+
+    def would_lose(self, message: Message) -> bool:
+        buffer = self._buffer
+        assert buffer.queue is not None
+        held_bytes = buffer.queue.backlog.body_bytes
+        most_bytes: int = buffer.queue.vhost.broker.settings.limits.buffer_bytes
+        if held_bytes + message.size_bytes <= self._share * most_bytes:
+            # Only when half empty, so that a slow borrower does not fill the log.
+            buffer.full = buffer.full and held_bytes * 2 > most_bytes
+            return False
+        buffer.refused += 1
+        if not buffer.full:
+            buffer.full = True
+            log.error("buffer %r is at limits.buffer_bytes; publishes that route to it are nacked", self.name)
+        return True
+
+    def describe_full(self) -> str:
+        return f"the buffer for {self._buffer.borrower} is full"
+
+    def publish(self, message: Message) -> int:
+        assert self._buffer.queue is not None
+        return REFUSED if self.would_lose(message) else self._buffer.queue.publish(message)
+
+
 class Buffer:
     def __init__(self, site: "Site", name: str, borrower: str) -> None:
         self.name = name
@@ -71,6 +109,8 @@ class Buffer:
         self.by_exchange: dict[str, dict[Tap, None]] = {}
         self.full = False
         self.refused = 0
+        self.for_new = Inlet(self, 1)
+        self.for_relayed = Inlet(self, RELAYED_SHARE)
         self._site = site
         self._vhost = site.vhost
         self._stale: dict[bytes, None] = {}
@@ -143,13 +183,13 @@ class Buffer:
     def _connect(self, tap: Tap) -> None:
         name = tap.interest.exchange
         self._report(name, tap.connect(self._vhost.exchanges.get(name)))
-        self._site.tapped(tap)
+        self._site.exchanges.tapped(tap)
 
     def _remove(self, tap: Tap) -> None:
         name = tap.interest.exchange
         tap.connect(None)
         tap.deleted = True
-        self._site.tapped(tap)
+        self._site.exchanges.tapped(tap)
         del self.taps[tap.raw]
         del self.by_exchange[name][tap]
         if not self.by_exchange[name]:

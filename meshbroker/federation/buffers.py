@@ -2,15 +2,15 @@
 
 import hmac
 import logging
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.access import READ
 from meshbroker.broker.definitions import key_of
-from meshbroker.broker.destination import REFUSED, Destination
+from meshbroker.broker.destination import Destination
 from meshbroker.broker.message import Message
 from meshbroker.broker.options import REJECT_PUBLISH
 from meshbroker.broker.queue import Queue, QueueSpec
-from meshbroker.federation.buffer import Buffer, Tap
+from meshbroker.federation.buffer import RELAYED_SHARE, TAP_KIND, Buffer, Tap
 from meshbroker.federation.trail import Trail
 from meshbroker.wire.scalars import to_bytes
 from meshbroker.wire.tables import Table, encode_table
@@ -32,18 +32,14 @@ class Buffers:
         self._vhost = site.vhost
         self._dropped_with = 0  # the commit that removes the last buffer to go
 
-    @property
-    def _most_bytes(self) -> int:
-        return self._vhost.broker.settings.limits.buffer_bytes
-
-    def restore(self, buffers: list[dict[str, Any]], taps: list[dict[str, Any]]) -> None:
-        for fields in buffers:
+    def restore(self) -> None:
+        for fields in self._site.stored(BUFFER_KIND):
             buffer = self.by_name[fields["name"]] = Buffer(self._site, fields["name"], fields["borrower"])
             buffer.user = fields["user"]
             buffer.token = fields["token"]
             buffer.max_hops = fields["max_hops"]
             self._declare_queue(buffer)
-        for fields in taps:
+        for fields in self._site.stored(TAP_KIND):
             buffer = self.by_name[fields["name"]]
             buffer.add(Tap(buffer, fields["interest"], fields["hops"]))
 
@@ -158,31 +154,7 @@ class Buffers:
             copies.append((buffer, copy))
         return copies
 
-    def publish(self, buffer: Buffer, copy: Message, relayed: bool) -> int:
-        assert buffer.queue is not None
-        backlog = buffer.queue.backlog
-        fits = backlog.body_bytes + copy.size_bytes <= self._most_bytes
-        result = buffer.queue.publish(copy) if fits or relayed else REFUSED
-        self.note(buffer, result & REFUSED != 0)
-        return result
-
-    def note(self, buffer: Buffer, full: bool) -> None:
-        buffer.refused += full
-        if full and not buffer.full:
-            buffer.full = True
-            log.error(
-                "buffer %r is at limits.buffer_bytes; publishes that route to it are nacked", buffer.name
-            )
-        elif buffer.full and not full and buffer.queue is not None:
-            # Only when half empty, so that a slow borrower does not fill the log.
-            buffer.full = buffer.queue.backlog.body_bytes * 2 > self._most_bytes
-
     def _declare_queue(self, buffer: Buffer) -> None:
-        vhost = self._vhost
-        # Relayed copies have room that publishers cannot take, or a ring's full buffers would wait for
-        # each other for ever.
-        arguments: Table = {
-            "x-max-length-bytes": 2 * self._most_bytes,
-            "x-overflow": REJECT_PUBLISH,
-        }
-        buffer.queue = vhost.enforce_queue(QueueSpec(buffer.name, True, False, 0, arguments))
+        most_bytes: int = self._vhost.broker.settings.limits.buffer_bytes
+        arguments: Table = {"x-max-length-bytes": RELAYED_SHARE * most_bytes, "x-overflow": REJECT_PUBLISH}
+        buffer.queue = self._vhost.enforce_queue(QueueSpec(buffer.name, True, False, 0, arguments))

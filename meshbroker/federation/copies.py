@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.clock import Timer
 from meshbroker.broker.dead_letters import goes_round
-from meshbroker.broker.destination import Destination
+from meshbroker.broker.destination import REFUSED, Destination
 from meshbroker.broker.exchange import Pending, Unavailable
 from meshbroker.broker.message import ACK, REJECT, Message
+from meshbroker.broker.publishing import Publisher
 from meshbroker.broker.queue import Queue
+from meshbroker.broker.routing import route
 from meshbroker.federation.borrowing import Borrowing
 from meshbroker.federation.source import Loan
 from meshbroker.federation.trail import Trail, decode_trail
@@ -32,6 +34,7 @@ class ForCopies(Borrowing):
         self.obstacle = ""  # why copies are waiting upstream
         self._link = link
         self._vhost = link.site.vhost
+        self._publisher = CopyPublisher(link)
         self._uncommitted = 0
         self._resting = False
         self._routing = False  # the first copy waits for an exchange's answer
@@ -48,7 +51,7 @@ class ForCopies(Borrowing):
         obstacle = ""
         while not obstacle and not self._routing and (subscription := self.best()) is not None:
             try:
-                obstacle = self._admit(subscription.held[0])
+                obstacle = self._publisher.admit(subscription.held[0])
             except Pending as pending:
                 self._routing = True
                 pending.then(self._routed)
@@ -64,9 +67,9 @@ class ForCopies(Borrowing):
                 taken[-1].message = None
                 self.clock.run_soon()
         if taken:
-            self._link.site.seen.save()
+            self._link.site.exchanges.seen.save()
             self._uncommitted += len(taken)
-            self._vhost.journal.when_committed(self._vhost.journal.ticket, lambda: self._committed(taken))
+            self._vhost.journal.when_committed(self._publisher.ticket, lambda: self._committed(taken))
         if obstacle:
             if obstacle != self.obstacle:
                 log.warning("copies wait at %s: %s", self._link.name, obstacle)
@@ -91,65 +94,76 @@ class ForCopies(Borrowing):
             loan.settle(ACK)
         self.review()
 
-    def _admit(self, loan: Loan) -> str:
+
+class CopyPublisher(Publisher):
+    """A link, as it publishes what its upstream has copied."""
+
+    def __init__(self, link: "Link") -> None:
+        super().__init__(link.site.vhost, whole=True, attended=False)
+        self._link = link
+        self._trail = Trail("", 0, 0)  # of the copy in hand
+
+    def admit(self, loan: Loan) -> str:
         """Publish one copy, or return what is in its way."""
-        vhost = self._vhost
-        site = self._link.site
-        if vhost.broker.alarms.raised:
-            return f"this node is {vhost.broker.alarms.reason}"
         assert loan.message is not None
-        trail = decode_trail(loan.message.trail)
-        seen_with = site.seen.hops_left(trail.origin, trail.number) if trail.origin else -1
+        seen = self._link.site.exchanges.seen
+        trail = self._trail = decode_trail(loan.message.trail)
+        seen_with = seen.hops_left(trail.origin, trail.number) if trail.origin else -1
         if seen_with >= trail.hops_left:
             return ""
         message = loan.message.copy()
-        message.ttl_s = loan.expires_at - self.clock.now
+        message.ttl_s = loan.expires_at - self.vhost.clock.now
         message.last_hop = not trail.hops_left or not trail.origin
         # Without an identity, only the loan's flag says whether it is a repeat.
         message.redelivered = trail.redelivered or (loan.redelivered and not trail.origin)
         message.provisional = trail.origin != ""
         message.verdicts = loan.message.verdicts
+        if trail.extra_keys:
+            in_sight = message.cc_keys()
+            message.set_blind_keys([key for key in trail.extra_keys if key not in in_sight])
         try:
             destinations = self._route(message, trail)
         except Pending:
             # The answer must be there when the loan is tried again, with a new copy.
             loan.message.verdicts = message.verdicts = message.verdicts or {}
             raise
-        message.verdicts = None
-        # One that has been here only goes on, as it now has more hops left than it had then.
-        queues = [each for each in destinations if isinstance(each, Queue) and seen_with < 0]
-        if trail.dead:
-            queues = [queue for queue in queues if not goes_round(message, queue)]
-        onward = site.buffers.plan(message, destinations, trail if trail.origin else site.adopt(trail))
-        for queue in queues:
-            if queue.would_lose(message):
-                return f"queue {queue.name!r} is full"
-        for buffer, copy in onward:
-            if buffer.queue is not None and buffer.queue.would_lose(copy):
-                site.buffers.note(buffer, True)
-                return f"the buffer for {buffer.borrower} is full"
-        for queue in queues:
-            queue.publish(message)
-        for buffer, copy in onward:
-            site.buffers.publish(buffer, copy, relayed=True)
+        if seen_with >= 0:  # one that has been here only goes on, as it now has more hops left than then
+            for each in destinations:
+                if isinstance(each, Queue) and each.federated is not False:
+                    trail.twins.setdefault(each.name, "")
+            destinations = [each for each in destinations if each.remote]
+        if self.place(message, destinations) & REFUSED:
+            return self.obstacle
         if trail.origin:
-            site.seen.mark(trail.origin, trail.number, trail.hops_left)
+            seen.mark(trail.origin, trail.number, trail.hops_left)
         return ""
 
+    def copies(self, message: Message, destinations: list[Destination]) -> list[tuple[Destination, Message]]:
+        site = self._link.site
+        trail = self._trail if self._trail.origin else site.exchanges.adopt(self._trail)
+        return [
+            (buffer.for_relayed, copy) for buffer, copy in site.buffers.plan(message, destinations, trail)
+        ]
+
     def _route(self, message: Message, trail: Trail) -> list[Destination]:
-        vhost = self._vhost
+        vhost = self.vhost
         exchanges = [vhost.exchanges[name] for name in trail.exchanges if name in vhost.exchanges]
         exchanges = [exchange for exchange in exchanges if self._link.federates_exchange(exchange)]
         keys = [message.routing_key, *trail.extra_keys]
-        destinations = vhost.route_all(exchanges, keys, message, alternates=False, attended=False)
-        return [each for each in destinations if not isinstance(each, Queue) or self._may_enter(each, trail)]
+        destinations = route(vhost, exchanges, keys, message, alternates=False, attended=False)
+        return [
+            each for each in destinations if not isinstance(each, Queue) or self._may_enter(each, message)
+        ]
 
-    def _may_enter(self, queue: Queue, trail: Trail) -> bool:
+    def _may_enter(self, queue: Queue, message: Message) -> bool:
         """A federated queue and its twins are one queue, which takes a message once."""
+        trail = self._trail
+        if trail.dead and goes_round(message, queue):
+            return False
         if not trail.origin:  # from a broker that does not say which of its queues took it
             return not self._link.federates(queue)
         taker = trail.twins.get(queue.name)
-        return taker is None or taker == self._vhost.broker.name or not is_twin(queue)
+        return taker is None or taker == self.vhost.broker.name or not is_twin(queue)
 
 
 def is_twin(queue: Queue) -> bool:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from meshbroker.broker.destination import NEEDS_COMMIT, REFUSED, UNROUTABLE
 from meshbroker.broker.message import Message
+from meshbroker.broker.publishing import Publisher
 from meshbroker.federation.reply_routes import ReplyRoute, ReplyRoutes
 from meshbroker.wire import properties as props
 from meshbroker.wire.tables import Table
@@ -17,6 +18,7 @@ class Replies:
     def __init__(self, site: "Site") -> None:
         self._site = site
         self._vhost = site.vhost
+        self._publisher = Publisher(site.vhost, whole=False, attended=True)
         clock = site.vhost.clock
         lifetime_s: float = site.vhost.broker.settings.limits.reply_route_s
         self.routes = ReplyRoutes(clock, lifetime_s)  # by name
@@ -49,16 +51,16 @@ class Replies:
         """A reply from a node that borrows from this one."""
         vhost = self._vhost
         name = reply.routing_key
-        queue = vhost.queues.get(name)
+        queue = vhost.addressed(name)
         too_large = len(reply.body) > vhost.broker.settings.limits.max_message_bytes
         if reply.exchange or too_large or self.lent.get(name, borrower) is None:
             done(REFUSED)
         elif queue is None:
             self.send(reply, path, done)
         else:
-            result = queue.publish(reply)
+            result = self._publisher.place(reply, [queue])
             if result & NEEDS_COMMIT:
-                vhost.journal.when_committed(vhost.journal.ticket, lambda: done(0))
+                vhost.journal.when_committed(self._publisher.ticket, lambda: done(0))
             else:
                 done(result)
 

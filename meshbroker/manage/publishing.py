@@ -5,15 +5,15 @@ import base64
 from starlette.responses import Response
 
 from meshbroker.broker.access import WRITE
-from meshbroker.broker.destination import NEEDS_COMMIT, REFUSED, UNROUTABLE
+from meshbroker.broker.destination import FOR_UPSTREAM, NEEDS_COMMIT, REFUSED, UNROUTABLE
 from meshbroker.broker.message import Message, address_of
+from meshbroker.broker.publishing import ClientPublisher
 from meshbroker.manage.calls import SMALL_BODY_BYTES, Call, route
-from meshbroker.manage.errors import ApiError, Denied
+from meshbroker.manage.errors import ApiError
 from meshbroker.manage.fields import Fields
 from meshbroker.manage.properties import encode_properties
 from meshbroker.manage.replies import reply
 from meshbroker.manage.waiting import Event, wait
-from meshbroker.session.preparing import apply_properties, take_copy_keys
 from meshbroker.wire import properties as props
 
 _PERSISTENT = 2
@@ -22,18 +22,14 @@ _REPLY_WAIT_S = 30.0
 
 async def _publish(call: Call) -> Response:
     access = call.caller.access(call.vhost())
-    access.require(WRITE, "exchange", call.exchange_name())
+    access.require(WRITE, "exchange", call.exchange_name())  # before the body is read
     most_bytes = call.broker.settings.limits.max_message_bytes
     fields = await call.body(2 * most_bytes + SMALL_BODY_BYTES, mostly_text=True)
     message = _message(call.exchange_name(), fields, most_bytes)
     del fields  # it holds a second copy of the payload
-    vhost, exchange = call.vhost(), call.exchange()
-    if exchange.spec.internal:
-        raise Denied(f"cannot publish to internal {vhost.describe('exchange', exchange.name)}")
-    if call.broker.alarms.raised:
-        raise ApiError(503, f"publishers are blocked: this node is {call.broker.alarms.reason}")
-    apply_properties(message, access, None)
-    keys = [message.routing_key, *take_copy_keys(message)]
+    vhost = call.vhost()
+    publisher = ClientPublisher(vhost, access)
+    publisher.admit(message.exchange, message, None)
     results: list[int] = []
     answered = Event()
 
@@ -42,15 +38,15 @@ async def _publish(call: Call) -> Response:
         answered.set()
 
     def publish() -> int:
-        ticket = vhost.journal.ticket
-        destinations = vhost.route_all([call.exchange()], keys, message, True)
-        if destinations:
-            done(vhost.enqueue(message, destinations))
-        elif not exchange.name and vhost.mesh.has_reply_route(message.routing_key):
+        destinations = publisher.route(message.exchange, message.routing_key, message)
+        if obstacle := publisher.blocked():
+            raise ApiError(503, f"publishers are blocked: {obstacle}")
+        result = publisher.place(message, destinations)
+        if result & FOR_UPSTREAM:
             vhost.mesh.send_reply(message, done)
         else:
-            done(UNROUTABLE)
-        return ticket
+            done(result)
+        return publisher.ticket
 
     ticket = await call.backend.patient_turn(publish)
     if not await wait(answered, _REPLY_WAIT_S):

@@ -9,9 +9,9 @@ from meshbroker.broker.consumers import Consumer
 from meshbroker.broker.entry import Entry
 from meshbroker.broker.message import ACK, GIVE_BACK, INTERRUPT, REQUEUE
 from meshbroker.broker.options import MAX_INTEGER
+from meshbroker.broker.preparing import DIRECT_REPLY_TO
 from meshbroker.broker.queue import BUDGET_PER_ENTRY_BYTES, Queue, QueueSpec
 from meshbroker.session.consumer import ClientConsumer, Getter
-from meshbroker.session.preparing import DIRECT_REPLY_TO
 from meshbroker.wire import methods as m
 from meshbroker.wire.errors import AmqpError, Code
 

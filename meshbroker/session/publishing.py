@@ -3,12 +3,11 @@
 from functools import partial
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.access import WRITE
-from meshbroker.broker.destination import REFUSED, UNROUTABLE, Destination
-from meshbroker.broker.exchange import Exchange, Pending
+from meshbroker.broker.destination import FOR_UPSTREAM, REFUSED, UNROUTABLE, Destination
+from meshbroker.broker.exchange import Pending
 from meshbroker.broker.message import Message
+from meshbroker.broker.publishing import ClientPublisher
 from meshbroker.session.confirms import Confirms
-from meshbroker.session.preparing import ACTIVE_PROPERTIES, apply_properties, take_copy_keys
 from meshbroker.wire import methods as m
 from meshbroker.wire import properties as props
 from meshbroker.wire.errors import AmqpError, Code
@@ -31,6 +30,7 @@ class Publishing:
         self.in_progress = False
         self._channel = channel
         self._vhost = channel.vhost
+        self._publisher = ClientPublisher(channel.vhost, channel.access)
         self._limits = channel.vhost.broker.settings.limits
         self.confirms: Confirms | None = None
         self._address = b""
@@ -115,50 +115,37 @@ class Publishing:
         message = Message(self._address, self._properties, body, self._persistent)
         channel = self._channel
         message.publisher = channel.connection.id
-        vhost = self._vhost
-        vhost.clock.run_soon()  # what came earlier in this read takes effect first
-        channel.access.require(WRITE, "exchange", self._exchange)
-        exchange = vhost.exchange(self._exchange)
-        if exchange.spec.internal:
-            what = vhost.describe("exchange", exchange.name)
-            raise AmqpError(Code.ACCESS_REFUSED, f"cannot publish to internal {what}")
-        if props.has(message.properties, ACTIVE_PROPERTIES):
-            apply_properties(message, channel.access, channel.consuming.reply_queue)
-        if props.has(message.properties, props.HEADERS) and b"CC" in message.properties:
-            self._route(exchange, message, take_copy_keys(message))
-        else:
-            self._route(exchange, message, None)
+        self._vhost.clock.run_soon()  # what came earlier in this read takes effect first
+        self._publisher.admit(self._exchange, message, channel.consuming.reply_queue)
+        self._route(message)
 
-    def _route_again(self, message: Message, copy_keys: list[str] | None) -> None:
-        self._route(self._vhost.exchange(self._exchange), message, copy_keys)
-
-    def _route(self, exchange: Exchange, message: Message, copy_keys: list[str] | None) -> None:
+    def _route(self, message: Message) -> None:
         channel = self._channel
         try:
-            if copy_keys is None:
-                queues = self._vhost.route(exchange, self._key, message)
-            else:
-                queues = self._vhost.route_all([exchange], [self._key, *copy_keys], message, True)
+            queues = self._publisher.route(self._exchange, self._key, message)
         except Pending as pending:
-            channel.wait_for(pending, partial(self._route_again, message, copy_keys), message.size_bytes)
+            channel.wait_for(pending, partial(self._route, message), message.size_bytes)
             return
         if channel.transaction is not None:
             channel.transaction.publish(message, queues, self._flags)
             return
-        self.enqueue(message, queues, self._flags)
+        self.place(message, queues, self._flags)
 
-    def enqueue(self, message: Message, queues: list[Destination], flags: int) -> int:
-        if not queues and not message.exchange and self._vhost.mesh.has_reply_route(message.routing_key):
+    def place(self, message: Message, queues: list[Destination], flags: int) -> int:
+        takers = queues
+        if flags & _IMMEDIATE:
+            self._vhost.clock.run_soon()
+            takers = [queue for queue in queues if queue.takes_at_once(message)]
+        result = 0
+        if takers or not queues:
+            result = self._publisher.place(message, takers)
+        if result & FOR_UPSTREAM:
             self._send_reply(message, flags)
             return 0
-        if not queues and flags & _MANDATORY:
+        if result & UNROUTABLE and flags & _MANDATORY:
             self._return(message, Code.NO_ROUTE)
-        elif flags & _IMMEDIATE:
-            self._vhost.clock.run_soon()
-            queues = [queue for queue in queues if queue.takes_at_once(message)]
-            if not queues:
-                self._return(message, Code.NO_CONSUMERS)
-        result = self._vhost.enqueue(message, queues)
+        elif flags & _IMMEDIATE and not takers:
+            self._return(message, Code.NO_CONSUMERS)
         if self.confirms is not None:
             self.confirms.add(result)
         self._vhost.clock.run_soon()

@@ -47,7 +47,7 @@ class Transaction:
                 channel.consuming.apply(entry, outcome)
         results = 0
         for message, queues, flags in publishes:
-            results |= channel.publishing.enqueue(message, self._as_of_now(message, queues), flags)
+            results |= channel.publishing.place(message, self._as_of_now(message, queues), flags)
 
         def send_home() -> None:
             for entry, outcome in loans:
@@ -62,10 +62,14 @@ class Transaction:
     def _as_of_now(self, message: Message, routed: list[Destination]) -> list[Destination]:
         """Bindings count as of the publish, but queues are found by name at the commit."""
         vhost = self._channel.vhost
-        names = [each.name for each in routed if each.deleted and not each.remote]
+        gone = [each for each in routed if each.deleted and not each.remote]
+        names = [each.name for each in gone]
         if not message.exchange:
-            names += [message.routing_key, *message.cc_keys(), *message.blind_keys()]
-        found = [vhost.queues[name] for name in names if name in vhost.queues]
+            names += [message.routing_key, *message.extra_keys()]
+        found = [queue for name in names if (queue := vhost.addressed(name)) is not None]
+        by_way = message.lend_to_by_way
+        if by_way is not None:
+            by_way.update({vhost.queues.get(each.name): by_way.get(each, "") for each in gone})
         return list(dict.fromkeys([*[each for each in routed if not each.deleted], *found]))
 
     def roll_back(self) -> None:

@@ -4,13 +4,12 @@ from collections import deque
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.clock import Chore, Timer
-from meshbroker.broker.destination import Destination
+from meshbroker.broker.destination import REFUSED, UNROUTABLE
 from meshbroker.broker.exchange import Pending
 from meshbroker.broker.message import ACK, GIVE_BACK, Message
 from meshbroker.broker.page import ENTRY_BYTES
-from meshbroker.broker.queue import Queue
+from meshbroker.broker.publishing import Publisher
 from meshbroker.config.settings import RouteSettings
-from meshbroker.federation.buffer import Tap
 from meshbroker.federation.outbound import Outbound
 from meshbroker.federation.plain.channel import RETRY_S
 from meshbroker.federation.plain.content import without_copy_keys
@@ -52,6 +51,7 @@ class Mover(Intake):
         super().__init__(connection.channels, route.queue_name, tag)
         self._route = route
         self._vhost = route.vhost
+        self._publisher = Publisher(route.vhost, whole=True, attended=True)
         self._waiting: list[tuple[Message, Receipt]] = []
         self._waiting_bytes = 0
         self._unrouted: deque[tuple[Message, Receipt]] = deque()  # the first waits for an exchange's answer
@@ -137,31 +137,23 @@ class Mover(Intake):
     def _general_obstacle(self) -> str:
         route = self._route
         vhost = self._vhost
-        if vhost.broker.alarms.raised:
-            return f"this node is {vhost.broker.alarms.reason}"
         exists = route.exchange_name in vhost.exchanges if route.exchange_name else route.key in vhost.queues
-        return "" if exists else f"this node has no {route.destination}"
+        return self._publisher.blocked() or ("" if exists else f"this node has no {route.destination}")
 
     def _place(self, message: Message) -> str:
         """In every destination or in none, so that trying again makes no second copy."""
-        vhost = self._vhost
-        key = message.routing_key
-        destinations = vhost.route(vhost.exchanges[self._route.exchange_name], key, message)
-        if not destinations:
-            return f"{self._route.destination} routes the key {key!r} to no queue"
-        for destination in destinations:
-            queue = _queue_behind(destination)
-            if queue is not None and queue.would_lose(message):
-                return f"queue {queue.name!r} is full"
-        vhost.enqueue(message, destinations)
+        result = self._publisher.publish(message)
+        if result & REFUSED:
+            return self._publisher.obstacle
+        if result & UNROUTABLE:
+            return f"{self._route.destination} routes the key {message.routing_key!r} to no queue"
         self.clock.run_soon()
         return ""
 
     def _end_turn(self) -> None:
         if self._placed:
             placed, self._placed = self._placed, []
-            journal = self._vhost.journal
-            journal.when_committed(journal.ticket, lambda: self._committed(placed))
+            self._vhost.journal.when_committed(self._publisher.ticket, lambda: self._committed(placed))
         if not self._serving:
             return
         if self._halt or self._waiting:
@@ -176,9 +168,3 @@ class Mover(Intake):
         for receipt in receipts:
             receipt.settle(ACK)
         self._review.schedule()
-
-
-def _queue_behind(destination: Destination) -> Queue | None:
-    if isinstance(destination, Tap):
-        return destination.buffer.queue
-    return destination if isinstance(destination, Queue) else None

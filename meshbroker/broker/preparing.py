@@ -1,20 +1,22 @@
 """The properties of a publish that ask something of the broker."""
 
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.access import Access
 from meshbroker.broker.message import Message, strings_in
 from meshbroker.broker.options import MAX_TTL_MS
-from meshbroker.broker.queue import Queue
 from meshbroker.wire import properties as props
 from meshbroker.wire.errors import AmqpError, Code
 from meshbroker.wire.scalars import short_string
+
+if TYPE_CHECKING:
+    from meshbroker.broker.queue import Queue
 
 DIRECT_REPLY_TO: Final = "amq.rabbitmq.reply-to"
 ACTIVE_PROPERTIES: Final = props.EXPIRATION | props.USER_ID | props.REPLY_TO
 
 
-def apply_properties(message: Message, access: Access, reply_queue: Queue | None) -> None:
+def apply_properties(message: Message, access: Access, reply_queue: "Queue | None") -> None:
     raw = message.properties
     expiration = props.text(raw, props.EXPIRATION)
     if expiration is not None:
@@ -31,21 +33,17 @@ def apply_properties(message: Message, access: Access, reply_queue: Queue | None
         message.properties = props.replace(raw, props.REPLY_TO, short_string(reply_queue.name))
 
 
-def take_copy_keys(message: Message) -> list[str]:
-    """The routing keys in the CC and BCC headers. BCC is removed."""
+def check_copy_keys(message: Message) -> None:
+    """The CC and BCC headers hold more routing keys. BCC is moved out of sight."""
     headers = message.headers()
-    keys: list[str] = []
     for name in ("CC", "BCC"):
-        value = headers.get(name, [])
-        if not isinstance(value, list):
+        if not isinstance(headers.get(name, []), list):
             raise _refusal(f"invalid message: the {name} header must be an array of routing keys")
-        keys += strings_in(value)
     if "BCC" in headers:
         kept = props.split_headers(message.properties)
         del kept["BCC"]
         message.set_blind_keys(strings_in(headers["BCC"]))
         message.properties = props.with_headers(message.properties, kept)
-    return keys
 
 
 def _refusal(reason: str) -> AmqpError:

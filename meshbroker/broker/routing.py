@@ -1,0 +1,85 @@
+"""A message's way through the exchanges, to each destination once."""
+
+from typing import TYPE_CHECKING
+
+from meshbroker.broker.destination import Destination
+from meshbroker.broker.exchange import Exchange, Unavailable
+from meshbroker.broker.message import Message
+from meshbroker.broker.restriction import combine
+from meshbroker.wire.errors import AmqpError
+
+if TYPE_CHECKING:
+    from meshbroker.broker.vhost import VirtualHost
+
+Steps = list[tuple[Exchange, list[Destination | Exchange]]]
+
+
+def route(
+    vhost: "VirtualHost",
+    exchanges: list[Exchange],
+    keys: list[str],
+    message: Message,
+    alternates: bool,
+    attended: bool,
+) -> list[Destination]:
+    """No exchange is visited twice, so loops end. The message takes on the restrictions on its way.
+
+    Without `alternates`, those of the first exchanges are not used. An exchange of a plug-in's type
+    may raise Pending or AmqpError. Unless a publisher `attended` and can be told, a message that
+    the plug-in fails on takes the alternate exchange, and with none it must wait.
+    """
+    destinations: list[Destination] = []
+    visit = vhost.broker.next_visit()
+    for exchange in exchanges:
+        exchange.visit = visit
+    without_alternate = 0 if alternates else len(exchanges)
+    steps: Steps | None = None
+    for exchange in exchanges:
+        found: list[Destination | Exchange] = []
+        try:
+            for key in keys:
+                if exchange.name:
+                    for binding in exchange.router.route(key, message):
+                        found.append(binding.destination)
+                elif (queue := vhost.addressed(key)) is not None:
+                    found.append(queue)
+        except AmqpError as error:
+            if attended or isinstance(error, Unavailable):
+                raise
+            if exchange.alternate not in vhost.exchanges:
+                raise Unavailable(f"{error.reason}; an alternate exchange would take the message") from None
+            found = [vhost.exchanges[str(exchange.alternate)]]
+        without_alternate -= 1
+        if not found and without_alternate < 0 and exchange.alternate in vhost.exchanges:
+            found.append(vhost.exchanges[str(exchange.alternate)])
+        for destination in found:
+            if destination.visit != visit:
+                destination.visit = visit
+                if isinstance(destination, Destination):
+                    destinations.append(destination)
+                else:
+                    exchanges.append(destination)
+        if len(exchanges) > 1:
+            steps = steps or []
+            steps.append((exchange, found))
+        elif exchange.lend_to:
+            message.lend_to = combine(message.lend_to, exchange.lend_to)
+    message.lend_to_by_way = None if steps is None else _restrictions(steps)
+    return destinations
+
+
+def _restrictions(steps: Steps) -> dict[object, str] | None:
+    """Each destination has those of the exchanges that lead to it. One on another branch adds nothing."""
+    spreading = [exchange for exchange, _ in steps if exchange.lend_to]
+    if not spreading:
+        return None
+    onward = dict(steps)
+    found: dict[object, str] = {exchange: exchange.lend_to for exchange in spreading}
+    while spreading:
+        source = spreading.pop()
+        for each in onward[source]:
+            before = found.get(each, "")
+            found[each] = combine(before, found[source])
+            if isinstance(each, Exchange) and found[each] != before:
+                spreading.append(each)
+    return found
