@@ -45,16 +45,20 @@ def _is_declarable(what: object) -> bool:
     return isinstance(what, Exchange) and what.name != "" and not what.name.startswith("amq.")
 
 
+def _arguments(vhost: VirtualHost, kind: str, what: Queue | Exchange) -> object:
+    """Its entry in the file may federate it, and that does not travel with the export as a policy does."""
+    federated = vhost.federated_by_config.get((kind, what.name))
+    return plain(what.spec.arguments) | ({} if federated is None else {"x-federated": federated})
+
+
 def _describe_queue(queue: Queue) -> Row:
     spec = queue.spec
-    # It may have been federated by the file, which does not travel with the export.
-    federated = {} if queue.federated is None else {"x-federated": queue.federated}
     return {
         "name": spec.name,
         "vhost": queue.vhost.name,
         "durable": spec.durable,
         "auto_delete": spec.auto_delete,
-        "arguments": plain(spec.arguments) | federated,
+        "arguments": _arguments(queue.vhost, "queue", queue),
     }
 
 
@@ -77,7 +81,8 @@ async def _export(call: Call) -> Response:
     }
     for vhost in call.vhosts():
         async for exchange in Paced(filter(_is_declarable, vhost.exchanges.values())):
-            sections["exchanges"].append(encode(describe_exchange(vhost, exchange)))
+            row = describe_exchange(vhost, exchange) | {"arguments": _arguments(vhost, "exchange", exchange)}
+            sections["exchanges"].append(encode(row))
         async for binding in Paced(await bindings_in(vhost)):
             if isinstance(binding.destination, Exchange) or _is_declarable(binding.destination):
                 sections["bindings"].append(encode(describe_binding(vhost, binding)))

@@ -16,6 +16,11 @@ def test_the_short_form_of_permissions_means_the_same_as_the_long(load_text):
     assert short.users[0].grants == long.users[0].grants == (PermissionSettings("red", "", "", "^a"),)
 
 
+def test_a_links_user_may_name_the_nodes_that_it_vouches_for(load_text):
+    (user,) = load_text(READER + 'tags = ["link"]\nnodes = ["eu-*", "hub"]').users
+    assert (user.tags, user.nodes) == (("link",), ("eu-*", "hub"))
+
+
 def test_settings_do_not_show_a_users_password_or_hash(load_text, monkeypatch):
     monkeypatch.setenv("SECRET", "hunter2")
     assert "hunter2" not in repr(load_text(READER + 'password_env = "SECRET"'))
@@ -59,6 +64,8 @@ def test_a_link_with_a_certificate_and_no_password_uses_external(load_text, url,
         (READER + 'secret = "hunter2"', "users[0].secret is not a setting"),
         (READER + READER, "users[1].name is 'app', a duplicate"),
         (READER + 'tags = ["admin"]', "users[0].tags[0] is 'admin'; use one of: administrator"),
+        (READER + 'nodes = ["a"]', 'users[0].nodes is set for a user that may open no link; add "link"'),
+        (READER + 'tags = ["link"]\nnodes = ["a b"]', "users[0].nodes[0] must be a node's name"),
         (USER, "users[0] may do nothing; add"),
         (USER + 'write = "*"', "users[0].write is not a Python regular expression"),
         (USER + 'write = "[[:alpha:]]"', "users[0].write is not a Python regular expression"),

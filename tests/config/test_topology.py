@@ -31,6 +31,27 @@ def test_the_tables_reach_their_settings(load_text):
     assert settings.policies == (PolicySettings("p", "^q", max_length=0),)
 
 
+def test_the_keys_that_say_what_may_cross_a_link_reach_their_settings(load_text):
+    settings = load_text(
+        f'[[exchanges]]\nname = "x"\nfederated = true\n{POLICY}federated = false\nlend_to = ["eu-*", "hub"]'
+    )
+    assert settings.exchanges == (ExchangeSettings("x", federated=True),)
+    assert settings.policies == (PolicySettings("p", "^q", federated=False, lend_to=("eu-*", "hub")),)
+
+
+@pytest.mark.parametrize(
+    ("keys", "only_for_links"),
+    [
+        ("federated = false", True),
+        ("lend_to = []", True),
+        ('lend_to = ["a"]\ndead_letter_strategy = "at-least-once"', False),
+        ("", False),
+    ],
+)
+def test_a_policy_stands_apart_only_if_it_says_nothing_but_what_may_cross(load_text, keys, only_for_links):
+    assert load_text(POLICY + keys).policies[0].only_for_links == only_for_links
+
+
 @pytest.mark.parametrize(
     ("text", "start"),
     [
@@ -54,6 +75,13 @@ def test_the_tables_reach_their_settings(load_text):
         (POLICY + "expires_ms = 0", "policies[0].expires_ms must be from 1"),
         (POLICY + 'max_length = "5"', "policies[0].max_length must be an integer"),
         (POLICY + "message-ttl = 5", "policies[0].message-ttl is not a setting; did you mean message_ttl_ms"),
+        (POLICY + 'dead_letter_strategy = "once"', "policies[0].dead_letter_strategy is 'once'; use one of"),
+        (POLICY + 'federated = "true"', "policies[0].federated must be"),
+        (POLICY + 'lend_to = ["eu-*", ""]', "policies[0].lend_to[1] must be a node's name"),
+        (POLICY + 'lend_to = ["eu-west, eu-east"]', "policies[0].lend_to[0] must be a node's name"),
+        (POLICY + 'lend_to = ["^eu-"]', "policies[0].lend_to[0] must be a node's name"),
+        (POLICY + 'lend_to = ["eu.#"]', "policies[0].lend_to[0] must be a node's name"),
+        (POLICY + 'lend-to = ["eu-*"]', "policies[0].lend-to is not a setting; did you mean lend_to"),
         ("limits.memory_bytes = 256", "limits.memory_bytes must be from 4194304"),
         ("limits.ack_timeout_s = 0", "limits.ack_timeout_s must be a finite number"),
         ("limits.max_connections = 0", "limits.max_connections must be from 1"),

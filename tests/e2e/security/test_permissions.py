@@ -148,7 +148,7 @@ def test_a_vhost_taken_out_of_the_file_is_closed_and_keeps_its_messages(mesh, ch
 def test_a_link_borrows_only_what_its_user_may_read(mesh, channel_as):
     home, borrower = (mesh.node(name, federated=["open", "secret"]) for name in ("home", "borrower"))
     add_user(home, "app")
-    add_user(home, "link", read="^open$")
+    add_user(home, "link", read="^open$", tags=["link"])
     borrower.add_upstream(home, url=f"amqp://link:{PASSWORD}@{HOST}:{home.port}/")
     mesh.start()
     at_home, channel = channel_as(home.port, "app"), borrower.channel()

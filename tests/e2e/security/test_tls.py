@@ -18,8 +18,8 @@ DROPPED = (AMQPConnectionError, ssl.SSLError, ConnectionError)
 @pytest.fixture
 def home(mesh):
     home = mesh.node("home", federated=["q"])
-    add_user(home, "app")
-    add_user(home, "link", password_hash=None)
+    add_user(home, "app", tags=["link"])
+    add_user(home, "link", password_hash=None, tags=["link"])
     return home
 
 
