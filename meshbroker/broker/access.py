@@ -1,17 +1,22 @@
 """What one user may do in one virtual host."""
 
+import logging
 import re
 from typing import Final
 
+from meshbroker.broker.queue import BUFFER_PREFIX
 from meshbroker.broker.restriction import allows, restriction_of
 from meshbroker.config.settings import PermissionSettings
 from meshbroker.wire.errors import AmqpError, Code
 from meshbroker.wire.tables import Table
 
+log: Final = logging.getLogger("meshbroker")
+
 CONFIGURE: Final = 0
 WRITE: Final = 1
 READ: Final = 2
 
+_RIGHTS: Final = ("configure", "write to", "read")
 _CACHED_NAMES: Final = 1024
 _MATCH_ANYTHING: Final = (".*", "^.*")
 
@@ -77,7 +82,9 @@ class Access:
         self.grant(PermissionSettings(self.vhost), (), ())
 
     def allows(self, right: int, name: str) -> bool:
-        """The empty name is the default exchange's."""
+        """The empty name is the default exchange's. No pattern opens a buffer to any but an administrator."""
+        if name.startswith(BUFFER_PREFIX) and "administrator" not in self.tags:
+            return False
         return self.allows_all or self._rules[right].allows(name or "amq.default")
 
     def require_forwarding(self, kind: str, name: str, arguments: Table) -> None:
@@ -88,8 +95,10 @@ class Access:
                 self.require(READ, kind, name)
                 self.require(WRITE, "exchange", target)
 
-    def require(self, right: int, kind: str, name: str) -> None:
-        """`kind` is "queue" or "exchange"."""
+    def require(self, right: int, kind: str, name: str, act: str = "") -> None:
+        """`kind` is "queue" or "exchange". `act` is a verb for the log, if not the right's own."""
+        if kind == "queue" and name.startswith(BUFFER_PREFIX):
+            self._require_for_buffer(right, name, act or _RIGHTS[right])
         if self.allows_all:
             return
         if not name and kind == "exchange":
@@ -98,4 +107,14 @@ class Access:
             raise AmqpError(
                 Code.ACCESS_REFUSED,
                 f"access to {kind} '{name}' in vhost '{self.vhost}' refused for user '{self.user}'",
+            )
+
+    def _require_for_buffer(self, right: int, name: str, act: str) -> None:
+        """A buffer may hold the only copies that another region will get."""
+        verdict = "is allowed" if self.allows(right, name) else "is not allowed"
+        log.warning("user %r %s to %s buffer %r in vhost %r", self.user, verdict, act, name, self.vhost)
+        if "administrator" not in self.tags:
+            raise AmqpError(
+                Code.ACCESS_REFUSED,
+                f"user '{self.user}' needs the tag administrator to {act} the link's buffer '{name}'",
             )

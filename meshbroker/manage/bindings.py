@@ -124,7 +124,7 @@ async def _bind(call: Call) -> Response:
 
 async def _unbind(call: Call) -> Response:
     vhost = call.vhost()
-    require_binding_rights(call.caller.access(vhost), *_ends(call))
+    require_binding_rights(call.caller.access(vhost), *_ends(call), "unbind")
     binding = _named(call)
     call.backend.turn(lambda: vhost.unbind(binding))
     await call.backend.committed(vhost.journal.ticket_for(binding_key(vhost.name, binding)))

@@ -105,7 +105,7 @@ async def _declare(call: Call) -> Response:
 async def _delete(call: Call) -> Response:
     queue = call.queue()
     vhost = queue.vhost
-    call.caller.access(vhost).require(CONFIGURE, "queue", queue.name)
+    call.caller.access(vhost).require(CONFIGURE, "queue", queue.name, "delete")
     refuse_exclusive(queue)
     if call.query.flag("if-unused") and queue.consumers.all:
         raise ApiError(400, f"{vhost.describe('queue', queue.name)} in use")
@@ -119,7 +119,7 @@ async def _delete(call: Call) -> Response:
 
 async def _purge(call: Call) -> Response:
     queue = call.queue()
-    call.caller.access(queue.vhost).require(READ, "queue", queue.name)
+    call.caller.access(queue.vhost).require(READ, "queue", queue.name, "purge")
     refuse_exclusive(queue)
     ticket = call.broker.journal.ticket
     if (messages := call.backend.turn(queue.purge)) and queue.stored:

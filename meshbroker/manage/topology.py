@@ -22,8 +22,8 @@ def exchange_spec(name: str, fields: Fields) -> ExchangeSpec:
 
 def declare_queue(vhost: VirtualHost, access: Access, spec: QueueSpec) -> bool:
     """Returns whether it is new."""
-    refuse_reserved("queue", spec.name)
     access.require(CONFIGURE, "queue", spec.name)
+    refuse_reserved("queue", spec.name)
     existing = vhost.queues.get(spec.name)
     if existing is not None:
         refuse_exclusive(existing)
@@ -48,11 +48,13 @@ def binding_of(source: Exchange, destination: Queue | Exchange, fields: Fields) 
     return Binding(source, destination, fields.name("routing_key", ""), fields.table("arguments"))
 
 
-def require_binding_rights(access: Access, source: Exchange, destination: Queue | Exchange) -> None:
+def require_binding_rights(
+    access: Access, source: Exchange, destination: Queue | Exchange, act: str = "bind"
+) -> None:
     refuse_default(source.name)
     access.require(READ, "exchange", source.name)
     if isinstance(destination, Queue):
-        access.require(WRITE, "queue", destination.name)
+        access.require(WRITE, "queue", destination.name, act)
         refuse_exclusive(destination)
     else:
         refuse_default(destination.name)

@@ -39,7 +39,7 @@ class Topology:
         elif isinstance(method, m.QueueBind | m.QueueUnbind):
             self._bind_queue(method)
         elif isinstance(method, m.QueuePurge):
-            queue = self.queue(method.queue, READ)
+            queue = self.queue(method.queue, READ, "purge")
             count = queue.purge()
             ticket = self._vhost.journal.ticket if queue.stored and count else 0
             self._channel.reply(m.QueuePurgeOk(messages=count), method.no_wait, ticket)
@@ -55,11 +55,11 @@ class Topology:
             return False
         return True
 
-    def queue(self, name: str, right: int | None) -> Queue:
+    def queue(self, name: str, right: int | None, act: str = "") -> Queue:
         """A queue that exists and that this connection may use."""
         name = self._queue_name(name)
         if right is not None:
-            self._access.require(right, "queue", name)
+            self._access.require(right, "queue", name, act)
         queue = self._vhost.queue(name)
         if queue.spec.owner not in (0, self._channel.connection.id):
             raise self._locked(queue)
@@ -92,10 +92,9 @@ class Topology:
         if method.passive:
             queue = self.queue(method.queue, None)
         else:
-            name = method.queue
-            refuse_reserved("queue", name)
-            name = name or f"amq.gen-{vhost.broker.token()}"
+            name = method.queue or f"amq.gen-{vhost.broker.token()}"
             self._access.require(CONFIGURE, "queue", name)
+            refuse_reserved("queue", method.queue)
             owner = connection.id if method.exclusive else 0
             existing = vhost.queues.get(name)
             if existing is not None and existing.spec.owner != owner:
@@ -112,7 +111,7 @@ class Topology:
 
     def _delete_queue(self, method: m.QueueDelete) -> None:
         name = self._queue_name(method.queue)
-        self._access.require(CONFIGURE, "queue", name)
+        self._access.require(CONFIGURE, "queue", name, "delete")
         count = 0
         notices: list[m.Method] = []
         if name in self._vhost.queues:
@@ -135,7 +134,7 @@ class Topology:
         vhost = self._vhost
         name = self._queue_name(method.queue)
         source = method.exchange
-        self._access.require(WRITE, "queue", name)
+        self._access.require(WRITE, "queue", name, "bind" if isinstance(method, m.QueueBind) else "unbind")
         refuse_default(source)
         self._access.require(READ, "exchange", source)
         key = method.routing_key if method.queue else method.routing_key or name
