@@ -1,4 +1,4 @@
-"""`consume`. The node holds each batch unacked until it is told how many were printed."""
+"""`consume`. The node holds each batch unacked until it is told how many are safely out."""
 
 import base64
 import math
@@ -14,7 +14,7 @@ from meshbroker.cli.client import Client, api
 from meshbroker.cli.escaping import escaped
 from meshbroker.cli.failures import Failure, Status
 from meshbroker.cli.options import QueueName, Vhost, remote
-from meshbroker.cli.output import show_json, write
+from meshbroker.cli.output import is_file, is_terminal, show_json, sync, write
 from meshbroker.cli.views import Item
 
 _BATCH = 100
@@ -37,6 +37,9 @@ def consume(
         float, typer.Option("--wait", metavar="SECONDS", min=0, help="How long to wait at an empty queue.")
     ] = 0,
     peek: Annotated[bool, typer.Option("--peek", help="Leave them in the queue.")] = False,
+    remove: Annotated[
+        bool, typer.Option("--remove", help="Remove them even where the output may not keep them.")
+    ] = False,
     raw: Annotated[bool, typer.Option("--raw", help="Write exact bytes, to a file or a pipe.")] = False,
     vhost: Vhost = "/",
     as_json: Annotated[
@@ -45,11 +48,14 @@ def consume(
 ) -> None:
     """Print messages, and remove those that were printed.
 
+    Unless the output is a file, or a terminal and they are at most 100, give --peek or --remove.
     Exits with 8 if there was none.
     """
     wanted = count or (sys.maxsize if drain or follow else 1)
     if drain and count:
         raise Failure("give --all or --count, not both", Status.USAGE)
+    if peek and remove:
+        raise Failure("give --peek or --remove, not both", Status.USAGE)
     if peek and (wanted > _MOST_PEEKED or follow or wait_s):
         raise Failure(f"--peek looks once, at {_MOST_PEEKED} messages at most; give it -n", Status.USAGE)
     print_message = _printer(raw, as_json)
@@ -57,9 +63,24 @@ def consume(
     if peek:
         total = _peek(client, path, wanted, print_message)
     else:
+        if not remove:
+            _require_keeping(wanted)
         total = _take(client, path, wanted, math.inf if follow else wait_s, print_message)
     if not total:
         raise Failure(f"queue {queue!r} has no message ready", Status.EMPTY)
+
+
+def _require_keeping(wanted: int) -> None:
+    if is_file() or (is_terminal() and wanted <= _BATCH):
+        return
+    risk = (
+        f"more than {_BATCH} messages could scroll off the terminal unread"
+        if is_terminal()
+        else "the output is not a file, and what reads it could drop messages"
+    )
+    raise Failure(
+        f"nothing was taken, as {risk}; write to a file, look with --peek -n N, or add --remove", Status.USAGE
+    )
 
 
 def _peek(client: Client, path: str, wanted: int, print_message: Printer) -> int:
@@ -86,21 +107,24 @@ def _take(client: Client, path: str, wanted: int, patience_s: float, print_messa
 
 
 def _print_and_settle(client: Client, hold: Item, print_message: Printer) -> None:
-    printed = 0
-
-    def settle() -> None:
-        client.post(api("holds", hold["id"]), {"ack": printed})
-
+    path = api("holds", hold["id"])
+    printed = kept = 0
     try:
-        for message in hold["messages"]:
-            print_message(message)
-            printed += 1
+        try:
+            for message in hold["messages"]:
+                print_message(message)
+                printed += 1
+        finally:
+            # Only a file keeps part of a batch: a broken pipe, and a terminal at Ctrl-C, drop what they hold.
+            if is_file():
+                sync()
+                kept = printed
     except BaseException:
         with suppress(Failure):  # then the hold lapses, and they all go back
-            settle()
+            client.post(path, {"ack": kept})
         raise
     try:
-        settle()
+        client.post(path, {"ack": printed})
     except Failure as failure:
         raise Failure(f"the last messages printed may be delivered again: {failure}") from None
 
@@ -108,7 +132,7 @@ def _print_and_settle(client: Client, hold: Item, print_message: Printer) -> Non
 def _printer(raw: bool, as_json: bool) -> Printer:
     if raw and as_json:
         raise Failure("give --raw or --json, not both", Status.USAGE)
-    if raw and sys.stdout is not None and sys.stdout.isatty():
+    if raw and is_terminal():
         raise Failure(
             "--raw would let a message drive the terminal; send it to a file or a pipe", Status.USAGE
         )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import stat
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -77,14 +78,40 @@ def done(sentence: str, facts: object, as_json: bool) -> None:
         write(escaped(sentence) + "\n")
 
 
+def is_file() -> bool:
+    """Whether the output stays where it is written. What a pipe takes, its reader may never use."""
+    return stat.S_ISREG(os.fstat(_descriptor()).st_mode)
+
+
+def is_terminal() -> bool:
+    return os.isatty(_descriptor())
+
+
+def sync() -> None:
+    """Returns once the output, a file, is on its disk."""
+    try:
+        os.fsync(_descriptor())
+    except OSError as error:
+        raise _unwritable(in_words(error)) from None
+
+
 def write(data: str | bytes) -> None:
     """Returns only once the system has taken all of it."""
-    if sys.stdout is None:
-        raise Failure("cannot write the output: standard output is closed")
+    descriptor = _descriptor()
     rest = memoryview(data.encode(sys.stdout.encoding, "backslashreplace") if isinstance(data, str) else data)
     try:
         # Past Python's buffer, which would keep what failed and try it again at exit.
         while rest:
-            rest = rest[os.write(sys.stdout.fileno(), rest) :]
+            rest = rest[os.write(descriptor, rest) :]
     except OSError as error:
-        raise Failure(f"cannot write the output: {in_words(error)}") from None
+        raise _unwritable(in_words(error)) from None
+
+
+def _descriptor() -> int:
+    if sys.stdout is None:
+        raise _unwritable("standard output is closed")
+    return sys.stdout.fileno()
+
+
+def _unwritable(why: str) -> Failure:
+    return Failure(f"cannot write the output: {why}")

@@ -1,7 +1,9 @@
 import base64
+import errno
 import json
 import os
 import resource
+import shlex
 import signal
 import subprocess
 
@@ -107,11 +109,78 @@ def test_raw_bytes_are_not_sent_to_a_terminal(node, queue):
     assert node.ready_count(queue) == 1
 
 
-@pytest.mark.parametrize("options", ["--raw --json", "--all -n 2", "--peek --all", "--peek --follow -n 2"])
+@pytest.mark.parametrize(
+    "options", ["--raw --json", "--all -n 2", "--peek --all", "--peek --follow -n 2", "--peek --remove"]
+)
 def test_options_that_contradict_each_other_take_nothing(ask, node, queue, options):
     node.publish(queue, [b"m"])
     assert options.split()[0] in ask("consume", queue, *options.split()).failure(2)
     assert node.ready_count(queue) == 1
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "--all | head -1",
+        "--all --json | cat | head -1",
+        "-n 20 | head -1",
+        "--follow | head -1",
+        "--raw | true",
+        "--all > /dev/null",
+    ],
+)
+def test_nothing_is_taken_for_an_output_that_may_drop_it(node, queue, rest):
+    sent = batch("m", 50)
+    node.publish(queue, sent)
+    line = f"{shlex.join(command(node, 'consume', queue))} {rest}"
+    result = subprocess.run(["bash", "-o", "pipefail", "-c", line], capture_output=True, timeout=60)
+    left = node.drain(queue)
+    assert (bodies(left), flagged(left)) == (sent, [])
+    assert (result.returncode, result.stdout) == (2, b"")
+    assert b"--peek" in result.stderr and b"--remove" in result.stderr
+
+
+def test_a_pipe_gets_messages_once_it_is_said_whether_they_stay(node, queue):
+    sent = batch("m", 3)
+    node.publish(queue, sent)
+    for option, left in (("--peek", 3), ("--remove", 1)):
+        assert subprocess.check_output(command(node, "consume", queue, "-n2", option)).split() == sent[:2]
+        assert node.ready_count(queue) == left
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "taken"), [("-n100", 0, 100), ("--all", 2, 0), ("--all --remove", 0, 101)]
+)
+def test_a_terminal_takes_no_more_than_can_be_scrolled_back_to(node, queue, options, status, taken):
+    node.publish(queue, batch("m", 101))
+    with on_terminal(command(node, "consume", queue, *options.split())) as terminal:
+        assert terminal.wait_exit() == status
+    assert (terminal.text.count("m-0"), node.ready_count(queue)) == (taken, 101 - taken)
+
+
+def test_an_interrupt_on_a_terminal_gives_back_what_may_not_have_been_shown(node, queue):
+    sent = [b"first", b"x" * 2_000_000]
+    node.publish(queue, sent)
+    with on_terminal(command(node, "consume", queue, "-n2")) as terminal:
+        received = b""
+        while b"x" not in received:
+            received += os.read(terminal.descriptor, 100)
+        terminal.process.send_signal(signal.SIGINT)
+        assert terminal.wait_exit() == 130
+    is_whole = bodies(node.drain(queue)) == sent
+    assert is_whole
+
+
+def test_messages_stay_if_their_file_cannot_be_synced(ask, node, queue, monkeypatch):
+    def full(_descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    sent = batch("m", 3)
+    node.publish(queue, sent)
+    monkeypatch.setattr(os, "fsync", full)
+    result = ask("consume", queue, "--all")
+    assert (result.status, bodies(node.drain(queue))) == (1, sent)
+    assert "no space left" in result.errors
 
 
 def break_the_pipe():
@@ -134,7 +203,7 @@ def test_a_message_that_could_not_be_printed_stays_in_its_place(node, name, tmp_
     node.publish(node.declare(name, {"x-delivery-limit": 0}), sent)
     with (tmp_path / "out").open("wb") as out:
         result = subprocess.run(
-            command(node, "consume", name, "--all"),
+            command(node, "consume", name, "--all", "--remove"),
             stdout=out,
             stderr=subprocess.PIPE,
             preexec_fn=sabotage,
@@ -149,7 +218,9 @@ def test_a_message_that_could_not_be_printed_stays_in_its_place(node, name, tmp_
 def test_follow_waits_for_more_and_an_interrupt_mid_message_loses_nothing(node, queue):
     larger_than_a_pipe = b"x" * 2_000_000
     node.publish(queue, [b"first"])
-    with subprocess.Popen(command(node, "consume", queue, "--follow"), stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        command(node, "consume", queue, "--follow", "--remove"), stdout=subprocess.PIPE
+    ) as process:
         try:
             assert process.stdout.readline() == b"first\n"
             node.publish(queue, [larger_than_a_pipe])
