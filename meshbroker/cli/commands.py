@@ -91,10 +91,11 @@ app.command("bind")(bindings.bind)
 app.command("unbind")(bindings.unbind)
 _add_group(
     "queue",
-    "List, declare, purge and delete queues.",
+    "List, declare, purge and delete queues, and recall their loans.",
     list=queues.list_queues,
     declare=queues.declare,
     purge=queues.purge,
+    recall=queues.recall,
     delete=queues.delete,
 )
 _add_group(

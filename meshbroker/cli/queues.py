@@ -50,6 +50,26 @@ def purge(client: Client, queue: QueueName, vhost: Vhost = "/", as_json: AsJson 
 
 
 @remote
+def recall(
+    client: Client,
+    queue: QueueName,
+    node: Annotated[
+        str | None, typer.Option("--from", metavar="NODE", help="Only the loans that this borrower holds.")
+    ] = None,
+    vhost: Vhost = "/",
+    as_json: AsJson = False,
+) -> None:
+    """Take back a queue's loans, at its home.
+
+    The remote channels that hold them are closed, and the messages are delivered again, flagged.
+    """
+    answer = client.post(api("queues", vhost, queue, "recall"), {} if node is None else {"node": node})
+    count = answer["recalled"]
+    sentence = f"recalled {counted(count, 'loan')} of queue {queue!r}" + (f" from {node}" if node else "")
+    done(sentence, {"vhost": vhost, "name": queue, "recalled": count}, as_json)
+
+
+@remote
 def delete(
     client: Client,
     queue: QueueName,
