@@ -116,6 +116,25 @@ tests:
           - exp_labels: { severity: critical, instance: a, borrower: b }
             exp_annotations: { summary: a refuses publishes that b should get a copy of }
 
+  - name: a certificate warns before it expires, is critical after, and is quiet once renewed
+    interval: 1m
+    input_series:
+      - { series: 'meshbroker_certificate_expiring{instance="a", setting="tls.certificate_file"}', values: 1 0 }
+      - { series: 'meshbroker_certificate_valid{instance="a", setting="tls.certificate_file"}', values: 1 0 }
+      - { series: 'meshbroker_certificate_expiring{instance="b", setting="tls.certificate_file"}', values: 0 0 }
+      - { series: 'meshbroker_certificate_valid{instance="b", setting="tls.certificate_file"}', values: 1 1 }
+    alert_rule_test:
+      - eval_time: 0m
+        alertname: MeshbrokerCertificateExpiring
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, setting: tls.certificate_file }
+            exp_annotations: { summary: A certificate in tls.certificate_file at a expires soon }
+      - eval_time: 1m
+        alertname: MeshbrokerCertificateInvalid
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a, setting: tls.certificate_file }
+            exp_annotations: { summary: A certificate in tls.certificate_file at a is outside its dates }
+
   - name: a queue is stuck only if it has messages and none leaves
     interval: 1m
     input_series:

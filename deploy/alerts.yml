@@ -66,6 +66,18 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refuses publishes that {{ $labels.borrower }} should get a copy of"
 
+      - alert: MeshbrokerCertificateExpiring
+        expr: meshbroker_certificate_expiring == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "A certificate in {{ $labels.setting }} at {{ $labels.instance }} expires soon"
+
+      - alert: MeshbrokerCertificateInvalid
+        expr: meshbroker_certificate_valid == 0
+        labels: { severity: critical }
+        annotations:
+          summary: "A certificate in {{ $labels.setting }} at {{ $labels.instance }} is outside its dates"
+
       # Not "no consumers": a queue that another region empties has none.
       - alert: MeshbrokerQueueStuck
         expr: >

@@ -17,14 +17,17 @@ _LEVEL_STYLES = {"ok": "green", "info": "dim", "problem": "bold red"}
 def status(client: Client, as_json: AsJson = False) -> None:
     """Show a node, its alarms and its neighbours.
 
-    Exits with 6 if there is an alarm or a full buffer, or a link, borrower or route is not up.
+    Exits with 6 if there is an alarm or a full buffer, a link, borrower or route is not up,
+    or a certificate is about to expire.
     A borrower that stopped cleanly is no problem.
     """
     mesh, overview = client.mesh(), client.get(api("overview"))
+    certificates = overview.get("certificates", [])  # a node that is not upgraded yet lists none
     problems = _problems(mesh)
+    problems += [f"{each['setting']}: {each['summary']}" for each in certificates if each["state"] != "valid"]
     if as_json:
         totals = {key: overview[key] for key in ("object_totals", "queue_totals")}
-        show_json(mesh | totals | {"problems": problems})
+        show_json(mesh | totals | {"certificates": certificates, "problems": problems})
     else:
         summary = f"{counted(len(problems), 'problem')}: {'; '.join(problems)}"
         verdict = text(summary, "bold red") if problems else text("no problems", "green")

@@ -9,6 +9,7 @@ from meshbroker.broker.exchange import Pending
 from meshbroker.broker.queue import Queue
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.manage.bodies import Bodies
+from meshbroker.manage.certificates import CertificateFile
 from meshbroker.manage.errors import ApiError
 from meshbroker.manage.holds import Holds
 from meshbroker.manage.rates import SAMPLE_EVERY_S, Rates
@@ -22,6 +23,8 @@ Result = TypeVar("Result")
 
 
 class Controls(Protocol):
+    def certificate_files(self) -> list[CertificateFile]: ...
+
     async def reload(self) -> list[str]: ...
 
     async def backup(self, path: Path) -> None: ...

@@ -11,10 +11,12 @@ from starlette.responses import Response
 from meshbroker.broker.plugged import Plugged
 from meshbroker.manage.backend import queues_in
 from meshbroker.manage.calls import Call, route
+from meshbroker.manage.certificates import EXPIRING, VALID
 from meshbroker.manage.connections import connections_for
 from meshbroker.manage.health import LINK_STATES
 from meshbroker.manage.logins import MONITORING
 from meshbroker.manage.mesh import describe_mesh
+from meshbroker.manage.overview import describe_certificates
 from meshbroker.manage.queues import lent
 from meshbroker.manage.replies import Row
 from meshbroker.manage.waiting import Paced
@@ -62,6 +64,11 @@ _EXCHANGE: list[Family] = [
 _BUFFER: list[Family] = [
     ("bytes", "The bodies of the copies that wait for a borrower.", itemgetter("bytes")),
     ("full", "Whether publishes that route to it are refused.", itemgetter("full")),
+]
+_CERTIFICATE: list[Family] = [
+    ("expiry_timestamp_seconds", "When it expires.", itemgetter("not_after")),
+    ("expiring", "Whether it is valid, and due for renewal.", lambda row: row["state"] == EXPIRING),
+    ("valid", "Whether the present time is within its dates.", lambda row: row["state"] in (VALID, EXPIRING)),
 ]
 
 
@@ -137,6 +144,8 @@ async def _metrics(call: Call) -> Response:
         for state in LINK_STATES
     ]
     await page.add("link_", ["vhost", "link", "state"], states, [("state", "1 for the present one.", float)])
+    certificates = [([row["setting"]], row) for row in describe_certificates(call.backend)]
+    await page.add("certificate_", ["setting"], certificates, _CERTIFICATE)
     raised = [([kind], kind in alarms.kinds) for kind in ("memory", "disk", "store")]
     await page.add("", ["kind"], raised, [("alarm", "Whether it blocks publishers.", float)])
     for name, about, value in (

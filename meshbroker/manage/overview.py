@@ -2,6 +2,7 @@
 
 import os
 import resource
+import time
 from collections.abc import Iterable
 
 from prometheus_client import ProcessCollector
@@ -77,8 +78,18 @@ async def _overview(call: Call) -> Response:
             {"node": broker.name, "protocol": protocols[table], "ip_address": at.host, "port": at.port}
             for table, at in broker.settings.listeners.items()
         ],
+        "certificates": describe_certificates(call.backend),
     }
     return single(call, row)
+
+
+def describe_certificates(backend: Backend) -> list[Row]:
+    now = time.time()  # as a peer's handshake goes by the date, and not by the node's steady clock
+    decisive = {file.setting: file.decisive(now) for file in backend.controls.certificate_files()}
+    return [
+        {"setting": setting, **vars(each), "state": each.state(now), "summary": each.describe(now)}
+        for setting, each in decisive.items()
+    ]
 
 
 def _describe_node(backend: Backend) -> Row:

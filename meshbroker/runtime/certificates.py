@@ -10,6 +10,8 @@ from typing import NoReturn
 from meshbroker.config.addresses import TlsFiles
 from meshbroker.config.errors import BadValue, ConfigError
 from meshbroker.config.settings import HttpSettings, Settings, TlsSettings
+from meshbroker.manage.certificates import CertificateFile
+from meshbroker.runtime.validity import certificates_in
 
 
 class Contexts:
@@ -27,7 +29,21 @@ class Contexts:
                             self.links[url.tls_files] = _for_link(url.tls_files, f"{table}[{index}]")
         except BadValue as error:
             raise ConfigError(f"{settings.source}: {error}") from None
-        self._digests = dict(_digests(settings))
+        self.files: list[CertificateFile] = []
+        self._digests: dict[Path, bytes] = {}
+        for setting, path in _named_files(settings):
+            with suppress(OSError):
+                pem = path.read_bytes()
+                self._digests[path] = hashlib.sha256(pem).digest()
+                if certificates := tuple(certificates_in(pem)):
+                    self.files.append(CertificateFile(setting, certificates, setting.endswith("ca_file")))
+
+    def keep_listeners_of(self, earlier: "Contexts") -> None:
+        """A listener that the file no longer has stays until a restart."""
+        kept = tuple(table for table, context in (("tls.", self.server), ("http.", self.http)) if not context)
+        self.files += [file for file in earlier.files if file.setting.startswith(kept)]
+        self.server = self.server or earlier.server
+        self.http = self.http or earlier.http
 
     def changed_since(self, earlier: "Contexts") -> list[Path]:
         return [path for path, now in self._digests.items() if earlier._digests.get(path, now) != now]
@@ -42,14 +58,18 @@ class Contexts:
         return self.links[files]
 
 
-def _digests(settings: Settings) -> Iterator[tuple[Path, bytes]]:
-    paths = [settings.tls.certificate_file, settings.tls.client_ca_file] if settings.tls else []
-    paths.append(settings.http.certificate_file)
-    for remote in (*settings.upstreams, *settings.routes):
-        paths += [remote.certificate_file, remote.ca_file]
-    for path in filter(None, paths):
-        with suppress(OSError):
-            yield path, hashlib.sha256(path.read_bytes()).digest()
+def _named_files(settings: Settings) -> Iterator[tuple[str, Path]]:
+    """Each file of certificates that is in use, after its setting."""
+    tables: dict[str, object] = {
+        "tls": settings.tls,
+        "http": settings.http if settings.http.enabled else None,
+    }
+    for name in ("upstreams", "routes"):
+        tables |= {f"{name}[{index}]": remote for index, remote in enumerate(getattr(settings, name))}
+    for name, table in tables.items():
+        for key in ("certificate_file", "client_ca_file", "ca_file"):
+            if (path := getattr(table, key, None)) is not None:
+                yield f"{name}.{key}", path
 
 
 def _for_server(tls: TlsSettings) -> ssl.SSLContext:

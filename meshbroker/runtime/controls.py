@@ -15,9 +15,11 @@ from meshbroker.config.load import load
 from meshbroker.config.os_errors import in_words
 from meshbroker.config.settings import Settings
 from meshbroker.exchanges.installed import Installed
+from meshbroker.manage.certificates import CertificateFile
 from meshbroker.node import Node
 from meshbroker.runtime.certificates import Contexts
 from meshbroker.runtime.driver import Driver
+from meshbroker.runtime.validity import require_valid
 from meshbroker.store.interface import BackupError, Snapshot
 from meshbroker.store.sqlite import FILE_NAME
 
@@ -29,6 +31,10 @@ class Controls:
         self._driver = driver
         self._reloading = trio.Lock()
         self._copying = trio.Lock()
+
+    def certificate_files(self) -> list[CertificateFile]:
+        """As they were when last loaded, which is what peers see."""
+        return self._driver.contexts.files
 
     async def reload(self) -> list[str]:
         """Read the file again. Returns what changed, and what needs a restart.
@@ -94,10 +100,10 @@ def prepare_reload(running: Settings, old_contexts: Contexts) -> tuple[Settings,
         raise ConfigError("this node was started without a file, so there is none to read again")
     wanted = load(running.source)
     contexts = Contexts(wanted)
+    require_valid(contexts.files, wanted.source)
     rehearse(wanted)
     settings = applicable(running, wanted)
-    contexts.server = contexts.server or old_contexts.server  # its listener stays until a restart
-    contexts.http = contexts.http or old_contexts.http
+    contexts.keep_listeners_of(old_contexts)
     renewed = [f"certificate file {path}: changed" for path in contexts.changed_since(old_contexts)]
     changes = [*describe_changes(running, settings), *renewed, *needing_restart(running, wanted)]
     return settings, contexts, changes

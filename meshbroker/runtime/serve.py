@@ -15,6 +15,7 @@ from meshbroker.runtime.databases import database_of
 from meshbroker.runtime.garbage import start_collecting
 from meshbroker.runtime.http import listen_http
 from meshbroker.runtime.term import SIGNALS, Process, describe, listen_amqp, serve_term
+from meshbroker.runtime.validity import log_dates, require_valid
 from meshbroker.store.interface import StoreError
 from meshbroker.store.sqlite import SqliteStore
 
@@ -24,8 +25,12 @@ log = logging.getLogger("meshbroker")
 
 
 def check(settings: Settings, ports: bool = True) -> None:
-    """Raise ConfigError for what would keep the node from starting."""
-    Contexts(settings)
+    """Raise ConfigError for what would keep the node from starting, or its peers from trusting it."""
+    require_valid(Contexts(settings).files, settings.source)
+    _try_start(settings, ports)
+
+
+def _try_start(settings: Settings, ports: bool = True) -> None:
     if settings.node.store is not None:
         database_of(settings)
     if ports:
@@ -41,6 +46,7 @@ def run(settings: Settings) -> int:
     logs.set_up()
     raise_file_limit()
     contexts = Contexts(settings)
+    log_dates(contexts.files)
     try:
         trio.run(_serve, settings, contexts)
     except StoreError as error:
@@ -64,7 +70,7 @@ async def _serve_alone(settings: Settings, contexts: Contexts) -> None:
 
 
 async def _serve_in_group(settings: Settings, contexts: Contexts) -> None:
-    check(settings)  # a mistake must show now, and not when this process is needed
+    _try_start(settings)  # a mistake must show now, and not when this process is needed
     database = database_of(settings)
 
     from meshbroker.runtime.failover import serve_in_group

@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from meshbroker.config.load import load
+from tests.e2e.security.helpers import Authority, add_tls
 from tests.support.mesh import Mesh
 from tests.support.ports import HOST
 from tests.support.waiting import TIMEOUT_S, wait_until
@@ -46,6 +47,7 @@ def test_a_node_serves_every_metric_and_label_that_the_alerts_use(tmp_path):
     with Mesh(tmp_path) as mesh:
         far, near = mesh.node("far"), mesh.node("near", federated=["orders"])
         near.config["http"] = {"listen": f"{HOST}:{mesh.free_port()}"}
+        add_tls(mesh, near, Authority(tmp_path / "authority").issue("near"))
         near.add_upstream(far)
         near.add("routes", name="archive", url=far.url)
         far.add_upstream(near, exchanges=["events"])
