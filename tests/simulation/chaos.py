@@ -2,10 +2,11 @@
 
 from functools import partial
 
-from tests.simulation.plan import AUDIT, DEAD, RESTARTS
+from tests.simulation.plan import AUDIT, DEAD, JOBS, RESTARTS
 from tests.simulation.reloads import reload
-from tests.simulation.roles import Caller, Getter, Listener, Operator, Publisher, Worker
+from tests.simulation.roles import Caller, Dawdler, Getter, Listener, Operator, Publisher, Worker
 from tests.simulation.transactions import Clerk
+from tests.simulation.wall_clock import STEPS_S
 
 
 class Chaos:
@@ -18,6 +19,10 @@ class Chaos:
         # A queue that nobody reads until the mesh has healed shows exactly how many copies it took.
         queues = world.plan.shared_queues + [AUDIT] * world.plan.has_exchange
         self._queues = [queue for queue in queues if self._random.random() < 0.8]
+        if world.plan.lone and JOBS in self._queues:
+            self._queues.remove(JOBS)
+        self._loner = None
+        self._loan_tests = world.plan.loan_tests
 
     def run(self):
         random = self._random
@@ -27,12 +32,18 @@ class Chaos:
             faults += [self._restart] * plan.restart_weight
             self._world.ledger.on_promise = self._test_promise
             self._world.ledger.on_risk = partial(self._test_promise, within_s=plan.commit_s / 2 + 0.002)
+        self._world.holds.on_loan = partial(self._test_loan, faults + [self._reload] * 2 * bool(plan.reloads))
         # Faults do most harm just after something else, so all come in clusters.
         moments = [random.uniform(0, plan.chaos_s) for _ in range(random.randint(1, 4))]
         actions = [self._publish] * random.randint(2, 7) + [self._visit] * random.randint(1, 7)
         actions += random.choices(faults, k=random.randint(1, 4))
         actions += [partial(self._ambush, fault) for fault in random.choices(faults, k=random.randint(0, 3))]
-        actions += [partial(reload, self._world)] * plan.reloads
+        actions += [self._reload] * plan.reloads
+        actions += [self._step_clock] * plan.clock_steps
+        if plan.lone:
+            actions += [self._work_alone] * 2
+            self._timeline.after(random.choice([0, *moments]), self._flood, self._any_host())
+            self._work_alone(self._any_host())
         for action in actions * plan.intensity:
             delay_s = random.choice(moments) + random.uniform(0, random.choice([0.05, 0.3, 1.5]))
             self._timeline.after(delay_s % plan.chaos_s, action, self._any_host())
@@ -49,8 +60,8 @@ class Chaos:
     def _any_host(self):
         return self._random.choice(list(self._world.hosts.values()))
 
-    def _a_while_s(self):
-        most_s = self._random.choice([0.1, 1, 5, 30])
+    def _a_while_s(self, choices_s=(0.1, 1, 5, 30)):
+        most_s = self._random.choice(choices_s)
         return min(self._random.uniform(0, most_s), self._end - self._timeline.now)
 
     # Applications
@@ -62,6 +73,18 @@ class Chaos:
             if (host, role) not in self._senders or not self._senders[host, role].active:
                 self._senders[host, role] = role(self._world, host)
             self._senders[host, role].burst()
+
+    def _flood(self, host):
+        host = self._world.hosts.get(self._world.plan.publishers_at, host)
+        if host.listening:
+            Publisher(self._world, host).flood(self._random.choice([10, 30, 70]))
+
+    def _work_alone(self, host):
+        host = self._world.hosts.get(self._world.plan.workers_at, host)
+        if host.listening and not (self._loner and self._loner.active):
+            role = self._random.choice([Dawdler, Dawdler, Worker, Getter])
+            self._loner = role(self._world, host, JOBS, steady=True)
+            self._world.residents.append(self._loner)
 
     def _visit(self, host):
         host = self._world.hosts.get(self._world.plan.workers_at, host)
@@ -78,7 +101,7 @@ class Chaos:
             client = role(self._world, host, self._random.choice(self._queues), steady=False)
         else:
             return
-        client.later(self._a_while_s(), client.retire)
+        client.later(self._a_while_s(self._world.plan.stays_s), client.retire)
 
     def _reside(self, host, queue):
         """A worker that stays, so that the drain must work through subscriptions that saw the faults."""
@@ -96,6 +119,17 @@ class Chaos:
         in_time = self._timeline.now + within_s < self._end
         if in_time and self._random.random() < self._world.plan.power_cut_rate:
             self._timeline.after(self._random.uniform(0, within_s), self._cut_power, self._world.hosts[name])
+
+    def _test_loan(self, faults, delivery):
+        """Strike a node on the loan's way, and send another worker after it."""
+        random, hosts = self._random, self._world.hosts
+        if self._loan_tests and self._timeline.now + 0.3 < self._end and random.random() < 0.5:
+            self._loan_tests -= 1
+            way = random.choice(self._world.absences.ways(delivery.client.node, delivery.sent.origin))
+            victim = hosts[random.choice([*random.choice(way), delivery.sent.origin])]
+            self._timeline.after(random.uniform(0, random.choice([0.02, 0.3])), random.choice(faults), victim)
+            if not self._world.plan.lone:
+                self._timeline.after(self._a_while_s(), self._reside, self._any_host(), JOBS)
 
     def _cut_power(self, host):
         host.lose_power()
@@ -129,8 +163,13 @@ class Chaos:
             limits = self._world.ledger.limits
             limits.delayed_until = max(limits.delayed_until, until)
             for way in [end.way, end.peer.way][: self._random.randint(1, 2)]:
-                self._timeline.trace("silence", way, "until", until)
-                self._world.network.silent_until[way] = until
+                self._world.network.silence(way, until)
+
+    def _reload(self, host):
+        reload(self._world, host)
+
+    def _step_clock(self, host):
+        host.step_clock(self._random.choice(STEPS_S))
 
     def _slow_disk(self, host):
         host.slow_until = self._timeline.now + self._a_while_s()

@@ -5,6 +5,7 @@ It reads its socket to the end, even after leaving, so that no delivery goes unr
 
 from dataclasses import dataclass
 
+from meshbroker.broker.clock import NEVER
 from meshbroker.wire import methods as m
 from meshbroker.wire.errors import Code
 from meshbroker.wire.outbox import FRAME_MAX, PROTOCOL_HEADER
@@ -13,7 +14,7 @@ from tests.simulation.ledger import CONFIRMED, NACKED, RETURNED, Sent, Tally
 from tests.simulation.plan import JOBS, TTLS_MS
 from tests.simulation.timeline import Violation
 
-_ABLE = {"capabilities": {"consumer_cancel_notify": True}}
+_ABLE = {"capabilities": {"consumer_cancel_notify": True, "connection.blocked": True}}
 _OPENING = b"".join(
     [
         PROTOCOL_HEADER,
@@ -25,19 +26,30 @@ _OPENING = b"".join(
 )
 
 
-@dataclass
+@dataclass(eq=False)
 class Delivery:
+    client: "Client"
+    at: float
+    flagged: bool
     tag: int
     sent: Sent
     place: str
     reply_to: str | None
     tally: Tally
     counted: bool  # whether duplicates were being counted when it came
+    released_at: float = NEVER  # when the client said what is to become of it
+    acked: bool = False
+
+    @property
+    def kept(self):
+        return self.released_at == NEVER and self.client.connected
 
 
 class Client:
     expects_only_its_own = True
     mode = m.ConfirmSelect(no_wait=True)
+    consuming = False
+    sole = False  # whether it is an exclusive or single active consumer
 
     def __init__(self, world, host, place=None, no_ack=False):
         self.world = world
@@ -46,9 +58,15 @@ class Client:
         self.place = place
         self.no_ack = no_ack
         self.active = True
+        self.node = host.name
+        self.boot = host.boots[-1]
+        self.began_at, self.ended_at = world.timeline.now, NEVER
+        self.blocked = False  # whether the node has ever stopped reading it
+        self.deliveries = []
         self.unacked = {}
         self.unconfirmed = {}
         self.name = f"{type(self).__name__.lower()} {world.next_number()} at {host.name}"
+        self._closed = False
         self._published = 0
         self._splitter = Splitter()
         self._method = self._header = None
@@ -58,8 +76,19 @@ class Client:
         # A write that is cut short loses an auto-ack delivery, and flags another that nobody saw.
         host.accept(far, may_stall=not no_ack and not world.ledger.exact)
         world.clients[self] = None
+        if place == JOBS:
+            world.order.readers.append(self)
         world.timeline.trace(self.name, "connects for", place, "with auto-ack" if no_ack else "")
         self._socket.send(_OPENING + method_frame(1, self.mode))
+
+    @property
+    def connected(self):
+        return self.active and self.boot.ended_at == NEVER
+
+    @property
+    def dismissed(self):
+        """Whether its node has closed its channel, or stopped."""
+        return self._closed or self.boot.ended_at != NEVER
 
     def on_delivery(self, delivery):
         pass
@@ -80,12 +109,15 @@ class Client:
         size = size or (150_000 if self.random.random() < 0.01 else self.random.randrange(8, 100))
         sent = self.world.ledger.publish(self.host.name, exchange, key, persistent, size)
         sent.reply_place = self.place if reply_to else None
+        sent.publisher = self
+        if key == JOBS and "x-max-priority" in self.world.plan.arguments:
+            sent.priority = self.random.randint(0, 1)
         if key == JOBS and self.random.random() < self.world.plan.ttl_rate:
             sent.ttl_ms = self.random.choice(TTLS_MS)
         self._published += 1
         self.unconfirmed[self._published] = sent
         publish = m.BasicPublish(exchange=exchange, routing_key=key, mandatory=sent.is_reply)
-        content = content_frames(1, persistent, reply_to, sent.ttl_ms, sent.body)
+        content = content_frames(1, persistent, sent.priority, reply_to, sent.ttl_ms, sent.body)
         self._socket.send(method_frame(1, publish) + content)
         return sent
 
@@ -99,10 +131,13 @@ class Client:
         for each in [each for each in self.unacked if each <= tag] if method.multiple else [tag]:
             verb = "acks" if not nack else "requeues" if method.requeue else "rejects"
             self.world.timeline.trace(self.name, verb, "tag", each)
+            delivery = self.unacked.pop(each)
+            delivery.released_at = min(delivery.released_at, self.world.timeline.now)
+            delivery.acked = not nack
             if verb == "requeues":
-                ledger.requeued(self.unacked.pop(each))
+                ledger.requeued(delivery)
             else:
-                ledger.finished(self.unacked.pop(each), self.host.name, rejected=nack)
+                ledger.finished(delivery, self.host.name, rejected=nack)
         if nack and not method.requeue:
             ledger.on_risk(self.host.name)
 
@@ -134,12 +169,14 @@ class Client:
 
     def ended(self):
         self.active = False
+        self.ended_at = self.world.timeline.now
         self._socket.close()
         del self.world.clients[self]
         for delivery in self.unacked.values():
             self.world.ledger.requeued(delivery)
 
     def _on_method(self, method):
+        self._closed |= isinstance(method, m.ChannelClose)
         if isinstance(method, m.BasicAck | m.BasicNack):
             tags = [tag for tag in self.unconfirmed if tag < method.tag] if method.multiple else []
             if method.tag not in self.unconfirmed:
@@ -151,6 +188,19 @@ class Client:
             self.leave()  # it came between an operator's delete and declare
         elif isinstance(method, m.ChannelClose) and "partial tx completion" in method.text:
             self.leave()  # a full queue refused one of its publishes, and the rest stands
+        elif (
+            isinstance(method, m.ChannelClose)
+            and "exclusive" in method.text
+            and self.world.plan.exclusive_rate
+        ):
+            self.leave()
+        elif isinstance(method, m.ChannelClose) and ("timed out" in method.text or "loans" in method.text):
+            self.world.timeline.trace(self.name, "is closed:", method.text)
+            if self.connected:
+                self.world.holds.check_closing(self, method.text)
+            self.leave()
+        elif isinstance(method, m.ConnectionBlocked):
+            self.blocked = True
         elif isinstance(method, m.ConnectionClose | m.ChannelClose):
             if method.code != Code.CONNECTION_FORCED:
                 raise Violation(f"{self.name} was closed: {method.text}")
@@ -171,11 +221,19 @@ class Client:
         if death is not None:
             ledger.limits.check_letter(sent, self.host.name, death)
             reply_to = None
+            if death["reason"] != "rejected":
+                self.world.holds.buried(sent, death["queue"], self)
         expected = self.expects_only_its_own and death is None
         tally = ledger.delivered(sent, self.host.name, self.place, method.redelivered, expected)
         if self.active and tally.gone_from == self.host.name:  # one that has left may be reading old bytes
             raise Violation(f"delivered after a transaction had settled it: {sent}")
-        delivery = Delivery(method.tag, sent, self.place, reply_to, tally, ledger.counts(sent, self.place))
+        now, counted = self.world.timeline.now, ledger.counts(sent, self.place)
+        delivery = Delivery(
+            self, now, method.redelivered, method.tag, sent, self.place, reply_to, tally, counted
+        )
+        self.deliveries.append(delivery)
+        self.world.holds.delivered(delivery)
+        self.world.order.delivered(delivery)
         if reply_to:  # known only now, as a node renames direct reply-to
             ledger.reply_places[reply_to] = sent.reply_place
         if self.no_ack:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from tests.simulation.plan import (
+    AMPLE_GRACE_S,
     AUDIT,
     DEAD,
     EDITS,
@@ -55,18 +56,52 @@ def _reloads(plan, random):
     plan.reloads = random.randint(2, 8)
 
 
+def _holds(plan, random):
+    plan.faults, plan.grace_s, plan.restart_weight = RESTARTS, random.choice([20, 40]), 12
+    plan.policies, plan.lone = dict.fromkeys(plan.names, NO_POLICY), False
+    _work_from_afar(plan, random)
+    plan.resident_rate, plan.loan_tests, plan.intensity = 0, 3, 2
+    plan.thinks_s, plan.stays_s, plan.chaos_s, plan.reloads = [2, 12], [30], 8, random.choice([0, 2])
+
+
+def _order(plan, random):
+    plan.lone, plan.chaos_s, plan.ack_timeouts_s = True, 16, {}
+    plan.latencies_s = dict.fromkeys(plan.latencies_s, random.choice([0.02, 0.08]))
+    plan.policies, plan.ttl_rate = dict.fromkeys(plan.names, NO_POLICY), 0
+    _work_from_afar(plan, random)
+
+
+def _clocks(plan, random):
+    _one_link(plan, random)
+    plan.faults, plan.ttl_rate, plan.clock_steps = RESTARTS, 0.8, 2
+
+
+def _expiry(plan, random):
+    _one_link(plan, random)
+    policy = replace(NO_POLICY, message_ttl_ms=3000, dead_letter_exchange=random.choice([DEAD, None]))
+    plan.policies, plan.ttl_rate, plan.intensity = dict.fromkeys(plan.names, policy), 0, 1
+    plan.publishers_at, plan.workers_at, plan.chaos_s, plan.stays_s = "b", "b", 3, [0.1]
+    plan.thinks_s, plan.clerk_rate = [0.3], 0
+
+
 def _one_link(plan, random, has_exchange=False):
     """Node a borrows from b, and most runs have all the publishers at b and the workers at a."""
     plan.shape, plan.names, plan.shared_queues = "pair", ["a", "b"], [JOBS]
     plan.has_exchange, plan.bindings = has_exchange, plan.bindings if has_exchange else {}
     plan.upstreams = {"a": [plan.upstream("b", 0, 1, False)], "b": []}
     plan.chaos_s, plan.intensity, plan.reloads, plan.resident_rate = random.choice([1, 3, 8]), 2, 0, 0
+    plan.lone = False
     if random.random() < 0.7:
         plan.publishers_at, plan.workers_at = "b", "a"
 
 
+def _work_from_afar(plan, random):
+    plan.publishers_at, plan.workers_at = random.choice(plan.within_reach("a")[1:]), "a"
+
+
 def _excuse_no_duplicate(plan):
-    plan.faults, plan.grace_s = SHORT_CUTS, plan.chaos_s + 20
+    plan.faults, plan.grace_s = SHORT_CUTS, AMPLE_GRACE_S
+    plan.ack_timeouts_s = {}
 
 
 def _cut_power_during_commits(plan):
@@ -81,4 +116,8 @@ FOCI = {
     "replies": _replies,
     "copies": _copies,
     "reloads": _reloads,
+    "holds": _holds,
+    "order": _order,
+    "clocks": _clocks,
+    "expiry": _expiry,
 }

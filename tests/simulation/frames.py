@@ -20,10 +20,12 @@ def method_frame(channel, method):
     return frame(METHOD, channel, method.encode())
 
 
-def content_frames(channel, persistent, reply_to, ttl_ms, body):
+def content_frames(channel, persistent, priority, reply_to, ttl_ms, body):
     texts = {props.REPLY_TO: reply_to, props.EXPIRATION: "" if ttl_ms is None else str(ttl_ms)}
     texts = {flag: text.encode() for flag, text in texts.items() if text}
-    properties = struct.pack(">HB", props.DELIVERY_MODE + sum(texts), 2 if persistent else 1)
+    properties = struct.pack(
+        ">HBB", props.DELIVERY_MODE + props.PRIORITY + sum(texts), 1 + persistent, priority
+    )
     properties += b"".join(bytes([len(text)]) + text for text in texts.values())
     frames = [frame(HEADER, channel, struct.pack(">HHQ", 60, 0, len(body)) + properties)]
     frames += [frame(BODY, channel, body[at : at + _BODY_BYTES]) for at in range(0, len(body), _BODY_BYTES)]

@@ -1,14 +1,21 @@
 """A machine: its store, and the node that runs on it. It does the job of `meshbroker.runtime.driver`."""
 
+from dataclasses import dataclass
 from random import Random
 
 from meshbroker.broker.clock import NEVER
 from meshbroker.node import Node
 from tests.simulation.pump import Pump
+from tests.simulation.wall_clock import WallClock
 from tests.support.memory_store import MemoryStore
 
-_EPOCH = 1_700_000_000.0
 _TIMER_LAG_S = 0.0001
+
+
+@dataclass
+class Boot:
+    began_at: float
+    ended_at: float = NEVER  # or when it began to stop
 
 
 class Host:
@@ -21,9 +28,14 @@ class Host:
         self.listening = False
         self.slow_until = 0.0  # of commits
         self.ambushes = []  # faults that wait for a turn
+        self.boots = []
+        self.burnt_at = -NEVER
+        self.wall_clock = WallClock(
+            world.timeline, self.random.choice([-7200, 0, 7200]) + self.random.random()
+        )
         self._world = world
         self._timeline = world.timeline
-        self._epoch = _EPOCH
+        self._epoch = 0.0  # of the node's own time, which never steps
         self._alarm_at = NEVER
         self._job = None
         self._stopping = self._sealed = False
@@ -34,7 +46,11 @@ class Host:
         if self.node is not None:
             return
         self._timeline.trace(self.name, "starts")
-        self._epoch = _EPOCH + self.random.uniform(-100, 100)  # no two boots share a clock
+        self.boots.append(Boot(self._timeline.now))
+        if self.wall_clock.stored_steps != self.wall_clock.steps:
+            self._world.ledger.limits.lose_track_of_time(self.name)
+        self._world.ledger.limits.follow_policy(self.name)
+        self._epoch = self.wall_clock.read() - self._timeline.now
         self._world.acting = self.name
         now = self._epoch + self._timeline.now
         settings = self._world.plan.settings(self.name)
@@ -48,13 +64,24 @@ class Host:
         if self.node is not None and not self._stopping:
             settings = self._world.plan.settings(self.name)
             self.node.check(settings)
+            self._world.ledger.limits.follow_policy(self.name)
             self.turn(self.node.reconfigure, settings)
+
+    def step_clock(self, by_s):
+        if self.listening:
+            self._timeline.trace(self.name, "has its clock stepped by", by_s)
+            self.wall_clock.step(by_s)
+            self.turn(getattr(self.node, "set_wall_clock", float), self.wall_clock.read())
+
+    def stopped_since(self, when):
+        return any(when <= boot.ended_at != NEVER for boot in self.boots)
 
     def stop(self):
         if self.listening:
             self._timeline.trace(self.name, "is asked to stop")
             self.listening = False
             self._stopping = True
+            self.boots[-1].ended_at = self._timeline.now
             self.turn(self.node.stop)
 
     def crash(self):
@@ -73,11 +100,13 @@ class Host:
     def burn_down(self):
         self.lose_power()
         self._timeline.trace(self.name, "loses its store")
+        self.burnt_at = self._timeline.now
         self.store.definitions, self.store.states, self.store.batches = {}, {}, {}
 
     def _exit(self, how):
         if self.node is not None:
             self._timeline.trace(self.name, how)
+            self.boots[-1].ended_at = min(self.boots[-1].ended_at, self._timeline.now)
         for pump in self.pumps.values():
             pump.socket.close()
         self.pumps = {}
@@ -103,7 +132,8 @@ class Host:
         if (job := node.take_job()) is not None:
             self._job = job
             slow = self._timeline.now < self.slow_until
-            self._later(self.random.uniform(0, 2.0 if slow else self._world.plan.commit_s), self._finish_job)
+            commit_s = self.random.uniform(0, 2.0 if slow else self._world.plan.commit_s)
+            self._later(commit_s, self._finish_job, self.wall_clock.steps)
         if node.deadline < self._alarm_at:
             self._alarm_at = node.deadline
             wait_s = max(0.0, node.deadline - self._epoch - self._timeline.now)
@@ -129,9 +159,11 @@ class Host:
             self._alarm_at = NEVER
             self.turn(self.node.run_timers)
 
-    def _finish_job(self):
+    def _finish_job(self, clock_steps):
         job, self._job = self._job, None
         result = job.run(self.store)
+        if result.refusal is None:
+            self.wall_clock.stored_steps = clock_steps
         sealed = self._sealed
         self.turn(self.node.finish_job, result)
         if result.refusal is not None and (sealed or not (self.listening or self._stopping)):
@@ -153,6 +185,7 @@ class Host:
         target = connection.url.host
         near, far = world.network.connect(self.name, target, world.plan.latency_s(self.name, target), True)
         self.pumps[connection] = Pump(self, connection, near, True)
+        world.absences.watch((self.name, target), near)
         far.listener = world.hosts[target].answer
 
     def answer(self, socket):

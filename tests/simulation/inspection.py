@@ -1,5 +1,7 @@
 """Looks inside the nodes. Each function yields what is not yet as it should be."""
 
+from tests.simulation.plan import JOBS
+
 
 def _site(host):
     return host.node.agent.sites["/"]
@@ -32,9 +34,17 @@ def overfull(world):
                     yield f"{queue} at {name} is longer than its limit"
 
 
-def undrained(world, node, queue):
-    """What a consumer of a federated queue at that node should have had."""
-    for name in world.plan.within_reach(node):
+def unexpired(world):
+    for name, host in world.hosts.items():
+        jobs = [sent for sent in world.ledger.sent if (sent.origin, sent.key) == (name, JOBS)]
+        if (count := _site(host).vhost.queues[JOBS].ready - world.ledger.limits.most_left(jobs)) > 0:
+            yield f"{count} jobs stay at {name} though they have expired"
+
+
+def undrained(world, worker):
+    """What a consumer of a federated queue should have had."""
+    node, queue = worker.node, worker.queue
+    for name in world.plan.within_reach(node) if worker.active else ():
         if count := _site(world.hosts[name]).vhost.queues[queue].ready:
             yield f"{count} messages of {queue} wait at {name}, though {node} has a consumer"
 

@@ -32,6 +32,8 @@ class Tally:
     outstanding: int = 0  # deliveries less requeues, while no duplicate is excused
     finished: bool = False
     gone_from: str | None = None  # its home, once a transaction there has settled it
+    late: bool = False  # whether it came flagged, after a later one and by another way
+    holds: list = field(default_factory=list, repr=False)  # its deliveries that needed an ack
 
 
 @dataclass
@@ -44,6 +46,8 @@ class Sent:
     size: int
     places: list  # where it should turn up
     published_at: float
+    publisher: object = None
+    priority: int = 0
     ttl_ms: int | None = None
     reply_place: str | None = None
     answer: str | None = None
@@ -182,7 +186,11 @@ class Ledger:
                 # A borrower cannot tell why a loan is flagged, so it flags the dead letter too.
                 adopted = place.startswith(DEAD) and place != place_of(sent.origin, DEAD)
                 has_cause = adopted and sent.tallies.get(JOBS, Tally()).requeues > 0
-                if self.sees_every_delivery and tally.deliveries and not (tally.unflagged or has_cause):
+                if (
+                    self.sees_every_delivery
+                    and tally.deliveries
+                    and not (tally.unflagged or tally.late or has_cause)
+                ):
                     raise Violation(f"flagged without cause in {place}: {sent}, {tally}")
             if self._plan.faults == SHORT_CUTS:
                 self.limits.check_counts(sent, self.sees_every_delivery)

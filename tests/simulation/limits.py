@@ -1,41 +1,60 @@
 """Time to live, length and delivery limits, and dead letters: when a queue may give a message up."""
 
-from tests.simulation.plan import DEAD, JOBS, LONG_TTL_MS, RESTARTS, place_of
+from collections import defaultdict
+
+from meshbroker.broker.clock import NEVER
+from tests.simulation.plan import DEAD, JOBS, LONG_TTL_MS, place_of
 from tests.simulation.timeline import Violation
 
 _TRAVEL_S = 2.5  # the time left to live stands still while a message is on a wire
+_ROUNDING_S = 0.01
 
 
 class Limits:
+    """A job may have met any policy that its home has had since it was published."""
+
     def __init__(self, plan, timeline):
         self.delayed_until = 0.0  # the end of the last silence
         self._plan = plan
         self._timeline = timeline
-        self._clocks_are_steady = plan.faults != RESTARTS
+        self._policies = defaultdict(list)  # by node: each with the time when it came into force
+        self._untimed_until = defaultdict(float)  # by node
 
-    def ttl_s(self, job):
-        ttls_ms = [job.ttl_ms, self._plan.policies[job.origin].message_ttl_ms, LONG_TTL_MS]
-        return min(each for each in ttls_ms if each is not None) / 1000
+    def follow_policy(self, node):
+        self._policies[node].append((self._timeline.now, self._plan.policies[node]))
+
+    def lose_track_of_time(self, node):
+        """It starts with no record of a step of its clock, so what it has stored may expire at any time."""
+        self._untimed_until[node] = self._timeline.now
 
     def keeps_rejects(self, sent, place, node):
         """Whether a reject at that node must make a dead letter."""
-        policies = self._plan.policies
-        return place in self._plan.limited_queues and any(
-            policies[each].dead_letter_exchange for each in (sent.origin, node)
-        )
+        kept_at = [
+            [bool(each.dead_letter_exchange) for each in self._met(sent, at)] for at in (sent.origin, node)
+        ]
+        steady = all(len(set(each)) == 1 for each in kept_at)
+        return place in self._plan.limited_queues and (all(kept_at[0]) or (steady and all(kept_at[1])))
 
     def may_drop(self, job, sees_every_delivery):
         """Whether its home may have given it up, with no dead-letter exchange to show for it."""
-        policy = self._plan.policies[job.origin]
-        return policy.dead_letter_exchange is None and (
-            self.ttl_s(job) < LONG_TTL_MS / 1000
-            or (policy.max_length is not None and policy.overflow == "drop-head")
+        policies = self._met(job)
+        return any(each.dead_letter_exchange is None for each in policies) and (
+            self._may_have_expired(job)
+            or any(each.max_length is not None and each.overflow == "drop-head" for each in policies)
             or self._may_be_spent(job, sees_every_delivery)
         )
 
+    def most_left(self, jobs):
+        """How many of one home's may be in its queue in the end. A message expires only at the head."""
+        lasting = [
+            job for job in jobs if max(self._ttls_s(job)) >= LONG_TTL_MS / 1000 or self._is_untimed(job)
+        ]
+        first = min((job.published_at for job in lasting), default=NEVER)
+        return sum((job.answered_at or self._timeline.now) >= first for job in jobs)
+
     def check_delivery(self, job):
-        if self._clocks_are_steady and job.answered_at is not None:
-            expired_at = max(job.answered_at, self.delayed_until) + self.ttl_s(job)
+        if job.answered_at is not None and not self._is_untimed(job):
+            expired_at = max(job.answered_at, self.delayed_until) + max(self._ttls_s(job))
             if self._timeline.now > expired_at + _TRAVEL_S:
                 raise Violation(f"delivered after its time to live: {job}")
 
@@ -48,7 +67,7 @@ class Limits:
             has_cause = queue != JOBS or self._has_cause(sent, reason)
         if not has_cause:
             raise Violation(f"dead-lettered as {reason} without cause: {sent}")
-        adopted = reason == "rejected" and not self._plan.policies[sent.origin].dead_letter_exchange
+        adopted = reason == "rejected" and not all(each.dead_letter_exchange for each in self._met(sent))
         if queue == JOBS and node != sent.origin and not adopted:
             raise Violation(f"dead-lettered as {reason} at {node}, which is not its home: {sent}")
 
@@ -59,24 +78,45 @@ class Limits:
             ends = tally.outstanding + sum(reason != "rejected" for reason in sent.reasons.values())
             if ends > 1 or len(sent.reasons) > 1:
                 raise Violation(f"dead-lettered, but not gone from {queue}: {sent}, {tally}, {sent.reasons}")
-        limit = self._plan.policies[sent.origin].delivery_limit
-        if sent.key == JOBS and limit is not None and sent.tallies[JOBS].deliveries > limit + 1:
+        if sent.key == JOBS and sent.tallies[JOBS].deliveries > max(self._delivery_limits(sent)) + 1:
             raise Violation(f"delivered more often than its limit allows: {sent}")
         spent = sent.key == JOBS and "delivery_limit" in sent.reasons.values()
         if spent and not self._may_be_spent(sent, sees_every_delivery):
             raise Violation(f"dead-lettered as delivery_limit without cause: {sent}")
 
+    def _met(self, sent, node=None):
+        met = []
+        for since, policy in reversed(self._policies[node or sent.origin]):
+            met.append(policy)
+            if since < sent.published_at:
+                break
+        return met
+
+    def _ttls_s(self, job):
+        pairs = [(job.ttl_ms, policy.message_ttl_ms) for policy in self._met(job)]
+        return [min(NEVER if each is None else each for each in pair) / 1000 for pair in pairs]
+
+    def _delivery_limits(self, job):
+        return [NEVER if each.delivery_limit is None else each.delivery_limit for each in self._met(job)]
+
+    def _is_untimed(self, job):
+        return job.published_at < self._untimed_until[job.origin]
+
     def _has_cause(self, job, reason):
         if reason == "maxlen":
-            return self._plan.policies[job.origin].max_length is not None
+            return any(each.max_length is not None for each in self._met(job))
         if reason == "delivery_limit":
             return self._may_be_spent(job, False)  # its last delivery may not have arrived yet
-        leap_s = 0 if self._clocks_are_steady else LONG_TTL_MS / 2000
-        return self._timeline.now + leap_s >= job.published_at + self.ttl_s(job)
+        return self._may_have_expired(job)
+
+    def _may_have_expired(self, job):
+        ttl_s = min(self._ttls_s(job))
+        due = self._timeline.now + _ROUNDING_S >= job.published_at + ttl_s
+        return due or (ttl_s != NEVER and self._is_untimed(job))
 
     def _may_be_spent(self, job, sees_every_delivery):
-        limit = self._plan.policies[job.origin].delivery_limit
-        return limit is not None and (job.tallies[JOBS].deliveries > limit or not sees_every_delivery)
+        limit = min(self._delivery_limits(job))
+        return limit != NEVER and (job.tallies[JOBS].deliveries > limit or not sees_every_delivery)
 
 
 def is_buried(sent):

@@ -3,6 +3,8 @@
 import zlib
 from collections import deque
 
+from meshbroker.broker.clock import NEVER
+from meshbroker.federation.methods import AttachOk
 from meshbroker.wire import methods as m
 from meshbroker.wire.outbox import PROTOCOL_HEADER
 from tests.simulation.frames import HEARTBEAT, METHOD, Splitter
@@ -25,6 +27,13 @@ class Network:
         self._links = [each for each in self._links if each.open or each.peer.in_use]
         return self._links
 
+    def silence(self, way, until):
+        """What is sent from one node to another meanwhile arrives late."""
+        self.timeline.trace("silence", way, "until", until)
+        self.silent_until[way] = until
+        for end in [end for link in self.links for end in (link, link.peer) if end.way == way]:
+            end.holdups.append((self.timeline.now, until))
+
     def connect(self, source, destination, latency_s, is_link):
         near = Socket(self, (source, destination), latency_s, is_link)
         far = Socket(self, (destination, source), latency_s, is_link)
@@ -45,12 +54,15 @@ class Socket:
         self.listener = None  # called for a far end with no owner, when the first bytes reach it
         self.muted = False  # what it sends goes nowhere, for good
         self.is_link = is_link
+        self.welcomed_at = None  # when it sent link.attach-ok
+        self.broken_at = NEVER
+        self.holdups = []  # from when until when its bytes were held up
         self._network = network
         self._timeline = network.timeline
         self._latency_s = latency_s
         self._travelling = deque()
         self._shut = False
-        self._traced = Splitter() if is_link and network.timeline.tracing else None
+        self._overheard = Splitter() if is_link else None
 
     @property
     def in_use(self):
@@ -61,7 +73,7 @@ class Socket:
         network.digest = zlib.crc32(data, network.digest ^ hash(self._timeline.now) & 0xFFFFFFFF)
         if self.is_link and data != HEARTBEAT:
             network.talked_at = self._timeline.now
-            self._trace(data)
+            self._overhear(data)
         while len(data) > 1 and network.random.random() < 0.15:
             cut = network.random.randrange(1, len(data))
             self._put(data[:cut])
@@ -72,6 +84,7 @@ class Socket:
         """Send no more, but go on reading."""
         self._put(_END)
         self._shut = True
+        self.broken_at = min(self.broken_at, self._timeline.now)
 
     def close(self):
         self.open = False
@@ -79,6 +92,7 @@ class Socket:
 
     def mute(self):
         self.muted = True
+        self.broken_at = min(self.broken_at, self._timeline.now)
         self._travelling.clear()
 
     def reset(self):
@@ -111,9 +125,14 @@ class Socket:
         if _END in pieces:
             self.peer.reset()
 
-    def _trace(self, data):
-        for kind, payload in self._traced.split(data.removeprefix(PROTOCOL_HEADER)) if self._traced else ():
-            if kind == METHOD and (method := m.decode(payload)).NAME.startswith("link."):
+    def _overhear(self, data):
+        tracing = self._timeline.tracing
+        if (self.welcomed_at or self.peer.welcomed_at) and not tracing:
+            return
+        for kind, payload in self._overheard.split(data.removeprefix(PROTOCOL_HEADER)):
+            if kind == METHOD and int.from_bytes(payload[:4]) == AttachOk.ID:
+                self.welcomed_at = self._timeline.now
+            if tracing and kind == METHOD and (method := m.decode(payload)).NAME.startswith("link."):
                 fields = {
                     name: value.hex() if name == "runs" else len(value) if type(value) is bytes else value
                     for name, value in vars(method).items()

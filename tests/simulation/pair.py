@@ -5,7 +5,7 @@ from random import Random
 
 from meshbroker.wire import methods as m
 from tests.simulation.client import Client
-from tests.simulation.plan import AUDIT, JOBS, LONG_CUTS, NO_POLICY, Plan, place_of
+from tests.simulation.plan import AMPLE_GRACE_S, AUDIT, JOBS, LONG_CUTS, NO_POLICY, Plan, place_of
 from tests.simulation.run import World
 
 
@@ -16,6 +16,7 @@ def pair(has_exchange=False, **policies):
     plan.faults, plan.commit_s, plan.cache_bytes, plan.buffer_bytes = LONG_CUTS, 0.2, None, 1 << 30
     plan.names, plan.shared_queues, plan.arguments, plan.ttl_rate = ["a", "b"], [JOBS], {}, 0
     plan.has_exchange, plan.bindings = has_exchange, {("a", AUDIT): "#"} if has_exchange else {}
+    plan.grace_s, plan.ack_timeouts_s = AMPLE_GRACE_S, {}
     plan.latencies_s = {("a", "b"): 0.001}
     plan.upstreams = {"a": [plan.upstream("b", 0, 1, False)], "b": []}
     plan.policies = {name: replace(NO_POLICY, **policies.get(name, {})) for name in plan.names}

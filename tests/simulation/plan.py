@@ -24,8 +24,10 @@ REPLIES = "replies"  # plain; each node's has a name of its own
 RECEIPTS = "receipts"  # plain, and published to in transactions
 DEAD = "dead"  # a plain queue, and the dead-letter exchange that feeds it
 EVENTS = "events"  # the federated exchange
+SINGLE_ACTIVE = "x-single-active-consumer"
 KEYS = ("red", "blue")
 PATTERNS = ("#", "#", *KEYS)
+AMPLE_GRACE_S = 90  # a link is back well within a sole consumer's share of this
 LONG_TTL_MS = 3_600_000  # outlasts any run
 TTLS_MS = (0, 50, 500, 3000, LONG_TTL_MS)
 EDITS = ("move", "rank", "hops", "remove", "undo")  # the last three add an upstream that is not there
@@ -40,13 +42,13 @@ class Plan:
     def __init__(self, random):
         self.faults = random.choice([SHORT_CUTS, SHORT_CUTS, LONG_CUTS, RESTARTS, RESTARTS, RESTARTS])
         self.chaos_s = random.choice([1, 3, 8, 16])
-        # Time enough to notice a silence that lasts to the end, and to dial again.
-        self.grace_s = self.chaos_s + 20 if self.faults == SHORT_CUTS else random.choice([0.5, 3, 20])
+        self.grace_s = AMPLE_GRACE_S if self.faults == SHORT_CUTS else random.choice([0.5, 3, 20, 40])
         self.intensity = random.choice([1, 1, 1, 2, 5])
         self.commit_s = random.choice([0.001, 0.02, 0.2])
         self.cache_bytes = random.choice([None, None, 1, 2000])
         self.buffer_bytes = random.choice([1 << 30] * 5 + [400])
-        self.arguments = {"x-single-active-consumer": True} if random.random() < 0.15 else {}
+        self.arguments = {SINGLE_ACTIVE: True} if random.random() < 0.15 else {}
+        self.arguments |= {"x-max-priority": 1} if random.random() < 0.15 else {}
         self.shape, self.names, pairs = _choose_shape(random)
         self.has_exchange = random.random() < 0.5
         self.bindings = {
@@ -68,6 +70,8 @@ class Plan:
         self.policies = {name: choose_policy(random) if limited else NO_POLICY for name in "abcde"}
         self.ttl_rate = random.choice([0, 0.3]) * limited  # of jobs with a time to live of their own
         self.nack_rates, self.requeue_rate = [0, 0.1, 0.4], 0.6 if limited else 0.8
+        self.thinks_s = [0, 0.02, 0.3, 2, 12]  # the most that a visiting worker takes over a message
+        self.stays_s = random.choice([[0.1, 1, 5, 30], [0.1, 1, 5, 30], [30]])  # and stays
         self.resident_rate = 1  # multiplies the workers that stay
         self.publishers_at = self.workers_at = None  # a node, or any
         self.restart_weight = 5  # among the faults
@@ -75,6 +79,14 @@ class Plan:
         self.clerk_rate = random.choice([0, 0, 0.5])  # of visiting workers that use transactions
         self.reloads = random.choice([0, 0, 0, 1, 4])
         self.edits = random.choice([["rank"], EDITS])
+        self.loan_tests = random.choice([0, 1, 3])  # faults that strike while a consumer holds a loan
+        self.clock_steps = random.choice([0, 0, 1, 3])
+        self.exclusive_rate = random.choice([0, 0, 0, 0.4])  # of visiting workers
+        self.lone = random.random() < 0.2  # whether one worker at a time takes all the jobs
+        timed = self.faults != SHORT_CUTS and random.random() < 0.15
+        self.ack_timeouts_s = {
+            name: random.choice([2, 5]) for name in self.names if timed and random.random() < 0.5
+        }
 
     @property
     def limited_queues(self):
@@ -118,7 +130,11 @@ class Plan:
         ]
         return Settings(
             node=NodeSettings(name),
-            limits=LimitSettings(grace_s=self.grace_s, buffer_bytes=self.buffer_bytes),
+            limits=LimitSettings(
+                grace_s=self.grace_s,
+                buffer_bytes=self.buffer_bytes,
+                ack_timeout_s=self.ack_timeouts_s.get(name),
+            ),
             queues=(*queues, *map(QueueSettings, [AUDIT, DEAD, RECEIPTS, f"{REPLIES}.{name}"])),
             exchanges=(ExchangeSettings(EVENTS, "topic"), ExchangeSettings(DEAD, "fanout")),
             bindings=(*bindings, BindingSettings(DEAD, DEAD)),

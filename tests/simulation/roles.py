@@ -2,13 +2,17 @@
 
 from meshbroker.wire import methods as m
 from tests.simulation.client import Client
-from tests.simulation.plan import EVENTS, JOBS, KEYS, PATTERNS, REPLIES, place_of
+from tests.simulation.plan import EVENTS, JOBS, KEYS, PATTERNS, REPLIES, SINGLE_ACTIVE, place_of
 
 DIRECT_REPLY_TO = "amq.rabbitmq.reply-to"
 
 
 class Publisher(Client):
     """Sends bursts of jobs and events. It stays, so that every publish must be answered."""
+
+    def flood(self, count):
+        for _ in range(count):
+            self.publish("", JOBS, size=10)
 
     def burst(self):
         for _ in range(self.random.choice([1, 2, 5, 12])):
@@ -46,29 +50,44 @@ class Worker(Client):
     """Consumes, and answers requests. A steady one is quick and never requeues."""
 
     auto_ack_rate = 0.2
+    prefetches = (0, 1, 1, 3, 10)
 
     def __init__(self, world, host, queue, steady):
         random = world.random
         super().__init__(world, host, place_of(host.name, queue), no_ack=random.random() < self.auto_ack_rate)
         self.queue = queue
-        self._think_s = random.choice([0, 0.02, 0.1] if steady else [0, 0.02, 0.3, 2, 12])
+        self._think_s = random.choice([0, 0.02, 0.1] if steady else world.plan.thinks_s)
         self._nack_rate = 0 if steady else random.choice(world.plan.nack_rates)
+        self._exclusive = not steady and random.random() < world.plan.exclusive_rate
         self.begin()
 
     def begin(self):
-        self.send(m.BasicQos(prefetch=self.random.choice([0, 1, 1, 3, 10])))
-        self.send(m.BasicConsume(queue=self.queue, consumer_tag="c", no_ack=self.no_ack, arguments={}))
+        plan = self.world.plan
+        self.consuming = True
+        self.sole = self.queue in plan.shared_queues and (self._exclusive or SINGLE_ACTIVE in plan.arguments)
+        self.send(m.BasicQos(prefetch=self.random.choice(self.prefetches)))
+        self.send(
+            m.BasicConsume(
+                queue=self.queue,
+                consumer_tag="c",
+                no_ack=self.no_ack,
+                exclusive=self._exclusive,
+                arguments={},
+            )
+        )
 
     def retire(self):
         """Leave, perhaps after a while for the work in hand."""
         if self.random.random() < 0.5:
             self.leave()
         else:
+            self.consuming = False
             self.send(m.BasicCancel(consumer_tag="c"))
             self.later(self.random.random(), self.leave)
 
     def on_method(self, method):
         if isinstance(method, m.BasicCancel):  # the queue was deleted
+            self.consuming = False
             self.later(0.1, self.begin)
 
     def on_delivery(self, delivery):
@@ -98,6 +117,27 @@ class Getter(Worker):
     def work(self, delivery):
         super().work(delivery)
         self.begin()
+
+
+class Dawdler(Worker):
+    """Quick, so that much is borrowed ahead for it, but for one slow spell."""
+
+    auto_ack_rate = 0
+    prefetches = (1, 3, 10)
+
+    def __init__(self, world, host, queue, steady):
+        super().__init__(world, host, queue, steady)
+        self._quick_for = self.random.randint(5, 40)  # deliveries
+        self._spell_s = self.random.uniform(3, 8)
+        self._slow_until = self._free_at = 0.0
+
+    def on_delivery(self, delivery):
+        now = self.world.timeline.now
+        if len(self.deliveries) == self._quick_for:
+            self._slow_until = now + self._spell_s
+        self._free_at = max(self._free_at, now)
+        self._free_at += self.random.uniform(0, 2) if self._free_at < self._slow_until else 0.001
+        self.later(self._free_at - now, self.work, delivery)
 
 
 class Listener(Client):

@@ -7,16 +7,19 @@ from contextlib import contextmanager
 from random import Random
 
 from tests.simulation import inspection, transactions
+from tests.simulation.absences import Absences
 from tests.simulation.chaos import Chaos
 from tests.simulation.focus import FOCI
+from tests.simulation.holds import Holds
 from tests.simulation.host import Host
 from tests.simulation.ledger import Ledger
 from tests.simulation.network import Network
+from tests.simulation.order import Order
 from tests.simulation.plan import Plan
-from tests.simulation.roles import Worker
+from tests.simulation.roles import Getter, Worker
 from tests.simulation.timeline import Timeline, Violation
 
-PATIENCE_S = 60
+PATIENCE_S = 100
 QUIET_S = 5.5  # longer than any of a link's own waits
 
 _EXPECTED_ERRORS = re.compile("the disk is full|is at limits.buffer_bytes")
@@ -46,6 +49,9 @@ class World:
         self.timeline = Timeline(tracing)
         self.network = Network(self.timeline, self.random)
         self.ledger = Ledger(self.plan, self.timeline)
+        self.absences = Absences(self)
+        self.holds = Holds(self)
+        self.order = Order(self)
         self.hosts = {name: Host(self, name) for name in self.plan.names}
         self.clients = {}
         self.residents = []
@@ -73,6 +79,7 @@ class World:
         self.timeline.run_for(0.5)  # for the recall of loans that a lost session left downstream
         self.ledger.exact = True
         self._wait(lambda: inspection.overfull(self))
+        self._wait(lambda: inspection.unexpired(self))
         self._drain_from_afar()
         self._drain_everywhere()
         self.timeline.run_for(0.01)  # for auto-ack deliveries on their way
@@ -115,18 +122,23 @@ class World:
             if not any(each.queue == queue for each in workers):
                 workers.append(Worker(self, self.random.choice(list(self.hosts.values())), queue, True))
         for worker in workers:
-            self._wait(lambda worker=worker: inspection.undrained(self, worker.host.name, worker.queue))
+            self._wait(lambda worker=worker: inspection.undrained(self, worker))
+        for worker in workers:
+            if isinstance(worker, Getter):  # it would keep the links talking
+                worker.leave()
 
     def _drain_everywhere(self):
-        served = set()
+        served = {}
+
+        def not_served(host, name):
+            return (host, name) not in served or not served[host, name].active
 
         def complaints():
             for host in self.hosts.values():
                 for name, queue in host.node.broker.vhosts["/"].queues.items():
                     ours = queue.spec.durable and not name.startswith("amq.")
-                    if ours and queue.ready and not queue.consumers.all and (host, name) not in served:
-                        served.add((host, name))
-                        Worker(self, host, name, steady=True)
+                    if ours and queue.ready and not queue.consumers.all and not_served(host, name):
+                        served[host, name] = Worker(self, host, name, steady=True)
             yield from inspection.unfinished(self)
             yield from inspection.talking(self, QUIET_S)
 

@@ -49,6 +49,7 @@ class Clerk(Worker):
         self.world.timeline.trace(self.name, method.NAME, transaction.verdict.NAME, transaction.delivery.tag)
         self.send(method)
         if transaction.asked_to_commit:
+            transaction.delivery.released_at = self.world.timeline.now
             transaction.delivery.tally.rejects += _rejects(transaction.verdict)
             self.world.ledger.on_risk(self.host.name)
 
