@@ -71,7 +71,7 @@ class Host:
         if self.listening:
             self._timeline.trace(self.name, "has its clock stepped by", by_s)
             self.wall_clock.step(by_s)
-            self.turn(getattr(self.node, "set_wall_clock", float), self.wall_clock.read())
+            self.turn(self.node.set_wall_clock, self.wall_clock.read())
 
     def stopped_since(self, when):
         return any(when <= boot.ended_at != NEVER for boot in self.boots)
