@@ -18,7 +18,7 @@ class Chaos:
         self._senders = {}
         # A queue that nobody reads until the mesh has healed shows exactly how many copies it took.
         queues = world.plan.shared_queues + [AUDIT] * world.plan.has_exchange
-        self._queues = [queue for queue in queues if self._random.random() < 0.8]
+        self._queues = [queue for queue in queues if world.plan.gentle or self._random.random() < 0.8]
         if world.plan.lone and JOBS in self._queues:
             self._queues.remove(JOBS)
         self._loner = None
@@ -34,10 +34,13 @@ class Chaos:
             self._world.ledger.on_risk = partial(self._test_promise, within_s=plan.commit_s / 2 + 0.002)
         self._world.holds.on_loan = partial(self._test_loan, faults + [self._reload] * 2 * bool(plan.reloads))
         # Faults do most harm just after something else, so all come in clusters.
-        moments = [random.uniform(0, plan.chaos_s) for _ in range(random.randint(1, 4))]
+        moments = [random.uniform(0, plan.chaos_s / (1 + plan.gentle)) for _ in range(random.randint(1, 4))]
         actions = [self._publish] * random.randint(2, 7) + [self._visit] * random.randint(1, 7)
-        actions += random.choices(faults, k=random.randint(1, 4))
-        actions += [partial(self._ambush, fault) for fault in random.choices(faults, k=random.randint(0, 3))]
+        if not plan.gentle:
+            actions += random.choices(faults, k=random.randint(1, 4))
+            actions += [
+                partial(self._ambush, each) for each in random.choices(faults, k=random.randint(0, 3))
+            ]
         actions += [self._reload] * plan.reloads
         actions += [self._step_clock] * plan.clock_steps
         if plan.lone:
@@ -117,7 +120,11 @@ class Chaos:
     def _test_promise(self, name, within_s=0.0):
         """Cut the power of a node that has just relied on its store, or is about to."""
         in_time = self._timeline.now + within_s < self._end
-        if in_time and self._random.random() < self._world.plan.power_cut_rate:
+        if (
+            in_time
+            and not self._world.plan.gentle
+            and self._random.random() < self._world.plan.power_cut_rate
+        ):
             self._timeline.after(self._random.uniform(0, within_s), self._cut_power, self._world.hosts[name])
 
     def _test_loan(self, faults, delivery):
@@ -125,8 +132,10 @@ class Chaos:
         random, hosts = self._random, self._world.hosts
         if self._loan_tests and self._timeline.now + 0.3 < self._end and random.random() < 0.5:
             self._loan_tests -= 1
+            if random.random() < 0.7:
+                delivery.client.busy_until = self._timeline.now + self._a_while_s([5, 30])
             way = random.choice(self._world.absences.ways(delivery.client.node, delivery.sent.origin))
-            victim = hosts[random.choice([*random.choice(way), delivery.sent.origin])]
+            victim = hosts[random.choice([delivery.client.node] + [home for _, home in way] * 3)]
             self._timeline.after(random.uniform(0, random.choice([0.02, 0.3])), random.choice(faults), victim)
             if not self._world.plan.lone:
                 self._timeline.after(self._a_while_s(), self._reside, self._any_host(), JOBS)

@@ -49,6 +49,7 @@ class Client:
     expects_only_its_own = True
     mode = m.ConfirmSelect(no_wait=True)
     consuming = False
+    busy_until = 0.0
     sole = False  # whether it is an exclusive or single active consumer
 
     def __init__(self, world, host, place=None, no_ack=False):

@@ -61,6 +61,7 @@ def _holds(plan, random):
     plan.policies, plan.lone = dict.fromkeys(plan.names, NO_POLICY), False
     _work_from_afar(plan, random)
     plan.resident_rate, plan.loan_tests, plan.intensity = 0, 3, 2
+    plan.gentle = True
     plan.thinks_s, plan.stays_s, plan.chaos_s, plan.reloads = [2, 12], [30], 8, random.choice([0, 2])
 
 
@@ -90,7 +91,7 @@ def _one_link(plan, random, has_exchange=False):
     plan.has_exchange, plan.bindings = has_exchange, plan.bindings if has_exchange else {}
     plan.upstreams = {"a": [plan.upstream("b", 0, 1, False)], "b": []}
     plan.chaos_s, plan.intensity, plan.reloads, plan.resident_rate = random.choice([1, 3, 8]), 2, 0, 0
-    plan.lone = False
+    plan.lone = plan.gentle = False
     if random.random() < 0.7:
         plan.publishers_at, plan.workers_at = "b", "a"
 

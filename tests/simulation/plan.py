@@ -79,7 +79,10 @@ class Plan:
         self.clerk_rate = random.choice([0, 0, 0.5])  # of visiting workers that use transactions
         self.reloads = random.choice([0, 0, 0, 1, 4])
         self.edits = random.choice([["rank"], EDITS])
-        self.loan_tests = random.choice([0, 1, 3])  # faults that strike while a consumer holds a loan
+        self.gentle = random.random() < 0.2  # whether the faults that follow are the only ones
+        self.loan_tests = random.choice(
+            [3 if self.gentle else 0, 1, 3]
+        )  # faults while a consumer holds a loan
         self.clock_steps = random.choice([0, 0, 1, 3])
         self.exclusive_rate = random.choice([0, 0, 0, 0.4])  # of visiting workers
         self.lone = random.random() < 0.2  # whether one worker at a time takes all the jobs

@@ -91,7 +91,8 @@ class Worker(Client):
             self.later(0.1, self.begin)
 
     def on_delivery(self, delivery):
-        self.later(self.random.uniform(0, self._think_s), self.work, delivery)
+        busy_s = max(0, self.busy_until - self.world.timeline.now)
+        self.later(busy_s + self.random.uniform(0, self._think_s), self.work, delivery)
 
     def work(self, delivery):
         if delivery.reply_to:
@@ -135,7 +136,7 @@ class Dawdler(Worker):
         now = self.world.timeline.now
         if len(self.deliveries) == self._quick_for:
             self._slow_until = now + self._spell_s
-        self._free_at = max(self._free_at, now)
+        self._free_at = max(self._free_at, now, self.busy_until)
         self._free_at += self.random.uniform(0, 2) if self._free_at < self._slow_until else 0.001
         self.later(self._free_at - now, self.work, delivery)
 
