@@ -4,7 +4,6 @@ import logging
 import re
 from typing import Final
 
-from meshbroker.broker.queue import BUFFER_PREFIX
 from meshbroker.broker.restriction import allows, restriction_of
 from meshbroker.config.settings import PermissionSettings
 from meshbroker.wire.errors import AmqpError, Code
@@ -15,6 +14,8 @@ log: Final = logging.getLogger("meshbroker")
 CONFIGURE: Final = 0
 WRITE: Final = 1
 READ: Final = 2
+
+BUFFER_PREFIX: Final = "amq.link."  # queues that hold copies for another node
 
 _RIGHTS: Final = ("configure", "write to", "read")
 _CACHED_NAMES: Final = 1024
