@@ -32,6 +32,9 @@ _POLICY_KEYS = {
     "dead-letter-strategy": "dead_letter_strategy",
     "delivery-limit": "delivery_limit",
     "alternate-exchange": "alternate_exchange",
+    # These two are in a node's own export.
+    "federated": "federated",
+    "lend-to": "lend_to",
 }
 _CONVERTED_PARAMETERS = ("federation-upstream", "federation-upstream-set", "shovel")
 
@@ -112,7 +115,7 @@ def _add_exchange(exchange: Exchange, draft: Draft, trial: VirtualHost) -> None:
         return
     item = {"name": exchange.name, "vhost": exchange.vhost, "type": exchange.type}
     if draft.add("exchanges", what, item | _if_set(internal=exchange.internal, arguments=exchange.arguments)):
-        used = {"alternate-exchange"}
+        used = {"alternate-exchange", "x-federated"}
         if exchange.type == "x-consistent-hash":
             used |= {"hash-header", "hash-property"}
             draft.note(what, "a key may go to another queue than it did")

@@ -110,9 +110,10 @@ def test_a_link_s_user_gets_the_tag_only_if_it_could_write_to_every_queue(import
     assert ("add the tag link" in result.output) == (write != ".*")
 
 
-def test_a_policy_keeps_its_dead_letter_strategy(imported):
-    result = imported(policies=[policy("p", "", dead_letter_strategy="at-least-once")])
-    assert result.config["policies"][0]["dead_letter_strategy"] == "at-least-once"
+def test_a_policy_keeps_what_guards_its_messages(imported):
+    keys = {"dead_letter_strategy": "at-least-once", "federated": False, "lend_to": []}
+    [result] = imported(policies=[policy("p", "", **keys)]).config["policies"]
+    assert {key: result[key] for key in keys} == keys
 
 
 def test_a_policy_for_one_queue_type_spares_the_other(imported):
