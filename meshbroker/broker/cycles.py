@@ -1,0 +1,57 @@
+"""Ends the rounds that a message would make for ever, from one queue's dead letters to another's.
+
+A *death* names a queue that has given the message up, and where that queue is. Only those since a client
+last published or rejected it count, so they travel in the message's trail: `x-death` is the client's to
+republish.
+"""
+
+from typing import TYPE_CHECKING, Final
+
+from meshbroker.broker.message import Message, strings_in
+from meshbroker.wire.tables import decode_table, encode_table
+
+if TYPE_CHECKING:
+    from meshbroker.broker.queue import Queue
+
+KEEP: Final = ""  # follows the deaths if the last queue asked that its letter must not be dropped
+_FIELD: Final = "deaths"
+
+
+def deaths_of(message: Message) -> list[str]:
+    """The oldest first."""
+    return strings_in(decode_table(message.trail).get(_FIELD)) if message.trail else []
+
+
+def note_deaths(message: Message, deaths: list[str]) -> None:
+    """Comes after `set_blind_keys`."""
+    if deaths:
+        message.trail = encode_table(
+            (decode_table(message.trail) if message.trail else {}) | {_FIELD: deaths}
+        )
+
+
+def death_in(queue: "Queue") -> str:
+    return f"{queue.vhost.broker.name}\0{queue.vhost.name}\0{queue.name}"
+
+
+def must_be_kept(deaths: list[str]) -> bool:
+    return len(deaths) > 0 and deaths[-1] == KEEP
+
+
+def goes_round(deaths: list[str], target: "Queue") -> bool:
+    """For a copy from another node, where the letter can no longer wait.
+
+    So one that must be kept enters, as any does a queue that keeps its letters. That queue holds it when it
+    dies there again.
+    """
+    options = target.options
+    if (
+        not deaths
+        or options.dead_letter_exchange is None
+        or options.keeps_dead_letters
+        or must_be_kept(deaths)
+    ):
+        return False
+    # Or it would pass through every region's queue of that name, in every order.
+    namesakes = [death for death in deaths if death.endswith(f"\0{target.name}")]
+    return len(namesakes) > 1 or death_in(target) in deaths
