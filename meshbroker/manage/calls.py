@@ -69,6 +69,7 @@ class Call:
                 if not message.get("more_body"):
                     if mostly_text and not _is_mostly_text(body):
                         raise ApiError(413, "apart from its strings, the body is too large, or not UTF-8")
+                    self.caller.confirm(self.backend.node.connections.logins.users)
                     return Fields.parse(body)
         raise ApiError(408, f"the whole body did not arrive within {_BODY_WAIT_S:g} s")
 

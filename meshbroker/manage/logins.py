@@ -13,8 +13,8 @@ from meshbroker.config.settings import PermissionSettings
 from meshbroker.manage.backend import Backend
 from meshbroker.manage.errors import ApiError, Denied
 from meshbroker.manage.waiting import Event, wait
-from meshbroker.session.password_checks import Enquiry
-from meshbroker.session.users import User
+from meshbroker.session.applicants import Enquiry
+from meshbroker.session.users import User, Users
 from meshbroker.wire.scalars import to_text
 
 log = logging.getLogger("meshbroker")
@@ -35,6 +35,14 @@ class Caller:
         self.name = "(token)" if user is None else user.name
         self.tags = (ADMINISTRATOR,) if user is None else user.tags
         self._user = user
+
+    def confirm(self, users: Users) -> None:
+        """Once the body has come, which a client can put off until after a reload."""
+        before, now = self._user, users.by_name.get(self.name)
+        if before is not None and (
+            now is None or (now.credential, now.tags) != (before.credential, before.tags)
+        ):
+            raise ApiError(401, f"user '{self.name}' was changed during this request; log in again")
 
     def is_at_least(self, tag: str) -> bool:
         return any(each in self.tags for each in _RANKS[_RANKS.index(tag) :])
@@ -86,7 +94,7 @@ async def _check(backend: Backend, host: str, name: str, password: bytes) -> Use
     answered = Event()
     attempt = Enquiry(answered.set)
     try:
-        backend.turn(lambda: logins.checks.submit(users, host, name, password, attempt))
+        backend.turn(lambda: logins.checks.submit(host, name, password, attempt))
         await wait(answered, backend.broker.settings.limits.handshake_s)
     finally:
         attempt.waiting = False
@@ -94,9 +102,9 @@ async def _check(backend: Backend, host: str, name: str, password: bytes) -> Use
         raise ApiError(503, "too many logins are waiting; try again")
     if attempt.user is None:
         # An unknown name is left out, as it may be a password in the wrong place.
-        known = name in users.by_name
+        known = name in logins.users.by_name
         raise _refusal(host, f"wrong password for user {name!r}" if known else "no user has that name")
-    if logins.users is not users:  # reloaded meanwhile
+    if logins.users.by_name.get(name) is not attempt.user:  # reloaded since the answer
         return await _check(backend, host, name, password)
     return attempt.user
 

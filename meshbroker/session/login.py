@@ -3,8 +3,11 @@
 import logging
 from typing import TYPE_CHECKING, Final
 
+from meshbroker.broker.access import Access
 from meshbroker.broker.broker import Broker
-from meshbroker.session.password_checks import Applicant, PasswordChecks
+from meshbroker.config.settings import Settings
+from meshbroker.session.applicants import Applicant
+from meshbroker.session.password_checks import PasswordChecks
 from meshbroker.session.users import User, Users
 from meshbroker.wire import methods as m
 from meshbroker.wire.errors import AmqpError, Code
@@ -18,11 +21,24 @@ log: Final = logging.getLogger("meshbroker")
 
 
 class Logins:
-    """What all logins share. `users` may be replaced; `checks` outlives it."""
+    """What all logins share."""
 
     def __init__(self, broker: Broker) -> None:
-        self.users = Users(broker.settings, broker.random.randbytes(32))
-        self.checks = PasswordChecks()
+        self.checks = PasswordChecks(broker.clock, Users(broker.settings, broker.random.randbytes(32)))
+
+    @property
+    def users(self) -> Users:
+        return self.checks.users
+
+    @users.setter
+    def users(self, users: Users) -> None:
+        self.checks.users = users
+
+    def configure(self, settings: Settings) -> list[Access]:
+        """Follow the settings' users. Returns the rights that changed or were revoked."""
+        earlier = self.users
+        self.checks.users = Users(settings, earlier.key)
+        return self.users.succeed(earlier)
 
 
 def mechanisms(connection: "Connection") -> list[str]:
@@ -36,6 +52,7 @@ class Login(Applicant):
         self._connection = connection
         self._mechanism = mechanism
         self._name = ""
+        self._admitted_by = connection.logins.users
 
     def begin(self, response: bytes) -> None:
         if self._mechanism == "EXTERNAL":
@@ -54,7 +71,14 @@ class Login(Applicant):
         return not self._connection.finished and not self._connection.handshake.abandoned
 
     def admit(self, user: User) -> None:
+        self._name = user.name
+        self._admitted_by = self._connection.logins.users
         self._connection.handshake.logged_in(user.name)
+
+    def confirm(self) -> None:
+        """At connection.open, which a client can put off until after a reload."""
+        if not self._connection.logins.users.agrees_with(self._admitted_by, self._name):
+            raise self._refusal(f"user {self._name!r} was removed or given another password meanwhile")
 
     def refuse(self) -> None:
         if self._name in self._connection.logins.users.by_name:
@@ -87,16 +111,19 @@ class Login(Applicant):
         else:
             self._name, password = credentials
             host = connection.address.rpartition(":")[0]
-            logins.checks.submit(logins.users, host, self._name, password, self)
+            logins.checks.submit(host, self._name, password, self)
 
     def _refuse(self, cause: str) -> None:
+        self._connection.close(self._refusal(cause), m.ConnectionStartOk.ID)
+
+    def _refusal(self, cause: str) -> AmqpError:
         """Only the log says why."""
         log.warning("refused a login from %s: %s", self._connection.address, cause)
         text = (
             f"Login was refused using authentication mechanism {self._mechanism}. "
             "For details see the broker logfile."
         )
-        self._connection.close(AmqpError(Code.ACCESS_REFUSED, text), m.ConnectionStartOk.ID)
+        return AmqpError(Code.ACCESS_REFUSED, text)
 
 
 def _read_plain(response: bytes) -> tuple[str, bytes] | None:

@@ -1,67 +1,31 @@
 """Passwords that wait for their hash, which the driver works out on other threads.
 
-A password that is known to be right does not wait. Identical ones share a check. The rest take turns, by
-host and then by name, so that a flood from one host or for one name delays little but itself.
+Each has passed `Pacing`. One that is known to be right needs no hash. Identical ones share a check. The rest
+take turns, by host and then by name, so that a flood from one host or for one name delays little but itself.
 """
 
-from collections.abc import Callable
 from typing import Final
 
-from meshbroker.session.users import User, Users
+from meshbroker.broker.clock import Clock
+from meshbroker.session.applicants import Applicant
+from meshbroker.session.pacing import RIGHT, SHARED, UNKNOWN, Attempt, Pacing
+from meshbroker.session.users import Users
 
 MAX_WAITING: Final = 512
-
-
-class Applicant:
-    """Whoever gave a password. It hears one answer, perhaps before `submit` returns."""
-
-    def is_waiting(self) -> bool:
-        raise NotImplementedError
-
-    def admit(self, user: User) -> None:
-        raise NotImplementedError
-
-    def refuse(self) -> None:
-        raise NotImplementedError
-
-    def turn_away(self) -> None:
-        """Too many are waiting, and the password was not looked at."""
-        raise NotImplementedError
-
-
-class Enquiry(Applicant):
-    """An applicant from outside the core, which cannot subclass what is compiled."""
-
-    def __init__(self, answered: Callable[[], None]) -> None:
-        self.waiting = True
-        self.checked = False
-        self.user: User | None = None
-        self._answered = answered
-
-    def is_waiting(self) -> bool:
-        return self.waiting
-
-    def admit(self, user: User) -> None:
-        self.user = user
-        self.refuse()
-
-    def refuse(self) -> None:
-        self.checked = True
-        self._answered()
-
-    def turn_away(self) -> None:
-        self._answered()
 
 
 class Check:
     """It passes if `password` matches `password_hash`. If not, `decoy` is tried too, for the time alone."""
 
-    def __init__(self, user: User | None, decoy: str | None, password: bytes, digest: bytes) -> None:
-        self.user = user
+    def __init__(self, users: Users, attempt: Attempt) -> None:
+        user = users.by_name.get(attempt.name)
         self.password_hash = user.password_hash if user is not None else None
-        self.decoy = decoy
-        self.password = password
-        self.digest = digest
+        self.decoy = users.decoy_for(user)
+        self.host = attempt.host
+        self.name = attempt.name
+        self.password = attempt.password
+        self.digest = attempt.digest
+        self.users = users
         self.applicants: list[Applicant] = []
         self._tidy_at = 64
 
@@ -84,25 +48,21 @@ class _Line:
 
 
 class PasswordChecks:
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock, users: Users) -> None:
+        self.users = users  # replaced at a reload
         self.waiting = 0
+        self._pacing = Pacing(clock, self._look)
         self._lines: dict[str, _Line] = {}
         self._unfinished: dict[bytes, Check] = {}
 
-    def submit(self, users: Users, host: str, name: str, password: bytes, applicant: Applicant) -> None:
-        digest = users.digest(name, password)
-        user = users.recognise(name, digest)
-        if user is not None:
-            applicant.admit(user)
-        elif users.only_guest or not password:
+    def submit(self, host: str, name: str, password: bytes, applicant: Applicant) -> None:
+        attempt = Attempt(host, name, password, self.users.digest(name, password), applicant)
+        if not password:
             applicant.refuse()
-        elif digest in self._unfinished:
-            self._unfinished[digest].join(applicant)
-        else:
-            user = users.by_name.get(name)
-            check = self._unfinished[digest] = Check(user, users.decoy_for(user), password, digest)
-            check.join(applicant)
-            self._add(host, name, check)
+        elif not self.users.only_guest:
+            self._pacing.submit(attempt)
+        elif not self._recognise(attempt):  # everybody knows guest's password
+            applicant.refuse()
 
     def take(self) -> Check | None:
         """The next check that anyone still waits for. The caller owes it a `finish`."""
@@ -116,7 +76,12 @@ class PasswordChecks:
 
     def finish(self, check: Check, passed: bool) -> None:
         del self._unfinished[check.digest]
-        user = check.user if passed else None
+        if not self.users.agrees_with(check.users, check.name):
+            # A reload has changed the password, so the answer may be wrong either way.
+            for applicant in check.remaining():
+                self.submit(check.host, check.name, check.password, applicant)
+            return
+        user = self.users.by_name[check.name] if passed else None
         if user is not None:
             user.known_digest = check.digest
         for applicant in check.remaining():
@@ -125,9 +90,26 @@ class PasswordChecks:
             else:
                 applicant.refuse()
 
-    def _add(self, host: str, name: str, check: Check) -> None:
-        line = self._lines.setdefault(host, _Line())
-        line.by_name.setdefault(name, []).append(check)
+    def _recognise(self, attempt: Attempt) -> bool:
+        user = self.users.recognise(attempt.name, attempt.digest)
+        if user is not None:
+            attempt.applicant.admit(user)
+        return user is not None
+
+    def _look(self, attempt: Attempt) -> int:
+        if self._recognise(attempt):
+            return RIGHT
+        if attempt.digest in self._unfinished:
+            self._unfinished[attempt.digest].join(attempt.applicant)
+            return SHARED
+        check = self._unfinished[attempt.digest] = Check(self.users, attempt)
+        check.join(attempt.applicant)
+        self._add(check)
+        return UNKNOWN
+
+    def _add(self, check: Check) -> None:
+        line = self._lines.setdefault(check.host, _Line())
+        line.by_name.setdefault(check.name, []).append(check)
         line.length += 1
         self.waiting += 1
         if self.waiting > MAX_WAITING:

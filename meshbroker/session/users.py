@@ -16,6 +16,7 @@ class User:
         self.name = settings.name
         self.tags = settings.tags
         self.password_hash = settings.password_hash
+        self.credential = (settings.password_hash, settings.secret)
         self.known_digest = b""  # of the right password, once that has been seen
         self.access: dict[str, Access] = {
             grant.vhost: Access(self.name, grant, self.tags, settings.nodes) for grant in settings.grants
@@ -28,7 +29,7 @@ class Users:
     def __init__(self, settings: Settings, key: bytes) -> None:
         self.only_guest = not settings.users
         self.by_name: dict[str, User] = {}
-        self._key = key
+        self.key = key
         for each in settings.users or (_guest(settings),):
             user = self.by_name[each.name] = User(each)
             if each.secret is not None:
@@ -36,9 +37,14 @@ class Users:
         self._typical_hash = _typical_hash(settings)
 
     def succeed(self, earlier: "Users") -> list[Access]:
-        """Take over the rights that open connections hold. Returns those that changed or were revoked."""
+        """Take over the passwords that are known, under the same key, and the rights that connections hold.
+
+        Returns the rights that changed or were revoked.
+        """
         changed: list[Access] = []
         for name, before in earlier.by_name.items():
+            if self.key == earlier.key and self.agrees_with(earlier, name):
+                self.by_name[name].known_digest = before.known_digest
             rights = self.by_name[name].access if name in self.by_name else {}
             for vhost, held in before.access.items():
                 new = rights.get(vhost)
@@ -52,8 +58,15 @@ class Users:
                     changed.append(held)
         return changed
 
+    def agrees_with(self, earlier: "Users", name: str) -> bool:
+        """Whether a login under this name has the same outcome as it had with those users."""
+        now, before = self.by_name.get(name), earlier.by_name.get(name)
+        if now is None or before is None:
+            return now is before
+        return now.credential == before.credential
+
     def digest(self, name: str, password: bytes) -> bytes:
-        return hashlib.blake2b(sized(to_bytes(name)) + password, key=self._key).digest()
+        return hashlib.blake2b(sized(to_bytes(name)) + password, key=self.key).digest()
 
     def recognise(self, name: str, digest: bytes) -> User | None:
         """The user, if the password is already known to be right."""

@@ -1,8 +1,9 @@
 from contextlib import ExitStack
 
+import argon2
 import pytest
 
-from tests.e2e.security.helpers import Authority, log_in
+from tests.e2e.security.helpers import PASSWORD, Authority, log_in
 from tests.support.clients import close_quietly
 
 
@@ -19,6 +20,12 @@ def channel_as():
             return channel
 
         yield channel_as
+
+
+@pytest.fixture(scope="session")
+def slow_hash():
+    """Costly enough that a few hundred checks, one after another, would pass any limit in these tests."""
+    return argon2.PasswordHasher(time_cost=8, memory_cost=64 * 1024, parallelism=1).hash(PASSWORD)
 
 
 @pytest.fixture

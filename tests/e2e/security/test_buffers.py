@@ -1,10 +1,11 @@
 """Who may touch the queue in which copies wait for another node."""
 
+import pika
 import pytest
 
 from tests.e2e.security.helpers import PASSWORD, add_user
 from tests.support.api import path
-from tests.support.clients import consume, refused
+from tests.support.clients import consume, dead_letter_to, refused, round_trip
 from tests.support.mesh import Mesh, review_log
 from tests.support.ports import HOST
 from tests.support.waiting import wait_until
@@ -34,7 +35,7 @@ OVER_HTTP = [
 
 
 def home_with_a_copy(mesh):
-    home, away = mesh.node("home").serve_http(), mesh.node("away")
+    home, away = mesh.node("home", federated=["jobs"]).serve_http(), mesh.node("away")
     add_user(home, "app", tags=["monitoring", "impersonator"])
     add_user(home, "operator", tags=["administrator"])
     add_user(home, "narrow", tags=["administrator"], read="^jobs")
@@ -82,6 +83,32 @@ def test_no_pattern_lets_another_user_than_an_administrator_touch_a_buffer(home,
         reply = home.api.as_user("app", PASSWORD).send(*request)
         assert reply.status == 401 and "needs the tag administrator" in reply.reason
     wait_verdicts(home, "app", "is not allowed", over_amqp + over_http)
+
+
+@pytest.mark.parametrize("user", ["app", "operator"])
+def test_the_default_exchange_does_not_lead_to_a_buffer(home, channel_as, user):
+    channel = channel_as(home.port, user)
+    copied = [pika.BasicProperties(headers={header: [BUFFER]}) for header in ("CC", "BCC")]
+    for key, properties in [(BUFFER, None), *(("nowhere", each) for each in copied)]:
+        with pytest.raises(pika.exceptions.UnroutableError):
+            channel.basic_publish("", key, b"forged", properties, mandatory=True)
+    assert not home.api.as_user(user, PASSWORD).publish(BUFFER, "forged")
+    dying = channel.queue_declare("", exclusive=True, arguments=dead_letter_to(BUFFER)).method.queue
+    channel.basic_publish("", dying, b"forged")
+    channel.basic_reject(channel.basic_get(dying)[0].delivery_tag, requeue=False)
+    round_trip(channel)
+
+
+def test_a_reply_from_another_node_does_not_reach_a_buffer(mesh, channel_as):
+    home = home_with_a_copy(mesh)
+    worker = mesh.node("worker", federated=["jobs"])
+    worker.add_upstream(home, url=f"amqp://away:{PASSWORD}@{HOST}:{home.port}/")
+    channel_as(home.port, "app").basic_publish("", "jobs", b"request", pika.BasicProperties(reply_to=BUFFER))
+    channel = channel_as(worker.start().port, "guest", "guest")
+    wait_until(lambda: channel.basic_get("jobs")[0], "the request")
+    with pytest.raises(pika.exceptions.UnroutableError):
+        channel.basic_publish("", BUFFER, b"forged", mandatory=True)
+    assert home.api.queue(BUFFER)["messages"] == 1
 
 
 def test_an_empty_name_after_a_passive_declare_is_no_way_in(home, channel_as):

@@ -1,9 +1,9 @@
-import argon2
 import pamqp.encode
 import pytest
 from pamqp.commands import Connection
 from pika.exceptions import ProbableAuthenticationError
 
+from meshbroker.session.pacing import MAX_HELD
 from meshbroker.session.password_checks import MAX_WAITING
 from tests.e2e.security.helpers import PASSWORD, add_user, greet, log_in, rabbitmq_hash, start_ok
 from tests.support.mesh import Mesh, review_log
@@ -35,12 +35,6 @@ def node(running):
     running.close_clients()
     review_log(running)
     assert PASSWORD not in running.log
-
-
-@pytest.fixture
-def slow_hash():
-    """Costly enough that a few hundred checks, one after another, would pass any limit in these tests."""
-    return argon2.PasswordHasher(time_cost=8, memory_cost=64 * 1024, parallelism=1).hash(PASSWORD)
 
 
 def answer_to(node, mechanism, response):
@@ -128,14 +122,31 @@ def test_a_storm_of_wrong_passwords_is_bounded_and_holds_up_no_right_one(mesh, c
     node.config["limits"] = {"handshake_s": 100}
     node.add_queue("q")
     add_user(node, "fleet", password_hash=slow_hash)
-    add_user(node, "newcomer")
     log_in(node.start().port, "fleet").close()
     clients = [greet(node) for _ in range(MAX_WAITING + 50)]
     for number, client in enumerate(clients):
+        client.send(start_ok(f"stranger-{number}", "wrong"))
+    node.wait_log("too many logins are waiting")
+    node.wait_log("no user has that name")
+    channel_as(node.port, "fleet").basic_publish("", "q", b"through")
+    answered = [client for client in clients if not client.is_silent()]
+    assert len(answered) < len(clients) / 2
+    assert {client.expect(Connection.Close).reply_code for client in answered} == {403, 506}
+    node.close_clients()
+    node.stop()
+
+
+def test_a_storm_of_guesses_at_one_user_is_bounded_and_holds_up_no_other(mesh, channel_as, slow_hash):
+    node = mesh.node("a")
+    node.config["limits"] = {"handshake_s": 100}
+    add_user(node, "fleet", password_hash=slow_hash)
+    add_user(node, "newcomer")
+    node.start()
+    clients = [greet(node) for _ in range(MAX_HELD + 50)]
+    for number, client in enumerate(clients):
         client.send(start_ok("fleet", f"wrong-{number}"))
     node.wait_log("too many logins are waiting")
-    channel_as(node.port, "fleet").basic_publish("", "q", b"through")
-    assert channel_as(node.port, "newcomer").basic_get("q")[2] == b"through"
+    assert channel_as(node.port, "newcomer").is_open
     answered = [client for client in clients if not client.is_silent()]
     assert len(answered) < len(clients) / 2
     assert {client.expect(Connection.Close).reply_code for client in answered} == {403, 506}
