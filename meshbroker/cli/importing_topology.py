@@ -6,7 +6,7 @@ from random import Random
 from meshbroker.broker.broker import Broker
 from meshbroker.broker.clock import Clock
 from meshbroker.broker.exchange import ExchangeSpec
-from meshbroker.broker.options import compared
+from meshbroker.broker.options import compared, unmet_safeguards
 from meshbroker.broker.queue import QueueSpec
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.cli.importing_draft import Draft, label
@@ -21,6 +21,7 @@ QUEUE_TYPES = {"classic_queues": "classic", "quorum_queues": "quorum"}  # by a p
 PLUGIN_PREFIX = "federation: "
 
 _CLASSIC = ("x-queue-type", "classic")
+_NO_LIMIT = ("delivery-limit", -1)
 _POLICY_KEYS = {
     "message-ttl": "message_ttl_ms",
     "expires": "expires_ms",
@@ -131,7 +132,12 @@ def _add_queue(queue: Queue, draft: Draft, trial: VirtualHost) -> None:
     except AmqpError as error:
         draft.leave_out(what, error.reason)
         return
-    arguments = {key: value for key, value in queue.arguments.items() if (key, value) != _CLASSIC}
+    unmet = unmet_safeguards(queue.arguments)
+    if unmet:
+        draft.note(what, f"a node refuses its {', '.join(unmet)}, so its clients must stop declaring that")
+    arguments = {
+        key: value for key, value in queue.arguments.items() if (key, value) != _CLASSIC and key not in unmet
+    }
     if draft.add("queues", what, {"name": queue.name, "vhost": queue.vhost} | _if_set(arguments=arguments)):
         _note_idle_arguments(what, arguments.keys() - compared(arguments).keys() - {"x-federated"}, draft)
         if arguments.get("x-queue-type") == "quorum":
@@ -168,7 +174,7 @@ def _add_policy(policy: Policy, export: Export, draft: Draft) -> None:
     elif policy.apply_to != "all":
         item["apply_to"] = policy.apply_to
     for key, value in policy.definition.items():
-        if key in _POLICY_KEYS:
+        if key in _POLICY_KEYS and (key, value) != _NO_LIMIT:
             setting = {_POLICY_KEYS[key]: value}
             if (fault := draft.fault({"name": "x", "pattern": ""} | setting, PolicySettings)) is None:
                 item |= setting

@@ -144,7 +144,8 @@ def test_a_policy_for_one_queue_type_spares_the_other(imported):
         ({"parameters": [shovel(src_delete_after="queue-length")]}, "deletes itself"),
         ({"parameters": [shovel(dest_add_forward_headers=True)]}, "no dest-add-forward-headers"),
         ({"policies": [policy("p", "[[:alpha:]]")]}, "not a Python regular expression"),
-        ({"policies": [policy("p", "", delivery_limit=-1)]}, "delivery-limit is left out"),
+        ({"policies": [policy("p", "", delivery_limit=-2)]}, "delivery-limit is left out"),
+        ({"queues": queues("q", **{"x-quorum-initial-group-size": 3})}, "must stop declaring"),
         ({"policies": [policy("p", "", federation_upstream="gone")]}, "not in the export"),
         ({"queues": queues("q", odd=None)}, "holds a null"),
         (
