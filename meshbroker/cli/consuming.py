@@ -20,6 +20,7 @@ from meshbroker.cli.views import Item
 _BATCH = 100
 _MOST_PEEKED = 1000
 _POLL_S = 0.25
+_BORROW_TIMEOUT_S = 3600.0  # the node sends nothing while a message crosses a slow link
 
 Printer = Callable[[Item], None]
 
@@ -91,6 +92,7 @@ def _peek(client: Client, path: str, wanted: int, print_message: Printer) -> int
 
 
 def _take(client: Client, path: str, wanted: int, patience_s: float, print_message: Printer) -> int:
+    client.timeout_s = _BORROW_TIMEOUT_S
     total = 0
     deadline = time.monotonic() + patience_s
     while total < wanted:

@@ -1,7 +1,6 @@
 """Looking at a queue's first messages, or taking them."""
 
 import base64
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -31,6 +30,7 @@ _MOST_MESSAGES = 1000
 _MOST_BYTES = 32 << 20
 _PATIENCE_S = 5.0
 _READ_BACK_S = 0.005
+_GLANCE_S = 0.002
 
 
 @dataclass
@@ -80,51 +80,68 @@ async def _peek(backend: Backend, queue: Queue, count: int) -> list[_Seen]:
 class _Taking:
     """Like basic.get, it borrows when the queue has nothing of its own."""
 
-    def __init__(self, basket: _Basket, settle: Callable[[Entry], None]) -> None:
+    def __init__(self, queue: Queue, count: int) -> None:
+        self.basket = _Basket(queue, count)
+        self.entries: list[Entry] = []
         self.over = False
-        self._basket = basket
-        self._then = settle
+        self.borrowing = False
 
     def step(self) -> Event:
-        queue = self._basket.queue
+        queue = self.basket.queue
         done = Event()
 
         def borrowed(loan: Entry | None) -> None:
+            self.borrowing = False
             if loan is None:
                 self.over = self.over or not queue.ready
             elif self.over:
                 loan.settle(GIVE_BACK)
             else:
-                self._settle(loan)
+                self._add(loan)
             done.set()
 
         entry = queue.get()
         if entry is not None:
-            self._settle(entry)
+            self._add(entry)
             done.set()
         elif queue.ready:
             queue.when_readable(done.set)
-        elif queue.supply is None or not queue.supply.borrow_one(borrowed):
-            borrowed(None)
+        else:
+            self.borrowing = True
+            if queue.supply is None or not queue.supply.borrow_one(borrowed):
+                borrowed(None)
         return done
 
-    def _settle(self, entry: Entry) -> None:
-        queue = self._basket.queue
-        self._basket.add(entry, queue.ready)
+    def settle(self, outcome: int) -> None:
+        self.over = True
+        entries, self.entries = self.entries, []
+        for entry in entries:
+            entry.settle(outcome)
+
+    def _add(self, entry: Entry) -> None:
+        queue = self.basket.queue
+        self.basket.add(entry, queue.ready)
         queue.delivered += 1
-        self._then(entry)
+        self.entries.append(entry)
 
 
-async def _take(backend: Backend, queue: Queue, count: int, settle: Callable[[Entry], None]) -> list[_Seen]:
-    basket = _Basket(queue, count)
-    taking = _Taking(basket, settle)
+async def _take(call: Call, queue: Queue, count: int) -> _Taking:
+    """What it took is unsettled, and is for a caller who is still there."""
+    taking = _Taking(queue, count)
     try:
         with within(_PATIENCE_S):
-            while not basket.full and not taking.over and not queue.deleted:
-                await backend.turn(taking.step).wait()
-    finally:
-        taking.over = True
-    return basket.seen
+            while not taking.basket.full and not taking.over and not queue.deleted:
+                done = call.backend.turn(taking.step)
+                await done.wait()
+        if taking.borrowing:  # on a slow link, giving up would leave a large message at the head for ever
+            await done.wait()
+        with within(_GLANCE_S):
+            await call.request.receive()  # after the body, the only event is the caller's leaving
+            raise ApiError(408, "the caller left before the messages were ready")
+    except BaseException:
+        call.backend.turn(lambda: taking.settle(GIVE_BACK))
+        raise
+    return taking
 
 
 def _describe(seen: _Seen, as_base64: bool, most_bytes: int) -> Row:
@@ -167,7 +184,9 @@ async def _get(call: Call) -> Response:
     if outcome is None:
         found = await _peek(call.backend, queue, count)
     else:
-        found = await _take(call.backend, queue, count, lambda entry: entry.settle(outcome))
+        taking = await _take(call, queue, count)
+        call.backend.turn(lambda: taking.settle(outcome))
+        found = taking.basket.seen
     if outcome is not None and found and not call.broker.journal.settled:
         with suppress(ApiError):  # the messages are gone from the queue, so they must reach the caller
             await call.backend.committed(call.broker.journal.ticket)
@@ -180,14 +199,14 @@ async def _hold(call: Call) -> Response:
     count = (await call.body()).integer("count", 1, _MOST_MESSAGES, 1)
     queue = _readable_queue(call)
     backend, holds = call.backend, call.backend.holds
+    taking = await _take(call, queue, count)
     if len(holds.by_id) >= MOST_HOLDS:
+        backend.turn(lambda: taking.settle(GIVE_BACK))
         raise ApiError(503, f"{MOST_HOLDS} holds are open already; try again when one is settled")
-    hold_id = holds.open(call.caller.name, backend.now())
-    found = await _take(backend, queue, count, holds.by_id[hold_id].entries.append)
-    if not found:
-        holds.by_id.pop(hold_id, None)
+    found = taking.basket.seen
+    hold_id = holds.open(call.caller.name, backend.now(), taking.entries) if found else None
     rows = [to_json(_describe(seen, False, seen.message.size_bytes)) async for seen in Paced(found)]
-    return encoded_reply(f'{{"id":{to_json(hold_id if found else None)},"messages":[{",".join(rows)}]}}')
+    return encoded_reply(f'{{"id":{to_json(hold_id)},"messages":[{",".join(rows)}]}}')
 
 
 async def _settle_hold(call: Call) -> Response:

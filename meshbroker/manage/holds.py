@@ -23,9 +23,9 @@ class Holds:
     def __init__(self) -> None:
         self.by_id: dict[str, Hold] = {}
 
-    def open(self, user: str, now: float) -> str:
+    def open(self, user: str, now: float, entries: list[Entry]) -> str:
         hold_id = secrets.token_urlsafe(16)
-        self.by_id[hold_id] = Hold(user, now + HOLD_S, [])
+        self.by_id[hold_id] = Hold(user, now + HOLD_S, entries)
         return hold_id
 
     def settle(self, hold_id: str, acks: int) -> None:

@@ -51,8 +51,24 @@ def test_a_hold_lapses_in_its_time_and_not_before():
         settle = list.append
 
     holds, entry = Holds(), Outcomes()
-    holds.by_id[holds.open("user", 100)].entries.append(entry)
+    holds.open("user", 100, [entry])
     holds.lapse(99 + HOLD_S)
     assert entry == []
     holds.lapse(100 + HOLD_S)
     assert (entry, holds.by_id) == ([INTERRUPT], {})
+
+
+def test_a_get_whose_caller_has_left_removes_nothing(mesh):
+    home, node = mesh.node("home", federated=["jobs"]), mesh.node("a", federated=["jobs"])
+    proxy = mesh.link(node, home)
+    mesh.start()
+    node.publish("jobs", [b"own"])
+    proxy.hold_replies()  # so that the get waits for a second message
+    client = client_of(node)
+    client.timeout_s = 0.5
+    with pytest.raises(Failure, match="did not answer"):
+        client.post(api("queues", "/", "jobs", "get"), {"count": 2, "ackmode": "ack_requeue_false"})
+    node.wait_ready_count("jobs", 1)
+    proxy.release_replies()
+    left = node.drain("jobs")
+    assert (bodies(left), flagged(left)) == ([b"own"], [])
