@@ -14,8 +14,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from meshbroker.store.interface import CommitError, SessionLost, StoreError
 from meshbroker.store.lease import PROVE_EVERY_S, SILENCE_S, Lease, now
-
-Connection = psycopg.Connection[tuple[Any, ...]]
+from meshbroker.store.postgres_tls import Connection, connect
 
 _OLDEST_SERVER = 14  # for idle_session_timeout
 _SILENCE_MS = round(SILENCE_S * 1000)
@@ -63,7 +62,7 @@ class Database:
 
     def connect(self) -> Connection:
         try:
-            return psycopg.connect(autocommit=True, prepare_threshold=1, **self._parameters)
+            return connect({"autocommit": True, "prepare_threshold": 1} | self._parameters)
         except psycopg.Error as error:
             raise SessionLost(f"cannot connect to {self}: {_in_words(error)}") from None
 

@@ -46,6 +46,19 @@ class Server:
         )
         wait_until(self._answers, "PostgreSQL to start")
 
+    def configure(self, files, settings):
+        """Write files into the data folder, change settings, and restart."""
+        for name, content in files.items():
+            path = self._folder / "data" / name
+            path.write_bytes(content)
+            path.chmod(0o600)
+            os.chown(path, self._as.get("user", -1), self._as.get("group", -1))
+        for name, value in settings.items():
+            sql(self.url(), f"ALTER SYSTEM SET {name} = '{value}'")
+        self._process.send_signal(signal.SIGINT)
+        self._process.wait(TIMEOUT_S)
+        self.start()
+
     def crash(self):
         if self._process:
             self._process.send_signal(signal.SIGQUIT)
