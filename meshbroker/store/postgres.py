@@ -15,7 +15,7 @@ from meshbroker.store.interface import (
     StoreError,
 )
 from meshbroker.store.postgres_lock import Lock
-from meshbroker.store.postgres_schema import prepare
+from meshbroker.store.postgres_schema import mark_format, prepare
 from meshbroker.store.postgres_session import Database, Session
 from meshbroker.store.rows import TABLES, Row, Rows, batch_ids, batch_row, check_whole, verified
 from meshbroker.store.sqlite import write_file
@@ -55,6 +55,7 @@ class PostgresStore:
             raise
         self.lock = Lock(self._session, self._node)
         self.lease = self._session.lease
+        self._marked = False
 
     def load(self) -> Snapshot:
         snapshot = Snapshot(dict(self._fetch("definitions")))
@@ -71,6 +72,7 @@ class PostgresStore:
         return snapshot
 
     def commit(self, changes: Changes) -> None:
+        self._mark_format()
         node, definitions = self._node, changes.definitions.items()
         with self._session.use() as db, db.pipeline(), db.cursor() as cursor:
             cursor.execute("BEGIN")
@@ -138,6 +140,7 @@ class PostgresStore:
         return _rows(self._session, self._node, table)
 
     def replace(self, rows: Rows) -> None:
+        self._mark_format()
         with self._session.use() as db, db.transaction(), db.cursor() as cursor:
             for table, columns in TABLES.items():
                 cursor.execute(f"DELETE FROM meshbroker.{table} WHERE node = %s", [self._node])
@@ -151,6 +154,11 @@ class PostgresStore:
 
     def close(self) -> None:
         self._session.close()
+
+    def _mark_format(self) -> None:
+        if not self._marked:
+            mark_format(self._session, self._node)
+            self._marked = True
 
     def _fetch(self, table: str) -> list[Row]:
         """At once: to a standby, a backend that waits on a slow reader looks stuck."""

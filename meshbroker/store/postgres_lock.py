@@ -1,7 +1,7 @@
 """The advisory lock that makes one process a node's leader."""
 
 from meshbroker.store.lease import SILENCE_S
-from meshbroker.store.postgres_schema import LOCK_CLASS, check_format
+from meshbroker.store.postgres_schema import LOCK_CLASS, checked_format
 from meshbroker.store.postgres_session import Session
 
 # The server's idle timeouts miss a backend that waits for its client within a statement or a pipeline.
@@ -24,8 +24,7 @@ class Lock:
         with self._session.use() as db:
             [(taken,)] = db.execute(f"SELECT pg_try_advisory_lock({LOCK_CLASS}, %s)", [self._node])
             if taken:  # a newer leader may have changed it while this process waited
-                [(version,)] = db.execute("SELECT version FROM meshbroker.format")
-                check_format(self._session, version)
+                checked_format(self._session, db, self._node)
                 self._session.keep_proving()
         return bool(taken)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from meshbroker.store.formats import FORMAT, check_format
 from meshbroker.store.interface import (
     BackupError,
     Changes,
@@ -17,7 +18,6 @@ from meshbroker.store.interface import (
 from meshbroker.store.reserve import Reserve
 from meshbroker.store.rows import TABLES, Row, Rows, batch_ids, batch_row, check_whole, verified
 
-FORMAT = 1
 FILE_NAME = "store.sqlite3"
 
 _PAGE_BYTES = 8192
@@ -67,11 +67,8 @@ class SqliteStore:
         db.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
         db.execute("PRAGMA locking_mode = EXCLUSIVE")
         version = self._pragma("user_version")
-        if version > FORMAT:
-            raise StoreError(
-                f"{self._path} has format {version}, newer than format {FORMAT} that this meshbroker "
-                "reads; upgrade meshbroker"
-            )
+        check_format(version, self._path)
+        self._outdated = 0 < version < FORMAT
         if version == 0:
             db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         db.execute("PRAGMA journal_mode = WAL")
@@ -114,6 +111,7 @@ class SqliteStore:
     def _commit(self, changes: Changes) -> None:
         if self._found_no_room or self._log_bytes() > _SPARE_BYTES:
             self._checkpoint()
+        self._mark_format()
         db = self._db
         with self._transaction():
             if changes.definitions:
@@ -172,12 +170,19 @@ class SqliteStore:
             yield from self._db.execute(f"SELECT * FROM {table}")
 
     def replace(self, rows: Rows) -> None:
+        self._mark_format()
         with self._transaction():
             _fill(self._db, rows)
         self._checkpoint()
 
     def close(self) -> None:
         self._db.close()
+
+    def _mark_format(self) -> None:
+        if self._outdated:
+            with self._transaction():
+                self._db.execute(f"PRAGMA user_version = {FORMAT}")
+            self._outdated = False
 
     def _keep_aside(self, first: int, last: int) -> None:
         self._db.execute("INSERT INTO damaged SELECT * FROM batches WHERE id BETWEEN ? AND ?", (first, last))

@@ -4,6 +4,7 @@ import psycopg
 import pytest
 
 from meshbroker.store import postgres_lock
+from meshbroker.store.formats import FORMAT
 from meshbroker.store.interface import Batch, Changes, CommitError, SessionLost, Snapshot, StoreError
 from meshbroker.store.postgres import PostgresStore
 from meshbroker.store.postgres_schema import LOCK_CLASS
@@ -40,11 +41,15 @@ def test_what_fails_its_checksum_is_kept_aside(database):
     assert sql(database, "SELECT payload FROM meshbroker.damaged ORDER BY 1") == [(b"c",), (b"x",)]
 
 
-def test_a_newer_format_is_refused(database):
-    with locked_store(database):
-        sql(database, "UPDATE meshbroker.format SET version = 2")
-    with pytest.raises(StoreError, match=r"format 2.*upgrade"):
-        PostgresStore(Database(database), "node")
+@pytest.mark.parametrize(
+    "change", [f"format SET version = {FORMAT + 1}", f"nodes SET name = 'node/{FORMAT + 1}'"]
+)
+def test_a_newer_format_is_refused_at_a_start_and_at_a_takeover(database, change):
+    with closing(PostgresStore(Database(database), "node")) as standby:
+        sql(database, f"UPDATE meshbroker.{change}")
+        for step in (standby.lock.take, lambda: PostgresStore(Database(database), "node")):
+            with pytest.raises(StoreError, match=rf"format {FORMAT + 1}.*upgrade"):
+                step()
 
 
 def test_a_commit_that_finds_no_room_changes_nothing_and_keeps_the_lock(database):

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from pamqp.commands import Connection
 
-from meshbroker.session.pacing import LONGEST_PAUSE_S
+from meshbroker.session.pacing import FREE_FAILURES, LONGEST_PAUSE_S
 from tests.e2e.security.helpers import PASSWORD, add_user, greet, start_ok
 
 GUESSES = 11  # the last of which comes after the longest pause, and all the shorter ones
@@ -47,6 +47,7 @@ def test_the_right_password_waits_behind_guesses_whatever_its_protocol_and_other
     guessers = [greet(node) for _ in range(GUESSES + 1)]
     for number, client in enumerate(guessers):
         client.send(start_ok("app", f"guess-{number}"))
+    node.wait_log("wrong password", FREE_FAILURES + 2)
     assert over_amqp(node, "other", PASSWORD) and over_http(node, "other", PASSWORD)
     assert any(client.is_silent() for client in guessers)
     assert over_http(node, "app", PASSWORD)

@@ -1,0 +1,37 @@
+"""The two nodes whose stores the dumps hold: `far` borrows from `home`."""
+
+from tests.support.clients import dead_letter_to
+
+DECADE_MS = 10 * 365 * 24 * 3600 * 1000  # the longest time to live that there is
+
+
+def build(mesh, database=None):
+    """Returns them, and the proxy between them. With a database, they share it."""
+    home, far = mesh.node("home"), mesh.node("far", federated=["work"])
+    for node in (home, far):
+        node.config["vhosts"] = [{"name": "red"}]
+        if database:
+            node.config["node"]["store"] = database
+    proxy = mesh.link(far, home, exchanges=["events"])
+    far.add_upstream(home, url=far.config["upstreams"][0]["url"], vhost="red", exchanges=["events"])
+    return home, far, proxy
+
+
+def in_red(node):
+    channel = node.channel(virtual_host="red")
+    channel.confirm_delivery()
+    return channel
+
+
+QUEUES = {
+    "crashed": {},
+    "ranked": {"x-max-priority": 5},
+    "retried": {"x-delivery-limit": 2, **dead_letter_to("dead")},
+    "timed": dead_letter_to("expired"),
+    "delayed": {"x-message-ttl": 3000, **dead_letter_to("expired")},
+    "blind": {"x-dead-letter-exchange": "amq.direct"},
+    "blind-dead": {},
+    "dead": {},
+    "expired": {},
+    "matched": {},
+}
