@@ -12,7 +12,6 @@ from meshbroker.session.blocking import Blocking
 from meshbroker.session.channel import Channel
 from meshbroker.session.handshake import Handshake
 from meshbroker.session.login import Logins
-from meshbroker.session.users import Users
 from meshbroker.wire import methods as m
 from meshbroker.wire.endpoint import Endpoint
 from meshbroker.wire.errors import AmqpError, Code
@@ -51,10 +50,7 @@ class Connections:
 
     def configure(self) -> list[Access]:
         """Follow the settings' users. Returns the rights that changed or were revoked."""
-        # A new key, so that no later login shares a check that began against an earlier hash.
-        users = Users(self.broker.settings, self.broker.random.randbytes(32))
-        changed = users.succeed(self.logins.users)
-        self.logins.users = users
+        changed = self.logins.configure(self.broker.settings)
         affected = set(changed)
         for connection in list(self.all.values()):
             access = connection.handshake.access

@@ -46,6 +46,7 @@ class Handshake:
         self.heartbeat_s = 0
         self.client: Table = {}
         self._connection = connection
+        self._login: Login | None = None
         self._expected: type[m.Method] | None = m.ConnectionStartOk  # None while the login is checked
 
     def client_can(self, capability: str) -> bool:
@@ -85,13 +86,17 @@ class Handshake:
             self.client = method.properties
             self.mechanism = method.mechanism
             self._expected = None
-            Login(connection, method.mechanism).begin(method.response)
+            self._login = Login(connection, method.mechanism)
+            self._login.begin(method.response)
         elif isinstance(method, m.ConnectionTuneOk):
             self.channel_max = _agree("channel_max", method.channel_max, 1, CHANNEL_MAX)
             connection.outbox.frame_max = _agree("frame_max", method.frame_max, FRAME_MIN, FRAME_MAX)
             self.heartbeat_s = method.heartbeat
             self._expected = m.ConnectionOpen
         elif isinstance(method, m.ConnectionOpen):
+            assert self._login is not None
+            self._login.confirm()
+            self._login = None
             self.access = self._access_to(method.vhost)
             connection.outbox.method(0, m.ConnectionOpenOk())
             return connection.broker.vhosts[method.vhost]

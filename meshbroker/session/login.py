@@ -30,10 +30,6 @@ class Logins:
     def users(self) -> Users:
         return self.checks.users
 
-    @users.setter
-    def users(self, users: Users) -> None:
-        self.checks.users = users
-
     def configure(self, settings: Settings) -> list[Access]:
         """Follow the settings' users. Returns the rights that changed or were revoked."""
         earlier = self.users

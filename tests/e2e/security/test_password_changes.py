@@ -10,6 +10,7 @@ from pamqp.commands import Connection
 from tests.e2e.security.helpers import PASSWORD, add_user, greet, hashed, start_ok
 from tests.support.api import basic, path
 from tests.support.ports import HOST
+from tests.support.raw import method
 from tests.support.waiting import TIMEOUT_S
 
 NEW = "battery-staple"
@@ -47,6 +48,16 @@ def test_a_password_that_is_being_checked_is_judged_by_the_new_file(node):
         assert old.expect(Connection.Close).reply_code == 403
         new.expect(Connection.Tune)
         assert over_http.result().status == 401
+
+
+def test_only_a_login_whose_password_still_holds_may_open_a_vhost(node):
+    changed, unchanged = (send_login(node, user, PASSWORD) for user in ("app", "other"))
+    for client in (changed, unchanged):
+        client.expect(Connection.Tune)
+        client.send(method(Connection.TuneOk(0, 0, 0), 0))
+    change_password(node)
+    assert changed.call(Connection.Open("/"), Connection.Close, channel=0).reply_code == 403
+    unchanged.call(Connection.Open("/"), Connection.OpenOk, channel=0)
 
 
 def test_an_old_password_is_good_for_no_http_request_that_ends_after_the_reload(node):
