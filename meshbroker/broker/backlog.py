@@ -18,6 +18,7 @@ class Lane:
 
     def __init__(self, backlog: "Backlog", queue: "Queue", journal: "Journal", priority: int) -> None:
         self.priority = priority
+        self.key: int = backlog.key
         self.count = 0
         self._backlog = backlog
         self.queue = queue
@@ -148,7 +149,8 @@ class Lane:
 
 
 class Backlog:
-    def __init__(self, queue: "Queue", journal: "Journal") -> None:
+    def __init__(self, queue: "Queue", journal: "Journal", key: int) -> None:
+        self.key = key  # by which its stored pages name it
         self.count = 0
         self.body_bytes = 0
         self.withheld = 0  # ready too, but in no lane
@@ -200,4 +202,4 @@ class Backlog:
         for lane in self.lanes:
             lane.destroy()
         self.lanes = []
-        self.count = self.body_bytes = 0
+        self.count = self.body_bytes = self.withheld = self.withheld_bytes = 0

@@ -135,11 +135,12 @@ class Broker:
                 "its messages are kept in the store's table 'damaged' and will not be delivered",
                 page_id,
             )
+        backlogs = {each.key: each for queue in queues.values() for each in (queue.backlog, queue.kept)}
         for page_id, state in snapshot.states:
-            queue_id, priority = place_of(state)
-            queue = queues.get(queue_id)
-            if queue is None:
+            backlog_key, priority = place_of(state)
+            backlog = backlogs.get(backlog_key)
+            if backlog is None:
                 self.journal.discard(page_id)  # a transient queue's
             else:
-                page = queue.backlog.lane(priority).add_page(page_id)
+                page = backlog.lane(priority).add_page(page_id)
                 page.restore(state, page_id <= self.boot.suspect_through)

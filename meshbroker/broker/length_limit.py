@@ -5,15 +5,30 @@ from meshbroker.broker.options import DROP_HEAD, MAX_INTEGER, REJECT_PUBLISH_DLX
 
 
 class LengthLimit:
-    def __init__(self, backlog: Backlog, options: QueueOptions) -> None:
+    def __init__(self, backlog: Backlog, kept: Backlog, options: QueueOptions) -> None:
         self.dead_letters_refused = options.overflow == REJECT_PUBLISH_DLX
         self._backlog = backlog
+        self._kept = kept if options.keeps_dead_letters else None  # they count too, as in RabbitMQ
         self._drops_head = options.overflow in (None, DROP_HEAD)
         self._count = MAX_INTEGER if options.max_length is None else options.max_length
         self._body_bytes = MAX_INTEGER if options.max_length_bytes is None else options.max_length_bytes
 
     def refuses(self, size_bytes: int) -> bool:
-        return not self._drops_head and self._exceeded(1, size_bytes)
+        kept = self._kept
+        if self._drops_head:
+            return kept is not None and self.clogged()  # a dropped head would only join them
+        if kept is None:
+            return self._exceeded(1, size_bytes)
+        return self._exceeded(
+            1 + kept.count + kept.withheld, size_bytes + kept.body_bytes + kept.withheld_bytes
+        )
+
+    def clogged(self) -> bool:
+        kept = self._kept
+        if kept is None or not kept.count + kept.withheld:
+            return False
+        count, body_bytes = kept.count + kept.withheld, kept.body_bytes + kept.withheld_bytes
+        return count >= self._count or body_bytes >= self._body_bytes
 
     def must_drop(self) -> bool:
         return self._drops_head and self._exceeded(0, 0)

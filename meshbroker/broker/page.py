@@ -337,9 +337,7 @@ class Page:
         marks = bytes(tally.marks) + self._cold_marks.replace(bytes([_TRANSIENT]), bytes([_SETTLED]))
         body_bytes = tally.durable_bytes + self._cold_durable_bytes
         lane = self.lane
-        head = _STATE.pack(
-            lane.queue.id, lane.priority, self.expiring, len(marks), body_bytes, self._stored_bytes
-        )
+        head = _STATE.pack(lane.key, lane.priority, self.expiring, len(marks), body_bytes, self._stored_bytes)
         cold_returns = [_RETURNS.pack(*pair) for pair in self._cold_returns.items()]
         return b"".join([head, marks, b"".join(tally.returns.values()), *cold_returns])
 
@@ -396,6 +394,6 @@ class Page:
 
 
 def place_of(state: bytes) -> tuple[int, int]:
-    """The queue and the priority that a stored page belongs to."""
+    """The backlog and the priority that a stored page belongs to."""
     fields = _STATE.unpack_from(state)
     return fields[0], fields[1]

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 BUFFER_PREFIX: Final = "amq.link."  # queues that hold copies for another node
 _HELPER_PREFIXES: Final = ("amq.", "federation: ")  # ours, and those of RabbitMQ's federation plugin
+_KEPT: Final = 1 << 62  # with a queue's id, the key of its kept dead letters
 _STEPS_PER_TURN: Final = 2000  # past this a queue lets the rest of the node have a turn
 BUDGET_PER_ENTRY_BYTES: Final = 1024  # bodies are paged out, but a message that is taken keeps an entry
 _DEAD_LETTER_COST: Final = 20
@@ -94,7 +95,8 @@ class Queue(Destination):
         self._getters: list[Callable[[], None]] = []
         self._dispatch = Chore(vhost.clock.soon, self._run)
         self._go_on = Timer(vhost.clock, self.wake)
-        self.backlog: Backlog = Backlog(self, vhost.journal)
+        self.backlog: Backlog = Backlog(self, vhost.journal, queue_id)
+        self.kept: Backlog = Backlog(self, vhost.journal, queue_id | _KEPT)  # dead letters that must wait
         self.configure(options)
         self.follow_link_policies()
 
@@ -114,13 +116,22 @@ class Queue(Destination):
     def unacked(self) -> int:
         return self.backlog.live() - self.ready + self.borrowed
 
+    @property
+    def kept_count(self) -> int:
+        return self.kept.count + self.kept.withheld
+
+    @property
+    def clogged(self) -> bool:
+        """Whether the dead letters that it keeps fill it by themselves."""
+        return self._limit is not None and self._limit.clogged()
+
     def configure(self, options: QueueOptions) -> None:
         self.options = options
         self.follow_upstream(self._single_active_upstream)
         self._ttl_s = NEVER if options.message_ttl_ms is None else options.message_ttl_ms / 1000
         self.ack_timeout_s = self.vhost.broker.settings.limits.ack_timeout_s or NEVER
         limited = options.max_length is not None or options.max_length_bytes is not None
-        self._limit = LengthLimit(self.backlog, options) if limited else None
+        self._limit = LengthLimit(self.backlog, self.kept, options) if limited else None
         if self._idle is not None:
             self._idle.timer.cancel()
         self._idle = None if options.expires_ms is None else IdleExpiry(self, options.expires_ms / 1000)
@@ -189,9 +200,10 @@ class Queue(Destination):
     def would_lose(self, message: Message) -> bool:
         """Whether publishing it now would be refused, and not even dead-lettered."""
         limit = self._limit
-        if limit is None or (limit.dead_letters_refused and self.dead_letters is not None):
+        if limit is None or not limit.refuses(self.weigh(message)):
             return False
-        return limit.refuses(self.weigh(message))
+        letters = self.dead_letters
+        return not (limit.dead_letters_refused and letters is not None and letters.would_pass_on(message))
 
     def takes_at_once(self, message: Message) -> bool:
         return not self.backlog.count and self._local_consumer_for(message) is not None
@@ -261,7 +273,9 @@ class Queue(Destination):
     def purge(self) -> int:
         self._stop_withholding()
         count = self.backlog.count
+        count += self.kept_count
         self.backlog.purge()
+        self.kept.destroy()
         self._undo_loans()
         self.wake()
         return count
@@ -271,6 +285,7 @@ class Queue(Destination):
         self._stop_withholding()
         self._undo_loans()
         self.backlog.destroy()
+        self.kept.destroy()
         links = [] if self.lending is None else self.lending.links
         for consumer in [*self.consumers.all, *links]:
             self.detach(consumer)
