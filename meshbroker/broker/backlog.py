@@ -116,6 +116,26 @@ class Lane:
                     return True
         return True
 
+    def page_from(self, page_id: int) -> Page | None:
+        """The first page with this id or a later one."""
+        return next((page for page in self._pages.values() if page.id >= page_id), None)
+
+    def ready_in(self, page: Page) -> list[Stored]:
+        """In order. The page must be resident."""
+        returned = sorted([each for each in self._returned if each[1].page is page]) if page.cursor else []
+        return [entry for _, entry in returned] + [each for each in page.entries[page.cursor :] if each]
+
+    def remove_ready(self, entries: list[Stored]) -> None:
+        """Drop these, wherever they stand."""
+        self._backlog.moves += 1
+        returned = {entry for entry in entries if entry.slot < entry.page.cursor}
+        if returned:
+            self._returned = [each for each in self._returned if each[1] not in returned]
+            heapq.heapify(self._returned)
+        for entry in entries:
+            self.count_out(1, entry.body_bytes)
+            entry.page.remove(entry)
+
     def take(self, entry: Stored) -> None:
         """Remove the entry that `peek` returned."""
         self._backlog.moves += 1

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
+from meshbroker.broker.access import BUFFER_PREFIX as BUFFER_PREFIX
 from meshbroker.broker.backlog import Backlog
 from meshbroker.broker.clock import NEVER, Chore, Timer
 from meshbroker.broker.consumers import Consumer, LocalConsumers
@@ -24,7 +25,6 @@ from meshbroker.wire.tables import Table
 if TYPE_CHECKING:
     from meshbroker.broker.vhost import VirtualHost
 
-BUFFER_PREFIX: Final = "amq.link."  # queues that hold copies for another node
 _HELPER_PREFIXES: Final = ("amq.", "federation: ")  # ours, and those of RabbitMQ's federation plugin
 _KEPT: Final = 1 << 62  # with a queue's id, the key of its kept dead letters
 _STEPS_PER_TURN: Final = 2000  # past this a queue lets the rest of the node have a turn
@@ -75,6 +75,7 @@ class Queue(Destination):
         self.lending: Lending | None = None
         self.supply: Supply | None = None
         self.dead_letters: DeadLetters | None = None
+        self.observer: Callable[[], None] | None = None  # told after each dispatch
         self.lend_to = ""  # a restriction
         self._federated_by_policy: bool | None = None
         self._single_active_upstream = False
@@ -363,6 +364,8 @@ class Queue(Destination):
             supply.review()
         if self.lending is not None:
             self.lending.report.schedule()
+        if self.observer is not None:
+            self.observer()
 
     def _step(self) -> bool:
         if self._refilled:

@@ -17,6 +17,7 @@ NOT_LENT = 2
 OTHER_TYPE = 3
 NOT_FEDERATED = 4  # the home has users, and does not federate it
 RESTRICTED = 5  # by a policy's lend_to
+BUFFER_TAKEN = 6  # the buffer for a node of this name belongs to another user
 
 
 # From the borrower
@@ -174,3 +175,9 @@ class AskOk(Method, number=(LINK_CLASS, 62), name="link.ask-ok"):
 class ExchangeStatus(Method, number=(LINK_CLASS, 54), name="link.exchange-status"):
     exchange: Text
     status: Octet
+
+
+class Heir(Method, number=(LINK_CLASS, 55), name="link.heir"):
+    """A twin of this queue lives on the home's side, so the shares of one that is away may come back."""
+
+    twin: Text
