@@ -97,6 +97,7 @@ class PolicySettings:
     delivery_limit: int | None = None
     alternate_exchange: str | None = None
     dead_letter_strategy: str | None = None
+    consumer_timeout_ms: int | None = None
     # These two apply from every policy that matches.
     federated: bool | None = None
     lend_to: tuple[str, ...] | None = None
@@ -107,7 +108,8 @@ class PolicySettings:
         check_range("priority", self.priority, -(2**31), 2**31 - 1)
         check_choice("apply_to", self.apply_to, ("all", "queues", "exchanges"))
         check_choice("overflow", self.overflow, ("drop-head", "reject-publish", "reject-publish-dlx"))
-        check_range("expires_ms", self.expires_ms, 1)
+        for key in ("expires_ms", "consumer_timeout_ms"):
+            check_range(key, getattr(self, key), 1)
         for key in ("message_ttl_ms", "max_length", "max_length_bytes", "delivery_limit"):
             check_range(key, getattr(self, key), 0)
         for key in ("dead_letter_exchange", "dead_letter_routing_key", "alternate_exchange"):

@@ -73,6 +73,7 @@ def test_a_policy_stands_apart_only_if_it_says_nothing_but_what_may_cross(load_t
         (POLICY.replace("^q", "*"), "policies[0].pattern is not a Python regular expression"),
         (POLICY + 'overflow = "drop"', "policies[0].overflow is 'drop'"),
         (POLICY + "expires_ms = 0", "policies[0].expires_ms must be from 1"),
+        (POLICY + "consumer_timeout_ms = 0", "policies[0].consumer_timeout_ms must be from 1"),
         (POLICY + 'max_length = "5"', "policies[0].max_length must be an integer"),
         (POLICY + "message-ttl = 5", "policies[0].message-ttl is not a setting; did you mean message_ttl_ms"),
         (POLICY + 'dead_letter_strategy = "once"', "policies[0].dead_letter_strategy is 'once'; use one of"),
