@@ -24,10 +24,12 @@ def test_the_examples_in_the_reference_load(load_text, tmp_path):
 
 def test_the_examples_in_the_security_page_load(load_text, monkeypatch):
     monkeypatch.setenv("APP_PASSWORD", "secret")
+    monkeypatch.setenv("EUROPE_PASSWORD", "secret")
     page = (ROOT / "docs/security.md").read_text("utf-8")
-    simple, vhosts, home, borrower = map(load_text, re.findall(r"```toml\n(.*?)```", page, re.DOTALL))
+    simple, vhosts, home, borrower, europe = map(load_text, re.findall(r"```toml\n(.*?)```", page, re.DOTALL))
     assert [len(each.users[0].grants) for each in (simple, vhosts, home)] == [1, 2, 1]
     assert borrower.upstreams[0].url[0].external
+    assert europe.policies[0].lend_to == europe.users[0].nodes
 
 
 def test_the_sample_file_loads_as_it_is_and_with_its_keys_uncommented(load_text, monkeypatch):
