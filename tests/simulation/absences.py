@@ -12,14 +12,15 @@ class Absences:
     def __init__(self, world):
         self._world = world
         self._connections = defaultdict(list)  # the dialling ends, by borrower and home
+        self._lapsed = False
 
     def watch(self, link, socket):
         self._connections[link].append(socket)
 
-    def ways(self, node, home):
+    def ways(self, region, home):
         """Each chain of links that a loan may have come by. With no `home`, from anywhere."""
         links = [link for link, ends in self._connections.items() if any(map(_attached_at, ends))]
-        ways, unfinished = [], [[node]]
+        ways, unfinished = [], [[region]]
         while unfinished:
             path = unfinished.pop()
             if len(path) > 1 and home in (None, path[-1]):
@@ -28,8 +29,8 @@ class Absences:
                 unfinished += [[*path, to] for at, to in links if at == path[-1] and to not in path]
         return ways
 
-    def links_between(self, node, home):
-        return {link for way in self.ways(node, home) for link in way}
+    def links_between(self, region, home):
+        return {link for way in self.ways(region, home) for link in way}
 
     def longest_s(self, links, since):
         """Of the absences that had not ended by then."""
@@ -45,6 +46,10 @@ class Absences:
             for boot in self._world.hosts[link[1]].boots
             if end >= since
         )
+
+    def any_lapsed(self):
+        self._lapsed = self._lapsed or self.outlasted_grace(list(self._connections), 0)
+        return self._lapsed
 
     def _gaps(self, link):
         now = self._world.timeline.now

@@ -3,46 +3,27 @@
 It reads its socket to the end, even after leaving, so that no delivery goes unrecorded.
 """
 
-from dataclasses import dataclass
+from functools import cache
 
 from meshbroker.broker.clock import NEVER
 from meshbroker.wire import methods as m
 from meshbroker.wire.errors import Code
 from meshbroker.wire.outbox import FRAME_MAX, PROTOCOL_HEADER
-from tests.simulation.frames import HEADER, METHOD, Splitter, content_frames, method_frame, read_header
-from tests.simulation.ledger import CONFIRMED, NACKED, RETURNED, Sent, Tally
-from tests.simulation.plan import JOBS, TTLS_MS
+from tests.simulation.delivery import Delivery
+from tests.simulation.frames import HEADER, METHOD, Header, Splitter, content_frames, method_frame
+from tests.simulation.ledger import CONFIRMED, NACKED, RETURNED
+from tests.simulation.plan import DELAYS, JOBS, LARGE_BYTES, TTLS_MS
 from tests.simulation.timeline import Violation
 
 _ABLE = {"capabilities": {"consumer_cancel_notify": True, "connection.blocked": True}}
-_OPENING = b"".join(
-    [
-        PROTOCOL_HEADER,
-        method_frame(0, m.ConnectionStartOk(properties=_ABLE, mechanism="PLAIN", response=b"\0guest\0guest")),
-        method_frame(0, m.ConnectionTuneOk(channel_max=1, frame_max=FRAME_MAX, heartbeat=0)),
-        method_frame(0, m.ConnectionOpen(vhost="/")),
-        method_frame(1, m.ChannelOpen()),
-    ]
-)
 
 
-@dataclass(eq=False)
-class Delivery:
-    client: "Client"
-    at: float
-    flagged: bool
-    tag: int
-    sent: Sent
-    place: str
-    reply_to: str | None
-    tally: Tally
-    counted: bool  # whether duplicates were being counted when it came
-    released_at: float = NEVER  # when the client said what is to become of it
-    acked: bool = False
-
-    @property
-    def kept(self):
-        return self.released_at == NEVER and self.client.connected
+@cache
+def _opening(vhost):
+    start = m.ConnectionStartOk(properties=_ABLE, mechanism="PLAIN", response=b"\0guest\0guest")
+    tune = m.ConnectionTuneOk(channel_max=1, frame_max=FRAME_MAX, heartbeat=0)
+    frames = [method_frame(0, each) for each in (start, tune, m.ConnectionOpen(vhost=vhost))]
+    return b"".join([PROTOCOL_HEADER, *frames, method_frame(1, m.ChannelOpen())])
 
 
 class Client:
@@ -52,27 +33,27 @@ class Client:
     busy_until = 0.0
     sole = False  # whether it is an exclusive or single active consumer
 
-    def __init__(self, world, host, place=None, no_ack=False):
+    def __init__(self, world, region, place=None, no_ack=False):
         self.world = world
-        self.host = host
+        self.region = region
+        self.host = host = world.hosts[region]
         self.random = world.random
         self.place = place
         self.no_ack = no_ack
         self.active = True
-        self.node = host.name
         self.boot = host.boots[-1]
         self.began_at, self.ended_at = world.timeline.now, NEVER
         self.blocked = False  # whether the node has ever stopped reading it
         self.deliveries = []
         self.unacked = {}
         self.unconfirmed = {}
-        self.name = f"{type(self).__name__.lower()} {world.next_number()} at {host.name}"
+        self.name = f"{type(self).__name__.lower()} {world.next_number()} at {region}"
         self._closed = False
         self._published = 0
         self._splitter = Splitter()
         self._method = self._header = None
         self._body = b""
-        self._socket, far = world.network.connect(self.name, host.name, 0.001, False)
+        self._socket, far = world.network.connect(self.name, region, 0.001, False)
         self._socket.owner = self
         # A write that is cut short loses an auto-ack delivery, and flags another that nobody saw.
         host.accept(far, may_stall=not no_ack and not world.ledger.exact)
@@ -80,7 +61,7 @@ class Client:
         if place == JOBS:
             world.order.readers.append(self)
         world.timeline.trace(self.name, "connects for", place, "with auto-ack" if no_ack else "")
-        self._socket.send(_OPENING + method_frame(1, self.mode))
+        self._socket.send(_opening(world.plan.vhost_of(region)) + method_frame(1, self.mode))
 
     @property
     def connected(self):
@@ -104,23 +85,24 @@ class Client:
     def later(self, delay_s, action, *arguments):
         self.world.timeline.after(delay_s, lambda: self.active and action(*arguments))
 
-    def publish(self, exchange, key, reply_to="", persistent=False, size=0):
+    def publish(self, exchange, key, reply_to="", persistent=False, size=0, headers=None, request=None):
         """Unless told, it picks whether the message is persistent, and its size."""
-        persistent = self.random.random() < 0.85 or persistent
-        size = size or (150_000 if self.random.random() < 0.01 else self.random.randrange(8, 100))
-        sent = self.world.ledger.publish(self.host.name, exchange, key, persistent, size)
-        sent.reply_place = self.place if reply_to else None
-        sent.publisher = self
-        if key == JOBS and "x-max-priority" in self.world.plan.arguments:
-            sent.priority = self.random.randint(0, 1)
-        if key == JOBS and self.random.random() < self.world.plan.ttl_rate:
-            sent.ttl_ms = self.random.choice(TTLS_MS)
+        random, plan = self.random, self.world.plan
+        persistent = random.random() < 0.85 or persistent
+        size = size or (LARGE_BYTES if random.random() < 0.01 else random.randrange(90))
+        sent = self.world.ledger.publish(self, exchange, key, persistent, size, request)
+        if key == JOBS and "x-max-priority" in plan.arguments:
+            sent.priority = random.randint(0, 1)
+        if key == JOBS and random.random() < plan.ttl_rate:
+            sent.ttl_ms = random.choice(TTLS_MS)
         self._published += 1
         self.unconfirmed[self._published] = sent
-        publish = m.BasicPublish(exchange=exchange, routing_key=key, mandatory=sent.is_reply)
-        content = content_frames(1, persistent, sent.priority, reply_to, sent.ttl_ms, sent.body)
-        self._socket.send(method_frame(1, publish) + content)
+        publish = m.BasicPublish(exchange=exchange, routing_key=key, mandatory=request is not None)
+        self._socket.send(method_frame(1, publish) + content_frames(1, sent, reply_to, headers))
         return sent
+
+    def reply(self, request):
+        self.publish("", request.reply_to, request=request)
 
     def settle(self, method):
         self.send(method)
@@ -138,9 +120,9 @@ class Client:
             if verb == "requeues":
                 ledger.requeued(delivery)
             else:
-                ledger.finished(delivery, self.host.name, rejected=nack)
+                ledger.finished(delivery, self.region, rejected=nack)
         if nack and not method.requeue:
-            ledger.on_risk(self.host.name)
+            ledger.on_risk(self.region)
 
     def leave(self):
         if self.active:
@@ -161,12 +143,12 @@ class Client:
                 self._method = m.decode(payload)
                 self._on_method(self._method)
             elif kind == HEADER:
-                self._header = read_header(payload)
+                self._header = Header(payload)
                 self._body = b""
             else:
                 self._body += payload
-                if len(self._body) >= self._header[0]:
-                    self._on_content(self._method, *self._header[1:])
+                if len(self._body) >= self._header.size:
+                    self._on_content(self._method, self._header)
 
     def ended(self):
         self.active = False
@@ -210,33 +192,29 @@ class Client:
         elif self.active:
             self.on_method(method)
 
-    def _on_content(self, method, persistent, reply_to, death):
-        ledger = self.world.ledger
+    def _on_content(self, method, header):
+        world, ledger = self.world, self.world.ledger
+        death = header.deaths[0] if header.deaths else None
         exchange = method.exchange if death is None else death["exchange"]
-        sent = ledger.identify(exchange, method.routing_key, persistent, self._body)
+        sent = ledger.identify(exchange, method.routing_key, header.persistent, self._body)
         if isinstance(method, m.BasicReturn):
             ledger.answered(sent, RETURNED)
             return
         flag = "flagged" if method.redelivered else "unflagged"
-        self.world.timeline.trace(self.name, "gets", sent, flag, "as tag", method.tag)
-        if death is not None:
-            ledger.limits.check_letter(sent, self.host.name, death)
-            reply_to = None
+        world.timeline.trace(self.name, "gets", sent, flag, "as tag", method.tag)
+        if death is not None and death["queue"] not in DELAYS:
+            ledger.limits.check_letter(sent, self.region, death)
             if death["reason"] != "rejected":
-                self.world.holds.buried(sent, death["queue"], self)
+                world.holds.buried(sent, death["queue"], self)
         expected = self.expects_only_its_own and death is None
-        tally = ledger.delivered(sent, self.host.name, self.place, method.redelivered, expected)
-        if self.active and tally.gone_from == self.host.name:  # one that has left may be reading old bytes
+        tally = ledger.delivered(sent, self.region, self.place, method.redelivered, expected)
+        if self.active and tally.gone_from == self.region:  # one that has left may be reading old bytes
             raise Violation(f"delivered after a transaction had settled it: {sent}")
-        now, counted = self.world.timeline.now, ledger.counts(sent, self.place)
-        delivery = Delivery(
-            self, now, method.redelivered, method.tag, sent, self.place, reply_to, tally, counted
-        )
+        counted = ledger.counts(sent, self.place)
+        delivery = Delivery(self, world.timeline.now, method.redelivered, method.tag, sent, header, counted)
         self.deliveries.append(delivery)
-        self.world.holds.delivered(delivery)
-        self.world.order.delivered(delivery)
-        if reply_to:  # known only now, as a node renames direct reply-to
-            ledger.reply_places[reply_to] = sent.reply_place
+        for check in (world.borders, world.holds, world.order):
+            check.delivered(delivery)
         if self.no_ack:
             tally.finished = True
         else:

@@ -2,16 +2,22 @@
 
 from dataclasses import replace
 
+from meshbroker.config.remotes import PULL, PUSH
+from tests.simulation import features, reach
 from tests.simulation.plan import (
     AMPLE_GRACE_S,
     AUDIT,
     DEAD,
     EDITS,
     JOBS,
+    KEYS,
     LONG_CUTS,
     NO_POLICY,
     RESTARTS,
     SHORT_CUTS,
+    SINGLE_ACTIVE,
+    TWIN,
+    Route,
     choose_policy,
 )
 
@@ -52,13 +58,13 @@ def _copies(plan, random):
 
 
 def _reloads(plan, random):
-    plan.faults, plan.edits = random.choice([LONG_CUTS, RESTARTS]), random.choice([["rank"], EDITS, EDITS])
+    plan.faults, plan.edits = random.choice([LONG_CUTS, RESTARTS]), random.choice([EDITS[:3], EDITS, EDITS])
     plan.reloads = random.randint(2, 8)
 
 
 def _holds(plan, random):
     plan.faults, plan.grace_s, plan.restart_weight = RESTARTS, random.choice([20, 40]), 12
-    plan.policies, plan.lone = dict.fromkeys(plan.names, NO_POLICY), False
+    _no_limits(plan)
     _work_from_afar(plan, random)
     plan.resident_rate, plan.loan_tests, plan.intensity = 0, 3, 2
     plan.gentle = True
@@ -66,9 +72,9 @@ def _holds(plan, random):
 
 
 def _order(plan, random):
-    plan.lone, plan.chaos_s, plan.ack_timeouts_s = True, 16, {}
+    plan.lone, plan.chaos_s = True, 16
     plan.latencies_s = dict.fromkeys(plan.latencies_s, random.choice([0.02, 0.08]))
-    plan.policies, plan.ttl_rate = dict.fromkeys(plan.names, NO_POLICY), 0
+    _no_limits(plan)
     _work_from_afar(plan, random)
 
 
@@ -85,24 +91,91 @@ def _expiry(plan, random):
     plan.thinks_s, plan.clerk_rate = [0.3], 0
 
 
+def _routes(plan, random):
+    _star(plan, AUDIT)
+    features.routes(plan, random)
+    source = random.choice("ab")
+    plan.routes[source] = Route(random.choice([PULL, PUSH]), source, "c", KEYS[0])
+    plan.bindings["c", AUDIT], plan.buffer_bytes = "#", 600
+
+
+def _twins(plan, random):
+    _star(plan, TWIN)
+    plan.bindings |= {(name, AUDIT): "#" for name in "ab" if random.random() < 0.5}
+    plan.faults, plan.grace_s, plan.buffer_bytes = RESTARTS, random.choice([3, 20]), 1 << 30
+    plan.doomed, plan.clerk_rate, plan.publishers_at = random.choice("ab"), 0, "c"
+
+
+def _sole(plan, random):
+    _holds(plan, random)
+    plan.faults, plan.grace_s, plan.chaos_s = random.choice([LONG_CUTS, RESTARTS]), random.choice([3, 8]), 16
+    plan.arguments, plan.exclusive_rate = random.choice([({SINGLE_ACTIVE: True}, 0), ({}, 0.8)])
+
+
+def _timeouts(plan, random):
+    _holds(plan, random)
+    features.ack_timeouts(plan, random)
+
+
+def _batches(plan, random):
+    _no_limits(plan)
+    _work_from_afar(plan, random)
+    features.hoarder(plan, random)
+
+
+def _gets(plan, random):
+    _no_limits(plan)
+    _work_from_afar(plan, random)
+    _excuse_no_duplicate(plan)
+    features.slow_links(plan, random)
+    plan.resident_rate = plan.loan_tests = 0
+
+
+def _borders(plan, random):
+    for add in (features.routes, features.users, features.restrictions):
+        if add is features.restrictions or random.random() < 0.5:
+            add(plan, random)
+
+
+def _dead_letters(plan, random):
+    features.careful_dead_letters(plan, random)
+    features.retries(plan, random)
+
+
+def _star(plan, queue):
+    """Nodes a and b each bind that queue to the exchange, and have it from c."""
+    plan.shape, plan.names, plan.has_exchange, plan.shared_queues = (
+        "star",
+        ["a", "b", "c"],
+        True,
+        [JOBS, TWIN],
+    )
+    plan.bindings = {(name, queue): "#" for name in "ab"}
+    plan.upstreams = {name: [plan.upstream("c", 0, 1, False)] for name in "ab"} | {"c": []}
+    plan.reloads = 0
+
+
+def _no_limits(plan):
+    plan.policies, plan.ttl_rate, plan.policy_reloads = dict.fromkeys(plan.names, NO_POLICY), 0, 0
+
+
 def _one_link(plan, random, has_exchange=False):
     """Node a borrows from b, and most runs have all the publishers at b and the workers at a."""
     plan.shape, plan.names, plan.shared_queues = "pair", ["a", "b"], [JOBS]
     plan.has_exchange, plan.bindings = has_exchange, plan.bindings if has_exchange else {}
     plan.upstreams = {"a": [plan.upstream("b", 0, 1, False)], "b": []}
     plan.chaos_s, plan.intensity, plan.reloads, plan.resident_rate = random.choice([1, 3, 8]), 2, 0, 0
-    plan.lone = plan.gentle = False
+    plan.gentle, plan.policy_reloads = False, 0
     if random.random() < 0.7:
         plan.publishers_at, plan.workers_at = "b", "a"
 
 
 def _work_from_afar(plan, random):
-    plan.publishers_at, plan.workers_at = random.choice(plan.within_reach("a")[1:]), "a"
+    plan.publishers_at, plan.workers_at = random.choice(reach.homes(plan, "a", JOBS)[1:]), "a"
 
 
 def _excuse_no_duplicate(plan):
     plan.faults, plan.grace_s = SHORT_CUTS, AMPLE_GRACE_S
-    plan.ack_timeouts_s = {}
 
 
 def _cut_power_during_commits(plan):
@@ -121,4 +194,13 @@ FOCI = {
     "order": _order,
     "clocks": _clocks,
     "expiry": _expiry,
+    "routes": _routes,
+    "twins": _twins,
+    "sole": _sole,
+    "timeouts": _timeouts,
+    "batches": _batches,
+    "gets": _gets,
+    "borders": _borders,
+    "dead-letters": _dead_letters,
+    "vhosts": features.vhosts,
 }

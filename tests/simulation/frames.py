@@ -20,23 +20,28 @@ def method_frame(channel, method):
     return frame(METHOD, channel, method.encode())
 
 
-def content_frames(channel, persistent, priority, reply_to, ttl_ms, body):
-    texts = {props.REPLY_TO: reply_to, props.EXPIRATION: "" if ttl_ms is None else str(ttl_ms)}
+def content_frames(channel, sent, reply_to, headers):
+    texts = {props.REPLY_TO: reply_to, props.EXPIRATION: "" if sent.ttl_ms is None else str(sent.ttl_ms)}
     texts = {flag: text.encode() for flag, text in texts.items() if text}
-    properties = struct.pack(
-        ">HBB", props.DELIVERY_MODE + props.PRIORITY + sum(texts), 1 + persistent, priority
-    )
+    flags = props.DELIVERY_MODE + props.PRIORITY + sum(texts)
+    properties = struct.pack(">HBB", flags, 1 + sent.persistent, sent.priority)
     properties += b"".join(bytes([len(text)]) + text for text in texts.values())
+    if headers:
+        properties = props.with_headers(properties, headers)
+    body = sent.body
     frames = [frame(HEADER, channel, struct.pack(">HHQ", 60, 0, len(body)) + properties)]
     frames += [frame(BODY, channel, body[at : at + _BODY_BYTES]) for at in range(0, len(body), _BODY_BYTES)]
     return b"".join(frames)
 
 
-def read_header(payload):
-    """The body's size, whether it is persistent, reply-to, and how it last died, if it has."""
-    raw = payload[12:]
-    death = props.headers(raw).get("x-death", [None])[0]
-    return int.from_bytes(payload[4:12]), props.check(raw) == 2, props.text(raw, props.REPLY_TO), death
+class Header:
+    def __init__(self, payload):
+        raw = payload[12:]
+        self.size = int.from_bytes(payload[4:12])
+        self.persistent = props.check(raw) == 2
+        self.reply_to = props.text(raw, props.REPLY_TO)
+        self.headers = props.split_headers(raw)
+        self.deaths = props.headers(raw).get("x-death", [])  # the last first
 
 
 class Splitter:

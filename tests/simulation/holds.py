@@ -1,7 +1,7 @@
 """Work that a connected consumer holds is not given to another, and its ack of a loan counts."""
 
 from meshbroker.broker.clock import NEVER
-from tests.simulation.plan import JOBS, TWIN
+from tests.simulation.plan import CONSUMER_TIMEOUT, JOBS, TWIN
 from tests.simulation.timeline import Violation
 
 NEWS_S = 0.5  # the longest that a node's word takes to reach its client
@@ -23,7 +23,7 @@ class Holds:
             self._check_sole(delivery)
         if not client.no_ack:
             delivery.tally.holds.append(delivery)
-            if _home(delivery) not in (None, client.node):
+            if _home(delivery) not in (None, client.region):
                 self.on_loan(delivery)
             if (timeout_s := self._timeout_s(delivery, surely=True)) != NEVER:
                 self._timeline.after(1.25 * timeout_s + 2 * NEWS_S, self._check_timed_out, delivery)
@@ -45,7 +45,11 @@ class Holds:
             raise Violation(f"{client.name} was closed without cause: {text}")
 
     def _check_others(self, sent, place, taker):
-        for held in sent.tallies[place].holds if taker.connected else ():
+        if not taker.connected or not sent.tallies[place].holds:
+            return
+        if self._world.ledger.may_repeat(sent, place):
+            return
+        for held in sent.tallies[place].holds:
             if held.kept and not self._may_be_taken_back(held):
                 self._accuse(held, taker, f"given to {taker.name} while {held.client.name} holds it: {sent}")
             elif held.acked and self._ack_must_count(held):
@@ -54,7 +58,7 @@ class Holds:
     def _check_sole(self, delivery):
         taker, home = delivery.client, delivery.sent.origin
         for other in self._world.clients:
-            if other.sole and other.consuming and other.node != taker.node and taker.connected:
+            if other.sole and other.consuming and other.region != taker.region and taker.connected:
                 for held in other.unacked.values():
                     rivals = held.place == JOBS and held.sent.origin == home and not held.sent.excused
                     if rivals and held.kept and (taker.sole or not self._may_be_taken_back(delivery)):
@@ -79,12 +83,10 @@ class Holds:
     def _links(self, held):
         if held.place not in (JOBS, TWIN):
             return set()
-        return self._absences.links_between(held.client.node, _home(held))
+        return self._absences.links_between(held.client.region, _home(held))
 
     def _may_be_taken_back(self, held):
         links, since = self._links(held), held.at - _UNHANDED_S
-        if held.place == TWIN:  # the link that brought its home the copy counts too
-            links = {link for node in self._world.hosts for link in self._absences.links_between(node, None)}
         hosts = [self._world.hosts[node] for link in links for node in link]
         return (
             self._absences.outlasted_grace(links, since)
@@ -125,10 +127,12 @@ class Holds:
     def _timeout_s(self, held, surely):
         """The ack timeout that applies for sure, or else the shortest that may."""
         plan = self._world.plan
-        nodes = {held.client.node, _home(held)} - {None}
+        regions = {held.client.region, _home(held)} - {None}
         if not surely and plan.ack_timeouts_s:
-            nodes |= {home for _, home in self._links(held)}
-        return min(plan.ack_timeouts_s.get(node, NEVER) for node in nodes)
+            regions |= {home for _, home in self._links(held)}
+        if CONSUMER_TIMEOUT in plan.arguments and held.place in plan.shared_queues:
+            return plan.arguments[CONSUMER_TIMEOUT] / 1000
+        return min(plan.ack_timeouts_s.get(plan.node_of(region), NEVER) for region in regions)
 
 
 def _home(delivery):

@@ -1,10 +1,12 @@
 """A machine: its store, and the node that runs on it. It does the job of `meshbroker.runtime.driver`."""
 
 from dataclasses import dataclass
+from functools import partial
 from random import Random
 
 from meshbroker.broker.clock import NEVER
 from meshbroker.node import Node
+from tests.simulation import configuration
 from tests.simulation.pump import Pump
 from tests.simulation.wall_clock import WallClock
 from tests.support.memory_store import MemoryStore
@@ -21,6 +23,8 @@ class Boot:
 class Host:
     def __init__(self, world, name):
         self.name = name
+        self.regions = world.plan.regions_at(name)
+        self.dead = False  # nobody starts it
         self.random = world.random
         self.store = MemoryStore()
         self.node = None
@@ -43,18 +47,16 @@ class Host:
     # Its life
 
     def start(self):
-        if self.node is not None:
+        if self.node is not None or self.dead:
             return
         self._timeline.trace(self.name, "starts")
         self.boots.append(Boot(self._timeline.now))
         if self.wall_clock.stored_steps != self.wall_clock.steps:
-            self._world.ledger.limits.lose_track_of_time(self.name)
-        self._world.ledger.limits.follow_policy(self.name)
+            self._world.ledger.limits.lose_track_of_time(self.regions)
         self._epoch = self.wall_clock.read() - self._timeline.now
         self._world.acting = self.name
         now = self._epoch + self._timeline.now
-        settings = self._world.plan.settings(self.name)
-        self.node = Node(settings, self.store.load(), now, Random(self.random.getrandbits(64)))
+        self.node = Node(self._read_settings(), self.store.load(), now, Random(self.random.getrandbits(64)))
         if self._world.plan.cache_bytes is not None:
             self.node.broker.journal.cache_bytes = self._world.plan.cache_bytes
         self.turn(self.node.run_timers)
@@ -62,9 +64,8 @@ class Host:
     def reload(self):
         """A node that is down or stopping reads its settings when it next starts."""
         if self.node is not None and not self._stopping:
-            settings = self._world.plan.settings(self.name)
+            settings = self._read_settings()
             self.node.check(settings)
-            self._world.ledger.limits.follow_policy(self.name)
             self.turn(self.node.reconfigure, settings)
 
     def step_clock(self, by_s):
@@ -103,6 +104,12 @@ class Host:
         self.burnt_at = self._timeline.now
         self.store.definitions, self.store.states, self.store.batches = {}, {}, {}
 
+    def _read_settings(self):
+        for region in self.regions:
+            self._world.ledger.limits.follow_policy(region)
+            self._world.borders.follow_settings(region)
+        return configuration.settings(self._world.plan, self.name)
+
     def _exit(self, how):
         if self.node is not None:
             self._timeline.trace(self.name, how)
@@ -139,7 +146,7 @@ class Host:
             wait_s = max(0.0, node.deadline - self._epoch - self._timeline.now)
             self._later(wait_s + _TIMER_LAG_S, self._ring, node.deadline)
         if self.ambushes and self.random.random() < 0.15:
-            self._timeline.after(0, self.ambushes.pop(), self)
+            self._timeline.after(0, self.ambushes.pop())
         if self._stopping and not self.pumps and not self._sealed:
             self._sealed = True
             self.turn(node.seal)
@@ -181,12 +188,18 @@ class Host:
         self.pumps[endpoint] = Pump(self, endpoint, socket, may_stall)
 
     def _dial(self, connection):
-        world = self._world
-        target = connection.url.host
-        near, far = world.network.connect(self.name, target, world.plan.latency_s(self.name, target), True)
+        world, plan = self._world, self._world.plan
+        here, there, is_link = configuration.ends_of(connection.url)
+        near, far = world.network.connect(here, there, plan.latency_s(here, there), True)
         self.pumps[connection] = Pump(self, connection, near, True)
-        world.absences.watch((self.name, target), near)
-        far.listener = world.hosts[target].answer
+        far.listener = world.hosts[there].answer
+        if is_link:
+            world.absences.watch((here, there), near)
+            near.bytes_per_s = far.bytes_per_s = plan.link_bytes_per_s
+        if plan.lend_to and is_link:
+            far.tap = partial(world.borders.overhear, there, here, True)
+        elif plan.lend_to:
+            near.tap = partial(world.borders.overhear, here, there, False)
 
     def answer(self, socket):
         if self.listening:

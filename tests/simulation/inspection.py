@@ -1,65 +1,93 @@
 """Looks inside the nodes. Each function yields what is not yet as it should be."""
 
-from tests.simulation.plan import JOBS
+from meshbroker.config.remotes import PULL
+from tests.simulation import reach
+from tests.simulation.plan import EVENTS, JOBS, TWIN
 
 
-def _site(host):
-    return host.node.agent.sites["/"]
+def _sites(world):
+    """Each region that is running, with its host and its part of the node."""
+    for region, host in world.hosts.items():
+        if host.listening:
+            yield region, host, host.node.agent.sites[world.plan.vhost_of(region)]
+
+
+def _ready(world, region, queue):
+    return world.hosts[region].node.broker.vhosts[world.plan.vhost_of(region)].queues[queue].ready
 
 
 def unhealed(world):
+    """Beside a dead node, no link can be expected to work."""
     for host in world.hosts.values():
-        if not host.listening:
+        if not (host.listening or host.dead):
             yield f"{host.name} is not running"
-            continue
+    if any(host.dead for host in world.hosts.values()):
+        return
+    for region, host, site in _sites(world):
         if host.node.broker.alarms.raised:
-            yield f"{host.name} has an alarm"
-        for link in host.node.agent.links.values():
-            if not link.up:
-                yield f"{host.name}'s {link.label} is down: {link.reason}"
-        for lender in _site(host).lenders.values():
+            yield f"{region} has an alarm"
+        for each in [*host.node.agent.links.values(), *host.node.agent.routes.values()]:
+            if not each.up:
+                yield f"{host.name}'s {each.label} is down: {each.reason}"
+        for lender in site.lenders.values():
             if lender.endpoint is None:
-                yield f"{host.name} waits for {lender.borrower} to resume"
+                yield f"{region} waits for {lender.borrower} to resume"
     for link in world.network.links:
         if link.muted or link.peer.muted or not (link.open and link.peer.open):
             yield f"a dead connection {link.way} has not been noticed"
 
 
 def overfull(world):
-    for name, host in world.hosts.items():
-        policy = world.plan.policies[name]
-        if policy.max_length is not None and policy.overflow == "drop-head":
-            for queue in set(world.plan.limited_queues) & set(world.plan.shared_queues):
-                if _site(host).vhost.queues[queue].ready > policy.max_length:
-                    yield f"{queue} at {name} is longer than its limit"
+    for region in world.hosts:
+        policy = world.plan.policies[region]
+        if (
+            policy.max_length is not None
+            and policy.overflow == "drop-head"
+            and region not in world.plan.careful
+        ):
+            for queue in world.plan.limited_queues:
+                if queue in world.plan.shared_queues and _ready(world, region, queue) > policy.max_length:
+                    yield f"{queue} at {region} is longer than its limit"
 
 
 def unexpired(world):
-    for name, host in world.hosts.items():
-        jobs = [sent for sent in world.ledger.sent if (sent.origin, sent.key) == (name, JOBS)]
-        if (count := _site(host).vhost.queues[JOBS].ready - world.ledger.limits.most_left(jobs)) > 0:
-            yield f"{count} jobs stay at {name} though they have expired"
+    for region in world.hosts:
+        if region not in world.plan.careful and (count := _ready(world, region, JOBS)):
+            jobs = [sent for sent in world.ledger.sent if (sent.origin, sent.key) == (region, JOBS)]
+            if (count := count - world.ledger.limits.most_left(jobs)) > 0:
+                yield f"{count} jobs stay at {region} though they have expired"
 
 
 def undrained(world, worker):
     """What a consumer of a federated queue should have had."""
-    node, queue = worker.node, worker.queue
-    for name in world.plan.within_reach(node) if worker.active else ():
-        if count := _site(world.hosts[name]).vhost.queues[queue].ready:
-            yield f"{count} messages of {queue} wait at {name}, though {node} has a consumer"
+    region, queue = worker.region, worker.queue
+    # An event takes its exchange's restriction into the queue.
+    if worker.active and not (queue == TWIN and any(name == EVENTS for _, name in world.plan.lend_to)):
+        for home in reach.homes(world.plan, region, queue):
+            if count := _ready(world, home, queue):
+                yield f"{count} messages of {queue} wait at {home}, though {region} has a consumer"
+
+
+def backlogs(world):
+    """The region and name of each durable queue of ours with messages, and whether it has a consumer."""
+    for region, _, site in _sites(world):
+        for name, queue in site.vhost.queues.items():
+            if queue.ready and queue.spec.durable and not name.startswith("amq."):
+                yield region, name, bool(queue.consumers.all)
 
 
 def unfinished(world):
-    for host in world.hosts.values():
-        site = _site(host)
+    for region, _, site in _sites(world):
         for queue in site.vhost.queues.values():
             if queue.ready:
-                yield f"{queue.ready} messages wait in {queue.name} at {host.name}"
+                yield f"{queue.ready} messages wait in {queue.name} at {region}"
             if queue.unacked:
-                yield f"{queue.unacked} messages of {queue.name} at {host.name} are not settled"
+                yield f"{queue.unacked} messages of {queue.name} at {region} are not settled"
         for lender in site.lenders.values():
             if lender.loans:
-                yield f"{host.name} has {len(lender.loans)} loans out to {lender.borrower}"
+                yield f"{region} has {len(lender.loans)} loans out to {lender.borrower}"
+    if world.owed_replies:
+        yield "a worker has yet to reply"
     for client in world.clients:
         if client.unacked:
             yield f"{client.name} is still at work"
@@ -74,26 +102,29 @@ def talking(world, quiet_s):
 
 def interests(world):
     return {
-        (host.name, buffer.borrower, tap.interest.key, tap.interest.twin, tap.interest.owner, tap.hops)
-        for host in world.hosts.values()
-        for buffer in _site(host).buffers.by_name.values()
+        (region, buffer.borrower, tap.interest.key, tap.interest.twin, tap.interest.owner, tap.hops)
+        for region, _, site in _sites(world)
+        for buffer in site.buffers.by_name.values()
         for tap in buffer.taps.values()
     }
 
 
 def leaks(world):
     """For a mesh with no client and no message."""
-    for host in world.hosts.values():
-        site = _site(host)
+    plan = world.plan
+    for region, host, site in _sites(world):
         links = site.links.values()
         queues = site.vhost.queues.values()
         supplies = [queue.supply for queue in queues if queue.supply is not None]
         buffers = site.buffers.by_name
-        borrowers = [each for each in world.plan.upstreams.values() if host.name in [u.name for u in each]]
+        homes = [each.name for upstreams in plan.upstreams.values() for each in upstreams]
+        dialled = homes + [
+            each.source if each.direction == PULL else each.target for each in plan.routes.values()
+        ]
         routes = [*site.replies.routes.table.values(), *site.replies.lent.table.values()]
         held = {
-            "sessions": len(site.lenders) - len(borrowers),
-            "connections": len(host.node.connections.all) - len(borrowers),
+            "sessions": len(site.lenders) - homes.count(region),
+            "connections": len(host.node.connections.all) - sum(map(dialled.count, host.regions)),
             "demands": sum(len(each) for name, each in site.demands.items() if name not in buffers),
             "loans": sum(queue.lending.loans for queue in queues if queue.lending is not None),
             "relays": sum(len(supply.relays) for supply in supplies),
@@ -111,4 +142,4 @@ def leaks(world):
         }
         for what, count in held.items():
             if count:
-                yield f"{host.name} leaks {what}: {count}"
+                yield f"{region} leaks {what}: {count}"

@@ -1,101 +1,66 @@
 """What clients published and saw, and whether that keeps the promise. It never looks inside a node."""
 
-from collections import defaultdict
-from dataclasses import dataclass, field
-
+from meshbroker.config.remotes import PUSH
+from tests.simulation import reach
 from tests.simulation.limits import Limits, is_buried
 from tests.simulation.plan import (
     AUDIT,
     DEAD,
+    DELAYS,
     EVENTS,
+    INBOX,
     JOBS,
-    RECEIPTS,
+    OUTBOX,
     REPLIES,
     RESTARTS,
+    RETRIES,
     SHORT_CUTS,
     TWIN,
     place_of,
 )
+from tests.simulation.sent import MARK, Sent, Tally
 from tests.simulation.timeline import Violation
 
 CONFIRMED, NACKED, RETURNED = "confirmed", "nacked", "returned"
 
 
-@dataclass
-class Tally:
-    """One message in one place: a plain queue, or a federated one with all its twins."""
-
-    deliveries: int = 0
-    unflagged: int = 0
-    requeues: int = 0
-    rejects: int = 0
-    outstanding: int = 0  # deliveries less requeues, while no duplicate is excused
-    finished: bool = False
-    gone_from: str | None = None  # its home, once a transaction there has settled it
-    late: bool = False  # whether it came flagged, after a later one and by another way
-    holds: list = field(default_factory=list, repr=False)  # its deliveries that needed an ack
-
-
-@dataclass
-class Sent:
-    number: int
-    origin: str
-    exchange: str
-    key: str
-    persistent: bool
-    size: int
-    places: list  # where it should turn up
-    published_at: float
-    publisher: object = None
-    priority: int = 0
-    ttl_ms: int | None = None
-    reply_place: str | None = None
-    answer: str | None = None
-    answered_at: float | None = None
-    excused: bool = False  # from turning up
-    tallies: dict = field(default_factory=lambda: defaultdict(Tally))
-    reasons: dict = field(default_factory=dict)  # of its dead letters, by node
-
-    @property
-    def body(self):
-        return (b"%d " % self.number * self.size)[: self.size]
-
-    @property
-    def is_reply(self):
-        return not self.exchange and self.key not in (JOBS, RECEIPTS)
-
-    def __str__(self):
-        return f"message {self.number} (from {self.origin} to {self.exchange}/{self.key}, {self.answer})"
-
-
 class Ledger:
-    def __init__(self, plan, timeline):
+    def __init__(self, plan, network, absences):
         self.sent = []
         self.exact = plan.faults == SHORT_CUTS  # whether no duplicate is excused; always so once healed
         # A blocked connection that is lost can still be served, with deliveries that nobody sees.
         self.sees_every_delivery = self.exact
-        self.reply_places = {}  # by reply-to
+        self.abandoned = ()  # regions whose buffer an operator has deleted
         self.vanished = set()  # places that went with their connection
-        self.on_promise = lambda node: None  # told of a node that has just relied on its store
-        self.on_risk = lambda node: None  # told of a node that is about to
+        self.on_promise = lambda region: None  # told of a region that has just relied on its store
+        self.on_risk = lambda region: None  # told of a region that is about to
         self.reshaped = False  # whether a reload has changed which nodes an event can reach
-        self.limits = Limits(plan, timeline)
+        self.limits = Limits(plan, network)
         self._plan = plan
-        self._timeline = timeline
+        self._timeline = network.timeline
+        self._absences = absences
+        self._places_of_events = {}
 
-    def publish(self, origin, exchange, key, persistent, size):
-        plan = self._plan
-        if exchange == EVENTS:
-            places = [place_of(name, AUDIT) for name in plan.takers(origin, key, AUDIT)]
-            places += [TWIN] if plan.takers(origin, key, TWIN) else []
-        elif key in (JOBS, RECEIPTS):
-            places = [place_of(origin, key)]
-        else:
-            places = [self.reply_places[key]]
-        sent = Sent(len(self.sent), origin, exchange, key, persistent, size, places, self._timeline.now)
+    def publish(self, client, exchange, key, persistent, size, request):
+        origin, now = client.region, self._timeline.now
+        sent = Sent(len(self.sent), origin, exchange, key, persistent, size, now, client, request)
+        if key == OUTBOX and (origin, OUTBOX) not in self._plan.lend_to:
+            sent.route = self._plan.routes[origin]
+        sent.places = self._places(sent)
         self.sent.append(sent)
-        self._timeline.trace("publish", sent, "persistent" if persistent else "transient", places)
+        self._timeline.trace("publish", sent, "persistent" if persistent else "transient", sent.places)
         return sent
+
+    def _places(self, sent, without=()):
+        if event := _as_event(sent):
+            if (event, without) not in self._places_of_events:
+                self._places_of_events[event, without] = reach.places_of_event(self._plan, *event, without)
+            return self._places_of_events[event, without]
+        if sent.route:
+            return [place_of(sent.route.target, INBOX)]
+        if sent.request:
+            return [sent.request.sent.publisher.place]
+        return [place_of(sent.origin, RETRIES if sent.key in DELAYS else sent.key)]
 
     def answered(self, sent, answer):
         sent.answer = sent.answer or answer
@@ -103,58 +68,70 @@ class Ledger:
         self._timeline.trace("answer", sent)
         if sent.answer == CONFIRMED and sent.key.startswith(REPLIES):
             self.on_promise(sent.key.removeprefix(f"{REPLIES}."))
-        # A link holds no more replies than the cache's size.
-        excused = self._plan.faults != SHORT_CUTS or self._plan.cache_bytes is not None
-        if sent.is_reply and answer != CONFIRMED and not excused:
-            raise Violation(f"a reply found no way home: {sent}")
 
     def identify(self, exchange, key, persistent, body):
-        sent = self.sent[int(body.split(maxsplit=1)[0])]
-        if (exchange, key, persistent, body) != (sent.exchange, sent.key, sent.persistent, sent.body):
+        sent = self.sent[int(MARK.match(body)[1])]
+        address = sent.exchange, RETRIES if sent.key in DELAYS else sent.key
+        if sent.route:
+            address = (EVENTS, sent.route.key) if sent.route.key else ("", INBOX)
+        if (exchange, key, persistent, body) != (*address, sent.persistent, sent.body):
             raise Violation(f"changed on its way: {sent}")
         return sent
 
-    def delivered(self, sent, node, place, flagged, expected):
+    def delivered(self, sent, region, place, flagged, expected):
         tally = sent.tallies[place]
         tally.deliveries += 1
         tally.unflagged += not flagged
         tally.outstanding += self.counts(sent, place)
         if place == JOBS:
             self.limits.check_delivery(sent)
-        if expected and place not in sent.places and not (self.reshaped and sent.exchange):
+        if expected and place not in sent.places and not (self.reshaped and _as_event(sent)):
             raise Violation(f"astray in {place}: {sent}")
-        if place.startswith((AUDIT, DEAD)) and tally.deliveries == 1:
-            self.on_promise(node)
-        if tally.unflagged > 1:
+        if place.startswith((AUDIT, DEAD, INBOX)) and tally.deliveries == 1:
+            self.on_promise(region)
+        # AMQP has no flag on a publish, so a push cannot say that it repeats one.
+        if tally.unflagged > 1 and not (sent.route and sent.route.direction == PUSH):
             raise Violation(f"delivered twice unflagged from {place}: {sent}")
         return tally
 
+    def may_repeat(self, sent, place):
+        """Whether a fault may have put it in that place twice."""
+        if sent.route:
+            return True
+        if sent.request:
+            return self._plan.faults == RESTARTS
+        if place.startswith(DEAD) and place != place_of(sent.origin, DEAD):  # a reject that a borrower kept
+            return self._plan.faults != SHORT_CUTS and (sent.key == JOBS or self.may_repeat(sent, TWIN))
+        twice_a_twins = sent.exchange and place.startswith((TWIN, DEAD))
+        return bool(twice_a_twins) and (bool(self.abandoned) or self.reshaped or self._absences.any_lapsed())
+
     def counts(self, sent, place):
-        """Whether a delivery counts as a duplicate. A fault can make a borrower keep one reject twice."""
-        if place.startswith(DEAD) and place != place_of(sent.origin, DEAD):
-            return self._plan.faults == SHORT_CUTS
-        return self.exact
+        """Whether a delivery counts as a duplicate."""
+        return self.exact and not self.may_repeat(sent, place)
 
     def requeued(self, delivery):
         delivery.tally.requeues += 1
         delivery.tally.outstanding -= delivery.counted
 
-    def finished(self, delivery, node, rejected):
+    def finished(self, delivery, region, rejected):
         """A reject is no end where it must make a dead letter."""
         delivery.tally.rejects += rejected
-        if not (rejected and self.limits.keeps_rejects(delivery.sent, delivery.place, node)):
+        if not (rejected and self.limits.keeps_rejects(delivery.sent, delivery.place, region)):
             delivery.tally.finished = True
 
-    def destroyed(self, node):
-        """Its store is gone, with its jobs and receipts, its callers' replies and the rejects it kept."""
-        self.purged(node)
+    def destroyed(self, region):
+        """Its store is gone, with all in its queues, and the rejects that it kept."""
+        self.purged(region)
         for sent in self.sent:
-            sent.excused |= sent.places in ([place_of(node, f"{REPLIES}.{node}")], [place_of(node, RECEIPTS)])
+            sent.excused |= sent.places[0].endswith(f" at {region}") or (sent.origin, sent.key) == (
+                region,
+                OUTBOX,
+            )
             sent.excused |= sent.key == JOBS and sent.tallies[JOBS].rejects > 0
 
-    def purged(self, node):
+    def purged(self, region):
         for sent in self.sent:
-            sent.excused |= (sent.origin, sent.key) == (node, JOBS)
+            sent.excused |= (sent.origin, sent.key) == (region, JOBS)
 
     def missing(self):
         for sent in self.sent:
@@ -165,15 +142,17 @@ class Ledger:
             ):
                 for place in sent.places:
                     if not sent.tallies[place].finished and not self._may_be_gone(sent, place):
-                        yield f"lost from {place}: {sent}"
+                        yield sent, place
 
     def _may_be_gone(self, sent, place):
         if place in (JOBS, TWIN) and is_buried(sent):
             return True
         if place == JOBS:
             return self.limits.may_drop(sent, self.sees_every_delivery)
-        if sent.exchange and self.reshaped:
-            return place != place_of(sent.origin, AUDIT)
+        if (event := _as_event(sent)) and self.reshaped:
+            return place != place_of(event[0], AUDIT)
+        if event and self.abandoned:
+            return place not in [*self._places(sent, self.abandoned), place_of(event[0], AUDIT)]
         return place in self.vanished
 
     def check_counts(self):
@@ -186,11 +165,19 @@ class Ledger:
                 # A borrower cannot tell why a loan is flagged, so it flags the dead letter too.
                 adopted = place.startswith(DEAD) and place != place_of(sent.origin, DEAD)
                 has_cause = adopted and sent.tallies.get(JOBS, Tally()).requeues > 0
+                has_cause |= self.may_repeat(sent, place)
                 if (
                     self.sees_every_delivery
                     and tally.deliveries
                     and not (tally.unflagged or tally.late or has_cause)
                 ):
                     raise Violation(f"flagged without cause in {place}: {sent}, {tally}")
-            if self._plan.faults == SHORT_CUTS:
+            if self._plan.faults == SHORT_CUTS and not self.may_repeat(sent, TWIN):
                 self.limits.check_counts(sent, self.sees_every_delivery)
+
+
+def _as_event(sent):
+    """Where it enters the exchange and with which key, if it does."""
+    if sent.route:
+        return (sent.route.target, sent.route.key) if sent.route.key else None
+    return (sent.origin, sent.key) if sent.exchange else None

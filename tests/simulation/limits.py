@@ -13,24 +13,24 @@ _ROUNDING_S = 0.01
 class Limits:
     """A job may have met any policy that its home has had since it was published."""
 
-    def __init__(self, plan, timeline):
-        self.delayed_until = 0.0  # the end of the last silence
+    def __init__(self, plan, network):
         self._plan = plan
-        self._timeline = timeline
-        self._policies = defaultdict(list)  # by node: each with the time when it came into force
-        self._untimed_until = defaultdict(float)  # by node
+        self._network = network
+        self._timeline = network.timeline
+        self._policies = defaultdict(list)  # by region: each with the time when it came into force
+        self._untimed_until = defaultdict(float)  # by region
 
-    def follow_policy(self, node):
-        self._policies[node].append((self._timeline.now, self._plan.policies[node]))
+    def follow_policy(self, region):
+        self._policies[region].append((self._timeline.now, self._plan.policies[region]))
 
-    def lose_track_of_time(self, node):
-        """It starts with no record of a step of its clock, so what it has stored may expire at any time."""
-        self._untimed_until[node] = self._timeline.now
+    def lose_track_of_time(self, regions):
+        """Their node starts with no record of a step of its clock, so what it has may expire at any time."""
+        self._untimed_until.update(dict.fromkeys(regions, self._timeline.now))
 
-    def keeps_rejects(self, sent, place, node):
-        """Whether a reject at that node must make a dead letter."""
+    def keeps_rejects(self, sent, place, region):
+        """Whether a reject at that region must make a dead letter."""
         kept_at = [
-            [bool(each.dead_letter_exchange) for each in self._met(sent, at)] for at in (sent.origin, node)
+            [bool(each.dead_letter_exchange) for each in self._met(sent, at)] for at in (sent.origin, region)
         ]
         steady = all(len(set(each)) == 1 for each in kept_at)
         return place in self._plan.limited_queues and (all(kept_at[0]) or (steady and all(kept_at[1])))
@@ -47,20 +47,20 @@ class Limits:
     def most_left(self, jobs):
         """How many of one home's may be in its queue in the end. A message expires only at the head."""
         lasting = [
-            job for job in jobs if max(self._ttls_s(job)) >= LONG_TTL_MS / 1000 or self._is_untimed(job)
+            job for job in jobs if max(self._ttls_s(job)) >= LONG_TTL_MS / 1000 or self.is_untimed(job)
         ]
         first = min((job.published_at for job in lasting), default=NEVER)
         return sum((job.answered_at or self._timeline.now) >= first for job in jobs)
 
     def check_delivery(self, job):
-        if job.answered_at is not None and not self._is_untimed(job):
-            expired_at = max(job.answered_at, self.delayed_until) + max(self._ttls_s(job))
+        if job.answered_at is not None and not self.is_untimed(job):
+            expired_at = max(job.answered_at, self._network.delayed_until) + max(self._ttls_s(job))
             if self._timeline.now > expired_at + _TRAVEL_S:
                 raise Violation(f"delivered after its time to live: {job}")
 
-    def check_letter(self, sent, node, death):
+    def check_letter(self, sent, region, death):
         reason, queue = death["reason"], death["queue"]
-        sent.reasons[node] = reason
+        sent.reasons[region] = reason
         if reason == "rejected":
             has_cause = sent.tallies[queue].rejects > 0
         else:
@@ -68,8 +68,8 @@ class Limits:
         if not has_cause:
             raise Violation(f"dead-lettered as {reason} without cause: {sent}")
         adopted = reason == "rejected" and not all(each.dead_letter_exchange for each in self._met(sent))
-        if queue == JOBS and node != sent.origin and not adopted:
-            raise Violation(f"dead-lettered as {reason} at {node}, which is not its home: {sent}")
+        if queue == JOBS and region != sent.origin and not adopted:
+            raise Violation(f"dead-lettered as {reason} at {region}, which is not its home: {sent}")
 
     def check_counts(self, sent, sees_every_delivery):
         """For a run in which no duplicate is excused."""
@@ -84,9 +84,9 @@ class Limits:
         if spent and not self._may_be_spent(sent, sees_every_delivery):
             raise Violation(f"dead-lettered as delivery_limit without cause: {sent}")
 
-    def _met(self, sent, node=None):
+    def _met(self, sent, region=None):
         met = []
-        for since, policy in reversed(self._policies[node or sent.origin]):
+        for since, policy in reversed(self._policies[region or sent.origin]):
             met.append(policy)
             if since < sent.published_at:
                 break
@@ -99,7 +99,7 @@ class Limits:
     def _delivery_limits(self, job):
         return [NEVER if each.delivery_limit is None else each.delivery_limit for each in self._met(job)]
 
-    def _is_untimed(self, job):
+    def is_untimed(self, job):
         return job.published_at < self._untimed_until[job.origin]
 
     def _has_cause(self, job, reason):
@@ -112,7 +112,7 @@ class Limits:
     def _may_have_expired(self, job):
         ttl_s = min(self._ttls_s(job))
         due = self._timeline.now + _ROUNDING_S >= job.published_at + ttl_s
-        return due or (ttl_s != NEVER and self._is_untimed(job))
+        return due or (ttl_s != NEVER and self.is_untimed(job))
 
     def _may_be_spent(self, job, sees_every_delivery):
         limit = min(self._delivery_limits(job))
@@ -120,4 +120,4 @@ class Limits:
 
 
 def is_buried(sent):
-    return any(sent.tallies[place_of(node, DEAD)].finished for node in sent.reasons)
+    return any(sent.tallies[place_of(region, DEAD)].finished for region in sent.reasons)

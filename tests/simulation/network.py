@@ -9,6 +9,7 @@ from meshbroker.wire import methods as m
 from meshbroker.wire.outbox import PROTOCOL_HEADER
 from tests.simulation.frames import HEARTBEAT, METHOD, Splitter
 
+_PIECE_BYTES = 10_000  # of what crosses a slow link
 _END = b""  # follows the last bytes
 
 
@@ -17,6 +18,7 @@ class Network:
         self.timeline = timeline
         self.random = random
         self.silent_until = {}  # by source and destination
+        self.delayed_until = 0.0  # when the last bytes to be held up arrive
         self.talked_at = 0.0  # when a link last carried more than a heartbeat
         self.digest = 0  # of every byte sent, and when
         self._links = []
@@ -28,9 +30,10 @@ class Network:
         return self._links
 
     def silence(self, way, until):
-        """What is sent from one node to another meanwhile arrives late."""
+        """What is sent from one region to another meanwhile arrives late."""
         self.timeline.trace("silence", way, "until", until)
         self.silent_until[way] = until
+        self.delayed_until = max(self.delayed_until, until)
         for end in [end for link in self.links for end in (link, link.peer) if end.way == way]:
             end.holdups.append((self.timeline.now, until))
 
@@ -55,12 +58,15 @@ class Socket:
         self.muted = False  # what it sends goes nowhere, for good
         self.is_link = is_link
         self.welcomed_at = None  # when it sent link.attach-ok
+        self.bytes_per_s = None
+        self.tap = None  # called with all that it sends
         self.broken_at = NEVER
         self.holdups = []  # from when until when its bytes were held up
         self._network = network
         self._timeline = network.timeline
         self._latency_s = latency_s
         self._travelling = deque()
+        self._busy_until = 0.0
         self._shut = False
         self._overheard = Splitter() if is_link else None
 
@@ -74,6 +80,11 @@ class Socket:
         if self.is_link and data != HEARTBEAT:
             network.talked_at = self._timeline.now
             self._overhear(data)
+        if self.tap:
+            self.tap(data)
+        while self.bytes_per_s and len(data) > _PIECE_BYTES:
+            self._put(data[:_PIECE_BYTES])
+            data = data[_PIECE_BYTES:]
         while len(data) > 1 and network.random.random() < 0.15:
             cut = network.random.randrange(1, len(data))
             self._put(data[:cut])
@@ -104,9 +115,20 @@ class Socket:
     def _put(self, data):
         if not self.muted and not self._shut:
             due = self._timeline.now + self._latency_s * (1 + self._network.random.random())
+            if self.bytes_per_s:
+                due += self._queue_up(len(data))
             if not self._travelling:
                 self._timeline.at(due, self._arrive)
             self._travelling.append((due, data))
+
+    def _queue_up(self, size):
+        """Returns how long it takes until these bytes have left."""
+        now = self._timeline.now
+        self._busy_until = max(self._busy_until, now) + size / self.bytes_per_s
+        if self._busy_until > now + 0.1:
+            self.holdups.append((now, self._busy_until))
+            self._network.delayed_until = max(self._network.delayed_until, self._busy_until)
+        return self._busy_until - now
 
     def _arrive(self):
         now = self._timeline.now

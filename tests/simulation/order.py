@@ -21,10 +21,10 @@ class Order:
         if delivery.place not in (JOBS, TWIN):
             return
         home = sent.origin if delivery.place == JOBS else None
-        earlier = self._arrivals[client.node, delivery.place, home]
+        earlier = self._arrivals[client.region, delivery.place, home]
         if delivery.flagged:
             # A message that comes late, as its way has changed, is flagged instead.
-            if not delivery.tally.unflagged and len(self._world.absences.ways(client.node, home)) > 1:
+            if not delivery.tally.unflagged and len(self._world.absences.ways(client.region, home)) > 1:
                 delivery.tally.late |= any(not home or not _precedes(each.sent, sent) for each in earlier)
         elif home and client.connected:
             for other in reversed(earlier):
@@ -38,11 +38,11 @@ class Order:
         """A job that was lent for a consumer elsewhere, and given back, has become ready anew."""
         absences = self._world.absences
         for other in self.readers:
-            if other.boot is client.boot and other.node == client.node:
+            if other.boot is client.boot and other.region == client.region:
                 if other is not client and other.ended_at + NEWS_S >= max(client.began_at, job.published_at):
                     return False
             else:
-                links = absences.links_between(other.node, job.origin)
+                links = absences.links_between(other.region, job.origin)
                 wait_s = _NOTICE_S * len(links) if absences.longest_s(links, other.ended_at) else _WAY_S
                 if other.ended_at + wait_s >= job.published_at:
                     return False

@@ -16,7 +16,7 @@ def pair(has_exchange=False, **policies):
     plan.faults, plan.commit_s, plan.cache_bytes, plan.buffer_bytes = LONG_CUTS, 0.2, None, 1 << 30
     plan.names, plan.shared_queues, plan.arguments, plan.ttl_rate = ["a", "b"], [JOBS], {}, 0
     plan.has_exchange, plan.bindings = has_exchange, {("a", AUDIT): "#"} if has_exchange else {}
-    plan.grace_s, plan.ack_timeouts_s = AMPLE_GRACE_S, {}
+    plan.grace_s = AMPLE_GRACE_S
     plan.latencies_s = {("a", "b"): 0.001}
     plan.upstreams = {"a": [plan.upstream("b", 0, 1, False)], "b": []}
     plan.policies = {name: replace(NO_POLICY, **policies.get(name, {})) for name in plan.names}
@@ -27,7 +27,7 @@ class Consumer(Client):
     """Keeps what it is given, or rejects it."""
 
     def __init__(self, world, node, queue, rejects=False):
-        super().__init__(world, world.hosts[node], place_of(node, queue))
+        super().__init__(world, node, place_of(node, queue))
         self._rejects = rejects
         self.send(m.BasicQos(prefetch=10))
         self.send(m.BasicConsume(queue=queue, consumer_tag="c", arguments={}))
@@ -39,7 +39,7 @@ class Consumer(Client):
 
 def publish_jobs(world, count, size=10):
     """Persistent ones, at b."""
-    client = Client(world, world.hosts["b"])
+    client = Client(world, "b")
     jobs = [client.publish("", JOBS, persistent=True, size=size) for _ in range(count)]
     world.timeline.run_until_none(lambda: (f"no answer to {job}" for job in jobs if not job.answer), 10)
     return jobs

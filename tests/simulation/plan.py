@@ -1,19 +1,12 @@
-"""What a seed decides before the run: the mesh, its settings, and how rough the run will be."""
+"""What a seed decides before the run: the mesh, its settings, and how rough the run will be.
 
-from dataclasses import replace
+The mesh is made of *regions*. Each is a virtual host, most often on a node of its own name.
+"""
+
+from dataclasses import dataclass, replace
 from itertools import pairwise, permutations
 
-from meshbroker.config.settings import (
-    BindingSettings,
-    ExchangeSettings,
-    LimitSettings,
-    NodeSettings,
-    PolicySettings,
-    QueueSettings,
-    Settings,
-    UpstreamSettings,
-    Url,
-)
+from meshbroker.config.settings import PolicySettings, UpstreamSettings, Url
 
 SHORT_CUTS, LONG_CUTS, RESTARTS = "short cuts", "long cuts", "restarts"
 
@@ -23,19 +16,36 @@ AUDIT = "audit"  # plain, and bound to the exchange at some nodes
 REPLIES = "replies"  # plain; each node's has a name of its own
 RECEIPTS = "receipts"  # plain, and published to in transactions
 DEAD = "dead"  # a plain queue, and the dead-letter exchange that feeds it
+OUTBOX, INBOX = "outbox", "inbox"  # plain; what a route takes from, and brings to
+DELAYS = ("wait.1", "wait.2")  # plain; a message expires from each into the next, and then into RETRIES
+RETRIES = "retries"
+OBITUARIES = "obituaries"  # a federated exchange that dead letters pass, and a queue that drops them
 EVENTS = "events"  # the federated exchange
+BY_SETTING, BY_POLICY, BY_PATTERNS, NOT_AT_ALL = "setting", "policy", "patterns", "not at all"
+CONSUMER_TIMEOUT = "x-consumer-timeout"
+DELAY_MS = 300
+LARGE_BYTES = 150_000
 SINGLE_ACTIVE = "x-single-active-consumer"
 KEYS = ("red", "blue")
 PATTERNS = ("#", "#", *KEYS)
 AMPLE_GRACE_S = 90  # a link is back well within a sole consumer's share of this
 LONG_TTL_MS = 3_600_000  # outlasts any run
 TTLS_MS = (0, 50, 500, 3000, LONG_TTL_MS)
-EDITS = ("move", "rank", "hops", "remove", "undo")  # the last three add an upstream that is not there
+EDITS = ("move", "rank", "pattern", "hops", "remove", "undo")  # the last three may add an upstream
 NO_POLICY = PolicySettings("limits", JOBS)
 
 
-def place_of(node, queue):
-    return queue if queue in (JOBS, TWIN) else f"{queue} at {node}"
+def place_of(region, queue):
+    return queue if queue in (JOBS, TWIN) else f"{queue} at {region}"
+
+
+@dataclass
+class Route:
+    direction: str
+    source: str
+    target: str
+    key: str | None  # with which it publishes to the exchange there; without one it fills the inbox
+    port: int = 5672
 
 
 class Plan:
@@ -73,23 +83,37 @@ class Plan:
         self.thinks_s = [0, 0.02, 0.3, 2, 12]  # the most that a visiting worker takes over a message
         self.stays_s = random.choice([[0.1, 1, 5, 30], [0.1, 1, 5, 30], [30]])  # and stays
         self.resident_rate = 1  # multiplies the workers that stay
-        self.publishers_at = self.workers_at = None  # a node, or any
+        self.publishers_at = self.workers_at = None  # a region, or any
         self.restart_weight = 5  # among the faults
         self.power_cut_rate = 0.15  # at the moments when a node relies on its store
         self.clerk_rate = random.choice([0, 0, 0.5])  # of visiting workers that use transactions
         self.reloads = random.choice([0, 0, 0, 1, 4])
-        self.edits = random.choice([["rank"], EDITS])
+        self.edits = random.choice([EDITS[:3], EDITS])
         self.gentle = random.random() < 0.2  # whether the faults that follow are the only ones
         self.loan_tests = random.choice(
             [3 if self.gentle else 0, 1, 3]
         )  # faults while a consumer holds a loan
         self.clock_steps = random.choice([0, 0, 1, 3])
         self.exclusive_rate = random.choice([0, 0, 0, 0.4])  # of visiting workers
-        self.lone = random.random() < 0.2  # whether one worker at a time takes all the jobs
-        timed = self.faults != SHORT_CUTS and random.random() < 0.15
-        self.ack_timeouts_s = {
-            name: random.choice([2, 5]) for name in self.names if timed and random.random() < 0.5
-        }
+        self.policy_reloads = random.choice([0, 0, 1, 3]) * limited
+        # The rest is for `features` to add.
+        self.vhosts = {}  # by region
+        self.lodgers = {}  # regions on another's node
+        self.routes = {}  # by source
+        self.short_inboxes = False
+        self.secured = []  # nodes with users
+        self.federated = {}  # by region and name: how, if not by its setting
+        self.lend_to = {}  # by region and name
+        self.unvouched = []  # links whose login does not vouch for the borrower's name
+        self.has_obituaries = False
+        self.careful = []  # regions whose dead letters are at-least-once
+        self.retries = 0  # of each message
+        self.lone = False  # whether one worker at a time takes all the jobs
+        self.hoarded = 0  # jobs for a worker that acks none until it has them all
+        self.ack_timeouts_s = {}  # by node
+        self.link_bytes_per_s = None
+        self.large_jobs = 0
+        self.doomed = None  # a node
 
     @property
     def limited_queues(self):
@@ -124,44 +148,18 @@ class Plan:
     def latency_s(self, one, other):
         return self.latencies_s.get((min(one, other), max(one, other)), 0.02)
 
-    def settings(self, name):
-        queues = [QueueSettings(queue, True, arguments=self.arguments) for queue in self.shared_queues]
-        bindings = [
-            BindingSettings(EVENTS, queue, routing_key=pattern)
-            for (node, queue), pattern in self.bindings.items()
-            if node == name
-        ]
-        return Settings(
-            node=NodeSettings(name),
-            limits=LimitSettings(
-                grace_s=self.grace_s,
-                buffer_bytes=self.buffer_bytes,
-                ack_timeout_s=self.ack_timeouts_s.get(name),
-            ),
-            queues=(*queues, *map(QueueSettings, [AUDIT, DEAD, RECEIPTS, f"{REPLIES}.{name}"])),
-            exchanges=(ExchangeSettings(EVENTS, "topic"), ExchangeSettings(DEAD, "fanout")),
-            bindings=(*bindings, BindingSettings(DEAD, DEAD)),
-            policies=(replace(self.policies[name], pattern=f"^({'|'.join(self.limited_queues)})$"),),
-            upstreams=tuple(self.upstreams[name]),
-        )
+    @property
+    def nodes(self):
+        return [name for name in self.names if name not in self.lodgers]
 
-    def within_reach(self, name):
-        """The nodes whose messages can come to this one, itself included."""
-        hops = {name: 0}
-        for node in (waiting := [name]):
-            for upstream in self.upstreams[node]:
-                if upstream.name not in hops and hops[node] < upstream.max_hops:
-                    hops[upstream.name] = hops[node] + 1
-                    waiting.append(upstream.name)
-        return list(hops)
+    def node_of(self, region):
+        return self.lodgers.get(region, region)
 
-    def takers(self, origin, key, queue):
-        """The nodes where that queue's binding can attract an event."""
-        return [
-            name
-            for name in self.names
-            if self.bindings.get((name, queue)) in ("#", key) and origin in self.within_reach(name)
-        ]
+    def vhost_of(self, region):
+        return self.vhosts.get(region, "/")
+
+    def regions_at(self, node):
+        return [name for name in self.names if self.node_of(name) == node]
 
 
 def choose_policy(random):

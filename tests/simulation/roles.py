@@ -10,10 +10,6 @@ DIRECT_REPLY_TO = "amq.rabbitmq.reply-to"
 class Publisher(Client):
     """Sends bursts of jobs and events. It stays, so that every publish must be answered."""
 
-    def flood(self, count):
-        for _ in range(count):
-            self.publish("", JOBS, size=10)
-
     def burst(self):
         for _ in range(self.random.choice([1, 2, 5, 12])):
             if self.world.plan.has_exchange and self.random.random() < 0.7:
@@ -25,15 +21,15 @@ class Publisher(Client):
 class Caller(Client):
     """Sends requests, with one of the three kinds of reply queue."""
 
-    def __init__(self, world, host):
+    def __init__(self, world, region):
         private = f"private.{world.next_number()}"
-        self._queue = world.random.choice([f"{REPLIES}.{host.name}", private, DIRECT_REPLY_TO])
-        self._owns_queue = not self._queue.startswith(REPLIES)
-        place = place_of(host.name, private if self._owns_queue else self._queue)
-        super().__init__(world, host, place, no_ack=True)
+        self._queue = world.random.choice([f"{REPLIES}.{region}", private, DIRECT_REPLY_TO])
+        self.owns_queue = not self._queue.startswith(REPLIES)
+        place = place_of(region, private if self.owns_queue else self._queue)
+        super().__init__(world, region, place, no_ack=True)
         if self._queue == private:
             self.send(m.QueueDeclare(queue=private, exclusive=True, arguments={}))
-        if self._owns_queue:
+        if self.owns_queue:
             self.send(m.BasicConsume(queue=self._queue, consumer_tag="c", no_ack=True, arguments={}))
 
     def burst(self):
@@ -42,7 +38,7 @@ class Caller(Client):
 
     def ended(self):
         super().ended()
-        if self._owns_queue:
+        if self.owns_queue:
             self.world.ledger.vanished.add(self.place)
 
 
@@ -52,9 +48,9 @@ class Worker(Client):
     auto_ack_rate = 0.2
     prefetches = (0, 1, 1, 3, 10)
 
-    def __init__(self, world, host, queue, steady):
+    def __init__(self, world, region, queue, steady):
         random = world.random
-        super().__init__(world, host, place_of(host.name, queue), no_ack=random.random() < self.auto_ack_rate)
+        super().__init__(world, region, place_of(region, queue), no_ack=random.random() < self.auto_ack_rate)
         self.queue = queue
         self._think_s = random.choice([0, 0.02, 0.1] if steady else world.plan.thinks_s)
         self._nack_rate = 0 if steady else random.choice(world.plan.nack_rates)
@@ -85,6 +81,9 @@ class Worker(Client):
             self.send(m.BasicCancel(consumer_tag="c"))
             self.later(self.random.random(), self.leave)
 
+    def wind_down(self):
+        """It has had all that it was to show it can get."""
+
     def on_method(self, method):
         if isinstance(method, m.BasicCancel):  # the queue was deleted
             self.consuming = False
@@ -96,7 +95,7 @@ class Worker(Client):
 
     def work(self, delivery):
         if delivery.reply_to:
-            self.publish("", delivery.reply_to)
+            self.reply(delivery)
         if delivery.tag in self.unacked:
             self.settle(self.verdict(delivery, multiple=self.random.random() < 0.1))
 
@@ -119,6 +118,26 @@ class Getter(Worker):
         super().work(delivery)
         self.begin()
 
+    def wind_down(self):
+        self.leave()  # or it would keep the links talking
+
+
+class Hoarder(Worker):
+    """Has no prefetch limit, and acks in one batch."""
+
+    auto_ack_rate = 0
+    prefetches = (0,)
+    _hoarding = True
+
+    def on_delivery(self, delivery):
+        if not self._hoarding:
+            super().on_delivery(delivery)
+
+    def wind_down(self):
+        self._hoarding = False
+        if self.unacked:
+            self.settle(m.BasicAck(tag=max(self.unacked), multiple=True))
+
 
 class Dawdler(Worker):
     """Quick, so that much is borrowed ahead for it, but for one slow spell."""
@@ -126,8 +145,8 @@ class Dawdler(Worker):
     auto_ack_rate = 0
     prefetches = (1, 3, 10)
 
-    def __init__(self, world, host, queue, steady):
-        super().__init__(world, host, queue, steady)
+    def __init__(self, world, region, queue, steady):
+        super().__init__(world, region, queue, steady)
         self._quick_for = self.random.randint(5, 40)  # deliveries
         self._spell_s = self.random.uniform(3, 8)
         self._slow_until = self._free_at = 0.0
@@ -146,9 +165,9 @@ class Listener(Client):
 
     expects_only_its_own = False
 
-    def __init__(self, world, host):
+    def __init__(self, world, region):
         queue = f"private.{world.next_number()}"
-        super().__init__(world, host, place_of(host.name, queue), no_ack=True)
+        super().__init__(world, region, place_of(region, queue), no_ack=True)
         pattern = self.random.choice([*PATTERNS, "*"])
         self.send(m.QueueDeclare(queue=queue, exclusive=True, arguments={}))
         self.send(m.QueueBind(queue=queue, exchange=EVENTS, routing_key=pattern, arguments={}))
@@ -161,8 +180,8 @@ class Listener(Client):
 class Operator(Client):
     """Purges the jobs at one node, or deletes their queue and declares it again."""
 
-    def __init__(self, world, host):
-        super().__init__(world, host, no_ack=True)
+    def __init__(self, world, region):
+        super().__init__(world, region, no_ack=True)
         if self.random.random() < 0.5:
             self.send(m.QueuePurge(queue=JOBS, no_wait=True))
         else:
@@ -175,4 +194,4 @@ class Operator(Client):
 
     def ended(self):
         super().ended()
-        self.world.ledger.purged(self.host.name)
+        self.world.ledger.purged(self.region)

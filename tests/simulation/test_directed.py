@@ -33,8 +33,8 @@ def test_a_ring_whose_buffers_are_all_full_drains(seed):
             link.peer.mute()
             link.peer.reset()
             world.timeline.after(random.uniform(1, 2), link.reset)
-        for host in world.hosts.values():
-            publisher = Publisher(world, host)
+        for region in plan.names:
+            publisher = Publisher(world, region)
             for _ in range(40):
                 publisher.publish(EVENTS, "red")
         world.timeline.run_for(2)
@@ -47,8 +47,8 @@ def test_a_ring_whose_buffers_are_all_full_drains(seed):
 class HastyWorker(Client):
     """Declares the queue afresh, takes one message, cancels, acks, and hangs up without a word."""
 
-    def __init__(self, world, host):
-        super().__init__(world, host, JOBS)
+    def __init__(self, world, region):
+        super().__init__(world, region, JOBS)
         self.send(m.QueueDelete(queue=JOBS, no_wait=True))
         self.send(m.QueueDeclare(queue=JOBS, durable=True, no_wait=True, arguments=world.plan.arguments))
         self.send(m.BasicConsume(queue=JOBS, consumer_tag="c", arguments={}))
@@ -68,7 +68,7 @@ def test_an_ack_after_a_cancel_does_not_wait_for_a_slow_disk():
 
     def work_in_haste():
         world.hosts["a"].slow_until = world.timeline.now + 1
-        HastyWorker(world, world.hosts["a"])
+        HastyWorker(world, "a")
 
     world.run(work_in_haste)
     assert world.ledger.sent[0].tallies[JOBS].deliveries == 1

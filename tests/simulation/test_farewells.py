@@ -26,7 +26,7 @@ def test_a_late_farewell_spares_the_buffer_of_an_upstream_that_was_put_back():
     world.plan.latencies_s["a", "b"] = 0.001
     set_upstreams(world, upstreams)
     world.timeline.run_for(3)
-    Client(world, world.hosts["b"]).publish(EVENTS, "red")
+    Client(world, "b").publish(EVENTS, "red")
     world.timeline.run_for(2)
     assert world.hosts["a"].node.broker.vhosts["/"].queues[AUDIT].ready == 1
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from meshbroker.wire import methods as m
-from tests.simulation.client import Delivery
+from tests.simulation.delivery import Delivery
 from tests.simulation.ledger import CONFIRMED
 from tests.simulation.plan import EVENTS, JOBS, KEYS, RECEIPTS
 from tests.simulation.roles import Worker
@@ -12,7 +12,7 @@ from tests.simulation.timeline import Violation
 
 @dataclass
 class Transaction:
-    node: str
+    region: str
     delivery: Delivery
     verdict: m.Method
     receipts: list  # nobody reads them until the mesh has healed, so they show what the store kept
@@ -38,7 +38,7 @@ class Clerk(Worker):
         others = [self.publish(*address) for address in addresses if random.random() < 0.15]
         self.unconfirmed.clear()
         self.send(verdict)
-        self._open = Transaction(self.host.name, delivery, verdict, receipts, others)
+        self._open = Transaction(self.region, delivery, verdict, receipts, others)
         self.world.transactions.append(self._open)
         self.later(random.choice([0, 0, 0.3]), self._conclude)
 
@@ -51,7 +51,7 @@ class Clerk(Worker):
         if transaction.asked_to_commit:
             transaction.delivery.released_at = self.world.timeline.now
             transaction.delivery.tally.rejects += _rejects(transaction.verdict)
-            self.world.ledger.on_risk(self.host.name)
+            self.world.ledger.on_risk(self.region)
 
     def on_method(self, method):
         super().on_method(method)
@@ -64,9 +64,9 @@ class Clerk(Worker):
             for sent in transaction.receipts + transaction.others:
                 self.world.ledger.answered(sent, CONFIRMED)
             delivery = transaction.delivery
-            if delivery.place == JOBS and delivery.sent.origin == self.host.name:
-                delivery.tally.gone_from = None if _requeues(transaction.verdict) else self.host.name
-            self.world.ledger.on_promise(self.host.name)
+            if delivery.place == JOBS and delivery.sent.origin == self.region:
+                delivery.tally.gone_from = None if _requeues(transaction.verdict) else self.region
+            self.world.ledger.on_promise(self.region)
 
 
 def _requeues(verdict):
@@ -92,4 +92,4 @@ def audit(transactions, ledger):
         if any(kept) and not all(kept):
             raise Violation(f"a transaction is torn: that of {each.receipts[0]}")
         if (any(kept) or each.receipts[0].excused) and not _requeues(each.verdict):
-            ledger.finished(each.delivery, each.node, _rejects(each.verdict))
+            ledger.finished(each.delivery, each.region, _rejects(each.verdict))

@@ -1,0 +1,88 @@
+"""What can go wrong at a region. Each fault is over after a while."""
+
+from meshbroker.wire import methods as m
+from tests.simulation.client import Client
+from tests.simulation.plan import DEAD, RESTARTS
+from tests.simulation.wall_clock import STEPS_S
+
+
+class Faults:
+    def __init__(self, world, a_while_s):
+        self._world = world
+        self._hosts = world.hosts
+        self._random = world.random
+        self._timeline = world.timeline
+        self._a_while_s = a_while_s
+
+    def of_the_plan(self):
+        plan = self._world.plan
+        faults = [self._reset, self._reset, self._silence, self._black_hole, self._slow_disk, self._full_disk]
+        faults += [self._unbind_dead_letters] * 2 * bool(plan.careful)
+        return faults + [self._restart] * plan.restart_weight * (plan.faults == RESTARTS)
+
+    def step_clock(self, region):
+        self._hosts[region].step_clock(self._random.choice(STEPS_S))
+
+    def cut_power(self, region):
+        self._hosts[region].lose_power()
+        self._timeline.after(self._a_while_s(), self._hosts[region].start)
+
+    def _any_link_end(self, region):
+        ends = [end for link in self._world.network.links for end in (link, link.peer)]
+        ends = [end for end in ends if end.way[0] == region]
+        return self._random.choice(ends) if ends else None
+
+    def _reset(self, region):
+        """The two ends hear of it at different times, and one perhaps never."""
+        if end := self._any_link_end(region):
+            self._timeline.trace("reset", end.way)
+            end.mute()
+            end.peer.mute()
+            end.reset()
+            if self._random.random() < 0.8:
+                self._timeline.after(self._a_while_s(), end.peer.reset)
+
+    def _black_hole(self, region):
+        """One connection, one way."""
+        if end := self._any_link_end(region):
+            self._timeline.trace("black hole", end.way)
+            end.mute()
+
+    def _silence(self, region):
+        """All connections between two regions, one way or both."""
+        if end := self._any_link_end(region):
+            until = self._timeline.now + self._a_while_s()
+            for way in [end.way, end.peer.way][: self._random.randint(1, 2)]:
+                self._world.network.silence(way, until)
+
+    def _slow_disk(self, region):
+        host = self._hosts[region]
+        host.slow_until = self._timeline.now + self._a_while_s()
+        self._timeline.trace(host.name, "has a slow disk until", host.slow_until)
+
+    def _full_disk(self, region):
+        host = self._hosts[region]
+        self._timeline.trace(host.name, "has a full disk")
+        host.store.full = True
+        self._world.ledger.sees_every_delivery = False
+        self._timeline.after(self._a_while_s(), setattr, host.store, "full", False)
+
+    def _unbind_dead_letters(self, region):
+        """A node that is stopped meanwhile binds them again as it starts."""
+        if region in self._world.plan.careful and self._hosts[region].listening:
+            client = Client(self._world, region)
+            self._timeline.trace(client.name, "unbinds the dead letters")
+            binding = {"queue": DEAD, "exchange": DEAD, "routing_key": "", "arguments": {}}
+            client.send(m.QueueUnbind(**binding))
+            client.later(self._a_while_s(), client.send, m.QueueBind(**binding))
+
+    def _restart(self, region):
+        host = self._hosts[region]
+        # A region that has forgotten its events may rightly be sent them again.
+        if not self._world.plan.has_exchange and self._random.random() < 0.1:
+            host.burn_down()
+            for each in host.regions:
+                self._world.ledger.destroyed(each)
+        else:
+            self._random.choice([host.stop, host.crash, host.lose_power])()
+        self._timeline.after(self._a_while_s(), host.start)
