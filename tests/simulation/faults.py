@@ -17,6 +17,7 @@ class Faults:
     def of_the_plan(self):
         plan = self._world.plan
         faults = [self._reset, self._reset, self._silence, self._black_hole, self._slow_disk, self._full_disk]
+        faults += [self._partition] * plan.partition_weight
         faults += [self._unbind_dead_letters] * 2 * bool(plan.careful)
         return faults + [self._restart] * plan.restart_weight * (plan.faults == RESTARTS)
 
@@ -54,6 +55,16 @@ class Faults:
             until = self._timeline.now + self._a_while_s()
             for way in [end.way, end.peer.way][: self._random.randint(1, 2)]:
                 self._world.network.silence(way, until)
+
+    def _partition(self, region):
+        """Two regions cannot reach each other, and both know it at once."""
+        if end := self._any_link_end(region):
+            until = self._timeline.now + self._a_while_s([5, 30])
+            for each in (end, end.peer):
+                self._world.network.silence(each.way, until)
+                each.mute()
+            end.reset()
+            end.peer.reset()
 
     def _slow_disk(self, region):
         host = self._hosts[region]

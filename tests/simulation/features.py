@@ -106,7 +106,7 @@ def ack_timeouts(plan, random):
 def slow_links(plan, random):
     """A large job takes longer to cross one than a get waits."""
     if plan.faults == SHORT_CUTS:
-        plan.link_bytes_per_s, plan.large_jobs, plan.grace_s = 50_000, 2, 10 * AMPLE_GRACE_S
+        plan.link_bytes_per_s, plan.large_jobs, plan.grace_s = 50_000, 2, 2 * AMPLE_GRACE_S
 
 
 def death(plan, random):

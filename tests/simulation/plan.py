@@ -84,7 +84,7 @@ class Plan:
         self.stays_s = random.choice([[0.1, 1, 5, 30], [0.1, 1, 5, 30], [30]])  # and stays
         self.resident_rate = 1  # multiplies the workers that stay
         self.publishers_at = self.workers_at = None  # a region, or any
-        self.restart_weight = 5  # among the faults
+        self.restart_weight, self.partition_weight = 5, 1  # among the faults
         self.power_cut_rate = 0.15  # at the moments when a node relies on its store
         self.clerk_rate = random.choice([0, 0, 0.5])  # of visiting workers that use transactions
         self.reloads = random.choice([0, 0, 0, 1, 4])

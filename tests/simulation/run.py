@@ -20,7 +20,7 @@ from tests.simulation.order import Order
 from tests.simulation.plan import Plan
 from tests.simulation.timeline import Timeline, Violation
 
-PATIENCE_S = 100
+PATIENCE_S = 60
 
 _EXPECTED_ERRORS = re.compile("the disk is full|is at limits.buffer_bytes")
 _PROTOCOL_FAULTS = re.compile(r"[A-Z]+_(ERROR|INVALID|FRAME)|does not speak")
@@ -114,7 +114,7 @@ class World:
         # A link or a route rests for a second whenever it meets a full queue.
         plan = self.plan
         slow = plan.buffer_bytes < 1 << 20 or plan.short_inboxes or plan.careful or plan.link_bytes_per_s
-        self.timeline.run_until_none(complaints, PATIENCE_S * (4 if slow else 1))
+        self.timeline.run_until_none(complaints, plan.grace_s + PATIENCE_S * (4 if slow else 1))
 
     def _heal(self):
         def complaints():
