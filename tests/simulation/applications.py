@@ -60,7 +60,7 @@ class Applications:
         elif self._plan.has_exchange and random.random() < 0.2:
             client = Listener(world, region)
         elif self.queues:
-            role = random.choice([Worker, Worker, Worker, Getter, Getter, Optimist])
+            role = random.choice([Worker, Worker, Getter] * 2 + [Optimist] * self._plan.optimist_weight)
             if random.random() < self._plan.clerk_rate:
                 role = Clerk
             client = role(world, region, random.choice(self.queues), steady=False)

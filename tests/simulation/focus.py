@@ -78,6 +78,11 @@ def _order(plan, random):
     _work_from_afar(plan, random)
 
 
+def _late_replies(plan, random):
+    _holds(plan, random)
+    plan.optimist_weight, plan.clerk_rate, plan.cache_bytes, plan.reloads = 30, 0, None, 0
+
+
 def _clocks(plan, random):
     _one_link(plan, random)
     plan.faults, plan.ttl_rate, plan.clock_steps = RESTARTS, 0.8, 2
@@ -189,6 +194,7 @@ FOCI = {
     "rejects": _rejects,
     "transactions": _transactions,
     "replies": _replies,
+    "late-replies": _late_replies,
     "copies": _copies,
     "reloads": _reloads,
     "holds": _holds,

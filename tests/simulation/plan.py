@@ -82,6 +82,7 @@ class Plan:
         self.nack_rates, self.requeue_rate = [0, 0.1, 0.4], 0.6 if limited else 0.8
         self.thinks_s = [0, 0.02, 0.3, 2, 12]  # the most that a visiting worker takes over a message
         self.stays_s = random.choice([[0.1, 1, 5, 30], [0.1, 1, 5, 30], [30]])  # and stays
+        self.optimist_weight = 1  # among the visiting workers
         self.resident_rate = 1  # multiplies the workers that stay
         self.publishers_at = self.workers_at = None  # a region, or any
         self.restart_weight, self.partition_weight = 5, 1  # among the faults
