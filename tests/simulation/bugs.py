@@ -46,10 +46,23 @@ BUGS = {
     "never expiring": Bug(
         "broker/queue.py", "if ttl_s != NEVER:", "if False:", "after its time to live", "limits"
     ),
+    "not setting the timer again for the next to expire": Bug(
+        "broker/expiry.py", "self.timer.by(self._next_at)", "pass", "though they have expired", "expiry"
+    ),
+    "not storing a step of the clock": Bug(
+        "broker/boot.py", "if stepped or stale", "if stale", "after its time to live|lost from jobs", "clocks"
+    ),
+    "acking a pulled message that a full buffer refuses": Bug(
+        "broker/publishing.py",
+        "if not obstacle and destination.would_lose(message):",
+        "if not obstacle and 'amq.link.' not in destination.name and destination.would_lose(message):",
+        "lost from audit.*/outbox",
+        "routes",
+    ),
     "ignoring a length limit": Bug(
         "broker/length_limit.py",
-        "if self._drops_head and self._exceeded(0, 0) else",
-        "if False else",
+        "return self._drops_head and self._exceeded(0, 0)",
+        "return False",
         "longer than its limit",
         "limits",
     ),
