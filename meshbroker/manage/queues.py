@@ -56,9 +56,10 @@ def describe_queue(backend: Backend, queue: Queue) -> Row:
         "consumers": len(queue.consumers.all),
         "exclusive_consumer_tag": None if queue.consumers.single_active else tag,
         "single_active_consumer_tag": tag if queue.consumers.single_active else None,
-        "messages": ready + unacked,
+        "messages": ready + unacked + queue.kept_count,
         "messages_ready": ready,
         "messages_unacknowledged": unacked,
+        "messages_dlx": queue.kept_count,
         "messages_lent": lent(queue),
         "messages_upstream": backend.upstreams.lendable(queue),
         "message_bytes_ready": queue.backlog.body_bytes,
@@ -109,9 +110,9 @@ async def _delete(call: Call) -> Response:
     refuse_exclusive(queue)
     if call.query.flag("if-unused") and queue.consumers.all:
         raise ApiError(400, f"{vhost.describe('queue', queue.name)} in use")
-    if call.query.flag("if-empty") and queue.ready:
+    if call.query.flag("if-empty") and (queue.ready or queue.kept_count):
         raise ApiError(400, f"{vhost.describe('queue', queue.name)} not empty")
-    messages = queue.ready + queue.unacked
+    messages = queue.ready + queue.unacked + queue.kept_count
     call.backend.turn(lambda: vhost.delete_queue(queue))
     await call.backend.committed(vhost.ticket_for("queue", queue.name))
     return _removed(messages)
