@@ -56,6 +56,8 @@ def test_the_stores_of_a_mesh_open_whole(mesh, request, name, kind):
     home.start().stop()  # what the first run rewrites must be whole too
     check_queues(home.start())
     check_copies(home, far)
+    assert flagged(home.collect("lent", 1)) == [b"request"]
+    assert bodies(home.drain("private")) == [b"restricted", b"free"]
 
 
 def check_queues(home):

@@ -7,7 +7,10 @@ DECADE_MS = 10 * 365 * 24 * 3600 * 1000  # the longest time to live that there i
 
 def build(mesh, database=None):
     """Returns them, and the proxy between them. With a database, they share it."""
-    home, far = mesh.node("home"), mesh.node("far", federated=["work"])
+    home, far = (
+        mesh.node("home", federated=["lent", "private"]),
+        mesh.node("far", federated=["lent", "private", "work"]),
+    )
     for node in (home, far):
         node.config["vhosts"] = [{"name": "red"}]
         if database:

@@ -20,18 +20,20 @@ from tests.support.postgres import running_server
 from tests.support.waiting import wait_until
 
 
-def play(mesh, checkout, database=None):
+def play(mesh, name, checkout, database=None):
     """`home` crashes and later stops cleanly. `far` ends in a crash."""
     home, far, proxy = build(mesh, database)
     for node in mesh.nodes:
         node.environment = {"PYTHONPATH": str(checkout), "PYTHONSAFEPATH": "1"}
+    if not name.startswith("1"):
+        home.add("policies", name="near", pattern=r"^amq\.topic$", lend_to=["near"])
     home.start()
     for queue, arguments in QUEUES.items():
         home.declare(queue, arguments)
     home.publish("crashed", [b"before the crash"])
     home.kill()
     fill_queues(home.start())
-    fill_buffers(home, far.start(), proxy)
+    use_links(home, far.start(), proxy)
     # Last, so that they are stored alive.
     home.publish("timed", [b"lasting"], properties=persistent(expiration=str(DECADE_MS)))
     home.publish("delayed", [b"due"])
@@ -54,13 +56,16 @@ def fill_queues(home):
     channel.exchange_declare("inner", "headers", durable=True, internal=True)
     channel.exchange_bind("inner", "amq.fanout")
     channel.queue_bind("matched", "inner", arguments={"colour": "green"})
+    home.bind("private", "amq.topic", "#")
+    home.publish("", [b"restricted"], exchange="amq.topic")
+    home.publish("private", [b"free"])
     red = in_red(home)
     red.queue_declare("ranked", durable=True)
     red.basic_publish("", "ranked", b"red", PERSISTENT)
 
 
-def fill_buffers(home, far, proxy):
-    """Each ends with a copy that `far` has stored but not acked, and one that it has not had."""
+def use_links(home, far, proxy):
+    """`far` dies with a loan. Each buffer keeps a copy that it has stored, and one that it has not."""
     here, red = far.channel(), in_red(far)
     for channel in (home.channel(), here, red):
         channel.exchange_declare("events", "topic", durable=True)
@@ -69,6 +74,8 @@ def fill_buffers(home, far, proxy):
         channel.queue_declare("news", durable=True)
         channel.queue_bind("news", "events", "news")
     here.queue_bind("work", "events", "work")
+    home.publish("lent", [b"request"], properties=persistent(reply_to="answers"))
+    take(here, "lent")
     proxy.swallow_requests()
     home.publish("news", [b"seen"], exchange="events")
     for channel in (here, red):
@@ -103,11 +110,11 @@ def dump_postgres(url):
 def main(name, checkout="."):
     here, checkout = Path(__file__).parent, Path(checkout).resolve()
     with tempfile.TemporaryDirectory() as folder, Mesh(Path(folder)) as mesh:
-        play(mesh, checkout)
+        play(mesh, name, checkout)
         (here / f"{name}.sql").write_text("".join(map(dump_embedded, mesh.nodes)))
     with running_server() as server, tempfile.TemporaryDirectory() as folder, Mesh(Path(folder)) as mesh:
         database = server.empty_database()
-        play(mesh, checkout, database)
+        play(mesh, name, checkout, database)
         (here / f"{name}.postgres.sql").write_text(dump_postgres(database))
 
 
