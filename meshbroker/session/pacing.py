@@ -97,7 +97,9 @@ class Pacing:
         while lane.held and now >= lane.opens_at:
             attempt = lane.held.pop(0)
             self._held -= 1
-            found = self._look(attempt) if attempt.applicant.is_waiting() else RIGHT
+            if not attempt.applicant.is_waiting():
+                continue
+            found = self._look(attempt)
             if found != RIGHT and lane.is_new(attempt.digest):
                 failed = True
                 break

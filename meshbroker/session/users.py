@@ -43,7 +43,7 @@ class Users:
         """
         changed: list[Access] = []
         for name, before in earlier.by_name.items():
-            if self.key == earlier.key and self.agrees_with(earlier, name):
+            if self.agrees_with(earlier, name):
                 self.by_name[name].known_digest = before.known_digest
             rights = self.by_name[name].access if name in self.by_name else {}
             for vhost, held in before.access.items():
