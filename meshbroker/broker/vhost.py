@@ -1,5 +1,6 @@
 """A virtual host: one namespace of exchanges and queues, and the bindings between them."""
 
+import logging
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker import definitions
@@ -9,11 +10,13 @@ from meshbroker.broker.exchange import Binding, Exchange, ExchangeSpec, Router, 
 from meshbroker.broker.mesh import Mesh
 from meshbroker.broker.options import (
     QueueOptions,
+    check_safeguards,
     compared,
     federated_by,
     is_federated,
     policy_for,
     restriction_by,
+    unmet_safeguards,
 )
 from meshbroker.broker.plugged import Plugged
 from meshbroker.broker.queue import BUFFER_PREFIX, Queue, QueueSpec
@@ -23,6 +26,8 @@ from meshbroker.wire.errors import AmqpError, Code
 
 if TYPE_CHECKING:
     from meshbroker.broker.broker import Broker
+
+log: Final = logging.getLogger("meshbroker")
 
 _STANDARD_EXCHANGES: Final = {
     "": "direct",
@@ -169,6 +174,7 @@ class VirtualHost:
         return options
 
     def declare_queue(self, spec: QueueSpec) -> Queue:
+        check_safeguards(spec.arguments, self.describe("queue", spec.name))
         options = self.options_for(spec)
         queue = self.queues.get(spec.name)
         if queue is None:
@@ -180,6 +186,7 @@ class VirtualHost:
 
     def enforce_queue(self, spec: QueueSpec) -> Queue:
         """Declare a queue for the node itself, whose arguments win over any from before."""
+        check_safeguards(spec.arguments, self.describe("queue", spec.name))
         queue = self.queues.get(spec.name)
         if queue is None:
             return self.declare_queue(spec)
@@ -191,6 +198,9 @@ class VirtualHost:
 
     def add_queue(self, queue_id: int, spec: QueueSpec, options: QueueOptions) -> Queue:
         queue = self.queues[spec.name] = Queue(self, queue_id, spec, options)
+        for name in unmet_safeguards(spec.arguments):
+            what = self.describe("queue", spec.name)
+            log.warning("%s was declared with a value of %s that has no effect", what, name)
         if spec.owner:
             self._owned.setdefault(spec.owner, {})[queue] = None
         return queue

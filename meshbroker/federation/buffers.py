@@ -147,7 +147,7 @@ class Buffers:
             onward.exchanges = list(names)
             onward.extra_keys = trail.extra_keys
             onward.twins = twins
-            onward.dead = trail.dead
+            onward.deaths = trail.deaths
             onward.redelivered = trail.redelivered or message.redelivered
             copy = message.copy()
             copy.trail = onward.encode()

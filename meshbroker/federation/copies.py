@@ -4,7 +4,7 @@ import logging
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.clock import Timer
-from meshbroker.broker.dead_letters import goes_round
+from meshbroker.broker.cycles import goes_round, note_deaths
 from meshbroker.broker.destination import REFUSED, Destination
 from meshbroker.broker.exchange import Pending, Unavailable
 from meshbroker.broker.message import ACK, REJECT, Message
@@ -121,6 +121,8 @@ class CopyPublisher(Publisher):
         if trail.extra_keys:
             in_sight = message.cc_keys()
             message.set_blind_keys([key for key in trail.extra_keys if key not in in_sight])
+        if trail.deaths:
+            note_deaths(message, trail.deaths)
         try:
             destinations = self._route(message, trail)
         except Pending:
@@ -151,14 +153,12 @@ class CopyPublisher(Publisher):
         exchanges = [exchange for exchange in exchanges if self._link.federates_exchange(exchange)]
         keys = [message.routing_key, *trail.extra_keys]
         destinations = route(vhost, exchanges, keys, message, alternates=False, attended=False)
-        return [
-            each for each in destinations if not isinstance(each, Queue) or self._may_enter(each, message)
-        ]
+        return [each for each in destinations if not isinstance(each, Queue) or self._may_enter(each)]
 
-    def _may_enter(self, queue: Queue, message: Message) -> bool:
+    def _may_enter(self, queue: Queue) -> bool:
         """A federated queue and its twins are one queue, which takes a message once."""
         trail = self._trail
-        if trail.dead and goes_round(message, queue):
+        if goes_round(trail.deaths, queue):
             return False
         if not trail.origin:  # from a broker that does not say which of its queues took it
             return not self._link.federates(queue)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.clock import Timer
+from meshbroker.broker.cycles import deaths_of
 from meshbroker.broker.destination import Destination
 from meshbroker.broker.exchange import Binding, Exchange
 from meshbroker.broker.message import Message
@@ -85,7 +86,7 @@ class FederatedExchanges:
 
     def copies(self, message: Message, destinations: list[Destination]) -> list[tuple[Destination, Message]]:
         trail = self.adopt(Trail("", 0, _MOST_HOPS))
-        trail.dead = message.dead
+        trail.deaths = deaths_of(message)
         trail.extra_keys = message.extra_keys()
         copies = self._site.buffers.plan(message, destinations, trail)
         for _, copy in copies:

@@ -21,7 +21,7 @@ class Trail:
         self.extra_keys: list[str] = []
         # Queues that have it, or will: the node whose twin is to take it, or "" if one already has.
         self.twins: Table = {}
-        self.dead = False  # it is a dead letter
+        self.deaths: list[str] = []  # for a dead letter, those that make a cycle
         self.redelivered = False  # it may have entered the mesh before, under another identity
 
     def encode(self) -> bytes:
@@ -33,9 +33,14 @@ class Trail:
             self.exchanges,
             self.extra_keys,
             self.twins,
-            self.dead,
+            False,
         ]
-        return encode_table({"": fields, "redelivered": True} if self.redelivered else {"": fields})
+        table: Table = {"": fields}
+        if self.deaths:
+            table["deaths"] = self.deaths
+        if self.redelivered:
+            table["redelivered"] = True
+        return encode_table(table)
 
 
 def decode_trail(raw: bytes) -> Trail:
@@ -57,7 +62,7 @@ def decode_trail(raw: bytes) -> Trail:
             trail.exchanges = strings_in(fields[4])
             trail.extra_keys = strings_in(fields[5])
             trail.twins = twins
-            trail.dead = fields[7] is True
+            trail.deaths = strings_in(table.get("deaths"))
             trail.redelivered = "redelivered" in table
             return trail
     raise AmqpError(Code.SYNTAX_ERROR, "a copy has a malformed trail")
