@@ -106,4 +106,5 @@ class Exchange:
         self.alternate: str | None = None
         self.federated: bool | None = None  # None leaves that to the upstreams' patterns
         self.lend_to = ""  # a restriction
+        self.kept_from_plugin = ""  # why RabbitMQ's federation plugin gets no copies, if so
         self.visit = 0

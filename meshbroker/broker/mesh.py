@@ -15,6 +15,10 @@ class Mesh:
     def queue_declared(self, queue: "Queue") -> None:
         """It is new, or its declaration has changed."""
 
+    def sees_to_deletion(self, queue: "Queue") -> bool:
+        """A buffer cannot simply go, as it may hold the only share of a federated queue."""
+        return False
+
     def queue_deleted(self, queue: "Queue") -> None:
         pass
 

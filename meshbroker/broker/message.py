@@ -75,7 +75,9 @@ class Message:
 
     def as_routed_to(self, destination: object) -> "Message":
         """Itself, unless the way there restricts it further."""
-        lend_to = self.restriction_at(destination)
+        return self.restricted_to(self.restriction_at(destination))
+
+    def restricted_to(self, lend_to: str) -> "Message":
         if lend_to == self.lend_to:
             return self
         message = self.copy()

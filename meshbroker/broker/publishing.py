@@ -77,7 +77,8 @@ class Publisher:
 
     def copies(self, message: Message, destinations: list[Destination]) -> list[tuple[Destination, Message]]:
         """What goes to other nodes."""
-        return self.vhost.mesh.copies(message, destinations)
+        remote = any(each.remote for each in destinations)
+        return self.vhost.mesh.copies(message, destinations) if remote else []
 
     def _entrance(self, name: str) -> Exchange:
         exchange = self.vhost.exchange(name)
@@ -90,8 +91,7 @@ class Publisher:
         self, message: Message, destinations: list[Destination]
     ) -> list[tuple[Destination, Message]]:
         placements = [(each, message.as_routed_to(each)) for each in destinations if not each.remote]
-        if len(placements) < len(destinations):
-            placements += self.copies(message, destinations)
+        placements += self.copies(message, destinations)
         message.lend_to_by_way = None
         return placements
 

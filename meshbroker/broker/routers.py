@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Final
 
-from meshbroker.broker.exchange import Binding, Router
+from meshbroker.broker.exchange import Binding, Exchange, Router
 from meshbroker.broker.message import Message
 from meshbroker.broker.topic import TopicTree
 from meshbroker.wire.errors import AmqpError, Code
@@ -127,6 +127,12 @@ def has_travelled(message: Message, max_hops: int, cluster_name: object) -> bool
 
 
 PLUGIN_EXCHANGE: Final = "x-federation-upstream"
+
+
+def is_plugins(destination: object) -> bool:
+    """Whether it is an exchange by which RabbitMQ's federation plugin takes its copies."""
+    return isinstance(destination, Exchange) and destination.spec.kind == PLUGIN_EXCHANGE
+
 
 ROUTERS: Final[dict[str, Callable[[Table], Router]]] = {
     "direct": DirectRouter,

@@ -6,6 +6,7 @@ from meshbroker.broker.destination import Destination
 from meshbroker.broker.exchange import Exchange, Unavailable
 from meshbroker.broker.message import Message
 from meshbroker.broker.restriction import combine
+from meshbroker.broker.routers import is_plugins
 from meshbroker.wire.errors import AmqpError
 
 if TYPE_CHECKING:
@@ -54,17 +55,25 @@ def route(
             found.append(vhost.exchanges[str(exchange.alternate)])
         for destination in found:
             if destination.visit != visit:
-                destination.visit = visit
                 if isinstance(destination, Destination):
                     destinations.append(destination)
+                elif exchange.kept_from_plugin and is_plugins(destination):
+                    continue
                 else:
                     exchanges.append(destination)
+                destination.visit = visit
         if len(exchanges) > 1:
             steps = steps or []
             steps.append((exchange, found))
         elif exchange.lend_to:
             message.lend_to = combine(message.lend_to, exchange.lend_to)
-    message.lend_to_by_way = None if steps is None else _restrictions(steps)
+    if steps is None:
+        message.lend_to_by_way = None
+        return destinations
+    message.lend_to_by_way = _restrictions(steps)
+    for exchange, found in steps:
+        if is_plugins(exchange) and message.restriction_at(exchange):  # the plugin has no name to allow
+            destinations = [each for each in destinations if each not in found]
     return destinations
 
 
@@ -77,7 +86,7 @@ def _restrictions(steps: Steps) -> dict[object, str] | None:
     found: dict[object, str] = {exchange: exchange.lend_to for exchange in spreading}
     while spreading:
         source = spreading.pop()
-        for each in onward[source]:
+        for each in onward.get(source, []):
             before = found.get(each, "")
             found[each] = combine(before, found[source])
             if isinstance(each, Exchange) and found[each] != before:

@@ -20,7 +20,7 @@ from meshbroker.broker.options import (
 )
 from meshbroker.broker.plugged import Plugged
 from meshbroker.broker.queue import BUFFER_PREFIX, Queue, QueueSpec
-from meshbroker.broker.routers import ROUTERS
+from meshbroker.broker.routers import ROUTERS, is_plugins
 from meshbroker.config.settings import PolicySettings
 from meshbroker.wire.errors import AmqpError, Code
 
@@ -85,18 +85,34 @@ class VirtualHost:
         existing = self.exchanges.get(spec.name)
         if existing is not None and existing.spec.kind == spec.kind and existing.router.problem():
             raise Unavailable(existing.router.problem())
+        what = self.describe("exchange", spec.name)
+        federated = Arguments(spec.arguments, what).flag("x-federated")
         router = self._new_router(spec)
         if existing is None:
             refuse_reserved("exchange", spec.name)
             self.save_exchange(self.add_exchange(spec, router))
             return
-        what = self.describe("exchange", spec.name)
         require_same(what, "type", spec.kind, existing.spec.kind)
         require_same(what, "durable", spec.durable, existing.spec.durable)
         require_same(what, "auto_delete", spec.auto_delete, existing.spec.auto_delete)
         require_same(what, "internal", spec.internal, existing.spec.internal)
         name = "alternate-exchange"
         require_same(what, name, spec.arguments.get(name), existing.spec.arguments.get(name))
+        if federated is not None:
+            self._federate(existing, federated)
+
+    def _federate(self, exchange: Exchange, federated: bool) -> None:
+        """As for a queue: if nobody has said yet, the first client to do so decides."""
+        spec = exchange.spec
+        said = self.federated_by_config.get(("exchange", spec.name), spec.arguments.get("x-federated"))
+        if said is not None:
+            require_same(self.describe("exchange", spec.name), "x-federated", federated, said)
+            return
+        refuse_reserved("exchange", spec.name)
+        spec.arguments = spec.arguments | {"x-federated": federated}
+        self.configure_exchange(exchange)
+        self.save_exchange(exchange)
+        self.mesh.exchange_declared(exchange)
 
     def restore_exchange(self, spec: ExchangeSpec) -> None:
         """One whose plug-in has gone, or fails, is kept and says so."""
@@ -216,7 +232,7 @@ class VirtualHost:
         self._owned.pop(owner, None)
 
     def delete_queue(self, queue: Queue) -> None:
-        if queue.deleted:
+        if queue.deleted or self.mesh.sees_to_deletion(queue):
             return
         del self.queues[queue.name]
         if queue.spec.owner:
@@ -226,6 +242,21 @@ class VirtualHost:
         if queue.stored:
             self._define("queue", queue.name, None)
         self.mesh.queue_deleted(queue)
+
+    def rename_queue(self, queue: Queue, name: str) -> None:
+        """To those who know it by its old name, it is as if deleted."""
+        del self.queues[queue.name]
+        self._define("queue", queue.name, None)
+        self._remove_bindings(list(queue.incoming))
+        queue.name = queue.spec.name = name
+        self.queues[name] = queue
+        if queue.lending is not None:
+            queue.lending.recall()
+        for consumer in [*queue.consumers.all, *([] if queue.lending is None else queue.lending.links)]:
+            queue.detach(consumer)
+            consumer.cancelled()
+        queue.configure(self.options_for(queue.spec))
+        self.save_queue(queue)
 
     def _redeclare(self, queue: Queue, spec: QueueSpec) -> bool:
         """Returns whether the queue changed: what nobody has decided yet, the first client to say does."""
@@ -254,6 +285,9 @@ class VirtualHost:
 
     def bind(self, binding: Binding) -> None:
         """May raise Pending."""
+        if is_plugins(binding.destination) and binding.source.kept_from_plugin:
+            what = self.describe("exchange", binding.source.name)
+            raise AmqpError(Code.ACCESS_REFUSED, f"{what} {binding.source.kept_from_plugin}")
         binding.source.router.vet(binding)
         binding = self.add_binding(binding)
         if binding.durable and not binding.saved:

@@ -4,15 +4,20 @@ import logging
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.access import READ, Access
+from meshbroker.broker.clock import Timer
+from meshbroker.broker.definitions import key_of
 from meshbroker.broker.destination import REFUSED, Destination
 from meshbroker.broker.exchange import Binding, Exchange
 from meshbroker.broker.message import Message
 from meshbroker.broker.queue import BUFFER_PREFIX, Queue
+from meshbroker.broker.restriction import allows
 from meshbroker.federation import methods as link
 from meshbroker.federation.interests import Interest, decode_interest
+from meshbroker.federation.places import node_at
+from meshbroker.federation.trail import Trail
 from meshbroker.wire.errors import AmqpError, Code
 from meshbroker.wire.scalars import to_bytes, to_text
-from meshbroker.wire.tables import encode_table
+from meshbroker.wire.tables import Table, encode_table
 
 if TYPE_CHECKING:
     from meshbroker.federation.lender import Lender
@@ -20,16 +25,22 @@ if TYPE_CHECKING:
 
 log: Final = logging.getLogger("meshbroker")
 
+BUFFER_KIND: Final = "buffer"
 TAP_KIND: Final = "tap"
 MAX_TAPS: Final = 1_000_000
 # Relayed copies have room that publishers cannot take, or a ring's full buffers would wait for each other
 # for ever.
-RELAYED_SHARE: Final = 2
+RELAYED_ROOM: Final = 2
+HOW_TO_FEDERATE: Final = "set federated = true in its [[exchanges]] entry or in a policy"
 
 
 def buffer_name(node: str, its_vhost: str, our_vhost: str) -> str:
     name = BUFFER_PREFIX + node + ("" if its_vhost == our_vhost else f" for {its_vhost}")
     return to_text(to_bytes(name)[:255])
+
+
+def way_of(owner: str, first_place: str) -> str:
+    return f"{owner}\0{first_place}"
 
 
 class Tap(Destination):
@@ -42,17 +53,66 @@ class Tap(Destination):
         self.interest: Interest = decode_interest(raw)
         self.hops = hops
         self.binding: Binding | None = None
+        self.told_of_heir = False  # on this connection
 
-    def connect(self, exchange: Exchange | None) -> int:
+    @property
+    def owner(self) -> str:
+        return self.buffer.place if self.hops == 1 else self.interest.owner
+
+    @property
+    def away(self) -> bool:
+        """Whether a link on the way to its owner has been down for longer than the grace."""
+        return self.buffer.away or self.interest.away
+
+    @property
+    def lives(self) -> bool:
+        return self.buffer.lender is not None and not self.interest.away
+
+    @property
+    def way(self) -> str:
+        return way_of(self.owner, self.buffer.place)
+
+    @property
+    def lend_to(self) -> str:
+        return "" if self.binding is None else self.binding.source.lend_to
+
+    def rank(self) -> tuple[bool, bool, int, str, str]:
+        """Of a queue's twins, the least gets the share: one that lives, and is near."""
+        return self.away, not self.lives, self.hops, self.owner, self.name
+
+    def takes(self, trail: Trail, lend_to: str) -> bool:
+        if self.hops > trail.hops_left or (trail.visited and trail.has_visited(self.buffer.place)):
+            return False
+        if not lend_to:
+            return True
+        # The relays see to other copies, but a share that they hold back would be missing elsewhere.
+        owner = node_at(self.owner) if self._owner_vouched else ""
+        return allows(lend_to, self.buffer.vouched_name) and (
+            not self.interest.twin or allows(lend_to, owner)
+        )
+
+    def onward(self) -> bytes:
+        """The interest as it goes further upstream."""
+        if not self.interest.twin:
+            return self.raw
+        interest = decode_interest(self.raw)
+        interest.owner, interest.away, interest.vouched = self.owner, self.away, self._owner_vouched
+        return interest.encode()
+
+    @property
+    def _owner_vouched(self) -> bool:
+        return self.buffer.vouched_name != "" if self.hops == 1 else self.interest.vouched
+
+    def connect(self, exchange: Exchange | None, consent: int = link.SERVING) -> int:
         """Returns the status to report."""
         interest = self.interest
-        if self.binding is not None and self.binding.source is not exchange:
+        if self.binding is not None and (self.binding.source is not exchange or consent != link.SERVING):
             self.binding.source.router.remove(self.binding)
             self.binding = None
         if exchange is None:
             return link.MISSING
-        if exchange.spec.internal or not exchange.name:
-            return link.NOT_LENT
+        if consent != link.SERVING:
+            return consent
         if exchange.spec.kind != interest.kind:
             return link.OTHER_TYPE
         if self.binding is None:
@@ -66,23 +126,22 @@ class Tap(Destination):
 
 
 class Inlet(Destination):
-    """A way into a buffer, open until that holds `share` times limits.buffer_bytes."""
+    """A way into a buffer, open until that holds `room` times limits.buffer_bytes."""
 
-    def __init__(self, buffer: "Buffer", share: int) -> None:
+    def __init__(self, buffer: "Buffer", room: int) -> None:
         super().__init__(buffer.name, True, False)
         self._buffer = buffer
-        self._share = share
+        self._room = room
 
     def would_lose(self, message: Message) -> bool:
         buffer = self._buffer
         assert buffer.queue is not None
         held_bytes = buffer.queue.backlog.body_bytes
         most_bytes: int = buffer.queue.vhost.broker.settings.limits.buffer_bytes
-        if held_bytes + message.size_bytes <= self._share * most_bytes:
+        if held_bytes + message.size_bytes <= self._room * most_bytes:
             # Only when half empty, so that a slow borrower does not fill the log.
             buffer.full = buffer.full and held_bytes * 2 > most_bytes
             return False
-        buffer.refused += 1
         if not buffer.full:
             buffer.full = True
             log.error("buffer %r is at limits.buffer_bytes; publishes that route to it are nacked", self.name)
@@ -93,13 +152,20 @@ class Inlet(Destination):
 
     def publish(self, message: Message) -> int:
         assert self._buffer.queue is not None
-        return REFUSED if self.would_lose(message) else self._buffer.queue.publish(message)
+        if self.would_lose(message):
+            self._buffer.refused += 1
+            return REFUSED
+        return self._buffer.queue.publish(message)
 
 
 class Buffer:
-    def __init__(self, site: "Site", name: str, borrower: str) -> None:
+    def __init__(self, site: "Site", name: str, borrower: str, place: str) -> None:
         self.name = name
         self.borrower = borrower
+        self.place = place
+        self.vouched_name = ""  # the borrower's, if its user vouches for that
+        self.away = False  # for longer than the grace
+        self.twinned = False  # whether a share may ever have entered it
         self.user = ""
         self.token = ""
         self.max_hops = 1
@@ -110,11 +176,35 @@ class Buffer:
         self.full = False
         self.refused = 0
         self.for_new = Inlet(self, 1)
-        self.for_relayed = Inlet(self, RELAYED_SHARE)
+        self.for_relayed = Inlet(self, RELAYED_ROOM)
         self._site = site
         self._vhost = site.vhost
         self._stale: dict[bytes, None] = {}
         self._reported: dict[str, int] = {}
+        self._logged: dict[str, int] = {}
+        self._grace = Timer(site.vhost.clock, self._grace_over)
+        self.disconnect()
+
+    def save(self) -> None:
+        value: Table = {
+            "borrower": self.borrower,
+            "place": self.place,
+            "user": self.user,
+            "vouched_name": self.vouched_name,
+            "token": self.token,
+            "max_hops": self.max_hops,
+            "twinned": self.twinned,
+        }
+        self._vhost.journal.define(key_of(BUFFER_KIND, self._vhost.name, self.name), encode_table(value))
+
+    def leads_to(self) -> list[str]:
+        """The owners whose shares it takes."""
+        return list(dict.fromkeys([self.place, *[tap.owner for tap in self._twins()]]))
+
+    def has_room_to_spare(self) -> bool:
+        """For shares that another twin has left. They must not get publishers nacked."""
+        most_bytes: int = self._vhost.broker.settings.limits.buffer_bytes
+        return self.queue is not None and self.queue.backlog.body_bytes * 2 < most_bytes
 
     @property
     def unused(self) -> bool:
@@ -128,10 +218,35 @@ class Buffer:
         self.lender = lender
         self._stale = dict.fromkeys(self.taps)
         self._reported = {}
+        self._grace.cancel()
+        self.away = False
+        if self.queue is not None:
+            self._site.exchanges.orphans.forget(self.queue)
+        for tap in self._twins():
+            tap.told_of_heir = False
+            self._site.exchanges.tapped(tap)
 
     def disconnect(self) -> None:
         self.lender = None
         self._stale = {}
+        self._grace.after(self._vhost.broker.settings.limits.grace_s)
+
+    def end(self) -> None:
+        self.lender = None
+        self._grace.cancel()
+        for raw in list(self.taps):
+            self.bind(raw, 0)
+        self._vhost.journal.define(key_of(BUFFER_KIND, self._vhost.name, self.name), None)
+
+    def _grace_over(self) -> None:
+        self.away = True
+        for tap in self._twins():
+            self._site.exchanges.tapped(tap)
+        if self.twinned and self.queue is not None:
+            self._site.exchanges.orphans.watch(self.queue, self.leads_to(), True)
+
+    def _twins(self) -> list[Tap]:
+        return [tap for tap in self.taps.values() if tap.interest.twin]
 
     def sweep(self) -> None:
         stale, self._stale = self._stale, {}
@@ -173,6 +288,10 @@ class Buffer:
 
     def add(self, tap: Tap) -> None:
         self.taps[tap.raw] = tap
+        if tap.interest.twin and not self.twinned:
+            self.twinned = True
+            self.save()
+            self._site.exchanges.copying.seal.prepare()
         self.by_exchange.setdefault(tap.interest.exchange, {})[tap] = None
         self._connect(tap)
 
@@ -182,8 +301,28 @@ class Buffer:
 
     def _connect(self, tap: Tap) -> None:
         name = tap.interest.exchange
-        self._report(name, tap.connect(self._vhost.exchanges.get(name)))
+        exchange = self._vhost.exchanges.get(name)
+        consent = link.SERVING
+        if exchange is not None:
+            consent = self._site.consent.for_exchange(exchange, self.borrower, [self.vouched_name])
+        if consent != self._logged.pop(name, link.SERVING) and exchange is not None:
+            self._log_refusal(exchange, consent)
+        if consent != link.SERVING:
+            self._logged[name] = consent
+        self._report(name, tap.connect(exchange, consent))
         self._site.exchanges.tapped(tap)
+
+    def _log_refusal(self, exchange: Exchange, consent: int) -> None:
+        if consent == link.NOT_FEDERATED:
+            reason = f"this node does not federate it; {HOW_TO_FEDERATE}"
+        elif consent != link.RESTRICTED:
+            return
+        elif self.vouched_name or not allows(exchange.lend_to, self.borrower):
+            reason = "a policy's lend_to does not allow that node"
+        else:
+            reason = f"a policy has lend_to, so add {self.borrower!r} to the nodes of user {self.user!r}"
+        what = self._vhost.describe("exchange", exchange.name)
+        log.warning("%s gets no copies from %s: %s", self.borrower, what, reason)
 
     def _remove(self, tap: Tap) -> None:
         name = tap.interest.exchange
@@ -194,6 +333,7 @@ class Buffer:
         del self.by_exchange[name][tap]
         if not self.by_exchange[name]:
             del self.by_exchange[name]
+            self._logged.pop(name, None)
             self._report(name, link.SERVING)
 
     def _report(self, exchange: str, status: int) -> None:

@@ -1,19 +1,19 @@
-"""A virtual host's buffers: their lives, and the copies that go into them."""
+"""A virtual host's buffers: whose they are, and their lives."""
 
 import hmac
 import logging
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.access import READ
-from meshbroker.broker.definitions import key_of
-from meshbroker.broker.destination import Destination
-from meshbroker.broker.message import Message
+from meshbroker.broker.access import Access
 from meshbroker.broker.options import REJECT_PUBLISH
-from meshbroker.broker.queue import Queue, QueueSpec
-from meshbroker.federation.buffer import RELAYED_SHARE, TAP_KIND, Buffer, Tap
-from meshbroker.federation.trail import Trail
+from meshbroker.broker.queue import BUFFER_PREFIX, Queue, QueueSpec
+from meshbroker.config.settings import PermissionSettings
+from meshbroker.federation import methods as link
+from meshbroker.federation.buffer import BUFFER_KIND, RELAYED_ROOM, TAP_KIND, Buffer, Tap
+from meshbroker.federation.orphans import SHARES_PREFIX
+from meshbroker.federation.places import place_of
 from meshbroker.wire.scalars import to_bytes
-from meshbroker.wire.tables import Table, encode_table
+from meshbroker.wire.tables import Table
 
 if TYPE_CHECKING:
     from meshbroker.federation.lender import Lender
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 log: Final = logging.getLogger("meshbroker")
 
-BUFFER_KIND: Final = "buffer"
 MAX_BUFFERS: Final = 1000
 
 
@@ -34,28 +33,49 @@ class Buffers:
 
     def restore(self) -> None:
         for fields in self._site.stored(BUFFER_KIND):
-            buffer = self.by_name[fields["name"]] = Buffer(self._site, fields["name"], fields["borrower"])
+            name, borrower = fields["name"], fields["borrower"]
+            # Format 1 has the borrower's vhost only in the name.
+            its_vhost = name.removeprefix(BUFFER_PREFIX + borrower).removeprefix(" for ") or self._vhost.name
+            place = fields.get("place") or place_of(borrower, its_vhost)
+            buffer = self.by_name[name] = Buffer(self._site, name, borrower, place)
             buffer.user = fields["user"]
+            buffer.vouched_name = fields.get("vouched_name", "")
             buffer.token = fields["token"]
             buffer.max_hops = fields["max_hops"]
+            buffer.twinned = fields.get("twinned", False)
+            self._vouch(buffer)
             self._declare_queue(buffer)
         for fields in self._site.stored(TAP_KIND):
             buffer = self.by_name[fields["name"]]
             buffer.add(Tap(buffer, fields["interest"], fields["hops"]))
+        self._site.exchanges.orphans.restore()
+
+    def review(self) -> None:
+        """The settings are new."""
+        for buffer in self.by_name.values():
+            self._vouch(buffer)
+            for name in buffer.by_exchange:
+                buffer.exchange_changed(name)
 
     def open(self, lender: "Lender", max_hops: int, token: str) -> Buffer | None:
-        buffer = self.by_name.get(lender.buffer_name)
+        name, user = lender.buffer_name, lender.access.user
+        buffer = self.by_name.get(name)
         if buffer is not None:
-            access = lender.access
-            names = list(buffer.by_exchange) or ([] if buffer.unused else [buffer.name])
-            if buffer.user != access.user and not all(access.allows(READ, name) for name in names):
-                log.warning("user %r may not take over buffer %r", access.user, buffer.name)
+            if buffer.user != user and not _proves(buffer, to_bytes(token)):
+                if max_hops:
+                    log.warning(
+                        "%s gets no copies as user %r: buffer %r belongs to user %r",
+                        *(lender.borrower, user, name, buffer.user),
+                    )
                 return None
             for rival in list(self._site.lenders.values()):
-                if rival is not lender and rival.buffer_name == buffer.name:  # the same name, an older store
+                # The same borrower, with an older store or its earlier user.
+                if rival is not lender and rival.buffer_name == name and rival.access.user == buffer.user:
                     rival.fence()
                     rival.end()
-            buffer = self.by_name.get(lender.buffer_name)
+            buffer = self.by_name.get(name)
+        elif name.startswith(SHARES_PREFIX):
+            return None
         elif max_hops and len(self.by_name) >= MAX_BUFFERS:
             log.warning("no buffer for %s: this vhost has %d already", lender.borrower, MAX_BUFFERS)
             return None
@@ -64,27 +84,27 @@ class Buffers:
                 self.drop(buffer)
             return None
         if buffer is None:
-            buffer = self.by_name[lender.buffer_name] = Buffer(
-                self._site, lender.buffer_name, lender.borrower
-            )
-        buffer.user = lender.access.user
+            buffer = self.by_name[name] = Buffer(self._site, name, lender.borrower, lender.place)
+        buffer.user = user
+        buffer.vouched_name = lender.vouched_name
         buffer.token = token
         buffer.max_hops = max_hops
-        value: Table = {
-            "borrower": buffer.borrower,
-            "user": buffer.user,
-            "token": token,
-            "max_hops": max_hops,
-        }
-        self._vhost.journal.define(key_of(BUFFER_KIND, self._vhost.name, buffer.name), encode_table(value))
+        buffer.save()
         self._declare_queue(buffer)
         buffer.connect(lender)
         return buffer
 
+    def refusal(self, lender: "Lender") -> int:
+        """The status for a borrower that `open` has given no buffer."""
+        buffer = self.by_name.get(lender.buffer_name)
+        return (
+            link.BUFFER_TAKEN if buffer is not None and buffer.user != lender.access.user else link.NOT_LENT
+        )
+
     def farewell(self, token: bytes) -> bool:
         """Returns whether the store has no buffer with this token."""
         for buffer in list(self.by_name.values()):
-            if token and hmac.compare_digest(to_bytes(buffer.token), token):
+            if _proves(buffer, token):
                 if buffer.lender is not None:
                     # The upstream may have been put back since. Then the link resumes, and nobody asks again.
                     buffer.lender.cut_off()
@@ -94,7 +114,9 @@ class Buffers:
 
     def drop_if_unused(self, name: str) -> None:
         buffer = self.by_name.get(name)
-        if buffer is not None and buffer.lender is None and buffer.unused and not self._vhost.stopping:
+        if buffer is None or not buffer.unused or self._vhost.stopping:
+            return
+        if not any(each.access.user == buffer.user for each in self._sessions_for(name)):
             self.drop(buffer)
 
     def drop(self, buffer: Buffer) -> None:
@@ -102,59 +124,55 @@ class Buffers:
         del self.by_name[buffer.name]
         if buffer.lender is not None:
             buffer.lender.buffer = None
-        buffer.disconnect()
-        for raw in list(buffer.taps):
-            buffer.bind(raw, 0)
-        self._vhost.journal.define(key_of(BUFFER_KIND, self._vhost.name, buffer.name), None)
+        self._vacate(buffer)
+        buffer.end()
         self._dropped_with = self._vhost.journal.ticket
-        if buffer.queue is not None:
-            self._vhost.delete_queue(buffer.queue)
+        for lender in self._sessions_for(buffer.name):
+            if lender.access.user != buffer.user and lender.endpoint is not None:
+                lender.cut_off()  # it was refused this name, and asks again when it resumes
 
-    def queue_deleted(self, queue: Queue) -> None:
+    def sees_to_deletion(self, queue: Queue) -> bool:
         """An operator's way to be rid of a region that is gone for good."""
         buffer = self.by_name.get(queue.name)
-        if buffer is not None and buffer.lender is None:
+        if buffer is None or buffer.queue is not queue:
+            return False
+        if buffer.lender is None:
             self.drop(buffer)
-        elif buffer is not None:
+        else:
+            self._vacate(buffer)
             self._declare_queue(buffer)
+        return True
 
-    def plan(
-        self, message: Message, destinations: list[Destination], trail: Trail
-    ) -> list[tuple[Buffer, Message]]:
-        """The copy for each buffer that wants the message. `trail` is its way so far."""
-        taps = [each for each in destinations if isinstance(each, Tap)]
-        taps = [
-            tap for tap in taps if tap.hops <= trail.hops_left and tap.buffer.borrower not in trail.visited
-        ]
-        if not taps:
-            return []
-        twins = trail.twins.copy()
-        for each in destinations:
-            if isinstance(each, Queue) and each.federated is not False:
-                twins.setdefault(each.name, "")
-        # Of the twins that no node has served yet, one region gets each: a connected, near one if possible.
-        for tap in sorted(taps, key=lambda tap: (tap.buffer.lender is None, tap.hops, tap.interest.owner)):
-            if tap.interest.twin:
-                twins.setdefault(tap.interest.twin, tap.interest.owner)
-        exchanges: dict[Buffer, dict[str, None]] = {}
-        for tap in taps:
-            if not tap.interest.twin or twins[tap.interest.twin] == tap.interest.owner:
-                exchanges.setdefault(tap.buffer, {})[tap.interest.exchange] = None
-        copies: list[tuple[Buffer, Message]] = []
-        for buffer, names in exchanges.items():
-            onward = Trail(trail.origin, trail.number, min(trail.hops_left, buffer.max_hops) - 1)
-            onward.visited = [*trail.visited, self._vhost.broker.name]
-            onward.exchanges = list(names)
-            onward.extra_keys = trail.extra_keys
-            onward.twins = twins
-            onward.deaths = trail.deaths
-            onward.redelivered = trail.redelivered or message.redelivered
-            copy = message.copy()
-            copy.trail = onward.encode()
-            copies.append((buffer, copy))
-        return copies
+    def queue_deleted(self, queue: Queue) -> None:
+        self._site.exchanges.orphans.forget(queue)
+
+    def _sessions_for(self, name: str) -> list["Lender"]:
+        return [each for each in self._site.lenders.values() if each.buffer_name == name]
+
+    def _vacate(self, buffer: Buffer) -> None:
+        queue, buffer.queue = buffer.queue, None
+        if queue is not None and buffer.twinned and queue.backlog.live():
+            self._site.exchanges.orphans.inherit(buffer, queue)
+        elif queue is not None:
+            self._vhost.delete_queue(queue)
+
+    def _vouch(self, buffer: Buffer) -> None:
+        """A removed user's word stands, for the borrower may return under another name."""
+        users = self._vhost.broker.settings.users
+        vouched = buffer.vouched_name != "" or not users
+        for user in users:
+            if user.name == buffer.user:
+                access = Access(user.name, PermissionSettings(self._vhost.name), user.tags, user.nodes)
+                vouched = access.vouches_for(buffer.borrower)
+        if vouched != (buffer.vouched_name != ""):
+            buffer.vouched_name = buffer.borrower if vouched else ""
+            buffer.save()
 
     def _declare_queue(self, buffer: Buffer) -> None:
         most_bytes: int = self._vhost.broker.settings.limits.buffer_bytes
-        arguments: Table = {"x-max-length-bytes": RELAYED_SHARE * most_bytes, "x-overflow": REJECT_PUBLISH}
+        arguments: Table = {"x-max-length-bytes": RELAYED_ROOM * most_bytes, "x-overflow": REJECT_PUBLISH}
         buffer.queue = self._vhost.enforce_queue(QueueSpec(buffer.name, True, False, 0, arguments))
+
+
+def _proves(buffer: Buffer, token: bytes) -> bool:
+    return token != b"" and hmac.compare_digest(to_bytes(buffer.token), token)

@@ -4,16 +4,18 @@ import logging
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.clock import Timer
-from meshbroker.broker.cycles import goes_round, note_deaths
+from meshbroker.broker.cycles import goes_round
 from meshbroker.broker.destination import REFUSED, Destination
-from meshbroker.broker.exchange import Pending, Unavailable
+from meshbroker.broker.exchange import Exchange, Pending, Unavailable
 from meshbroker.broker.message import ACK, REJECT, Message
 from meshbroker.broker.publishing import Publisher
 from meshbroker.broker.queue import Queue
+from meshbroker.broker.restriction import combine
 from meshbroker.broker.routing import route
 from meshbroker.federation.borrowing import Borrowing
+from meshbroker.federation.copying import Load, Loads, add_share
 from meshbroker.federation.source import Loan
-from meshbroker.federation.trail import Trail, decode_trail
+from meshbroker.federation.trail import MOST_HOPS, Trail, decode_trail, same_place
 from meshbroker.wire.errors import AmqpError
 
 if TYPE_CHECKING:
@@ -22,71 +24,100 @@ if TYPE_CHECKING:
 log: Final = logging.getLogger("meshbroker")
 
 _WINDOW: Final = 20_000
-_REST_S: Final = 1.0
+_RETRY_S: Final = 0.25
+_COPIES_PER_TURN: Final = 2000
 
 
 class ForCopies(Borrowing):
-    """When a copy cannot be taken, all go back to wait in order, and the buffer takes the strain."""
+    """When a copy cannot be placed, those that are here wait behind it, and the buffer takes the strain.
+
+    Handing them back would cost the link their size each time, and at RabbitMQ a delivery.
+    """
 
     def __init__(self, link: "Link") -> None:
         super().__init__(link.clock, "", link.agent.broker.boot_id, [link])
-        self.sole = self.brief = True
-        self.obstacle = ""  # why copies are waiting upstream
+        self.sole = self.brief = self.patient = True
+        self.obstacle = ""  # why copies are waiting
         self._link = link
         self._vhost = link.site.vhost
         self._publisher = CopyPublisher(link)
         self._uncommitted = 0
-        self._resting = False
+        self._refused: Loan | None = None  # the copy that met the obstacle
         self._routing = False  # the first copy waits for an exchange's answer
-        self._rest = Timer(self.clock, self._rested)
+        self._retry = Timer(self.clock, self._go_on)
 
     def wanted(self) -> bool:
-        return not self._resting and not self._vhost.stopping
+        return not self._vhost.stopping
 
     def appetite(self, margin: int) -> int:
-        return _WINDOW - self._uncommitted
+        return 0 if self.obstacle else _WINDOW - self._uncommitted
 
     def wake(self) -> None:
-        taken: list[Loan] = []
-        obstacle = ""
-        while not obstacle and not self._routing and (subscription := self.best()) is not None:
-            try:
-                obstacle = self._publisher.admit(subscription.held[0])
-            except Pending as pending:
-                self._routing = True
-                pending.then(self._routed)
-                break
-            except Unavailable as unavailable:
-                obstacle = unavailable.reason
-            except AmqpError as error:
-                log.error("a copy from %s is dropped: %s", self._link.name, error.reason)
-                self.take(subscription).settle(REJECT)
-                continue
-            if not obstacle:
-                taken.append(self.take(subscription))
-                taken[-1].message = None
-                self.clock.run_soon()
-        if taken:
-            self._link.site.exchanges.seen.save()
-            self._uncommitted += len(taken)
-            self._vhost.journal.when_committed(self._publisher.ticket, lambda: self._committed(taken))
+        if self._routing:
+            return
+        try:
+            obstacle = self._admit_held()
+        except Pending as pending:
+            self._routing = True
+            pending.then(self._routed)
+            obstacle = self.obstacle
+        except Unavailable as unavailable:
+            obstacle = unavailable.reason
         if obstacle:
             if obstacle != self.obstacle:
                 log.warning("copies wait at %s: %s", self._link.name, obstacle)
-            self._resting = True
-            self._rest.after(_REST_S)
-            self.unwant()
+            self._retry.by(self.clock.now + _RETRY_S)
+        else:
+            self._refused = None
         self.obstacle = obstacle
         self.review()
 
+    def _admit_held(self) -> str:
+        """Returns what is in the way of the rest."""
+        if self.best() is None:
+            return self._obstacle_for_absent()
+        taken: list[Loan] = []
+        try:
+            for _ in range(_COPIES_PER_TURN):
+                subscription = self.best()
+                if subscription is None:
+                    return ""
+                loan = self._refused = subscription.held[0]
+                try:
+                    obstacle = self._publisher.admit(loan, False)
+                except Unavailable:
+                    raise
+                except AmqpError as error:
+                    log.error("a copy from %s is dropped: %s", self._link.name, error.reason)
+                    self.take(subscription).settle(REJECT)
+                    continue
+                if obstacle:
+                    return obstacle
+                taken.append(self.take(subscription))
+                loan.message = None
+                self.clock.run_soon()
+            self._retry.after(0)
+            return ""
+        finally:
+            if taken:
+                self._link.site.exchanges.seen.save()
+                self._uncommitted += len(taken)
+                self._vhost.journal.when_committed(self._publisher.ticket, lambda: self._committed(taken))
+
+    def _obstacle_for_absent(self) -> str:
+        """Another kind of broker counts each delivery, so what it took back is not fetched until it fits."""
+        loan = self._refused
+        if loan is None or loan.message is None or self._link.native or loan.expires_at < self.clock.now:
+            return ""
+        return self._publisher.admit(loan, True)
+
     def _routed(self) -> None:
         self._routing = False
-        if not self._vhost.stopping:
-            self.wake()
+        self._go_on()
 
-    def _rested(self) -> None:
-        self._resting = False
-        self.review()
+    def _go_on(self) -> None:
+        if not self._vhost.stopping and not self.ended:
+            self.wake()
 
     def _committed(self, loans: list[Loan]) -> None:
         self._uncommitted -= len(loans)
@@ -101,58 +132,88 @@ class CopyPublisher(Publisher):
     def __init__(self, link: "Link") -> None:
         super().__init__(link.site.vhost, whole=True, attended=False)
         self._link = link
-        self._trail = Trail("", 0, 0)  # of the copy in hand
+        self._site = link.site
+        # Of the copy in hand.
+        self._trail = Trail("", 0, 0)
+        self._shares: list[str] = []
 
-    def admit(self, loan: Loan) -> str:
-        """Publish one copy, or return what is in its way."""
-        assert loan.message is not None
-        seen = self._link.site.exchanges.seen
-        trail = self._trail = decode_trail(loan.message.trail)
+    def admit(self, loan: Loan, trial: bool) -> str:
+        """Publish one copy, or return what is in its way. A `trial` does only the latter."""
+        copy = loan.message
+        assert copy is not None
+        seen = self._site.exchanges.seen
+        trail = self._trail = decode_trail(copy.trail)
         seen_with = seen.hops_left(trail.origin, trail.number) if trail.origin else -1
-        if seen_with >= trail.hops_left:
+        for_all = not trail.only_shares and seen_with < trail.hops_left
+        shares = trail.parcelled() if trail.shares else []
+        self._shares = (
+            shares if shares and seen.hops_left(trail.parcel_origin, trail.parcel_number) < 0 else []
+        )
+        if not for_all and not self._shares:
             return ""
-        message = loan.message.copy()
-        message.ttl_s = loan.expires_at - self.vhost.clock.now
-        message.last_hop = not trail.hops_left or not trail.origin
+        known = self.vhost.exchanges
+        exchanges = [known[name] for name in trail.exchanges if name in known]
+        exchanges = [exchange for exchange in exchanges if self._link.federates_exchange(exchange)]
+        trail.exchanges = [exchange.name for exchange in exchanges]
+        message = trail.unwrap(copy, loan.expires_at - self.vhost.clock.now)
         # Without an identity, only the loan's flag says whether it is a repeat.
         message.redelivered = trail.redelivered or (loan.redelivered and not trail.origin)
-        message.provisional = trail.origin != ""
-        message.verdicts = loan.message.verdicts
-        if trail.extra_keys:
-            in_sight = message.cc_keys()
-            message.set_blind_keys([key for key in trail.extra_keys if key not in in_sight])
-        if trail.deaths:
-            note_deaths(message, trail.deaths)
-        try:
-            destinations = self._route(message, trail)
-        except Pending:
-            # The answer must be there when the loan is tried again, with a new copy.
-            loan.message.verdicts = message.verdicts = message.verdicts or {}
-            raise
+        destinations = self._route(exchanges, message, copy) if for_all else []
         if seen_with >= 0:  # one that has been here only goes on, as it now has more hops left than then
-            for each in destinations:
-                if isinstance(each, Queue) and each.federated is not False:
-                    trail.twins.setdefault(each.name, "")
+            self._site.exchanges.copying.note_twins_here(destinations, trail)
             destinations = [each for each in destinations if each.remote]
+        if trial:
+            return self.obstacle_for(message, destinations)
         if self.place(message, destinations) & REFUSED:
             return self.obstacle
-        if trail.origin:
+        if for_all and trail.origin:
             seen.mark(trail.origin, trail.number, trail.hops_left)
+        if self._shares:
+            seen.mark(trail.parcel_origin, trail.parcel_number, 0)
         return ""
 
     def copies(self, message: Message, destinations: list[Destination]) -> list[tuple[Destination, Message]]:
-        site = self._link.site
-        trail = self._trail if self._trail.origin else site.exchanges.adopt(self._trail)
-        return [
-            (buffer.for_relayed, copy) for buffer, copy in site.buffers.plan(message, destinations, trail)
-        ]
+        if not self._shares and not any(each.remote for each in destinations):
+            return []
+        copying = self._site.exchanges.copying
+        trail = self._trail if self._trail.origin else copying.start(message, self._trail.hops_left)
+        loads = copying.plan(message, destinations, trail)
+        placements = self._pass_shares_on(message, trail, loads)
+        for buffer, load in loads.items():
+            placements.append((buffer.for_relayed, copying.pack(message, trail, load, buffer.max_hops)))
+        return placements
 
-    def _route(self, message: Message, trail: Trail) -> list[Destination]:
-        vhost = self.vhost
-        exchanges = [vhost.exchanges[name] for name in trail.exchanges if name in vhost.exchanges]
-        exchanges = [exchange for exchange in exchanges if self._link.federates_exchange(exchange)]
-        keys = [message.routing_key, *trail.extra_keys]
-        destinations = route(vhost, exchanges, keys, message, alternates=False, attended=False)
+    def _pass_shares_on(
+        self, message: Message, trail: Trail, loads: Loads
+    ) -> list[tuple[Destination, Message]]:
+        """Adds those that go on to `loads`, and returns those that stay at this node."""
+        exchanges = self._site.exchanges
+        placements: list[tuple[Destination, Message]] = []
+        strays = Load()
+        for name in self._shares:
+            owner = trail.owners[name]
+            if same_place(owner, self._site.place) and (here := exchanges.twins.here(name, trail.exchanges)):
+                if not goes_round(trail.deaths, here[0]):
+                    placements.append((here[0], message.restricted_to(combine(message.lend_to, here[1]))))
+                continue
+            ways = [tap for tap in exchanges.twins.ways(name, message, trail) if same_place(tap.owner, owner)]
+            if ways:
+                add_share(loads, ways[0], ways[0].lend_to)
+            else:
+                strays.shares[name] = None
+        if strays.shares:
+            placements.append((exchanges.orphans, exchanges.copying.pack(message, trail, strays, MOST_HOPS)))
+        return placements
+
+    def _route(self, exchanges: list[Exchange], message: Message, copy: Message) -> list[Destination]:
+        keys = [message.routing_key, *self._trail.extra_keys]
+        message.verdicts = copy.verdicts
+        try:
+            destinations = route(self.vhost, exchanges, keys, message, alternates=False, attended=False)
+        except Pending:
+            # The answer must be there when the loan is tried again, with a new message.
+            copy.verdicts = message.verdicts = message.verdicts or {}
+            raise
         return [each for each in destinations if not isinstance(each, Queue) or self._may_enter(each)]
 
     def _may_enter(self, queue: Queue) -> bool:
@@ -162,8 +223,12 @@ class CopyPublisher(Publisher):
             return False
         if not trail.origin:  # from a broker that does not say which of its queues took it
             return not self._link.federates(queue)
-        taker = trail.twins.get(queue.name)
-        return taker is None or taker == self.vhost.broker.name or not is_twin(queue)
+        owner = trail.owners.get(queue.name)
+        if owner is None:
+            return True
+        if same_place(owner, self._site.place):
+            return queue.name in trail.loose  # or else its parcel brings it
+        return not is_twin(queue)
 
 
 def is_twin(queue: Queue) -> bool:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.clock import Chore
 from meshbroker.broker.message import strings_in
+from meshbroker.federation.trail import anywhere_at
 from meshbroker.wire.errors import AmqpError, Code
 from meshbroker.wire.scalars import to_bytes
 from meshbroker.wire.tables import Table, decode_table, encode_table, fingerprint
@@ -19,7 +20,7 @@ _MAX_INTEREST_BYTES: Final = 100 << 10
 
 
 class Interest:
-    """A binding as it travels. For a federated queue it names the queue and its node, the owner."""
+    """A binding as it travels. For a federated queue it names the queue and its place, the owner."""
 
     def __init__(self, exchange: str, kind: str, key: str, arguments: Table, twin: str, owner: str) -> None:
         self.exchange = exchange
@@ -28,11 +29,17 @@ class Interest:
         self.arguments = arguments
         self.twin = twin
         self.owner = owner
+        # What a relay knows of the owner.
+        self.away = False
+        self.vouched = False
 
     def encode(self) -> bytes:
         """Equal for equal interests."""
         names = [self.exchange, self.kind, self.key, self.twin, self.owner]
-        return encode_table({"": names, "arguments": fingerprint(self.arguments)[1:]})
+        table: Table = {"": names, "arguments": fingerprint(self.arguments)[1:]}
+        if self.twin:
+            table |= {"away": self.away, "vouched": self.vouched}
+        return encode_table(table)
 
 
 def decode_interest(raw: bytes) -> Interest:
@@ -45,7 +52,12 @@ def decode_interest(raw: bytes) -> Interest:
         or not isinstance(arguments, bytes)
     ):
         raise AmqpError(Code.SYNTAX_ERROR, "link.bind holds a malformed interest")
-    return Interest(names[0], names[1], names[2], decode_table(arguments), names[3], names[4])
+    interest = Interest(names[0], names[1], names[2], decode_table(arguments), names[3], names[4])
+    if interest.twin and "away" not in table:
+        interest.owner = anywhere_at(interest.owner)
+    interest.away = table.get("away") is True
+    interest.vouched = table.get("vouched") is True
+    return interest
 
 
 class Interests:
@@ -90,6 +102,7 @@ class Interests:
     def send_everything(self) -> None:
         self._sent = {interest: self._hops(interest) for interest in self._causes}
         self._export(self._sent.copy(), True)
+        self._link.site.exchanges.orphans.link_attached()
 
     def _count(self, interest: bytes, hops: int, change: int) -> None:
         counts = self._causes.setdefault(interest, {})
@@ -114,7 +127,8 @@ class Interests:
                 self._sent[interest] = hops
         self._changed = {}
         if changes or self._waiters:
-            self._export(changes, False)
+            # Withdrawals go last, or a binding whose interest has changed would miss what comes in between.
+            self._export(dict(sorted(changes.items(), key=lambda change: not change[1])), False)
 
     def _export(self, changes: dict[bytes, int], everything: bool) -> None:
         waiters, self._waiters = self._waiters, []

@@ -1,0 +1,88 @@
+"""The twins that a virtual host knows of: which of them live, and the way to each.
+
+An *heir* is a living twin that can take the shares of one that is away.
+"""
+
+from typing import TYPE_CHECKING
+
+from meshbroker.broker.clock import Chore
+from meshbroker.broker.message import Message
+from meshbroker.broker.queue import Queue
+from meshbroker.broker.restriction import combine
+from meshbroker.federation import methods as link
+from meshbroker.federation.buffer import Tap
+from meshbroker.federation.trail import Trail
+
+if TYPE_CHECKING:
+    from meshbroker.federation.site import Site
+
+
+class Twins:
+    def __init__(self, site: "Site") -> None:
+        self.taps: dict[str, dict[Tap, None]] = {}  # those in force, by the queue's name
+        self.heirs_upstream: set[str] = set()
+        self._site = site
+        self._vhost = site.vhost
+        self._changed: dict[str, None] = {}
+        self._at_end_of_turn = Chore(site.vhost.clock.last, self._review)
+
+    def counts(self, queue: Queue) -> bool:
+        """Whether a queue here is one with those of its name elsewhere. A private one is not."""
+        return self._site.consent.for_queue(queue, None, []) == link.SERVING
+
+    def here(self, name: str, exchanges: list[str]) -> tuple[Queue, str] | None:
+        """The queue, if any binding leads to it from one of the exchanges, and that one's restriction."""
+        queue = self._vhost.queues.get(name)
+        if queue is not None:
+            for binding in queue.incoming:
+                if binding.source.name in exchanges:
+                    return queue, binding.source.lend_to
+        return None
+
+    def ways(self, name: str, message: Message, trail: Trail) -> list[Tap]:
+        """The best first. A share has been routed already, so a twin's own routing keys do not matter."""
+        taps = [tap for tap in self.taps.get(name, ()) if tap.interest.exchange in trail.exchanges]
+        taps = [tap for tap in taps if tap.takes(trail, combine(message.lend_to, tap.lend_to))]
+        return sorted(taps, key=Tap.rank)
+
+    def tapped(self, tap: Tap) -> None:
+        name = tap.interest.twin
+        taps = self.taps.setdefault(name, {})
+        if tap.binding is None:
+            taps.pop(tap, None)
+        else:
+            taps[tap] = None
+        if not taps:
+            del self.taps[name]
+        self.changed(name)
+
+    def hear_of_heir(self, name: str) -> None:
+        if name in self.taps:
+            self.heirs_upstream.add(name)
+            self.changed(name)
+
+    def changed(self, name: str) -> None:
+        self._changed[name] = None
+        self._at_end_of_turn.schedule()
+
+    def _review(self) -> None:
+        changed, self._changed = self._changed, {}
+        hopeful: set[str] = set()
+        for name in changed:
+            taps = list(self.taps.get(name, ()))
+            if not any(tap.away for tap in taps):
+                self.heirs_upstream.discard(name)
+            queue = self._vhost.queues.get(name)
+            beyond_taps = name in self.heirs_upstream or (
+                queue is not None and len(queue.incoming) > 0 and self.counts(queue)
+            )
+            living = {tap.buffer for tap in taps if tap.lives}
+            if beyond_taps or living:
+                hopeful.add(name)
+            for tap in taps:
+                lender = tap.buffer.lender
+                untold = tap.interest.away and not tap.told_of_heir
+                if untold and lender is not None and (beyond_taps or living - {tap.buffer}):
+                    tap.told_of_heir = True
+                    lender.send(link.Heir(twin=name))
+        self._site.exchanges.orphans.retry(hopeful)
