@@ -7,13 +7,14 @@ republish.
 
 from typing import TYPE_CHECKING, Final
 
+from meshbroker.broker.destination import Destination
 from meshbroker.broker.message import Message, strings_in
 from meshbroker.wire.tables import decode_table, encode_table
 
 if TYPE_CHECKING:
     from meshbroker.broker.queue import Queue
 
-KEEP: Final = ""  # follows the deaths if the last queue asked that its letter must not be dropped
+_KEEP: Final = ""  # follows the deaths if the last queue asked that its letter must not be dropped
 _FIELD: Final = "deaths"
 
 
@@ -30,12 +31,24 @@ def note_deaths(message: Message, deaths: list[str]) -> None:
         )
 
 
-def death_in(queue: "Queue") -> str:
-    return f"{queue.vhost.broker.name}\0{queue.vhost.name}\0{queue.name}"
+def deaths_after(message: Message, queue: "Queue", rejected: bool) -> list[str]:
+    """Those that count once the queue has given it up."""
+    deaths = (
+        []
+        if rejected
+        else [*[each for each in deaths_of(message) if each != _KEEP], _death(queue, queue.name)]
+    )
+    return [*deaths, _KEEP] if queue.options.keeps_dead_letters else deaths
+
+
+def without_cycles(targets: list[Destination], deaths: list[str], queue: "Queue") -> list[Destination]:
+    """Of the targets of a queue's letter. One that has come back from other nodes goes to them no more."""
+    back = deaths.count(_death(queue, queue.name)) > 1
+    return [each for each in targets if not (back if each.remote else _death(queue, each.name) in deaths)]
 
 
 def must_be_kept(deaths: list[str]) -> bool:
-    return len(deaths) > 0 and deaths[-1] == KEEP
+    return len(deaths) > 0 and deaths[-1] == _KEEP
 
 
 def goes_round(deaths: list[str], target: "Queue") -> bool:
@@ -54,4 +67,8 @@ def goes_round(deaths: list[str], target: "Queue") -> bool:
         return False
     # Or it would pass through every region's queue of that name, in every order.
     namesakes = [death for death in deaths if death.endswith(f"\0{target.name}")]
-    return len(namesakes) > 1 or death_in(target) in deaths
+    return len(namesakes) > 1 or _death(target, target.name) in deaths
+
+
+def _death(beside: "Queue", name: str) -> str:
+    return f"{beside.vhost.broker.name}\0{beside.vhost.name}\0{name}"

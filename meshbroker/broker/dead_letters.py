@@ -7,12 +7,16 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.clock import Timer
-from meshbroker.broker.destination import REFUSED, Destination
+from meshbroker.broker.clock import NEVER
+from meshbroker.broker.copy_keys import without_copy_keys
+from meshbroker.broker.cycles import deaths_after, deaths_of, must_be_kept, note_deaths, without_cycles
+from meshbroker.broker.destination import REFUSED, UNROUTABLE
 from meshbroker.broker.exchange import Pending, Unavailable
+from meshbroker.broker.kept import GONE, HALTED, STUCK, Kept
 from meshbroker.broker.message import Message, address_of
 from meshbroker.broker.page import ENTRY_BYTES, Stored
 from meshbroker.broker.publishing import Publisher
+from meshbroker.broker.restriction import combine
 from meshbroker.wire import properties as props
 from meshbroker.wire.errors import AmqpError
 from meshbroker.wire.tables import Encoded, Table, Timestamp, decode_value
@@ -29,8 +33,8 @@ DELIVERY_LIMIT: Final = "delivery_limit"
 
 _MAX_COUNT: Final = 1 << 62
 _MAX_DEPTH: Final = 32
-_MAX_PARKED_BYTES: Final = 16 << 20
-_RETRY_S: Final = 1.0
+_MOST_WAITING_BYTES: Final = 16 << 20
+_FORGET_S: Final = 60.0  # a complaint that has not recurred by then is news again
 
 
 class Cascade:
@@ -39,6 +43,9 @@ class Cascade:
     def __init__(self) -> None:
         self.depth = 0
         self.queues: set[int] = set()  # each passes it on once, or a few of them would take for ever
+
+    def admits(self, queue_id: int) -> bool:
+        return queue_id not in self.queues and self.depth < _MAX_DEPTH
 
     @contextmanager
     def through(self, queue_id: int) -> Iterator[None]:
@@ -52,43 +59,47 @@ class Cascade:
                 self.queues.clear()
 
 
-class _Letter:
-    def __init__(self, message: Message, deaths: list[Table]) -> None:
-        self.message = message
-        self.deaths = deaths
-        self.size_bytes = message.size_bytes + ENTRY_BYTES
-        self.done: Callable[[], None] | None = None
+class _LetterPublisher(Publisher):
+    def blocked(self) -> str:
+        """A letter takes the room that its original gives up."""
+        return ""
 
 
 class DeadLetters:
-    """The copy is published in the turn that removes the original, so the move is one transaction."""
+    """A letter is published, or kept, in the turn that removes the original: the move is one transaction."""
 
     def __init__(self, queue: "Queue") -> None:
         self._queue = queue
-        self._publisher = Publisher(queue.vhost, whole=False, attended=False)
+        self._at_most_once = _LetterPublisher(queue.vhost, whole=False, attended=False)
+        self._at_least_once = _LetterPublisher(queue.vhost, whole=True, attended=False)
         self._waiting: deque[tuple[Stored, str]] = deque()  # in order, the first for its body
-        self._complaint = ""
-        self._parked: deque[_Letter] | None = None  # in order, while the first waits for its exchange
-        self._parked_bytes = 0
+        self._kept = Kept(queue, self._send)
+        self._complaints: dict[str, float] = {}  # and when each was last true
         self._adopted_bytes = 0  # while publishers are blocked
 
     def bury(self, entry: Stored, reason: str) -> None:
         self._waiting.append((entry, reason))
-        self.resume()
+        self._bury_waiting()
         if self._waiting and reason == REJECTED:
             entry.page.note_rejection(entry)
 
     def adopt(self, message: Message, redelivered: bool, committed: Callable[[], None]) -> bool:
         """Dead-letter a rejected loan here, if there is room. Its home may let go once that is committed."""
-        blocked = self._queue.vhost.broker.alarms.raised
+        queue = self._queue
+        blocked = queue.vhost.broker.alarms.raised
         self._adopted_bytes = self._adopted_bytes + message.size_bytes + ENTRY_BYTES if blocked else 0
-        if self._parked_bytes > _MAX_PARKED_BYTES or self._adopted_bytes > _MAX_PARKED_BYTES:
+        if self._adopted_bytes > _MOST_WAITING_BYTES or not self._has_room():
             return False
-        parked = self._publish(message, REJECTED, redelivered)
-        if parked is None:
+        letter = self._letter_for(message, REJECTED, redelivered)
+        if self._sent_at_once(letter):
             self._after_commit(committed)
-        else:
-            parked.done = partial(self._after_commit, committed)
+        elif queue.deleted:
+            return False
+        elif queue.stored:
+            self._kept.add(letter)
+            self._after_commit(committed)
+        else:  # a restart would lose it here
+            self._kept.add(letter, partial(self._after_commit, committed))
         return True
 
     def _after_commit(self, committed: Callable[[], None]) -> None:
@@ -96,130 +107,153 @@ class DeadLetters:
         journal.when_committed(journal.ticket, committed)
 
     def pass_on(self, refused: Message) -> None:
-        cascade = self._queue.vhost.cascade
-        if self._queue.id in cascade.queues or cascade.depth >= _MAX_DEPTH:
-            self._complain("they are refused by one full queue after another")
+        queue = self._queue
+        if not self._has_room():
+            self._complain("drops", "too many that it refused wait for its dead-letter exchange")
             return
-        if self._parked_bytes > _MAX_PARKED_BYTES:
-            self._complain("too many that it refused wait for its dead-letter exchange")
-            return
-        with cascade.through(self._queue.id):
-            self._publish(refused, MAXLEN, False)
+        letter = self._letter_for(refused, MAXLEN, False)
+        cascade = queue.vhost.cascade
+        if queue.options.keeps_dead_letters and queue.options.dead_letter_exchange is not None:
+            self._kept.add(letter)
+        elif cascade.admits(queue.id):
+            with cascade.through(queue.id):
+                self._dispose_of(letter)
+        else:
+            self._complain("drops", "they are refused by one full queue after another")
 
     def would_pass_on(self, refused: Message) -> bool:
-        """Whether `pass_on` would place the letter whole, in this turn."""
-        cascade = self._queue.vhost.cascade
-        outgoing = self._letter_for(refused, MAXLEN, False)
-        deep = self._queue.id in cascade.queues or cascade.depth >= _MAX_DEPTH
-        if outgoing is None or deep or self._parked is not None:
+        """Whether `pass_on` would keep the letter, or place it whole in this turn."""
+        queue = self._queue
+        if queue.options.dead_letter_exchange is None:
             return False
-        letter = outgoing.message
-        with cascade.through(self._queue.id):
+        if queue.options.keeps_dead_letters:
+            return self._has_room()
+        cascade = queue.vhost.cascade
+        if queue.kept_count or not cascade.admits(queue.id):
+            return False
+        letter = self._addressed(self._letter_for(refused, MAXLEN, False))
+        publisher = self._at_least_once
+        with cascade.through(queue.id):
             try:
-                targets = self._publisher.route(letter.exchange, letter.routing_key, letter)
+                targets = publisher.route(letter.exchange, letter.routing_key, letter)
             except (Pending, AmqpError):
                 return False
-            targets = _without_cycles(targets, outgoing.deaths)
-            return len(targets) > 0 and not self._publisher.obstacle_for(letter, targets)
+            targets = without_cycles(targets, deaths_of(letter), queue)
+            return len(targets) > 0 and not publisher.obstacle_for(letter, targets)
 
     def resume(self) -> None:
-        while self._waiting and self._parked is None:
+        self._bury_waiting()
+        self._kept.resume()
+
+    def _bury_waiting(self) -> None:
+        while self._waiting:
             entry, reason = self._waiting[0]
             page = entry.page
             if not page.resident and not page.dropped:
                 self._queue.vhost.journal.fetch(page)
                 return
             self._waiting.popleft()
-            parked = None if entry.message is None else self._publish(entry.message, reason, page.suspect)
-            if parked is None:
-                _remove(entry)
-            else:
-                parked.done = partial(_remove, entry)
-                if reason == REJECTED and not page.dropped:
-                    page.note_rejection(entry)
+            if entry.message is not None:
+                self._dispose_of(self._letter_for(entry.message, reason, page.suspect))
+            if not page.dropped:
+                page.remove(entry)
 
-    def _publish(self, message: Message, reason: str, maybe_again: bool) -> _Letter | None:
-        """Returns the letter if it has to wait. `maybe_again`: a crash or a cut may hide an earlier one."""
-        outgoing = self._letter_for(message, reason, maybe_again)
-        if outgoing is None:
-            return None
-        if self._parked is None and self._send(outgoing):
-            return None
-        if self._parked is None:
-            self._parked = deque()
-        self._parked.append(outgoing)
-        self._parked_bytes += outgoing.size_bytes
-        return outgoing
-
-    def _letter_for(self, message: Message, reason: str, maybe_again: bool) -> _Letter | None:
+    def _has_room(self) -> bool:
+        """For a letter that does not take the place of one of the queue's messages."""
         queue = self._queue
-        vhost = queue.vhost
-        name = queue.options.dead_letter_exchange
-        if name is None:
-            return None
-        headers = props.split_headers(message.properties)
-        keys = [message.routing_key, *message.cc_keys()]
-        deaths = _record_death(headers, message, keys, queue.name, reason, int(vhost.clock.now))
-        blind_keys = message.blind_keys()
-        if queue.options.dead_letter_key is not None:
-            blind_keys = []
-            keys = [queue.options.dead_letter_key]
-            headers.pop("CC", None)
-        properties = props.replace(props.with_headers(message.properties, headers), props.EXPIRATION, None)
-        letter = Message(address_of(name, keys[0]), properties, message.body, message.persistent)
-        letter.set_blind_keys(blind_keys)
-        letter.dead = True
-        letter.redelivered = maybe_again or message.redelivered
-        letter.provisional = message.provisional
-        return _Letter(letter, deaths)
+        if queue.options.keeps_dead_letters:
+            return not queue.clogged
+        waiting_bytes = queue.kept.body_bytes + queue.kept.withheld_bytes + queue.kept_count * ENTRY_BYTES
+        return waiting_bytes <= _MOST_WAITING_BYTES
 
-    def _unpark(self) -> None:
-        parked = self._parked
-        while parked:
-            if not self._send(parked[0]):
-                return
-            sent = parked.popleft()
-            self._parked_bytes -= sent.size_bytes
-            if sent.done is not None:
-                sent.done()
-        self._parked = None
-        self.resume()
+    def _dispose_of(self, letter: Message) -> None:
+        if not self._sent_at_once(letter):
+            self._kept.add(letter)
 
-    def _send(self, outgoing: _Letter) -> bool:
-        """Returns False if it has to wait, for `_unpark`."""
-        vhost = self._queue.vhost
-        letter, deaths = outgoing.message, outgoing.deaths
-        name = letter.exchange
-        if name not in vhost.exchanges:
-            self._complain(f"its dead-letter exchange {name!r} does not exist")
+    def _sent_at_once(self, letter: Message) -> bool:
+        if self._queue.options.dead_letter_exchange is None:
             return True
         try:
-            targets = self._publisher.route(name, letter.routing_key, letter)
-        except Pending as pending:
-            pending.then(self._unpark)
+            return not self._queue.kept_count and self._send(letter) == GONE
+        except Pending:
             return False
+
+    def _letter_for(self, message: Message, reason: str, maybe_again: bool) -> Message:
+        """It has its old address, as a policy may name another while it waits.
+
+        `maybe_again`: a crash or a cut may hide an earlier one.
+        """
+        queue = self._queue
+        clock = queue.vhost.clock
+        headers = props.split_headers(message.properties)
+        keys = [message.routing_key, *message.cc_keys()]
+        _record_death(headers, message, keys, queue.name, reason, int(clock.wall(clock.now)))
+        properties = props.replace(props.with_headers(message.properties, headers), props.EXPIRATION, None)
+        letter = Message(message.address, properties, message.body, message.persistent)
+        letter.set_blind_keys(message.blind_keys())
+        note_deaths(letter, deaths_after(message, queue, reason == REJECTED))
+        letter.lend_to = combine(message.lend_to, queue.lend_to)
+        letter.redelivered = maybe_again or message.redelivered
+        letter.provisional = message.provisional
+        return letter
+
+    def _addressed(self, letter: Message) -> Message:
+        queue = self._queue
+        key = queue.options.dead_letter_key
+        outgoing = letter.copy()
+        outgoing.address = address_of(
+            queue.options.dead_letter_exchange or "", letter.routing_key if key is None else key
+        )
+        outgoing.trail = letter.trail
+        if key is not None:
+            outgoing.properties = without_copy_keys(letter.properties)
+            if b"BCC" in letter.trail:
+                outgoing.set_blind_keys([])
+                note_deaths(outgoing, deaths_of(letter))
+        outgoing.lend_to = combine(letter.lend_to, queue.lend_to)
+        outgoing.redelivered = letter.redelivered
+        outgoing.provisional = letter.provisional
+        return outgoing
+
+    def _send(self, letter: Message) -> int:
+        """Raises Pending, and then keeps in `letter` what the routing has learnt."""
+        queue = self._queue
+        deaths = deaths_of(letter)
+        keep = must_be_kept(deaths)
+        verb = "holds" if keep else "drops"
+        name = queue.options.dead_letter_exchange
+        if name is None or name not in queue.vhost.exchanges:
+            lack = "is no longer set" if name is None else f"{name!r} does not exist"
+            self._complain(verb, f"its dead-letter exchange {lack}")
+            return HALTED if keep else GONE
+        publisher = self._at_least_once if keep else self._at_most_once
+        outgoing = self._addressed(letter)
+        outgoing.verdicts, letter.verdicts = letter.verdicts, None
+        try:
+            targets = publisher.route(name, outgoing.routing_key, outgoing)
+        except Pending:
+            letter.verdicts = outgoing.verdicts = outgoing.verdicts or {}
+            raise
         except Unavailable as error:
-            self._complain(repr(error.reason), "holds")
-            Timer(vhost.clock, self._unpark).after(_RETRY_S)
-            return False
-        if not targets:
-            self._complain(f"its dead-letter exchange {name!r} routes them nowhere")
-        onward = _without_cycles(targets, deaths)
+            self._complain("holds", repr(error.reason))
+            return HALTED
+        onward = without_cycles(targets, deaths, queue)
+        result = publisher.place(outgoing, onward)
         if len(onward) < len(targets):
-            self._complain("they would go round a cycle for ever")
-        if self._publisher.place(letter, onward) & REFUSED:
-            self._complain("a queue that they go to is full")
-        return True
+            self._complain("drops" if onward else verb, "they would go round a cycle for ever")
+        elif result & UNROUTABLE:
+            self._complain(verb, f"its dead-letter exchange {name!r} routes them nowhere")
+        if result & REFUSED:
+            self._complain(verb, publisher.obstacle if keep else "a queue that they go to is full")
+        return STUCK if keep and result & (REFUSED | UNROUTABLE) else GONE
 
-    def _complain(self, complaint: str, verb: str = "drops") -> None:
-        if complaint != self._complaint:
-            self._complaint = complaint
-            log.warning("queue %r %s dead letters: %s", self._queue.name, verb, complaint)
-
-
-def _remove(entry: Stored) -> None:
-    if not entry.page.dropped:
-        entry.page.remove(entry)
+    def _complain(self, verb: str, complaint: str) -> None:
+        now = self._queue.vhost.clock.now
+        line = f"{verb} dead letters: {complaint}"
+        if self._complaints.get(line, -NEVER) < now - _FORGET_S:
+            log.warning("queue %r %s", self._queue.name, line)
+            self._complaints = {each: at for each, at in self._complaints.items() if at >= now - _FORGET_S}
+        self._complaints[line] = now
 
 
 def _items(field: object) -> list[object]:
@@ -230,8 +264,8 @@ def _items(field: object) -> list[object]:
 
 def _record_death(
     headers: Table, message: Message, keys: list[str], queue: str, reason: str, now: int
-) -> list[Table]:
-    """Returns the history, newest first. A repeat of a queue and reason counts up and moves to the front."""
+) -> None:
+    """The history is newest first. A repeat of a queue and reason counts up and moves to the front."""
     death: Table = {
         "count": 1,
         "reason": reason,
@@ -256,30 +290,4 @@ def _record_death(
         headers["x-first-death-reason"] = reason
         headers["x-first-death-queue"] = queue
         headers["x-first-death-exchange"] = message.exchange
-    deaths = [death, *earlier]
-    headers["x-death"] = deaths
-    return deaths
-
-
-def _without_cycles(targets: list[Destination], deaths: list[Table]) -> list[Destination]:
-    return [target for target in targets if target.remote or not _is_cycle(target.name, deaths)]
-
-
-def _is_cycle(target: str, deaths: list[Table]) -> bool:
-    """Whether the message has come round from the target with no consumer's reject on the way."""
-    for death in deaths:
-        if death.get("reason") == REJECTED:
-            return False
-        if death.get("queue") == target:
-            return True
-    return False
-
-
-def goes_round(letter: Message, target: "Queue") -> bool:
-    """For a dead letter from another node. A queue there may only share the name, so once is no proof."""
-    history = letter.headers().get("x-death")
-    if target.options.dead_letter_exchange is None or not isinstance(history, list):
-        return False
-    deaths = [each for each in history if isinstance(each, dict)]
-    repeats = [each for each in deaths if each.get("count") != 1 or each.get("reason") == REJECTED]
-    return _is_cycle(target.name, repeats)
+    headers["x-death"] = [death, *earlier]

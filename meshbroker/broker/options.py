@@ -131,6 +131,7 @@ class QueueOptions:
             self.overflow = _first(self.overflow, policy.overflow)
             self.dead_letter_key = _first(self.dead_letter_key, policy.dead_letter_routing_key)
             self.dead_letter_exchange = _first(self.dead_letter_exchange, policy.dead_letter_exchange)
+            self.ack_timeout_ms = _least(self.ack_timeout_ms, policy.consumer_timeout_ms)
             strategy = _first(strategy, policy.dead_letter_strategy)
         self.keeps_dead_letters = strategy == AT_LEAST_ONCE
 

@@ -196,3 +196,49 @@ def test_with_both_directions_a_message_goes_to_whichever_side_has_a_consumer(me
     channel.close()
     rabbit.publish("jobs", JOBS)
     assert worker.finish(1 + len(JOBS))[1:] == JOBS
+
+
+def test_a_get_looks_behind_a_message_that_is_too_large(mesh, rabbit, node):
+    node.config["limits"] = {"max_message_bytes": 100}
+    rabbit.declare("jobs")
+    rabbit.publish("jobs", [b"x" * 200, b"small"])
+    mesh.start()
+    assert take(node.channel(), "jobs").body == b"small"
+
+
+def test_gets_do_not_use_up_the_deliveries_of_a_message_that_is_too_large(mesh, rabbit, node):
+    node.config["limits"] = {"max_message_bytes": 100}
+    rabbit.declare("jobs", "quorum", **{"x-delivery-limit": 2})
+    rabbit.publish("jobs", [b"x" * 200])
+    mesh.start()
+    assert stays_true(lambda: node.drain("jobs") == [], 1)
+    node.wait_log("nothing is taken until it is shorter")
+    assert bodies(rabbit.collect("jobs", 1)) == [b"x" * 200]
+    assert node.drain("jobs") == []
+    rabbit.publish("jobs", [b"small"])
+    assert bodies(wait_until(lambda: node.drain("jobs"), "the link to go on")) == [b"small"]
+
+
+def test_an_answer_that_comes_too_late_for_one_get_serves_the_next(mesh, rabbit, node):
+    proxy = through_proxy(mesh, rabbit, node)
+    rabbit.declare("jobs", "quorum", **{"x-delivery-limit": 0})
+    rabbit.publish("jobs", [b"slow"])
+    mesh.start()
+    proxy.hold_replies()
+    assert node.drain("jobs") == []
+    proxy.release_replies()
+    rabbit.wait_ready_count("jobs", 0)
+    (delivery,) = wait_until(lambda: node.drain("jobs"), "the message")
+    assert (delivery.body, delivery.method.redelivered) == (b"slow", False)
+
+
+def test_a_push_route_that_waits_does_not_use_up_a_loans_deliveries(mesh, rabbit, node):
+    rabbit.declare("jobs", "quorum", **{"x-delivery-limit": 1})
+    rabbit.publish("jobs", JOBS[:3])
+    node.add("routes", name="jobs", url=rabbit.url, direction="push", to_exchange="amq.fanout")
+    mesh.start()
+    node.wait_log("to no queue")
+    assert stays_true(lambda: "no longer waits" not in node.log, 4)
+    rabbit.declare("late")
+    rabbit.own.queue_bind("late", "amq.fanout")
+    assert sorted(bodies(rabbit.collect("late", 3))) == JOBS[:3]

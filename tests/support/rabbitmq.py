@@ -37,7 +37,7 @@ class RabbitMQ:
 
 
 @contextmanager
-def running_rabbitmq(folder, plugins=(), *, frugal=True):
+def running_rabbitmq(folder, plugins=(), *, frugal=True, **settings):
     """Yield a RabbitMQ that keeps all its state in `folder`, or skip the test if none is installed."""
     if not SERVER.exists():
         pytest.skip(f"needs Debian's rabbitmq-server: there is no {SERVER}")
@@ -45,6 +45,8 @@ def running_rabbitmq(folder, plugins=(), *, frugal=True):
         port, http_port, epmd_port, erlang_port = (stack.enter_context(reserved_port()) for _ in range(4))
         rabbitmq = RabbitMQ(port, http_port if "rabbitmq_management" in plugins else None)
         (folder / "rabbitmq.conf").write_text(_config(rabbitmq))
+        terms = ", ".join(f"{{{key}, {value}}}" for key, value in settings.items())
+        (folder / "advanced.config").write_text(f"[{{rabbit, [{terms}]}}].\n")
         (folder / "enabled_plugins").write_text(f"[{','.join(plugins)}].\n")
         environment = _environment(folder, epmd_port, erlang_port)
 

@@ -54,12 +54,3 @@ class Content:
             else:
                 self.message.body = data[start:stop]
         return not self._missing_bytes
-
-
-def without_copy_keys(properties: bytes) -> bytes:
-    """CC and BCC have been acted on. Published again, they would send the message to more queues."""
-    if b"CC" not in properties:
-        return properties
-    headers = props.split_headers(properties)
-    kept = {name: value for name, value in headers.items() if name not in ("CC", "BCC")}
-    return properties if len(kept) == len(headers) else props.with_headers(properties, kept)

@@ -3,11 +3,14 @@
 import logging
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.clock import Chore
+from meshbroker.broker.clock import Chore, Timer
 from meshbroker.broker.message import ACK, GIVE_BACK, Message
 from meshbroker.broker.routers import has_travelled
 from meshbroker.federation import methods as link
+from meshbroker.federation.borrowing import HOLD_S
 from meshbroker.federation.plain.intake import Intake, Receipt
+from meshbroker.federation.plain.standoff import Standoff
+from meshbroker.federation.source import Loan, Source
 from meshbroker.federation.subscription import WINDOW_BYTES, Subscription
 from meshbroker.federation.trail import Trail
 from meshbroker.wire.errors import Code
@@ -18,15 +21,46 @@ if TYPE_CHECKING:
 log: Final = logging.getLogger("meshbroker")
 
 _OVERRUN_BYTES: Final = 4 * WINDOW_BYTES  # a prefetch counts messages, which may turn out large
+_MOST_DOUBLINGS: Final = 8
+
+
+def _hold_s(receipt: Receipt) -> float:
+    """How long a message waits here for a consumer: the longer, the more of its deliveries are used up."""
+    return HOLD_S * (1 << min(receipt.returns, _MOST_DOUBLINGS))
+
+
+class PlainLoan(Loan):
+    def __init__(self, message: Message, source: Source, number: int, receipt: Receipt) -> None:
+        now = receipt.intake.clock.now
+        super().__init__(message, source, number, now)
+        self.receipt = receipt
+        self.redelivered = receipt.redelivered
+        self.expires_at = now + message.ttl_s
+        self.hold_s = _hold_s(receipt)
 
 
 class Feed(Intake):
     def __init__(self, source: "PlainSource", queue_name: str) -> None:
-        super().__init__(source.channels, queue_name, f"federation-link-{source.link.agent.broker.name}")
+        agent = source.link.agent
+        self._standoffs = agent.ledger.standoffs
+        self._key = (source.link.site.vhost.name, source.link.name, queue_name)
+        standoff = self._standoffs.get(self._key) or Standoff()
+        super().__init__(source.channels, queue_name, f"federation-link-{agent.broker.name}", standoff)
         self.source = source
         self.subscription: Subscription | None = None
         self._complaint = ""
         self._wake = Chore(self.clock.soon, self._wake_borrowing)
+
+    def close(self) -> None:
+        super().close()
+        if self.standoff.reason or self.standoff.wary:
+            self._standoffs[self._key] = self.standoff
+        elif self._standoffs.get(self._key) is self.standoff:
+            del self._standoffs[self._key]
+
+    def counted(self, ready: int) -> None:
+        if self.standoff.reason:
+            self.complain(f"nothing is taken until it is shorter: {self.standoff.reason}")
 
     def arrived(self, message: Message, receipt: Receipt) -> None:
         subscription = self.subscription
@@ -60,6 +94,8 @@ class QueueFeed(Feed):
         super().__init__(source, queue_name)
         self._for_get = False  # then no consumer is started, whose end could delete an auto-delete queue
         self._asked = False
+        self._late: tuple[Message, Receipt] | None = None  # the answer to a get that had given up
+        self._late_timer = Timer(self.clock, self._pass_on_late)
 
     def serve(self, subscription: Subscription) -> None:
         self.subscription = subscription
@@ -72,6 +108,9 @@ class QueueFeed(Feed):
             self.look()
 
     def offer(self, count: int, room_bytes: int) -> None:
+        if count and self._late is not None:
+            self._asked = True
+            self._pass_on_late()
         if not self._for_get:
             super().offer(count, room_bytes)
         elif count and not self._asked:
@@ -84,11 +123,17 @@ class QueueFeed(Feed):
         self._end_if_done()
 
     def counted(self, ready: int) -> None:
+        super().counted(ready)
         self.source.round_trip_s = self.channels.round_trip_s
         if self.subscription is not None:
-            self.subscription.report(link.SERVING, ready, False)
+            self.subscription.report(link.SERVING, 0 if self.standoff.reason else ready, False)
+        self._end_if_done()
 
     def arrived(self, message: Message, receipt: Receipt) -> None:
+        if self.subscription is None and receipt.consumer_tag is None:
+            self._late = (message, receipt)  # or each get would fetch it, and give it back
+            self._late_timer.after(_hold_s(receipt))
+            return
         super().arrived(message, receipt)
         if self.subscription is not None and not self._for_get:
             self.look_soon()  # nothing else tells how many more are waiting
@@ -105,8 +150,19 @@ class QueueFeed(Feed):
             subscription.report(link.MISSING if code == Code.NOT_FOUND else link.NOT_LENT, 0, False)
         self._end_if_done()
 
+    def close(self) -> None:
+        super().close()
+        self._late = None
+        self._late_timer.cancel()
+
+    def _pass_on_late(self) -> None:
+        late, self._late = self._late, None
+        self._late_timer.cancel()
+        if late is not None:
+            super().arrived(late[0], late[1])
+
     def _end_if_done(self) -> None:
-        if self.subscription is None and not self.prefetch.unsettled:
+        if self.subscription is None and not self.prefetch.unsettled and not self.getting:
             self.close()
             self.source.feed_ended(self)
 
@@ -116,7 +172,36 @@ class CopyFeed(Feed):
 
     def __init__(self, source: "PlainSource", queue_name: str, exchange: str) -> None:
         super().__init__(source, queue_name)
-        self._exchange = exchange
+        self.exchange = exchange
+        self.empty_counts = 0  # in a row, with nothing unsettled
+        self.caught_up = False  # whether all that could be taken from it has been
+
+    def counted(self, ready: int) -> None:
+        super().counted(ready)
+        self.empty_counts = self.empty_counts + 1 if not ready and self.idle else 0
+        caught_up = not ready and not self.prefetch.unsettled
+        if caught_up != self.caught_up and self.subscription is not None:
+            self.subscription.borrowing.review()
+        self.caught_up = caught_up
+
+    def close(self) -> None:
+        self.standoff.wary = self.standoff.wary or self.prefetch.unsettled > 0
+        self.empty_counts = 0
+        self.caught_up = False
+        super().close()
+
+    def interrupted(self, code: int, text: str) -> None:
+        """The copies that wait here will come again."""
+        super().interrupted(code, text)
+        subscription = self.subscription
+        if subscription is not None:
+            for _ in range(len(subscription.held)):
+                loan = subscription.held[0]
+                if isinstance(loan, PlainLoan) and not loan.receipt.channel.open:
+                    subscription.release().settle(GIVE_BACK)
+                else:
+                    subscription.held.rotate(-1)
+            subscription.borrowing.review()
 
     def arrived(self, message: Message, receipt: Receipt) -> None:
         max_hops = self.source.link.export_hops
@@ -125,7 +210,7 @@ class CopyFeed(Feed):
             return
         crossed = message.headers().get("x-received-from") if max_hops > 1 else None
         trail = Trail("", 0, max_hops - 1 - (len(crossed) if isinstance(crossed, list) else 0))
-        trail.exchanges = [self._exchange]
+        trail.exchanges = [self.exchange]
         trail.extra_keys = message.cc_keys()
         message.trail = trail.encode()
         super().arrived(message, receipt)

@@ -8,6 +8,7 @@ from meshbroker.broker.message import ACK, GIVE_BACK, REJECT, Message
 from meshbroker.federation.plain.channel import RETRY_S, Channel, Channels, Listener
 from meshbroker.federation.plain.content import Content
 from meshbroker.federation.plain.prefetch import KEEP, STALL_S, Prefetch
+from meshbroker.federation.plain.standoff import Standoff
 from meshbroker.wire import methods as m
 from meshbroker.wire.errors import Code
 from meshbroker.wire.scalars import to_bytes, to_text
@@ -20,7 +21,9 @@ _TAG_BYTES: Final = 230  # leaves room for a number
 class Receipt:
     """What settles one delivery. Once its channel has closed, the server has taken the message back."""
 
-    def __init__(self, intake: "Intake", channel: Channel, delivery: m.BasicDeliver | m.BasicGetOk) -> None:
+    def __init__(
+        self, intake: "Intake", channel: Channel, delivery: m.BasicDeliver | m.BasicGetOk, message: Message
+    ) -> None:
         self.intake = intake
         self.channel = channel
         self.tag: int = delivery.tag
@@ -28,6 +31,9 @@ class Receipt:
             delivery.consumer_tag if isinstance(delivery, m.BasicDeliver) else None
         )
         self.redelivered: bool = delivery.redelivered
+        returns = message.headers().get("x-delivery-count") if self.redelivered else None
+        # How often the server has taken it back, if it counts that, as one with a delivery limit does.
+        self.returns: int = max(returns, 0) if isinstance(returns, int) else 0
 
     def settle(self, outcome: int) -> None:
         if self.channel.open:
@@ -50,12 +56,15 @@ class Leaver:
 class Intake(Listener):
     """It creates no queue: it asks for it each second, on a new channel, until it is there."""
 
-    def __init__(self, channels: Channels, queue_name: str, tag: str) -> None:
+    def __init__(self, channels: Channels, queue_name: str, tag: str, standoff: Standoff) -> None:
         self.channels = channels
         self.clock = channels.clock
         self.queue_name = queue_name
         self.arguments: Table = {}  # of its consumers
         self.prefetch = Prefetch()
+        self.standoff = standoff
+        self.getting = False
+        self.counted_flaw = ""  # of a message that the server will count again when it takes it back
         self._tag = to_text(to_bytes(tag)[:_TAG_BYTES])
         self._channel: Channel | None = None
         self._consumer_tag = ""
@@ -72,6 +81,11 @@ class Intake(Listener):
         self._at_end_of_turn = Chore(self.clock.last, self._send_acks)
         self._pace_timer = Timer(self.clock, self.pace)
         self._look_timer = Timer(self.clock, self.look)
+
+    @property
+    def idle(self) -> bool:
+        """Whether the server is owed nothing, flawed messages included."""
+        return not self._open_tags
 
     # For a subclass
 
@@ -98,7 +112,11 @@ class Intake(Listener):
 
     def get(self) -> None:
         """Ask for one message, with no consumer. The queue is counted as well."""
-        self._opened().send(m.BasicGet(queue=self.queue_name))
+        if self.standoff.reason:
+            self.look()
+        elif not self.getting:
+            self.getting = True
+            self._opened().send(m.BasicGet(queue=self.queue_name))
 
     def look_soon(self) -> None:
         self._look_timer.by(self.clock.now + self._pause_s())
@@ -132,8 +150,11 @@ class Intake(Listener):
         self._send_acks()
         if self._channel is not None:
             self._channel.close()
+        if self.counted_flaw:
+            self.standoff.begin(f"its first message cannot be taken, as {self.counted_flaw}", self.clock.now)
+        self.counted_flaw = ""
         self._channel = None
-        self._found = False
+        self._found = self.getting = False
         self._consumer_tag = ""
         self._open_tags.clear()
         self._requeues = []
@@ -147,7 +168,8 @@ class Intake(Listener):
         now = self.clock.now
         if now >= self._renew_at:
             self._cancel_leaver()
-        prefetch = self.prefetch.choose(now, self._count, self._room_bytes)
+        count = min(self._count, 1 + self.prefetch.used) if self.standoff.wary else self._count
+        prefetch = self.prefetch.choose(now, count, 0 if self.standoff.reason else self._room_bytes)
         if prefetch != KEEP and now >= self._renew_at:
             self._renew_at = now + self._pause_s()
             self._renew(prefetch)
@@ -170,7 +192,9 @@ class Intake(Listener):
             super().received(method, content)
             return
         self._open_tags[method.tag] = None
-        receipt = Receipt(self, self._channel, method)
+        receipt = Receipt(self, self._channel, method, content.message)
+        if receipt.redelivered and not receipt.returns:
+            self.standoff.wary = False
         by_current = receipt.consumer_tag == self._consumer_tag
         leaver = self._leaver
         if leaver is not None and receipt.consumer_tag == leaver.consumer_tag:
@@ -180,15 +204,22 @@ class Intake(Listener):
         if content.flaw:
             self.prefetch.taken += by_current
             self._pace_timer.by(self.clock.now)
+            if receipt.returns:
+                self.counted_flaw = content.flaw
             self.passed_over(content.flaw)
         else:
             self.prefetch.arrived(content.message.size_bytes, by_current)
             self.arrived(content.message, receipt)
         if isinstance(method, m.BasicGetOk):
-            self._got(0 if content.flaw else method.messages)
+            self.getting = False
+            if content.flaw:
+                self.get()  # for the one behind it
+            else:
+                self._got(method.messages)
 
     def notified(self, method: m.Method) -> None:
         if isinstance(method, m.BasicGetEmpty):
+            self.getting = False
             self._got(0)
         elif not isinstance(method, m.BasicCancel):
             super().notified(method)
@@ -197,6 +228,8 @@ class Intake(Listener):
 
     def refused(self, code: int, text: str) -> None:
         self.close()
+        if code == Code.NOT_FOUND:
+            self.standoff.end()
         self._in_doubt = code != Code.NOT_FOUND
         self._look_timer.after(RETRY_S)
         self.interrupted(code, text)
@@ -214,6 +247,9 @@ class Intake(Listener):
         if self._channel is not None:
             self._found = True
             self._pace_timer.by(self.clock.now)
+            self.standoff.counted(ready, self.clock.now)
+            if self.standoff.reason:
+                self._look_timer.by(self.clock.now + RETRY_S)
             self.counted(ready)
 
     def _opened(self) -> Channel:

@@ -7,14 +7,17 @@ a fanout in front of the buffer, which is deleted and made anew while a spare on
 import hashlib
 import logging
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.clock import Timer
-from meshbroker.broker.options import REJECT_PUBLISH
 from meshbroker.federation import methods as link
 from meshbroker.federation.interests import Interest
 from meshbroker.federation.plain.channel import RETRY_S, Channel, Listener
+from meshbroker.federation.plain.declaration import Declaration, declare_fanout
+from meshbroker.federation.plain.detour import Detour
 from meshbroker.federation.plain.feeds import CopyFeed
+from meshbroker.federation.subscription import Subscription
 from meshbroker.wire import methods as m
 from meshbroker.wire.errors import Code
 from meshbroker.wire.scalars import to_bytes
@@ -27,7 +30,6 @@ log: Final = logging.getLogger("meshbroker")
 
 _SPARE: Final = " (spare)"
 _NAME_BYTES: Final = 240
-_LEAST_MESSAGE_BYTES: Final = 64  # a byte limit counts only bodies, so there is one on the count too
 # Nothing says when an exchange is deleted, which takes the bindings along. So they are sent again.
 _REFRESH_S: Final = 5.0
 _REFRESH_PER_BINDING_S: Final = 0.05
@@ -48,17 +50,43 @@ class Mirror(Listener):
         self._source = source
         self._link = owner
         self._name = buffer_name(exchange, owner.agent.broker.name, owner.site.vhost.name)
-        self.feed = CopyFeed(source, self._name, exchange)
+        self._buffer = Declaration(self._name, owner.agent.broker.settings.limits.buffer_bytes)
+        self._feed = CopyFeed(source, self._name, exchange)
+        self._detour: Detour | None = None
         self._wanted: dict[bytes, dict[bytes, Interest]] = {}  # by binding, which interests may share
         self._bound: dict[bytes, Interest] = {}
         self._channel: Channel | None = None
         self._built = False  # whether `_bound` is all that leads to the buffer
-        self._declaring = False  # whether the buffer's declare is the request that is due an answer
-        self._other_limits = False
+        self._declaring: Declaration | None = None  # if that is the request that is due an answer
+        self._storing = False  # nothing is sent until a new detour is in the store
+        self._closed = False
         self._complaint = ""
         self._rounds = 0  # not yet answered
         self._waiters: list[Callable[[], None]] = []
         self._timer = Timer(owner.clock, self._refresh)
+        self._set_detour(owner.agent.ledger.has_detour(owner.site.vhost.name, owner.name, exchange))
+
+    @property
+    def _feeds(self) -> list[CopyFeed]:
+        return [self._feed] if self._detour is None else self._detour.feeds
+
+    def serve(self, subscription: Subscription | None) -> None:
+        for feed in self._feeds:
+            feed.subscription = subscription
+        if subscription is None:
+            self.offer(0, 0)
+
+    def offer(self, count: int, room_bytes: int) -> None:
+        """Newer copies wait for the older."""
+        for feed in self._feeds:
+            feed.offer(count, room_bytes)
+            if not feed.caught_up:
+                count = room_bytes = 0
+
+    def start_over(self) -> None:
+        """The changes that follow are all that is wanted."""
+        self._wanted = {}
+        self._built = False
 
     def change(self, raw: bytes, interest: Interest, wanted: bool) -> None:
         binding = fingerprint([interest.key, interest.arguments])
@@ -81,7 +109,10 @@ class Mirror(Listener):
         self._send(False)
 
     def close(self) -> None:
-        self.feed.close()
+        self._closed = True
+        self._feed.close()
+        if self._detour is not None:
+            self._detour.close()
         self._timer.cancel()
         if self._channel is not None:
             self._channel.close()
@@ -91,43 +122,44 @@ class Mirror(Listener):
         self._channel = None
         self._built = False
         self._rounds = 0
-        declaring, self._declaring = self._declaring, False
-        if declaring and code == Code.PRECONDITION_FAILED and not self._other_limits:
-            log.warning("queue %r at %s keeps the limits that it was made with", self._name, self._link.name)
-            self._other_limits = True
+        if self._detour is not None:
+            self._detour.pause()
+        declaring, self._declaring = self._declaring, None
+        if declaring is not None and code == Code.PRECONDITION_FAILED and declaring.conflicts(text):
+            if self._buffer.misfit and self._detour is None:
+                self._begin_detour()
             self._send(False)
             return
-        if declaring:
-            self._other_limits = False
+        if declaring is not None and code == Code.NOT_FOUND:
+            declaring.forget()
         if code != Code.NOT_FOUND and text != self._complaint:
             self._complaint = text
             log.warning("exchange %r at %s: %r", self.exchange, self._link.name, text)
         self._link.report_exchange(self.exchange, link.MISSING if code == Code.NOT_FOUND else link.NOT_LENT)
         self._timer.after(RETRY_S)
         self._release_waiters()
-        if self._wanted:
-            self.feed.look()  # the buffer may hold copies from before
+        self._start_feeds()  # the buffer may hold copies from before
 
     def _refresh(self) -> None:
         self._send(True)
 
     def _send(self, again: bool) -> None:
-        channel = self._channel = self._channel or Channel(self._source.channels, self)
+        if self._closed or (self._storing and self._wanted):
+            return
+        channel = self._opened()
         wanted = {binding: next(iter(sharers.values())) for binding, sharers in self._wanted.items()}
         if not wanted:
-            self.feed.close()
+            self._feed.close()
             channel.call(m.ExchangeDelete(exchange=self._name))
             channel.call(m.ExchangeDelete(exchange=self._name + _SPARE))
             channel.call(m.QueueDelete(queue=self._name))
+            if self._detour is not None:
+                self._detour.delete(channel)
         elif not self._built:
-            self._declare_buffer(channel)
-            self._lead_through(channel, self._name + _SPARE, wanted)
-            channel.call(m.ExchangeDelete(exchange=self._name))
-            self._lead_through(channel, self._name, wanted)
-            channel.call(m.ExchangeDelete(exchange=self._name + _SPARE), lambda _: self._start_feed())
+            self._build(channel, wanted)
         else:
             if again:
-                self._declare_buffer(channel)
+                self._declare_buffers(channel)
                 self._lead_through(channel, self._name, wanted)
             self._send_changes(channel, wanted)
         self._bound = wanted
@@ -135,6 +167,25 @@ class Mirror(Listener):
         self._rounds += 1
         self._timer.cancel()
         channel.call(m.BasicQos(prefetch=0), self._answered)  # any request that cannot fail
+
+    def _opened(self) -> Channel:
+        self._channel = self._channel or Channel(self._source.channels, self)
+        return self._channel
+
+    def _build(self, channel: Channel, wanted: dict[bytes, Interest]) -> None:
+        detour = self._detour
+        self._declare_buffers(channel)
+        if detour is not None:
+            detour.pause()
+            detour.lead_to_buffer(channel)  # as the fanout from before may do
+        self._lead_through(channel, self._name + _SPARE, wanted)
+        channel.call(m.ExchangeDelete(exchange=self._name))
+        self._lead_through(channel, self._name, wanted)
+        channel.call(m.ExchangeDelete(exchange=self._name + _SPARE), lambda _: self._start_feeds())
+        if detour is not None:
+            if self._buffer.misfit:
+                detour.lead_around_buffer(channel)
+            channel.call(m.BasicQos(prefetch=0), lambda _: self._watch_detour())
 
     def _send_changes(self, channel: Channel, wanted: dict[bytes, Interest]) -> None:
         for binding, interest in wanted.items():
@@ -151,30 +202,31 @@ class Mirror(Listener):
                     )
                 )
 
-    def _declare_buffer(self, channel: Channel) -> None:
-        limit: int = self._link.agent.broker.settings.limits.buffer_bytes
-        arguments: Table = {
-            "x-max-length-bytes": limit,
-            "x-max-length": max(1, limit // _LEAST_MESSAGE_BYTES),
-            "x-overflow": REJECT_PUBLISH,
-        }
-        channel.call(
-            m.ExchangeDeclare(exchange=self.exchange, type="", passive=True, arguments={}),
-            lambda _: self._set_declaring(True),
-        )
-        channel.call(
-            m.QueueDeclare(queue=self._name, passive=self._other_limits, durable=True, arguments=arguments),
-            lambda _: self._set_declaring(False),
-        )
+    def _declare_buffers(self, channel: Channel) -> None:
+        for each in [self._buffer] if self._detour is None else [self._buffer, self._detour.interim]:
+            look = m.ExchangeDeclare(exchange=self.exchange, type="", passive=True, arguments={})
+            channel.call(look, partial(self._before_declare, each))
+            channel.call(each.method(), partial(self._declared, each))
+        if self._detour is not None:
+            self._detour.declare(channel)
 
-    def _set_declaring(self, declaring: bool) -> None:
-        self._declaring = declaring
+    def _before_declare(self, declaration: Declaration, reply: m.Method) -> None:
+        self._declaring = declaration
+
+    def _declared(self, declaration: Declaration, reply: m.Method) -> None:
+        self._declaring = None
+        if declaration.accepted():
+            log.warning(
+                "queue %r at %s keeps the limits that it was made with", declaration.name, self._link.name
+            )
 
     def _lead_through(self, channel: Channel, fanout: str, wanted: dict[bytes, Interest]) -> None:
-        channel.call(
-            m.ExchangeDeclare(exchange=fanout, type="fanout", durable=True, internal=True, arguments={})
-        )
-        channel.call(m.QueueBind(queue=self._name, exchange=fanout, routing_key="", arguments={}))
+        declare_fanout(channel, fanout, {})
+        if self._detour is None:
+            channel.call(m.QueueBind(queue=self._name, exchange=fanout, routing_key="", arguments={}))
+        else:
+            switch = self._detour.switch
+            channel.call(m.ExchangeBind(destination=switch, source=fanout, routing_key="", arguments={}))
         for interest in wanted.values():
             self._bind(channel, fanout, interest)
 
@@ -197,9 +249,10 @@ class Mirror(Listener):
         }
         return interest.arguments | {"x-bound-from": [origin]}
 
-    def _start_feed(self) -> None:
+    def _start_feeds(self) -> None:
         if self._wanted:
-            self.feed.look()
+            for feed in self._feeds:
+                feed.look()
 
     def _answered(self, reply: m.Method) -> None:
         self._rounds -= 1
@@ -219,3 +272,55 @@ class Mirror(Listener):
         waiters, self._waiters = self._waiters, []
         for waiter in waiters:
             waiter()
+
+    # Replacing a buffer that is not a classic queue
+
+    def _set_detour(self, needed: bool) -> None:
+        link = self._link
+        link.agent.ledger.set(link.site.vhost.name, link.name, self.exchange, needed)
+        self._detour = (
+            Detour(self._source, self._buffer, self._feed, self._advance_detour) if needed else None
+        )
+        self.serve(self._feed.subscription)
+
+    def _begin_detour(self) -> None:
+        log.warning(
+            "queue %r at %s is not a classic queue, and is being replaced", self._name, self._link.name
+        )
+        self._set_detour(True)
+        self._storing = True
+        journal = self._link.agent.broker.journal
+        journal.when_committed(journal.ticket, self._detour_stored)
+
+    def _detour_stored(self) -> None:
+        self._storing = False
+        self._send(False)
+
+    def _watch_detour(self) -> None:
+        if self._detour is not None and self._wanted:
+            self._detour.watch()
+
+    def _advance_detour(self) -> None:
+        detour = self._detour
+        if detour is None or self._rounds:
+            return
+        channel = self._opened()
+        if self._buffer.misfit:
+            self._feed.close()
+            channel.call(m.QueueDelete(queue=self._name))
+            self._buffer.forget()
+            self._built = False
+            self._send(False)
+            return
+        # The ledger has the detour until its last part is gone, and the next connection would bring it back.
+        detour.close()
+        self._detour = None
+        self._built = False
+        self._send(False)
+        detour.delete(channel)
+        channel.call(m.BasicQos(prefetch=0), lambda _: self._detour_ended())
+
+    def _detour_ended(self) -> None:
+        if self._wanted:
+            log.info("queue %r at %s is a classic queue now", self._name, self._link.name)
+            self._set_detour(False)

@@ -20,6 +20,8 @@ class Prefetch:
         self.current = 0  # 0 with no consumer
         self.taken = 0  # the part of it that is in use
         self.unsettled = 0  # of earlier consumers too
+        self.used = 0
+        self._given_back = 0  # and not yet made up for by as many that were used
         self._size_bytes = 0
         self._recent = 0.0  # settlements in about the last second
         self._settled_at = 0.0
@@ -27,11 +29,15 @@ class Prefetch:
     def arrived(self, size_bytes: int, by_current: bool) -> None:
         self.unsettled += 1
         self.taken += by_current
-        self._size_bytes = max(size_bytes, self._size_bytes - self._size_bytes // 16)
+        # What overran the room must not do so again, so until then the largest size stands.
+        decay_bytes = 0 if self._given_back else self._size_bytes // 16
+        self._size_bytes = max(size_bytes, self._size_bytes - decay_bytes)
 
     def settled(self, now: float, by_current: bool, used: bool) -> None:
         self.unsettled -= 1
         self.taken -= by_current
+        self.used += used
+        self._given_back = max(0, self._given_back + (-1 if used else 1))
         self._recent = self._recent * math.exp((self._settled_at - now) / _MEMORY_S) + 1 if used else 0.0
         self._settled_at = now
 

@@ -4,11 +4,12 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Final
 
+from meshbroker.broker.copy_keys import without_copy_keys
 from meshbroker.broker.destination import REFUSED, UNROUTABLE
 from meshbroker.broker.message import Message
 from meshbroker.federation.outbound import Outbound
 from meshbroker.federation.plain.channel import Channel, Listener
-from meshbroker.federation.plain.content import HEADER_BYTES, Content, without_copy_keys
+from meshbroker.federation.plain.content import HEADER_BYTES, Content
 from meshbroker.wire import methods as m
 from meshbroker.wire import properties as props
 from meshbroker.wire.outbox import FRAME_OVERHEAD

@@ -9,7 +9,7 @@ from meshbroker.federation.findings import Question
 from meshbroker.federation.interests import Interest, decode_interest
 from meshbroker.federation.outbound import Outbound
 from meshbroker.federation.plain.census import Census
-from meshbroker.federation.plain.feeds import QueueFeed
+from meshbroker.federation.plain.feeds import PlainLoan, QueueFeed
 from meshbroker.federation.plain.intake import Receipt
 from meshbroker.federation.plain.mirror import Mirror
 from meshbroker.federation.plain.publisher import LOST, Publisher
@@ -65,7 +65,7 @@ class PlainSource(Source):
         if not name:
             self._copies = subscription
             for mirror in self._mirrors.values():
-                mirror.feed.subscription = subscription
+                mirror.serve(subscription)
             return
         # Reused, or every get that is not acked yet would hold a channel.
         feed = self._retired[name][-1] if name in self._retired else QueueFeed(self, name)
@@ -77,8 +77,7 @@ class PlainSource(Source):
         if subscription is self._copies:
             self._copies = None
             for mirror in self._mirrors.values():
-                mirror.feed.subscription = None
-                mirror.feed.offer(0, 0)
+                mirror.serve(None)
         else:
             feed = self._feeds.pop(subscription)
             self._retired.setdefault(feed.queue_name, []).append(feed)
@@ -87,7 +86,7 @@ class PlainSource(Source):
     def credit(self, subscription: Subscription, count: int, room_bytes: int) -> None:
         if subscription is self._copies:
             for mirror in self._mirrors.values():
-                mirror.feed.offer(min(count, _COPIES_EACH), room_bytes)
+                mirror.offer(min(count, _COPIES_EACH), room_bytes)
         else:
             self._feeds[subscription].offer(count, room_bytes)
 
@@ -98,13 +97,9 @@ class PlainSource(Source):
         self._receipts.pop(loan).settle(outcome)
 
     def loan_of(self, message: Message, receipt: Receipt) -> Loan:
-        now = self.channels.clock.now
         self._last_loan += 1
         self._receipts[self._last_loan] = receipt
-        loan = Loan(message, self, self._last_loan, now)
-        loan.redelivered = receipt.redelivered
-        loan.expires_at = now + message.ttl_s
-        return loan
+        return PlainLoan(message, self, self._last_loan, receipt)
 
     def feed_ended(self, feed: QueueFeed) -> None:
         others = [each for each in self._retired.pop(feed.queue_name, []) if each is not feed]
@@ -129,9 +124,11 @@ class PlainSource(Source):
 
     def export(self, changes: dict[bytes, int], everything: bool, done: Callable[[], None]) -> None:
         changed: dict[Mirror, None] = {}
-        if everything:  # only ever first on a connection
+        if everything:
             for exchange in self.link.agent.ledger.exchanges(self._vhost.name, self.link.name):
-                changed[self._mirror(exchange)] = None
+                mirror = self._mirror(exchange)
+                mirror.start_over()
+                changed[mirror] = None
         for raw, hops in changes.items():
             interest = decode_interest(raw)
             wanted = hops > 0 and not self._is_for_twin(interest)
@@ -162,9 +159,8 @@ class PlainSource(Source):
 
     def _mirror(self, exchange: str) -> Mirror:
         if exchange not in self._mirrors:
-            self.link.agent.ledger.add(self._vhost.name, self.link.name, exchange)
             mirror = self._mirrors[exchange] = Mirror(self, exchange)
-            mirror.feed.subscription = self._copies
+            mirror.serve(self._copies)
             if self._copies is not None:
                 self._copies.borrowing.review()
         return self._mirrors[exchange]

@@ -4,6 +4,7 @@ from collections import deque
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.clock import Chore, Timer
+from meshbroker.broker.copy_keys import without_copy_keys
 from meshbroker.broker.destination import REFUSED, UNROUTABLE
 from meshbroker.broker.exchange import Pending
 from meshbroker.broker.message import ACK, GIVE_BACK, Message
@@ -12,8 +13,8 @@ from meshbroker.broker.publishing import Publisher
 from meshbroker.config.settings import RouteSettings
 from meshbroker.federation.outbound import Outbound
 from meshbroker.federation.plain.channel import RETRY_S
-from meshbroker.federation.plain.content import without_copy_keys
 from meshbroker.federation.plain.intake import Intake, Receipt
+from meshbroker.federation.plain.standoff import Standoff
 from meshbroker.federation.routes.route import Route, refusal_there
 from meshbroker.wire.errors import AmqpError
 
@@ -30,6 +31,8 @@ _ALARM_CHECK_S: Final = 0.1
 class Pull(Route):
     def __init__(self, agent: "Agent", settings: RouteSettings) -> None:
         super().__init__(agent, settings)
+        self.standoff = Standoff()
+        self.taken_back: list[Message] = []  # during a standoff, which ends once one of them would fit
         self._mover: Mover | None = None
 
     def opened(self, connection: Outbound) -> None:
@@ -44,11 +47,14 @@ class Pull(Route):
 
 
 class Mover(Intake):
-    """A message that cannot be placed waits here, unacked: requeueing it would use up a delivery limit."""
+    """A message that cannot be placed waits here, unacked: requeueing it would use up a delivery limit.
+
+    If the other broker takes it back all the same, it waits there, until it would fit.
+    """
 
     def __init__(self, route: Pull, connection: Outbound) -> None:
         tag = f"route-{route.name}-{route.agent.broker.name}"
-        super().__init__(connection.channels, route.queue_name, tag)
+        super().__init__(connection.channels, route.queue_name, tag, route.standoff)
         self._route = route
         self._vhost = route.vhost
         self._publisher = Publisher(route.vhost, whole=True, attended=True)
@@ -58,6 +64,7 @@ class Mover(Intake):
         self._unrouted_bytes = 0
         self._placed: list[Receipt] = []  # in this turn
         self._serving = False
+        self._asking = False  # an exchange, about a message that was taken back
         self._halt = ""  # why no message can be placed
         self._hitch = ""  # why the first that waits could not
         self._flaw = ""
@@ -86,6 +93,9 @@ class Mover(Intake):
         self._route.report(refusal_there(f"queue {self.queue_name!r}", code, text))
 
     def close(self) -> None:
+        self._stand_off()
+        if self.counted_flaw:
+            self._route.taken_back = []  # no room here would let the route get past that one
         super().close()
         self._serving = False
         self._waiting = []
@@ -95,11 +105,45 @@ class Mover(Intake):
         self._flaw = ""
         self._retry_timer.cancel()
 
+    def _stand_off(self) -> None:
+        if not self._waiting:
+            return
+        self.standoff.wary = True
+        self._route.taken_back = [message for message, _ in self._waiting]
+        reason = self._halt or self._hitch
+        if self._halt or any(receipt.returns for _, receipt in self._waiting):
+            self.standoff.begin(reason, self.clock.now)
+        else:
+            self.standoff.begin(reason, self.clock.now, len(self._waiting))
+
+    def _review_standoff(self) -> None:
+        route = self._route
+        if self.standoff.reason and not self._halt and any(map(self._would_fit, route.taken_back)):
+            self.standoff.end()
+        if not self.standoff.reason:
+            route.taken_back = []
+
+    def _would_fit(self, message: Message) -> bool:
+        try:
+            destinations = self._publisher.route(message.exchange, message.routing_key, message)
+        except Pending as pending:
+            if not self._asking:
+                self._asking = True
+                pending.then(self._answered)
+            return False
+        except AmqpError:
+            return False
+        return len(destinations) > 0 and not self._publisher.obstacle_for(message, destinations)
+
+    def _answered(self) -> None:
+        self._asking = False
+
     def _retry(self) -> None:
         waiting, self._waiting = self._waiting, []
         self._waiting_bytes = 0
         self._hitch = ""
         self._halt = self._general_obstacle()
+        self._review_standoff()
         for message, receipt in waiting:
             self._try(message, receipt)
         self._review.schedule()
@@ -132,6 +176,8 @@ class Mover(Intake):
         self._hitch = self._hitch or obstacle
         if not self._route.exchange_name:
             self._halt = obstacle  # the rest are for the same queue, and must not overtake
+        elif receipt.returns and self.standoff.wary:
+            self._halt = obstacle  # each one that came to wait with it would lose a delivery too
         return True
 
     def _general_obstacle(self) -> str:
@@ -159,7 +205,7 @@ class Mover(Intake):
         if self._halt or self._waiting:
             alarmed = self._vhost.broker.alarms.raised
             self._retry_timer.by(self.clock.now + (_ALARM_CHECK_S if alarmed else RETRY_S))
-        self._route.report(self._halt or self._hitch or self._flaw)
+        self._route.report(self._halt or self.standoff.reason or self._hitch or self._flaw)
         room_bytes = 0 if self._halt else max(_ROOM_BYTES - self._waiting_bytes - self._unrouted_bytes, 0)
         self.offer(max(0, min(_CREDIT, _MOST_UNSETTLED - self.prefetch.unsettled)), room_bytes)
 

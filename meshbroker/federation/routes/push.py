@@ -2,8 +2,11 @@
 
 What that broker returns or refuses is set aside, so that the messages behind it get their turn. Then it
 goes back to its place in the queue, and the route rests before it tries again.
+
+A loan from a broker that counts its returns does not go back. It is sent again from here, before any other.
 """
 
+from collections import deque
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.clock import Chore, Timer
@@ -15,6 +18,7 @@ from meshbroker.broker.queue import Queue
 from meshbroker.config.settings import RouteSettings
 from meshbroker.federation.outbound import Outbound
 from meshbroker.federation.plain.channel import RETRY_S
+from meshbroker.federation.plain.feeds import PlainLoan
 from meshbroker.federation.plain.publisher import LOST, Publisher
 from meshbroker.federation.routes.route import Route, refusal_there
 from meshbroker.wire import methods as m
@@ -42,6 +46,8 @@ class Push(Route):
         self._lost: list[Entry] = []
         self._set_aside: list[Entry] = []
         self._set_aside_bytes = 0
+        self._counted: dict[Entry, Message] = {}  # such loans, in order, until they are confirmed
+        self._again: deque[Entry] = deque()  # those of them that are to be sent again
         self._halted = False  # until what is set aside is back
         self._resting = False
         self._moved_before = 0  # when the first was set aside
@@ -62,12 +68,17 @@ class Push(Route):
     def stop(self) -> None:
         super().stop()
         self._attach_timer.cancel()
+        while self._again:
+            self._again.popleft().settle(INTERRUPT)
         if self._taker is not None and self._taker.attached:
             self._taker.queue.detach(self._taker)
 
     # The queue here
 
     def credit(self) -> int:
+        return 0 if self._again else self._room()
+
+    def _room(self) -> int:
         publisher = self._publisher
         connection = self.connection
         if publisher is None or connection is None or not self._ready:
@@ -80,6 +91,8 @@ class Push(Route):
 
     def send(self, entry: Entry, message: Message) -> None:
         assert self._publisher is not None
+        if isinstance(entry, PlainLoan) and entry.receipt.returns:
+            self._counted[entry] = message
         key = message.routing_key if self.key is None else self.key
         self._publisher.publish(
             message, self.address_for(message), True, lambda result: self._answered(entry, key, result)
@@ -155,14 +168,14 @@ class Push(Route):
         self._ready = False
         self._window = 1
         lost, self._lost = self._lost, []
-        for entry in lost:
-            entry.settle(INTERRUPT)
+        self._let_go(lost, INTERRUPT)
         self._review.schedule()
 
     def _answered(self, entry: Entry, key: str, result: int) -> None:
         self._window = min(self._window + 1, _MOST_UNCONFIRMED)
         self._answered_at = self.clock.now
         if not result:
+            self._counted.pop(entry, None)
             entry.settle(ACK)
             self.moved += 1
             if self._taker is not None:
@@ -188,7 +201,7 @@ class Push(Route):
         self._set_aside_bytes += entry.body_bytes
         full = len(self._set_aside) >= _MOST_SET_ASIDE or self._set_aside_bytes >= _MOST_SET_ASIDE_BYTES
         # The rest would meet the same queue, and must not overtake.
-        if full or (by_destination and not self.exchange_name):
+        if full or entry in self._counted or (by_destination and not self.exchange_name):
             self._halted = True
 
     def _end_turn(self) -> None:
@@ -204,9 +217,17 @@ class Push(Route):
                 self._give_back()
             else:
                 self._rest.by(self.clock.now + RETRY_S)
+        while self._again and self._room():
+            entry = self._again.popleft()
+            self.send(entry, self._counted[entry])
         if self._taker is not None:
             self._taker.queue.credit(self._taker)
-        self.report(self._here or self._there or self._blocked or self._hitch)
+        self.report(self._here or self._restricted() or self._there or self._blocked or self._hitch)
+
+    def _restricted(self) -> str:
+        if self._taker is None or not self._taker.queue.lend_to:
+            return ""
+        return f"a policy sets lend_to for queue {self.queue_name!r}, and a route takes no such message"
 
     def _expects_more(self) -> bool:
         if self._taker is None:
@@ -219,16 +240,24 @@ class Push(Route):
         entries, self._set_aside = self._set_aside, []
         self._set_aside_bytes = 0
         self._halted = False
-        for entry in entries:
-            entry.settle(GIVE_BACK)
+        self._let_go(entries, GIVE_BACK)
         self._forget.after(_FORGET_S)
+
+    def _let_go(self, entries: list[Entry], outcome: int) -> None:
+        again = set(self._again)
+        for entry in entries:
+            if entry in self._counted:
+                again.add(entry)
+            else:
+                entry.settle(outcome)
+        self._again = deque([entry for entry in self._counted if entry in again])
 
     def _rested(self) -> None:
         self._resting = False
         self._review.schedule()
 
     def _forget_hitch(self) -> None:
-        if not self._set_aside:
+        if not self._set_aside and not self._again:
             self._hitch = ""
             self._review.schedule()
 
@@ -236,6 +265,7 @@ class Push(Route):
 class Taker(Consumer):
     def __init__(self, route: Push, queue: Queue) -> None:
         super().__init__(queue, 0, False)
+        self.reaches = [""]  # nothing vouches for the other broker's name
         self._route = route
 
     def has_credit(self) -> bool:

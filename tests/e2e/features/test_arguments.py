@@ -18,6 +18,11 @@ BAD = [
     ("x-max-priority", -1),
     ("x-delivery-limit", "twice"),
     ("x-single-active-consumer", "yes"),
+    ("x-dead-letter-strategy", "exactly-once"),
+    ("x-consumer-timeout", "long"),
+    ("x-quorum-initial-group-size", 3),
+    ("x-quorum-target-group-size", 3),
+    ("x-delayed-retry-type", "all"),
 ]
 PAIRS = {
     "x-message-ttl": (1000, 2000),
@@ -30,6 +35,8 @@ PAIRS = {
     "x-delivery-limit": (1, 2),
     "x-single-active-consumer": (True, False),
     "x-queue-type": ("quorum", "classic"),
+    "x-dead-letter-strategy": ("at-least-once", "at-most-once"),
+    "x-consumer-timeout": (60_000, 70_000),
 }
 
 
@@ -48,6 +55,18 @@ def test_a_redeclare_must_repeat_an_argument(node, name, argument):
     for different in ({argument: second}, {}):
         with refused(406, argument):
             node.declare(name, different)
+
+
+def test_arguments_that_ask_for_no_more_than_a_node_does_are_accepted(node, name):
+    arguments = {
+        "x-queue-type": "quorum",
+        "x-quorum-initial-group-size": 1,
+        "x-queue-leader-locator": "balanced",
+        "x-delivery-limit": -1,
+        "x-delayed-retry-type": "disabled",
+        "x-ha-policy": "all",  # which RabbitMQ ignores too
+    }
+    assert node.has_queue(node.declare(name, arguments))
 
 
 def test_no_queue_type_means_classic(node, name):

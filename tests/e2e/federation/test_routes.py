@@ -5,7 +5,7 @@ from dataclasses import replace
 import pika
 import pytest
 
-from tests.support.clients import batch, bodies, flagged, persistent, take
+from tests.support.clients import batch, bodies, dead_letter_to, flagged, persistent, take
 from tests.support.embedded import embedded
 from tests.support.load import flood
 from tests.support.node import amqp_url
@@ -232,3 +232,26 @@ def test_new_settings_add_and_remove_routes_and_leave_the_others_alone(source, t
         running.configure(routes=())
         wait_until(lambda: not source.consumer_count("out"), "the route's consumer to go")
         assert not routes
+
+
+def test_a_push_says_that_a_restricted_queue_stays_here(mesh, source, target):
+    source.add("policies", name="eu", pattern="^out$", lend_to=["*"])
+    source.add("routes", name="out", url=target.url, direction="push", to_queue="in")
+    mesh.start()
+    source.publish("out", JOBS)
+    source.wait_log("route out waits: a policy sets lend_to for queue 'out'")
+    assert stays_true(lambda: target.ready_count("in") == 0)
+    assert bodies(source.drain("out")) == JOBS
+
+
+def test_a_push_passes_over_the_dead_letter_of_a_restricted_queue(mesh, source, target):
+    source.add("policies", name="eu", pattern="^private$", lend_to=["eu-*"])
+    source.add_queue("private", arguments=dead_letter_to("out") | {"x-message-ttl": 0})
+    source.add("routes", name="out", url=target.url, direction="push", to_queue="in")
+    mesh.start()
+    source.publish("private", [b"secret"])
+    source.wait_ready_count("out", 1)
+    source.stop()
+    source.start().publish("out", JOBS)
+    assert bodies(target.collect("in", len(JOBS))) == JOBS
+    assert bodies(source.drain("out")) == [b"secret"]
