@@ -27,7 +27,6 @@ class Message:
         self.ttl_s = NEVER
         self.publisher = 0  # its connection, for no-local
         self.redelivered = False  # it came from elsewhere, where it may have been delivered already
-        self.dead = False  # the broker published it, as a dead letter
         self.last_hop = False  # a copy from another node that must go to no further one
         self.provisional = False  # a crash before the next commit would make it arrive again, as new
         self.trail = b""  # a table that clients never see: BCC keys, or a copy's way through the mesh
@@ -84,7 +83,6 @@ class Message:
         message.lend_to = lend_to
         message.publisher = self.publisher
         message.redelivered = self.redelivered
-        message.dead = self.dead
         message.last_hop = self.last_hop
         message.provisional = self.provisional
         message.trail = self.trail

@@ -93,6 +93,14 @@ class NodeProcess:
         self.wait_ready()
         return self
 
+    def reload(self):
+        """Have the running node follow `config`."""
+        done = f"reloaded {self._config_path}"
+        times = self.log.count(done) + 1
+        self._config_path.write_text(_toml(self.config))
+        self.process.send_signal(signal.SIGHUP)
+        self.wait_log(done, times)
+
     def wait_exit(self):
         status = self.process.wait(TIMEOUT_S)
         self._log_reader.join()
