@@ -135,6 +135,18 @@ tests:
           - exp_labels: { severity: critical, instance: a, setting: tls.certificate_file }
             exp_annotations: { summary: A certificate in tls.certificate_file at a is outside its dates }
 
+  - name: dead letters that go on waiting are reported, and a short wait is not
+    interval: 1m
+    input_series:
+      - { series: 'meshbroker_queue_dead_letters_waiting{instance="a", queue="jobs"}', values: 3x5 }
+      - { series: 'meshbroker_queue_dead_letters_waiting{instance="a", queue="mail"}', values: 3 3 0 3 3 3 }
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: MeshbrokerDeadLettersWaiting
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, queue: jobs }
+            exp_annotations: { summary: No queue takes the dead letters of jobs at a }
+
   - name: a queue is stuck only if it has messages and none leaves
     interval: 1m
     input_series:

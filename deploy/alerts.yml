@@ -78,6 +78,13 @@ groups:
         annotations:
           summary: "A certificate in {{ $labels.setting }} at {{ $labels.instance }} is outside its dates"
 
+      - alert: MeshbrokerDeadLettersWaiting
+        expr: meshbroker_queue_dead_letters_waiting > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "No queue takes the dead letters of {{ $labels.queue }} at {{ $labels.instance }}"
+
       # Not "no consumers": a queue that another region empties has none.
       - alert: MeshbrokerQueueStuck
         expr: >

@@ -31,6 +31,7 @@ _POLICY_KEYS = {
     "dead-letter-exchange": "dead_letter_exchange",
     "dead-letter-routing-key": "dead_letter_routing_key",
     "dead-letter-strategy": "dead_letter_strategy",
+    "consumer-timeout": "consumer_timeout_ms",
     "delivery-limit": "delivery_limit",
     "alternate-exchange": "alternate_exchange",
     # These two are in a node's own export.

@@ -36,6 +36,11 @@ _QUEUE: list[Family] = [
     ("messages_ready", "Messages that wait here.", attrgetter("ready")),
     ("messages_unacked", "Messages that consumers or links hold.", attrgetter("unacked")),
     ("messages_lent", "Unacked messages that other nodes hold.", lent),
+    (
+        "dead_letters_waiting",
+        "Dead letters that are kept until a queue takes them.",
+        attrgetter("kept_count"),
+    ),
     ("consumers", "Local consumers.", lambda queue: len(queue.consumers.all)),
     ("published_total", "Messages that entered the queue.", attrgetter("published")),
     ("delivered_total", "Deliveries, gets and loans.", attrgetter("delivered")),

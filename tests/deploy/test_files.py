@@ -71,6 +71,20 @@ def test_a_node_serves_every_metric_and_label_that_the_alerts_use(tmp_path):
             assert labels <= set(re.findall(r'(\w+)="', served[metric])), rule["alert"]
 
 
+def test_dead_letters_that_no_queue_takes_show_in_their_alert_s_metric(tmp_path):
+    arguments = {
+        "x-message-ttl": 0,
+        "x-dead-letter-exchange": "missing",
+        "x-dead-letter-strategy": "at-least-once",
+        "x-overflow": "reject-publish",
+    }
+    with Mesh(tmp_path) as mesh:
+        node = mesh.node("a").serve_http().start()
+        node.publish(node.declare("jobs", arguments), [b"1", b"2"])
+        series = "meshbroker_queue_dead_letters_waiting", "jobs", "/"
+        wait_until(lambda: node.api.metrics()[series] == 2, "the dead letters to be counted")
+
+
 def test_the_health_check_fails_with_the_node_and_not_with_a_neighbour(tmp_path):
     check = re.search(r"^HEALTHCHECK .* CMD (.*)", (DEPLOY / "Dockerfile").read_text(), re.MULTILINE)[1]
     environment = os.environ | {"PATH": str(Path(sys.executable).parent)}

@@ -112,8 +112,8 @@ def test_a_link_s_user_gets_the_tag_only_if_it_could_write_to_every_queue(import
 
 def test_a_policy_keeps_what_guards_its_messages(imported):
     keys = {"dead_letter_strategy": "at-least-once", "federated": False, "lend_to": []}
-    [result] = imported(policies=[policy("p", "", **keys)]).config["policies"]
-    assert {key: result[key] for key in keys} == keys
+    [result] = imported(policies=[policy("p", "", consumer_timeout=5000, **keys)]).config["policies"]
+    assert result == {"name": "p", "pattern": "", "apply_to": "queues", "consumer_timeout_ms": 5000, **keys}
 
 
 def test_a_policy_for_one_queue_type_spares_the_other(imported):
