@@ -81,6 +81,8 @@ def unfinished(world):
         for queue in site.vhost.queues.values():
             if queue.ready:
                 yield f"{queue.ready} messages wait in {queue.name} at {region}"
+            if queue.kept_count:
+                yield f"{queue.kept_count} dead letters wait in {queue.name} at {region}"
             if queue.unacked:
                 yield f"{queue.unacked} messages of {queue.name} at {region} are not settled"
         for lender in site.lenders.values():
