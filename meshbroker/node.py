@@ -84,6 +84,7 @@ class Node:
         changed = self.connections.configure()
         self.agent.configure()
         self.agent.review_borrowers(changed)
+        self.connections.review_consumers()
 
     def stop(self) -> None:
         """Close every connection. Clients go first, so that the links can take their loans home."""
@@ -95,4 +96,5 @@ class Node:
 
     def seal(self) -> None:
         """Follows `stop`, once every endpoint is lost: the next commit marks the stop as clean."""
+        self.agent.seal()
         self.broker.boot.record(running=False)

@@ -1,5 +1,6 @@
 """A queue's ready messages, in order."""
 
+import hashlib
 import heapq
 from collections import deque
 from collections.abc import Callable
@@ -19,7 +20,12 @@ class Lane:
     def __init__(self, backlog: "Backlog", queue: "Queue", journal: "Journal", priority: int) -> None:
         self.priority = priority
         self.key: int = backlog.key
+        names = f"{queue.vhost.broker.boot.store_id} {self.key} {priority}"
+        self.id = int.from_bytes(hashlib.blake2b(names.encode(), digest_size=7).digest()) + 1
         self.count = 0
+        # The durable messages that the store may have ahead of the fresh ones.
+        self.taken = 0
+        self.leaving = 0  # removed, but not yet from the store
         self._backlog = backlog
         self.queue = queue
         self._journal = journal
@@ -145,6 +151,8 @@ class Lane:
             return
         page = entry.page
         page.cursor += 1
+        if entry.durable:
+            self.taken += 1
         if page.sealed and page.cursor * 2 in (len(page.entries), len(page.entries) + 1) and self._later:
             self._journal.fetch(self._later[0])  # read ahead from half way
 

@@ -3,6 +3,7 @@
 from collections import deque
 from typing import TYPE_CHECKING
 
+from meshbroker.broker.clock import NEVER
 from meshbroker.broker.entry import Entry
 from meshbroker.broker.message import Message
 from meshbroker.broker.restriction import allows, combine
@@ -24,6 +25,7 @@ class Consumer:
         self.no_local_for = 0  # the connection whose messages it must not get
         # The nodes that a message would pass on its way, with "" for one that no login vouches for.
         self.reaches: list[str] = []
+        self.ack_timeout_s = NEVER
         self.attached = False
         self.in_line = False
         self.counted = False  # whether `counted_appetite` is up to date
@@ -33,10 +35,16 @@ class Consumer:
         self.turn = 0
         self.origin = ""  # for a link: whose consumers it borrows for
         self.hops = 1
+        self.identity = ""  # for a sole one, the same on every link that borrows for it
+        self.booked = False  # for a link: whether its loans can be reclaimed after a restart
+        self.ticket = 0  # the commit that says so
         self.shadow: Consumer | None = None  # a better way to the same origin
 
     def has_credit(self) -> bool:
         raise NotImplementedError
+
+    def ack_timeout_for(self, entry: Entry) -> float:
+        return min(min(self.ack_timeout_s, self.queue.ack_timeout_s), entry.ack_timeout_s)
 
     def may_have(self, publisher: int, restriction: str) -> bool:
         if publisher and publisher == self.no_local_for:
@@ -58,14 +66,23 @@ class Consumer:
         """Its queue was deleted."""
         raise NotImplementedError
 
-    def evict(self, reason: str) -> None:
-        """Make it let go of all that it holds, if it can be made to."""
+    def evict(self, entries: list[Entry], reason: str) -> None:
+        """Make it let go of these, if it can be made to."""
 
     def recall(self) -> None:
         """Ask a link for the loans that no consumer holds yet."""
 
     def advertise(self, count: int) -> None:
         """Tell a link how many messages wait for it."""
+
+
+def evict(entries: list[Entry], reason: str) -> None:
+    by_holder: dict[Consumer, list[Entry]] = {}
+    for entry in entries:
+        if entry.holder is not None:
+            by_holder.setdefault(entry.holder, []).append(entry)
+    for holder, held in by_holder.items():
+        holder.evict(held, reason)
 
 
 class _Rank:

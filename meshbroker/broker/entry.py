@@ -1,12 +1,14 @@
 """A message's entry in one queue."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.clock import NEVER
 from meshbroker.broker.message import Message
 
 if TYPE_CHECKING:
     from meshbroker.broker.consumers import Consumer
+
+DURABLE: Final = 1  # set in the identity of a message that its home's restart would keep
 
 
 class Entry:
@@ -24,6 +26,16 @@ class Entry:
     @property
     def borrowed(self) -> bool:
         return False
+
+    @property
+    def lane_id(self) -> int:
+        """With `identity`, this names the message in the whole mesh and across boots. 0 if nothing does."""
+        return 0
+
+    @property
+    def identity(self) -> int:
+        """Those of one lane rise in its order."""
+        return 0
 
     @property
     def ack_timeout_s(self) -> float:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.clock import Chore, Clock, Timer
 from meshbroker.broker.consumers import Consumer
+from meshbroker.broker.loan_book import LoanBook
 from meshbroker.broker.message import GIVE_BACK
 
 if TYPE_CHECKING:
@@ -30,7 +31,10 @@ class Lending:
         self._clock = clock
         self._patience = Timer(clock, queue.wake)
         self._holder: Consumer | None = None
+        self.book = LoanBook(queue)
         self.loans = 0
+        self._sole_loans = 0
+        self._only = ""  # the identity that all loans are for, if there is one
 
     def add(self, link: Consumer) -> None:
         link.active_at = self._clock.now
@@ -52,25 +56,36 @@ class Lending:
         if self.has_one_holder():
             return None if floor is None else self._next_holder(links, floor)
         for link in links:
-            if self._entitled(link, floor) and link.has_credit():
+            if self._entitled(link, floor, links) and link.has_credit():
                 return link
         return None
 
     def excludes_locals(self) -> bool:
-        return self.loans > 0 and self.has_one_holder()
+        return (self.loans > 0 or len(self.book.awaited) > 0) and self.has_one_holder()
 
     def settled(self, link: Consumer, outcome: int) -> None:
         if outcome != GIVE_BACK:
             link.active_at = self._clock.now
         link.loans -= 1
         self.loans -= 1
+        if link.sole:
+            self._sole_loans -= 1
         if not link.loans:
             self._queue.wake()
 
-    def served(self, link: Consumer) -> None:
-        link.active_at = self._clock.now
+    def lent(self, link: Consumer) -> None:
+        if not self.loans:
+            self._only = link.identity
+        elif self._only != link.identity:
+            self._only = ""
         link.loans += 1
         self.loans += 1
+        if link.sole:
+            self._sole_loans += 1
+
+    def served(self, link: Consumer) -> None:
+        link.active_at = self._clock.now
+        self.lent(link)
         if len(self.links) > 1:
             self.links.remove(link)
             self._insert(link)
@@ -86,7 +101,7 @@ class Lending:
 
     def entitled(self) -> list[Consumer]:
         floor = self._lowest_entitled()
-        return [link for link in self.links if self._entitled(link, floor)]
+        return [link for link in self.links if self._entitled(link, floor, self.links)]
 
     def ahead_of(self, origin: str, priority: int) -> Consumer | None:
         """The link that would leave nothing for one of this origin and priority."""
@@ -110,8 +125,8 @@ class Lending:
             for link in ways:
                 link.shadow = None if link is best else best
 
-    def _entitled(self, link: Consumer, floor: int | None) -> bool:
-        if link.shadow is not None and not self.stuck(link.shadow):
+    def _entitled(self, link: Consumer, floor: int | None, links: list[Consumer]) -> bool:
+        if link.shadow is not None and link.shadow in links and not self.stuck(link.shadow):
             return False
         return link.overflow or (floor is not None and link.priority >= floor)
 
@@ -134,26 +149,41 @@ class Lending:
         return stuck_at <= self._clock.now
 
     def has_one_holder(self) -> bool:
-        holder = self._holder
-        if self._queue.options.single_active or (holder is not None and holder.sole and holder.loans > 0):
+        if (
+            self._queue.options.single_active
+            or self._sole_loans
+            or (self.book.awaited and self.book.awaits_sole())
+        ):
             return True
         return self._queue.consumers.sole is not None or any(link.sole for link in self.links)
 
     def _next_holder(self, links: list[Consumer], floor: int) -> Consumer | None:
+        """A sole consumer keeps the queue through a cut or a restart, though its subscription is new."""
+        if self.book.awaited:
+            return None
         holder = self._holder
-        if holder is not None and holder in links and holder.priority == floor and not self.stuck(holder):
-            return holder if holder.loans == self.loans and holder.has_credit() else None
+        identity = self._only if self.loans else "" if holder is None else holder.identity
+        for link in links:
+            heir = link.identity == identity and (link is holder or link.sole)
+            if (
+                heir
+                and link.priority == floor
+                and self._entitled(link, floor, links)
+                and not self.stuck(link)
+            ):
+                self._holder = link
+                return link if link.has_credit() else None
         if self.loans:
             return None
         for link in links:
-            if link.priority >= floor and self._entitled(link, floor) and link.has_credit():
+            if link.priority >= floor and self._entitled(link, floor, links) and link.has_credit():
                 self._holder = link
                 return link
         return None
 
     def _advertise(self) -> None:
         floor = self._lowest_entitled()
-        holder = self._holder if self.loans and self.has_one_holder() else None
+        taken = self.excludes_locals()
         for link in self.links:
-            entitled = self._entitled(link, floor)
-            link.advertise(self._queue.backlog.count if entitled and holder in (None, link) else 0)
+            entitled = self._entitled(link, floor, self.links) and (not taken or link.identity == self._only)
+            link.advertise(self._queue.backlog.count if entitled else 0)

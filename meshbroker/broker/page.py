@@ -8,7 +8,7 @@ import struct
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.clock import NEVER
-from meshbroker.broker.entry import Entry
+from meshbroker.broker.entry import DURABLE, Entry
 from meshbroker.broker.message import Message
 from meshbroker.broker.records import RecordReader, write_record
 from meshbroker.store.interface import Batch, Changes
@@ -47,6 +47,7 @@ class Stored(Entry):
         self.durable = durable
         self.cost_bytes = message.size_bytes + ENTRY_BYTES
         self.rejected = False
+        self.declined_by = ""  # the node that it was lent for, and that gave it back unseen
         self.ticket = 0  # the commit that it may not leave before
         self.saved = False  # in the store, or on its way there
 
@@ -54,6 +55,14 @@ class Stored(Entry):
     def position(self) -> int:
         """Its place in its lane, which no other message of this store ever has."""
         return (self.page.id << _SLOT_BITS) + self.page.reused + self.slot
+
+    @property
+    def lane_id(self) -> int:
+        return self.page.lane.id
+
+    @property
+    def identity(self) -> int:
+        return self.position << 1 | (DURABLE if self.durable else 0)
 
     @property
     def history(self) -> int:
@@ -120,6 +129,8 @@ class Page:
         self._wipe = False  # the next commit starts by dropping what the store has
         self._committing: list[Stored] = []
         self._committing_wipe = False
+        self._leaving = 0  # its part of the lane's count
+        self._committing_leaving = 0
         self._tally: _Tally | None = None  # kept up to date once the page is sealed
 
     @property
@@ -150,6 +161,10 @@ class Page:
             entry.message = None
             self._account(-entry.cost_bytes)
         self.live -= 1
+        if entry.durable:
+            if entry.slot < self.cursor:
+                self.lane.taken -= 1
+            self._leave(1)
         if entry.saved:
             self._journal.touch(self)
         if not self.live:
@@ -178,6 +193,7 @@ class Page:
 
     def expire_cold(self) -> None:
         self.lane.count_out(self._cold_count, self._cold_body_bytes)
+        self._leave(self._cold_count)
         self._drop_cold()
 
     def drop(self) -> None:
@@ -286,6 +302,8 @@ class Page:
         if self._wipe:
             self._wipe = False
             changes.dropped_pages.append(self.id)
+        self._committing_leaving += self._leaving
+        self._leaving = 0
         self._committing = self._unwritten
         self._unwritten = []
         parts: list[bytes] = []
@@ -304,6 +322,8 @@ class Page:
             changes.states.append((self.id, self._state()))
 
     def committed(self) -> None:
+        self.lane.leaving -= self._committing_leaving
+        self._committing_leaving = 0
         self._committing = []
 
     def refused(self) -> None:
@@ -387,6 +407,10 @@ class Page:
             self._journal.touch(self)
             if not self.live:
                 self.drop()
+
+    def _leave(self, count: int) -> None:
+        self._leaving += count
+        self.lane.leaving += count
 
     def _account(self, delta_bytes: int) -> None:
         self.resident_bytes += delta_bytes

@@ -3,11 +3,14 @@
 from typing import Final
 
 from meshbroker.broker.access import Access
+from meshbroker.broker.queue import Queue
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.wire.endpoint import Endpoint
 from meshbroker.wire.methods import Method
 
-LINK_CAPABILITY: Final = "meshbroker.link.1"
+LINK_CAPABILITY: Final = "meshbroker.link.2"
+# Version 0.1's. A node still offers it, or that version would take the node for RabbitMQ, and go on.
+OLD_LINK_CAPABILITY: Final = "meshbroker.link.1"
 LINK_CLASS: Final = 900  # the class id of the methods that it switches on
 LINK_NAME_PREFIX: Final = "link from "  # of its connection, before its node's name
 FAREWELL: Final = "MESHBROKER-FAREWELL"  # a login mechanism that can only drop a removed link's buffer
@@ -24,6 +27,10 @@ class Peer:
         """The outbox has room again."""
         raise NotImplementedError
 
+    def expelled(self) -> None:
+        """Its user may no longer connect, and the connection is about to be closed."""
+        raise NotImplementedError
+
     def closed(self) -> None:
         raise NotImplementedError
 
@@ -34,6 +41,10 @@ class PeerAcceptor:
 
     def refused(self, borrower: str) -> None:
         """A client that calls itself this node's link was not let in."""
+        raise NotImplementedError
+
+    def keeps_from_plugin(self, queue: Queue) -> str:
+        """Why RabbitMQ's federation plugin may not take from the queue, if it may not."""
         raise NotImplementedError
 
     def farewell(self, token: bytes) -> bool:

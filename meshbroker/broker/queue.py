@@ -48,6 +48,10 @@ class Supply:
         """For basic.get. Returns whether any home can be asked; if so, calls back within a bounded time."""
         raise NotImplementedError
 
+    def rewind(self, link: Consumer) -> None:
+        """A link has given back what it was relayed, so what is held for it must not go first."""
+        raise NotImplementedError
+
     def give_back(self) -> None:
         """Send home every loan that no consumer was handed."""
         raise NotImplementedError
@@ -130,7 +134,8 @@ class Queue(Destination):
         self.options = options
         self.follow_upstream(self._single_active_upstream)
         self._ttl_s = NEVER if options.message_ttl_ms is None else options.message_ttl_ms / 1000
-        self.ack_timeout_s = self.vhost.broker.settings.limits.ack_timeout_s or NEVER
+        own_s = NEVER if options.ack_timeout_ms is None else options.ack_timeout_ms / 1000
+        self.ack_timeout_s = min(self.vhost.broker.settings.limits.ack_timeout_s or NEVER, own_s)
         limited = options.max_length is not None or options.max_length_bytes is not None
         self._limit = LengthLimit(self.backlog, self.kept, options) if limited else None
         if self._idle is not None:
@@ -212,6 +217,8 @@ class Queue(Destination):
     def get(self) -> Entry | None:
         """Take the first message. None with some `ready` means: try again after `when_readable`."""
         self.used()
+        if self._is_reading():
+            return None
         if self._withheld is not None:
             self._withheld.release_one(True)
         self.wake()
@@ -235,10 +242,6 @@ class Queue(Destination):
         if entry.returns and (self.options.quorum or self.options.delivery_limit is not None):
             return message.with_header("x-delivery-count", entry.returns)
         return message
-
-    def ack_timeout_for(self, entry: Entry) -> float:
-        home_s = entry.ack_timeout_s
-        return home_s if home_s < self.ack_timeout_s else self.ack_timeout_s
 
     def has_taker(self, publisher: int, restriction: str) -> bool:
         """Whether anyone has room for a message of this kind, and may have it."""
@@ -287,6 +290,8 @@ class Queue(Destination):
         self._undo_loans()
         self.backlog.destroy()
         self.kept.destroy()
+        if self.lending is not None:
+            self.lending.book.destroy()
         links = [] if self.lending is None else self.lending.links
         for consumer in [*self.consumers.all, *links]:
             self.detach(consumer)
@@ -299,12 +304,17 @@ class Queue(Destination):
 
     # Consumers
 
+    def lends(self) -> Lending:
+        if self.lending is None:
+            self.lending = Lending(self, self.vhost.clock)
+        return self.lending
+
     def attach(self, consumer: Consumer) -> None:
         consumer.attached = True
+        if not consumer.identity:
+            consumer.identity = f"{self.vhost.broker.boot_id}/{self.vhost.broker.next_visit()}"
         if consumer.is_link:
-            if self.lending is None:
-                self.lending = Lending(self, self.vhost.clock)
-            self.lending.add(consumer)
+            self.lends().add(consumer)
         else:
             if self.lending is not None and not self.consumers.all:
                 self.lending.recall()
@@ -346,7 +356,7 @@ class Queue(Destination):
     def _run(self) -> None:
         if self.dead_letters is not None:
             self.dead_letters.resume()
-        if self.vhost.stopping:
+        if self.vhost.stopping or self._is_reading():
             return
         steps = _STEPS_PER_TURN
         while steps and self._step():
@@ -366,6 +376,13 @@ class Queue(Destination):
             self.lending.report.schedule()
         if self.observer is not None:
             self.observer()
+
+    def _is_reading(self) -> bool:
+        lending = self.lending
+        if lending is None or not lending.book.reading:
+            return False
+        lending.book.read_on()
+        return lending.book.reading
 
     def _step(self) -> bool:
         if self._refilled:
@@ -394,6 +411,8 @@ class Queue(Destination):
                 consumer = lending.next(combine(message.lend_to, self.lend_to))
             if consumer is None:
                 return passed is not None and self._withhold(entry, message, passed)
+        if consumer.booked and lending is not None and not lending.book.covers(consumer, entry):
+            return False
         self.backlog.take(entry)
         self.hand(entry, consumer)
         return True

@@ -22,11 +22,14 @@ _HEAD: Final = struct.Struct(">IBHIIIQQ").pack
 _HEAD_BYTES: Final = 35
 
 
-def write_record(parts: list[bytes], number: int, entry: Entry, message: Message, epoch: float) -> int:
+def write_record(
+    parts: list[bytes], number: int, entry: Entry, message: Message, epoch: float, identity: int = 0
+) -> int:
     """Returns the size.
 
     `number` is the writer's own: a slot in a page, a delivery count on a link. Expiry is written in
     milliseconds after `epoch`, plus one; a link's epoch is the present, as two nodes share no clock.
+    A loan's `identity` takes the place of its publisher, which means nothing on another node.
     """
     flags = (_PERSISTENT if message.persistent else 0) | (_REDELIVERED if entry.redelivered else 0)
     expiry = 0 if entry.expires_at == NEVER else 1 + max(0, int((entry.expires_at - epoch) * 1000))
@@ -36,7 +39,9 @@ def write_record(parts: list[bytes], number: int, entry: Entry, message: Message
         restriction = to_bytes(message.lend_to)
         trail += restriction + len(restriction).to_bytes(_SIZE_BYTES)
     sizes = len(message.address), len(message.properties), len(message.body), len(trail)
-    parts.append(_HEAD(number, flags, sizes[0], sizes[1], sizes[2], sizes[3], expiry, message.publisher))
+    parts.append(
+        _HEAD(number, flags, sizes[0], sizes[1], sizes[2], sizes[3], expiry, identity or message.publisher)
+    )
     parts.append(message.address)
     parts.append(message.properties)
     parts.append(message.body)
@@ -50,6 +55,7 @@ class RecordReader:
 
     def __init__(self, data: bytes, epoch: float) -> None:
         self.number = 0
+        self.identity = 0
         self.redelivered = False
         self.expires_at = NEVER
         self._epoch = epoch
@@ -102,6 +108,7 @@ class RecordReader:
             props.check(message.properties)
             if message.trail:
                 skip_table(message.trail, 0, len(message.trail))
+            self.identity = message.publisher
             message.publisher = 0
             if self.expires_at != NEVER:
                 self.expires_at = min(self.expires_at, self._epoch + MAX_TTL_MS / 1000)

@@ -5,12 +5,16 @@ from typing import Final
 
 from meshbroker.broker.access import Access
 from meshbroker.broker.broker import Broker
+from meshbroker.broker.clock import Timer
 from meshbroker.broker.definitions import key_of
 from meshbroker.broker.peers import Peer, PeerAcceptor
+from meshbroker.broker.queue import Queue
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.remotes import PUSH, RemoteSettings
 from meshbroker.config.settings import UpstreamSettings, Url
+from meshbroker.federation import methods
 from meshbroker.federation.absences import REFUSED, Absences
+from meshbroker.federation.consent import refusal
 from meshbroker.federation.farewell import UPSTREAM_KIND, Farewell, remember, urls_of
 from meshbroker.federation.inbound import Inbound
 from meshbroker.federation.link import Link
@@ -23,6 +27,7 @@ from meshbroker.federation.routes.route import Route
 from meshbroker.federation.site import Site
 from meshbroker.wire.endpoint import Endpoint
 
+_SEE_OFF_EVERY_S: Final = 0.25
 _REFUSAL_S: Final = 10.0  # a link that is refused tries again well within this
 
 
@@ -37,6 +42,7 @@ class Agent(PeerAcceptor):
         self.refusals: Absences = Absences(broker.clock, _REFUSAL_S)  # a login comes before its vhost
         self._attention = attention
         self._stopping = False
+        self._seeing_off = Timer(broker.clock, self._see_links_off)
         self._farewells: dict[tuple[str, str], Farewell] = {}
         for each in broker.restored.get(UPSTREAM_KIND, []):
             self._bid_farewell(each["vhost"], each["name"], each["token"], urls_of(each))
@@ -48,27 +54,37 @@ class Agent(PeerAcceptor):
             if name not in self.sites:
                 self.sites[name] = Site(self, vhost)
         wanted = {(each.vhost, each.name): each for each in self.broker.settings.upstreams}
-        paused = [key for key, link in self.links.items() if link.paused]
         for key, link in list(self.links.items()):
-            if key in wanted and _only_moved(link.settings, wanted[key]):
-                link.settings = wanted[key]
-                link.redirect(link.settings.url)
-                if link.token:
-                    remember(self, key[0], key[1], link.token, link.urls)
-            elif wanted.get(key) != link.settings:
-                connection = link.connection
-                self.links.pop(key).remove(key in wanted)
-                if not link.native and (key in wanted or not self.ledger.exchanges(*key)):
-                    self.broker.journal.define(key_of(UPSTREAM_KIND, *key), None)  # nothing to see to
-                elif link.token:
-                    self._bid_farewell(key[0], key[1], link.token, link.urls).follows = connection
+            if key not in wanted or not _same_place(link.settings, wanted[key]):
+                link.site.leaving.append(self.links.pop(key))
+        changed: list[Link] = []
         for key, settings in wanted.items():
+            site = self.sites[settings.vhost]
+            for link in site.leaving:
+                if (
+                    key not in self.links
+                    and link.name == settings.name
+                    and _same_place(link.settings, settings)
+                ):
+                    self.links[key] = link
             if key not in self.links:
-                self.links[key] = Link(self.sites[settings.vhost], settings, self._token_for(settings))
-                if key in paused:
-                    self.links[key].pause()
+                self.links[key] = Link(site, settings, self._token_for(settings, ""))
+                continue
+            link = self.links[key]
+            if link in site.leaving:
+                site.leaving.remove(link)
+            before = link.settings
+            if before != settings:
+                link.configure(settings, self._token_for(settings, link.token))
+                if before.url != settings.url:
+                    link.redirect(settings.url)
+                if (before.exchanges, before.max_hops) != (settings.exchanges, settings.max_hops):
+                    changed.append(link)
         for site in self.sites.values():
             site.set_links([link for link in self.links.values() if link.site is site])
+        for link in changed:
+            link.interests.send_everything()
+        self._see_links_off()
         self._configure_routes()
 
     def review_borrowers(self, changed: list[Access]) -> None:
@@ -80,6 +96,10 @@ class Agent(PeerAcceptor):
 
     def refused(self, borrower: str) -> None:
         self.refusals.note(borrower, REFUSED, self.broker.clock.now)
+
+    def keeps_from_plugin(self, queue: Queue) -> str:
+        status = self.sites[queue.vhost.name].consent.for_queue(queue, None, [""])
+        return "" if status == methods.SERVING else refusal(status, queue, None, "", {})
 
     def farewell(self, token: bytes) -> bool:
         gone = [site.buffers.farewell(token) for site in self.sites.values()]
@@ -97,16 +117,42 @@ class Agent(PeerAcceptor):
             route.stop()
         for each in self._farewells.values():
             each.stop()
-        for site in self.sites.values():
-            for lender in list(site.lenders.values()):
-                if lender.endpoint is None:
-                    lender.end()
-        self.lender_ended()
+        self._seeing_off.cancel()
+        self.lender_left()
 
-    def lender_ended(self) -> None:
-        if self._stopping and not any(site.lenders for site in self.sites.values()):
-            for link in self.links.values():
+    def lender_left(self) -> None:
+        sites = self.sites.values()
+        if self._stopping and all(
+            lender.endpoint is None for site in sites for lender in site.lenders.values()
+        ):
+            for link in [*self.links.values(), *[link for site in sites for link in site.leaving]]:
                 link.stop()
+
+    def seal(self) -> None:
+        for site in self.sites.values():
+            for lender in site.lenders.values():
+                lender.seal()
+            for queue in site.vhost.queues.values():
+                if queue.lending is not None:
+                    queue.lending.book.tighten()
+
+    def _see_links_off(self) -> None:
+        for site in self.sites.values():
+            for link in list(site.leaving):
+                if link.busy and not link.paused:
+                    if link.export_hops:
+                        link.retire()
+                    self._seeing_off.after(_SEE_OFF_EVERY_S)
+                    continue
+                site.leaving.remove(link)
+                key, connection = (site.vhost.name, link.name), link.connection
+                link.remove()
+                if key in self.links:
+                    continue  # the name now stands for another virtual host there
+                if not link.native and not self.ledger.exchanges(*key):
+                    self.broker.journal.define(key_of(UPSTREAM_KIND, *key), None)  # nothing to see to
+                elif link.token:
+                    self._bid_farewell(key[0], key[1], link.token, link.urls).follows = connection
 
     def _configure_routes(self) -> None:
         wanted = {(each.vhost, each.name): each for each in self.broker.settings.routes}
@@ -129,21 +175,24 @@ class Agent(PeerAcceptor):
         farewell = self._farewells[vhost, name] = Farewell(self, vhost, name, token, urls)
         return farewell
 
-    def _token_for(self, settings: UpstreamSettings) -> str:
+    def _token_for(self, settings: UpstreamSettings, token: str) -> str:
         """A link that federates exchanges is remembered, so that its buffer can be dropped when it goes."""
-        if not settings.exchanges:
+        if not settings.exchanges and not token:
             return ""
         earlier = self._farewells.pop((settings.vhost, settings.name), None)
         if earlier is not None:
             earlier.stop()
-        token = self.broker.token() if earlier is None else earlier.token
+        token = token or (self.broker.token() if earlier is None else earlier.token)
         remember(self, settings.vhost, settings.name, token, settings.url)
         return token
+
+
+def _same_place(old: UpstreamSettings, new: UpstreamSettings) -> bool:
+    return {url.vhost for url in old.url} == {url.vhost for url in new.url}
 
 
 def _only_moved(old: RemoteSettings, new: RemoteSettings) -> bool:
     """Whether all that changed is how to reach the other end and prove who we are there."""
     ways = ("url", "password_file", "password_env", "ca_file", "certificate_file", "key_file")
-    # The home knows a session by its user, in one virtual host.
     same_login = {(url.user, url.vhost) for url in old.url} == {(url.user, url.vhost) for url in new.url}
     return old != new and same_login and replace(old, **{key: getattr(new, key) for key in ways}) == new

@@ -1,22 +1,25 @@
-"""The borrower's end of a link's session: wants, credit and orders go out, loans come in."""
+"""The borrower's end of a link's sessions: wants, credit and orders go out, loans come in."""
 
 import logging
 from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.clock import Chore, Timer
-from meshbroker.broker.destination import REFUSED
+from meshbroker.broker.clock import NEVER, Chore, Timer
+from meshbroker.broker.consumers import evict
 from meshbroker.broker.entry import Entry
 from meshbroker.broker.message import GIVE_BACK, Message
-from meshbroker.broker.records import RecordReader, write_record
+from meshbroker.broker.records import RecordReader
 from meshbroker.federation import methods as link
+from meshbroker.federation.claims import Claims, reclaims_of
 from meshbroker.federation.findings import Answer, Question, read_findings
-from meshbroker.federation.pieces import MOST_BYTES, Joiner, split
-from meshbroker.federation.reply_inbox import MAX_OPEN_REPLIES
-from meshbroker.federation.settlements import Settlements
+from meshbroker.federation.lease import Lease
+from meshbroker.federation.pieces import MOST_BYTES, Joiner
+from meshbroker.federation.reply_outbox import ReplyOutbox
+from meshbroker.federation.settlements import Settlements, read_runs
 from meshbroker.federation.source import Loan, Source
 from meshbroker.federation.subscription import Subscription
+from meshbroker.federation.terms import Terms
 from meshbroker.wire.errors import AmqpError, Code
 from meshbroker.wire.methods import Method
 from meshbroker.wire.outbox import Outbox
@@ -28,30 +31,38 @@ if TYPE_CHECKING:
 log: Final = logging.getLogger("meshbroker")
 
 _PING_EVERY_S: Final = 1.0
+_PING_AT_UNKEPT: Final = 4096
 _ROUND_TRIP_SAMPLES: Final = 8
 _MOST_QUESTIONS: Final = 4096
 _NOTICE_S: Final = 15.0  # the home may notice a cut this much later than the borrower does
-_REPLY_PIECE_BYTES: Final = 48 << 10  # leaves room for the longest path
+_FIRST_LOAN: Final = 1 << 40  # lower numbers are for what a relay reclaims after its own restart
+_NO_MESSAGE: Final = Message(b"", b"", b"", False)
 
 
 class Borrower(Source):
+    """It lasts as long as its link. When the home has a new session for it, it reclaims its loans."""
+
     def __init__(self, owner: "Link") -> None:
         super().__init__()
-        self.ended = False
+        self.lapsed = False  # the home has been away for longer than it would keep a session
         self._link = owner
         self._clock = owner.clock
+        self._memory = owner.agent.broker.token()
         self._session = ""
         self._outbox: Outbox | None = None  # while attached
         self._attaching: Outbox | None = None
         self._subscriptions: dict[int, Subscription] = {}
         self._last_subscription = 0
-        self._last_loan = 0
+        self._last_loan = _FIRST_LOAN
+        self._last_passed_on = 0
+        self._reclaiming = False  # the home has yet to hear that there are no more claims
+        self._claims = Claims()
+        self._lease = Lease(self._clock, self._ping_for_lease, self._lease_lapsed)
         self._joiner = Joiner(MOST_BYTES)
         self._settlements = Settlements()
         self._orders: deque[Method] = deque()  # kept until the home says that it has applied them
         self._orders_applied = 0
-        self._replies: dict[int, Callable[[int], None]] = {}
-        self._last_reply = 0
+        self._replies = ReplyOutbox()
         self._syncs: deque[Callable[[], None]] = deque()
         self._questions: dict[int, Question] = {}
         self._last_question = 0
@@ -60,8 +71,16 @@ class Borrower(Source):
         self._awaiting_pong = False
         self._round_trips: deque[float] = deque(maxlen=_ROUND_TRIP_SAMPLES)
         self._ping_timer = Timer(self._clock, self._ping)
-        self._grace_s = 0.0
+        self._grace_s: float = owner.agent.broker.settings.limits.grace_s  # until the home has said its own
         self._grace = Timer(self._clock, self._grace_over)
+        self._grace.after(self._grace_s + _NOTICE_S)
+
+    @property
+    def busy(self) -> bool:
+        """Whether the home is still to hear what becomes of something."""
+        return not self.lapsed and bool(
+            self._claims.open or self._claims.unkept or self._orders or self._replies.open
+        )
 
     # The session's life
 
@@ -76,8 +95,10 @@ class Borrower(Source):
             store_id=broker.boot.store_id,
             boots=broker.boot.number,
             attempt=broker.next_visit(),
+            memory=self._memory,
             session=self._session,
             last_loan=self._last_loan,
+            features={},
         )
         outbox.method(0, attach)
 
@@ -101,20 +122,23 @@ class Borrower(Source):
         for question in questions.values():
             question.done()
         if final:
-            self.end()
+            self._lapse()
 
     def end(self) -> None:
-        """The home has taken the loans back, or will. Settling them no longer counts."""
-        self.ended = True
+        """Nobody is left to settle with."""
+        self._lapse()
+        self._void(list(self._claims.open.values()))
+
+    def _lapse(self) -> None:
+        self.lapsed = True
+        self._session = ""
         self._grace.cancel()
         self._orders.clear()
-        replies, self._replies = self._replies, {}
-        for done in replies.values():
-            done(REFUSED)
+        self._replies.refuse_all()
 
     def _grace_over(self) -> None:
         if self._attaching is None:
-            self.end()
+            self._lapse()
         else:
             self._grace.after(1.0)
 
@@ -123,22 +147,50 @@ class Borrower(Source):
         if outbox is None:
             raise AmqpError(Code.COMMAND_INVALID, "a second link.attach-ok")
         self._attaching = None
-        if self._session and attached.session != self._session:
-            log.info("%s has taken back any earlier loans to this node", self._link.name)
-            self.end()
-            heir = self._link.session = Borrower(self._link)
-            heir._attaching = outbox
-            heir._pinged_at = self._pinged_at
-            heir._on_attached(attached)
-            return
-        self._session = attached.session
+        if attached.session != self._session:
+            self._begin(attached.session)
+        self.lapsed = False
         self._grace_s = attached.grace_ms / 1000
         self._grace.cancel()
         self._outbox = outbox
         self._on_pong(attached.orders)
         for order in self._orders:
             outbox.method(0, order)
+        self._replies.sent()
+        if self._claims.unkept:
+            self._ping_soon()
         self._link.attached(self)
+
+    def _begin(self, session: str) -> None:
+        self._session = session
+        self._settlements = Settlements()
+        self._orders = deque(self._claims.reclaim())
+        self._orders_applied = 0
+        self._claims.ordered(len(self._orders))
+        self._reclaiming = self._link.site.awaits_claims_for(self._link)
+        self._orders.append(link.Reclaimed(more=self._reclaiming))
+        self._orders.extend(self._replies.restart())
+
+    # For a relay that has restarted
+
+    def pass_on(self, terms: Terms, identities: list[int]) -> list[Loan]:
+        loans: list[Loan] = []
+        for identity in identities:
+            self._last_passed_on += 1
+            loan = Loan(_NO_MESSAGE, self, self._last_passed_on, self._clock.now, terms)
+            loan.message = None
+            loan.identify(identity)
+            self._claims.add(loan)
+            loans.append(loan)
+        for order in reclaims_of(loans):
+            self._order(order)
+        return loans
+
+    def review_reclaiming(self) -> None:
+        if self._reclaiming and not self._link.site.awaits_claims_for(self._link):
+            self._reclaiming = False
+            self._flush()
+            self._order(link.Reclaimed(more=False))
 
     # To the home
 
@@ -151,7 +203,8 @@ class Borrower(Source):
             subscription=subscription.id,
             queue=borrowing.queue_name,
             origin=borrowing.origin,
-            path=borrowing.path | {self._link.site.vhost.broker.name: True},
+            holder=borrowing.holder,
+            path=borrowing.path | {self._link.site.place: borrowing.stays},
             biased_priority=min(subscription.priority, borrowing.priority) + link.PRIORITY_BIAS,
             overflow=self._link.settings.overflow,
             sole=borrowing.sole,
@@ -161,7 +214,12 @@ class Borrower(Source):
 
     def unwant(self, subscription: Subscription) -> None:
         del self._subscriptions[subscription.id]
-        self._send(link.Unwant(subscription=subscription.id))
+        self._send(link.Unwant(subscription=subscription.id, last_loan=self._last_loan))
+
+    def rewind(self, subscription: Subscription) -> None:
+        subscription.rewinds += 1
+        self._flush()
+        self._send(link.Rewind(subscription=subscription.id, last_loan=self._last_loan))
 
     def credit(self, subscription: Subscription, count: int, room_bytes: int) -> None:
         if _differs(subscription.count_limit - subscription.received, count) or _differs(
@@ -188,31 +246,25 @@ class Borrower(Source):
             survey=question.survey,
             queues=dict.fromkeys(question.names, True),
             origin=question.origin,
-            path=question.path | {self._link.site.vhost.broker.name: True},
+            path=question.path | {self._link.site.place: True},
             biased_priority=question.priority + link.PRIORITY_BIAS,
             overflow=self._link.settings.overflow,
         )
         self._send(ask)
 
     def settle(self, loan: int, outcome: int) -> None:
-        if not self.ended:
+        if self._claims.close(loan, outcome):
             self._settlements.add(loan, outcome)
             self._at_end_of_turn.schedule()
 
+    def is_sure(self, subscription: Subscription) -> bool:
+        return self._lease.allows(subscription.borrowing, subscription.borrowing.wake)
+
     def reply(self, message: Message, path: Table, done: Callable[[int], None]) -> None:
-        number = self._last_reply + 1
-        oldest_open = next(iter(self._replies), number)
-        if number - oldest_open > MAX_OPEN_REPLIES:
-            done(REFUSED)
-            return
-        self._last_reply = number
-        self._replies[number] = done
-        entry = Entry(message)
-        entry.expires_at = message.ttl_s
-        parts: list[bytes] = []
-        write_record(parts, 0, entry, message, 0.0)
-        for piece, more in split(b"".join(parts), _REPLY_PIECE_BYTES):
-            self._order(link.Reply(reply=number, oldest_open=oldest_open, path=path, more=more, record=piece))
+        for order in self._replies.add(message, path, done):
+            self._order(order)
+        if self._outbox is not None:
+            self._replies.sent()
 
     def export(self, changes: dict[bytes, int], everything: bool, done: Callable[[], None]) -> None:
         if everything:
@@ -233,18 +285,25 @@ class Borrower(Source):
             self._ping_soon()
 
     def _flush(self) -> None:
-        if not self.ended:
-            for runs in self._settlements.take():
-                self._order(link.Settle(runs=runs))
+        for runs in self._settlements.take():
+            self._order(link.Settle(runs=runs))
+        self._claims.ordered(self._orders_applied + len(self._orders))
 
     def _ping_soon(self) -> None:
         if not self._awaiting_pong:
-            self._ping_timer.by(self._pinged_at + _PING_EVERY_S)
+            many = self._claims.unkept >= _PING_AT_UNKEPT
+            self._ping_timer.by(self._pinged_at + (_PING_EVERY_S / 100 if many else _PING_EVERY_S))
+
+    def _ping_for_lease(self) -> None:
+        if self._claims.sole:
+            self._ping()
 
     def _ping(self) -> None:
-        self._awaiting_pong = True
-        self._pinged_at = self._clock.now
-        self._send(link.Ping())
+        if self._outbox is not None and not self._awaiting_pong:
+            self._ping_timer.cancel()
+            self._awaiting_pong = True
+            self._pinged_at = self._clock.now
+            self._send(link.Ping())
 
     # From the home
 
@@ -255,28 +314,34 @@ class Borrower(Source):
             raise AmqpError(Code.COMMAND_INVALID, f"{method.NAME} before link.attach-ok")
         elif isinstance(method, link.Lend):
             self._on_lend(method)
-        elif isinstance(method, link.Status | link.Recall):
+        elif isinstance(method, link.Status | link.Recall | link.RewindOk):
             subscription = self._subscriptions.get(method.subscription)
             if subscription is None:
                 return  # it crossed our unwant
             if isinstance(method, link.Status):
                 subscription.report(method.status, method.backlog, method.single_active)
-            else:
+            elif isinstance(method, link.Recall):
                 subscription.recalled()
+            elif subscription.rewinds:
+                subscription.rewinds -= 1
         elif isinstance(method, link.ReplyOk):
-            done = self._replies.pop(method.reply, None)
-            if done is not None:
-                done(method.result)
+            self._replies.answered(method.reply, method.result)
         elif isinstance(method, link.Pong):
             self._on_pong(method.orders)
+        elif isinstance(method, link.Kept):
+            self._claims.kept(method.orders)
+        elif isinstance(method, link.Revoke):
+            self._on_revoke(method)
         elif isinstance(method, link.SyncOk) and self._syncs:
             self._syncs.popleft()()
         elif isinstance(method, link.Tell) and method.question in self._questions:
-            answer = Answer(method.node, method.alarm, read_findings(method.findings))
+            answer = Answer(method.place, method.alarm, read_findings(method.findings))
             answer.link = self._link.name
             self._questions[method.question].heard(answer)
         elif isinstance(method, link.AskOk) and method.question in self._questions:
             self._questions.pop(method.question).done()
+        elif isinstance(method, link.Heir):
+            self._link.site.exchanges.twins.hear_of_heir(method.twin)
         elif isinstance(method, link.ExchangeStatus):
             self._link.report_exchange(method.exchange, method.status)
         else:
@@ -292,6 +357,7 @@ class Borrower(Source):
             self._orders_applied += 1
         if self._orders:
             self._ping_soon()
+        self._lease.renew(self._pinged_at, self._grace_s, self._claims.sole > 0)
 
     def _on_lend(self, lend: link.Lend) -> None:
         records = self._joiner.add(lend.records, lend.more)
@@ -300,22 +366,69 @@ class Borrower(Source):
         if not records:
             raise AmqpError(Code.RESOURCE_ERROR, "a batch of loans is empty or too large")
         subscription = self._subscriptions.get(lend.subscription)
-        dead_letters: bool = lend.dead_letters
+        terms = None if subscription is None or subscription.rewinds else _terms_of(subscription, lend)
         now = self._clock.now
         reader = RecordReader(records, now)
         while (message := reader.read_checked()) is not None:
             self._last_loan += 1
-            if subscription is None:
-                self.settle(self._last_loan, GIVE_BACK)
+            if subscription is not None and terms is not None:
+                loan = Loan(message, self, self._last_loan, now, terms)
+                loan.identify(reader.identity)
+                loan.redelivered = reader.redelivered
+                loan.returns = reader.number
+                loan.expires_at = reader.expires_at
+                self._claims.add(loan)
+                subscription.hold(loan)
                 continue
-            loan = Loan(message, self, self._last_loan, now)
-            loan.redelivered = reader.redelivered
-            loan.returns = reader.number
-            loan.expires_at = reader.expires_at
-            loan.upstream_dead_letters = dead_letters
-            subscription.hold(loan)
+            self._settlements.add(self._last_loan, GIVE_BACK)
+            self._at_end_of_turn.schedule()
+            if subscription is not None:
+                subscription.count(message.size_bytes)
         if subscription is not None:
             subscription.borrowing.wake()
+
+    def _on_revoke(self, revoke: link.Revoke) -> None:
+        loans: list[Loan] = []
+        for first, count, _ in read_runs(revoke.runs):
+            numbers = range(first, first + count) if count <= len(self._claims.open) else self._claims.open
+            loans += [
+                self._claims.open[n] for n in numbers if first <= n < first + count and n in self._claims.open
+            ]
+        if revoke.reason:
+            evict(list[Entry](loans), revoke.reason)
+        elif loans:
+            log.warning("%s has taken back %d earlier loans to this node", self._link.name, len(loans))
+            self._void(loans)
+
+    def _void(self, loans: list[Loan]) -> None:
+        """Settling them no longer counts."""
+        for loan in loans:
+            self.settle(loan.number, GIVE_BACK)
+        self._evict_sole(loans)
+
+    def _lease_lapsed(self) -> None:
+        self._evict_sole(list(self._claims.open.values()))
+
+    def _evict_sole(self, loans: list[Loan]) -> None:
+        reason = f"the link was away too long: {self._link.name} may give this consumer's loans to another"
+        sole: list[Entry] = [loan for loan in loans if loan.terms.sole]
+        evict(sole, reason)
+
+
+def _terms_of(subscription: Subscription, lend: link.Lend) -> Terms:
+    key = (lend.lane, lend.via, lend.dead_letters, lend.ordered, lend.ack_timeout_ms)
+    if subscription.terms is None or subscription.terms[0] != key:
+        borrowing = subscription.borrowing
+        terms = Terms(borrowing.queue_name, lend.lane, lend.via)
+        terms.dead_letters = lend.dead_letters
+        terms.ordered = lend.ordered
+        terms.ack_timeout_s = lend.ack_timeout_ms / 1000 or NEVER
+        terms.origin = borrowing.origin
+        terms.holder = borrowing.holder
+        terms.sole = borrowing.sole and borrowing.queue_name != ""
+        terms.relayed = len(borrowing.path) > 0
+        subscription.terms = (key, terms)
+    return subscription.terms[1]
 
 
 def _differs(current: int, wanted: int) -> bool:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.clock import Chore, Clock, Timer
+from meshbroker.broker.clock import NEVER, Chore, Clock, Timer
 from meshbroker.broker.message import GIVE_BACK
 from meshbroker.federation.source import Loan
 from meshbroker.federation.subscription import UNKNOWN_BACKLOG, Subscription
@@ -11,7 +11,6 @@ from meshbroker.wire.tables import Table
 if TYPE_CHECKING:
     from meshbroker.federation.link import Link
 
-HOLD_S: Final = 5.0  # how long a loan waits for a consumer
 HIGHEST_PRIORITY: Final = (1 << 31) - 1
 _DECAY_CHECK_S: Final = 0.25
 
@@ -26,6 +25,8 @@ class Borrowing:
         self.path: Table = {}  # before this node
         self.priority = HIGHEST_PRIORITY  # the lowest on that path
         self.sole = False
+        self.holder = ""
+        self.stays = True  # whether the messages go no further than a consumer that the mesh knows of
         self.brief = False
         self.patient = False  # whether loans wait for the audience however long it takes
         self.clock = clock
@@ -64,6 +65,9 @@ class Borrowing:
     def review(self) -> None:
         self._review.schedule()
 
+    def review_by(self, at: float) -> None:
+        self._timer.by(at)
+
     def best(self) -> Subscription | None:
         """The one whose first loan is next. An expired loan goes home, as only its home expires it."""
         best: Subscription | None = None
@@ -76,6 +80,12 @@ class Borrowing:
                 or (subscription.priority == best.priority and held[0].arrived_at < best.held[0].arrived_at)
             ):
                 best = subscription
+        if (
+            best is not None
+            and (best.held[0].reply_route is not None or self.sole)
+            and not best.may_release()
+        ):
+            return None
         return best
 
     def take(self, subscription: Subscription) -> Loan:
@@ -132,14 +142,11 @@ class Borrowing:
 
     def _age(self, subscription: Subscription) -> None:
         held = subscription.held
-        # A sole consumer's go together, or the later ones would overtake.
-        due = self.clock.now + (
-            HOLD_S if self.sole and held and held[0].arrived_at + HOLD_S <= self.clock.now else 0
-        )
-        while held and held[0].arrived_at + HOLD_S <= due:
-            subscription.release().settle(GIVE_BACK)
-        if held:
-            self._timer.by(held[0].arrived_at + HOLD_S)
+        due = held[0].arrived_at + held[0].hold_s if held else NEVER
+        if due <= self.clock.now:
+            subscription.rewind()
+        else:
+            self._timer.by(due)
 
     def _share(self, subscription: Subscription, count: int) -> int:
         """What is left of `count` after the better links, split with the equal ones that have a backlog."""

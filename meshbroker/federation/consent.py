@@ -1,11 +1,14 @@
-"""Whether a home lets one of its queues or exchanges cross a link. Each function gives a link status."""
+"""Whether a home lets one of its queues or exchanges cross a link."""
 
+from meshbroker.broker.access import Access
 from meshbroker.broker.exchange import Exchange
 from meshbroker.broker.queue import Queue
 from meshbroker.broker.restriction import allows
 from meshbroker.broker.topic import Patterns
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.federation import methods as link
+from meshbroker.federation.places import node_at
+from meshbroker.wire.tables import Table
 
 
 class Consent:
@@ -43,3 +46,22 @@ class Consent:
         ):
             return link.NOT_FEDERATED
         return link.SERVING if all(allows(lend_to, node) for node in reached) else link.RESTRICTED
+
+
+def refusal(status: int, queue: Queue, access: Access | None, neighbour: str, path: Table) -> str:
+    """Why the queue is not lent, and what would change that. With no `access`, to RabbitMQ's plugin."""
+    if queue.federated is False:
+        return "it is never federated"
+    if status == link.NOT_FEDERATED:
+        return (
+            "this node does not federate it; set federated = true in its [[queues]] entry or in a policy, "
+            f"or add it to the queues of this node's upstream {neighbour}".rstrip()
+        )
+    if status != link.RESTRICTED:
+        return "the link's user may not read it"
+    for place, vouched in path.items():
+        if not allows(queue.lend_to, node_at(place)):
+            return f"a policy's lend_to does not allow {node_at(place)}"
+        if not vouched and node_at(place) == neighbour and access and not access.vouches_for(neighbour):
+            return f'a policy has lend_to, so user {access.user!r} needs nodes = ["{neighbour}"]'
+    return "a policy's lend_to keeps it from a push route, RabbitMQ, and a node that no login vouches for"

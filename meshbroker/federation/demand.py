@@ -5,10 +5,13 @@ from typing import TYPE_CHECKING
 from meshbroker.broker.access import READ
 from meshbroker.broker.consumers import Consumer
 from meshbroker.broker.entry import Entry
+from meshbroker.broker.loan_book import RELAYED, SOLE
 from meshbroker.broker.message import Message
 from meshbroker.broker.queue import Queue
+from meshbroker.broker.restriction import combine
 from meshbroker.federation import methods as link
-from meshbroker.federation.source import Loan
+from meshbroker.federation.consent import refusal
+from meshbroker.federation.places import names_on
 from meshbroker.wire.tables import Table
 
 if TYPE_CHECKING:
@@ -23,9 +26,10 @@ class Demand:
         self.want = want
         self.id: int = want.subscription
         self.queue_name: str = want.queue or lender.buffer_name
-        self.path: Table = want.path
+        self.path: Table = lender.vouch(want.path)
         self.brief: bool = want.brief
         self.consumer: LinkConsumer | None = None
+        self.refusal = ""  # why a queue that exists is not lent
         self.consumers = 0  # at the origin
         self.count = 0
         self.count_limit = 0
@@ -37,14 +41,23 @@ class Demand:
         """Serve from the queue, if it exists and may be lent."""
         lender = self.lender
         queue = lender.vhost.queues.get(self.queue_name)
+        path = lender.vouch(self.want.path)
         if self.want.queue:
-            allowed = lender.access.allows(READ, self.queue_name)
-            allowed = allowed and (queue is None or queue.federated is not False)
+            status = status_of(lender, self.queue_name, path)
         else:
-            allowed = lender.buffer is not None
-        if queue is None or not allowed:
+            status = (
+                link.NOT_LENT if lender.buffer is None else link.MISSING if queue is None else link.SERVING
+            )
+        if self.consumer is not None and (status != link.SERVING or path != self.path):
+            self.consumer.recall()
             self.disconnect()
-            self.report(link.MISSING if allowed else link.NOT_LENT, 0, False)
+        self.path = path
+        self.refusal = ""
+        if queue is None or status != link.SERVING:
+            self.report(status, 0, False)
+            if queue is not None and self.want.queue:
+                self.refusal = refusal(status, queue, lender.access, lender.borrower, path)
+                lender.complain(queue.name, self.refusal)
         elif self.consumer is None:
             self.consumer = LinkConsumer(self, queue)
             queue.attach(self.consumer)
@@ -55,6 +68,14 @@ class Demand:
         consumer, self.consumer = self.consumer, None
         if consumer is not None and consumer.attached:
             consumer.queue.detach(consumer)
+
+    def rewind(self, last_received: int) -> None:
+        """The borrower has given back what nobody held, and ignores what is on its way."""
+        consumer = self.consumer
+        if consumer is not None:
+            self.lender.loans.take_back_ignored(consumer, last_received)
+            if consumer.queue.supply is not None:
+                consumer.queue.supply.rewind(consumer)
 
     def credit(self, count_limit: int, byte_limit: int) -> None:
         consumer = self.consumer
@@ -79,20 +100,60 @@ class Demand:
                 link.Status(subscription=self.id, status=status, backlog=backlog, single_active=single_active)
             )
 
+    def report_again(self) -> None:
+        self._reported = (-1, 0, False)
 
-class LinkConsumer(Consumer):
-    def __init__(self, demand: Demand, queue: Queue) -> None:
-        want = demand.want
-        super().__init__(queue, want.biased_priority - link.PRIORITY_BIAS, True)
-        self.demand = demand
-        self.overflow = want.overflow
-        self.sole = want.sole
-        self.origin = want.origin
-        self.hops = len(demand.path)
+
+def status_of(lender: "Lender", queue_name: str, path: Table) -> int:
+    """What a want for that queue would be told."""
+    queue = lender.vhost.queues.get(queue_name)
+    if not lender.access.allows(READ, queue_name):
+        return link.NOT_LENT
+    return (
+        link.MISSING
+        if queue is None
+        else lender.site.consent.for_queue(queue, lender.borrower, names_on(path))
+    )
+
+
+class LinkHolder(Consumer):
+    """Whom some loans are for: a subscription, or one from before a restart."""
+
+    def __init__(self, lender: "Lender", queue: Queue, origin: str, identity: str, sole: bool) -> None:
+        super().__init__(queue, 0, True)
+        self.origin = origin
+        self.node = origin.partition("/")[0]  # the boot of the origin's node
+        self.identity = identity or origin
+        self.sole = sole
+        self.booked = True
         self.consumed = 0
+        self.first_loan = 0
+        self.last_loan = 0
+        self.lender = lender
+
+    def evict(self, entries: list[Entry], reason: str) -> None:
+        self.recall()
+        self.lender.loans.revoke(entries, reason)
+
+
+class LinkConsumer(LinkHolder):
+    def __init__(self, demand: Demand, queue: Queue) -> None:
+        want, lender = demand.want, demand.lender
+        super().__init__(lender, queue, want.origin, want.holder, want.sole)
+        self.demand = demand
+        self.priority = want.biased_priority - link.PRIORITY_BIAS
+        self.overflow = want.overflow
+        self.hops = len(demand.path)
+        self.first_loan = lender.loans.last + 1
         self.way = (self.hops, -self.priority, queue.vhost.broker.next_visit())  # the least is relayed
         self.relays_single_active = False
         self._relay_backlog = 0
+        # A buffer's copies were judged as they entered it, and the borrower knows one that comes again.
+        self.booked = want.queue != ""
+        if self.booked:
+            self.reaches = names_on(demand.path)
+            uses = (SOLE if self.sole else 0) | (RELAYED if self.hops > 1 else 0)
+            self.ticket = queue.lends().book.sign(lender.signer, uses)
 
     def has_credit(self) -> bool:
         demand = self.demand
@@ -107,27 +168,31 @@ class LinkConsumer(Consumer):
 
     def deliver(self, entry: Entry, message: Message) -> None:
         entry.holder = self
+        if self.queue.lend_to:
+            message = message.copy()
+            message.lend_to = combine(message.lend_to, self.queue.lend_to)
+            message.trail = b"" if entry.message is None else entry.message.trail
         demand = self.demand
         demand.count += 1
         demand.size_bytes += message.size_bytes
-        dead_letters = self.queue.options.dead_letter_exchange is not None or (
-            isinstance(entry, Loan) and entry.upstream_dead_letters
-        )
-        demand.lender.lend(demand, entry, message, dead_letters)
+        self.last_loan = demand.lender.lend(self, entry, message)
 
     def cancelled(self) -> None:
         self.demand.connect()
 
     def recall(self) -> None:
-        self.demand.lender.send(link.Recall(subscription=self.demand.id))
+        if self.attached:
+            self.demand.lender.send(link.Recall(subscription=self.demand.id))
 
     def advertise(self, count: int) -> None:
         if self.attached:
             single_active = self.relays_single_active or self.queue.options.single_active
             self.demand.report(link.SERVING, count + self._relay_backlog, single_active)
 
-    def relay_backlog(self, count: int) -> None:
+    def relay_backlog(self, count: int, again: bool) -> None:
         """What waits for it further upstream."""
-        if count != self._relay_backlog and self.queue.lending is not None:
+        if again:
+            self.demand.report_again()
+        if again or count != self._relay_backlog:
             self._relay_backlog = count
-            self.queue.lending.report.schedule()
+            self.queue.lends().report.schedule()

@@ -4,6 +4,7 @@ import struct
 from collections.abc import Callable
 from typing import Final
 
+from meshbroker.federation.places import node_at
 from meshbroker.wire.scalars import advance, short_string, short_string_at, skip_short, u32, u64
 from meshbroker.wire.tables import Table
 
@@ -26,8 +27,9 @@ class Finding:
 
 
 class Answer:
-    def __init__(self, node: str, alarm: str, findings: list[Finding]) -> None:
-        self.node = node
+    def __init__(self, place: str, alarm: str, findings: list[Finding]) -> None:
+        self.place = place
+        self.node = node_at(place)
         self.alarm = alarm
         self.findings = findings
         self.link = ""  # the upstream that it came through

@@ -1,21 +1,21 @@
 """A connection from a borrower: it finds the session that the connection belongs to."""
 
-import logging
+import hmac
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.access import Access
 from meshbroker.broker.peers import Peer
 from meshbroker.federation import methods as link
 from meshbroker.federation.lender import Lender
+from meshbroker.federation.permissions import objection_to
 from meshbroker.wire.endpoint import Endpoint
 from meshbroker.wire.errors import AmqpError, Code
 from meshbroker.wire.methods import Method
 from meshbroker.wire.outbox import FRAME_MAX
+from meshbroker.wire.scalars import to_bytes
 
 if TYPE_CHECKING:
     from meshbroker.federation.site import Site
-
-log: Final = logging.getLogger("meshbroker")
 
 MAX_SESSIONS: Final = 10_000
 
@@ -44,6 +44,10 @@ class Inbound(Peer):
         if self._lender is not None and self._lender.endpoint is self._endpoint:
             self._lender.drained()
 
+    def expelled(self) -> None:
+        if self._lender is not None and self._lender.endpoint is self._endpoint:
+            self._lender.expel()
+
     def closed(self) -> None:
         if self._lender is not None and self._lender.endpoint is self._endpoint:
             self._lender.cut()
@@ -52,23 +56,31 @@ class Inbound(Peer):
         site = self._site
         if self._endpoint.outbox.frame_max != FRAME_MAX or site.vhost.stopping:
             raise AmqpError(Code.NOT_ALLOWED, f"a link needs a running node and a frame_max of {FRAME_MAX}")
-        key = (self._access.user, attach.node, attach.vhost, attach.store_id)
-        lender = site.lenders.get(key)
-        if lender is not None:
-            if (attach.boots, attach.attempt) <= lender.attached_as:
-                raise AmqpError(Code.NOT_ALLOWED, f"a later attach of {attach.node} has been seen")
-            lender.fence()
-            if attach.session == lender.session:
-                log.info("%s has resumed its link to this node", attach.node)
-            else:
-                lender.end()
-                lender = None
+        access = self._access
+        if objection := objection_to(access, attach.node):
+            site.agent.refused(attach.node)
+            raise AmqpError(Code.ACCESS_REFUSED, objection)
+        key = (access.user, attach.node, attach.vhost, attach.store_id)
+        lender = site.lenders.get(key) or self._under_another_user(key, attach.memory)
         if lender is None:
             if len(site.lenders) >= MAX_SESSIONS:
                 raise AmqpError(Code.RESOURCE_ERROR, f"this vhost has {MAX_SESSIONS} links already")
-            lender = site.lenders[key] = Lender(site, key, attach, self._access)
-            log.info("%s has linked to this node", attach.node)
+            lender = site.lenders[key] = Lender(site, key, attach.memory)
+        elif (attach.boots, attach.attempt) <= lender.attached_as:
+            raise AmqpError(Code.NOT_ALLOWED, f"a later attach of {attach.node} has been seen")
+        lender.fence()
+        if lender.key != key:
+            site.lenders[key] = site.lenders.pop(lender.key)
+            lender.change_user(access.user)
         self._lender = lender
-        lender.access = self._access
+        lender.access = access
         lender.attached_as = (attach.boots, attach.attempt)
-        lender.connect(self._endpoint, attach.last_loan)
+        lender.connect(self._endpoint, attach)
+
+    def _under_another_user(self, key: tuple[str, str, str, str], memory: str) -> Lender | None:
+        """A session belongs to the user that made it, unless its own borrower has changed logins."""
+        for lender in self._site.lenders.values():
+            same = hmac.compare_digest(to_bytes(lender.signer.memory), to_bytes(memory))
+            if memory and same and lender.key[1:] == key[1:]:
+                return lender
+        return None

@@ -1,28 +1,31 @@
-"""The home's end of a link's session: it lends what the borrower wants, and applies its orders."""
+"""The home's end of a link's sessions: it lends what the borrower wants, and applies its orders."""
 
 import logging
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.access import Access
-from meshbroker.broker.clock import Chore, Timer
+from meshbroker.broker.clock import Timer
 from meshbroker.broker.entry import Entry
-from meshbroker.broker.message import ACK, GIVE_BACK, INTERRUPT, REJECT, Message
-from meshbroker.broker.records import write_record
+from meshbroker.broker.loan_book import RELAYED, Signer
+from meshbroker.broker.message import INTERRUPT, Message
 from meshbroker.broker.vhost import VirtualHost
+from meshbroker.config.settings import PermissionSettings
 from meshbroker.federation import methods as link
 from meshbroker.federation.absences import CUT, PAUSED, SILENT, STOPPED
+from meshbroker.federation.batches import Batches
 from meshbroker.federation.buffer import Buffer, buffer_name
 from meshbroker.federation.demand import Demand, LinkConsumer
 from meshbroker.federation.interests import decode_interest
-from meshbroker.federation.pieces import PIECE_BYTES, split
+from meshbroker.federation.lease import LEAST_GRACE_S
+from meshbroker.federation.loans import Loans
 from meshbroker.federation.places import place_of
+from meshbroker.federation.reclaiming import reclaim
 from meshbroker.federation.reply_inbox import ReplyInbox
-from meshbroker.federation.reply_routes import ReplyRoute
 from meshbroker.federation.settlements import read_runs
-from meshbroker.wire import properties as props
 from meshbroker.wire.endpoint import Endpoint
 from meshbroker.wire.errors import AmqpError, Code
 from meshbroker.wire.methods import Method
+from meshbroker.wire.tables import Table
 
 if TYPE_CHECKING:
     from meshbroker.federation.site import Site
@@ -30,61 +33,96 @@ if TYPE_CHECKING:
 log: Final = logging.getLogger("meshbroker")
 
 MAX_SUBSCRIPTIONS: Final = 100_000
-_BATCH_BYTES: Final = 96 << 10
+_READ_BACK_S: Final = 0.005
+_MOST_COMPLAINTS: Final = 1000
 
 
 class Lender:
-    def __init__(
-        self, site: "Site", key: tuple[str, str, str, str], attach: link.Attach, access: Access
-    ) -> None:
+    """`key` is the user, and the borrower's name, virtual host and store."""
+
+    def __init__(self, site: "Site", key: tuple[str, str, str, str], memory: str) -> None:
         self.site = site
         self.vhost: VirtualHost = site.vhost
         self.key = key
-        self.access = access
-        self.borrower: str = attach.node
-        self.place = place_of(attach.node, attach.vhost)
-        self.reply_identity = f"{access.user}\0{attach.node}"
-        self.session = site.vhost.broker.token()
+        self.signer = Signer([key[0], key[1], key[2], key[3]], memory)
+        self.access = Access(key[0], PermissionSettings(site.vhost.name))  # no rights until it attaches
+        self.borrower: str = key[1]
+        self.place = place_of(key[1], key[2])
+        self.reply_identity = f"{key[0]}\0{self.place}"
+        self.session = ""
         self.attached_as = (0, 0)  # the boot and the attempt of the newest attach
         self.endpoint: Endpoint | None = None  # None during a cut
         self.since = site.vhost.clock.now  # when that last changed
         self.absence = CUT  # why there is no connection
-        self.buffer_name = buffer_name(attach.node, attach.vhost, site.vhost.name)
+        self.buffer_name = buffer_name(key[1], key[2], site.vhost.name)
         self.buffer: Buffer | None = None
         self.demands: dict[int, Demand] = {}
-        self.loans: dict[int, Entry] = {}
         self.lent = 0
-        self._reply_routes: dict[int, ReplyRoute] = {}
-        self._replies = ReplyInbox(self)
-        self._last_loan = 0
         self._orders = 0
+        self._orders_to_keep = 0  # as of the last ping
+        self._keeping = False
         self._ended = False
         self._stalled = False
-        self._batch: list[bytes] = []
-        self._batch_bytes = 0
-        self._batch_subscription = 0
-        self._batch_dead_letters = False
-        self._at_end_of_turn = Chore(site.vhost.clock.last, self._flush)
+        self._complaints: dict[str, str] = {}  # by queue
         self._grace = Timer(site.vhost.clock, self._grace_over)
+        self._greeting = Timer(site.vhost.clock, self._greet)
+        self._reclaiming = Timer(site.vhost.clock, self._reclaiming_over)
+        self.loans: Loans = Loans(self)
+        self._batches: Batches = Batches(self)
+        self._replies: ReplyInbox = ReplyInbox(self)
 
     @property
     def vouched_name(self) -> str:
         """The borrower's name if its login vouches for that, or else nothing."""
         return self.borrower if self.access.vouches_for(self.borrower) else ""
 
+    def vouch(self, path: Table) -> Table:
+        """A path says of each place whether the next could vouch for it. This node judges the last."""
+        if not 0 < len(path) <= 255 or list(path)[-1] != self.place:
+            raise AmqpError(Code.COMMAND_INVALID, f"a path must end at {self.place}")
+        return path | {self.place: bool(path[self.place]) and self.vouched_name != ""}
+
+    def complain(self, queue_name: str, complaint: str) -> None:
+        if self._complaints.get(queue_name) != complaint and len(self._complaints) < _MOST_COMPLAINTS:
+            self._complaints[queue_name] = complaint
+            log.warning("%s wants queue %r, but %s", self.borrower, queue_name, complaint)
+
     # The session's life
 
-    def connect(self, endpoint: Endpoint, last_received: int) -> None:
+    def connect(self, endpoint: Endpoint, attach: link.Attach) -> None:
         self._grace.cancel()
-        self._take_back_unreceived(last_received)
+        if attach.session and attach.session == self.session:
+            log.info("%s has resumed its link to this node", self.borrower)
+            self.loans.take_back_unreceived(attach.last_loan)
+        else:
+            log.info("%s has linked to this node", self.borrower)
+            self._close_session(attach.memory)
+            self.session = self.vhost.broker.token()
+            self.loans.last = attach.last_loan
+            self.site.buffers.drop_if_unused(self.buffer_name)
         self.endpoint = endpoint
         self.absence = CUT
         self.site.absences.forget(self.borrower)
         self.site.agent.refusals.forget(self.borrower)
         self.since = self.vhost.clock.now
-        grace_ms = int(self.vhost.broker.settings.limits.grace_s * 1000)
-        self.send(link.AttachOk(session=self.session, orders=self._orders, grace_ms=grace_ms))
-        self._replies.repeat()
+        if self.signer.awaited_by:
+            self._reclaiming.after(self._grace_s())
+        self._greet()
+
+    def change_user(self, user: str) -> None:
+        before = self.reply_identity
+        self.key = (user, self.key[1], self.key[2], self.key[3])
+        self.signer.names[0] = user
+        self.reply_identity = f"{user}\0{self.place}"
+        self.site.replies.lent.requalify(before, self.reply_identity)
+        for book in self.signer.books:
+            book.save()
+
+    def expel(self) -> None:
+        """Its user is gone, so it will not be back to settle anything."""
+        reason = f"{self.vhost.broker.name} has removed the link's user, and takes its loans back"
+        self.loans.revoke(list(self.loans.open.values()), reason)
+        self.loans.take_back_revoked()
 
     def fence(self) -> None:
         """Nothing more from the present connection counts."""
@@ -101,14 +139,20 @@ class Lender:
         if self.endpoint is not None and self.endpoint.silent:
             self.absence = SILENT
         self._disconnect()
-        if self.vhost.stopping:
-            self.end()
-        elif not self._ended:
-            grace_s: float = self.vhost.broker.settings.limits.grace_s
-            log.info(
-                "the link from %s is cut; %d loans wait %g s for it", self.borrower, len(self.loans), grace_s
-            )
-            self._grace.after(grace_s)
+        if not self._ended:
+            if not self.vhost.stopping:
+                count = len(self.loans)
+                log.info(
+                    "the link from %s is cut; %d loans wait %g s for it",
+                    self.borrower,
+                    count,
+                    self._grace_s(),
+                )
+            self.wait()
+        self.site.agent.lender_left()
+
+    def wait(self) -> None:
+        self._grace.after(self._grace_s())
 
     def end(self) -> None:
         """Take every loan back, flagged."""
@@ -118,31 +162,101 @@ class Lender:
         self._grace.cancel()
         self._disconnect()
         log.info("the link from %s has ended; %d loans come back, flagged", self.borrower, len(self.loans))
-        for loan in list(self.loans):
-            self._settle(loan, INTERRUPT)
+        for number in list(self.loans.open):
+            self.loans.settle(number, INTERRUPT)
+        self.loans.forget()
+        for book in list(self.signer.books):
+            book.strike(self.signer)
         self.site.lender_ended(self)
+
+    def seal(self) -> None:
+        """The node stops, and leaves in the books only what may be reclaimed."""
+        lending = dict.fromkeys([book.queue for book in self.signer.awaited_by])
+        for number, entry in list(self.loans.open.items()):
+            if entry.holder is not None and entry.holder.booked:
+                lending[entry.holder.queue] = None
+            else:
+                self.loans.settle(number, INTERRUPT)
+        for book in list(self.signer.books):
+            if book.queue not in lending:
+                book.strike(self.signer)
+
+    def _close_session(self, memory: str) -> None:
+        """Hold back what the borrower may reclaim: with no memory, only what it passed on to others."""
+        signer = self.signer
+        remembers = memory == signer.memory
+        for number, entry in list(self.loans.open.items()):
+            holder = entry.holder
+            self.loans.remove(number, INTERRUPT)
+            lending = None if holder is None else holder.queue.lending
+            if holder is None or lending is None or lending.book not in signer.books or not entry.lane_id:
+                entry.settle(INTERRUPT)
+            elif remembers or holder.hops > 1:
+                lending.book.held_back[entry.lane_id, entry.identity] = entry
+                lending.book.wait_for(signer)
+                lending.book.doubt()
+            else:
+                entry.settle(INTERRUPT)
+        self.loans.forget()
+        self.session = ""
+        self._orders = self._orders_to_keep = 0
+        self._replies.close()
+        self._replies = ReplyInbox(self)
+        if not remembers:
+            signer.memory = memory
+            for book in signer.books:
+                if book in signer.awaited_by:
+                    book.doubt()
+                book.save()
+
+    def _greet(self) -> None:
+        if any(book.reading for book in self.signer.awaited_by):
+            self._greeting.after(_READ_BACK_S)
+            return
+        grace_ms = int(self.vhost.broker.settings.limits.grace_s * 1000)
+        self.send(link.AttachOk(session=self.session, orders=self._orders, grace_ms=grace_ms, features={}))
+        self.loans.repeat()
+        self._replies.repeat()
+
+    def _grace_s(self) -> float:
+        grace_s: float = self.vhost.broker.settings.limits.grace_s
+        if grace_s < LEAST_GRACE_S and (
+            any(book.awaits_sole() for book in self.signer.awaited_by)
+            or any(
+                e.holder is not None and e.holder.sole and e.holder.booked for e in self.loans.open.values()
+            )
+        ):
+            return LEAST_GRACE_S
+        return grace_s
 
     def _grace_over(self) -> None:
         log.warning("%s did not come back within limits.grace_s", self.borrower)
         self.end()
+
+    def _reclaiming_over(self) -> None:
+        for book in self.signer.awaited_by:
+            book.doubt()
+        self._reclaimed(False)
+
+    def _reclaimed(self, more: bool) -> None:
+        for book in list(self.signer.awaited_by):
+            if not (more and book.uses[self.signer] & RELAYED):
+                book.release(self.signer)
+        self.site.review_reclaiming()
 
     def _disconnect(self) -> None:
         if self.endpoint is not None:
             self.since = self.vhost.clock.now
         self.endpoint = None
         self._stalled = False
-        self._batch = []
-        self._batch_bytes = 0
+        self._greeting.cancel()
+        self._reclaiming.cancel()
+        self._batches.drop()
         for demand in list(self.demands.values()):
             self._unwant(demand)
         if self.buffer is not None:
             self.buffer.disconnect()
             self.buffer = None
-
-    def _take_back_unreceived(self, last_received: int) -> None:
-        for loan in [loan for loan in self.loans if loan > last_received]:
-            self._settle(loan, GIVE_BACK)
-        self._last_loan = min(self._last_loan, last_received)
 
     # From the borrower
 
@@ -151,7 +265,7 @@ class Lender:
             self._orders += 1
             for first, count, outcome in read_runs(method.runs):
                 for loan in range(first, first + count):
-                    self._settle(loan, outcome)
+                    self.loans.settle(loan, outcome)
         elif isinstance(method, link.Credit):
             self._demand(method.subscription).credit(method.count_limit, method.byte_limit)
         elif isinstance(method, link.Reply):
@@ -162,13 +276,25 @@ class Lender:
         elif isinstance(method, link.Unwant):
             demand = self._demand(method.subscription)
             self._log_demand(demand, "no longer wants")
+            demand.rewind(method.last_loan)
             self._unwant(demand)
+        elif isinstance(method, link.Rewind):
+            self.send(link.RewindOk(subscription=method.subscription))
+            self._demand(method.subscription).rewind(method.last_loan)
         elif isinstance(method, link.Audience):
             self._demand(method.subscription).recount(method.consumers)
         elif isinstance(method, link.Ask):
             self.site.surveys.answer(self, method)
         elif isinstance(method, link.Ping):
             self.send(link.Pong(orders=self._orders))
+            self._orders_to_keep = self._orders
+            self._keep()
+        elif isinstance(method, link.Reclaim):
+            self._orders += 1
+            reclaim(self, method)
+        elif isinstance(method, link.Reclaimed):
+            self._orders += 1
+            self._reclaimed(method.more)
         elif isinstance(method, link.Export):
             self.buffer = self.site.buffers.open(self, method.max_hops, method.token)
             self.site.reconnect_demands(self.buffer_name)
@@ -177,18 +303,42 @@ class Lender:
                 self.buffer.bind(method.interest, method.hops)
             elif method.hops:
                 exchange = decode_interest(method.interest).exchange
-                self.send(link.ExchangeStatus(exchange=exchange, status=link.NOT_LENT))
+                self.send(link.ExchangeStatus(exchange=exchange, status=self.site.buffers.refusal(self)))
         elif isinstance(method, link.Sync):
             self._sync()
         elif isinstance(method, link.Detach):
-            self._take_back_unreceived(method.last_loan)
-            self.absence = STOPPED if method.final else PAUSED if method.paused else CUT
-            if method.final:
-                self.end()
-            else:
-                self.cut()
+            self._detach(method)
         else:
             raise AmqpError(Code.COMMAND_INVALID, f"unexpected {method.NAME}")
+
+    def _detach(self, detach: link.Detach) -> None:
+        self.loans.take_back_unreceived(detach.last_loan)
+        self.absence = STOPPED if detach.final else PAUSED if detach.paused else CUT
+        if detach.final:
+            self._close_session("")
+        if (detach.final and not self.signer.awaited_by) or self.access.revoked:
+            self.end()
+        else:
+            self.cut()
+
+    def _keep(self) -> None:
+        """Say when the orders before the last ping would survive a crash."""
+        journal = self.vhost.journal
+        endpoint, orders = self.endpoint, self._orders_to_keep
+
+        def committed() -> None:
+            self._keeping = False
+            if self.endpoint is endpoint:
+                self.send(link.Kept(orders=orders))
+            if self.endpoint is not endpoint or self._orders_to_keep != orders:
+                self._keep()
+
+        if endpoint is not None and not self._keeping:
+            self._keeping = True
+            if journal.settled:
+                committed()
+            else:
+                journal.when_committed(journal.ticket, committed)
 
     def _demand(self, subscription: int) -> Demand:
         demand = self.demands.get(subscription)
@@ -197,8 +347,8 @@ class Lender:
         return demand
 
     def _want(self, want: link.Want) -> None:
-        if want.subscription in self.demands or not 0 < len(want.path) <= 255:
-            raise AmqpError(Code.COMMAND_INVALID, f"subscription {want.subscription} is in use or malformed")
+        if want.subscription in self.demands:
+            raise AmqpError(Code.COMMAND_INVALID, f"subscription {want.subscription} is in use")
         if len(self.demands) >= MAX_SUBSCRIPTIONS:
             raise AmqpError(Code.RESOURCE_ERROR, f"a link may want at most {MAX_SUBSCRIPTIONS} queues")
         demand = self.demands[want.subscription] = Demand(self, want)
@@ -232,22 +382,6 @@ class Lender:
             self.buffer.sweep()
             self.vhost.journal.when_committed(self.vhost.journal.ticket, committed)
 
-    def _settle(self, loan: int, outcome: int) -> None:
-        entry = self.loans.pop(loan, None)
-        if entry is None:
-            raise AmqpError(Code.COMMAND_INVALID, f"unknown loan {loan}")
-        if self._reply_routes:
-            route = self._reply_routes.pop(loan, None)
-            if route is not None:
-                route.close()
-        holder = entry.holder
-        entry.holder = None
-        if isinstance(holder, LinkConsumer) and holder.queue.lending is not None:
-            holder.queue.lending.settled(holder, outcome)
-            if outcome in (ACK, REJECT):
-                holder.consumed += 1
-        entry.settle(outcome)
-
     # To the borrower
 
     def has_room(self) -> bool:
@@ -266,37 +400,13 @@ class Lender:
 
     def send(self, method: Method) -> None:
         if self.endpoint is not None:
-            self._flush()
+            self._batches.flush()
             self.endpoint.outbox.method(0, method)
 
-    def lend(self, demand: Demand, entry: Entry, message: Message, dead_letters: bool) -> None:
-        if demand.id != self._batch_subscription or dead_letters != self._batch_dead_letters:
-            self._flush()
-            self._batch_subscription = demand.id
-            self._batch_dead_letters = dead_letters
+    def lend(self, consumer: LinkConsumer, entry: Entry, message: Message) -> int:
+        """Returns the loan's number."""
         self.lent += 1
-        self._last_loan += 1
-        self.loans[self._last_loan] = entry
-        name = props.text(message.properties, props.REPLY_TO)
-        if name:
-            self._reply_routes[self._last_loan] = self.site.replies.lent.open(name, self.reply_identity)
-        self._batch_bytes += write_record(self._batch, entry.returns, entry, message, self.vhost.clock.now)
-        if self._batch_bytes >= _BATCH_BYTES:
-            self._flush()
-        else:
-            self._at_end_of_turn.schedule()
-
-    def _flush(self) -> None:
-        if not self._batch or self.endpoint is None:
-            return
-        records = b"".join(self._batch)
-        self._batch = []
-        self._batch_bytes = 0
-        for piece, more in split(records, PIECE_BYTES):
-            lend = link.Lend(
-                subscription=self._batch_subscription,
-                more=more,
-                dead_letters=self._batch_dead_letters,
-                records=piece,
-            )
-            self.endpoint.outbox.push(0, lend)
+        self.loans.last += 1
+        self.loans.add(self.loans.last, entry, message)
+        self._batches.add(consumer, entry, message)
+        return self.loans.last

@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.destination import REFUSED
 from meshbroker.broker.exchange import Exchange
 from meshbroker.broker.message import Message
 from meshbroker.broker.page import ENTRY_BYTES
-from meshbroker.broker.peers import LINK_CAPABILITY
+from meshbroker.broker.peers import LINK_CAPABILITY, OLD_LINK_CAPABILITY
 from meshbroker.broker.queue import Queue
 from meshbroker.broker.topic import Patterns
 from meshbroker.config.settings import UpstreamSettings
@@ -38,22 +39,45 @@ class Link(Dialer):
         self.site = site
         self.settings = settings
         self.name: str = settings.name
-        self.token = token
-        self.export_hops: int = settings.max_hops if settings.exchanges else 0
+        self.token = ""
+        self.export_hops = 0
         self.native = True  # whether the upstream is a meshbroker node, as last seen
-        self.session: Borrower | None = None  # outlives a cut
         self.source: Source | None = None  # while the link is up
         self.subscriptions: dict[Subscription, None] = {}
         self.exchange_status: dict[str, int] = {}  # of those that the upstream does not serve
         self.held_bytes = 0
         self.reply_bytes = 0
         self.borrowed = 0
+        self.copies: ForCopies | None = None
+        self._queues = self._exchanges = self._excluded = Patterns(())
+        self._refusing_replies = False
+        self.session: Borrower = Borrower(self)  # outlives a cut
+        self.interests: Interests = Interests(self)
+        self.configure(settings, token)
+
+    def configure(self, settings: UpstreamSettings, token: str) -> None:
+        """In place, so that its consumers keep their loans."""
+        self.settings = settings
+        self.token = token
+        self.export_hops = settings.max_hops if settings.exchanges else 0
         self._queues = Patterns(settings.queues)
         self._exchanges = Patterns(settings.exchanges)
         self._excluded = Patterns(settings.exclude)
-        self._refusing_replies = False
-        self.interests = Interests(self)
-        self.copies = ForCopies(self) if settings.exchanges else None
+        if settings.exchanges and self.copies is None:
+            self.copies = ForCopies(self)
+            self.copies.review()
+        elif not settings.exchanges and self.copies is not None:
+            self.copies.end()
+            self.copies = None
+
+    @property
+    def rank(self) -> tuple[int, int, bool]:
+        """What its wants depend on."""
+        return (self.settings.priority, self.settings.max_hops, self.settings.overflow)
+
+    @property
+    def busy(self) -> bool:
+        return self.session.busy if self.native else self.source is not None and self.source.loans > 0
 
     @property
     def place(self) -> str:
@@ -66,13 +90,13 @@ class Link(Dialer):
 
     def federates_exchange(self, exchange: Exchange) -> bool:
         name = exchange.name
-        if not self.export_hops or not name or exchange.spec.internal:
+        if not self.export_hops or not name or exchange.spec.internal or exchange.federated is False:
             return False
         return self._exchanges.matches(name) and not self._excluded.matches(name)
 
     def reply(self, message: Message, path: Table, done: Callable[[int], None]) -> None:
         """During a cut it waits in the session."""
-        source = self.source or (None if self.session is None or self.session.ended else self.session)
+        source = self.source or (None if self.session.lapsed else self.session)
         size_bytes = message.size_bytes + ENTRY_BYTES
 
         def answered(result: int) -> None:
@@ -104,6 +128,8 @@ class Link(Dialer):
             log.warning("%s does not lend %s %r", self.name, kind, name)
         elif status == methods.OTHER_TYPE:
             log.warning("%s has %s %r with another type, so it is not federated", self.name, kind, name)
+        elif status in methods.REMEDIES:
+            log.warning("%s does not lend %s %r: %s", self.name, kind, name, methods.REMEDIES[status])
         elif before != UNANSWERED:
             log.info("no longer waiting for %s %r at %s", kind, name, self.name)
 
@@ -112,6 +138,9 @@ class Link(Dialer):
     def greeted(self, server: Table) -> str | None:
         capabilities = server.get("capabilities")
         self.native = isinstance(capabilities, dict) and capabilities.get(LINK_CAPABILITY) is True
+        if not self.native and isinstance(capabilities, dict) and OLD_LINK_CAPABILITY in capabilities:
+            self.native = True
+            return f"upgrade {self.name}: its link protocol is older than {self.agent.broker.name}'s"
         if not self.native:
             return None  # another kind of broker has no name that the settings could know
         if server.get("boot_id") == self.agent.broker.boot_id and self.url.vhost == self.site.vhost.name:
@@ -125,19 +154,13 @@ class Link(Dialer):
 
     def opened(self, connection: Outbound) -> None:
         if not self.native:
-            if self.session is not None:
-                self.session.end()
-                self.session = None
+            self.session.end()
             self.attached(PlainSource(self, connection))
             return
-        if self.session is None or self.session.ended:
-            self.session = Borrower(self)
         self.session.attach(connection.outbox)
 
     def handle(self, method: Method) -> None:
-        source = self.source or self.session
-        assert source is not None
-        source.handle(method)
+        (self.source or self.session).handle(method)
 
     def attached(self, source: Source) -> None:
         self.source = source
@@ -150,16 +173,19 @@ class Link(Dialer):
         source = self.source or self.session
         self.source = None
         self.exchange_status = {}
-        if source is not None:
-            self.round_trip_s = source.round_trip_s
-            source.disconnected(goodbye, self.stopped)
+        self.round_trip_s = source.round_trip_s
+        source.disconnected(goodbye, self.stopped)
 
-    def remove(self, replaced: bool) -> None:
-        """It has left the configuration, or changed there, and then its buffers serve the next link."""
-        if isinstance(self.source, PlainSource) and not replaced:
+    def retire(self) -> None:
+        """It has left the settings. It takes no more, and stays until its loans are settled."""
+        self.configure(replace(self.settings, exchanges=()), self.token)
+        self.interests = Interests(self)
+        self.interests.send_everything()
+
+    def remove(self) -> None:
+        if isinstance(self.source, PlainSource):
             self.source.drop_buffers()
         self.stop()
         if self.copies is not None:
             self.copies.end()
-        if self.session is not None:
-            self.session.end()
+        self.session.end()

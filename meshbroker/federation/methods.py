@@ -1,8 +1,11 @@
 """The link protocol: extra methods on channel 0, once both ends advertise the link capability.
 
 The borrower dials the home and attaches to a *session*, which outlives a cut. The home numbers a
-session's loans from 1, and the borrower its *orders* (Settle and Reply), so that on resuming each can
-tell the other how far it got. Subscriptions last for one connection.
+session's loans, and the borrower its *orders* (Reclaim, Reclaimed, Settle and Reply), so that on resuming
+each can tell the other how far it got. Subscriptions last for one connection. When either end has restarted
+the session is new, and the borrower's first orders reclaim the loans that it still has.
+
+A later addition is a *feature*: a key in the `features` of Attach, used only if AttachOk repeats it.
 """
 
 from meshbroker.broker.peers import LINK_CLASS
@@ -19,6 +22,13 @@ NOT_FEDERATED = 4  # the home has users, and does not federate it
 RESTRICTED = 5  # by a policy's lend_to
 BUFFER_TAKEN = 6  # the buffer for a node of this name belongs to another user
 
+REMEDIES = {
+    NOT_FEDERATED: "it needs federated = true there too, in its own entry or in a policy",
+    RESTRICTED: "a policy's lend_to there does not allow this node, or the link's user lacks nodes = [...]",
+    BUFFER_TAKEN: "its buffer for a node of this name belongs to another user; "
+    "rename this node, or have an administrator there delete that queue",
+}
+
 
 # From the borrower
 
@@ -29,8 +39,27 @@ class Attach(Method, number=(LINK_CLASS, 10), name="link.attach"):
     store_id: Text
     boots: LongLong  # with `attempt`, this tells a late attach from the newest
     attempt: LongLong
+    memory: Text  # a secret, the same for as long as the borrower remembers all that it was lent
     session: Text  # the one to resume, if any
     last_loan: LongLong
+    features: Fields
+
+
+class Reclaim(Method, number=(LINK_CLASS, 13), name="link.reclaim"):
+    """Loans from an earlier session, with the terms that they came on."""
+
+    queue: Text
+    lane: LongLong
+    via: Blob
+    origin: Text
+    holder: Text
+    sole: Bit
+    relayed: Bit
+    claims: Blob  # each a number for the loan, its identity, and its outcome if it has one
+
+
+class Reclaimed(Method, number=(LINK_CLASS, 14), name="link.reclaimed"):
+    more: Bit  # claims may follow for loans that were relayed, and then another of these
 
 
 class Detach(Method, number=(LINK_CLASS, 12), name="link.detach"):
@@ -45,7 +74,8 @@ class Want(Method, number=(LINK_CLASS, 20), name="link.want"):
     subscription: Long
     queue: Text  # empty for the link's buffer of copies
     origin: Text  # whose consumers it is for
-    path: Fields  # its keys are the names of the nodes that the demand has passed, the origin first
+    holder: Text  # which of them, if it is for a sole one
+    path: Fields  # the places that the demand has passed, the origin first, and whether each is vouched for
     biased_priority: Long  # the lowest on that path
     overflow: Bit
     sole: Bit  # for an exclusive or single active consumer
@@ -54,6 +84,14 @@ class Want(Method, number=(LINK_CLASS, 20), name="link.want"):
 
 class Unwant(Method, number=(LINK_CLASS, 21), name="link.unwant"):
     subscription: Long
+    last_loan: LongLong  # its later loans are ignored
+
+
+class Rewind(Method, number=(LINK_CLASS, 27), name="link.rewind"):
+    """Its loans after `last_loan` are ignored until RewindOk, so that they overtake none that went back."""
+
+    subscription: Long
+    last_loan: LongLong
 
 
 class Credit(Method, number=(LINK_CLASS, 22), name="link.credit"):
@@ -124,6 +162,7 @@ class AttachOk(Method, number=(LINK_CLASS, 11), name="link.attach-ok"):
     session: Text
     orders: LongLong  # how many it has applied
     grace_ms: LongLong
+    features: Fields
 
 
 class Status(Method, number=(LINK_CLASS, 23), name="link.status"):
@@ -139,11 +178,26 @@ class Lend(Method, number=(LINK_CLASS, 24), name="link.lend"):
     subscription: Long
     more: Bit
     dead_letters: Bit  # whether a reject is dead-lettered upstream
+    ordered: Bit  # whether no other node's consumers had them first
+    lane: LongLong
+    ack_timeout_ms: LongLong  # 0 for none
+    via: Blob  # the hops from this node to their home
     records: Blob
 
 
 class Recall(Method, number=(LINK_CLASS, 25), name="link.recall"):
     subscription: Long
+
+
+class RewindOk(Method, number=(LINK_CLASS, 28), name="link.rewind-ok"):
+    subscription: Long
+
+
+class Revoke(Method, number=(LINK_CLASS, 29), name="link.revoke"):
+    """With a reason, the channels that hold these loans are closed. With none, the loans are void already."""
+
+    runs: Blob
+    reason: Text
 
 
 class ReplyOk(Method, number=(LINK_CLASS, 32), name="link.reply-ok"):
@@ -155,6 +209,12 @@ class Pong(Method, number=(LINK_CLASS, 41), name="link.pong"):
     orders: LongLong
 
 
+class Kept(Method, number=(LINK_CLASS, 42), name="link.kept"):
+    """Follows a Pong, once that many orders are committed."""
+
+    orders: LongLong
+
+
 class SyncOk(Method, number=(LINK_CLASS, 53), name="link.sync-ok"):
     """Every Bind before the Sync is in force, and committed."""
 
@@ -163,7 +223,7 @@ class Tell(Method, number=(LINK_CLASS, 61), name="link.tell"):
     """The home's answer to an Ask, or that of a node behind it."""
 
     question: LongLong
-    node: Text
+    place: Text
     alarm: Text
     findings: Blob
 

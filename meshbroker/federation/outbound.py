@@ -16,6 +16,7 @@ from meshbroker.wire.scalars import to_bytes
 from meshbroker.wire.tables import Table
 
 HEARTBEAT_S: Final = 5
+_BULK_BYTES: Final = 512
 _CLOSE_WAIT_S: Final = 2.0
 _UNSENT_LIMIT_BYTES: Final = 1 << 30
 _CAPABILITIES: Final = (
@@ -62,6 +63,8 @@ class Outbound(Endpoint):
     ) -> None:
         super().__init__(attention)
         self.url = url
+        self.busy_at = 0.0  # when more arrived than heartbeats and small talk
+        self._clock = broker.clock
         self.channels = Channels(self.outbox, broker.clock, broker.settings.limits.max_message_bytes)
         self._caller = caller
         self._name = f"{caller.purpose()} from {broker.name}"
@@ -74,6 +77,8 @@ class Outbound(Endpoint):
         self.outbox.raw(PROTOCOL_HEADER)
 
     def receive(self, data: bytes) -> None:
+        if len(data) >= _BULK_BYTES:
+            self.busy_at = self._clock.now
         try:
             self.split_frames(data)
         except AmqpError as error:

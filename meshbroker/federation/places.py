@@ -4,6 +4,7 @@ import hashlib
 from typing import Final
 
 from meshbroker.wire.scalars import to_bytes
+from meshbroker.wire.tables import Table
 
 _MOST_BYTES: Final = 255  # it is a key in field tables
 _DIGEST_BYTES: Final = 16
@@ -17,6 +18,11 @@ def place_of(node: str, vhost: str) -> str:
         return place
     digest = hashlib.sha256(raw).hexdigest()[:_DIGEST_BYTES]
     return f"{node[: _MOST_BYTES - _DIGEST_BYTES - 1]} {digest}"
+
+
+def names_on(path: Table) -> list[str]:
+    """A path's keys are places, each with whether its name is vouched for. If it is not, the name is ""."""
+    return [node_at(place) if vouched else "" for place, vouched in path.items()]
 
 
 def node_at(place: str) -> str:

@@ -11,6 +11,7 @@ from meshbroker.wire import properties as props
 from meshbroker.wire.tables import Table
 
 if TYPE_CHECKING:
+    from meshbroker.federation.link import Link
     from meshbroker.federation.site import Site
 
 
@@ -19,12 +20,11 @@ class Replies:
         self._site = site
         self._vhost = site.vhost
         self._publisher = Publisher(site.vhost, whole=False, attended=True)
-        clock = site.vhost.clock
-        lifetime_s: float = site.vhost.broker.settings.limits.reply_route_s
-        self.routes = ReplyRoutes(clock, lifetime_s)  # by name
-        self.lent = ReplyRoutes(clock, lifetime_s)  # by name and borrower: what each may reply to
+        self.routes = ReplyRoutes(site.vhost, "reply route", site.stored("reply route"))  # by name
+        # By name and borrower: what each may reply to.
+        self.lent = ReplyRoutes(site.vhost, "reply right", site.stored("reply right"))
         # By name and correlation id, once callers at two upstreams have used one name.
-        self._disputed = ReplyRoutes(clock, lifetime_s)
+        self._disputed = ReplyRoutes(site.vhost, "reply dispute", site.stored("reply dispute"))
 
     def learn(self, request: Message, upstream: str) -> ReplyRoute | None:
         """The route stays open until the caller closes it."""
@@ -34,9 +34,11 @@ class Replies:
         route = self.routes.open(name, "")
         if upstream not in route.ways:
             route.ways.append(upstream)
+            self.routes.save(route)
         if len(route.ways) > 1:
             exact = self._disputed.open(name, _correlation(request))
             exact.ways = [upstream, *[way for way in exact.ways if way != upstream]]
+            self._disputed.save(exact)
             exact.close()
         return route
 
@@ -44,8 +46,9 @@ class Replies:
         """Try each way in turn, except back to a node on the path."""
         name = reply.routing_key
         route = self._disputed.get(name, _correlation(reply)) or self.routes.get(name, "")
-        ways = [] if route is None else [way for way in route.ways if way not in path]
-        self._try(reply, path | {self._vhost.broker.name: True}, ways, done)
+        links = [self._site.link_named(way) for way in ([] if route is None else route.ways)]
+        ways = [link for link in links if link is not None and link.place not in path]
+        self._try(reply, path | {self._site.place: True}, ways, done)
 
     def receive(self, reply: Message, borrower: str, path: Table, done: Callable[[int], None]) -> None:
         """A reply from a node that borrows from this one."""
@@ -64,7 +67,7 @@ class Replies:
             else:
                 done(result)
 
-    def _try(self, reply: Message, path: Table, ways: list[str], done: Callable[[int], None]) -> None:
+    def _try(self, reply: Message, path: Table, ways: list["Link"], done: Callable[[int], None]) -> None:
         if not ways:
             done(UNROUTABLE)
             return
@@ -76,11 +79,7 @@ class Replies:
             else:
                 done(result)
 
-        link = self._site.links.get(ways[0])
-        if link is None:
-            answered(UNROUTABLE)
-        else:
-            link.reply(reply, path, answered)
+        ways[0].reply(reply, path, answered)
 
 
 def _correlation(message: Message) -> str:

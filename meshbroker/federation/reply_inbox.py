@@ -7,6 +7,7 @@ from meshbroker.broker.destination import REFUSED
 from meshbroker.broker.records import RecordReader
 from meshbroker.federation import methods as link
 from meshbroker.federation.pieces import Joiner
+from meshbroker.federation.trail import carries_shares
 from meshbroker.wire import properties as props
 from meshbroker.wire.errors import AmqpError, Code
 from meshbroker.wire.outbox import FRAME_MAX
@@ -31,6 +32,7 @@ class ReplyInbox:
         self._delayed: list[tuple[int, int]] = []
         self._last = 0
         self._oldest_open = 0
+        self._closed = False
         self._timer = Timer(lender.vhost.clock, self._send_delayed)
 
     def receive(self, method: link.Reply) -> None:
@@ -48,8 +50,12 @@ class ReplyInbox:
         if reply is None:
             self._answer(number, REFUSED)
             return
-        reply.trail = b""  # a reply goes to one queue
         reply.ttl_s = reader.expires_at
+        reply.redelivered = reader.redelivered
+        if carries_shares(reply):
+            self._lender.site.exchanges.orphans.take_back(reply, lambda r: self._answer(number, r))
+            return
+        reply.trail = b""  # a reply goes to one queue
         lender = self._lender
         if (
             props.text(reply.properties, props.USER_ID) != lender.access.user
@@ -64,9 +70,15 @@ class ReplyInbox:
         for number, result in self._answers.items():
             self._lender.send(link.ReplyOk(reply=number, result=result))
 
+    def close(self) -> None:
+        """Its session is over, and the next numbers its replies afresh."""
+        self._closed = True
+        self._timer.cancel()
+
     def _answer(self, number: int, result: int) -> None:
-        self._delayed.append((number, result))
-        self._send_delayed()
+        if not self._closed:
+            self._delayed.append((number, result))
+            self._send_delayed()
 
     def _send_delayed(self) -> None:
         vhost = self._lender.vhost

@@ -1,10 +1,12 @@
 """Federation in one virtual host: it ties links to queues and exchanges as those come and go."""
 
+import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Final
 
 from meshbroker.broker.destination import Destination
 from meshbroker.broker.exchange import Binding, Exchange
+from meshbroker.broker.loan_book import LOANS_KIND, Signer
 from meshbroker.broker.mesh import Mesh
 from meshbroker.broker.message import Message
 from meshbroker.broker.queue import Queue
@@ -24,6 +26,8 @@ from meshbroker.federation.survey import Surveys
 if TYPE_CHECKING:
     from meshbroker.federation.agent import Agent
 
+log: Final = logging.getLogger("meshbroker")
+
 _ABSENCE_S: Final = 3600.0
 
 
@@ -34,6 +38,7 @@ class Site(Mesh):
         self.place = place_of(vhost.broker.name, vhost.name)
         self.consent = Consent(vhost)
         self.links: dict[str, Link] = {}  # by name, the highest priority first
+        self.leaving: list[Link] = []  # no longer in the settings, but with loans to settle
         self.lenders: dict[tuple[str, str, str, str], Lender] = {}
         self.demands: dict[str, dict[Demand, None]] = {}  # what other nodes want, by queue name
         self.replies: Replies = Replies(self)
@@ -43,6 +48,7 @@ class Site(Mesh):
         self.absences: Absences = Absences(vhost.clock, _ABSENCE_S)  # of those whose session has ended
         vhost.mesh = self
         self.buffers.restore()
+        self._restore_books()
 
     def set_links(self, links: list[Link]) -> None:
         self.consent = Consent(self.vhost)
@@ -55,13 +61,45 @@ class Site(Mesh):
         del self.lenders[lender.key]
         self.buffers.drop_if_unused(lender.buffer_name)
         self.absences.note(lender.borrower, lender.absence, lender.since)
-        self.agent.lender_ended()
+        self.review_reclaiming()
+        self.agent.lender_left()
+
+    def link_named(self, name: str) -> Link | None:
+        return self.links.get(name) or next((link for link in self.leaving if link.name == name), None)
+
+    # Loans from before a restart
+
+    def awaits_claims_for(self, link: Link) -> bool:
+        """Whether a borrower may yet reclaim what this node relayed to it from that upstream."""
+        return link.settings.max_hops > 1 and any(
+            link.federates(book.queue)
+            for lender in self.lenders.values()
+            if lender.place != link.place
+            for book in lender.signer.awaited_by
+        )
+
+    def review_reclaiming(self) -> None:
+        for link in [*self.links.values(), *self.leaving]:
+            link.session.review_reclaiming()
+
+    def _restore_books(self) -> None:
+        for fields in self.stored(LOANS_KIND):
+            borrowers: dict[Signer, int] = {}
+            for uses, memory, user, node, vhost, store_id in fields["borrowers"]:
+                key = (user, node, vhost, store_id)
+                if key not in self.lenders:
+                    self.lenders[key] = Lender(self, key, memory)
+                    self.lenders[key].wait()
+                    log.info("what %s may have borrowed is held back, for it to reclaim", node)
+                borrowers[self.lenders[key].signer] = uses
+            book = self.vhost.queues[fields["name"]].lends().book
+            book.restore(fields["bound"], fields["in_doubt"], borrowers)
 
     # Queues
 
     def queue_declared(self, queue: Queue) -> None:
         links = [link for link in self.links.values() if link.federates(queue)]
-        if not isinstance(queue.supply, QueueSupply) or queue.supply.links != links:
+        if not isinstance(queue.supply, QueueSupply) or not queue.supply.is_for(links):
             self._stop_borrowing(queue)
             if links:
                 queue.supply = QueueSupply(queue, links)
@@ -69,6 +107,9 @@ class Site(Mesh):
         for binding in queue.incoming:
             self.bound(binding)
         self.reconnect_demands(queue.name)
+
+    def sees_to_deletion(self, queue: Queue) -> bool:
+        return self.buffers.sees_to_deletion(queue)
 
     def queue_deleted(self, queue: Queue) -> None:
         self._stop_borrowing(queue)

@@ -1,19 +1,21 @@
 """What a link offers while it is up, whichever protocol its upstream speaks."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.dead_letters import DeadLetters
 from meshbroker.broker.entry import Entry
 from meshbroker.broker.message import ACK, INTERRUPT, REJECT, Message
 from meshbroker.broker.queue import Queue
 from meshbroker.federation.findings import Question
 from meshbroker.federation.reply_routes import ReplyRoute
+from meshbroker.federation.terms import HELD, NO_TERMS, Terms
 from meshbroker.wire.methods import Method
 from meshbroker.wire.tables import Table
 
 if TYPE_CHECKING:
     from meshbroker.federation.subscription import Subscription
+
+HOLD_S: Final = 5.0
 
 
 class Source:
@@ -30,6 +32,13 @@ class Source:
 
     def unwant(self, subscription: "Subscription") -> None:
         raise NotImplementedError
+
+    def rewind(self, subscription: "Subscription") -> None:
+        """All that it held was given back. What is on its way should follow, to keep the order."""
+
+    def is_sure(self, subscription: "Subscription") -> bool:
+        """Whether the home still keeps the queue for a sole consumer here. If not, a wake follows."""
+        return True
 
     def credit(self, subscription: "Subscription", count: int, room_bytes: int) -> None:
         """How much more may arrive, what is on its way included. Called often, changed or not."""
@@ -58,25 +67,55 @@ class Source:
 
 
 class Loan(Entry):
-    def __init__(self, message: Message, source: Source, number: int, arrived_at: float) -> None:
+    def __init__(
+        self, message: Message, source: Source, number: int, arrived_at: float, terms: Terms = NO_TERMS
+    ) -> None:
         super().__init__(message)
+        self.number = number
+        self.terms = terms
         self.size_bytes = message.size_bytes
         self.arrived_at = arrived_at
-        self.upstream_dead_letters = False
-        self.dead_letters: DeadLetters | None = None  # this node's, where the home has none
+        self.upstream = ""
+        self.hold_s = HOLD_S  # how long it waits for a consumer
+        self.outcome = HELD
         self.reply_route: ReplyRoute | None = None
-        self.queue: Queue | None = None  # that handed it out
         source.loans += 1
         self._source = source
-        self._number = number
+        self._identity = 0
+        self._queue: Queue | None = None  # that handed it out
+        self._adopted_here = False  # a reject is dead-lettered by that queue, as its home would not
 
     @property
     def borrowed(self) -> bool:
         return True
 
+    @property
+    def lane_id(self) -> int:
+        return self.terms.lane_id
+
+    @property
+    def identity(self) -> int:
+        return self._identity
+
+    @property
+    def ack_timeout_s(self) -> float:
+        return self.terms.ack_timeout_s
+
+    def identify(self, identity: int) -> None:
+        self._identity = identity
+
+    def handed_by(self, queue: Queue, adopts: bool) -> None:
+        self._queue = queue
+        self._adopted_here = adopts
+        queue.borrowed += 1
+
+    def drop_body(self) -> None:
+        if not self._adopted_here:
+            self.message = None
+
     def settle(self, outcome: int) -> None:
         self._source.loans -= 1
-        queue = self.queue
+        queue = self._queue
         if queue is not None:
             queue.borrowed -= 1
             if outcome == ACK:
@@ -84,11 +123,12 @@ class Loan(Entry):
         if self.reply_route is not None:
             self.reply_route.close()
             self.reply_route = None
-        if outcome == REJECT and self.dead_letters is not None and self.message is not None:
-            if not self.dead_letters.adopt(self.message, self.redelivered, self._adopted):
-                self._source.settle(self._number, INTERRUPT)
-        else:
-            self._source.settle(self._number, outcome)
+        if outcome != REJECT or queue is None or not self._adopted_here:
+            self._source.settle(self.number, outcome)
+            return
+        letters, message = queue.dead_letters, self.message
+        if letters is None or message is None or not letters.adopt(message, self.redelivered, self._adopted):
+            self._source.settle(self.number, INTERRUPT)
 
     def _adopted(self) -> None:
-        self._source.settle(self._number, ACK)
+        self._source.settle(self.number, ACK)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.message import GIVE_BACK
 from meshbroker.federation.source import Loan
+from meshbroker.federation.terms import Terms
 from meshbroker.federation.window import Window
 from meshbroker.wire import properties as props
 
@@ -35,11 +36,14 @@ class Subscription:
         self.consumers = 0  # as the home was last told
         self.received = 0
         self.received_bytes = 0
-        # These three are the source's own.
+        # These are the source's own.
+        self.rewinds = 0  # not yet answered
+        self.terms: tuple[tuple[int, bytes, bool, bool, int], Terms] | None = None  # the latest, keyed
         self.id = 0
         self.count_limit = 0
         self.byte_limit = 0
         self._clock = link.clock
+        self._awaited_ticket = 0
         self._has_credit = False
         self._waiting_since = 0.0
         self._silent = False  # it left credit unused, and has said nothing since
@@ -48,7 +52,25 @@ class Subscription:
     def believed_until(self) -> float:
         """A home that has a backlog and credit sends at once. One that does not has gone silent."""
         source = self.link.source
-        return self._waiting_since + _PATIENCE_S + (0.0 if source is None else 4 * source.round_trip_s)
+        since = self.heard_at if self.link.native else self._waiting_since  # others' counts go stale
+        return since + _PATIENCE_S + (0.0 if source is None else 4 * source.round_trip_s)
+
+    @property
+    def heard_at(self) -> float:
+        """While the link carries bulk, its next loan may be part of that or behind it."""
+        connection = self.link.connection
+        return max(self._waiting_since, 0.0 if connection is None else connection.busy_at)
+
+    def may_release(self) -> bool:
+        """A request waits until its way home is stored, and a sole consumer's loan for the home's word."""
+        loan = self.held[0]
+        route, source, journal = loan.reply_route, self.link.source, self.link.site.vhost.journal
+        if route is not None and route.ticket > journal.committed:
+            if self._awaited_ticket != route.ticket:
+                self._awaited_ticket = route.ticket
+                journal.when_committed(route.ticket, self.borrowing.wake)
+            return False
+        return not loan.terms.sole or source is None or source.is_sure(self)
 
     def believed_backlog(self) -> int:
         waiting = self._has_credit or self._silent or self.status == UNANSWERED
@@ -60,7 +82,8 @@ class Subscription:
             self.open = True
             self.backlog = UNKNOWN_BACKLOG
             self.consumers = 0
-            self.received = self.received_bytes = self.count_limit = self.byte_limit = 0
+            self.received = self.received_bytes = self.count_limit = self.byte_limit = self.rewinds = 0
+            self.terms = None
             self._waiting_since = self._clock.now
             self.window.restart(self.borrowing.consumed())
             source.want(self)
@@ -102,15 +125,20 @@ class Subscription:
         """Follow a batch of these with `borrowing.wake`."""
         self.held.append(loan)
         self.served_at = loan.arrived_at
-        self.received += 1
-        self.received_bytes += loan.size_bytes
+        self.count(loan.size_bytes)
         self.link.borrowed += 1
-        self._waiting_since = loan.arrived_at
-        self._silent = False
+        loan.upstream = self.link.name
         self._account(loan.size_bytes)
         message = loan.message
         if message is not None and props.has(message.properties, props.REPLY_TO):
             loan.reply_route = self.link.site.replies.learn(message, self.link.name)
+
+    def count(self, size_bytes: int) -> None:
+        """A loan has arrived, whether or not it is held."""
+        self.received += 1
+        self.received_bytes += size_bytes
+        self._waiting_since = self._clock.now
+        self._silent = False
 
     def report(self, status: int, backlog: int, single_active: bool) -> None:
         if status != self.status and not self.borrowing.brief:
@@ -124,11 +152,18 @@ class Subscription:
             self.borrowing.single_active_changed()
         self.borrowing.review()
 
-    def recalled(self) -> None:
+    def rewind(self) -> None:
+        """All go home together, or the later ones would overtake."""
         while self.held:
             self.release().settle(GIVE_BACK)
-        self.borrowing.recalled()
+        source = self.link.source
+        if source is not None and self.open:
+            source.rewind(self)
         self.borrowing.review()
+
+    def recalled(self) -> None:
+        self.rewind()
+        self.borrowing.recalled()
 
     def closed(self) -> None:
         self.open = self._has_credit = self._silent = False

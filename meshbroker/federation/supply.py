@@ -10,10 +10,13 @@ from meshbroker.broker.queue import Queue, Supply
 from meshbroker.federation.borrowing import Borrowing
 from meshbroker.federation.demand import LinkConsumer
 from meshbroker.federation.link import Link
+from meshbroker.federation.order import Order
 from meshbroker.federation.source import Loan
 from meshbroker.federation.subscription import UNKNOWN_BACKLOG, Subscription
 
-GET_WAIT_S: Final = 2.0
+GET_WAIT_S: Final = 2.0  # of silence
+_LONGEST_GET_S: Final = 600.0
+_REASSURE_EVERY_S: Final = 0.4
 
 
 class ForQueue(Borrowing):
@@ -26,26 +29,25 @@ class ForQueue(Borrowing):
 
     def take(self, subscription: Subscription) -> Loan:
         loan = super().take(subscription)
-        loan.queue = self.queue
-        self.queue.borrowed += 1
-        if not loan.upstream_dead_letters and self.queue.options.dead_letter_exchange is not None:
-            loan.dead_letters = self.queue.dead_letters
+        adopts = not loan.terms.dead_letters and self.queue.options.dead_letter_exchange is not None
+        loan.handed_by(self.queue, adopts)
         return loan
 
     def hand(self, subscription: Subscription, consumer: Consumer) -> None:
         loan = self.take(subscription)
         self.queue.hand(loan, consumer)
-        if loan.dead_letters is None:
-            loan.message = None
+        loan.drop_body()
 
 
 class ForConsumers(ForQueue):
-    def __init__(self, queue: Queue, links: list[Link]) -> None:
+    def __init__(self, queue: Queue, links: list[Link], order: Order) -> None:
         super().__init__(queue, queue.vhost.broker.boot_id, links)
+        self._order = order
         self._sole_consumer: Consumer | None = None
 
     def wanted(self) -> bool:
-        return len(self.queue.consumers.all) > 0
+        consumers = self.queue.consumers
+        return consumers.clients > 0 or (len(consumers.all) > 0 and not self.queue.lend_to)
 
     def audience(self) -> int:
         return len(self.queue.consumers.all)
@@ -54,7 +56,7 @@ class ForConsumers(ForQueue):
         return self.queue.consumed
 
     def appetite(self, margin: int) -> int:
-        return self.queue.consumers.appetite(margin) - self.queue.backlog.count
+        return 0 if self.queue.clogged else self.queue.consumers.appetite(margin) - self.queue.backlog.count
 
     def single_active_changed(self) -> None:
         self.queue.follow_upstream(any(each.single_active for each in self.subscriptions))
@@ -62,11 +64,14 @@ class ForConsumers(ForQueue):
 
     def balance(self) -> None:
         sole = self.queue.consumers.sole
-        if sole is not self._sole_consumer:
+        stays = self.queue.consumers.clients > 0
+        if sole is not self._sole_consumer or stays != self.stays:
             # A new sole consumer subscribes anew, so that the homes wait for what the old one holds.
             self.unwant()
             self._sole_consumer = sole
             self.sole = sole is not None
+            self.holder = "" if sole is None else sole.identity
+            self.stays = stays
         super().balance()
 
     def serve(self) -> None:
@@ -82,6 +87,7 @@ class ForConsumers(ForQueue):
                 consumer = queue.consumers.next_for(message)
             if consumer is None:
                 return
+            self._order.check(subscription.held[0], self.sole or len(queue.consumers.all) == 1)
             self.hand(subscription, consumer)
 
 
@@ -94,7 +100,8 @@ class ForGet(ForQueue):
         self.brief = True
         self._supply = supply
         self._callback = callback
-        self._deadline = Timer(self.clock, self._give_up)
+        self._deadline = Timer(self.clock, self._wait_on)
+        self._give_up_at = self.clock.now + _LONGEST_GET_S
         self._deadline.after(GET_WAIT_S)
         self.review()
 
@@ -107,10 +114,25 @@ class ForGet(ForQueue):
     def balance(self) -> None:
         subscription = self.best()
         if subscription is not None and not self.queue.ready:
+            alone = len(self._supply.gets) == 1 and not self.queue.consumers.all
+            self._supply.order.check(subscription.held[0], alone)
             self._finish(self.take(subscription))
             return
         super().balance()
-        if self.queue.ready or not any(each.backlog for each in self.subscriptions):
+        if self.queue.ready or not any(each.backlog or each.held for each in self.subscriptions):
+            self._give_up()
+
+    def _wait_on(self) -> None:
+        """A large message may take long to cross, and would only begin again for the next get."""
+        heard = [
+            self.clock.now if each.held else each.heard_at
+            for each in self.subscriptions
+            if each.backlog or each.held
+        ]
+        until = min(max(heard, default=0.0) + GET_WAIT_S, self._give_up_at)
+        if until > self.clock.now:
+            self._deadline.by(until)
+        else:
             self._give_up()
 
     def _give_up(self) -> None:
@@ -133,7 +155,9 @@ class ForRelay(ForQueue):
         self.path = link.demand.path
         self.priority = link.priority
         self.sole = link.sole or queue.options.single_active
+        self.holder = link.identity
         self.brief = link.demand.brief
+        self._reassured_at = self.clock.now
 
     def audience(self) -> int:
         return self.link.demand.consumers
@@ -142,7 +166,7 @@ class ForRelay(ForQueue):
         return self.link.consumed
 
     def appetite(self, margin: int) -> int:
-        return self.link.appetite() + margin - self.queue.backlog.count
+        return 0 if self.queue.clogged else self.link.appetite() + margin - self.queue.backlog.count
 
     def recalled(self) -> None:
         if self.link.attached and self.link.loans:
@@ -156,15 +180,33 @@ class ForRelay(ForQueue):
         if not self.ended:
             super().balance()
             backlog = sum([len(each.held) + each.believed_backlog() for each in self.subscriptions])
-            self.link.relay_backlog(min(backlog, UNKNOWN_BACKLOG))
+            self.link.relay_backlog(
+                min(backlog, UNKNOWN_BACKLOG), backlog > 0 and self._is_time_to_reassure()
+            )
+
+    def _is_time_to_reassure(self) -> bool:
+        """The borrower hears nothing while a large message crosses the link before this one."""
+        if not self.link.has_credit():
+            return False
+        since, now = self._reassured_at, self.clock.now
+        due = now >= since + _REASSURE_EVERY_S
+        if due:
+            self._reassured_at = now
+        self.review_by(self._reassured_at + _REASSURE_EVERY_S)
+        return due and any(each.backlog and each.heard_at > since for each in self.subscriptions)
 
     def end(self) -> None:
         super().end()
-        self.link.relay_backlog(0)
+        self.link.relay_backlog(0, False)
 
     def serve(self) -> None:
         link = self.link
+        if link.ticket > self.queue.vhost.journal.committed:
+            return
         while link.attached and link.has_credit() and (subscription := self.best()) is not None:
+            message = subscription.held[0].message
+            if message is not None and not link.may_have(0, message.lend_to):
+                return
             self.hand(subscription, link)
 
 
@@ -172,7 +214,9 @@ class QueueSupply(Supply):
     def __init__(self, queue: Queue, links: list[Link]) -> None:
         self.queue = queue
         self.links = links  # by priority
-        self.local = ForConsumers(queue, links)
+        self.order = Order()
+        self.local = ForConsumers(queue, links, self.order)
+        self._ranks = [link.rank for link in links]
         self.relays: dict[str, ForRelay] = {}  # by origin
         self.gets: dict[ForGet, None] = {}
         self._max_hops: int = max([link.settings.max_hops for link in links])
@@ -188,10 +232,19 @@ class QueueSupply(Supply):
         self._review.schedule()
 
     def borrow_one(self, callback: Callable[[Entry | None], None]) -> bool:
-        if all(link.source is None for link in self.links):
+        if self.queue.clogged or all(link.source is None for link in self.links):
             return False
         self.gets[ForGet(self, callback)] = None
         return True
+
+    def is_for(self, links: list[Link]) -> bool:
+        return self.links == links and self._ranks == [link.rank for link in links]
+
+    def rewind(self, link: Consumer) -> None:
+        relay = self.relays.get(link.origin)
+        if relay is not None and relay.link is link:
+            for subscription in relay.subscriptions:
+                subscription.rewind()
 
     def give_back(self) -> None:
         self.local.give_back()
@@ -238,5 +291,5 @@ class QueueSupply(Supply):
                 visited = way.demand.path
                 upstreams = [each for each in self.links if way.hops < each.settings.max_hops]
                 self.relays[origin] = ForRelay(
-                    self.queue, way, [u for u in upstreams if u.name not in visited]
+                    self.queue, way, [u for u in upstreams if u.place not in visited]
                 )

@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.access import READ
 from meshbroker.broker.consumers import Consumer
 from meshbroker.broker.queue import Queue
 from meshbroker.federation import methods as link
-from meshbroker.federation.demand import LinkConsumer
+from meshbroker.federation.demand import LinkConsumer, LinkHolder, status_of
 from meshbroker.federation.findings import MOST_NAMES, Answer, Finding, Question, write_findings
+from meshbroker.federation.places import node_at
 from meshbroker.federation.supply import QueueSupply
 from meshbroker.wire.errors import AmqpError, Code
 
@@ -36,7 +36,7 @@ class Surveys:
 
         for upstream in self._site.links.values():
             source = upstream.source
-            if source is None or upstream.silent or upstream.name in question.path:
+            if source is None or upstream.silent or upstream.place in question.path:
                 continue
             part = Question(question.survey, question.origin, question.heard, arrive)
             part.names = [queue.name for queue in queues if _borrows(queue, upstream)]
@@ -48,16 +48,19 @@ class Surveys:
         arrive()
 
     def answer(self, lender: "Lender", ask: link.Ask) -> None:
-        if len(ask.queues) > MOST_NAMES or not 0 < len(ask.path) <= 255:
+        if len(ask.queues) > MOST_NAMES:
             raise AmqpError(Code.COMMAND_INVALID, "a malformed link.ask")
         vhost = self._site.vhost
         endpoint = lender.endpoint
+        path = lender.vouch(ask.path)
 
         def tell(answer: Answer) -> None:
             if lender.endpoint is endpoint:
                 findings = write_findings(answer.findings)
                 lender.send(
-                    link.Tell(question=ask.question, node=answer.node, alarm=answer.alarm, findings=findings)
+                    link.Tell(
+                        question=ask.question, place=answer.place, alarm=answer.alarm, findings=findings
+                    )
                 )
 
         def done() -> None:
@@ -68,18 +71,17 @@ class Surveys:
         onward: list[Queue] = []
         for name in ask.queues:
             queue = vhost.queues.get(name)
-            if not lender.access.allows(READ, name) or (queue is not None and queue.federated is False):
-                findings.append(Finding(name, link.NOT_LENT))
-            elif queue is None:
-                findings.append(Finding(name, link.MISSING))
+            status = status_of(lender, name, path)
+            if queue is None or status != link.SERVING:
+                findings.append(Finding(name, status))
             else:
                 findings.append(_look_at(queue, ask))
                 if queue.supply is not None and not queue.consumers.all and self._is_news(ask, name):
                     onward.append(queue)
         alarms = vhost.broker.alarms
-        tell(Answer(vhost.broker.name, alarms.reason if alarms.raised else "", findings))
+        tell(Answer(self._site.place, alarms.reason if alarms.raised else "", findings))
         question = Question(ask.survey, ask.origin, tell, done)
-        question.path = ask.path
+        question.path = path
         question.priority = ask.biased_priority - link.PRIORITY_BIAS
         self.ask(onward, question)
 
@@ -97,8 +99,8 @@ class Surveys:
 def borrower_of(consumer: Consumer) -> str:
     """The node whose consumers a link borrows for."""
     if isinstance(consumer, LinkConsumer):
-        return next(iter(consumer.demand.path))
-    return "RabbitMQ's federation plugin"
+        return node_at(next(iter(consumer.demand.path)))
+    return consumer.lender.borrower if isinstance(consumer, LinkHolder) else "RabbitMQ's federation plugin"
 
 
 def _borrows(queue: Queue, upstream: "Link") -> bool:

@@ -25,6 +25,7 @@ from meshbroker.manage import (
     overview,
     publishing,
     queues,
+    recall,
 )
 from meshbroker.manage.backend import Backend
 from meshbroker.manage.errors import ApiError, from_amqp
@@ -37,6 +38,7 @@ from meshbroker.wire.errors import AmqpError
 _CONSOLE = Path(__file__).with_name("console")
 _PARTS = (
     queues,
+    recall,
     mesh,
     explain,
     overview,

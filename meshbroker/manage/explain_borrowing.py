@@ -78,6 +78,8 @@ def _trouble(link: Link) -> str:
 def _holds(finding: Finding) -> str:
     if finding.status == methods.MISSING:
         return "has no such queue, and a link creates none"
+    if finding.status in methods.REMEDIES:
+        return f"does not lend the queue: {methods.REMEDIES[finding.status]}"
     if finding.status != methods.SERVING:
         return "does not lend the queue: it is not federated there, or the link's user may not read it"
     ready = f"has {count(finding.ready, 'message')} ready"

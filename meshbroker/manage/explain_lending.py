@@ -38,16 +38,20 @@ def outgoing(queue: Queue) -> str:
 def lending_lines(queue: Queue) -> list[Line]:
     site = queue.vhost.mesh
     demands = site.demands.get(queue.name, ()) if isinstance(site, Site) else ()
-    cause = "it is never federated" if queue.federated is False else "the link's user may not read it"
     lines = [
-        Line(f"{demand.lender.borrower} wants the queue, but {cause}", PROBLEM)
+        Line(f"{demand.lender.borrower} wants the queue, but {demand.refusal}", PROBLEM)
         for demand in demands
-        if demand.consumer is None
+        if demand.refusal
     ]
     lending = queue.lending
     if lending is not None:
         entitled = lending.entitled()
         lines += [_standing(queue, lending, link, entitled) for link in lending.links[:_MOST_LINES]]
+        if lending.book.awaited:
+            names = ", ".join(sorted({signer.names[1] for signer in lending.book.awaited}))
+            held = count(len(lending.book.held_back), "message")
+            text = f"{held} held back after a restart, until {names} reclaims its loans or the grace is over"
+            lines.append(Line(text, INFO))
     return lines
 
 

@@ -52,8 +52,7 @@ def health_of(dialer: Dialer) -> Health:
 
 
 def loans_of(link: Link) -> int:
-    source = link.source or (link.session if link.session and not link.session.ended else None)
-    return 0 if source is None else source.loans
+    return (link.source or link.session).loans
 
 
 def borrowers_of(agent: Agent) -> list[BorrowerHealth]:

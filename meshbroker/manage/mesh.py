@@ -25,8 +25,9 @@ OBSTACLES = {
     methods.MISSING: "is not declared at",
     methods.NOT_LENT: "is not lent by",
     methods.OTHER_TYPE: "has another type at",
-    methods.NOT_FEDERATED: "is not federated by its home,",
+    methods.NOT_FEDERATED: "needs federated = true at",
     methods.RESTRICTED: "is kept from this node by lend_to at",
+    methods.BUFFER_TAKEN: "would go to a buffer that belongs to another user at",
 }
 
 
@@ -75,9 +76,7 @@ async def _describe_borrower(backend: Backend, health: BorrowerHealth) -> Row:
     return {
         "name": health.name,
         "vhost": health.vhost,
-        "state": health.state,
-        "reason": health.reason,
-        "since": backend.broker.clock.wall(health.since),
+        **_state(backend, health),
         "priority": None if priority is None else priority - methods.PRIORITY_BIAS,
         "queues": list(dict.fromkeys(want.queue for want in wants))[:_MOST_LISTED],
         "loans": len(lender.loans) if lender else 0,
@@ -96,7 +95,6 @@ def _describe_route(backend: Backend, each: Route) -> Row:
         **_state(backend, health),
         "reason": health.reason or each.obstacle,
         "blocked": each.up and each.obstacle != "",
-        "since": backend.broker.clock.wall(health.since),
         "moved": each.moved,
         "rate": backend.rates.of(each)[0],
     }

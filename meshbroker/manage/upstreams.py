@@ -90,9 +90,9 @@ class Upstreams:
                 if known is None or len(known.by_node) > _MOST_NODES:
                     continue
                 finding.consumers = max(0, finding.consumers - own[answer.link, finding.queue])
-                rival = known.by_node.get(answer.node)
+                rival = known.by_node.get(answer.place)
                 if rival is None or rival[0] < now or _worth(answer, finding) > _worth(rival[1], rival[2]):
-                    known.by_node[answer.node] = (now, answer, finding)
+                    known.by_node[answer.place] = (now, answer, finding)
 
         def finished() -> None:
             for known in by_name.values():

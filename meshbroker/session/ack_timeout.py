@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.clock import NEVER, Timer
 from meshbroker.broker.entry import Entry
-from meshbroker.wire.errors import AmqpError, Code
 
 if TYPE_CHECKING:
     from meshbroker.session.channel import Channel
@@ -28,11 +27,11 @@ class AckTimeout:
             if entry.ack_by <= now and entry.holder is not None:
                 queue = entry.holder.queue
                 reason = (
-                    f"delivery acknowledgement timed out after {queue.ack_timeout_for(entry):g} s: "
+                    f"delivery acknowledgement timed out after {entry.holder.ack_timeout_for(entry):g} s: "
                     f"see limits.ack_timeout_s and x-consumer-timeout for queue '{queue.name}'"
                     + (", here and at the message's home" if entry.borrowed else "")
                 )
-                self._channel.fail(AmqpError(Code.PRECONDITION_FAILED, reason), 0)
+                self._channel.evict(reason)
                 return
             next_at = min(next_at, entry.ack_by)
         self.timer.by(max(next_at, now + _LEAST_PAUSE_S))

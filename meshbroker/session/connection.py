@@ -51,17 +51,18 @@ class Connections:
     def configure(self) -> list[Access]:
         """Follow the settings' users. Returns the rights that changed or were revoked."""
         changed = self.logins.configure(self.broker.settings)
-        affected = set(changed)
         for connection in list(self.all.values()):
             access = connection.handshake.access
             if access.revoked:
                 reason = f"user '{access.user}' no longer has access to vhost '{access.vhost}'"
                 log.info("closing the connection from %s: %s", connection.address, reason)
-                connection.close(AmqpError(Code.CONNECTION_FORCED, reason), 0)
-            elif access in affected:
-                for channel in list(connection.channels.values()):
-                    channel.consuming.review_access()
+                connection.expel(reason)
         return changed
+
+    def review_consumers(self) -> None:
+        for connection in list(self.all.values()):
+            for channel in list(connection.channels.values()):
+                channel.consuming.review_access()
 
 
 class Connection(Endpoint):
@@ -75,6 +76,7 @@ class Connection(Endpoint):
         self.encrypted = False  # likewise
         self.connected_at = group.broker.clock.now
         self.logins = group.logins
+        self.peers = group.peers
         self.broker = group.broker
         self.clock = group.broker.clock
         self.vhost: VirtualHost | None = None
@@ -155,6 +157,11 @@ class Connection(Endpoint):
         self._release()
         self.outbox.method(0, m.ConnectionClose(code=error.code, text=error.reply_text, cause=cause))
         self._timer.after(CLOSE_WAIT_S)
+
+    def expel(self, reason: str) -> None:
+        if self._peer is not None:
+            self._peer.expelled()
+        self.close(AmqpError(Code.CONNECTION_FORCED, reason), 0)
 
     def caught_up(self) -> None:
         """A channel has worked through frames that it held."""

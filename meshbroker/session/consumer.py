@@ -3,6 +3,7 @@
 from collections import deque
 from typing import TYPE_CHECKING, Final
 
+from meshbroker.broker.clock import Timer
 from meshbroker.broker.consumers import Consumer
 from meshbroker.broker.entry import Entry
 from meshbroker.broker.message import ACK, INTERRUPT, REJECT, Message
@@ -12,7 +13,8 @@ from meshbroker.wire.scalars import short_string
 if TYPE_CHECKING:
     from meshbroker.session.consuming import Consuming
 
-UNLIMITED_APPETITE: Final = 128  # what a consumer with no prefetch limit counts as, for borrowing
+_FIRST_ALLOWANCE: Final = 128
+_STARVED_AFTER_S: Final = 0.5
 PLUGIN_TAG: Final = "federation-link-"  # RabbitMQ's federation plugin
 
 
@@ -23,7 +25,7 @@ class Getter(Consumer):
         super().__init__(queue, 0, False)
         self._channel = owner.channel
 
-    def evict(self, reason: str) -> None:
+    def evict(self, entries: list[Entry], reason: str) -> None:
         self._channel.evict(reason)
 
 
@@ -40,6 +42,9 @@ class ClientConsumer(Consumer):
         self.prefetch_bytes = 0 if no_ack else owner.prefetch_bytes
         self._owner = owner
         self.channel = owner.channel
+        # What it counts as for borrowing, if it has no prefetch limit.
+        self._allowance = _FIRST_ALLOWANCE
+        self._starved = Timer(owner.channel.clock, self._grow)
         self._encoded_tag = short_string(tag)
         self._unwritten: deque[Entry] = deque()  # auto-ack loans on their way to the socket
 
@@ -63,7 +68,9 @@ class ClientConsumer(Consumer):
     def appetite(self) -> int:
         if not self._owner.can_send(self.no_ack):
             return 0
-        free = (self.prefetch or UNLIMITED_APPETITE) - self.unsettled
+        free = (self.prefetch or self._allowance) - self.unsettled
+        if free <= 0 and not self.prefetch and not self.no_ack:
+            self._starved.by(self.channel.clock.now + _STARVED_AFTER_S)
         shared = self._owner.shared_prefetch
         if shared and not self.no_ack:
             shared_free = shared - self._owner.prefetched
@@ -99,14 +106,20 @@ class ClientConsumer(Consumer):
 
     def settled(self, outcome: int) -> None:
         self.unsettled -= 1
+        self._starved.cancel()
         self._count(outcome)
         self.queue.credit(self)
 
     def cancelled(self) -> None:
         self._owner.cancelled(self)
 
-    def evict(self, reason: str) -> None:
+    def evict(self, entries: list[Entry], reason: str) -> None:
         self.channel.evict(reason)
+
+    def _grow(self) -> None:
+        """It has settled nothing since it got its whole allowance, so it may be waiting for more."""
+        self._allowance = 2 * self.unsettled
+        self.queue.credit(self)
 
     def _written(self, reached_socket: bool) -> None:
         outcome = ACK if reached_socket else INTERRUPT

@@ -88,7 +88,7 @@ class Consuming:
         self.unacked[self.last_tag] = entry
         entry.holder = holder
         entry.ack_by = NEVER
-        timeout_s = holder.queue.ack_timeout_for(entry)
+        timeout_s = holder.ack_timeout_for(entry)
         if timeout_s != NEVER:
             self.channel.ack_timeout.watch(entry, timeout_s)
 
@@ -146,6 +146,7 @@ class Consuming:
             for consumer in self._consumers.values():
                 if consumer.queue is not self.reply_queue:
                     self.channel.access.require(READ, "queue", consumer.queue.name)
+                self._require_consent(consumer)
         except AmqpError as error:
             self.channel.fail(error, m.BasicConsume.ID)
 
@@ -208,13 +209,15 @@ class Consuming:
         else:
             queue = channel.topology.queue(method.queue, READ)
         what = channel.vhost.describe("queue", queue.name)
-        priority = Arguments(method.arguments, what).integer("x-priority", -MAX_INTEGER - 1, MAX_INTEGER)
+        arguments = Arguments(method.arguments, what)
+        priority = arguments.integer("x-priority", -MAX_INTEGER - 1, MAX_INTEGER)
+        timeout_ms = arguments.integer("x-consumer-timeout", 1, MAX_INTEGER)
         consumer = ClientConsumer(self, queue, tag, priority or 0, method.no_ack)
         consumer.sole = method.exclusive
+        consumer.ack_timeout_s = NEVER if timeout_ms is None else timeout_ms / 1000
         consumer.no_local_for = channel.connection.id if method.no_local else 0
         consumer.review_limits()
-        if consumer.is_link and queue.federated is False:
-            raise AmqpError(Code.ACCESS_REFUSED, f"{what} is never federated")
+        self._require_consent(consumer)
         if consumer.sole and queue.options.single_active:
             raise AmqpError(Code.ACCESS_REFUSED, f"{what} has a single active consumer, so none is exclusive")
         sole = queue.consumers.sole
@@ -224,6 +227,13 @@ class Consuming:
         self._consumers[tag] = consumer
         queue.attach(consumer)
         channel.reply(m.BasicConsumeOk(consumer_tag=tag), method.no_wait, 0)
+
+    def _require_consent(self, consumer: ClientConsumer) -> None:
+        queue = consumer.queue
+        if consumer.is_link and (cause := self.channel.connection.peers.keeps_from_plugin(queue)):
+            raise AmqpError(
+                Code.ACCESS_REFUSED, f"{queue.vhost.describe('queue', queue.name)} is not lent: {cause}"
+            )
 
     def _open_reply_queue(self, no_ack: bool) -> Queue:
         if not no_ack:

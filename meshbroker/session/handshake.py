@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.access import Access
-from meshbroker.broker.peers import LINK_CAPABILITY, LINK_NAME_PREFIX
+from meshbroker.broker.peers import LINK_CAPABILITY, LINK_NAME_PREFIX, OLD_LINK_CAPABILITY
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.settings import PermissionSettings
 from meshbroker.session.login import Login, mechanisms
@@ -30,6 +30,7 @@ _CAPABILITIES: Final = (
     "per_consumer_qos",
     "publisher_confirms",
     LINK_CAPABILITY,
+    OLD_LINK_CAPABILITY,
 )
 _NO_ACCESS: Final = Access("", PermissionSettings())
 
@@ -57,7 +58,8 @@ class Handshake:
     def borrower(self) -> str:
         """The node whose link the client says that it is, if any."""
         name = self.client.get("connection_name")
-        if self.client_can(LINK_CAPABILITY) and isinstance(name, str) and name.startswith(LINK_NAME_PREFIX):
+        is_node = self.client_can(LINK_CAPABILITY) or self.client_can(OLD_LINK_CAPABILITY)
+        if is_node and isinstance(name, str) and name.startswith(LINK_NAME_PREFIX):
             return name.removeprefix(LINK_NAME_PREFIX)[:255]
         return ""
 
@@ -98,6 +100,11 @@ class Handshake:
             self._login.confirm()
             self._login = None
             self.access = self._access_to(method.vhost)
+            if self.borrower and not self.client_can(LINK_CAPABILITY):
+                raise AmqpError(
+                    Code.NOT_ALLOWED,
+                    f"upgrade {self.borrower}: its link protocol is older than {connection.broker.name}'s",
+                )
             connection.outbox.method(0, m.ConnectionOpenOk())
             return connection.broker.vhosts[method.vhost]
         return None

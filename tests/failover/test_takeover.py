@@ -10,7 +10,7 @@ from pika.exceptions import AMQPConnectionError
 
 from meshbroker.store.lease import LEASE_S
 from tests.failover.helpers import HOLDER, bodies_of, load_on, start, wait_more
-from tests.support.clients import bodies, consume
+from tests.support.clients import batch, bodies, consume
 from tests.support.postgres import sql
 from tests.support.proxy import Proxy
 from tests.support.waiting import stays_true, wait_until
@@ -39,6 +39,25 @@ def test_a_killed_leader_is_replaced_within_5_s_and_a_link_follows(mesh, pair):
     assert after[0].sent_at > killed_at
     borrower.wait_log("link to home is up", times=2)
     assert bodies_of(before, after) <= set(bodies(borrower.drain("orders")))
+
+
+def test_running_tasks_outlive_a_failover(mesh, pair):
+    first, second = pair
+    borrower = mesh.node("borrower", federated=["orders"])
+    borrower.add_upstream(first, url=[first.url, second.url])
+    start(first, second)
+    tasks = batch("task", 10)
+    first.publish("orders", tasks)
+    worker = borrower.start().worker("orders", prefetch=20, stuck=True)
+    worker.wait_for(len(tasks))
+    first.kill()
+    second.wait_demand(borrower, "orders")
+    second.publish("orders", [b"marker"])
+    assert worker.wait_for(len(tasks) + 1) == [*tasks, b"marker"]
+    worker.ack_all()
+    borrower.stop()
+    second.wait_log("0 loans come back")
+    assert second.drain("orders") == []
 
 
 def test_a_frozen_leader_is_replaced_within_20_s_and_does_nothing_when_woken(mesh, pair):

@@ -12,6 +12,7 @@ from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 
 TOPOLOGY = {"queues": [{"name": "jobs"}], "exchanges": [{"name": "events", "type": "fanout"}]}
+FEDERATE = {"name": "federate", "pattern": "", "federated": True}
 
 
 @pytest.fixture(autouse=True)
@@ -21,7 +22,11 @@ def whole_log(caplog):
 
 @pytest.fixture
 def home(start):
-    return start(Node("home", TOPOLOGY | {"users": [user("link", "first")]}))
+    return start(Node("home", TOPOLOGY | {"users": [link_user("first")], "policies": [FEDERATE]}))
+
+
+def link_user(password, **rights):
+    return user("link", password, **rights) | {"tags": ["link"]}
 
 
 @pytest.fixture
@@ -85,7 +90,7 @@ def test_other_changes_at_both_ends_leave_a_link_and_its_loans_alone(home, borro
     caplog.clear()
     for node in (home, borrower):
         node.config.setdefault("users", []).append(user("new"))
-        node.config["policies"] = [{"name": "all", "pattern": "", "max_length": 10}]
+        node.config.setdefault("policies", []).append({"name": "all", "pattern": "", "max_length": 10})
         node.reload()
     assert not [message for message in caplog.messages if not message.startswith("reload")]
     assert_ack_counts(loan, at_home, away, borrower)
@@ -93,7 +98,7 @@ def test_other_changes_at_both_ends_leave_a_link_and_its_loans_alone(home, borro
 
 def test_a_links_password_is_changed_at_both_ends_without_a_cut(home, borrower, caplog):
     caplog.clear()
-    home.config["users"] = [user("link", "second")]
+    home.config["users"] = [link_user("second")]
     borrower.config["upstreams"][0]["url"] = url(home.port, "second")
     assert home.reload() + borrower.reload() == [
         "user 'link': changed password_hash",
@@ -125,7 +130,7 @@ def test_removing_a_links_user_takes_its_loans_back_at_once(home, borrower, at_h
 def test_a_links_permissions_stop_and_restart_loans_and_copies(home, borrower, at_home, away, caplog):
     received = consume(away, "jobs", auto_ack=True)
     wait_logged(caplog, "borrower wants queue 'jobs'")
-    home.config["users"] = [user("link", "first", read="^$")]
+    home.config["users"] = [link_user("first", read="^$")]
     home.reload()
     publish(at_home, "jobs", b"waits")
     publish(at_home, "", b"never copied", exchange="events")
@@ -133,7 +138,7 @@ def test_a_links_permissions_stop_and_restart_loans_and_copies(home, borrower, a
     wait_logged(caplog, "home does not lend exchange 'events'")
     assert count(at_home, "jobs") == 1
 
-    home.config["users"] = [user("link", "first")]
+    home.config["users"] = [link_user("first")]
     home.reload()
     wait_until(pump(away, lambda: received), "the loan")
     borrower.wait_for_links()
@@ -144,7 +149,7 @@ def test_a_links_permissions_stop_and_restart_loans_and_copies(home, borrower, a
 def test_a_buffer_stops_filling_for_an_absent_borrower_that_may_no_longer_read(home, borrower, at_home):
     borrower.stop()
     publish(at_home, "", b"allowed", exchange="events")
-    home.config["users"] = [user("link", "first", read="^jobs$")]
+    home.config["users"] = [link_user("first", read="^jobs$")]
     home.reload()
     publish(at_home, "", b"forbidden", exchange="events")
     assert count(at_home, "amq.link.borrower") == 1

@@ -1,5 +1,6 @@
 """A TCP proxy that plays a slow or broken network."""
 
+import math
 import queue
 import select
 import socket
@@ -18,6 +19,7 @@ class Proxy:
     """Forwards to a loopback port, `delay_s` late in each direction."""
 
     def __init__(self, target_port, delay_s=0):
+        self.bytes_per_s = math.inf  # for the connections that start from now on
         self._target_port = target_port
         self._delay_s = delay_s
         self._listener = socket.create_server((HOST, 0))
@@ -90,7 +92,7 @@ class Proxy:
                 with self._accepting, suppress(OSError):
                     if not self._is_cut:
                         server = socket.create_connection((HOST, self._target_port))
-                        self._routes.append(_Route(client, server, self._delay_s))
+                        self._routes.append(_Route(client, server, self._delay_s, self.bytes_per_s))
                         continue
                 client.close()
 
@@ -98,7 +100,8 @@ class Proxy:
 class _Route:
     """One client's connection: a reader and a writer for each direction."""
 
-    def __init__(self, client, server, delay_s):
+    def __init__(self, client, server, delay_s, bytes_per_s):
+        self._bytes_per_s = bytes_per_s
         self.swallowing = self.swallowing_requests = False
         self.sent = ([], [])  # by the client, and by the server
         self.replies_flow = threading.Event()
@@ -130,7 +133,7 @@ class _Route:
     def _write(self, sink, in_transit, is_reply):
         with suppress(OSError):
             for due, data in iter(in_transit.get, (0, b"")):
-                time.sleep(max(0, due - time.monotonic()))
+                time.sleep(max(0, due - time.monotonic()) + len(data) / self._bytes_per_s)
                 if is_reply:
                     self.replies_flow.wait()
                 if not self.swallowing and (is_reply or not self.swallowing_requests):

@@ -31,6 +31,14 @@ class Worker:
     def bodies(self):
         return bodies(self.received)
 
+    @property
+    def is_evicted(self):
+        """Whether the node has closed its channel."""
+        return self._channel.is_closed and self._connection.is_open
+
+    def ack_all(self):
+        self.call(lambda channel: channel.basic_ack(0, multiple=True))
+
     def wait_for(self, count):
         """Wait for at least `count` deliveries in all, and return every body so far."""
         wait_until(lambda: len(self.received) >= count, f"{count} deliveries")

@@ -23,7 +23,17 @@ class HandMadeLink:
         client.send(raw.method(Connection.TuneOk(1, raw.FRAME_MAX, 0), 0))
         client.call(Connection.Open("/"), Connection.OpenOk, channel=0)
         self.send(
-            link.Attach(node="x", vhost="/", store_id="x", boots=boots, attempt=1, session="", last_loan=0)
+            link.Attach(
+                node="x",
+                vhost="/",
+                store_id="x",
+                boots=boots,
+                attempt=1,
+                memory=str(boots),
+                session="",
+                last_loan=0,
+                features={},
+            )
         )
 
     def send(self, method):
@@ -58,7 +68,9 @@ def peer(home):
     peer = HandMadeLink(home)
     flags = {"overflow": False, "sole": False, "brief": False}
     peer.send(
-        link.Want(subscription=1, queue="orders", origin="x", path={"x": 1}, biased_priority=0, **flags)
+        link.Want(
+            subscription=1, queue="orders", origin="x", holder="", path={"x": 1}, biased_priority=0, **flags
+        )
     )
     peer.send(link.Credit(subscription=1, count_limit=1, byte_limit=1))
     peer.wait_for(link.Lend)

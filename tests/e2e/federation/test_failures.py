@@ -58,7 +58,7 @@ def test_a_loan_is_stored_at_its_home_alone(linked, home, borrower):
     borrower.kill()
     home.kill()
     assert bodies(borrower.start().drain("orders")) == [b"own"]
-    assert flagged(home.start().drain("orders")) == ORDERS[:5]
+    assert flagged(home.start().collect("orders", 5)) == ORDERS[:5]
 
 
 def test_killing_the_home_under_confirmed_load_loses_nothing(linked, home, borrower):

@@ -56,7 +56,10 @@ def reject(worker, tag, requeue=False):
 def left_at(home):
     """What the home has not settled, loans included."""
     home.stop()
-    return bodies(home.start().drain("jobs"))
+    home.config["limits"] = {"grace_s": 0.1}
+    if "is held back" in home.start().log:
+        home.wait_log("has ended")
+    return bodies(home.drain("jobs"))
 
 
 def catch_up(home, borrower):

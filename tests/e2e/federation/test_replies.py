@@ -143,8 +143,8 @@ def test_a_reply_is_confirmed_only_once_its_home_has_it_and_a_cut_does_not_repea
     home.kill()
     client = start_reply(borrower)
     home.start()
-    client.expect(Basic.Nack)
-    assert home.ready_count("replies") == 2
+    client.expect(Basic.Ack)
+    assert home.ready_count("replies") == 3
 
 
 def test_a_reply_in_a_transaction_is_sent_at_the_commit_which_does_not_wait_for_it(proxy, home, borrower):

@@ -1,0 +1,190 @@
+"""What lets a queue's loans outlive a restart of either end, with no sync for each loan.
+
+Ahead of lending, the store is told who may have loans, and a *bound*: they are all among the first so many
+messages of each lane. After a restart those are *held back* until each borrower has *reclaimed* its own.
+"""
+
+from functools import partial
+from typing import TYPE_CHECKING, Final
+
+from meshbroker.broker.backlog import Lane
+from meshbroker.broker.clock import Timer
+from meshbroker.broker.consumers import Consumer
+from meshbroker.broker.entry import Entry
+from meshbroker.broker.message import GIVE_BACK, INTERRUPT
+from meshbroker.broker.page import Stored
+from meshbroker.wire.tables import Table, encode_table
+
+if TYPE_CHECKING:
+    from meshbroker.broker.queue import Queue
+
+LOANS_KIND: Final = "loans"
+# What a borrower's loans may be for.
+SOLE: Final = 1
+RELAYED: Final = 2
+
+_LEAST_BOUND: Final = 16
+_SHRINK_EVERY_S: Final = 5.0
+
+
+class Signer:
+    """A borrower, as the books know it."""
+
+    def __init__(self, names: list[str], memory: str) -> None:
+        self.names = names
+        self.memory = memory  # the same for as long as it remembers all that it was lent
+        self.books: dict[LoanBook, None] = {}
+        self.awaited_by: dict[LoanBook, None] = {}
+
+
+class LoanBook:
+    def __init__(self, queue: "Queue") -> None:
+        self.uses: dict[Signer, int] = {}
+        self.awaited: dict[Signer, None] = {}
+        self.held_back: dict[tuple[int, int], Entry] = {}  # by lane and identity
+        self.queue = queue
+        self._journal = queue.vhost.journal
+        self._signed_with: dict[Signer, int] = {}
+        self._unread: dict[Lane, int] = {}  # how many are yet to be held back
+        self._in_doubt = False  # whether a consumer may have had one that nobody reclaims
+        self._bound = 0  # as the store has it
+        self._asked = 0  # as it will
+        self._peak = 0
+        self._shrink = Timer(queue.vhost.clock, self._review_bound)
+
+    # Lending
+
+    def sign(self, signer: Signer, uses: int) -> int:
+        """Returns the commit before which it may be lent nothing that a restart would keep."""
+        before = self.uses.get(signer)
+        if before is None or uses & ~before:
+            self.uses[signer] = uses | (before or 0)
+            signer.books[self] = None
+            self._signed_with[signer] = self._journal.ticket if self.queue.stored else 0
+            self._ask(max(self._asked, _LEAST_BOUND))
+        return self._signed_with.get(signer, 0)
+
+    def strike(self, signer: Signer) -> None:
+        """It has no loans, and will reclaim none."""
+        self._in_doubt = self._in_doubt or signer in self.awaited
+        del self.uses[signer]
+        del signer.books[self]
+        self._signed_with.pop(signer, None)
+        self.release(signer)
+        self.save()
+
+    def covers(self, link: Consumer, entry: Stored) -> bool:
+        """Whether the store knows enough for this loan. If not, the queue is woken when it does."""
+        if not entry.durable:
+            return not link.sole or link.ticket <= self._journal.committed
+        lane = entry.page.lane
+        reach = lane.taken + lane.leaving + 1
+        if reach > self._peak:
+            self._peak = reach
+        if 2 * reach > self._asked:
+            self._ask(3 * reach + min(link.appetite(), lane.count))
+        return reach <= self._bound and link.ticket <= self._journal.committed
+
+    def tighten(self) -> None:
+        """At a clean stop, whose last commit leaves nothing to allow for."""
+        if self.uses and not self._unread:
+            self._asked = self._bound = max([lane.taken for lane in self.queue.backlog.lanes], default=0)
+            self.save()
+
+    def save(self) -> None:
+        queue = self.queue
+        if not self.uses:
+            self._asked = self._bound = 0
+        if queue.stored:
+            borrowers = [[uses, each.memory, *each.names] for each, uses in self.uses.items()]
+            value: Table = {"bound": self._asked, "in_doubt": self._in_doubt, "borrowers": borrowers}
+            key = encode_table({"kind": LOANS_KIND, "vhost": queue.vhost.name, "name": queue.name})
+            self._journal.define(key, encode_table(value) if borrowers else None)
+
+    def destroy(self) -> None:
+        self._unread = {}
+        self._shrink.cancel()
+        for signer in list(self.uses):
+            self.strike(signer)
+
+    def _ask(self, bound: int) -> None:
+        self._asked = bound
+        self.save()
+        if self.queue.stored:
+            self._journal.when_committed(self._journal.ticket, partial(self._granted, bound))
+            self._shrink.by(self.queue.vhost.clock.now + _SHRINK_EVERY_S)
+
+    def _granted(self, bound: int) -> None:
+        self._bound = min(bound, self._asked)
+        self.queue.wake()
+
+    def _review_bound(self) -> None:
+        reach = max([self._peak, *[lane.taken + lane.leaving for lane in self.queue.backlog.lanes]])
+        self._peak = 0
+        enough = max(3 * reach, _LEAST_BOUND)
+        if self._asked >= 2 * enough and not self._unread:
+            self._asked = enough
+            self._bound = min(self._bound, enough)
+            self.save()
+        if self._asked >= 2 * _LEAST_BOUND:
+            self._shrink.after(_SHRINK_EVERY_S)
+
+    # After a restart
+
+    def restore(self, bound: int, in_doubt: bool, borrowers: dict[Signer, int]) -> None:
+        self._asked = self._bound = bound
+        self._in_doubt = in_doubt
+        self._unread = dict.fromkeys(self.queue.backlog.lanes, bound)
+        self._shrink.after(_SHRINK_EVERY_S)
+        for signer, uses in borrowers.items():
+            self.uses[signer] = uses
+            signer.books[self] = None
+            self.wait_for(signer)
+
+    @property
+    def reading(self) -> bool:
+        """Until what is to be held back has been read from the store, the queue must serve nobody."""
+        return len(self._unread) > 0
+
+    def read_on(self) -> None:
+        for lane in list(self._unread):
+            while self._unread[lane] and (entry := lane.peek()) is not None:
+                lane.take(entry)
+                self.held_back[entry.lane_id, entry.identity] = entry
+                self._unread[lane] -= 1
+            if self._unread[lane] and lane.count:
+                return
+            del self._unread[lane]
+        self._let_go()
+
+    def wait_for(self, signer: Signer) -> None:
+        self.awaited[signer] = None
+        signer.awaited_by[self] = None
+
+    def awaits_sole(self) -> bool:
+        return any(self.uses[signer] & SOLE for signer in self.awaited)
+
+    def doubt(self) -> None:
+        """A borrower has forgotten what its consumers were handed."""
+        if not self._in_doubt:
+            self._in_doubt = True
+            self.save()
+
+    def release(self, signer: Signer) -> None:
+        """It has reclaimed all that it is going to."""
+        if signer in self.awaited:
+            del self.awaited[signer]
+            del signer.awaited_by[self]
+            self._let_go()
+
+    def _let_go(self) -> None:
+        if self.awaited or self._unread:
+            return
+        entries, self.held_back = self.held_back, {}
+        for entry in entries.values():
+            entry.settle(INTERRUPT if self._in_doubt else GIVE_BACK)
+        if self._in_doubt:
+            self._in_doubt = False
+            self.save()
+        self.queue.used()
+        self.queue.wake()

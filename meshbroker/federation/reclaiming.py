@@ -1,0 +1,82 @@
+"""The home's side of a new session: the borrower names the loans that it has from the last."""
+
+from typing import TYPE_CHECKING, Final
+
+from meshbroker.broker.access import READ
+from meshbroker.broker.entry import Entry
+from meshbroker.broker.loan_book import LoanBook
+from meshbroker.broker.message import ACK, GIVE_BACK, REJECT, Message
+from meshbroker.broker.page import Stored
+from meshbroker.federation import methods as link
+from meshbroker.federation.demand import LinkHolder
+from meshbroker.federation.terms import HELD, HOP_BYTES, MOST_HOPS, Terms, hop_of, read_claims
+from meshbroker.wire.errors import AmqpError, Code
+
+if TYPE_CHECKING:
+    from meshbroker.federation.lender import Lender
+
+_NO_MESSAGE: Final = Message(b"", b"", b"", False)
+
+
+class _Gone(Entry):
+    """A message that the restart did not keep. Its consumer still has the queue, if that is for one."""
+
+    def settle(self, outcome: int) -> None:
+        pass
+
+
+def reclaim(lender: "Lender", method: link.Reclaim) -> None:
+    if len(method.via) % HOP_BYTES or len(method.via) > MOST_HOPS * HOP_BYTES:
+        raise AmqpError(Code.SYNTAX_ERROR, "link.reclaim holds a malformed way")
+    claims = read_claims(method.claims)
+    queue = lender.vhost.queues.get(method.queue)
+    lending = None if queue is None else queue.lending
+    if (
+        lending is None
+        or lender.signer not in lending.book.awaited
+        or not lender.access.allows(READ, method.queue)
+    ):
+        numbers = [number for number, _, outcome in claims if outcome == HELD]
+        for number in numbers:
+            lender.loans.require_free(number)
+        lender.loans.refuse(numbers)
+        return
+    book = lending.book
+    taken = [each for each in claims if each[2] in (HELD, ACK, REJECT)]
+    for _, identity, outcome in claims:
+        # One that was requeued may since have gone to another borrower, who is yet to reclaim it.
+        requeued = book.held_back.get((method.lane, identity))
+        if outcome not in (HELD, ACK, REJECT, GIVE_BACK) and isinstance(requeued, Stored):
+            requeued.redelivered = True
+            requeued.page.note_return(requeued)
+    missing = [identity for _, identity, _ in taken if (method.lane, identity) not in book.held_back]
+    passed_on = _pass_on(lender, book, method, missing)
+    holder = LinkHolder(lender, book.queue, method.origin, method.holder, method.sole)
+    holder.hops = 2 if method.relayed else 1
+    for number, identity, outcome in taken:
+        lender.loans.require_free(number)
+        entry = book.held_back.pop((method.lane, identity), None) or passed_on.pop(identity, None)
+        entry = entry or _Gone(_NO_MESSAGE)
+        entry.holder = holder
+        lending.lent(holder)
+        lender.loans.add(number, entry, entry.message if isinstance(entry, Stored) else None)
+        if outcome != HELD:
+            lender.loans.settle(number, outcome)
+
+
+def _pass_on(
+    lender: "Lender", book: LoanBook, method: link.Reclaim, identities: list[int]
+) -> dict[int, Entry]:
+    """Those that this node had only relayed are reclaimed from where they came."""
+    hop, queue = method.via[:HOP_BYTES], book.queue
+    for upstream in lender.site.links.values():
+        adopts = hop == hop_of(upstream.name, True)
+        if identities and upstream.native and (adopts or hop == hop_of(upstream.name, False)):
+            terms = Terms(method.queue, method.lane, method.via[HOP_BYTES:])
+            terms.origin, terms.holder, terms.sole = method.origin, method.holder, method.sole
+            terms.relayed = True
+            loans = upstream.session.pass_on(terms, list(dict.fromkeys(identities)))
+            for loan in loans:
+                loan.handed_by(queue, adopts)
+            return {loan.identity: loan for loan in loans}
+    return {}
