@@ -9,9 +9,10 @@ from meshbroker.broker.options import REJECT_PUBLISH
 from meshbroker.broker.queue import BUFFER_PREFIX, Queue, QueueSpec
 from meshbroker.config.settings import PermissionSettings
 from meshbroker.federation import methods as link
-from meshbroker.federation.buffer import BUFFER_KIND, RELAYED_ROOM, TAP_KIND, Buffer, Tap
+from meshbroker.federation.buffer import BUFFER_KIND, RELAYED_ROOM, TAP_KIND, Buffer
 from meshbroker.federation.orphans import SHARES_PREFIX
 from meshbroker.federation.places import place_of
+from meshbroker.federation.tap import Tap
 from meshbroker.wire.scalars import to_bytes
 from meshbroker.wire.tables import Table
 

@@ -7,8 +7,9 @@ from meshbroker.broker.destination import Destination
 from meshbroker.broker.message import Message
 from meshbroker.broker.queue import Queue
 from meshbroker.broker.restriction import combine
-from meshbroker.federation.buffer import Buffer, Tap
+from meshbroker.federation.buffer import Buffer
 from meshbroker.federation.receipts import Receipt, Seal, read_receipt
+from meshbroker.federation.tap import Tap
 from meshbroker.federation.trail import MOST_HOPS, Trail, same_place
 
 if TYPE_CHECKING:

@@ -12,14 +12,14 @@ from meshbroker.broker.queue import Queue
 from meshbroker.broker.routers import is_plugins
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.federation import methods
-from meshbroker.federation.buffer import HOW_TO_FEDERATE, Tap
-from meshbroker.federation.copies import is_twin
+from meshbroker.federation.buffer import HOW_TO_FEDERATE
 from meshbroker.federation.copying import Copying
 from meshbroker.federation.interests import Interest
 from meshbroker.federation.orphans import Orphans
 from meshbroker.federation.seen import SEEN_KIND, Seen
+from meshbroker.federation.tap import Tap
 from meshbroker.federation.trail import same_place
-from meshbroker.federation.twins import Twins
+from meshbroker.federation.twins import Twins, is_twin
 
 if TYPE_CHECKING:
     from meshbroker.federation.site import Site

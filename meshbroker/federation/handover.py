@@ -17,8 +17,8 @@ from meshbroker.broker.publishing import Publisher
 from meshbroker.broker.queue import Queue
 from meshbroker.broker.restriction import combine
 from meshbroker.broker.vhost import VirtualHost
-from meshbroker.federation.buffer import Tap, way_of
 from meshbroker.federation.copying import Load, Loads, add_share, unpack
+from meshbroker.federation.tap import Tap, way_of
 from meshbroker.federation.trail import MOST_HOPS, Trail, decode_trail, same_place
 from meshbroker.wire.errors import AmqpError
 
@@ -231,7 +231,7 @@ class Handover:
         if self._is_buffer:
             # They leave the buffer first, or their owner could return for them while they go upstream.
             load = Load()
-            load.shares = {name: None for name in names if name in exchanges.twins.heirs_upstream}
+            load.shares = {name: None for name in names if exchanges.twins.wanted_upstream(name)}
             if load.shares and trail.receipts:
                 stray = exchanges.copying.pack(message, trail, load, MOST_HOPS)
                 gone = list(load.shares) if self._place(stray, exchanges.orphans) else []

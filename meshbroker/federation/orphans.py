@@ -58,7 +58,7 @@ class Orphans(Destination):
         self.watch(queue, buffer.leads_to(), False)
 
     def retry(self, names: set[str]) -> None:
-        """These queues may have a new heir."""
+        """The shares of these queues may have somewhere to go now."""
         for handover in self._handovers.values():
             if not handover.waiting.isdisjoint(names):
                 handover.start_over()

@@ -10,7 +10,7 @@ from meshbroker.broker.message import Message
 from meshbroker.broker.queue import Queue
 from meshbroker.broker.restriction import combine
 from meshbroker.federation import methods as link
-from meshbroker.federation.buffer import Tap
+from meshbroker.federation.tap import Tap
 from meshbroker.federation.trail import Trail
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class Twins:
     def __init__(self, site: "Site") -> None:
         self.taps: dict[str, dict[Tap, None]] = {}  # those in force, by the queue's name
-        self.heirs_upstream: set[str] = set()
+        self._heirs_upstream: set[str] = set()
         self._site = site
         self._vhost = site.vhost
         self._changed: dict[str, None] = {}
@@ -56,9 +56,13 @@ class Twins:
             del self.taps[name]
         self.changed(name)
 
+    def wanted_upstream(self, name: str) -> bool:
+        """Whether a share that has no heir on this side should go back."""
+        return name in self._heirs_upstream or name not in self.taps
+
     def hear_of_heir(self, name: str) -> None:
         if name in self.taps:
-            self.heirs_upstream.add(name)
+            self._heirs_upstream.add(name)
             self.changed(name)
 
     def changed(self, name: str) -> None:
@@ -67,22 +71,26 @@ class Twins:
 
     def _review(self) -> None:
         changed, self._changed = self._changed, {}
-        hopeful: set[str] = set()
+        movable: set[str] = set()
         for name in changed:
             taps = list(self.taps.get(name, ()))
             if not any(tap.away for tap in taps):
-                self.heirs_upstream.discard(name)
+                self._heirs_upstream.discard(name)
             queue = self._vhost.queues.get(name)
-            beyond_taps = name in self.heirs_upstream or (
+            beyond_taps = name in self._heirs_upstream or (
                 queue is not None and len(queue.incoming) > 0 and self.counts(queue)
             )
             living = {tap.buffer for tap in taps if tap.lives}
-            if beyond_taps or living:
-                hopeful.add(name)
+            if beyond_taps or living or not taps:
+                movable.add(name)
             for tap in taps:
                 lender = tap.buffer.lender
                 untold = tap.interest.away and not tap.told_of_heir
                 if untold and lender is not None and (beyond_taps or living - {tap.buffer}):
                     tap.told_of_heir = True
                     lender.send(link.Heir(twin=name))
-        self._site.exchanges.orphans.retry(hopeful)
+        self._site.exchanges.orphans.retry(movable)
+
+
+def is_twin(queue: Queue) -> bool:
+    return queue.supply is not None or queue.federated is True
