@@ -7,10 +7,9 @@ from meshbroker.broker.clock import Chore, Timer
 from meshbroker.broker.message import ACK, GIVE_BACK, Message
 from meshbroker.broker.routers import has_travelled
 from meshbroker.federation import methods as link
-from meshbroker.federation.borrowing import HOLD_S
 from meshbroker.federation.plain.intake import Intake, Receipt
 from meshbroker.federation.plain.standoff import Standoff
-from meshbroker.federation.source import Loan, Source
+from meshbroker.federation.source import HOLD_S, Loan, Source
 from meshbroker.federation.subscription import WINDOW_BYTES, Subscription
 from meshbroker.federation.trail import Trail
 from meshbroker.wire.errors import Code

@@ -20,7 +20,7 @@ def relay(mesh, home, borrower):
 
 
 def recall(home, body):
-    return home.api.do("POST", "/api/queues/%2F/orders/recall", body).json
+    return home.api.do("POST", "/api/queues/%2F/orders/recall", body)
 
 
 def start_tasks(home, borrower, tasks=TASKS):
