@@ -14,7 +14,7 @@ import pytest
 from meshbroker.cli.init import init
 from meshbroker.config.errors import ConfigError
 from meshbroker.config.load import load
-from tests.support.clients import close_quietly, refused, take
+from tests.support.clients import close_quietly, consume, pump, refused, round_trip, take
 from tests.support.ports import HOST, reserved_port
 from tests.support.waiting import TIMEOUT_S, wait_until
 
@@ -99,6 +99,31 @@ def test_a_mesh_runs_as_written_and_its_links_may_only_read_their_queues(meshbro
     ):
         with refused(403):
             attempt(channel(stack, port, "link-eu-east", folder / "eu-east/link-to-eu-west.password"))
+
+
+def test_declaring_a_queue_as_federated_does_not_reach_another_region_s_private_one(
+    meshbroker, tmp_path, stack
+):
+    port = free_ports(stack, 4)
+    assert meshbroker("init", "eu", "us", f"--port={port}", f"--http-port={port + 2}").returncode == 0
+    folder = tmp_path / "mesh"
+    start(stack, folder, ["eu", "us"])
+    eu, us = (channel(stack, port + n, "app", folder / "secrets/app.password") for n in range(2))
+    eu.queue_declare("pii")
+    eu.basic_publish("", "pii", b"private")
+    us.queue_declare("pii", arguments={"x-federated": True})
+    assert us.basic_get("pii")[2] is None
+    received = consume(us, "pii")
+
+    def explanation():
+        return meshbroker("explain", "pii", "--config", "mesh/us/node.toml").stdout
+
+    wait_until(lambda: "federated = true" in explanation(), "explain to name the missing setting")
+    round_trip(us)
+    assert (received, eu.queue_declare("pii", passive=True).method.message_count) == ([], 1)
+
+    eu.queue_declare("pii", arguments={"x-federated": True})
+    assert wait_until(pump(us, lambda: received), "the loan, now that its home agrees")[0].body == b"private"
 
 
 def test_a_mesh_with_hosts_and_tls_runs_from_moved_folders(meshbroker, tmp_path, stack):

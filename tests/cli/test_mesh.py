@@ -6,7 +6,7 @@ import termios
 import pytest
 
 from tests.cli.helpers import HOSTILE, HOSTILE_AS_TEXT, command, on_terminal
-from tests.support.clients import batch
+from tests.support.clients import batch, consume, flagged, pump
 from tests.support.node import amqp_url
 from tests.support.waiting import wait_until
 
@@ -37,6 +37,33 @@ def test_both_ends_show_a_working_link_and_consume_borrows_over_it(cli, pair):
     shown = cli("explain", "jobs", at=west).text
     assert shown.startswith(answer["verdict"])
     assert all(line["level"] in shown for line in answer["lines"])
+
+
+def test_consume_waits_for_a_message_that_takes_long_to_cross(cli, mesh):
+    west, east = mesh.node("west", federated=["jobs"]), mesh.node("east", federated=["jobs"])
+    mesh.link(east, west).bytes_per_s = 200_000
+    mesh.start()
+    sent = [b"first", b"x" * 1_200_000, b"last"]
+    west.publish("jobs", sent)
+    is_whole_and_in_order = cli("consume", "jobs", "--all", at=east).data.split() == sent
+    assert is_whole_and_in_order
+
+
+@pytest.mark.parametrize("options", [[], ["--from", "east"]])
+def test_recall_takes_loans_back_from_a_hung_worker(cli, pair, options):
+    west, east = pair
+    sent = batch("m", 2)
+    west.publish("jobs", sent)
+    channel = east.channel()
+    received = consume(channel, "jobs")
+    wait_until(pump(channel, lambda: len(received) == 2), "the loans")
+    cli("queue", "recall", "jobs", "--from", "another", at=west)
+    assert west.api.queue("jobs")["messages_lent"] == 2
+    assert cli("queue", "recall", "jobs", *options, at=west).text.startswith(
+        "recalled 2 loans of queue 'jobs'"
+    )
+    assert flagged(west.collect("jobs", 2)) == sent
+    assert cli("queue", "recall", "jobs", "--json", at=west).json["recalled"] == 0
 
 
 def test_a_paused_link_and_a_dead_one_are_problems(cli, pair):
