@@ -99,7 +99,6 @@ class Lender:
             self._close_session(attach.memory)
             self.session = self.vhost.broker.token()
             self.loans.last = attach.last_loan
-            self.site.buffers.drop_if_unused(self.buffer_name)
         self.endpoint = endpoint
         self.absence = CUT
         self.site.absences.forget(self.borrower)

@@ -68,7 +68,8 @@ def describe_queue(backend: Backend, queue: Queue) -> Row:
         ),
     }
     if (idle_since := backend.rates.idle_since(queue)) is not None:
-        row["idle_since"] = datetime.fromtimestamp(idle_since, UTC).isoformat(timespec="milliseconds")
+        moment = datetime.fromtimestamp(queue.vhost.clock.wall(idle_since), UTC)
+        row["idle_since"] = moment.isoformat(timespec="milliseconds")
     return row
 
 

@@ -5,7 +5,7 @@ import threading
 from concurrent.futures import Future
 from contextlib import suppress
 
-from pika.exceptions import AMQPConnectionError
+from pika.exceptions import AMQPConnectionError, ChannelClosedByBroker
 
 from tests.support.clients import Delivery, bodies, close_quietly, connect, round_trip
 from tests.support.waiting import TIMEOUT_S, wait_until
@@ -17,6 +17,7 @@ class Worker:
     def __init__(self, port, queue, *, prefetch=1, work_s=0, stuck=False, auto_ack=False, **options):
         self.received = []
         self.acked = []
+        self.is_evicted = False  # whether the node has closed its channel
         self._work_s = work_s
         self._acks = not (stuck or auto_ack)
         self._closing = False
@@ -30,11 +31,6 @@ class Worker:
     @property
     def bodies(self):
         return bodies(self.received)
-
-    @property
-    def is_evicted(self):
-        """Whether the node has closed its channel."""
-        return self._channel.is_closed and self._connection.is_open
 
     def ack_all(self):
         self.call(lambda channel: channel.basic_ack(0, multiple=True))
@@ -76,7 +72,10 @@ class Worker:
     def _run(self):
         with suppress(AMQPConnectionError):  # Tests kill nodes under their workers.
             while not self._closing:
-                self._connection.process_data_events(0.05)
+                try:
+                    self._connection.process_data_events(0.05)
+                except ChannelClosedByBroker:
+                    self.is_evicted = True
         close_quietly(self._connection)
 
     def _on_delivery(self, _channel, *parts):

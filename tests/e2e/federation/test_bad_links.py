@@ -100,10 +100,8 @@ def test_a_buffer_that_nothing_feeds_goes_with_its_link(home, peer):
     peer.send(link.Sync())
     peer.wait_for(link.SyncOk)
     assert home.ready_count("amq.link.x") == 0
-    home.close_clients()
-    heir = HandMadeLink(home, boots=2)
-    heir.send(link.Ping())
-    heir.wait_for(link.Pong)
+    peer.send(link.Detach(last_loan=1, final=True))
+    home.wait_log("the link from x has ended")
     with refused(404):
         home.ready_count("amq.link.x")
 

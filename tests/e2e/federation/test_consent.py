@@ -242,4 +242,5 @@ def test_rabbitmqs_plugin_is_a_link_that_needs_no_tag(mesh, home, channel_as):  
 
     restrict(home, "shared", "*")
     home.reload()
-    wait_until(pump(channel, lambda: channel.is_closed), "the channel to close")
+    with refused(403, "lend_to"):
+        wait_until(pump(channel, lambda: False), "the channel to close")
