@@ -81,9 +81,9 @@ BUGS = {
         "limits",
     ),
     "not counting a borrower's requeues": Bug(
-        "federation/lender.py",
-        "entry.settle(outcome)",
-        "entry.settle(outcome if outcome in (ACK, REJECT, GIVE_BACK) else INTERRUPT)",
+        "federation/loans.py",
+        "self.remove(number, outcome).settle(outcome)\n        elif",
+        "self.remove(number, outcome).settle(INTERRUPT if outcome == 2 else outcome)\n        elif",  # a requeue
         "more often than its limit",
         "limits",
     ),
@@ -95,12 +95,12 @@ BUGS = {
         "limits",
     ),
     "dead-lettering at the borrower though the home would": Bug(
-        "federation/supply.py", "if not loan.upstream_dead_letters and", "if", "not its home", "rejects"
+        "federation/supply.py", "not loan.terms.dead_letters and", "", "not its home", "rejects"
     ),
     "dead-lettering a reject and requeuing it": Bug(
         "federation/source.py",
-        "self._source.settle(self._number, ACK)",
-        "self._source.settle(self._number, INTERRUPT)",
+        "self._source.settle(self.number, ACK)",
+        "self._source.settle(self.number, INTERRUPT)",
         "duplicated in jobs",
         "rejects",
     ),
@@ -146,6 +146,57 @@ BUGS = {
         "reloads",
     ),
     "borrowing through the links from before a reload": Bug(
-        "federation/site.py", " or queue.supply.links != links:", ":", "has a consumer", "reloads"
+        "federation/site.py", " or not queue.supply.is_for(links):", ":", "has a consumer", "reloads"
+    ),
+    "leaving a dead twin's share in its buffer": Bug(
+        "federation/handover.py",
+        "return open_ways[0] if open_ways else None",
+        "return None",
+        "no living worker of twin",
+        "twins",
+    ),
+    "holding nothing back after a restart": Bug(
+        "broker/loan_book.py",
+        "self.queue.backlog.lanes, bound)",
+        "self.queue.backlog.lanes, 0)",
+        "while .* holds it",
+        "holds",
+    ),
+    "forgetting an ack before its home has committed it": Bug(
+        "federation/claims.py",
+        "[*self.open.values(), *self._settling]",
+        "[*self.open.values()]",
+        "after .* acked it",
+        "holds",
+    ),
+    "giving back only the loan that has waited too long": Bug(
+        "federation/borrowing.py",
+        "subscription.rewind()",
+        "subscription.release().settle(GIVE_BACK); self.review()",
+        "out of order|flagged without cause in jobs",
+        "order",
+    ),
+    "not telling a sole consumer that its loans are void": Bug(
+        "federation/lease.py", "self._lapsed()", "pass", "work at once", "sole"
+    ),
+    "hiding the home's ack timeout": Bug(
+        "federation/borrower.py",
+        "lend.ack_timeout_ms / 1000 or NEVER",
+        "NEVER",
+        "past the ack timeout",
+        "timeouts",
+    ),
+    "forgetting the way home in a restart": Bug(
+        "federation/reply_routes.py", "in sorted(stored,", "in sorted([],", "no way home", "late-replies"
+    ),
+    "lending what the home does not federate": Bug(
+        "federation/consent.py", "return link.NOT_FEDERATED", "pass", "not federated", "borders"
+    ),
+    "dropping a restriction at a relay": Bug(
+        "federation/demand.py",
+        "combine(message.lend_to, self.queue.lend_to)",
+        "''",
+        "against lend_to",
+        "borders",
     ),
 }

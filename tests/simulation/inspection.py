@@ -1,6 +1,7 @@
 """Looks inside the nodes. Each function yields what is not yet as it should be."""
 
 from meshbroker.config.remotes import PULL
+from meshbroker.federation.orphans import SHARES_PREFIX
 from tests.simulation import reach
 from tests.simulation.plan import EVENTS, JOBS, TWIN
 
@@ -14,6 +15,15 @@ def _sites(world):
 
 def _ready(world, region, queue):
     return world.hosts[region].node.broker.vhosts[world.plan.vhost_of(region)].queues[queue].ready
+
+
+def _has_no_heir(world, region, queue):
+    """Whether it holds shares of a twin that a reload has put out of reach."""
+    return (
+        queue.name.startswith(SHARES_PREFIX)
+        and world.ledger.reshaped
+        and (region, TWIN) not in world.plan.bindings
+    )
 
 
 def unhealed(world):
@@ -79,7 +89,7 @@ def backlogs(world):
 def unfinished(world):
     for region, _, site in _sites(world):
         for queue in site.vhost.queues.values():
-            if queue.ready:
+            if queue.ready and not _has_no_heir(world, region, queue):
                 yield f"{queue.ready} messages wait in {queue.name} at {region}"
             if queue.kept_count:
                 yield f"{queue.kept_count} dead letters wait in {queue.name} at {region}"
@@ -112,7 +122,7 @@ def interests(world):
 
 
 def leaks(world):
-    """For a mesh with no client and no message."""
+    """For a mesh with no client, and no message but shares that have no heir."""
     plan = world.plan
     for region, host, site in _sites(world):
         links = site.links.values()
@@ -139,9 +149,12 @@ def leaks(world):
             "bytes of loans": sum(link.held_bytes for link in links),
             "bytes of replies": sum(link.reply_bytes for link in links),
             "open reply routes": sum(route.open != 0 for route in routes),
-            "bytes of pages": host.node.broker.journal.resident_bytes,
-            "stored pages": len(host.store.states) + len(host.store.batches),
         }
+        if not any(
+            each.ready for vhost in host.node.broker.vhosts.values() for each in vhost.queues.values()
+        ):
+            held["bytes of pages"] = host.node.broker.journal.resident_bytes
+            held["stored pages"] = len(host.store.states) + len(host.store.batches)
         for what, count in held.items():
             if count:
                 yield f"{region} leaks {what}: {count}"

@@ -182,6 +182,7 @@ class Operator(Client):
 
     def __init__(self, world, region):
         super().__init__(world, region, no_ack=True)
+        world.ledger.purged(region)  # and again once it is surely done
         if self.random.random() < 0.5:
             self.send(m.QueuePurge(queue=JOBS, no_wait=True))
         else:
