@@ -47,7 +47,7 @@ class Applications:
     def work_alone(self, region):
         region = self._plan.workers_at or region
         if self._listens(region) and not (self._loner and self._loner.active):
-            role = self._random.choice([Dawdler, Dawdler, Worker, Getter])
+            role = self._random.choice([Dawdler] * 4 + [Worker, Getter])
             self._loner = role(self._world, region, JOBS, steady=True)
             self._world.residents.append(self._loner)
 

@@ -77,7 +77,7 @@ BUGS = {
         "broker/queue.py",
         "self._discard(entry, DELIVERY_LIMIT)\n                return",
         "self.dead_letters and entry.message and self.dead_letters.pass_on(entry.message)",
-        "not gone from",
+        "not gone from|more often than its limit",
         "limits",
     ),
     "not counting a borrower's requeues": Bug(
@@ -192,10 +192,10 @@ BUGS = {
     "lending what the home does not federate": Bug(
         "federation/consent.py", "return link.NOT_FEDERATED", "pass", "not federated", "borders"
     ),
-    "dropping a restriction at a relay": Bug(
-        "federation/demand.py",
-        "combine(message.lend_to, self.queue.lend_to)",
-        "''",
+    "judging only the neighbour by lend_to": Bug(
+        "federation/places.py",
+        "in path.items()]",
+        "in path.items()][-1:]",
         "against lend_to",
         "borders",
     ),

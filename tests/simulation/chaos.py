@@ -33,7 +33,7 @@ class Chaos:
         world.holds.on_loan = partial(self._test_loan, faults + reloads)
         actions = [applications.publish] * random.randint(2, 7) + [applications.visit] * random.randint(1, 7)
         actions += reloads + [self._faults.step_clock] * plan.clock_steps
-        actions += [applications.work_alone] * 2 * plan.lone + [applications.retry] * bool(plan.retries)
+        actions += [applications.work_alone] * 2 * bool(plan.lone) + [applications.retry] * bool(plan.retries)
         if plan.routes:
             actions += [applications.send_by_route] * 2 + [lambda _: reload_route(world)] * bool(plan.reloads)
         if not plan.gentle:
@@ -67,7 +67,7 @@ class Chaos:
         if plan.lone:
             applications.work_alone(self._anywhere())
         if plan.lone or plan.hoarded:
-            sometime(applications.flood, self._anywhere(), plan.hoarded or random.choice([10, 30, 70]))
+            sometime(applications.flood, self._anywhere(), plan.hoarded or plan.lone)
         for _ in range(plan.large_jobs):
             sometime(applications.publish_large, self._anywhere())
 

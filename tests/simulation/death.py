@@ -3,7 +3,7 @@
 from meshbroker.wire import methods as m
 from tests.simulation import reach
 from tests.simulation.client import Client
-from tests.simulation.plan import EVENTS, JOBS, TWIN
+from tests.simulation.plan import JOBS, TWIN
 
 
 class Undertaker(Client):
@@ -47,8 +47,4 @@ def neglected(world):
 
 
 def _has_heir(plan, event, dead):
-    """Whether its share can go to a living twin from wherever it may be waiting for the dead."""
-    ways = [way for region in dead for way in reach.ways(plan, region, EVENTS) if way[-1] == event.origin]
-    return TWIN in reach.places_of_event(plan, event.origin, event.key, dead) and all(
-        way[1] == event.origin or plan.bindings.get((way[1], TWIN)) in ("#", event.key) for way in ways
-    )
+    return TWIN in reach.places_of_event(plan, event.origin, event.key, dead)

@@ -86,11 +86,11 @@ def retries(plan, random):
 
 
 def lone_worker(plan, random):
-    plan.lone = True
+    plan.lone = random.choice([10, 30, 70])
 
 
 def hoarder(plan, random):
-    plan.hoarded, plan.lone = random.randint(135, 200), False
+    plan.hoarded, plan.lone = random.randint(135, 200), 0
 
 
 def ack_timeouts(plan, random):

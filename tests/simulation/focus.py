@@ -72,7 +72,9 @@ def _holds(plan, random):
 
 
 def _order(plan, random):
-    plan.lone, plan.chaos_s = True, 16
+    plan.lone, plan.chaos_s, plan.gentle, plan.intensity = 80, 16, random.random() < 0.6, 1
+    plan.faults = random.choice([plan.faults, SHORT_CUTS])
+    plan.grace_s = AMPLE_GRACE_S
     plan.latencies_s = dict.fromkeys(plan.latencies_s, random.choice([0.02, 0.08]))
     _no_limits(plan)
     _work_from_afar(plan, random)

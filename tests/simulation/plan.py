@@ -109,7 +109,7 @@ class Plan:
         self.has_obituaries = False
         self.careful = []  # regions whose dead letters are at-least-once
         self.retries = 0  # of each message
-        self.lone = False  # whether one worker at a time takes all the jobs
+        self.lone = 0  # a flood of jobs; then one worker at a time takes them, and all others
         self.hoarded = 0  # jobs for a worker that acks none until it has them all
         self.ack_timeouts_s = {}  # by node
         self.link_bytes_per_s = None

@@ -1,5 +1,6 @@
 """The applications."""
 
+from meshbroker.federation.source import HOLD_S
 from meshbroker.wire import methods as m
 from tests.simulation.client import Client
 from tests.simulation.plan import EVENTS, JOBS, KEYS, PATTERNS, REPLIES, SINGLE_ACTIVE, place_of
@@ -149,12 +150,16 @@ class Dawdler(Worker):
         super().__init__(world, region, queue, steady)
         self._quick_for = self.random.randint(5, 40)  # deliveries
         self._spell_s = self.random.uniform(3, 8)
+        if self.random.random() < 0.6:  # it wakes just as what was borrowed ahead goes home
+            self._spell_s = HOLD_S + self.random.uniform(-0.1, 0.1)
+        self._stalls = self._spell_s < HOLD_S + 0.1
         self._slow_until = self._free_at = 0.0
 
     def on_delivery(self, delivery):
         now = self.world.timeline.now
         if len(self.deliveries) == self._quick_for:
             self._slow_until = now + self._spell_s
+            self._free_at = self._slow_until if self._stalls else self._free_at
         self._free_at = max(self._free_at, now, self.busy_until)
         self._free_at += self.random.uniform(0, 2) if self._free_at < self._slow_until else 0.001
         self.later(self._free_at - now, self.work, delivery)
