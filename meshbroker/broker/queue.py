@@ -404,11 +404,16 @@ class Queue(Destination):
         if entry is None or entry.message is None or entry.expires_at < self.vhost.clock.now:
             return False
         message = entry.message
-        if consumer is None or message.lend_to or self.lend_to or (consumer.picky and not consumer.is_link):
+        restriction = combine(message.lend_to, self.lend_to)
+        if (
+            consumer is None
+            or (consumer.picky and not consumer.is_link)
+            or not consumer.may_have(0, restriction)
+        ):
             passed = consumer
             consumer = self._local_consumer_for(message)
             if consumer is None and lending is not None:
-                consumer = lending.next(combine(message.lend_to, self.lend_to))
+                consumer = lending.next(restriction)
             if consumer is None:
                 return passed is not None and self._withhold(entry, message, passed)
         if consumer.booked and lending is not None and not lending.book.covers(consumer, entry):

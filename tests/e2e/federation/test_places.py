@@ -13,7 +13,9 @@ def assert_request_and_reply_cross(node):
     caller, worker = (node.channel(virtual_host=vhost) for vhost in ("x", "z"))
     caller.queue_declare("replies")
     caller.basic_publish("", "orders", b"request", persistent(reply_to="replies"))
-    wait_until(lambda: node.api.queue("orders", "z")["messages_upstream"] == 1, "z to see what it could borrow")
+    wait_until(
+        lambda: node.api.queue("orders", "z")["messages_upstream"] == 1, "z to see what it could borrow"
+    )
     request = Delivery(*worker.basic_get("orders", auto_ack=True))
     worker.confirm_delivery()
     worker.basic_publish("", request.properties.reply_to, b"reply", mandatory=True)
