@@ -88,7 +88,7 @@ class DeadLetters:
         queue = self._queue
         blocked = queue.vhost.broker.alarms.raised
         self._adopted_bytes = self._adopted_bytes + message.size_bytes + ENTRY_BYTES if blocked else 0
-        if self._adopted_bytes > _MOST_WAITING_BYTES or not self._has_room():
+        if not self.can_adopt():
             return False
         letter = self._letter_for(message, REJECTED, redelivered)
         if self._sent_at_once(letter):
@@ -101,6 +101,13 @@ class DeadLetters:
         else:  # a restart would lose it here
             self._kept.add(letter, partial(self._after_commit, committed))
         return True
+
+    def can_adopt(self) -> bool:
+        """A queue that keeps its letters takes any, as it borrows no more once they fill it."""
+        queue = self._queue
+        if queue.vhost.broker.alarms.raised and self._adopted_bytes > _MOST_WAITING_BYTES:
+            return False
+        return queue.options.keeps_dead_letters or self._has_room()
 
     def _after_commit(self, committed: Callable[[], None]) -> None:
         journal = self._queue.vhost.journal

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.support.clients import batch, bodies
+from tests.support.clients import batch, bodies, flagged
 from tests.support.node import amqp_url
 from tests.support.rabbitmq import running_rabbitmq
-from tests.support.waiting import stays_true
+from tests.support.waiting import stays_true, wait_until
 
 pytestmark = pytest.mark.xdist_group("impatient-rabbitmq")
 
@@ -46,6 +46,18 @@ def test_a_pull_into_a_full_queue_leaves_what_was_taken_back_until_there_is_room
     assert sorted(node.worker("inbox", prefetch=0).finish(len(JOBS))) == JOBS
 
 
+def test_a_pull_behind_a_slow_consumer_fetches_only_what_there_is_room_for(rabbit, node):
+    rabbit.declare("jobs", "quorum", **{"x-delivery-limit": 1})
+    rabbit.publish("jobs", JOBS[:15])
+    node.add("routes", name="jobs", url=rabbit.url, to_queue="inbox")
+    node.start().wait_log("PRECONDITION_FAILED")
+    channel = node.channel()
+    for left in (4, 3):
+        channel.basic_get("inbox", auto_ack=True)
+        node.wait_ready_count("inbox", 10)
+        assert stays_true(lambda count=left: rabbit.ready_count("jobs") == count, 0.8)
+
+
 def test_a_pull_that_keeps_losing_its_connection_does_not_fetch_what_cannot_fit(mesh, rabbit, node):
     rabbit.declare("jobs", "quorum", **LIMIT)
     rabbit.publish("jobs", JOBS)
@@ -74,6 +86,20 @@ def test_others_go_on_passing_an_unroutable_message_of_a_classic_queue(rabbit, n
     assert bodies(node.collect("inbox", 1)) == [b"strange"]
 
 
+def test_a_pull_stops_at_an_unroutable_message_whose_deliveries_are_counted(rabbit, node):
+    rabbit.declare("jobs", "quorum", **LIMIT)
+    rabbit.own.queue_bind("jobs", "amq.fanout")
+    rabbit.publish("strange", [b"strange"], exchange="amq.fanout")
+    node.add("bindings", source="amq.direct", queue="inbox", routing_key="known")
+    node.add("routes", name="jobs", url=rabbit.url, to_exchange="amq.direct")
+    node.start().wait_log("PRECONDITION_FAILED")
+    rabbit.publish("known", JOBS[:3], exchange="amq.fanout")
+    node.wait_log("PRECONDITION_FAILED", 2)
+    assert stays_true(lambda: node.log.count("PRECONDITION_FAILED") == 2, 2)
+    node.bind("inbox", "amq.direct", "strange")
+    assert sorted(bodies(node.collect("inbox", 4))) == [*JOBS[:3], b"strange"]
+
+
 def test_a_pull_stops_at_a_message_that_is_too_large_and_goes_on_once_that_is_removed(rabbit, node):
     node.config["limits"] = {"max_message_bytes": 100}
     rabbit.declare("jobs", "quorum", **LIMIT)
@@ -84,3 +110,68 @@ def test_a_pull_stops_at_a_message_that_is_too_large_and_goes_on_once_that_is_re
     assert stays_true(lambda: rabbit.ready_count("jobs") == 2, 1.5)
     assert rabbit.own.basic_get("jobs", auto_ack=True)[2] == b"x" * 200
     assert bodies(node.collect("inbox", 1)) == [b"small"]
+
+
+@pytest.fixture
+def subscriber(rabbit, node):
+    rabbit.own.exchange_declare("events", "topic", durable=True)
+    node.add("exchanges", name="events", type="topic")
+    node.add("bindings", source="events", queue="inbox", routing_key="#")
+    node.add_upstream(rabbit, exchanges=["events"])
+    return node
+
+
+def test_copies_for_a_full_queue_wait_in_a_classic_buffer_and_come_once(rabbit, subscriber):
+    subscriber.start()
+    wait_until(lambda: rabbit.keys_bound_to("events") == ["#"], "the binding")
+    assert rabbit.api("GET", "queues", BUFFER)["arguments"]["x-queue-type"] == "classic"
+    rabbit.publish("key", JOBS, exchange="events")
+    subscriber.wait_log("PRECONDITION_FAILED")
+    worker = subscriber.worker("inbox", prefetch=0)
+    worker.wait_for(len(JOBS))
+    assert stays_true(lambda: worker.bodies == JOBS)
+
+
+def test_a_classic_buffer_that_names_no_type_is_kept(rabbit, subscriber):
+    limits = {"x-max-length": 1 << 24, "x-max-length-bytes": 1 << 30, "x-overflow": "reject-publish"}
+    rabbit.own.queue_declare(BUFFER, durable=True, arguments=limits)
+    subscriber.start()
+    wait_until(lambda: rabbit.keys_bound_to("events") == ["#"], "the binding")
+    rabbit.publish("key", [b"hello"], exchange="events")
+    assert bodies(subscriber.collect("inbox", 1)) == [b"hello"]
+    assert BUFFER not in subscriber.log
+
+
+def test_a_quorum_buffer_is_replaced_under_load_and_across_a_crash(rabbit, subscriber):
+    """It has other limits too, which RabbitMQ reports first."""
+    rabbit.declare(
+        BUFFER,
+        "quorum",
+        **LIMIT,
+        **{"x-max-length": 9000, "x-max-length-bytes": 900_000, "x-overflow": "reject-publish"},
+    )
+    rabbit.own.exchange_declare(BUFFER, "fanout", durable=True, internal=True)
+    rabbit.own.queue_bind(BUFFER, BUFFER)
+    rabbit.own.exchange_bind(BUFFER, "events", "#")
+    sent = JOBS.copy()
+    rabbit.publish("key", sent, exchange="events")
+    subscriber.start().wait_log("is not a classic queue, and is being replaced")
+    subscriber.wait_log("queue 'inbox' is full")
+    wait_out_timeouts(subscriber)
+    subscriber.kill()
+    worker = subscriber.start().worker("inbox", prefetch=0)
+
+    def publish_until_replaced():
+        sent.append(b"more-%05d" % len(sent))
+        rabbit.own.basic_publish("events", "key", sent[-1])
+        return "is a classic queue now" in subscriber.log
+
+    wait_until(publish_until_replaced, "the new buffer", 60)
+    wait_until(lambda: set(worker.bodies) == set(sent), "every copy")
+    unflagged = [body for body in worker.bodies if body not in flagged(worker.received)]
+    assert unflagged == sorted(set(unflagged))
+    queues = rabbit.api("GET", "queues")
+    assert [(each["name"], each["type"]) for each in queues] == [(BUFFER, "classic")]
+    assert [each["name"] for each in rabbit.api("GET", "exchanges") if "meshbroker" in each["name"]] == [
+        BUFFER
+    ]

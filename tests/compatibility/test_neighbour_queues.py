@@ -212,7 +212,7 @@ def test_gets_do_not_use_up_the_deliveries_of_a_message_that_is_too_large(mesh, 
     rabbit.publish("jobs", [b"x" * 200])
     mesh.start()
     assert stays_true(lambda: node.drain("jobs") == [], 1)
-    node.wait_log("nothing is taken until it is shorter")
+    node.wait_log("nothing is taken for now")
     assert bodies(rabbit.collect("jobs", 1)) == [b"x" * 200]
     assert node.drain("jobs") == []
     rabbit.publish("jobs", [b"small"])
@@ -242,3 +242,38 @@ def test_a_push_route_that_waits_does_not_use_up_a_loans_deliveries(mesh, rabbit
     rabbit.declare("late")
     rabbit.own.queue_bind("late", "amq.fanout")
     assert sorted(bodies(rabbit.collect("late", 3))) == JOBS[:3]
+
+
+def test_rejects_that_cannot_be_dead_lettered_here_do_not_use_up_their_deliveries(mesh, rabbit, node):
+    node.config["limits"] = {"min_free_disk_bytes": 1 << 60}
+    node.add_queue("failed")
+    node.config["queues"][0]["arguments"] = dead_letter_to("failed")
+    rabbit.declare("jobs", "quorum", **{"x-delivery-limit": 3})
+    rabbit.publish("jobs", [b"x" * (9 << 20)] * 2)
+    mesh.start()
+    channel = node.channel()
+    channel.basic_qos(prefetch_count=1)
+    channel.basic_consume("jobs", lambda _, method, *rest: channel.basic_reject(method.delivery_tag, False))
+    wait_until(pump(channel, lambda: "no room for more dead letters" in node.log), "the link to stop")
+    assert stays_true(pump(channel, lambda: node.ready_count("failed") == 1))
+    rabbit.wait_ready_count("jobs", 1)
+
+
+def test_the_plugin_needs_no_tag_and_gets_only_what_a_node_with_users_federates(mesh, rabbit):
+    node = mesh.node("node", federated=["jobs.shared"])
+    node.add("users", name="guest", password_env="PASSWORD", configure=".*", write=".*", read=".*")
+    node.environment["PASSWORD"] = "guest"
+    node.add_queue("jobs.private")
+    node.add_queue("jobs.restricted", federated=True)
+    node.add("policies", name="eu", pattern="restricted", lend_to=["*"])
+    node.start()
+    channel = rabbit.channel()
+    received = {}
+    for queue in ("jobs.private", "jobs.restricted", "jobs.shared"):
+        node.publish(queue, JOBS)
+        rabbit.declare(queue)
+        received[queue] = consume(channel, queue, auto_ack=True)
+    rabbit.federate_from(node, "^jobs")
+    wait_until(pump(channel, lambda: bodies(received["jobs.shared"]) == JOBS), "the shared jobs")
+    assert stays_true(pump(channel, lambda: not received["jobs.private"] + received["jobs.restricted"]), 1)
+    assert node.ready_count("jobs.private") == node.ready_count("jobs.restricted") == len(JOBS)

@@ -4,7 +4,7 @@ import logging
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.clock import Chore, Timer
-from meshbroker.broker.message import ACK, GIVE_BACK, Message
+from meshbroker.broker.message import ACK, GIVE_BACK, INTERRUPT, Message
 from meshbroker.broker.routers import has_travelled
 from meshbroker.federation import methods as link
 from meshbroker.federation.plain.intake import Intake, Receipt
@@ -59,7 +59,7 @@ class Feed(Intake):
 
     def counted(self, ready: int) -> None:
         if self.standoff.reason:
-            self.complain(f"nothing is taken until it is shorter: {self.standoff.reason}")
+            self.complain(f"nothing is taken for now: {self.standoff.reason}")
 
     def arrived(self, message: Message, receipt: Receipt) -> None:
         subscription = self.subscription
@@ -138,6 +138,8 @@ class QueueFeed(Feed):
             self.look_soon()  # nothing else tells how many more are waiting
 
     def settle(self, receipt: Receipt, outcome: int) -> None:
+        if outcome == INTERRUPT and receipt.returns:
+            self._wait_for_dead_letters()
         super().settle(receipt, outcome)
         self._end_if_done()
 
@@ -153,6 +155,15 @@ class QueueFeed(Feed):
         super().close()
         self._late = None
         self._late_timer.cancel()
+
+    def _wait_for_dead_letters(self) -> None:
+        """A reject that cannot be dead-lettered here goes back, and would come again at once."""
+        queue = self.source.link.site.vhost.queues.get(self.queue_name)
+        letters = None if queue is None else queue.dead_letters
+        if letters is not None and not letters.can_adopt():
+            self.standoff.begin("this node has no room for more dead letters", self.clock.now)
+            self.standoff.until = letters.can_adopt
+            self.look_soon()
 
     def _pass_on_late(self) -> None:
         late, self._late = self._late, None

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from typing import Final
 
 from meshbroker.broker.clock import Chore, Timer
-from meshbroker.broker.message import ACK, GIVE_BACK, REJECT, Message
+from meshbroker.broker.message import ACK, GIVE_BACK, REJECT, REQUEUE, Message
 from meshbroker.federation.plain.channel import RETRY_S, Channel, Channels, Listener
 from meshbroker.federation.plain.content import Content
 from meshbroker.federation.plain.prefetch import KEEP, STALL_S, Prefetch
@@ -77,7 +77,7 @@ class Intake(Listener):
         self._renew_at = 0.0
         self._open_tags: OrderedDict[int, None] = OrderedDict()  # as the server knows them
         self._acks: list[int] = []
-        self._requeues: list[int] = []
+        self._requeues: list[tuple[int, int]] = []  # tags and outcomes
         self._at_end_of_turn = Chore(self.clock.last, self._send_acks)
         self._pace_timer = Timer(self.clock, self.pace)
         self._look_timer = Timer(self.clock, self.look)
@@ -179,8 +179,8 @@ class Intake(Listener):
             return
         # Only now, or a consumer that should have gone would be sent them again.
         if self._requeues:
-            for tag in sorted(self._requeues):
-                self._reject(tag, True)
+            for tag, outcome in sorted(self._requeues):
+                self._refuse(tag, outcome)
             self._requeues = []
         if self.prefetch.flowing(now):
             self._pace_timer.by(now + STALL_S)
@@ -293,18 +293,22 @@ class Intake(Listener):
             self._acks.append(tag)
             self._at_end_of_turn.schedule()
         elif outcome == REJECT:
-            self._reject(tag, False)
+            self._refuse(tag, outcome)
         else:
-            self._requeues.append(tag)
+            self._requeues.append((tag, outcome))
             self._pace_timer.by(self.clock.now)
 
     def _pause_s(self) -> float:
         return max(2 * self.channels.round_trip_s, _LEAST_PAUSE_S)
 
-    def _reject(self, tag: int, requeue: bool) -> None:
+    def _refuse(self, tag: int, outcome: int) -> None:
         del self._open_tags[tag]
-        if self._channel is not None:
-            self._channel.send(m.BasicReject(tag=tag, requeue=requeue))
+        if self._channel is None:
+            return
+        if outcome in (REJECT, REQUEUE):
+            self._channel.send(m.BasicReject(tag=tag, requeue=outcome == REQUEUE))
+        else:  # no consumer failed, and from 4.3 RabbitMQ does not count a nack towards the delivery limit
+            self._channel.send(m.BasicNack(tag=tag, requeue=True))
 
     def _send_acks(self) -> None:
         """One frame for all those that no open delivery comes before."""

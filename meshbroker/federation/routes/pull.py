@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.clock import Chore, Timer
 from meshbroker.broker.copy_keys import without_copy_keys
-from meshbroker.broker.destination import REFUSED, UNROUTABLE
+from meshbroker.broker.destination import REFUSED, UNROUTABLE, Destination
 from meshbroker.broker.exchange import Pending
 from meshbroker.broker.message import ACK, GIVE_BACK, Message
 from meshbroker.broker.page import ENTRY_BYTES
@@ -32,7 +32,7 @@ class Pull(Route):
     def __init__(self, agent: "Agent", settings: RouteSettings) -> None:
         super().__init__(agent, settings)
         self.standoff = Standoff()
-        self.taken_back: list[Message] = []  # during a standoff, which ends once one of them would fit
+        self.samples: list[Message] = []  # of what waits there in a standoff, which ends once one would fit
         self._mover: Mover | None = None
 
     def opened(self, connection: Outbound) -> None:
@@ -64,7 +64,7 @@ class Mover(Intake):
         self._unrouted_bytes = 0
         self._placed: list[Receipt] = []  # in this turn
         self._serving = False
-        self._asking = False  # an exchange, about a message that was taken back
+        self._asking = False  # an exchange, about a sample
         self._halt = ""  # why no message can be placed
         self._hitch = ""  # why the first that waits could not
         self._flaw = ""
@@ -95,7 +95,7 @@ class Mover(Intake):
     def close(self) -> None:
         self._stand_off()
         if self.counted_flaw:
-            self._route.taken_back = []  # no room here would let the route get past that one
+            self._route.samples = []  # no room here would let the route get past that one
         super().close()
         self._serving = False
         self._waiting = []
@@ -109,7 +109,7 @@ class Mover(Intake):
         if not self._waiting:
             return
         self.standoff.wary = True
-        self._route.taken_back = [message for message, _ in self._waiting]
+        self._route.samples = [message for message, _ in self._waiting]
         reason = self._halt or self._hitch
         if self._halt or any(receipt.returns for _, receipt in self._waiting):
             self.standoff.begin(reason, self.clock.now)
@@ -118,22 +118,36 @@ class Mover(Intake):
 
     def _review_standoff(self) -> None:
         route = self._route
-        if self.standoff.reason and not self._halt and any(map(self._would_fit, route.taken_back)):
+        if self.standoff.reason and not self._halt and any(map(self._would_fit, route.samples)):
             self.standoff.end()
-        if not self.standoff.reason:
-            route.taken_back = []
+        if route.samples and not self.standoff.reason:
+            route.samples = []
+            self.prefetch.used = 0
+
+    def _look_ahead(self, placed: Message) -> None:
+        """Those behind it have lost deliveries too, so they are fetched only if another like it would fit."""
+        obstacle = self._publisher.obstacle_for(placed, self._destinations(placed))
+        if obstacle and not self._waiting and not self.standoff.reason:
+            self._route.samples = [placed]
+            self.standoff.begin(obstacle, self.clock.now)
+            self.withdraw()
+            self.look_soon()
 
     def _would_fit(self, message: Message) -> bool:
+        destinations = self._destinations(message)
+        return len(destinations) > 0 and not self._publisher.obstacle_for(message, destinations)
+
+    def _destinations(self, message: Message) -> list[Destination]:
+        """None, if that is not known yet."""
         try:
-            destinations = self._publisher.route(message.exchange, message.routing_key, message)
+            return self._publisher.route(message.exchange, message.routing_key, message)
         except Pending as pending:
             if not self._asking:
                 self._asking = True
                 pending.then(self._answered)
-            return False
         except AmqpError:
-            return False
-        return len(destinations) > 0 and not self._publisher.obstacle_for(message, destinations)
+            pass
+        return []
 
     def _answered(self) -> None:
         self._asking = False
@@ -170,6 +184,8 @@ class Mover(Intake):
             obstacle = error.reason
         if not obstacle:
             self._placed.append(receipt)
+            if receipt.returns and self.standoff.wary:
+                self._look_ahead(message)
             return True
         self._waiting.append((message, receipt))
         self._waiting_bytes += message.size_bytes + ENTRY_BYTES

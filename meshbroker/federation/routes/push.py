@@ -63,6 +63,7 @@ class Push(Route):
         self._open_timer = Timer(self.clock, self._open_channel)
         self._rest = Timer(self.clock, self._rested)
         self._forget = Timer(self.clock, self._forget_hitch)
+        self._recheck = Timer(self.clock, self._review.schedule)  # nothing says when a policy changes
         self._attach_timer.after(0)
 
     def stop(self) -> None:
@@ -222,6 +223,8 @@ class Push(Route):
             self.send(entry, self._counted[entry])
         if self._taker is not None:
             self._taker.queue.credit(self._taker)
+        if self.up:
+            self._recheck.by(self.clock.now + RETRY_S)
         self.report(self._here or self._restricted() or self._there or self._blocked or self._hitch)
 
     def _restricted(self) -> str:

@@ -1,8 +1,11 @@
 """Which queue arguments are accepted, and how they are compared."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
-from tests.support.clients import refused
+from tests.support.clients import bodies, refused
 
 BAD = [
     ("x-message-ttl", -1),
@@ -83,3 +86,15 @@ def test_a_stream_is_refused_by_name_with_406(node, name):
 def test_a_quorum_queue_must_be_durable_shared_and_lasting(channel, name, flag):
     with refused(406):
         channel.queue_declare(name, arguments={"x-queue-type": "quorum"}, **{"durable": True} | flag)
+
+
+def test_a_queue_that_was_stored_with_arguments_now_refused_opens_and_says_so(solo):
+    stand_ins = {"y-quorum-initial-group-size": 3, "y-dead-letter-strategy": "mistyped"}
+    solo.start().publish(solo.declare("jobs", stand_ins), [b"hello"])
+    solo.stop()
+    with closing(sqlite3.connect(solo.data_dir / "store.sqlite3")) as store, store:
+        for key, value in store.execute("SELECT key, value FROM definitions").fetchall():
+            value = value.replace(b"y-quorum", b"x-quorum").replace(b"y-dead", b"x-dead")
+            store.execute("UPDATE definitions SET value = ? WHERE key = ?", (value, key))
+    solo.start().wait_log("x-quorum-initial-group-size that has no effect")
+    assert bodies(solo.drain(solo.declare("jobs"))) == [b"hello"]

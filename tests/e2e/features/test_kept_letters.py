@@ -33,8 +33,8 @@ def test_letters_wait_for_their_exchange_and_then_for_a_binding(node, channel, n
     channel.exchange_declare(name, "fanout")
     node.wait_log(f"queue '{name}' holds dead letters: its dead-letter exchange '{name}' routes them nowhere")
     node.bind(dead, name)
-    letters = wait_until(lambda: node.ready_count(dead) == len(JOBS) and node.drain(dead), "the letters")
-    assert sorted(bodies(letters)) == JOBS
+    letters = node.collect(dead, len(JOBS))
+    assert bodies(letters) == JOBS
     assert [deaths(each) for each in letters] == [[(name, "rejected", 1)]] * len(JOBS)
 
 
@@ -140,6 +140,25 @@ def test_a_rejected_loan_is_kept_through_the_borrowers_crash(mesh, durable):
         assert sorted(bodies(away.collect(away.declare("late"), len(JOBS)))) == JOBS
     else:
         assert bodies(home.collect("jobs", len(JOBS))) == JOBS
+
+
+def test_a_borrower_whose_letters_fill_its_queue_borrows_no_more(mesh):
+    home, away = mesh.node("home", federated=["jobs"]), mesh.node("away")
+    away.add_queue("jobs", federated=True, arguments=KEEP | dead_letter_to("late") | ONE_PLACE)
+    away.add_upstream(home)
+    mesh.start()
+    home.publish("jobs", JOBS)
+    reject_all(away, "jobs", 1)
+    assert away.drain("jobs") == []
+    assert bodies(away.collect(away.declare("late"), 1)) == JOBS[:1]
+    assert bodies(away.drain("jobs")) == JOBS[1:]
+
+
+def test_a_queue_does_not_expire_while_its_letters_wait(node, name, dead):
+    node.publish(node.declare(name, AT_ONCE | dead_letter_to(f"{name}-late") | {"x-expires": 500}), JOBS)
+    node.publish(node.declare(f"{name}-clock", dead_letter_to(dead) | {"x-message-ttl": 700}), [b"later"])
+    node.wait_ready_count(dead, 1)
+    assert sorted(bodies(node.collect(node.declare(f"{name}-late"), len(JOBS)))) == JOBS
 
 
 def test_a_letter_in_a_cycle_through_two_regions_is_held(mesh):

@@ -235,11 +235,13 @@ def test_new_settings_add_and_remove_routes_and_leave_the_others_alone(source, t
 
 
 def test_a_push_says_that_a_restricted_queue_stays_here(mesh, source, target):
-    source.add("policies", name="eu", pattern="^out$", lend_to=["*"])
     source.add("routes", name="out", url=target.url, direction="push", to_queue="in")
     mesh.start()
-    source.publish("out", JOBS)
+    source.wait_log("route out is up")
+    source.add("policies", name="eu", pattern="^out$", lend_to=["*"])
+    source.reload()
     source.wait_log("route out waits: a policy sets lend_to for queue 'out'")
+    source.publish("out", JOBS)
     assert stays_true(lambda: target.ready_count("in") == 0)
     assert bodies(source.drain("out")) == JOBS
 
