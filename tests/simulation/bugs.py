@@ -192,10 +192,10 @@ BUGS = {
     "lending what the home does not federate": Bug(
         "federation/consent.py", "return link.NOT_FEDERATED", "pass", "not federated", "borders"
     ),
-    "judging only the neighbour by lend_to": Bug(
-        "federation/places.py",
-        "in path.items()]",
-        "in path.items()][-1:]",
+    "letting a restricted message go where nobody vouches for the name": Bug(
+        "broker/restriction.py",
+        'node != "" and',
+        'node == "" or',
         "against lend_to",
         "borders",
     ),

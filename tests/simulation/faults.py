@@ -18,7 +18,8 @@ class Faults:
         plan = self._world.plan
         faults = [self._reset, self._reset, self._silence, self._black_hole, self._slow_disk, self._full_disk]
         faults += [self._partition] * plan.partition_weight
-        faults += [self._unbind_dead_letters] * 2 * bool(plan.careful)
+        if plan.careful and not plan.has_obituaries:  # or the letters would still have somewhere to go
+            faults += [self._unbind_dead_letters] * 2
         return faults + [self._restart] * plan.restart_weight * (plan.faults == RESTARTS)
 
     def step_clock(self, region):

@@ -166,8 +166,7 @@ class Ledger:
                 adopted = place.startswith(DEAD) and place != place_of(sent.origin, DEAD)
                 has_cause = adopted and sent.tallies.get(JOBS, Tally()).requeues > 0
                 has_cause |= self.may_repeat(sent, place)
-                # A link that was removed during a cut may leave its home waiting out the grace.
-                has_cause |= self.reshaped and not tally.unflagged and self._absences.any_lapsed()
+                has_cause |= self.reshaped  # a link that is removed during a cut cannot say what it received
                 if (
                     self.sees_every_delivery
                     and tally.deliveries

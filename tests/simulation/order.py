@@ -23,8 +23,12 @@ class Order:
         home = sent.origin if delivery.place == JOBS else None
         earlier = self._arrivals[client.region, delivery.place, home]
         if delivery.flagged:
-            # A message that comes late, as its way has changed, is flagged instead.
-            if not delivery.tally.unflagged and len(self._world.absences.ways(client.region, home)) > 1:
+            # One that comes late is flagged instead. On a single way, only a rival can make it late.
+            if not delivery.tally.unflagged and (
+                not home
+                or len(self._world.absences.ways(client.region, home)) > 1
+                or not self._was_alone(client, sent)
+            ):
                 delivery.tally.late |= any(not home or not _precedes(each.sent, sent) for each in earlier)
         elif home and client.connected:
             for other in reversed(earlier):
