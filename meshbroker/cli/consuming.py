@@ -14,7 +14,7 @@ from meshbroker.cli.client import Client, api
 from meshbroker.cli.escaping import escaped
 from meshbroker.cli.failures import Failure, Status
 from meshbroker.cli.options import QueueName, Vhost, remote
-from meshbroker.cli.output import is_file, is_terminal, show_json, sync, write
+from meshbroker.cli.output import is_file, is_pipe, is_terminal, show_json, sync, wait_until_read, write
 from meshbroker.cli.views import Item
 
 _BATCH = 100
@@ -49,7 +49,7 @@ def consume(
 ) -> None:
     """Print messages, and remove those that were printed.
 
-    Unless the output is a file, or a terminal and they are at most 100, give --peek or --remove.
+    For more than one into a pipe, or more than 100 onto a terminal, give --peek or --remove.
     Exits with 8 if there was none.
     """
     wanted = count or (sys.maxsize if drain or follow else 1)
@@ -72,7 +72,7 @@ def consume(
 
 
 def _require_keeping(wanted: int) -> None:
-    if is_file() or (is_terminal() and wanted <= _BATCH):
+    if is_file() or (is_terminal() and wanted <= _BATCH) or (is_pipe() and wanted == 1):
         return
     risk = (
         f"more than {_BATCH} messages could scroll off the terminal unread"
@@ -116,6 +116,8 @@ def _print_and_settle(client: Client, hold: Item, print_message: Printer) -> Non
             for message in hold["messages"]:
                 print_message(message)
                 printed += 1
+            if is_pipe():
+                wait_until_read()
         finally:
             # Only a file keeps part of a batch: a broken pipe, and a terminal at Ctrl-C, drop what they hold.
             if is_file():

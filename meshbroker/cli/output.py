@@ -1,9 +1,12 @@
 """Standard output. Whatever came from a node or a user is escaped here, and is never read as markup."""
 
+import fcntl
 import json
 import os
+import select
 import stat
 import sys
+import termios
 from collections.abc import Iterable, Sequence
 
 from rich.console import Console
@@ -15,6 +18,7 @@ from meshbroker.config.os_errors import in_words
 
 _GAP = "  "
 _WIDEST = 40
+_LOOK_EVERY_MS = 5
 
 
 def text(value: object, style: str = "") -> Text:
@@ -81,6 +85,21 @@ def done(sentence: str, facts: object, as_json: bool) -> None:
 def is_file() -> bool:
     """Whether the output stays where it is written. What a pipe takes, its reader may never use."""
     return stat.S_ISREG(os.fstat(_descriptor()).st_mode)
+
+
+def is_pipe() -> bool:
+    return stat.S_ISFIFO(os.fstat(_descriptor()).st_mode)
+
+
+def wait_until_read() -> None:
+    """Returns once the reader of the output, a pipe, has taken all that was written."""
+    closing = select.poll()
+    closing.register(_descriptor(), select.POLLERR)
+    closed = False
+    while any(fcntl.ioctl(_descriptor(), termios.FIONREAD, bytes(4))):
+        if closed:
+            raise _unwritable("its reader has left")
+        closed = bool(closing.poll(_LOOK_EVERY_MS))
 
 
 def is_terminal() -> bool:

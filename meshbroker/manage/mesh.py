@@ -125,8 +125,8 @@ async def describe_mesh(call: Call) -> Row:
     return {
         "node": call.broker.name,
         "version": VERSION,
-        "now": backend.now(),
-        "started_at": backend.started_at,
+        "now": backend.broker.clock.wall(backend.now()),
+        "started_at": backend.broker.clock.wall(backend.started_at),
         "alarms": alarms_of(call.broker),
         "links": [await _describe_link(backend, link) async for link in Paced(links)],
         "borrowers": [await _describe_borrower(backend, each) async for each in Paced(borrowers)],

@@ -125,7 +125,7 @@ def test_options_that_contradict_each_other_take_nothing(ask, node, queue, optio
         "--all --json | cat | head -1",
         "-n 20 | head -1",
         "--follow | head -1",
-        "--raw | true",
+        "> /dev/null",
         "--all > /dev/null",
     ],
 )
@@ -138,6 +138,16 @@ def test_nothing_is_taken_for_an_output_that_may_drop_it(node, queue, rest):
     assert (bodies(left), flagged(left)) == (sent, [])
     assert (result.returncode, result.stdout) == (2, b"")
     assert b"--peek" in result.stderr and b"--remove" in result.stderr
+
+
+@pytest.mark.parametrize(("reader", "status", "taken"), [("cat", 0, 1), ("true", 1, 0), ("sleep 2", 1, 0)])
+def test_one_message_into_a_pipe_is_removed_once_it_is_read(node, queue, reader, status, taken):
+    sent = batch("m", 2)
+    node.publish(queue, sent)
+    line = f"{shlex.join(command(node, 'consume', queue))} --raw | {reader}"
+    result = subprocess.run(["bash", "-o", "pipefail", "-c", line], capture_output=True, timeout=60)
+    assert (result.returncode, result.stdout) == (status, b"".join(sent[:taken]))
+    assert bodies(node.drain(queue)) == sent[taken:]
 
 
 def test_a_pipe_gets_messages_once_it_is_said_whether_they_stay(node, queue):

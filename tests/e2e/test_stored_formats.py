@@ -57,7 +57,8 @@ def test_the_stores_of_a_mesh_open_whole(mesh, request, name, kind):
     check_queues(home.start())
     check_copies(home, far)
     assert flagged(home.collect("lent", 1)) == [b"request"]
-    assert bodies(home.drain("private")) == [b"restricted", b"free"]
+    # Format 1 had no restrictions. The policy that set this one is gone.
+    assert bodies(far.drain("private")) == [b"restricted"] * name.startswith("1") + [b"free"]
 
 
 def check_queues(home):
