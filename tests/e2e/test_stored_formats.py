@@ -2,6 +2,7 @@
 
 import re
 import sqlite3
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from tests.support.postgres import sql
 from tests.support.waiting import wait_until
 
 DUMPS = Path(__file__).parent / "formats"
+OPENED_AT = 1_900_000_000  # in 2030, before the dumps' longest time to live is over
 NAMES = ["1-mesh", *map(str, range(2, FORMAT + 1))]
 
 
@@ -53,6 +55,7 @@ def test_a_single_nodes_store_of_format_1_opens_whole(mesh):
 @pytest.mark.parametrize("name", NAMES)
 def test_the_stores_of_a_mesh_open_whole(mesh, request, name, kind):
     home, far = restored(mesh, request, name, kind)
+    home.set_clock_error(OPENED_AT - time.time())
     home.start().stop()  # what the first run rewrites must be whole too
     check_queues(home.start())
     check_copies(home, far)

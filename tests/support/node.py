@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from contextlib import ExitStack
+from importlib.resources import files
 
 from tests.support.api import Api
 from tests.support.clients import PERSISTENT, Delivery, close_quietly, connect, exists
@@ -54,6 +55,14 @@ class NodeProcess:
 
     def add_upstream(self, home, **settings):
         self.config["upstreams"].append({"name": home.name, "url": home.url, **settings})
+
+    def set_clock_error(self, error_s):
+        """Make its wall clock wrong by so much. The first call must come before it starts."""
+        path = self._config_path.with_name("clock-error")
+        paths = [str(files("tests.support") / "stepped_clock"), os.environ.get("PYTHONPATH", "")]
+        self.environment |= {"PYTHONPATH": os.pathsep.join(paths), "CLOCK_ERROR": str(path)}
+        path.with_suffix(".next").write_text(str(error_s))
+        path.with_suffix(".next").replace(path)
 
     def serve_http(self, **settings):
         self.config["http"] = {"listen": f"{HOST}:0", **settings}

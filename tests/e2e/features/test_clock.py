@@ -1,8 +1,6 @@
 """A time to live runs in true time, whatever is done to the wall clock."""
 
-import os
 import time
-from importlib.resources import files
 
 import pytest
 
@@ -11,26 +9,13 @@ from tests.support.clients import batch, dead_letter_to
 HOUR_S = 3600
 
 
-@pytest.fixture
-def set_error(solo, tmp_path):
-    path = tmp_path / "clock-error"
-    paths = [str(files("tests.support") / "stepped_clock"), os.environ.get("PYTHONPATH", "")]
-    solo.environment = {"PYTHONPATH": os.pathsep.join(paths), "CLOCK_ERROR": str(path)}
-
-    def set_error(error_s):
-        (tmp_path / "next").write_text(str(error_s))
-        (tmp_path / "next").replace(path)
-
-    return set_error
-
-
 @pytest.mark.parametrize("published", ["before", "after"])
-def test_correcting_a_slow_clock_expires_nothing_at_the_next_start(solo, set_error, restart, published):
-    set_error(-2 * HOUR_S)
+def test_correcting_a_slow_clock_expires_nothing_at_the_next_start(solo, restart, published):
+    solo.set_clock_error(-2 * HOUR_S)
     solo.start().declare("jobs", {"x-message-ttl": HOUR_S * 1000})
     if published == "before":
         solo.publish("jobs", batch("job", 100))
-    set_error(0)
+    solo.set_clock_error(0)
     solo.wait_log("clock has moved by +7200")
     if published == "after":
         solo.publish("jobs", batch("job", 100))
@@ -39,24 +24,24 @@ def test_correcting_a_slow_clock_expires_nothing_at_the_next_start(solo, set_err
 
 
 @pytest.mark.parametrize("when", ["running", "stopped"])
-def test_setting_the_clock_back_delays_no_expiry(solo, set_error, when):
-    set_error(2 * HOUR_S)
+def test_setting_the_clock_back_delays_no_expiry(solo, when):
+    solo.set_clock_error(2 * HOUR_S)
     solo.start().declare("dead")
     solo.declare("jobs", dead_letter_to("dead") | {"x-message-ttl": 2000})
     solo.publish("jobs", [b"job"])
     if when == "running":
-        set_error(0)
+        solo.set_clock_error(0)
         solo.wait_log("clock has moved by -7200")
     solo.stop()
-    set_error(0)
+    solo.set_clock_error(0)
     solo.start().wait_ready_count("dead", 1)
 
 
-def test_a_death_is_dated_by_the_corrected_clock(solo, set_error):
-    set_error(-2 * HOUR_S)
+def test_a_death_is_dated_by_the_corrected_clock(solo):
+    solo.set_clock_error(-2 * HOUR_S)
     solo.start().declare("dead")
     solo.declare("jobs", dead_letter_to("dead") | {"x-message-ttl": 0})
-    set_error(0)
+    solo.set_clock_error(0)
     solo.publish("jobs", [b"job"])
     [letter] = solo.collect("dead", 1)
     assert abs(letter.properties.headers["x-death"][0]["time"].timestamp() - time.time()) < 60
