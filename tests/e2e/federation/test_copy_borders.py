@@ -273,3 +273,18 @@ def test_a_borrower_keeps_its_buffer_under_a_new_user(owned):
     publish(home, [b"meanwhile"])
     far.config["upstreams"][0]["url"] = as_user(home.url, "second")
     assert bodies(far.start().collect("inbox", 1)) == [b"meanwhile"]
+
+
+def test_a_new_node_gets_the_name_of_a_buffer_once_an_administrator_has_deleted_that(owned):
+    home, far = owned
+    far.stop()
+    publish(home, [b"for the old node"])
+    far.config["node"]["data_dir"] = "new"
+    far.config["upstreams"][0]["url"] = as_user(home.url, "second")
+    far.start().bind("inbox", "events", "#")
+    far.wait_log("another user")
+    home.channel().queue_delete("amq.link.far")
+    far.wait_log("link to home is up", 2)
+    far.bind("inbox", "events", "a.second.key")  # its bind-ok follows the first
+    publish(home, [b"for the new node"])
+    assert bodies(far.collect("inbox", 1)) == [b"for the new node"]

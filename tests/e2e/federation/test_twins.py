@@ -8,6 +8,7 @@ from meshbroker.federation import methods as link
 from meshbroker.federation.interests import Interest
 from tests.e2e.federation.test_bad_links import HandMadeLink
 from tests.e2e.federation.test_exchanges import publish, regions
+from tests.e2e.test_stored_formats import restored
 from tests.support.clients import batch, bodies, flagged
 from tests.support.load import bulky, number_of
 from tests.support.waiting import stays_true, wait_until
@@ -217,6 +218,15 @@ def test_a_share_arrives_once_though_another_way_brings_the_message_first(mesh):
     direct.release_replies()
     assert bodies(end.collect("tasks", len(TASKS))) == TASKS
     assert end.ready_count("inbox") == 0
+
+
+def test_a_share_that_format_1_stored_goes_to_a_living_twin_too(mesh, request):
+    home, far = restored(mesh, request, "1-mesh", "embedded")
+    home.config["limits"] = SHORT_GRACE
+    home.start().bind(home.declare("work"), "events", "work")
+    assert flagged(home.collect("work", 1)) == [b"for the twin"]
+    assert bodies(far.start().collect("news", 2)) == [b"seen", b"unseen"]
+    assert far.ready_count("work") == 0
 
 
 def test_a_borrower_can_hand_back_only_a_share_that_it_was_sent_and_only_once(mesh):
