@@ -40,7 +40,7 @@ class Absences:
     def outlasted_grace(self, links, since):
         """A home counts only while it runs, and afresh after each start."""
         return any(
-            min(end, boot.ended_at) - max(start, boot.began_at) > self._world.plan.grace_s
+            min(end, boot.exited_at) - max(start, boot.began_at) > self._world.plan.grace_s
             for link in links
             for start, end in self._gaps(link)
             for boot in self._world.hosts[link[1]].boots

@@ -155,6 +155,16 @@ BUGS = {
         "no living worker of twin",
         "twins",
     ),
+    "losing a twin's share with its buffer": Bug(
+        "federation/buffers.py",
+        "buffer.twinned and queue.backlog.live()",
+        "False",
+        "no living worker of twin",
+        "twins",
+    ),
+    "not flagging a share that may have reached the dead": Bug(
+        "federation/handover.py", " or entry.redelivered", "", "twice unflagged from twin", "twins"
+    ),
     "holding nothing back after a restart": Bug(
         "broker/loan_book.py",
         "self.queue.backlog.lanes, bound)",

@@ -1,7 +1,7 @@
 """Once the faults are over, workers come for everything, and must get it."""
 
 from tests.simulation import death, inspection
-from tests.simulation.plan import DELAYS, JOBS, OBITUARIES, OUTBOX
+from tests.simulation.plan import DEAD, DELAYS, JOBS, OBITUARIES, OUTBOX
 from tests.simulation.roles import Getter, Hoarder, Worker
 
 QUIET_S = 5.5  # longer than any of a link's own waits
@@ -21,6 +21,11 @@ class Drain:
             self._world.wait(complaints)
         for worker in self._workers.values():
             worker.leave()
+
+    def dead_letters(self):
+        """Those that are kept count towards their queue's length, and so would hold it up."""
+        for region in self._world.plan.careful:
+            Worker(self._world, region, DEAD, steady=True)
 
     def from_afar(self):
         """A consumer gets all that its links can reach."""

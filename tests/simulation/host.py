@@ -18,6 +18,8 @@ _TIMER_LAG_S = 0.0001
 class Boot:
     began_at: float
     ended_at: float = NEVER  # or when it began to stop
+    exited_at: float = NEVER
+    saved_until: float = 0.0  # when the last commit that succeeded began
 
 
 class Host:
@@ -113,6 +115,7 @@ class Host:
     def _exit(self, how):
         if self.node is not None:
             self._timeline.trace(self.name, how)
+            self.boots[-1].exited_at = self._timeline.now
             self.boots[-1].ended_at = min(self.boots[-1].ended_at, self._timeline.now)
         for pump in self.pumps.values():
             pump.socket.close()
@@ -140,7 +143,7 @@ class Host:
             self._job = job
             slow = self._timeline.now < self.slow_until
             commit_s = self.random.uniform(0, 2.0 if slow else self._world.plan.commit_s)
-            self._later(commit_s, self._finish_job, self.wall_clock.steps)
+            self._later(commit_s, self._finish_job, self._timeline.now, self.wall_clock.steps)
         if node.deadline < self._alarm_at:
             self._alarm_at = node.deadline
             wait_s = max(0.0, node.deadline - self._epoch - self._timeline.now)
@@ -166,11 +169,11 @@ class Host:
             self._alarm_at = NEVER
             self.turn(self.node.run_timers)
 
-    def _finish_job(self, clock_steps):
+    def _finish_job(self, began_at, clock_steps):
         job, self._job = self._job, None
         result = job.run(self.store)
         if result.refusal is None:
-            self.wall_clock.stored_steps = clock_steps
+            self.boots[-1].saved_until, self.wall_clock.stored_steps = began_at, clock_steps
         sealed = self._sealed
         self.turn(self.node.finish_job, result)
         if result.refusal is not None and (sealed or not (self.listening or self._stopping)):

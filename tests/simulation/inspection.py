@@ -17,12 +17,13 @@ def _ready(world, region, queue):
     return world.hosts[region].node.broker.vhosts[world.plan.vhost_of(region)].queues[queue].ready
 
 
-def _has_no_heir(world, region, queue):
+def _has_no_heir(world, region, site, queue):
     """Whether it holds shares of a twin that a reload has put out of reach."""
     return (
         queue.name.startswith(SHARES_PREFIX)
         and world.ledger.reshaped
         and (region, TWIN) not in world.plan.bindings
+        and not any(tap.lives for tap in site.exchanges.twins.taps.get(TWIN, ()))
     )
 
 
@@ -50,11 +51,7 @@ def unhealed(world):
 def overfull(world):
     for region in world.hosts:
         policy = world.plan.policies[region]
-        if (
-            policy.max_length is not None
-            and policy.overflow == "drop-head"
-            and region not in world.plan.careful
-        ):
+        if policy.max_length is not None and policy.overflow == "drop-head":
             for queue in world.plan.limited_queues:
                 if queue in world.plan.shared_queues and _ready(world, region, queue) > policy.max_length:
                     yield f"{queue} at {region} is longer than its limit"
@@ -62,7 +59,7 @@ def overfull(world):
 
 def unexpired(world):
     for region in world.hosts:
-        if region not in world.plan.careful and (count := _ready(world, region, JOBS)):
+        if count := _ready(world, region, JOBS):
             jobs = [sent for sent in world.ledger.sent if (sent.origin, sent.key) == (region, JOBS)]
             if (count := count - world.ledger.limits.most_left(jobs)) > 0:
                 yield f"{count} jobs stay at {region} though they have expired"
@@ -89,7 +86,7 @@ def backlogs(world):
 def unfinished(world):
     for region, _, site in _sites(world):
         for queue in site.vhost.queues.values():
-            if queue.ready and not _has_no_heir(world, region, queue):
+            if queue.ready and not _has_no_heir(world, region, site, queue):
                 yield f"{queue.ready} messages wait in {queue.name} at {region}"
             if queue.kept_count:
                 yield f"{queue.kept_count} dead letters wait in {queue.name} at {region}"

@@ -99,7 +99,7 @@ class Ledger:
         if sent.route:
             return True
         if sent.request:
-            return self._plan.faults == RESTARTS
+            return self._plan.faults == RESTARTS or self.reshaped or self._absences.any_lapsed()
         if place.startswith(DEAD) and place != place_of(sent.origin, DEAD):  # a reject that a borrower kept
             return self._plan.faults != SHORT_CUTS and (sent.key == JOBS or self.may_repeat(sent, TWIN))
         twice_a_twins = sent.exchange and place.startswith((TWIN, DEAD))

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from tests.simulation.holds import NEWS_S
 from tests.simulation.plan import JOBS, TWIN
+from tests.simulation.roles import Getter
 from tests.simulation.timeline import Violation
 
 _WAY_S = 2  # for word of a consumer's leaving to cross sound links
@@ -23,12 +24,8 @@ class Order:
         home = sent.origin if delivery.place == JOBS else None
         earlier = self._arrivals[client.region, delivery.place, home]
         if delivery.flagged:
-            # One that comes late is flagged instead. On a single way, only a rival can make it late.
-            if not delivery.tally.unflagged and (
-                not home
-                or len(self._world.absences.ways(client.region, home)) > 1
-                or not self._was_alone(client, sent)
-            ):
+            # One that comes late is flagged instead.
+            if not delivery.tally.unflagged and (not home or self._may_be_overtaken(client, sent)):
                 delivery.tally.late |= any(not home or not _precedes(each.sent, sent) for each in earlier)
         elif home and client.connected:
             for other in reversed(earlier):
@@ -37,6 +34,17 @@ class Order:
                         raise Violation(f"out of order: {client.name} got {sent} after {other.sent}")
                     break
         earlier.append(delivery)
+
+    def _may_be_overtaken(self, client, job):
+        """On a single way, only through a rival. A get goes on borrowing after its client has left."""
+        return (
+            len(self._world.absences.ways(client.region, job.origin)) > 1
+            or not self._was_alone(client, job)
+            or any(
+                isinstance(each, Getter) and each is not client and each.region == client.region
+                for each in self.readers
+            )
+        )
 
     def _was_alone(self, client, job):
         """A job that was lent for a consumer elsewhere, and given back, has become ready anew."""

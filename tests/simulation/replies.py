@@ -45,5 +45,19 @@ def _has_excuse(world, reply):
         (caller.owns_queue and min(caller.ended_at, caller.boot.ended_at) <= reply.answered_at)
         or reply.publisher.boot.ended_at <= reply.answered_at
         or any(world.hosts[region].burnt_at != -NEVER for link in links for region in link)
+        or _was_never_stored(world, request, links)
         or world.absences.longest_s(links, reply.published_at) > world.plan.grace_s
     )
+
+
+def _was_never_stored(world, request, links):
+    """Whether a crash took the request, and with it the record of its way, before either was committed."""
+    boots = [boot for _, home in links for boot in world.hosts[home].boots]
+    crashed = any(
+        boot.began_at < request.at
+        and boot.saved_until < request.at
+        and boot.exited_at != NEVER
+        and boot.exited_at > request.sent.published_at
+        for boot in boots
+    )
+    return crashed and not (request.sent.persistent and request.sent.answer == CONFIRMED)

@@ -86,6 +86,7 @@ class World:
         self._heal()
         self.timeline.run_for(0.5)  # for the recall of loans that a lost session left downstream
         self.ledger.exact = True
+        drain.dead_letters()
         self.wait(lambda: inspection.overfull(self))
         self.wait(lambda: inspection.unexpired(self))
         self.timeline.trace("the mesh has healed")
