@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 LOANS_KIND: Final = "loans"
 # What a borrower's loans may be for.
 SOLE: Final = 1
-RELAYED: Final = 2
+RELAYED: Final = 2  # by the borrower
+PASSED_ON: Final = 4  # by this node, from its upstreams
 
 _LEAST_BOUND: Final = 16
 _SHRINK_EVERY_S: Final = 5.0

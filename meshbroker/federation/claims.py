@@ -10,6 +10,7 @@ from meshbroker.federation.source import Loan
 from meshbroker.federation.terms import Terms, write_claim
 
 _CLAIMS_PER_FRAME: Final = 4096
+_MOST_UNKEPT: Final = 250_000  # for an upstream whose store takes no commits
 
 
 class Claims:
@@ -34,7 +35,8 @@ class Claims:
             return False
         if loan.terms.sole:
             self.sole -= 1
-        if outcome != GIVE_BACK and loan.identity & DURABLE and loan.terms.queue_name:
+        # A transient one outlives the restart of a relay.
+        if outcome != GIVE_BACK and (loan.identity & DURABLE or loan.terms.via) and loan.terms.queue_name:
             loan.outcome = outcome
             loan.message = None
             self._settling.append(loan)
@@ -46,6 +48,8 @@ class Claims:
         if self._settling:
             self._settled.append((orders, self._settling))
             self._settling = []
+            if self.unkept > _MOST_UNKEPT:
+                self.kept(self._settled[0][0])
 
     def kept(self, orders: int) -> None:
         while self._settled and self._settled[0][0] <= orders:

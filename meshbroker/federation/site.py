@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Final
 
 from meshbroker.broker.destination import Destination
 from meshbroker.broker.exchange import Binding, Exchange
-from meshbroker.broker.loan_book import LOANS_KIND, Signer
+from meshbroker.broker.loan_book import LOANS_KIND, PASSED_ON, Signer
 from meshbroker.broker.mesh import Mesh
 from meshbroker.broker.message import Message
 from meshbroker.broker.queue import Queue
@@ -70,9 +70,9 @@ class Site(Mesh):
     # Loans from before a restart
 
     def awaits_claims_for(self, link: Link) -> bool:
-        """Whether a borrower may yet reclaim what this node relayed to it from that upstream."""
-        return link.settings.max_hops > 1 and any(
-            link.federates(book.queue)
+        """Whether a borrower may yet reclaim what this node relayed to it, perhaps from that upstream."""
+        return any(
+            book.uses[lender.signer] & PASSED_ON
             for lender in self.lenders.values()
             if lender.place != link.place
             for book in lender.signer.awaited_by

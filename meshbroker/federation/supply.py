@@ -6,6 +6,7 @@ from typing import Final
 from meshbroker.broker.clock import Chore, Timer
 from meshbroker.broker.consumers import Consumer
 from meshbroker.broker.entry import Entry
+from meshbroker.broker.loan_book import PASSED_ON
 from meshbroker.broker.queue import Queue, Supply
 from meshbroker.federation.borrowing import Borrowing
 from meshbroker.federation.demand import LinkConsumer
@@ -156,6 +157,8 @@ class ForRelay(ForQueue):
         self.priority = link.priority
         self.sole = link.sole or queue.options.single_active
         self.holder = link.identity
+        if upstreams:
+            link.ticket = queue.lends().book.sign(link.lender.signer, PASSED_ON)
         self.brief = link.demand.brief
         self._reassured_at = self.clock.now
 
