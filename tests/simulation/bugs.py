@@ -80,10 +80,10 @@ BUGS = {
         "not gone from|more often than its limit",
         "limits",
     ),
-    "not counting a borrower's requeues": Bug(
+    "not counting a borrower's requeues": Bug(  # 2 is a requeue
         "federation/loans.py",
         "self.remove(number, outcome).settle(outcome)\n        elif",
-        "self.remove(number, outcome).settle(INTERRUPT if outcome == 2 else outcome)\n        elif",  # a requeue
+        "self.remove(number, outcome).settle(INTERRUPT if outcome == 2 else outcome)\n        elif",
         "more often than its limit",
         "limits",
     ),

@@ -12,6 +12,7 @@ from tests.simulation.plan import (
     JOBS,
     KEYS,
     LONG_CUTS,
+    MILD_EDITS,
     NO_POLICY,
     RESTARTS,
     SHORT_CUTS,
@@ -58,7 +59,7 @@ def _copies(plan, random):
 
 
 def _reloads(plan, random):
-    plan.faults, plan.edits = random.choice([LONG_CUTS, RESTARTS]), random.choice([EDITS[:3], EDITS, EDITS])
+    plan.faults, plan.edits = random.choice([LONG_CUTS, RESTARTS]), random.choice([MILD_EDITS, EDITS, EDITS])
     plan.reloads = random.randint(2, 8)
 
 

@@ -31,7 +31,9 @@ PATTERNS = ("#", "#", *KEYS)
 AMPLE_GRACE_S = 90  # a link is back well within a sole consumer's share of this
 LONG_TTL_MS = 3_600_000  # outlasts any run
 TTLS_MS = (0, 50, 500, 3000, LONG_TTL_MS)
-EDITS = ("move", "rank", "pattern", "hops", "remove", "undo")  # the last three may add an upstream
+MILD_EDITS = ("move", "rank", "pattern", "exclude")  # of an upstream; the last is soon undone
+RESHAPING_EDITS = ("hops", "remove", "undo")  # these add one that is not there
+EDITS = MILD_EDITS + RESHAPING_EDITS
 NO_POLICY = PolicySettings("limits", JOBS)
 
 
@@ -89,7 +91,7 @@ class Plan:
         self.power_cut_rate = 0.15  # at the moments when a node relies on its store
         self.clerk_rate = random.choice([0, 0, 0.5])  # of visiting workers that use transactions
         self.reloads = random.choice([0, 0, 0, 1, 4])
-        self.edits = random.choice([EDITS[:3], EDITS])
+        self.edits = random.choice([MILD_EDITS, EDITS])
         self.gentle = random.random() < 0.2  # whether the faults that follow are the only ones
         self.loan_tests = random.choice(
             [3 if self.gentle else 0, 1, 3]

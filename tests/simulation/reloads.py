@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from meshbroker.config.settings import Url
 from tests.simulation.features import choose_nodes
-from tests.simulation.plan import JOBS, choose_policy
+from tests.simulation.plan import JOBS, RESHAPING_EDITS, choose_policy
 
 
 def reload_policies(world, region):
@@ -34,7 +34,7 @@ def reload_upstream(world, region):
     before = upstreams.get(home)
     edit = random.choice(plan.edits)
     if before is None:
-        if edit in ("move", "rank", "pattern") or plan.lodgers:  # two upstreams might come to share a name
+        if edit not in RESHAPING_EDITS or plan.lodgers:  # two upstreams might come to share a name
             return
         upstreams[home] = plan.upstream(home, random.choice([-1, 0, 1]), random.randint(1, 3), False)
     elif edit == "move":
@@ -43,15 +43,17 @@ def reload_upstream(world, region):
         upstreams[home] = replace(before, priority=random.randint(-2, 2), overflow=random.random() < 0.2)
     elif edit == "pattern":
         upstreams[home] = replace(before, queues=(*before.queues, f"other.{world.next_number()}"))
+    elif edit == "exclude":
+        upstreams[home] = replace(before, exclude=(JOBS,))
     elif edit == "hops":
         upstreams[home] = replace(before, max_hops=random.randint(1, 3))
     else:
         del upstreams[home]
-    world.ledger.reshaped |= edit not in ("move", "rank", "pattern")
+    world.ledger.reshaped |= edit in RESHAPING_EDITS
     _apply(world, region, home, upstreams.get(home))
-    if edit == "undo":
-        delay_s = random.uniform(0, random.choice([0.05, 0.5]))
-        world.timeline.after(delay_s, _apply, world, region, home, before)
+    if edit in ("exclude", "undo"):
+        delay_s = random.uniform(0, random.choice([0.05, 0.5, 1]))
+        world.timeline.after(delay_s, _apply, world, region, home, before and replace(before, exclude=()))
 
 
 def _apply(world, region, home, upstream):

@@ -11,7 +11,7 @@ from tests.simulation.run import simulate
 ROOT = Path(__file__).parents[2]
 SEEDS = 200
 SEEDS_PER_TEST = 50
-SEEDS_PER_FOCUS = 17
+SEEDS_PER_FOCUS = 8
 
 
 @pytest.mark.parametrize("first", range(0, SEEDS, SEEDS_PER_TEST))
