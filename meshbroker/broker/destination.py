@@ -31,6 +31,9 @@ class Destination:
     def would_lose(self, message: Message) -> bool:
         raise NotImplementedError
 
+    def may_have(self, restriction: str) -> bool:
+        return True
+
     def describe_full(self) -> str:
         return f"queue {self.name!r} is full"
 

@@ -51,7 +51,8 @@ def route(
                 raise Unavailable(f"{error.reason}; an alternate exchange would take the message") from None
             found = [vhost.exchanges[str(exchange.alternate)]]
         without_alternate -= 1
-        if not found and without_alternate < 0 and exchange.alternate in vhost.exchanges:
+        has_alternate = without_alternate < 0 and exchange.alternate in vhost.exchanges
+        if has_alternate and not _any_may_have(found, message, exchange, steps):
             found.append(vhost.exchanges[str(exchange.alternate)])
         for destination in found:
             if destination.visit != visit:
@@ -75,6 +76,25 @@ def route(
         if is_plugins(exchange) and message.restriction_at(exchange):  # the plugin has no name to allow
             destinations = [each for each in destinations if each not in found]
     return destinations
+
+
+def _any_may_have(
+    found: list[Destination | Exchange], message: Message, source: Exchange, steps: Steps | None
+) -> bool:
+    """A neighbour's binding must not keep a message that it will never get from the alternate exchange."""
+    if not found:
+        return False
+    by_way = None if steps is None else _restrictions(steps)
+    restriction = combine(message.lend_to, source.lend_to)
+    if by_way is not None:
+        restriction = combine(restriction, by_way.get(source, ""))
+    for each in found:
+        if isinstance(each, Destination):
+            if each.may_have(restriction):
+                return True
+        elif not (is_plugins(each) and (restriction or source.kept_from_plugin)):
+            return True
+    return False
 
 
 def _restrictions(steps: Steps) -> dict[object, str] | None:

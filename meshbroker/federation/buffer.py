@@ -239,7 +239,6 @@ class Buffer:
     def _remove(self, tap: Tap) -> None:
         name = tap.interest.exchange
         tap.connect(None)
-        tap.deleted = True
         self._site.exchanges.tapped(tap)
         del self.taps[tap.raw]
         del self.by_exchange[name][tap]

@@ -14,6 +14,8 @@ from meshbroker.wire.errors import AmqpError
 if TYPE_CHECKING:
     from meshbroker.federation.buffer import Buffer
 
+Kin = tuple[object, ...]
+
 
 def way_of(owner: str, first_place: str) -> str:
     return f"{owner}\0{first_place}"
@@ -52,19 +54,37 @@ class Tap(Destination):
     def lend_to(self) -> str:
         return "" if self.binding is None else self.binding.source.lend_to
 
-    def rank(self) -> tuple[bool, bool, int, str, str]:
+    @property
+    def kin(self) -> Kin:
+        """Equal for taps that differ only in what they match."""
+        interest = self.interest
+        return (
+            self.buffer,
+            interest.twin,
+            interest.exchange,
+            self.owner,
+            self.hops,
+            interest.away,
+            interest.vouched,
+        )
+
+    def rank(self) -> tuple[bool, bool, bool, int, str, str]:
         """Of a queue's twins, the least gets the share: one that lives, and is near."""
-        return self.away, not self.lives, self.hops, self.owner, self.name
+        return self.binding is None, self.away, not self.lives, self.hops, self.owner, self.name
 
     def takes(self, trail: Trail, lend_to: str) -> bool:
+        """It may have been unbound since the routing, if that was in a transaction."""
         if self.hops > trail.hops_left or (trail.visited and trail.has_visited(self.buffer.place)):
             return False
-        if not lend_to:
+        return self.buffer.queue is not None and self.may_have(lend_to)
+
+    def may_have(self, restriction: str) -> bool:
+        if not restriction:
             return True
         # The relays see to other copies, but a share that they hold back would be missing elsewhere.
         owner = node_at(self.owner) if self._owner_vouched else ""
-        return allows(lend_to, self.buffer.vouched_name) and (
-            not self.interest.twin or allows(lend_to, owner)
+        return allows(restriction, self.buffer.vouched_name) and (
+            not self.interest.twin or allows(restriction, owner)
         )
 
     def onward(self) -> bytes:

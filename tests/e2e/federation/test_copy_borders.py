@@ -229,6 +229,29 @@ def test_rabbitmqs_plugin_gets_only_what_is_federated_and_unrestricted(mesh):
     assert bodies(home.drain("federation: queue")) == [b"shared"]
 
 
+@pytest.mark.parametrize("barred", ["a node", "the plugin", "the plugin, by consent"])
+def test_a_binding_that_may_not_have_a_message_leaves_it_to_the_alternate_exchange(mesh, barred):
+    home, far = regions(mesh, "eu-home", "us")
+    close(home)
+    home.config["exchanges"][0] |= {"federated": True, "arguments": {"alternate-exchange": "amq.fanout"}}
+    home.add("exchanges", name="personal", type="fanout")
+    home.add("bindings", source="personal", exchange="events")
+    home.add("bindings", source="amq.fanout", queue="inbox")
+    home.add("policies", pattern="^personal$", **EU_ONLY)
+    borrow(far, home)
+    mesh.start()
+    if barred == "a node":
+        far.bind("inbox", "events", "#")
+    else:
+        bind_as_the_plugin_does(home, "events")
+    publish(home, [b"taken"])
+    if "consent" in barred:
+        del home.config["exchanges"][0]["federated"]
+        home.reload()
+    home.publish("key", [b"left"], exchange="events" if "consent" in barred else "personal")
+    assert bodies(home.drain("inbox")) == [b"left"]
+
+
 @pytest.fixture
 def owned(mesh):
     """`far` has a buffer at `home`, as the user "first"."""

@@ -288,3 +288,27 @@ def test_headers_count_towards_a_buffers_limit(mesh, home, borrower):
     home.publish("key", [b""], exchange="events", properties=heavy)
     with pytest.raises(NackError):
         home.publish("key", [b""], exchange="events", properties=heavy)
+
+
+def test_a_transaction_goes_by_the_bindings_that_a_borrower_had_at_the_publish(proxy, home, borrower):
+    channel = home.channel()
+    channel.tx_select()
+    channel.basic_publish("events", "eu.order", b"committed", persistent())
+    channel.queue_declare("inbox", passive=True)  # by its answer the publish is routed
+    borrower.bind("inbox", "events", "us.#")
+    borrower.channel().queue_unbind("inbox", "events", "eu.#")
+    borrower.bind("inbox", "events", "eu.#")
+    channel.tx_commit()
+    assert bodies(borrower.collect("inbox", 1)) == [b"committed"]
+
+
+def test_a_transaction_commits_though_a_buffer_has_gone_since_the_publish(proxy, home, borrower):
+    home.bind("inbox", "events", "#")
+    channel = home.channel()
+    channel.tx_select()
+    channel.basic_publish("events", "eu.order", b"committed", persistent())
+    channel.queue_declare("inbox", passive=True)
+    borrower.stop()
+    home.channel().queue_delete(BUFFER)
+    channel.tx_commit()
+    assert bodies(home.drain("inbox")) == [b"committed"]
