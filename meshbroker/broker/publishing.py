@@ -100,11 +100,17 @@ class Publisher:
             self.obstacle = self._obstacle_among(placements)
             if self.obstacle:
                 return REFUSED
+            if len(placements) > 1:  # a dead letter must not take the room that was found for the message
+                placements.sort(key=self._may_dead_letter)
         result = 0 if placements else UNROUTABLE
         for destination, message in placements:
             result |= destination.publish(message)
         # A queue that refuses it now has passed it on as a dead letter.
         return result & ~REFUSED if self.whole else result
+
+    def _may_dead_letter(self, placement: tuple[Destination, Message]) -> bool:
+        queue = self.vhost.queues.get(placement[0].name)
+        return queue is not None and queue.dead_letters is not None
 
     def _obstacle_among(self, placements: list[tuple[Destination, Message]]) -> str:
         obstacle = self.blocked()

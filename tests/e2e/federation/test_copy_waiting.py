@@ -48,6 +48,18 @@ def test_a_refused_message_waits_if_its_dead_letter_has_nowhere_to_go(mesh, way)
     assert bodies(home.collect(home.declare("spill"), len(EVENTS))) == EVENTS
 
 
+def test_a_full_queues_dead_letter_does_not_take_the_room_that_its_message_needs(mesh):
+    source, home = regions(mesh, "source", "home")
+    pull(home, source, to_exchange="amq.fanout")
+    mesh.start()
+    spilling = {"x-max-length": 0, "x-overflow": "reject-publish-dlx"} | dead_letter_to("small")
+    home.bind(home.declare("full", spilling), "amq.fanout")
+    home.bind(home.declare("small", {"x-max-length": 1, "x-overflow": "reject-publish"}), "amq.fanout")
+    source.publish("out", [b"pulled"])
+    [message] = home.collect("small", 1)
+    assert "x-death" not in (message.properties.headers or {})
+
+
 def test_a_pull_route_may_not_publish_to_an_internal_exchange(mesh):
     source, home = mesh.node("source"), mesh.node("home")
     home.add("exchanges", name="inner", type="fanout", internal=True)
