@@ -76,7 +76,7 @@ class Orphans(Destination):
         """Shares from a borrower that cannot deliver them. `done` gets what a reply's would."""
         exchanges = self._site.exchanges
         trail = decode_trail(message.trail)
-        if not trail.receipts or not exchanges.copying.seal.is_on(trail.receipts[-1], message):
+        if not trail.receipts or not exchanges.copying.seal.is_on(trail.receipts[-1], message, trail):
             done(UNROUTABLE)
             return
         receipt = read_receipt(trail.receipts[-1])

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.definitions import key_of
 from meshbroker.broker.message import Message, strings_in
+from meshbroker.federation.trail import Trail
 from meshbroker.wire.scalars import sized, to_bytes
 from meshbroker.wire.tables import decode_table, encode_table
 
@@ -50,18 +51,20 @@ class Seal:
             self._key = to_bytes(vhost.broker.token())
             vhost.journal.define(key_of(SEAL_KIND, vhost.name, ""), encode_table({"key": self._key}))
 
-    def write(self, receipt: Receipt, message: Message) -> bytes:
+    def write(self, receipt: Receipt, message: Message, trail: Trail) -> bytes:
         self.prepare()
         parcel = [receipt.parcel_origin, receipt.parcel_number]
         terms = encode_table({"": [*parcel, receipt.hops_left, receipt.exchanges, receipt.shares]})
-        return self._digest(terms, message) + terms
+        return self._digest(terms, message, trail) + terms
 
-    def is_on(self, raw: bytes, message: Message) -> bool:
-        expected = self._digest(raw[_SEAL_BYTES:], message)
+    def is_on(self, raw: bytes, message: Message, trail: Trail) -> bool:
+        expected = self._digest(raw[_SEAL_BYTES:], message, trail)
         return self._key != b"" and hmac.compare_digest(raw[:_SEAL_BYTES], expected)
 
-    def _digest(self, terms: bytes, message: Message) -> bytes:
+    def _digest(self, terms: bytes, message: Message, trail: Trail) -> bytes:
+        """The extra keys are in it, as they would route the message's dead letter."""
         head = sized(terms) + sized(message.address) + sized(message.properties)
+        head += sized(encode_table({"": trail.extra_keys}) if trail.extra_keys else b"")
         digest = hashlib.blake2b(head, key=self._key, digest_size=_SEAL_BYTES)
         digest.update(message.body)
         return digest.digest()

@@ -3,6 +3,7 @@
 An *heir* is a living twin that can take the shares of one that is away.
 """
 
+from collections import OrderedDict
 from typing import TYPE_CHECKING
 
 from meshbroker.broker.clock import Chore
@@ -10,7 +11,7 @@ from meshbroker.broker.message import Message
 from meshbroker.broker.queue import Queue
 from meshbroker.broker.restriction import combine
 from meshbroker.federation import methods as link
-from meshbroker.federation.tap import Tap
+from meshbroker.federation.tap import Kin, Tap
 from meshbroker.federation.trail import Trail
 
 if TYPE_CHECKING:
@@ -19,7 +20,10 @@ if TYPE_CHECKING:
 
 class Twins:
     def __init__(self, site: "Site") -> None:
-        self.taps: dict[str, dict[Tap, None]] = {}  # those in force, by the queue's name
+        # By the queue's name. One tap stands for all its kin, as a twin may have thousands of routing keys.
+        self.taps: dict[str, dict[Tap, None]] = {}
+        self._by_kin: dict[Kin, OrderedDict[Tap, None]] = {}  # all that are in force
+        self._kin_of: dict[Tap, Kin] = {}
         self._heirs_upstream: set[str] = set()
         self._site = site
         self._vhost = site.vhost
@@ -48,10 +52,21 @@ class Twins:
     def tapped(self, tap: Tap) -> None:
         name = tap.interest.twin
         taps = self.taps.setdefault(name, {})
-        if tap.binding is None:
+        before = self._kin_of.pop(tap, None)
+        if before is not None:
+            others = self._by_kin[before]
+            del others[tap]
             taps.pop(tap, None)
-        else:
-            taps[tap] = None
+            if others:
+                taps[next(iter(others))] = None
+            else:
+                del self._by_kin[before]
+        if tap.binding is not None:
+            kin = self._kin_of[tap] = tap.kin
+            if kin not in self._by_kin:
+                self._by_kin[kin] = OrderedDict()
+                taps[tap] = None
+            self._by_kin[kin][tap] = None
         if not taps:
             del self.taps[name]
         self.changed(name)

@@ -1,11 +1,15 @@
 """A federated queue takes a message once between its twins, also when the twin that was chosen dies."""
 
+import os
+from pathlib import Path
+
 import pytest
 
 from meshbroker.broker.entry import Entry
 from meshbroker.broker.records import RecordReader, write_record
 from meshbroker.federation import methods as link
 from meshbroker.federation.interests import Interest
+from meshbroker.federation.trail import decode_trail
 from tests.e2e.federation.test_bad_links import HandMadeLink
 from tests.e2e.federation.test_exchanges import publish, regions
 from tests.e2e.test_stored_formats import restored
@@ -33,6 +37,11 @@ def subscribe(node, *queues):
 
 def share_queues(node):
     return [each["name"] for each in node.api.get("/api/queues") if each["name"].startswith("amq.link.(")]
+
+
+def cpu_s(node):
+    fields = Path(f"/proc/{node.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 @pytest.fixture
@@ -220,6 +229,34 @@ def test_a_share_arrives_once_though_another_way_brings_the_message_first(mesh):
     assert end.ready_count("inbox") == 0
 
 
+def test_a_relay_spends_no_more_on_a_share_when_its_twin_has_many_keys(mesh):
+    home, relay = regions(mesh, "home", "relay")
+    [end] = twins(mesh, "end")
+    relay.add_upstream(home, exchanges=["events"], max_hops=2)
+    end.add_upstream(relay, exchanges=["events"])
+    mesh.start()
+    sent, unconfirmed = batch("task", 500), home.channel()
+
+    def cost_s():
+        relay.bind("inbox", "events", "nothing")
+        before_s = cpu_s(relay)
+        for body in sent:
+            unconfirmed.basic_publish("events", "eu.order", body)
+        end.wait_ready_count("tasks", len(sent))
+        end.channel().queue_purge("tasks")
+        return cpu_s(relay) - before_s
+
+    subscribe(end, "tasks")
+    alone_s = cost_s()
+    for number in range(3000):
+        end.add("bindings", source="events", queue="tasks", routing_key=f"key.{number}")
+    end.reload()
+    end.bind("tasks", "events", "last")
+    end.channel().queue_unbind("tasks", "events", "#")  # the first, which stood for them all
+    end.bind("tasks", "events", "eu.#")
+    assert cost_s() < 2 * alone_s + 0.3
+
+
 def test_a_share_that_format_1_stored_goes_to_a_living_twin_too(mesh, request):
     home, far = restored(mesh, request, "1-mesh", "embedded")
     home.config["limits"] = SHORT_GRACE
@@ -244,10 +281,13 @@ def test_a_borrower_can_hand_back_only_a_share_that_it_was_sent_and_only_once(me
     peer.send(link.Credit(subscription=1, count_limit=1, byte_limit=1))
     share = RecordReader(peer.wait_for(link.Lend).records, 0.0).read()
     subscribe(home, home.declare("tasks"))
-    for number, body in enumerate([b"forged", b"genuine", b"genuine"], 1):
-        share.body, parts = body, []
+    genuine, with_keys = (b"genuine", share.trail), decode_trail(share.trail)
+    with_keys.extra_keys = ["another.queue"]  # where its dead letter would go
+    tries = [(b"forged", share.trail), (b"genuine", with_keys.encode()), genuine, genuine]
+    for number, content in enumerate(tries, 1):
+        (share.body, share.trail), parts = content, []
         write_record(parts, 0, Entry(share), share, 0.0)
         peer.send(link.Reply(reply=number, oldest_open=number, path={}, more=False, record=b"".join(parts)))
-        assert (peer.wait_for(link.ReplyOk).result == 0) == (body == b"genuine")
+        assert (peer.wait_for(link.ReplyOk).result == 0) == (content == genuine)
     assert bodies(home.collect("tasks", 1)) == [b"genuine"]
     assert stays_true(lambda: home.ready_count("tasks") == 0, 0.2)
