@@ -18,7 +18,7 @@ def status(client: Client, as_json: AsJson = False) -> None:
     """Show a node, its alarms and its neighbours.
 
     Exits with 6 if there is an alarm or a full buffer, a link, borrower or route is not up,
-    or a certificate is about to expire.
+    shares wait for a twin, or a certificate is about to expire.
     A borrower that stopped cleanly is no problem.
     """
     mesh, overview = client.mesh(), client.get(api("overview"))
@@ -43,7 +43,13 @@ def _problems(mesh: views.Item) -> list[str]:
     for kind in ("link", "borrower", "route"):
         states = ((each["name"], views.state_of(each)) for each in mesh[f"{kind}s"])
         problems += [f"{kind} {name} is {state}" for name, state in states if state not in ("up", "stopped")]
-    return problems + [f"buffer {each['name']} is full" for each in mesh["buffers"] if each["full"]]
+    problems += [f"buffer {each['name']} is full" for each in mesh["buffers"] if each["full"]]
+    for each in mesh.get("share_queues", []):  # a node that is not upgraded yet lists none
+        if each["waiting_for"]:
+            where = "" if each["vhost"] == "/" else f" in vhost {each['vhost']!r}"
+            held = counted(each["messages"], "message")
+            problems.append(f"queue {each['name']!r}{where} holds {held} and waits for {each['waiting_for']}")
+    return problems
 
 
 @remote

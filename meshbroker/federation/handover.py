@@ -29,6 +29,7 @@ log: Final = logging.getLogger("meshbroker")
 
 _GATHER_S: Final = 0.05
 _RETRY_S: Final = 0.25
+_MOST_NAMED: Final = 3
 
 
 class Mover(Publisher):
@@ -59,12 +60,22 @@ class Handover:
         self._awaited = 0  # commits, and answers from upstream
         self._answers: dict[int, tuple[list[str], int]] = {}  # by position
         self._stalled = False  # the entry in hand must be looked at again
+        self._uncommitted = False  # which is no want of room
         self._sent = False  # so must this one, once the upstream has answered for it
         self._moved = 0
         self._stopped = False
         self._timer = Timer(site.vhost.clock, self._step)
         self._timer.after(0)
         queue.observer = self._observe
+
+    @property
+    def obstacle(self) -> str:
+        """Why shares stay in the queue, if any do."""
+        if self.waiting:
+            names = sorted(self.waiting)
+            more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+            return f"a living twin of {', '.join([repr(name) for name in names[:_MOST_NAMED]])}{more}"
+        return "room on the way to a living twin" if self._stalled and not self._uncommitted else ""
 
     def stop(self) -> None:
         self._stopped = True
@@ -113,7 +124,7 @@ class Handover:
             message = entry.message
             if entry.position <= self._position or message is None:
                 continue
-            self._stalled = entry.ticket > journal.committed
+            self._stalled = self._uncommitted = entry.ticket > journal.committed
             self._sent = False
             if not self._stalled and not self._visit(entry, message):
                 spent.append(entry)
@@ -142,6 +153,7 @@ class Handover:
             self._timer.after(0)
 
     def _caught_up(self) -> None:
+        self._stalled = False
         if self._moved and not self._is_buffer:
             log.info("%d shares from queue %r have gone to living twins", self._moved, self._queue.name)
             self._moved = 0

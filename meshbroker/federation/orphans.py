@@ -31,10 +31,10 @@ class Orphans(Destination):
 
     def __init__(self, site: "Site") -> None:
         super().__init__(_STRAYS, True, False)
+        self.handovers: dict[Queue, Handover] = {}
         self._site = site
         self._vhost = site.vhost
         self._mover = Mover(site.vhost)
-        self._handovers: dict[Queue, Handover] = {}
 
     def restore(self) -> None:
         for name, queue in self._vhost.queues.items():
@@ -43,11 +43,11 @@ class Orphans(Destination):
 
     def watch(self, queue: Queue, leads_to: list[str], is_buffer: bool) -> None:
         self.forget(queue)
-        self._handovers[queue] = Handover(self._site, queue, leads_to, is_buffer)
+        self.handovers[queue] = Handover(self._site, queue, leads_to, is_buffer)
 
     def forget(self, queue: Queue) -> None:
-        if queue in self._handovers:
-            self._handovers.pop(queue).stop()
+        if queue in self.handovers:
+            self.handovers.pop(queue).stop()
 
     def inherit(self, buffer: Buffer, queue: Queue) -> None:
         """The buffer's queue is to go. It does so under another name, once its shares have."""
@@ -59,16 +59,16 @@ class Orphans(Destination):
 
     def retry(self, names: set[str]) -> None:
         """The shares of these queues may have somewhere to go now."""
-        for handover in self._handovers.values():
+        for handover in self.handovers.values():
             if not handover.waiting.isdisjoint(names):
                 handover.start_over()
 
     def retry_all(self) -> None:
-        for handover in self._handovers.values():
+        for handover in self.handovers.values():
             handover.start_over()
 
     def link_attached(self) -> None:
-        for handover in self._handovers.values():
+        for handover in self.handovers.values():
             if handover.needs_link:
                 handover.start_over()
 

@@ -3,7 +3,10 @@
 from starlette.responses import Response
 
 from meshbroker.broker.queue import Queue
+from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.remotes import PULL
+from meshbroker.federation.handover import Handover
+from meshbroker.federation.orphans import SHARES_PREFIX
 from meshbroker.manage.backend import Backend
 from meshbroker.manage.calls import Call, route
 from meshbroker.manage.connections import may_see
@@ -22,7 +25,9 @@ def explain(call: Call, queue: Queue) -> tuple[str, list[Line]]:
     lines = [
         *(Line(f"publishers are blocked; {alarm}", PROBLEM) for alarm in alarms_of(backend.broker)),
         *_contents(queue),
-        _consumers(queue),
+        *_kept(queue),
+        *([] if queue.name.startswith(SHARES_PREFIX) else [_consumers(queue)]),
+        *_shares(backend, queue),
         *_routes(backend, queue),
         *lending_lines(queue),
         *absent_lines(backend, queue),
@@ -34,6 +39,10 @@ def explain(call: Call, queue: Queue) -> tuple[str, list[Line]]:
 def _verdict(call: Call, queue: Queue) -> str:
     backend = call.backend
     consumers = queue.consumers.active()
+    handover = _handovers(backend, queue.vhost).get(queue)
+    if handover is not None and queue.name.startswith(SHARES_PREFIX) and not consumers:
+        fate = f"waits for {handover.obstacle}" if handover.obstacle else "goes to a living twin"
+        return f"The next message is a federated queue's share, and {fate}."
     lending = queue.lending
     if consumers and lending is not None and lending.excludes_locals():
         loans = count(lending.loans, "loan")
@@ -76,6 +85,36 @@ def _contents(queue: Queue) -> list[Line]:
     return lines
 
 
+def _kept(queue: Queue) -> list[Line]:
+    if not queue.kept_count:
+        return []
+    name = queue.options.dead_letter_exchange
+    why = "it has no dead-letter exchange now" if name is None else "the node's log says what is in the way"
+    return [Line(f"{count(queue.kept_count, 'dead letter')} held here; {why}", PROBLEM)]
+
+
+def _handovers(backend: Backend, vhost: VirtualHost) -> dict[Queue, Handover]:
+    return backend.node.agent.sites[vhost.name].exchanges.orphans.handovers
+
+
+def _shares(backend: Backend, queue: Queue) -> list[Line]:
+    lines = [Line(text, PROBLEM) for text in _shares_elsewhere(backend, queue.vhost, queue.name)]
+    handover = _handovers(backend, queue.vhost).get(queue)
+    if handover is not None and handover.obstacle:
+        text = f"shares wait here for {handover.obstacle}"
+        if handover.waiting:
+            text += "; bind one to the exchange that they came from, here or on a node that borrows from this"
+            if queue.name.startswith(SHARES_PREFIX):
+                text += ", or delete this queue to give them up"
+        lines.append(Line(text, PROBLEM))
+    return lines
+
+
+def _shares_elsewhere(backend: Backend, vhost: VirtualHost, name: str) -> list[str]:
+    holders = [queue for queue, handover in _handovers(backend, vhost).items() if name in handover.waiting]
+    return [f"its shares wait in queue {queue.name!r} for a living twin" for queue in holders]
+
+
 def _consumers(queue: Queue) -> Line:
     total = len(queue.consumers.all)
     if not total:
@@ -113,6 +152,7 @@ async def _explain(call: Call) -> Response:
         site = backend.node.agent.sites[vhost.name]
         waiting = sorted({next(iter(demand.path)) for demand in site.demands.get(name, ())})
         also = f"; {', '.join(waiting)} would borrow from it once it is declared here" if waiting else ""
+        also += "".join(f"; {text}" for text in _shares_elsewhere(backend, vhost, name))
         raise ApiError(404, f"no {vhost.describe('queue', name)}{also}")
     await backend.upstreams.refresh([call.queue()])
     verdict, lines = backend.turn(lambda: explain(call, call.queue()))

@@ -4,10 +4,13 @@ import logging
 
 from starlette.responses import Response
 
+from meshbroker.broker.queue import Queue
 from meshbroker.federation import methods
 from meshbroker.federation.buffer import Buffer
 from meshbroker.federation.dialer import Dialer
+from meshbroker.federation.handover import Handover
 from meshbroker.federation.link import Link
+from meshbroker.federation.orphans import SHARES_PREFIX
 from meshbroker.federation.routes.route import Route
 from meshbroker.manage.backend import Backend
 from meshbroker.manage.calls import Call, route
@@ -115,6 +118,16 @@ def _describe_buffer(vhost: str, buffer: Buffer) -> Row:
     }
 
 
+def _describe_shares(queue: Queue, handover: Handover) -> Row:
+    return {
+        "name": queue.name,
+        "vhost": queue.vhost.name,
+        "messages": queue.ready + queue.unacked,
+        "bytes": queue.backlog.body_bytes,
+        "waiting_for": handover.obstacle,
+    }
+
+
 async def describe_mesh(call: Call) -> Row:
     backend = call.backend
     agent = backend.node.agent
@@ -137,6 +150,12 @@ async def describe_mesh(call: Call) -> Row:
             _describe_buffer(site.vhost.name, each)
             for site in sites
             for each in site.buffers.by_name.values()
+        ],
+        "share_queues": [
+            _describe_shares(queue, handover)
+            for site in sites
+            for queue, handover in site.exchanges.orphans.handovers.items()
+            if queue.name.startswith(SHARES_PREFIX)
         ],
     }
 
