@@ -31,9 +31,6 @@ class Destination:
     def would_lose(self, message: Message) -> bool:
         raise NotImplementedError
 
-    def may_have(self, restriction: str) -> bool:
-        return True
-
     def describe_full(self) -> str:
         return f"queue {self.name!r} is full"
 

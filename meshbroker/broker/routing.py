@@ -15,6 +15,16 @@ if TYPE_CHECKING:
 Steps = list[tuple[Exchange, list[Destination | Exchange]]]
 
 
+class Remote(Destination):
+    """It stands for a binding at another node."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, False, True)
+
+    def may_have(self, restriction: str) -> bool:
+        raise NotImplementedError
+
+
 def route(
     vhost: "VirtualHost",
     exchanges: list[Exchange],
@@ -89,7 +99,7 @@ def _any_may_have(
     if by_way is not None:
         restriction = combine(restriction, by_way.get(source, ""))
     for each in found:
-        if isinstance(each, Destination):
+        if isinstance(each, Remote):
             if each.may_have(restriction):
                 return True
         elif not (is_plugins(each) and (restriction or source.kept_from_plugin)):

@@ -29,6 +29,7 @@ class CopyPublisher(Publisher):
         # Of the copy in hand.
         self._trail = Trail("", 0, 0)
         self._shares: list[str] = []
+        self._passed_over: set[str] = set()
 
     def admit(self, loan: Loan, trial: bool) -> str:
         """Publish one copy, or return what is in its way. A `trial` does only the latter."""
@@ -52,6 +53,7 @@ class CopyPublisher(Publisher):
         # Without an identity, only the loan's flag says whether it is a repeat.
         message.redelivered = trail.redelivered or (loan.redelivered and not trail.origin)
         destinations = self._route(exchanges, message, copy) if for_all else []
+        self._passed_over = self._site.exchanges.twins.passed_over(self._shares, copy, trail)
         if seen_with >= 0:  # one that has been here only goes on, as it now has more hops left than then
             self._site.exchanges.copying.note_twins_here(destinations, trail)
             destinations = [each for each in destinations if each.remote]
@@ -86,7 +88,7 @@ class CopyPublisher(Publisher):
         for name in self._shares:
             owner = trail.owners[name]
             if same_place(owner, self._site.place) and (here := exchanges.twins.here(name, trail.exchanges)):
-                if not goes_round(trail.deaths, here[0]):
+                if name not in self._passed_over and not goes_round(trail.deaths, here[0]):
                     placements.append((here[0], message.restricted_to(combine(message.lend_to, here[1]))))
                 continue
             ways = [tap for tap in exchanges.twins.ways(name, message, trail) if same_place(tap.owner, owner)]

@@ -66,7 +66,12 @@ class Copying:
         loads: Loads = {}
         if taps:
             self.note_twins_here(destinations, trail)
-        for tap in sorted([tap for tap in taps if tap.interest.twin], key=Tap.rank):
+        twin_taps = sorted([tap for tap in taps if tap.interest.twin], key=Tap.rank)
+        if any(tap.tentative for tap in twin_taps):
+            settled = {*trail.owners, *[tap.interest.twin for tap in twin_taps if not tap.tentative]}
+            tentative = [tap.interest.twin for tap in twin_taps if tap.interest.twin not in settled]
+            trail.tentative = [*trail.tentative, *dict.fromkeys(tentative)]
+        for tap in twin_taps:
             twin = tap.interest.twin
             first = twin not in trail.owners
             owner = trail.owners.setdefault(twin, tap.owner)

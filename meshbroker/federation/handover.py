@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Final
 from meshbroker.broker.clock import Timer
 from meshbroker.broker.cycles import goes_round
 from meshbroker.broker.destination import REFUSED, UNROUTABLE, Destination
+from meshbroker.broker.exchange import Pending, Unavailable
 from meshbroker.broker.message import Message
 from meshbroker.broker.page import Page, Stored
 from meshbroker.broker.publishing import Publisher
@@ -204,11 +205,15 @@ class Handover:
         gone: list[str] = []
         left: list[str] = []
         loads: Loads = {}
+        passed_over = self._passed_over(names, copy, trail)
+        if passed_over is None:
+            return []
         for name in names:
             here = twins.here(name, trail.exchanges)
             if here is not None and twins.counts(here[0]):
                 restricted = message.restricted_to(combine(message.lend_to, here[1]))
-                if goes_round(trail.deaths, here[0]) or self._place(restricted, here[0]):
+                unwanted = name in passed_over or goes_round(trail.deaths, here[0])
+                if unwanted or self._place(restricted, here[0]):
                     gone.append(name)
             elif (tap := self._heir(entry, name, message, trail)) is not None:
                 trail.owners[name] = tap.owner
@@ -228,6 +233,18 @@ class Handover:
         if left and not self._stalled:
             gone += self._without_heir(entry, message, trail, left)
         return gone
+
+    def _passed_over(self, names: list[str], copy: Message, trail: Trail) -> set[str] | None:
+        """None, if an exchange cannot say yet."""
+        try:
+            return self._site.exchanges.twins.passed_over(names, copy, trail)
+        except Pending as pending:
+            self._awaited += 1
+            pending.then(self._go_on)
+        except Unavailable:
+            pass
+        self._stalled = True
+        return None
 
     def _heir(self, entry: Stored, name: str, message: Message, trail: Trail) -> Tap | None:
         ways = [tap for tap in self._site.exchanges.twins.ways(name, message, trail) if tap.lives]

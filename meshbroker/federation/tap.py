@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from meshbroker.broker.destination import Destination
 from meshbroker.broker.exchange import Binding, Exchange
 from meshbroker.broker.restriction import allows
+from meshbroker.broker.routing import Remote
 from meshbroker.federation import methods as link
 from meshbroker.federation.interests import Interest, decode_interest
 from meshbroker.federation.places import node_at
@@ -21,16 +21,30 @@ def way_of(owner: str, first_place: str) -> str:
     return f"{owner}\0{first_place}"
 
 
-class Tap(Destination):
+class TapBinding(Binding):
+    """An exchange type that asks whether it is remote leaves the choice among bindings to the other node."""
+
+    def __init__(self, source: Exchange, tap: "Tap") -> None:
+        super().__init__(source, tap, tap.interest.key, tap.interest.arguments)
+        self._tap = tap
+
+    @property
+    def remote(self) -> bool:
+        self._tap.tentative = True
+        return True
+
+
+class Tap(Remote):
     """One of the borrower's interests. It waits for its exchange, and is no binding that keeps one alive."""
 
     def __init__(self, buffer: "Buffer", raw: bytes, hops: int) -> None:
-        super().__init__(buffer.name, False, True)
+        super().__init__(buffer.name)
         self.buffer = buffer
         self.raw = raw
         self.interest: Interest = decode_interest(raw)
         self.hops = hops
         self.binding: Binding | None = None
+        self.tentative = False  # its exchange matches it with every message
         self.told_of_heir = False  # on this connection
 
     @property
@@ -112,7 +126,8 @@ class Tap(Destination):
         if exchange.spec.kind != interest.kind:
             return link.OTHER_TYPE
         if self.binding is None:
-            binding = Binding(exchange, self, interest.key, interest.arguments)
+            self.tentative = False
+            binding = TapBinding(exchange, self)
             try:
                 exchange.router.add(binding)
             except AmqpError:

@@ -7,6 +7,9 @@ each link, their *parcel*.
 
 A relay that finds a twin which the trail does not name cannot know what other relays do. It gives an owner to
 a *loose* share, which goes by every way under the message's own identity.
+
+An exchange type that picks one binding of many leaves that to each node. A share from it is *tentative*: the
+twin takes it only if the exchange there picks that queue.
 """
 
 from typing import Final
@@ -38,6 +41,7 @@ class Trail:
         self.redelivered = False  # it may have entered the mesh before, under another identity
         self.owners: dict[str, str] = {}  # by queue; "" if a twin on the way has taken the share
         self.loose: list[str] = []
+        self.tentative: list[str] = []
         self.shares: list[str] = []  # the queues whose shares this copy carries
         self.knows_shares = True  # format 1 did not list them
         self.only_shares = False  # no other queue is to take this copy
@@ -56,6 +60,7 @@ class Trail:
         trail.redelivered = self.redelivered
         trail.owners = self.owners.copy()
         trail.loose = self.loose
+        trail.tentative = self.tentative
         trail.receipts = self.receipts
         trail.dead_ends = self.dead_ends
         return trail
@@ -86,6 +91,8 @@ class Trail:
         }
         if self.loose:
             table["loose"] = self.loose
+        if self.tentative:
+            table["tentative"] = self.tentative
         if self.shares:
             parcel = [self.parcel_origin, self.parcel_number]
             table["shares"] = [*parcel, self.shares, self.only_shares, self.receipts, self.dead_ends]
@@ -119,6 +126,7 @@ def decode_trail(raw: bytes) -> Trail:
         trail.deaths = strings_in(table.get("deaths"))
         trail.redelivered = "redelivered" in table
         trail.loose = strings_in(table.get("loose", trail.loose))
+        trail.tentative = strings_in(table.get("tentative"))
         if "shares" in table:
             _read_shares(trail, table["shares"])
     return trail

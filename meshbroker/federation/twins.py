@@ -7,12 +7,14 @@ from collections import OrderedDict
 from typing import TYPE_CHECKING
 
 from meshbroker.broker.clock import Chore
+from meshbroker.broker.exchange import Unavailable
 from meshbroker.broker.message import Message
 from meshbroker.broker.queue import Queue
 from meshbroker.broker.restriction import combine
 from meshbroker.federation import methods as link
 from meshbroker.federation.tap import Kin, Tap
 from meshbroker.federation.trail import Trail
+from meshbroker.wire.errors import AmqpError
 
 if TYPE_CHECKING:
     from meshbroker.federation.site import Site
@@ -42,6 +44,27 @@ class Twins:
                 if binding.source.name in exchanges:
                     return queue, binding.source.lend_to
         return None
+
+    def passed_over(self, names: list[str], copy: Message, trail: Trail) -> set[str]:
+        """Those of the shares that are tentative, and whose queue the exchanges here do not pick.
+
+        May raise Pending or Unavailable.
+        """
+        if not trail.tentative:
+            return set()
+        left = {name for name in trail.tentative if name in names and name in self._vhost.queues}
+        known = self._vhost.exchanges
+        try:
+            for exchange in [known[name] for name in trail.exchanges if left and name in known]:
+                for key in [copy.routing_key, *trail.extra_keys]:
+                    for binding in exchange.router.route(key, copy):
+                        if isinstance(binding.destination, Queue):
+                            left.discard(binding.destination.name)
+        except Unavailable:
+            raise
+        except AmqpError:
+            return set()  # too many is better than none
+        return left
 
     def ways(self, name: str, message: Message, trail: Trail) -> list[Tap]:
         """The best first. A share has been routed already, so a twin's own routing keys do not matter."""

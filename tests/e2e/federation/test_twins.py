@@ -291,3 +291,29 @@ def test_a_borrower_can_hand_back_only_a_share_that_it_was_sent_and_only_once(me
         assert (peer.wait_for(link.ReplyOk).result == 0) == (content == genuine)
     assert bodies(home.collect("tasks", 1)) == [b"genuine"]
     assert stays_true(lambda: home.ready_count("tasks") == 0, 0.2)
+
+
+@pytest.mark.parametrize("heir", [None, "home", "living"])
+def test_an_exchange_that_picks_one_queue_does_so_among_twins_too(mesh, trio, heir):
+    home, dying, living, _ = trio
+    for node in (home, dying, living):
+        node.config["exchanges"][0]["type"] = "x-consistent-hash"
+        for queue in ("odd", "even"):
+            node.add_queue(queue, federated=True)
+    dying.config["upstreams"][0]["exclude"] = living.config["upstreams"][0]["exclude"] = ["odd", "even"]
+    mesh.start()
+    taker = {None: dying, "home": home, "living": living}[heir]
+    for queue in ("odd", "even"):
+        dying.bind(queue, "events", "1")
+    if heir:
+        dying.stop()
+    for task in TASKS:
+        publish(home, [task], task.decode())
+    if heir:
+        for queue in ("odd", "even"):
+            taker.bind(queue, "events", "1")
+        home.channel().queue_delete(BUFFER)
+    wait_until(lambda: taker.ready_count("odd") + taker.ready_count("even") >= len(TASKS), "the tasks")
+    wait_until(lambda: not share_queues(home), "the handover to end")
+    odd, even = bodies(taker.drain("odd")), bodies(taker.drain("even"))
+    assert (sorted(odd + even), len(odd) > 0, len(even) > 0) == (TASKS, True, True)
