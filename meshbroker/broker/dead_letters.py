@@ -69,6 +69,7 @@ class DeadLetters:
     """A letter is published, or kept, in the turn that removes the original: the move is one transaction."""
 
     def __init__(self, queue: "Queue") -> None:
+        self.obstacle = ""  # why a letter last had to be held
         self._queue = queue
         self._at_most_once = _LetterPublisher(queue.vhost, whole=False, attended=False)
         self._at_least_once = _LetterPublisher(queue.vhost, whole=True, attended=False)
@@ -256,6 +257,8 @@ class DeadLetters:
 
     def _complain(self, verb: str, complaint: str) -> None:
         now = self._queue.vhost.clock.now
+        if verb == "holds":
+            self.obstacle = complaint
         line = f"{verb} dead letters: {complaint}"
         if self._complaints.get(line, -NEVER) < now - _FORGET_S:
             log.warning("queue %r %s", self._queue.name, line)

@@ -4,6 +4,7 @@ import logging
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker import definitions
+from meshbroker.broker.access import BUFFER_PREFIX
 from meshbroker.broker.arguments import Arguments, require_same
 from meshbroker.broker.dead_letters import Cascade
 from meshbroker.broker.exchange import Binding, Exchange, ExchangeSpec, Router, Unavailable
@@ -19,7 +20,7 @@ from meshbroker.broker.options import (
     unmet_safeguards,
 )
 from meshbroker.broker.plugged import Plugged
-from meshbroker.broker.queue import BUFFER_PREFIX, Queue, QueueSpec
+from meshbroker.broker.queue import Queue, QueueSpec
 from meshbroker.broker.routers import ROUTERS, is_plugins
 from meshbroker.config.settings import PolicySettings
 from meshbroker.wire.errors import AmqpError, Code

@@ -34,6 +34,11 @@ def link_hints(settings: Settings) -> Iterator[str]:
                 f"this file federates nothing in vhost {vhost!r}, so links get only what is declared here "
                 "with x-federated; to lend more, set federated = true on a queue, an exchange or a policy"
             )
+        elif names := _undecided_exchanges(settings, vhost):
+            yield (
+                f"this file federates no exchange in vhost {vhost!r}, so links get no copies from "
+                f"{names[0]!r}; set federated = true on each exchange that they should have, or else false"
+            )
 
 
 def _seems_a_link(user: UserSettings, settings: Settings) -> bool:
@@ -51,3 +56,15 @@ def _federates_something(settings: Settings, vhost: str) -> bool:
         or any(each.federated for each in settings.policies if each.vhost == vhost)
         or any(each.queues or each.exchanges for each in settings.upstreams if each.vhost == vhost)
     )
+
+
+def _undecided_exchanges(settings: Settings, vhost: str) -> list[str]:
+    """Those that it declares, unless it says of some exchange whether it is federated."""
+    declared = [each for each in settings.exchanges if each.vhost == vhost and not each.internal]
+    policies = [each for each in settings.policies if each.vhost == vhost and each.apply_to != "queues"]
+    decided = (
+        any(each.federated is not None or "x-federated" in each.arguments for each in declared)
+        or any(each.federated is not None for each in policies)
+        or any(each.exchanges for each in settings.upstreams if each.vhost == vhost)
+    )
+    return [] if decided else [each.name for each in declared]

@@ -5,6 +5,7 @@ from urllib.parse import urlencode
 
 import typer
 
+from meshbroker.broker.access import BUFFER_PREFIX
 from meshbroker.cli import views
 from meshbroker.cli.client import Client, api
 from meshbroker.cli.options import Arguments, AsJson, QueueName, Transient, Vhost, VhostFilter, pairs, remote
@@ -66,6 +67,9 @@ def recall(
     answer = client.post(api("queues", vhost, queue, "recall"), {} if node is None else {"node": node})
     count = answer["recalled"]
     sentence = f"recalled {counted(count, 'loan')} of queue {queue!r}" + (f" from {node}" if node else "")
+    if not count:
+        sentence += "; run this at the node that the messages were published to"
+        sentence += ", and name a borrower that `link list` shows with loans there" if node else ""
     done(sentence, {"vhost": vhost, "name": queue, "recalled": count}, as_json)
 
 
@@ -85,6 +89,11 @@ def delete(
     query = urlencode({key: "true" for key, wanted in conditions.items() if wanted})
     messages = client.delete(f"{path}?{query}")
     sentence = f"deleted queue {queue!r} with {counted(messages, 'message')}"
+    if messages and queue.startswith(BUFFER_PREFIX) and "(shares" not in queue:
+        sentence = (
+            f"deleted buffer {queue!r} with {counted(messages, 'message')}, "
+            "except that what was for a federated queue is kept for a living twin"
+        )
     if consumers:
         sentence += f", and cancelled {counted(consumers, 'consumer')}"
     done(sentence, {"vhost": vhost, "name": queue, "messages": messages, "consumers": consumers}, as_json)

@@ -18,7 +18,8 @@ def status(client: Client, as_json: AsJson = False) -> None:
     """Show a node, its alarms and its neighbours.
 
     Exits with 6 if there is an alarm or a full buffer, a link, borrower or route is not up,
-    shares wait for a twin, or a certificate is about to expire.
+    something that a link wants is not federated, shares wait for a twin,
+    or a certificate is about to expire.
     A borrower that stopped cleanly is no problem.
     """
     mesh, overview = client.mesh(), client.get(api("overview"))
@@ -44,12 +45,25 @@ def _problems(mesh: views.Item) -> list[str]:
         states = ((each["name"], views.state_of(each)) for each in mesh[f"{kind}s"])
         problems += [f"{kind} {name} is {state}" for name, state in states if state not in ("up", "stopped")]
     problems += [f"buffer {each['name']} is full" for each in mesh["buffers"] if each["full"]]
-    for each in mesh.get("share_queues", []):  # a node that is not upgraded yet lists none
+    # A node that is not upgraded yet lists none of what follows.
+    for each in mesh["links"]:
+        if wanted := each.get("not_federated"):
+            problems.append(f"{each['name']} does not federate {_first_of(wanted)}, which this node wants")
+    for each in mesh["buffers"]:
+        if wanted := each.get("not_federated"):
+            problems.append(
+                f"{each['borrower']} gets no copies from {_first_of(wanted)}: set federated = true, or false"
+            )
+    for each in mesh.get("share_queues", []):
         if each["waiting_for"]:
             where = "" if each["vhost"] == "/" else f" in vhost {each['vhost']!r}"
             held = counted(each["messages"], "message")
             problems.append(f"queue {each['name']!r}{where} holds {held} and waits for {each['waiting_for']}")
     return problems
+
+
+def _first_of(items: list[str]) -> str:
+    return items[0] + (f" and {len(items) - 1} more" if len(items) > 1 else "")
 
 
 @remote

@@ -34,6 +34,8 @@ def features(item: Item) -> str:
     words += [f"{key}={value}" for key, value in item["arguments"].items() if key != "x-federated"]
     if item.get("policy"):
         words.append(f"policy={item['policy']}")
+    if item.get("messages_dlx"):
+        words.insert(0, f"dead-letters-held={item['messages_dlx']}")
     return " ".join(words)
 
 

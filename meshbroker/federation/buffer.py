@@ -3,13 +3,13 @@
 import logging
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.access import READ, Access
+from meshbroker.broker.access import BUFFER_PREFIX, READ, Access
 from meshbroker.broker.clock import Timer
 from meshbroker.broker.definitions import key_of
 from meshbroker.broker.destination import REFUSED, Destination
 from meshbroker.broker.exchange import Exchange
 from meshbroker.broker.message import Message
-from meshbroker.broker.queue import BUFFER_PREFIX, Queue
+from meshbroker.broker.queue import Queue
 from meshbroker.broker.restriction import allows
 from meshbroker.federation import methods as link
 from meshbroker.federation.tap import Tap
@@ -117,6 +117,10 @@ class Buffer:
         """For shares that another twin has left. They must not get publishers nacked."""
         most_bytes: int = self._vhost.broker.settings.limits.buffer_bytes
         return self.queue is not None and self.queue.backlog.body_bytes * 2 < most_bytes
+
+    def not_federated(self) -> list[str]:
+        """The exchanges that the borrower wants, and that nobody has said may or may not cross."""
+        return [name for name, consent in self._logged.items() if consent == link.NOT_FEDERATED]
 
     @property
     def unused(self) -> bool:

@@ -8,9 +8,10 @@ import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
+from meshbroker.broker.access import BUFFER_PREFIX
 from meshbroker.broker.destination import REFUSED, UNROUTABLE, Destination
 from meshbroker.broker.message import Message, strings_in
-from meshbroker.broker.queue import BUFFER_PREFIX, Queue, QueueSpec
+from meshbroker.broker.queue import Queue, QueueSpec
 from meshbroker.federation.buffer import RELAYED_ROOM, Buffer
 from meshbroker.federation.handover import Handover, Mover
 from meshbroker.federation.receipts import read_receipt

@@ -47,6 +47,8 @@ def _verdict(call: Call, queue: Queue) -> str:
     if consumers and lending is not None and lending.excludes_locals():
         loans = count(lending.loans, "loan")
         return f"The next message waits for the end of {loans}, as the queue is for one consumer at a time."
+    if consumers and not queue.consumers.clients and (queue.lend_to or queue.backlog.withheld):
+        return "The next message waits for a client or a node that lend_to allows, as no route may take it."
     if any(each.has_credit() for each in consumers):
         return f"The next message goes to {_local(call, queue)}{incoming(backend, queue)}."
     if away := outgoing(queue):
@@ -88,9 +90,10 @@ def _contents(queue: Queue) -> list[Line]:
 def _kept(queue: Queue) -> list[Line]:
     if not queue.kept_count:
         return []
-    name = queue.options.dead_letter_exchange
-    why = "it has no dead-letter exchange now" if name is None else "the node's log says what is in the way"
-    return [Line(f"{count(queue.kept_count, 'dead letter')} held here; {why}", PROBLEM)]
+    held = f"{count(queue.kept_count, 'dead letter')} held here"
+    letters = queue.dead_letters
+    obstacle = "its dead-letter exchange is no longer set" if letters is None else letters.obstacle
+    return [Line(f"{held}: {obstacle}", PROBLEM) if obstacle else Line(held, INFO)]
 
 
 def _handovers(backend: Backend, vhost: VirtualHost) -> dict[Queue, Handover]:

@@ -46,12 +46,22 @@ async def _waiting_for(link: Link) -> list[str]:
     return list(dict.fromkeys(found))[:_MOST_LISTED]
 
 
+async def _not_federated(link: Link) -> list[str]:
+    """What this node wants, and the upstream has not said may or may not cross."""
+    statuses = {f"exchange '{name}'": why for name, why in link.exchange_status.items()}
+    found = [what for what, why in statuses.items() if why == methods.NOT_FEDERATED]
+    async for subscription in Paced(link.subscriptions):
+        if subscription.status == methods.NOT_FEDERATED:
+            found.append(f"queue '{subscription.borrowing.queue_name}'")
+    return list(dict.fromkeys(found))[:_MOST_LISTED]
+
+
 def _state(backend: Backend, health: Health) -> Row:
     return {"state": health.state, "reason": health.reason, "since": backend.broker.clock.wall(health.since)}
 
 
 async def _describe_link(backend: Backend, link: Link) -> Row:
-    waiting_for = await _waiting_for(link)
+    waiting_for, not_federated = await _waiting_for(link), await _not_federated(link)
     round_trip_s = 0.0
     if link.source is not None and link.connection is not None:
         round_trip_s = link.source.round_trip_s or link.connection.channels.round_trip_s
@@ -68,6 +78,7 @@ async def _describe_link(backend: Backend, link: Link) -> Row:
         "borrowed": link.borrowed,
         "rate": backend.rates.of(link)[0],
         "waiting_for": waiting_for,
+        "not_federated": not_federated,
     }
 
 
@@ -114,6 +125,7 @@ def _describe_buffer(vhost: str, buffer: Buffer) -> Row:
         # The mark is lifted only by the next copy, which may never come.
         "full": buffer.full and queue is not None and queue.ready > 0,
         "refused": buffer.refused,
+        "not_federated": [f"exchange '{name}'" for name in buffer.not_federated()[:_MOST_LISTED]],
         "connected": buffer.lender is not None,
     }
 

@@ -37,6 +37,7 @@ def hints(cli, tmp_path):
         ({"users": [user("app")], "upstreams": UPSTREAMS}, "no user may open a link"),
         ({"users": [user("link-us", tags=["link"])]}, 'set nodes = ["us"]'),
         ({"users": LINKED, "queues": [{"name": "q"}]}, "set federated = true"),
+        ({"users": LINKED, "exchanges": [{"name": "events", "type": "topic"}]}, "no copies from 'events'"),
     ],
 )
 def test_check_names_what_to_add_and_still_passes(hints, tables, advice):
@@ -50,6 +51,7 @@ def test_check_names_what_to_add_and_still_passes(hints, tables, advice):
         {"upstreams": UPSTREAMS, "queues": []},
         {"users": [user("app"), user("blink")], "queues": []},
         {"users": LINKED, "upstreams": UPSTREAMS},
+        {"users": LINKED, "exchanges": [{"name": "events", "type": "topic", "federated": False}]},
         {"users": [user("us", tags=["link"])], "upstreams": UPSTREAMS},
         {"users": LINKED, "queues": [], "upstreams": [UPSTREAMS[0] | {"exchanges": ["events"]}]},
         {"users": LINKED, "queues": [], "policies": [{"name": "p", "pattern": "", "federated": True}]},

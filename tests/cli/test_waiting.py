@@ -1,5 +1,6 @@
-"""`status` and `explain` show the shares and the dead letters that wait."""
+"""`status` and `explain` show what waits or is refused, and why."""
 
+from tests.e2e.federation.test_copy_borders import EU_ONLY, close
 from tests.e2e.federation.test_exchanges import publish, regions
 from tests.e2e.federation.test_twins import BUFFER, TASKS, subscribe, twins
 from tests.support.clients import bodies, dead_letter_to
@@ -14,7 +15,7 @@ def test_a_removed_regions_shares_are_a_problem_until_a_twin_has_them(cli, mesh)
     subscribe(dying, "tasks")
     dying.stop()
     publish(home, TASKS)
-    assert cli("queue", "delete", BUFFER, at=home).status == 0
+    assert "is kept for a living twin" in cli("queue", "delete", BUFFER, at=home).text
 
     def problems():
         return cli("status", "--json", at=home).json["problems"]
@@ -43,6 +44,49 @@ def test_explain_shows_the_dead_letters_that_a_queue_holds(cli, mesh):
     node.publish(node.declare("jobs", keeping), [b"expired"])
     node.wait_log("holds dead letters")
     explained = cli("explain", "jobs", at=node)
-    assert (explained.status, b"1 dead letter held here" in explained.data) == (6, True)
+    assert explained.status == 6
+    assert b"1 dead letter held here: its dead-letter exchange '' routes them nowhere" in explained.data
+    assert "dead-letters-held=1" in cli("queue", "list", at=node).row("jobs")
     assert bodies(node.collect(node.declare("spill"), 1)) == [b"expired"]
     assert cli("explain", "jobs", at=node).status == 0
+
+
+def test_what_a_home_does_not_federate_is_a_problem_at_both_ends_until_it_decides(cli, mesh):
+    home, far = regions(mesh, "home", "far")
+    close(home)
+    home.add_queue("jobs")
+    far.add_queue("jobs", federated=True)
+    far.add_upstream(home, exchanges=["events"])
+    mesh.start()
+    far.bind("inbox", "events", "#")
+    far.worker("jobs")
+
+    def problems(node):
+        return cli("status", "--json", at=node).json["problems"]
+
+    both = ["home does not federate exchange 'events' and 1 more, which this node wants"]
+    wait_until(lambda: problems(far) == both, "the borrower to show both")
+    assert problems(home) == ["far gets no copies from exchange 'events': set federated = true, or false"]
+    home.config["exchanges"][0]["federated"] = False
+    home.config["queues"][-1]["federated"] = True
+    home.reload()
+    wait_until(lambda: problems(far) + problems(home) == [], "the problems to end")
+
+
+def test_a_push_route_shows_the_restricted_messages_that_it_leaves(cli, mesh):
+    other, home = regions(mesh, "other", "home")
+    home.add("policies", pattern="^events$", **EU_ONLY)
+    home.add("routes", name="out", url=other.url, direction="push", queue="inbox")
+    mesh.start()
+    home.bind("inbox", "events", "#")
+    publish(home, [b"personal"])
+    home.wait_log("route out waits: queue 'inbox' holds messages that a lend_to restricts")
+    assert cli("status", at=home).status == 6
+    assert "no route may take it" in cli("explain", "inbox", "--json", at=home).json["verdict"]
+    assert bodies(home.drain("inbox")) == [b"personal"]
+    wait_until(lambda: cli("status", at=home).status == 0, "the problem to end")
+
+
+def test_a_recall_that_finds_nothing_says_where_to_run_it(ask, queue):
+    assert "run this at the node" in ask("queue", "recall", queue).text
+    assert "name a borrower" in ask("queue", "recall", queue, "--from", "typo").text

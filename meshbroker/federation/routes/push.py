@@ -228,9 +228,14 @@ class Push(Route):
         self.report(self._here or self._restricted() or self._there or self._blocked or self._hitch)
 
     def _restricted(self) -> str:
-        if self._taker is None or not self._taker.queue.lend_to:
-            return ""
-        return f"a policy sets lend_to for queue {self.queue_name!r}, and a route takes no such message"
+        queue = None if self._taker is None else self._taker.queue
+        if queue is not None and queue.lend_to:
+            return f"a policy sets lend_to for queue {self.queue_name!r}, and a route takes no such message"
+        if queue is not None and queue.backlog.withheld and not queue.consumers.clients:
+            return (
+                f"queue {self.queue_name!r} holds messages that a lend_to restricts, and a route takes none"
+            )
+        return ""
 
     def _expects_more(self) -> bool:
         if self._taker is None:
