@@ -48,6 +48,10 @@ class Supply:
         """For basic.get. Returns whether any home can be asked; if so, calls back within a bounded time."""
         raise NotImplementedError
 
+    def forget_get(self, callback: Callable[[Entry | None], None]) -> None:
+        """Whoever asked has gone, and what was borrowed for it would reach a consumer late."""
+        raise NotImplementedError
+
     def rewind(self, link: Consumer) -> None:
         """A link has given back what it was relayed, so what is held for it must not go first."""
         raise NotImplementedError

@@ -89,11 +89,12 @@ class Site(Mesh):
                 key = (user, node, vhost, store_id)
                 if key not in self.lenders:
                     self.lenders[key] = Lender(self, key, memory)
-                    self.lenders[key].wait()
                     log.info("what %s may have borrowed is held back, for it to reclaim", node)
                 borrowers[self.lenders[key].signer] = uses
             book = self.vhost.queues[fields["name"]].lends().book
             book.restore(fields["bound"], fields["in_doubt"], borrowers)
+        for lender in self.lenders.values():
+            lender.wait()  # only now, as its books decide for how long
 
     # Queues
 

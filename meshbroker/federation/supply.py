@@ -100,7 +100,7 @@ class ForGet(ForQueue):
         super().__init__(supply.queue, f"{broker.boot_id}/{broker.next_visit()}", supply.links)
         self.brief = True
         self._supply = supply
-        self._callback = callback
+        self.callback = callback
         self._deadline = Timer(self.clock, self._wait_on)
         self._give_up_at = self.clock.now + _LONGEST_GET_S
         self._deadline.after(GET_WAIT_S)
@@ -121,7 +121,7 @@ class ForGet(ForQueue):
             return
         super().balance()
         if self.queue.ready or not any(each.backlog or each.held for each in self.subscriptions):
-            self._give_up()
+            self.give_up()
 
     def _wait_on(self) -> None:
         """A large message may take long to cross, and would only begin again for the next get."""
@@ -134,9 +134,9 @@ class ForGet(ForQueue):
         if until > self.clock.now:
             self._deadline.by(until)
         else:
-            self._give_up()
+            self.give_up()
 
-    def _give_up(self) -> None:
+    def give_up(self) -> None:
         self._finish(None)
 
     def _finish(self, loan: Loan | None) -> None:
@@ -144,7 +144,7 @@ class ForGet(ForQueue):
             self._deadline.cancel()
             self.end()
             del self._supply.gets[self]
-            self._callback(loan)
+            self.callback(loan)
 
 
 class ForRelay(ForQueue):
@@ -239,6 +239,10 @@ class QueueSupply(Supply):
             return False
         self.gets[ForGet(self, callback)] = None
         return True
+
+    def forget_get(self, callback: Callable[[Entry | None], None]) -> None:
+        for get in [get for get in self.gets if get.callback is callback]:
+            get.give_up()
 
     def is_for(self, links: list[Link]) -> bool:
         return self.links == links and self._ranks == [link.rank for link in links]

@@ -1,5 +1,7 @@
 """A channel's consumers, gets and unacknowledged deliveries."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from meshbroker.broker.access import READ
@@ -37,6 +39,7 @@ class Consuming:
         self._consumers: dict[str, ClientConsumer] = {}
         self._lowest_tag = 1  # none below it is unacked
         self._flowing = True
+        self._forget_get: Callable[[], None] | None = None  # while one waits for a loan
         self._notices: list[m.Method] | None = None  # held back while this channel deletes a queue
 
     @property
@@ -151,6 +154,8 @@ class Consuming:
             self.channel.fail(error, m.BasicConsume.ID)
 
     def release(self) -> None:
+        if self._forget_get is not None:
+            self._forget_get()
         self._return_all(INTERRUPT if self.channel.vhost.stopping else REQUEUE)
         while self._consumers:
             _, consumer = self._consumers.popitem()
@@ -253,19 +258,20 @@ class Consuming:
             channel.postpone(method)
             return
         entry = queue.get()
+        borrowed = partial(self._borrowed, queue, method.no_ack)
         if entry is not None:
             self._answer_get(queue, entry, method.no_ack)
         elif queue.ready:
             channel.postpone(method)
             queue.when_readable(channel.retry)
-        elif queue.supply is not None and queue.supply.borrow_one(
-            lambda loan: self._borrowed(queue, loan, method.no_ack)
-        ):
+        elif queue.supply is not None and queue.supply.borrow_one(borrowed):
+            self._forget_get = partial(queue.supply.forget_get, borrowed)
             channel.pause()
         else:
             channel.send(m.BasicGetEmpty())
 
-    def _borrowed(self, queue: Queue, loan: Entry | None, no_ack: bool) -> None:
+    def _borrowed(self, queue: Queue, no_ack: bool, loan: Entry | None) -> None:
+        self._forget_get = None
         if not self.channel.open:
             if loan is not None:
                 loan.settle(GIVE_BACK)
