@@ -100,6 +100,12 @@ class Access:
         """`kind` is "queue" or "exchange". `act` is a verb for the log, if not the right's own."""
         if kind == "queue" and name.startswith(BUFFER_PREFIX):
             self._require_for_buffer(right, name, act or _RIGHTS[right])
+        if right == READ and self.nodes and "*" not in self.nodes:
+            # As a client it would get past `federated` and `lend_to`.
+            raise AmqpError(
+                Code.ACCESS_REFUSED,
+                f"user '{self.user}' has nodes, so it reads only over a link; give clients another user",
+            )
         if self.allows_all:
             return
         if not name and kind == "exchange":

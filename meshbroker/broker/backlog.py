@@ -25,6 +25,7 @@ class Lane:
         self.count = 0
         # The durable messages that the store may have ahead of the fresh ones.
         self.taken = 0
+        self._returned_durable = 0  # of those
         self.leaving = 0  # removed, but not yet from the store
         self._backlog = backlog
         self.queue = queue
@@ -100,6 +101,11 @@ class Lane:
             page = self._head = self._later.popleft()
         return page
 
+    @property
+    def ahead(self) -> int:
+        """At most so many of the messages that the store has may come before the first."""
+        return self.taken + self.leaving - self._returned_durable
+
     def live(self) -> int:
         return sum([page.live for page in self._pages.values()])
 
@@ -137,6 +143,7 @@ class Lane:
         returned = {entry for entry in entries if entry.slot < entry.page.cursor}
         if returned:
             self._returned = [each for each in self._returned if each[1] not in returned]
+            self._returned_durable -= sum([entry.durable for entry in returned])
             heapq.heapify(self._returned)
         for entry in entries:
             self.count_out(1, entry.body_bytes)
@@ -148,6 +155,7 @@ class Lane:
         self.count_out(1, entry.body_bytes)
         if self._returned:
             heapq.heappop(self._returned)
+            self._returned_durable -= entry.durable
             return
         page = entry.page
         page.cursor += 1
@@ -159,10 +167,12 @@ class Lane:
     def put_back(self, entry: Stored) -> None:
         self._backlog.moves += 1
         self.count_out(-1, -entry.body_bytes)
+        self._returned_durable += entry.durable
         heapq.heappush(self._returned, (entry.position, entry))
 
     def purge(self) -> None:
         returned, self._returned = self._returned, []
+        self._returned_durable = 0
         for _, entry in returned:
             entry.page.remove(entry)
         for page in list(self._pages.values()):

@@ -40,6 +40,7 @@ class Journal:
         self._discarded: list[int] = []
         self._dirty: list[Page] = []
         self._waiters: list[tuple[int, Callable[[], None]]] = []
+        self._impatient: list[tuple[int, Callable[[], None]]] = []  # those of them that a refusal wakes too
         self._resident: dict[int, Page] = {}  # oldest first
         self._wanted: dict[int, Page] = {}
         self._sparse: dict[int, Page] = {}
@@ -82,6 +83,14 @@ class Journal:
 
     def when_committed(self, ticket: int, callback: Callable[[], None]) -> None:
         self._waiters.append((ticket, callback))
+
+    def has_tried(self, ticket: int) -> bool:
+        """For a precaution that must not stop consumers on a full disk, as they are what makes room."""
+        return ticket <= self.committed or self.refusal is not None
+
+    def when_tried(self, ticket: int, callback: Callable[[], None]) -> None:
+        self._waiters.append((ticket, callback))
+        self._impatient.append((ticket, callback))
 
     # For pages
 
@@ -177,6 +186,8 @@ class Journal:
                 del self._resident[page.id]
         waiters = self._waiters
         self._waiters = [waiter for waiter in waiters if waiter[0] > self.committed]
+        if self._impatient:
+            self._impatient = [waiter for waiter in self._impatient if waiter[0] > self.committed]
         for ticket, callback in waiters:
             if ticket <= self.committed:
                 callback()
@@ -189,6 +200,9 @@ class Journal:
             page.refused()
         self._resting = True
         self._retry.after(RETRY_S)
+        waiters, self._impatient = self._impatient, []
+        for _, callback in waiters:
+            callback()
 
     def _allow_commits(self) -> None:
         self._resting = False

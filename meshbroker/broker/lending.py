@@ -44,6 +44,8 @@ class Lending:
     def remove(self, link: Consumer) -> None:
         self.links.remove(link)
         self._choose_way(link.origin)
+        if link.sole:
+            self.book.review_soon()
 
     def next(self, restriction: str) -> Consumer | None:
         """For a restricted message, those who may not have it count as absent."""
@@ -72,6 +74,8 @@ class Lending:
             self._sole_loans -= 1
         if not link.loans:
             self._queue.wake()
+            if link.sole and not link.attached:
+                self.book.review_soon()
 
     def lent(self, link: Consumer) -> None:
         if not self.loans:
@@ -148,14 +152,14 @@ class Lending:
             self._patience.by(stuck_at)
         return stuck_at <= self._clock.now
 
+    def has_sole(self) -> bool:
+        """Whether another node wants the queue, or has loans, for a sole consumer."""
+        return self._sole_loans > 0 or any(link.sole for link in self.links)
+
     def has_one_holder(self) -> bool:
-        if (
-            self._queue.options.single_active
-            or self._sole_loans
-            or (self.book.awaited and self.book.awaits_sole())
-        ):
+        if self._queue.options.single_active or self._queue.consumers.sole is not None:
             return True
-        return self._queue.consumers.sole is not None or any(link.sole for link in self.links)
+        return self.has_sole() or (len(self.book.awaited) > 0 and self.book.awaits_sole())
 
     def _next_holder(self, links: list[Consumer], floor: int) -> Consumer | None:
         """A sole consumer keeps the queue through a cut or a restart, though its subscription is new."""

@@ -11,7 +11,7 @@ from meshbroker.broker.backlog import Lane
 from meshbroker.broker.clock import Timer
 from meshbroker.broker.consumers import Consumer
 from meshbroker.broker.entry import Entry
-from meshbroker.broker.message import GIVE_BACK, INTERRUPT
+from meshbroker.broker.message import ACK, GIVE_BACK, INTERRUPT
 from meshbroker.broker.page import Stored
 from meshbroker.wire.tables import Table, encode_table
 
@@ -25,7 +25,7 @@ RELAYED: Final = 2  # by the borrower
 PASSED_ON: Final = 4  # by this node, from its upstreams
 
 _LEAST_BOUND: Final = 16
-_SHRINK_EVERY_S: Final = 5.0
+_REVIEW_EVERY_S: Final = 5.0
 
 
 class Signer:
@@ -51,7 +51,8 @@ class LoanBook:
         self._bound = 0  # as the store has it
         self._asked = 0  # as it will
         self._peak = 0
-        self._shrink = Timer(queue.vhost.clock, self._review_bound)
+        self._purged: set[Entry] = set()
+        self._review = Timer(queue.vhost.clock, self._shrink)
 
     # Lending
 
@@ -76,15 +77,24 @@ class LoanBook:
 
     def covers(self, link: Consumer, entry: Stored) -> bool:
         """Whether the store knows enough for this loan. If not, the queue is woken when it does."""
+        journal = self._journal
         if not entry.durable:
-            return not link.sole or link.ticket <= self._journal.committed
+            return not link.sole or journal.has_tried(link.ticket)
         lane = entry.page.lane
-        reach = lane.taken + lane.leaving + 1
+        reach = lane.ahead + 1
         if reach > self._peak:
             self._peak = reach
-        if 2 * reach > self._asked:
-            self._ask(3 * reach + min(link.appetite(), lane.count))
-        return reach <= self._bound and link.ticket <= self._journal.committed
+        moving = max(reach - len(self.held_back), 1)
+        if reach + moving > self._asked:
+            self._ask(reach + 2 * moving + min(link.appetite(), lane.count))
+        return (reach <= self._bound and link.ticket <= journal.committed) or journal.refusal is not None
+
+    def review_soon(self) -> None:
+        self._review.by(self.queue.vhost.clock.now + _REVIEW_EVERY_S)
+
+    def purge(self) -> None:
+        """What is held back may be loans, so it goes only if nobody reclaims it."""
+        self._purged = {entry for entry in self.held_back.values() if isinstance(entry, Stored)}
 
     def tighten(self) -> None:
         """At a clean stop, whose last commit leaves nothing to allow for."""
@@ -104,7 +114,7 @@ class LoanBook:
 
     def destroy(self) -> None:
         self._unread = {}
-        self._shrink.cancel()
+        self._review.cancel()
         for signer in list(self.uses):
             self.strike(signer)
 
@@ -113,13 +123,13 @@ class LoanBook:
         self.save()
         if self.queue.stored:
             self._journal.when_committed(self._journal.ticket, partial(self._granted, bound))
-            self._shrink.by(self.queue.vhost.clock.now + _SHRINK_EVERY_S)
+            self._journal.when_tried(self._journal.ticket, self.queue.wake)
+            self.review_soon()
 
     def _granted(self, bound: int) -> None:
         self._bound = min(bound, self._asked)
-        self.queue.wake()
 
-    def _review_bound(self) -> None:
+    def _shrink(self) -> None:
         reach = max([self._peak, *[lane.taken + lane.leaving for lane in self.queue.backlog.lanes]])
         self._peak = 0
         enough = max(3 * reach, _LEAST_BOUND)
@@ -127,8 +137,13 @@ class LoanBook:
             self._asked = enough
             self._bound = min(self._bound, enough)
             self.save()
+        sole = [signer for signer, uses in self.uses.items() if uses & SOLE]
+        if sole and not self.awaited and not self.queue.lends().has_sole():
+            for signer in sole:
+                self.uses[signer] &= ~SOLE  # or a restart would keep the whole queue for it
+            self.save()
         if self._asked >= 2 * _LEAST_BOUND:
-            self._shrink.after(_SHRINK_EVERY_S)
+            self.review_soon()
 
     # After a restart
 
@@ -136,7 +151,7 @@ class LoanBook:
         self._asked = self._bound = bound
         self._in_doubt = in_doubt
         self._unread = dict.fromkeys(self.queue.backlog.lanes, bound)
-        self._shrink.after(_SHRINK_EVERY_S)
+        self.review_soon()
         for signer, uses in borrowers.items():
             self.uses[signer] = uses
             signer.books[self] = None
@@ -182,10 +197,12 @@ class LoanBook:
         if self.awaited or self._unread:
             return
         entries, self.held_back = self.held_back, {}
+        purged, self._purged = self._purged, set()
         for entry in entries.values():
-            entry.settle(INTERRUPT if self._in_doubt else GIVE_BACK)
+            entry.settle(ACK if entry in purged else INTERRUPT if self._in_doubt else GIVE_BACK)
         if self._in_doubt:
             self._in_doubt = False
             self.save()
+        self.review_soon()
         self.queue.used()
         self.queue.wake()

@@ -130,6 +130,13 @@ class Queue(Destination):
         return self.kept.count + self.kept.withheld
 
     @property
+    def contents(self) -> int:
+        """The messages that no consumer is known to have."""
+        return (
+            self.ready + self.kept_count + (0 if self.lending is None else len(self.lending.book.held_back))
+        )
+
+    @property
     def clogged(self) -> bool:
         """Whether the dead letters that it keeps fill it by themselves."""
         return self._limit is not None and self._limit.clogged()
@@ -283,6 +290,8 @@ class Queue(Destination):
         count = self.backlog.count
         count += self.kept_count
         self.backlog.purge()
+        if self.lending is not None:
+            self.lending.book.purge()
         self.kept.destroy()
         self._undo_loans()
         self.wake()

@@ -24,7 +24,6 @@ def add_link_tags(export: Export, draft: Draft) -> None:
         what, nodes = label("user", user["name"]), sorted(neighbours[user["name"]])
         if _writes_to_every_queue(user):
             user["tags"] = [*user.get("tags", ()), "link"]
-            user |= {"nodes": nodes} if nodes else {}
             draft.note(what, f"it has the tag link, so that {' and '.join(nodes) or 'nodes'} can borrow")
         else:
             draft.note(what, "if a node is to borrow with this login, add the tag link and set nodes")

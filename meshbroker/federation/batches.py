@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from meshbroker.federation.lender import Lender
 
 _BATCH_BYTES: Final = 96 << 10
+_LONGEST_S: Final = 1e12
 
 
 class Batches:
@@ -65,8 +66,10 @@ class Batches:
         queue = consumer.queue
         dead_letters = queue.options.dead_letter_exchange is not None
         via = b""
+        grace_s: float = queue.vhost.broker.settings.limits.grace_s
         if isinstance(first, Loan):
             via = hop_of(first.upstream, dead_letters and not first.terms.dead_letters) + first.terms.via
+            grace_s = min(grace_s, first.terms.grace_s)
             dead_letters = dead_letters or first.terms.dead_letters
         timeout_s = consumer.ack_timeout_for(first)
         for piece, more in split(records, PIECE_BYTES):
@@ -76,8 +79,13 @@ class Batches:
                 dead_letters=dead_letters,
                 ordered=self._ordered,
                 lane=first.lane_id,
-                ack_timeout_ms=0 if timeout_s == NEVER else max(int(timeout_s * 1000), 1),
+                ack_timeout_ms=0 if timeout_s == NEVER else max(_ms(timeout_s), 1),
+                grace_ms=_ms(grace_s),
                 via=via,
                 records=piece,
             )
             endpoint.outbox.push(0, lend)
+
+
+def _ms(seconds: float) -> int:
+    return int(min(seconds, _LONGEST_S) * 1000)

@@ -19,7 +19,7 @@ from meshbroker.federation.reply_outbox import ReplyOutbox
 from meshbroker.federation.settlements import Settlements, read_runs
 from meshbroker.federation.source import Loan, Source
 from meshbroker.federation.subscription import Subscription
-from meshbroker.federation.terms import Terms
+from meshbroker.federation.terms import NO_MESSAGE, Terms
 from meshbroker.wire.errors import AmqpError, Code
 from meshbroker.wire.methods import Method
 from meshbroker.wire.outbox import Outbox
@@ -36,7 +36,6 @@ _ROUND_TRIP_SAMPLES: Final = 8
 _MOST_QUESTIONS: Final = 4096
 _NOTICE_S: Final = 15.0  # the home may notice a cut this much later than the borrower does
 _FIRST_LOAN: Final = 1 << 40  # lower numbers are for what a relay reclaims after its own restart
-_NO_MESSAGE: Final = Message(b"", b"", b"", False)
 
 
 class Borrower(Source):
@@ -45,6 +44,7 @@ class Borrower(Source):
     def __init__(self, owner: "Link") -> None:
         super().__init__()
         self.lapsed = False  # the home has been away for longer than it would keep a session
+        self._ended = False
         self._link = owner
         self._clock = owner.clock
         self._memory = owner.agent.broker.token()
@@ -62,6 +62,7 @@ class Borrower(Source):
         self._settlements = Settlements()
         self._orders: deque[Method] = deque()  # kept until the home says that it has applied them
         self._orders_applied = 0
+        self._listeners: list[tuple[int, Callable[[], None]]] = []  # each waits for so many to be applied
         self._replies = ReplyOutbox()
         self._syncs: deque[Callable[[], None]] = deque()
         self._questions: dict[int, Question] = {}
@@ -128,6 +129,8 @@ class Borrower(Source):
         """Nobody is left to settle with."""
         self._lapse()
         self._void(list(self._claims.open.values()))
+        self._ended = True
+        self._tell_listeners(True)
 
     def _lapse(self) -> None:
         self.lapsed = True
@@ -149,8 +152,9 @@ class Borrower(Source):
         self._attaching = None
         if attached.session != self._session:
             self._begin(attached.session)
-        self.lapsed = False
+        self.lapsed = self._ended = False
         self._grace_s = attached.grace_ms / 1000
+        self._lease.limit(self._grace_s, False)
         self._grace.cancel()
         self._outbox = outbox
         self._on_pong(attached.orders)
@@ -169,6 +173,7 @@ class Borrower(Source):
         self._claims.ordered(len(self._orders))
         self._reclaiming = self._link.site.awaits_claims_for(self._link)
         self._orders.append(link.Reclaimed(more=self._reclaiming))
+        self._listeners = [(len(self._orders), callback) for _, callback in self._listeners]
         self._orders.extend(self._replies.restart())
 
     # For a relay that has restarted
@@ -177,7 +182,7 @@ class Borrower(Source):
         loans: list[Loan] = []
         for identity in identities:
             self._last_passed_on += 1
-            loan = Loan(_NO_MESSAGE, self, self._last_passed_on, self._clock.now, terms)
+            loan = Loan(NO_MESSAGE, self, self._last_passed_on, self._clock.now, terms)
             loan.message = None
             loan.identify(identity)
             self._claims.add(loan)
@@ -256,6 +261,22 @@ class Borrower(Source):
         if self._claims.close(loan, outcome):
             self._settlements.add(loan, outcome)
             self._at_end_of_turn.schedule()
+
+    def when_heard(self, callback: Callable[[], None]) -> None:
+        self._flush()
+        if (self._orders or self.lapsed) and not self._ended:
+            self._listeners.append((self._orders_applied + len(self._orders), callback))
+            self._ping()
+        else:
+            callback()
+
+    def _tell_listeners(self, all_of_them: bool) -> None:
+        listeners, self._listeners = self._listeners, []
+        for orders, callback in listeners:
+            if all_of_them or orders <= self._orders_applied:
+                callback()
+            else:
+                self._listeners.append((orders, callback))
 
     def is_sure(self, subscription: Subscription) -> bool:
         return self._lease.allows(subscription.borrowing, subscription.borrowing.wake)
@@ -357,7 +378,8 @@ class Borrower(Source):
             self._orders_applied += 1
         if self._orders:
             self._ping_soon()
-        self._lease.renew(self._pinged_at, self._grace_s, self._claims.sole > 0)
+        self._lease.renew(self._link.connection, self._pinged_at, self._claims.sole > 0)
+        self._tell_listeners(False)
 
     def _on_lend(self, lend: link.Lend) -> None:
         records = self._joiner.add(lend.records, lend.more)
@@ -367,6 +389,8 @@ class Borrower(Source):
             raise AmqpError(Code.RESOURCE_ERROR, "a batch of loans is empty or too large")
         subscription = self._subscriptions.get(lend.subscription)
         terms = None if subscription is None or subscription.rewinds else _terms_of(subscription, lend)
+        if terms is not None and terms.sole:
+            self._lease.limit(terms.grace_s, not self._claims.sole)
         now = self._clock.now
         reader = RecordReader(records, now)
         while (message := reader.read_checked()) is not None:
@@ -416,13 +440,14 @@ class Borrower(Source):
 
 
 def _terms_of(subscription: Subscription, lend: link.Lend) -> Terms:
-    key = (lend.lane, lend.via, lend.dead_letters, lend.ordered, lend.ack_timeout_ms)
+    key = (lend.lane, lend.via, lend.dead_letters, lend.ordered, lend.ack_timeout_ms, lend.grace_ms)
     if subscription.terms is None or subscription.terms[0] != key:
         borrowing = subscription.borrowing
         terms = Terms(borrowing.queue_name, lend.lane, lend.via)
         terms.dead_letters = lend.dead_letters
         terms.ordered = lend.ordered
         terms.ack_timeout_s = lend.ack_timeout_ms / 1000 or NEVER
+        terms.grace_s = lend.grace_ms / 1000
         terms.origin = borrowing.origin
         terms.holder = borrowing.holder
         terms.sole = borrowing.sole and borrowing.queue_name != ""

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.clock import NEVER, Chore, Clock, Timer
 from meshbroker.broker.message import GIVE_BACK
+from meshbroker.federation.reply_routes import ReplyRoute
 from meshbroker.federation.source import Loan
 from meshbroker.federation.subscription import UNKNOWN_BACKLOG, Subscription
 from meshbroker.wire.tables import Table
@@ -55,6 +56,9 @@ class Borrowing:
     def wake(self) -> None:
         """Loans have arrived."""
         raise NotImplementedError
+
+    def expects_reply(self, route: ReplyRoute) -> None:
+        """A loan has arrived that names it. The loan waits for the route's commit."""
 
     def recalled(self) -> None:
         """A home wants back what nobody holds yet."""

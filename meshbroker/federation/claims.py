@@ -10,7 +10,7 @@ from meshbroker.federation.source import Loan
 from meshbroker.federation.terms import Terms, write_claim
 
 _CLAIMS_PER_FRAME: Final = 4096
-_MOST_UNKEPT: Final = 250_000  # for an upstream whose store takes no commits
+_MOST_UNKEPT: Final = 100_000  # for an upstream that can keep none for now
 
 
 class Claims:

@@ -17,11 +17,18 @@ class Consent:
     def __init__(self, vhost: VirtualHost) -> None:
         settings = vhost.broker.settings
         self._open = not settings.users
+        self._taken = {
+            name for user in settings.users if "link" in user.tags for name in user.nodes or (user.name,)
+        }
         self._upstreams: dict[str, list[Patterns]] = {
             each.name: [Patterns(each.queues), Patterns(each.exchanges), Patterns(each.exclude)]
             for each in settings.upstreams
             if each.vhost == vhost.name
         }
+
+    def believed(self, name: str, vouched_name: str) -> str:
+        """A neighbour's word for its name counts, unless that name has a login of its own."""
+        return vouched_name or ("" if name in self._taken else name)
 
     def for_queue(self, queue: Queue, neighbour: str | None, reached: list[str]) -> int:
         """`neighbour` is the borrower's name, or None for RabbitMQ's plugin, which gives none.

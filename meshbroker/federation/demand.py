@@ -1,6 +1,6 @@
 """A subscription, as its home sees it."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.access import READ
 from meshbroker.broker.consumers import Consumer
@@ -16,6 +16,8 @@ from meshbroker.wire.tables import Table
 
 if TYPE_CHECKING:
     from meshbroker.federation.lender import Lender
+
+_MOST_CREDIT: Final = 1 << 40
 
 
 class Demand:
@@ -83,7 +85,7 @@ class Demand:
             if consumer.has_credit():
                 consumer.active_at = self.lender.vhost.clock.now
             consumer.queue.credit(consumer)
-        self.count_limit = count_limit
+        self.count_limit = min(count_limit, self.count + _MOST_CREDIT)
         self.byte_limit = byte_limit
 
     def recount(self, consumers: int) -> None:
@@ -109,11 +111,10 @@ def status_of(lender: "Lender", queue_name: str, path: Table) -> int:
     queue = lender.vhost.queues.get(queue_name)
     if not lender.access.allows(READ, queue_name):
         return link.NOT_LENT
-    return (
-        link.MISSING
-        if queue is None
-        else lender.site.consent.for_queue(queue, lender.borrower, names_on(path))
-    )
+    if queue is None:
+        return link.MISSING
+    consent = lender.site.consent
+    return consent.for_queue(queue, consent.believed(lender.borrower, lender.vouched_name), names_on(path))
 
 
 class LinkHolder(Consumer):

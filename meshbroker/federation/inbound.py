@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from meshbroker.federation.site import Site
 
 MAX_SESSIONS: Final = 10_000
+_MOST_LOANS: Final = 1 << 60
 
 
 class Inbound(Peer):
@@ -56,6 +57,8 @@ class Inbound(Peer):
         site = self._site
         if self._endpoint.outbox.frame_max != FRAME_MAX or site.vhost.stopping:
             raise AmqpError(Code.NOT_ALLOWED, f"a link needs a running node and a frame_max of {FRAME_MAX}")
+        if attach.last_loan > _MOST_LOANS:
+            raise AmqpError(Code.SYNTAX_ERROR, "link.attach names an impossible loan")
         access = self._access
         if objection := objection_to(access, attach.node):
             site.agent.refused(attach.node)

@@ -1,15 +1,19 @@
-"""How long a borrower can be sure that its upstream has not given a sole consumer's loans to another.
+"""How long a borrower can be sure that no upstream has given a sole consumer's loans to another.
 
-The upstream's grace cannot begin before it has read a ping, so the lease runs from when that was sent.
+The upstream's grace cannot begin before it has read a ping, so the lease runs from when that was sent. On a
+slow link the answer waits behind loans. Their steady arrival then counts instead, as of a while ago, since
+what the upstream wrote before a cut may still be on its way.
 """
 
 from collections.abc import Callable
 from typing import Final
 
-from meshbroker.broker.clock import Clock, Timer
+from meshbroker.broker.clock import NEVER, Clock, Timer
+from meshbroker.federation.outbound import Outbound
 
 LEAST_GRACE_S: Final = 4.0  # for such loans, as a shorter lease would lapse between two pings
 _SHARE: Final = 0.9  # of the grace; the rest is for closing the consumer's channel
+_LOOK_AGAIN_S: Final = 0.5
 
 
 class Lease:
@@ -17,36 +21,52 @@ class Lease:
         self._clock = clock
         self._ping = ping
         self._lapsed = lapsed
-        self._length_s = 0.0
-        self._from = 0.0
-        self._fresh_until = 0.0
+        self._connection: Outbound | None = None
+        self._length_s = NEVER
+        self._pinged_at = 0.0
+        self._answered_at = 0.0
         self._waiters: dict[object, Callable[[], None]] = {}
         self._timer = Timer(clock, self._check)
 
-    def renew(self, pinged_at: float, grace_s: float, needed: bool) -> None:
-        self._length_s = _SHARE * max(grace_s, LEAST_GRACE_S)
-        self._from = pinged_at
-        self._fresh_until = min(self._clock.now + self._length_s / 2, pinged_at + self._length_s)
+    def limit(self, grace_s: float, alone: bool) -> None:
+        """A node on a loan's way has this grace. `alone`: no other loan depends on the lease."""
+        length_s = _SHARE * max(grace_s, LEAST_GRACE_S)
+        self._length_s = length_s if alone else min(self._length_s, length_s)
+
+    def renew(self, connection: Outbound | None, pinged_at: float, needed: bool) -> None:
+        self._connection = connection
+        self._pinged_at = pinged_at
+        self._answered_at = self._clock.now
         self._timer.cancel()
         if needed:
             self._timer.by(pinged_at + self._length_s / 4)
+        self._wake()
+
+    def allows(self, waiter: object, wake: Callable[[], None]) -> bool:
+        """Whether a loan may be handed out now. If not, `wake` follows."""
+        now, length_s = self._clock.now, self._length_s
+        answered = now < self._answered_at + length_s / 2 and now < self._pinged_at + length_s
+        if answered or now < self._streamed_at() + length_s / 4:
+            self._timer.by(max(self._pinged_at, self._streamed_at()) + length_s / 4)
+            return True
+        self._waiters[waiter] = wake
+        self._timer.by(now + _LOOK_AGAIN_S)
+        self._ping()
+        return False
+
+    def _streamed_at(self) -> float:
+        return 0.0 if self._connection is None else self._connection.streamed_at
+
+    def _wake(self) -> None:
         waiters, self._waiters = self._waiters, {}
         for wake in waiters.values():
             wake()
 
-    def allows(self, waiter: object, wake: Callable[[], None]) -> bool:
-        """Whether a loan may be handed out now. If not, `wake` follows the next renewal."""
-        if self._clock.now < self._fresh_until:
-            self._timer.by(self._from + self._length_s / 4)
-            return True
-        self._waiters[waiter] = wake
-        self._ping()
-        return False
-
     def _check(self) -> None:
-        until = self._from + self._length_s
+        until = max(self._pinged_at, self._streamed_at() - self._length_s / 4) + self._length_s
         if self._clock.now >= until:
             self._lapsed()
         else:
             self._ping()
             self._timer.by(until)
+        self._wake()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Final
 from meshbroker.broker.access import Access
 from meshbroker.broker.clock import Timer
 from meshbroker.broker.entry import Entry
-from meshbroker.broker.loan_book import RELAYED, Signer
+from meshbroker.broker.loan_book import PASSED_ON, RELAYED, Signer
 from meshbroker.broker.message import INTERRUPT, Message
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.settings import PermissionSettings
@@ -78,8 +78,8 @@ class Lender:
 
     def vouch(self, path: Table) -> Table:
         """A path says of each place whether the next could vouch for it. This node judges the last."""
-        if not 0 < len(path) <= 255 or list(path)[-1] != self.place:
-            raise AmqpError(Code.COMMAND_INVALID, f"a path must end at {self.place}")
+        if not 0 < len(path) <= 255 or list(path)[-1] != self.place or self.site.place in path:
+            raise AmqpError(Code.COMMAND_INVALID, f"a path must end at {self.place}, and not have been here")
         return path | {self.place: bool(path[self.place]) and self.vouched_name != ""}
 
     def complain(self, queue_name: str, complaint: str) -> None:
@@ -176,8 +176,9 @@ class Lender:
                 lending[entry.holder.queue] = None
             else:
                 self.loans.settle(number, INTERRUPT)
+        unheard = self._keeping or self.loans.take_sources()  # the borrower must tell those settlements again
         for book in list(self.signer.books):
-            if book.queue not in lending:
+            if book.queue not in lending and not (unheard and book.uses[self.signer] & PASSED_ON):
                 book.strike(self.signer)
 
     def _close_session(self, memory: str) -> None:
@@ -321,23 +322,27 @@ class Lender:
             self.cut()
 
     def _keep(self) -> None:
-        """Say when the orders before the last ping would survive a crash."""
+        """Say when the orders before the last ping would survive a crash here."""
+        if self.endpoint is None or self._keeping:
+            return
+        self._keeping = True
         journal = self.vhost.journal
-        endpoint, orders = self.endpoint, self._orders_to_keep
+        endpoint, orders, sources = self.endpoint, self._orders_to_keep, self.loans.take_sources()
 
-        def committed() -> None:
+        def step() -> None:
+            if sources:
+                sources.pop().when_heard(step)
+                return
             self._keeping = False
             if self.endpoint is endpoint:
                 self.send(link.Kept(orders=orders))
             if self.endpoint is not endpoint or self._orders_to_keep != orders:
                 self._keep()
 
-        if endpoint is not None and not self._keeping:
-            self._keeping = True
-            if journal.settled:
-                committed()
-            else:
-                journal.when_committed(journal.ticket, committed)
+        if journal.settled:
+            step()
+        else:
+            journal.when_committed(journal.ticket, step)
 
     def _demand(self, subscription: int) -> Demand:
         demand = self.demands.get(subscription)

@@ -2,14 +2,16 @@
 
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.clock import Timer
+from meshbroker.broker.clock import Chore, Timer
 from meshbroker.broker.entry import Entry
 from meshbroker.broker.message import ACK, GIVE_BACK, INTERRUPT, REJECT, Message
 from meshbroker.broker.page import Stored
+from meshbroker.broker.queue import Queue
 from meshbroker.federation import methods as link
 from meshbroker.federation.demand import LinkHolder
 from meshbroker.federation.reply_routes import ReplyRoute
 from meshbroker.federation.settlements import Settlements
+from meshbroker.federation.source import Loan, Source
 from meshbroker.wire import properties as props
 from meshbroker.wire.errors import AmqpError, Code
 
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
     from meshbroker.federation.lender import Lender
 
 _REVOKE_WAIT_S: Final = 5.0
-_MOST_VOID: Final = 4_000_000
+_MOST_LOANS: Final = 4_000_000
 _SEVERAL: Final = "*"
 
 
@@ -29,6 +31,9 @@ class Loans:
         self._void: set[int] = set()  # taken back, though the borrower has yet to settle them
         self._revoked: dict[int, str] = {}  # with why; kept, as a cut may swallow the word
         self._reply_routes: dict[int, ReplyRoute] = {}
+        self._to_revoke: dict[Entry, str] = {}
+        self._sources: dict[Source, None] = {}  # upstreams that were passed a settlement
+        self._at_end_of_turn = Chore(lender.vhost.clock.last, self._revoke_chosen)
         self._overdue = Timer(lender.vhost.clock, self.take_back_revoked)
 
     def __len__(self) -> int:
@@ -42,7 +47,12 @@ class Loans:
             self._reply_routes[number] = lender.site.replies.lent.open(name, lender.reply_identity)
 
     def require_free(self, number: int) -> None:
-        if number > self.last or number in self.open or number in self._void or len(self._void) >= _MOST_VOID:
+        if (
+            number > self.last
+            or number in self.open
+            or number in self._void
+            or len(self._void) + len(self.open) >= _MOST_LOANS
+        ):
             raise AmqpError(Code.COMMAND_INVALID, f"loan {number} cannot be reclaimed")
 
     def settle(self, number: int, outcome: int) -> None:
@@ -61,6 +71,8 @@ class Loans:
             route = self._reply_routes.pop(number, None)
             if route is not None:
                 route.close()
+        if isinstance(entry, Loan):
+            self._sources[entry.source] = None
         holder = entry.holder
         entry.holder = None
         if isinstance(holder, LinkHolder) and holder.queue.lending is not None:
@@ -94,9 +106,18 @@ class Loans:
 
     def revoke(self, entries: list[Entry], reason: str) -> None:
         """They come back once the borrower has closed their consumers' channels, or has failed to in time."""
-        chosen = set(entries)
-        self._revoke([number for number, entry in self.open.items() if entry in chosen], reason)
-        self._overdue.after(_REVOKE_WAIT_S)
+        self._to_revoke.update(dict.fromkeys(entries, reason))
+        self._at_end_of_turn.schedule()
+
+    def take_back_from(self, queue: Queue) -> None:
+        """At once, and flagged."""
+        for number, entry in list(self.open.items()):
+            if entry.holder is not None and entry.holder.queue is queue:
+                self._take_back(number, INTERRUPT)
+
+    def take_sources(self) -> list[Source]:
+        sources, self._sources = self._sources, {}
+        return list(sources)
 
     def repeat(self) -> None:
         by_reason: dict[str, list[int]] = {}
@@ -111,6 +132,15 @@ class Loans:
         self._revoked.clear()
         self._overdue.cancel()
 
+    def _revoke_chosen(self) -> None:
+        chosen, self._to_revoke = self._to_revoke, {}
+        if chosen:
+            self._revoked.update(
+                {number: chosen[each] for number, each in self.open.items() if each in chosen}
+            )
+            self.repeat()
+            self._overdue.after(_REVOKE_WAIT_S)
+
     def _revoke(self, numbers: list[int], reason: str) -> None:
         runs = Settlements()
         for number in numbers:
@@ -124,6 +154,7 @@ class Loans:
         self.remove(number, outcome).settle(outcome)
 
     def take_back_revoked(self) -> None:
+        self._revoke_chosen()
         for number in self._revoked:
             entry = self.open.get(number)
             # A sole consumer may be at work until its node says otherwise, or the session ends.

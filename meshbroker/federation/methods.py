@@ -24,7 +24,7 @@ BUFFER_TAKEN = 6  # the buffer for a node of this name belongs to another user
 
 REMEDIES = {
     NOT_FEDERATED: "it needs federated = true there too, in its own entry or in a policy",
-    RESTRICTED: "a policy's lend_to there does not allow this node, or the link's user lacks nodes = [...]",
+    RESTRICTED: "lend_to there bars this node or one behind it, or the link's user lacks nodes = [...]",
     BUFFER_TAKEN: "its buffer for a node of this name belongs to another user; "
     "rename this node, or have an administrator there delete that queue",
 }
@@ -181,6 +181,7 @@ class Lend(Method, number=(LINK_CLASS, 24), name="link.lend"):
     ordered: Bit  # whether no other node's consumers had them first
     lane: LongLong
     ack_timeout_ms: LongLong  # 0 for none
+    grace_ms: LongLong  # the shortest on their way
     via: Blob  # the hops from this node to their home
     records: Blob
 
@@ -210,7 +211,7 @@ class Pong(Method, number=(LINK_CLASS, 41), name="link.pong"):
 
 
 class Kept(Method, number=(LINK_CLASS, 42), name="link.kept"):
-    """Follows a Pong, once that many orders are committed."""
+    """Follows a Pong, once that many orders are committed, and have reached the upstreams concerned."""
 
     orders: LongLong
 

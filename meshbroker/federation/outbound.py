@@ -17,6 +17,7 @@ from meshbroker.wire.tables import Table
 
 HEARTBEAT_S: Final = 5
 _BULK_BYTES: Final = 512
+_STREAM_S: Final = 2.0
 _CLOSE_WAIT_S: Final = 2.0
 _UNSENT_LIMIT_BYTES: Final = 1 << 30
 _CAPABILITIES: Final = (
@@ -64,6 +65,8 @@ class Outbound(Endpoint):
         super().__init__(attention)
         self.url = url
         self.busy_at = 0.0  # when more arrived than heartbeats and small talk
+        self.streamed_at = 0.0  # when that had last gone on for a while
+        self._busy_since = 0.0
         self._clock = broker.clock
         self.channels = Channels(self.outbox, broker.clock, broker.settings.limits.max_message_bytes)
         self._caller = caller
@@ -78,7 +81,7 @@ class Outbound(Endpoint):
 
     def receive(self, data: bytes) -> None:
         if len(data) >= _BULK_BYTES:
-            self.busy_at = self._clock.now
+            self._note_bulk()
         try:
             self.split_frames(data)
         except AmqpError as error:
@@ -117,6 +120,14 @@ class Outbound(Endpoint):
             self._hang_up(str(error), True)
             self.outbox.method(0, m.ConnectionClose(code=error.code, text=error.reply_text))
             self._timer.after(_CLOSE_WAIT_S)
+
+    def _note_bulk(self) -> None:
+        now = self._clock.now
+        if now > self.busy_at + _STREAM_S:
+            self._busy_since = now
+        elif now > self._busy_since + _STREAM_S:
+            self.streamed_at = now
+        self.busy_at = now
 
     def _handshake(self, method: m.Method) -> None:
         if isinstance(method, m.ConnectionStart):

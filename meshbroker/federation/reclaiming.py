@@ -1,21 +1,19 @@
 """The home's side of a new session: the borrower names the loans that it has from the last."""
 
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING
 
 from meshbroker.broker.access import READ
 from meshbroker.broker.entry import Entry
 from meshbroker.broker.loan_book import LoanBook
-from meshbroker.broker.message import ACK, GIVE_BACK, REJECT, Message
+from meshbroker.broker.message import ACK, GIVE_BACK, REJECT
 from meshbroker.broker.page import Stored
 from meshbroker.federation import methods as link
 from meshbroker.federation.demand import LinkHolder
-from meshbroker.federation.terms import HELD, HOP_BYTES, MOST_HOPS, Terms, hop_of, read_claims
+from meshbroker.federation.terms import HELD, HOP_BYTES, MOST_HOPS, NO_MESSAGE, Terms, hop_of, read_claims
 from meshbroker.wire.errors import AmqpError, Code
 
 if TYPE_CHECKING:
     from meshbroker.federation.lender import Lender
-
-_NO_MESSAGE: Final = Message(b"", b"", b"", False)
 
 
 class _Gone(Entry):
@@ -56,7 +54,7 @@ def reclaim(lender: "Lender", method: link.Reclaim) -> None:
     for number, identity, outcome in taken:
         lender.loans.require_free(number)
         entry = book.held_back.pop((method.lane, identity), None) or passed_on.pop(identity, None)
-        entry = entry or _Gone(_NO_MESSAGE)
+        entry = entry or _Gone(NO_MESSAGE)
         entry.holder = holder
         lending.lent(holder)
         lender.loans.add(number, entry, entry.message if isinstance(entry, Stored) else None)

@@ -40,6 +40,10 @@ class Source:
         """Whether the home still keeps the queue for a sole consumer here. If not, a wake follows."""
         return True
 
+    def when_heard(self, callback: Callable[[], None]) -> None:
+        """Call back once the upstream has every settlement so far, or never will."""
+        callback()
+
     def credit(self, subscription: "Subscription", count: int, room_bytes: int) -> None:
         """How much more may arrive, what is on its way included. Called often, changed or not."""
         raise NotImplementedError
@@ -80,7 +84,7 @@ class Loan(Entry):
         self.outcome = HELD
         self.reply_route: ReplyRoute | None = None
         source.loans += 1
-        self._source = source
+        self.source = source
         self._identity = 0
         self._queue: Queue | None = None  # that handed it out
         self._adopted_here = False  # a reject is dead-lettered by that queue, as its home would not
@@ -114,7 +118,7 @@ class Loan(Entry):
             self.message = None
 
     def settle(self, outcome: int) -> None:
-        self._source.loans -= 1
+        self.source.loans -= 1
         queue = self._queue
         if queue is not None:
             queue.borrowed -= 1
@@ -124,11 +128,11 @@ class Loan(Entry):
             self.reply_route.close()
             self.reply_route = None
         if outcome != REJECT or queue is None or not self._adopted_here:
-            self._source.settle(self.number, outcome)
+            self.source.settle(self.number, outcome)
             return
         letters, message = queue.dead_letters, self.message
         if letters is None or message is None or not letters.adopt(message, self.redelivered, self._adopted):
-            self._source.settle(self.number, INTERRUPT)
+            self.source.settle(self.number, INTERRUPT)
 
     def _adopted(self) -> None:
-        self._source.settle(self.number, ACK)
+        self.source.settle(self.number, ACK)

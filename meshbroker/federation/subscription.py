@@ -38,7 +38,7 @@ class Subscription:
         self.received_bytes = 0
         # These are the source's own.
         self.rewinds = 0  # not yet answered
-        self.terms: tuple[tuple[int, bytes, bool, bool, int], Terms] | None = None  # the latest, keyed
+        self.terms: tuple[tuple[int, bytes, bool, bool, int, int], Terms] | None = None  # the latest, keyed
         self.id = 0
         self.count_limit = 0
         self.byte_limit = 0
@@ -65,10 +65,10 @@ class Subscription:
         """A request waits until its way home is stored, and a sole consumer's loan for the home's word."""
         loan = self.held[0]
         route, source, journal = loan.reply_route, self.link.source, self.link.site.vhost.journal
-        if route is not None and route.ticket > journal.committed:
+        if route is not None and not journal.has_tried(route.ticket):
             if self._awaited_ticket != route.ticket:
                 self._awaited_ticket = route.ticket
-                journal.when_committed(route.ticket, self.borrowing.wake)
+                journal.when_tried(route.ticket, self.borrowing.wake)
             return False
         return not loan.terms.sole or source is None or source.is_sure(self)
 
@@ -131,7 +131,9 @@ class Subscription:
         self._account(loan.size_bytes)
         message = loan.message
         if message is not None and props.has(message.properties, props.REPLY_TO):
-            loan.reply_route = self.link.site.replies.learn(message, self.link.name)
+            route = loan.reply_route = self.link.site.replies.learn(message, self.link.name)
+            if route is not None:
+                self.borrowing.expects_reply(route)
 
     def count(self, size_bytes: int) -> None:
         """A loan has arrived, whether or not it is held."""

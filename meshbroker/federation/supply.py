@@ -12,6 +12,7 @@ from meshbroker.federation.borrowing import Borrowing
 from meshbroker.federation.demand import LinkConsumer
 from meshbroker.federation.link import Link
 from meshbroker.federation.order import Order
+from meshbroker.federation.reply_routes import ReplyRoute
 from meshbroker.federation.source import Loan
 from meshbroker.federation.subscription import UNKNOWN_BACKLOG, Subscription
 
@@ -150,8 +151,15 @@ class ForGet(ForQueue):
 class ForRelay(ForQueue):
     """Passes one origin's demand on, to the upstreams that it has not been through."""
 
-    def __init__(self, queue: Queue, link: LinkConsumer, upstreams: list[Link]) -> None:
+    def __init__(
+        self, queue: Queue, link: LinkConsumer, upstreams: list[Link], said: dict[Link, bool]
+    ) -> None:
         super().__init__(queue, link.origin, upstreams)
+        # A borrower that hears of a single active consumer subscribes anew, and must not then hear otherwise.
+        self._said = said
+        for each in self.subscriptions:
+            each.single_active = said.get(each.link, False)
+        link.relays_single_active = any(each.single_active for each in self.subscriptions)
         self.link = link
         self.path = link.demand.path
         self.priority = link.priority
@@ -171,11 +179,19 @@ class ForRelay(ForQueue):
     def appetite(self, margin: int) -> int:
         return 0 if self.queue.clogged else self.link.appetite() + margin - self.queue.backlog.count
 
+    def expects_reply(self, route: ReplyRoute) -> None:
+        """The borrower's right to reply goes into the same commit."""
+        lender = self.link.lender
+        right = lender.site.replies.lent.open(route.name, lender.reply_identity)
+        right.close()
+        route.ticket = max(route.ticket, right.ticket)
+
     def recalled(self) -> None:
         if self.link.attached and self.link.loans:
             self.link.recall()
 
     def single_active_changed(self) -> None:
+        self._said.update({each.link: each.single_active for each in self.subscriptions})
         self.link.relays_single_active = any(each.single_active for each in self.subscriptions)
         self.link.advertise(0)
 
@@ -204,7 +220,7 @@ class ForRelay(ForQueue):
 
     def serve(self) -> None:
         link = self.link
-        if link.ticket > self.queue.vhost.journal.committed:
+        if not self.queue.vhost.journal.has_tried(link.ticket):
             return
         while link.attached and link.has_credit() and (subscription := self.best()) is not None:
             message = subscription.held[0].message
@@ -218,6 +234,7 @@ class QueueSupply(Supply):
         self.queue = queue
         self.links = links  # by priority
         self.order = Order()
+        self._single_active: dict[Link, bool] = {}  # as each last said to a relay
         self.local = ForConsumers(queue, links, self.order)
         self._ranks = [link.rank for link in links]
         self.relays: dict[str, ForRelay] = {}  # by origin
@@ -298,5 +315,5 @@ class QueueSupply(Supply):
                 visited = way.demand.path
                 upstreams = [each for each in self.links if way.hops < each.settings.max_hops]
                 self.relays[origin] = ForRelay(
-                    self.queue, way, [u for u in upstreams if u.place not in visited]
+                    self.queue, way, [u for u in upstreams if u.place not in visited], self._single_active
                 )

@@ -5,7 +5,7 @@ import zlib
 from typing import Final
 
 from meshbroker.broker.clock import NEVER
-from meshbroker.broker.message import INTERRUPT
+from meshbroker.broker.message import INTERRUPT, Message
 from meshbroker.wire.errors import AmqpError, Code
 from meshbroker.wire.scalars import to_bytes
 
@@ -14,6 +14,7 @@ HOP_BYTES: Final = 5
 MOST_HOPS: Final = 255
 
 _CLAIM: Final = struct.Struct(">QQB")
+NO_MESSAGE: Final = Message(b"", b"", b"", False)  # for an entry that stands only for its loan
 
 
 class Terms:
@@ -23,6 +24,7 @@ class Terms:
         self.via = via  # the hops between the upstream and the home
         self.dead_letters = False  # whether a reject is dead-lettered upstream
         self.ack_timeout_s = NEVER
+        self.grace_s = NEVER  # the shortest on their way
         self.ordered = False  # whether no other node's consumers had them first
         # Whom they were borrowed for.
         self.origin = ""

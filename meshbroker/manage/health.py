@@ -20,7 +20,10 @@ _ABSENCES = {
     absences.STOPPED: ("stopped", "it was shut down, or has removed its link"),
     absences.SILENT: ("silent", "it stopped answering"),
     absences.PAUSED: ("paused", "paused by an operator there"),
-    absences.REFUSED: ("refused", "this node refuses its login; the log says why"),
+    absences.REFUSED: (
+        "refused",
+        "this node refuses its login, or its version is too old; the log says which",
+    ),
 }
 
 

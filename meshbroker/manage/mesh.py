@@ -29,7 +29,7 @@ OBSTACLES = {
     methods.NOT_LENT: "is not lent by",
     methods.OTHER_TYPE: "has another type at",
     methods.NOT_FEDERATED: "needs federated = true at",
-    methods.RESTRICTED: "is kept from this node by lend_to at",
+    methods.RESTRICTED: "is kept from this node, or one behind it, by lend_to at",
     methods.BUFFER_TAKEN: "would go to a buffer that belongs to another user at",
 }
 

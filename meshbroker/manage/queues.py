@@ -111,7 +111,7 @@ async def _delete(call: Call) -> Response:
     refuse_exclusive(queue)
     if call.query.flag("if-unused") and queue.consumers.all:
         raise ApiError(400, f"{vhost.describe('queue', queue.name)} in use")
-    if call.query.flag("if-empty") and (queue.ready or queue.kept_count):
+    if call.query.flag("if-empty") and queue.contents:
         raise ApiError(400, f"{vhost.describe('queue', queue.name)} not empty")
     messages = queue.ready + queue.unacked + queue.kept_count
     call.backend.turn(lambda: vhost.delete_queue(queue))

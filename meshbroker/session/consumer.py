@@ -3,7 +3,7 @@
 from collections import deque
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.clock import Timer
+from meshbroker.broker.clock import NEVER, Timer
 from meshbroker.broker.consumers import Consumer
 from meshbroker.broker.entry import Entry
 from meshbroker.broker.message import ACK, INTERRUPT, REJECT, Message
@@ -44,6 +44,8 @@ class ClientConsumer(Consumer):
         self.channel = owner.channel
         # What it counts as for borrowing, if it has no prefetch limit.
         self._allowance = _FIRST_ALLOWANCE
+        self._settled = 0  # since it was found at its allowance
+        self._settled_before = 0  # likewise, when that last grew
         self._starved = Timer(owner.channel.clock, self._grow)
         self._encoded_tag = short_string(tag)
         self._unwritten: deque[Entry] = deque()  # auto-ack loans on their way to the socket
@@ -69,8 +71,9 @@ class ClientConsumer(Consumer):
         if not self._owner.can_send(self.no_ack):
             return 0
         free = (self.prefetch or self._allowance) - self.unsettled
-        if free <= 0 and not self.prefetch and not self.no_ack:
-            self._starved.by(self.channel.clock.now + _STARVED_AFTER_S)
+        if free <= 0 and not self.prefetch and not self.no_ack and self._starved.at == NEVER:
+            self._settled = 0
+            self._starved.after(_STARVED_AFTER_S)
         shared = self._owner.shared_prefetch
         if shared and not self.no_ack:
             shared_free = shared - self._owner.prefetched
@@ -98,6 +101,7 @@ class ClientConsumer(Consumer):
             owner.await_ack(entry, self)
         elif entry.borrowed:
             self.unsettled += 1
+            entry.holder = self
             self._unwritten.append(entry)
             outbox.when_written(self._written)
         else:
@@ -106,7 +110,7 @@ class ClientConsumer(Consumer):
 
     def settled(self, outcome: int) -> None:
         self.unsettled -= 1
-        self._starved.cancel()
+        self._settled += 1
         self._count(outcome)
         self.queue.credit(self)
 
@@ -117,8 +121,12 @@ class ClientConsumer(Consumer):
         self.channel.evict(reason)
 
     def _grow(self) -> None:
-        """It has settled nothing since it got its whole allowance, so it may be waiting for more."""
-        self._allowance = 2 * self.unsettled
+        """If it settled nothing, it may be waiting for more. Otherwise more must have helped last time."""
+        settled, unsettled = self._settled, self.unsettled
+        slow = settled < unsettled and 4 * unsettled > 3 * self._allowance
+        if slow and (not settled or 2 * settled > 3 * self._settled_before):
+            self._settled_before = max(settled, self._settled_before)
+            self._allowance = 2 * max(unsettled, self._allowance)
         self.queue.credit(self)
 
     def _written(self, reached_socket: bool) -> None:

@@ -116,7 +116,7 @@ class Topology:
         notices: list[m.Method] = []
         if name in self._vhost.queues:
             queue = self.queue(name, None)
-            count = queue.ready + queue.kept_count
+            count = queue.contents
             what = self._vhost.describe("queue", name)
             if method.if_unused and queue.consumers.all:
                 raise AmqpError(Code.PRECONDITION_FAILED, f"{what} in use")

@@ -95,7 +95,7 @@ def test_a_queue_with_another_name_upstream_is_not_federated_with_a_namesake(imp
 @pytest.mark.parametrize(
     ("name", "tags", "write", "given"),
     [
-        ("u", [], ".*", {"tags": ["link"], "nodes": ["far"]}),
+        ("u", [], ".*", {"tags": ["link"]}),
         ("u", [], "^federation", {}),
         ("other", [], ".*", {}),
         ("other", ["link"], ".*", {"tags": ["link"]}),

@@ -8,6 +8,7 @@ from meshbroker.broker.message import Message, address_of
 from meshbroker.broker.peers import LINK_CAPABILITY
 from meshbroker.broker.records import write_record
 from meshbroker.federation import methods as link
+from meshbroker.federation.terms import HELD, write_claim
 from meshbroker.wire import methods
 from tests.support import raw
 from tests.support.clients import persistent, refused
@@ -104,6 +105,30 @@ def test_a_buffer_that_nothing_feeds_goes_with_its_link(home, peer):
     home.wait_log("the link from x has ended")
     with refused(404):
         home.ready_count("amq.link.x")
+
+
+def test_a_want_that_claims_to_have_been_here_is_refused(peer):
+    flags = {"overflow": False, "sole": False, "brief": False, "biased_priority": 0}
+    peer.send(
+        link.Want(subscription=2, queue="orders", origin="x", holder="", path={"home": 1, "x": 1}, **flags)
+    )
+    assert peer.wait_for(methods.ConnectionClose).code == 503
+
+
+def test_a_claim_gets_nothing_that_is_not_held_back_for_its_borrower(home, peer):
+    terms = {
+        "queue": "orders",
+        "lane": 1,
+        "via": b"",
+        "origin": "x",
+        "holder": "",
+        "sole": True,
+        "relayed": False,
+    }
+    peer.send(link.Reclaim(claims=write_claim(0, 1, HELD), **terms))
+    assert peer.wait_for(link.Revoke).reason == ""
+    peer.send(link.Reclaim(claims=b"junk", **terms))
+    assert peer.wait_for(methods.ConnectionClose).code == 502
 
 
 def test_an_attach_that_arrives_late_does_not_displace_the_newer_one(home, peer):

@@ -69,6 +69,21 @@ def test_a_link_needs_its_tag_and_a_name_that_its_login_may_give(mesh, home, bor
     other_borrower.wait_log("user 'link' may open no link for 'other'")
 
 
+def test_a_nodes_login_reads_only_over_a_link(home, channel_as):  # noqa: F811
+    add_user(home, "link", tags=["link"], nodes=["borrower"])
+    with refused(403, "only over a link"):
+        channel_as(home.start().port, "link").basic_get("orders")
+
+
+def test_a_link_cannot_have_the_patterns_of_a_neighbour_that_has_its_own_login(mesh, home, borrower):
+    link_as(borrower, home, "stranger")
+    add_user(home, "real", tags=["link"], nodes=["borrower"])
+    home.add_upstream(borrower, queues=["orders"])
+    mesh.start()
+    home.publish("orders", [b"private"])
+    assert borrower.drain("orders") == []
+
+
 def test_a_namesake_under_another_user_gets_no_part_of_a_session(mesh, home, borrower):
     home.config["queues"][0]["federated"] = True
     link_as(borrower, home)

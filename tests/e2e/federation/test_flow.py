@@ -47,6 +47,12 @@ def test_a_consumer_with_no_prefetch_limit_can_ack_in_large_batches(linked, home
         channel.basic_ack(tag, multiple=True)
 
 
+def test_a_consumer_with_no_prefetch_limit_gets_as_many_as_it_can_work_on_at_once(linked, home, borrower):
+    flood(home, "orders", batch("order", 5000))
+    worker = borrower.worker("orders", prefetch=0, work_s=1)
+    wait_until(lambda: len(worker.received) - len(worker.acked) > 1000, "a thousand in hand")
+
+
 def test_a_get_waits_for_a_large_message_on_a_slow_link(mesh, home, borrower, first_link):
     first_link.bytes_per_s = 1_250_000
     mesh.start()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.clients import batch, bodies, flagged, persistent
+from tests.support.clients import batch, bodies, flagged, persistent, refused
 from tests.support.node import NodeProcess
 from tests.support.waiting import stays_true, wait_until
 
@@ -74,6 +74,18 @@ def test_acks_made_while_the_home_is_down_count(linked, home, borrower, end):
     assert_each_ran_once(home, worker)
 
 
+@ENDINGS
+def test_acks_count_through_a_relay_that_restarts_while_the_home_is_down(home, relay, borrower, end):
+    worker = start_tasks(home, borrower)
+    home.stop()
+    worker.ack_all()
+    assert stays_true(lambda: relay.is_running, 1.5)  # for the ping on which the borrower would forget them
+    end(relay)
+    relay.start()
+    home.start()
+    assert_each_ran_once(home, worker)
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -132,6 +144,19 @@ def test_a_clean_restart_flags_nothing_that_no_consumer_had(linked, home, borrow
     assert (bodies(left), flagged(left)) == (batch("task", 50)[10:], [])
 
 
+def test_what_is_held_back_keeps_a_queue_from_being_empty_and_goes_with_a_purge(linked, home, borrower):
+    start_tasks(home, borrower, [b"task"])
+    borrower.kill()
+    home.publish("orders", TASKS)
+    home.kill()
+    home.config["limits"] = {"grace_s": 3}
+    with refused(406, "not empty"):
+        home.start().channel().queue_delete("orders", if_empty=True)
+    home.channel().queue_purge("orders")
+    home.wait_log("the link from borrower has ended")
+    assert home.drain("orders") == []
+
+
 # One consumer at a time
 
 
@@ -172,6 +197,35 @@ def test_a_sole_consumer_keeps_the_queue_through_a_restart(mesh, home, borrower,
     home.start()
     assert_each_ran_once(home, first)
     assert not second.received
+
+
+def test_a_single_active_queue_is_served_through_a_relay_that_does_not_say_so_itself(home, borrower, request):
+    home.config["queues"][0]["arguments"] = {"x-single-active-consumer": True}
+    request.getfixturevalue("relay")
+    first, second = (borrower.worker("orders", prefetch=2) for _ in range(2))
+    home.publish("orders", TASKS)
+    assert (first.finish(len(TASKS)), second.received) == (TASKS, [])
+
+
+def test_a_sole_consumer_is_closed_within_the_shortest_grace_on_its_way(home, borrower, request):
+    home.config["limits"] = {"grace_s": 1}
+    relay = request.getfixturevalue("relay")
+    home.publish("orders", TASKS)
+    away = borrower.worker("orders", stuck=True, exclusive=True)
+    away.wait_for(1)
+    relay.kill()
+    home.worker("orders").wait_for(1)
+    assert away.is_evicted
+
+
+def test_a_slow_link_does_not_cost_a_sole_consumer_its_channel(mesh, home, borrower):
+    home.config["limits"] = {"grace_s": 1}
+    mesh.link(borrower, home).bytes_per_s = 1_250_000
+    mesh.start()
+    worker = borrower.worker("orders", prefetch=2, stuck=True, exclusive=True)
+    home.publish("orders", [b"small", bytes(6 << 20)])
+    worker.wait_for(2)
+    assert not worker.is_evicted
 
 
 # Hung workers
