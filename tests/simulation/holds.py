@@ -1,7 +1,7 @@
 """Work that a connected consumer holds is not given to another, and its ack of a loan counts."""
 
 from meshbroker.broker.clock import NEVER
-from tests.simulation.plan import CONSUMER_TIMEOUT, JOBS, TWIN
+from tests.simulation.plan import CONSUMER_TIMEOUT, JOBS, SINGLE_ACTIVE, TWIN
 from tests.simulation.timeline import Violation
 
 NEWS_S = 0.5  # the longest that a node's word takes to reach its client
@@ -40,7 +40,8 @@ class Holds:
         if "timed out" in text:
             has_cause = any(map(self._is_overdue, unsettled))
         else:
-            has_cause = client.sole and any(map(self._may_be_void, unsettled))
+            sole = client.sole or SINGLE_ACTIVE in self._world.plan.arguments  # a get holds such a queue too
+            has_cause = sole and any(map(self._may_be_void, unsettled))
         if not has_cause:
             raise Violation(f"{client.name} was closed without cause: {text}")
 

@@ -33,6 +33,8 @@ def reload_upstream(world, region):
     home = random.choice([name for name in plan.names if name != region])
     before = upstreams.get(home)
     edit = random.choice(plan.edits)
+    if edit in ("hops", "remove") and plan.has_exchange and plan.buffer_bytes < 1 << 20:
+        return  # shares with no twin left would rightly fill their queue, and hold up the copies behind them
     if before is None:
         if edit not in RESHAPING_EDITS or plan.lodgers:  # two upstreams might come to share a name
             return

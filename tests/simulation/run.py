@@ -112,10 +112,12 @@ class World:
         self.wait(lambda: (f"{name} does not stop" for name, host in self.hosts.items() if host.node))
 
     def wait(self, complaints):
-        # A link or a route rests for a second whenever it meets a full queue.
+        # A link or a route rests for a second whenever it meets a full queue, and a get can take as long.
         plan = self.plan
         slow = plan.buffer_bytes < 1 << 20 or plan.short_inboxes or plan.careful or plan.link_bytes_per_s
-        self.timeline.run_until_none(complaints, plan.grace_s + PATIENCE_S * (4 if slow else 1))
+        self.timeline.run_until_none(
+            complaints, plan.grace_s + PATIENCE_S * (4 if slow else 1) + len(self.ledger.sent)
+        )
 
     def _heal(self):
         def complaints():
