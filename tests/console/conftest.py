@@ -37,7 +37,7 @@ def mesh(browser, tmp_path_factory):
         east = mesh.node("east", federated=["orders"])
         west = mesh.node("west", federated=["orders"])
         west.environment = {"GUEST": "guest", "OPERATOR": PASSWORD}
-        west.add("users", name="guest", password_env="GUEST", **EVERY_RIGHT)
+        west.add("users", name="guest", password_env="GUEST", tags=["link"], **EVERY_RIGHT)
         west.add("users", name="operator", password_env="OPERATOR", tags=["administrator"], **EVERY_RIGHT)
         west.add("users", name="watcher", password_env="OPERATOR", tags=["monitoring"], read="^$")
         add_http(mesh, west)
