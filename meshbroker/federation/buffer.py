@@ -220,7 +220,8 @@ class Buffer:
         exchange = self._vhost.exchanges.get(name)
         consent = link.SERVING
         if exchange is not None:
-            consent = self._site.consent.for_exchange(exchange, self.borrower, [self.vouched_name])
+            neighbour = self._site.consent.believed(self.borrower, self.vouched_name)
+            consent = self._site.consent.for_exchange(exchange, neighbour, [self.vouched_name])
         if consent != self._logged.pop(name, link.SERVING) and exchange is not None:
             self._log_refusal(exchange, consent)
         if consent != link.SERVING:

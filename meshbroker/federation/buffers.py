@@ -153,6 +153,9 @@ class Buffers:
     def _vacate(self, buffer: Buffer) -> None:
         queue, buffer.queue = buffer.queue, None
         if queue is not None and buffer.twinned and queue.backlog.live():
+            for lender in self._sessions_for(buffer.name):
+                if lender.endpoint is None:  # its shares need not wait out the grace
+                    lender.loans.take_back_from(queue)
             self._site.exchanges.orphans.inherit(buffer, queue)
         elif queue is not None:
             self._vhost.delete_queue(queue)

@@ -88,6 +88,15 @@ def test_a_node_with_users_gives_copies_only_while_it_federates_the_exchange(pri
     assert mark(home, far) == [[b"shared"]]
 
 
+def test_a_link_that_takes_the_name_of_a_neighbour_with_its_own_login_does_not_get_its_exchanges(private):
+    home, far = private
+    home.add_upstream(far, exchanges=["events"])
+    add_user(home, "the-real-far", nodes=["far"])
+    home.reload()
+    publish(home, [b"for the real one"])
+    assert mark(home, far) == [[]]
+
+
 def test_an_exchanges_argument_federates_it_for_good(private):
     home, far = private
     home.channel().exchange_declare("own", "fanout", durable=True)

@@ -127,6 +127,23 @@ def test_a_deleted_buffers_shares_outlast_it_and_a_crash(mesh, trio, heir):
     assert dying.ready_count("tasks") + node.ready_count("tasks") == 1
 
 
+def test_deleting_a_dead_twins_buffer_hands_over_what_was_in_flight_without_the_grace(mesh, trio):
+    home, dying, living, proxy = trio
+    home.config["limits"] = {"grace_s": 600}
+    mesh.start()
+    subscribe(dying, "tasks")
+    subscribe(living, "tasks")
+    proxy.hold_replies()
+    publish(home, TASKS)
+    wait_until(lambda: TASKS[-1] in proxy.traffic, "the copies to set out")
+    dying.kill()
+    proxy.reset()
+    home.wait_log("the link from dying is cut")
+    home.channel().queue_delete(BUFFER)
+    tasks = living.collect("tasks", len(TASKS))
+    assert bodies(tasks) == flagged(tasks) == TASKS
+
+
 def test_the_share_of_a_twin_that_has_withdrawn_goes_to_another(mesh, trio):
     home, dying, living, proxy = trio
     mesh.start()
