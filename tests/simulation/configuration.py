@@ -87,7 +87,7 @@ def _by_setting(plan, region, name):
 
 def _queues(plan, region):
     for name in plan.shared_queues:
-        yield QueueSettings(name, _by_setting(plan, region, name), arguments=plan.arguments)
+        yield QueueSettings(name, _by_setting(plan, region, name), arguments=plan.arguments_at(region))
     yield from map(QueueSettings, [AUDIT, RECEIPTS, f"{REPLIES}.{region}"])
     yield QueueSettings(DEAD, arguments=_SHORT if region in plan.careful else None)
     if plan.routes:

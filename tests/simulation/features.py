@@ -85,6 +85,10 @@ def retries(plan, random):
     plan.retries = random.randint(1, 3)
 
 
+def uneven_arguments(plan, random):
+    plan.many_active = random.sample(plan.names, random.randint(1, len(plan.names) - 1))
+
+
 def lone_worker(plan, random):
     plan.lone = random.choice([10, 30, 70])
 
@@ -127,4 +131,5 @@ _RATES = {
     ack_timeouts: 0.15,
     slow_links: 0.1,
     death: 0.2,
+    uneven_arguments: 0.4,
 }

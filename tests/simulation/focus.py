@@ -119,6 +119,8 @@ def _sole(plan, random):
     plan.faults, plan.grace_s, plan.chaos_s = random.choice([LONG_CUTS, RESTARTS]), random.choice([3, 8]), 16
     plan.restart_weight, plan.partition_weight, plan.thinks_s = 2, 12, [12, 30]
     plan.arguments, plan.exclusive_rate = random.choice([({SINGLE_ACTIVE: True}, 0), ({}, 0.8)])
+    if random.random() < 0.5:
+        features.uneven_arguments(plan, random)
 
 
 def _timeouts(plan, random):

@@ -58,11 +58,23 @@ class Holds:
 
     def _check_sole(self, delivery):
         taker, home = delivery.client, delivery.sent.origin
+        for_one = SINGLE_ACTIVE in self._world.plan.arguments_at(home)
         for other in self._world.clients:
-            if other.sole and other.consuming and other.region != taker.region and taker.connected:
+            if (
+                (other.sole or for_one)
+                and other.consuming
+                and other.region != taker.region
+                and taker.connected
+            ):
                 for held in other.unacked.values():
                     rivals = held.place == JOBS and held.sent.origin == home and not held.sent.excused
-                    if rivals and held.kept and (taker.sole or not self._may_be_taken_back(delivery)):
+                    forgotten = self._world.hosts[home].left_unsaved_since(held.at - _UNHANDED_S)
+                    if (
+                        rivals
+                        and held.kept
+                        and not forgotten
+                        and (taker.sole or not self._may_be_taken_back(delivery))
+                    ):
                         complaint = f"{other.name} and {taker.name} work at once on the jobs of {home}"
                         self._accuse(held, taker, f"{complaint}: {held.sent} and {delivery.sent}")
                         break
@@ -92,6 +104,7 @@ class Holds:
         return (
             self._absences.outlasted_grace(links, since)
             or any(host.burnt_at >= since - self._world.plan.grace_s for host in hosts)
+            or any(host.left_unsaved_since(since) for host in hosts)
             or self._is_overdue(held)
         )
 

@@ -19,6 +19,7 @@ class Boot:
     began_at: float
     ended_at: float = NEVER  # or when it began to stop
     exited_at: float = NEVER
+    refused: bool = False  # whether its last commit was
     saved_until: float = 0.0  # when the last commit that succeeded began
 
 
@@ -78,6 +79,10 @@ class Host:
 
     def stopped_since(self, when):
         return any(when <= boot.ended_at != NEVER for boot in self.boots)
+
+    def left_unsaved_since(self, when):
+        """A node goes on lending while its disk is full, and no later boot can know what."""
+        return any(boot.refused and when <= boot.exited_at != NEVER for boot in self.boots)
 
     def stop(self):
         if self.listening:
@@ -172,6 +177,7 @@ class Host:
     def _finish_job(self, began_at, clock_steps):
         job, self._job = self._job, None
         result = job.run(self.store)
+        self.boots[-1].refused = result.refusal is not None
         if result.refusal is None:
             self.boots[-1].saved_until, self.wall_clock.stored_steps = began_at, clock_steps
         sealed = self._sealed

@@ -18,7 +18,7 @@ from tests.simulation.plan import (
     TWIN,
     place_of,
 )
-from tests.simulation.sent import MARK, Sent, Tally
+from tests.simulation.sent import MARK, Sent
 from tests.simulation.timeline import Violation
 
 CONFIRMED, NACKED, RETURNED = "confirmed", "nacked", "returned"
@@ -162,9 +162,8 @@ class Ledger:
             for place, tally in sent.tallies.items():
                 if tally.outstanding > 1:
                     raise Violation(f"duplicated in {place}: {sent}, {tally}")
-                # A borrower cannot tell why a loan is flagged, so it flags the dead letter too.
-                adopted = place.startswith(DEAD) and place != place_of(sent.origin, DEAD)
-                has_cause = adopted and sent.tallies.get(JOBS, Tally()).requeues > 0
+                # A node cannot always tell why a message is flagged, and then flags its dead letter too.
+                has_cause = place.startswith(DEAD) and any(each.requeues for each in sent.tallies.values())
                 has_cause |= self.may_repeat(sent, place)
                 has_cause |= self.reshaped  # a link that is removed during a cut cannot say what it received
                 if (

@@ -109,6 +109,7 @@ class Plan:
         self.lend_to = {}  # by region and name
         self.unvouched = []  # links whose login does not vouch for the borrower's name
         self.has_obituaries = False
+        self.many_active = []  # regions that leave out the others' x-single-active-consumer
         self.careful = []  # regions whose dead letters are at-least-once
         self.retries = 0  # of each message
         self.lone = 0  # a flood of jobs; then one worker at a time takes them, and all others
@@ -154,6 +155,13 @@ class Plan:
     @property
     def nodes(self):
         return [name for name in self.names if name not in self.lodgers]
+
+    def arguments_at(self, region):
+        return {
+            key: value
+            for key, value in self.arguments.items()
+            if key != SINGLE_ACTIVE or region not in self.many_active
+        }
 
     def node_of(self, region):
         return self.lodgers.get(region, region)

@@ -45,6 +45,11 @@ def _has_excuse(world, reply):
         (caller.owns_queue and min(caller.ended_at, caller.boot.ended_at) <= reply.answered_at)
         or reply.publisher.boot.ended_at <= reply.answered_at
         or any(world.hosts[region].burnt_at != -NEVER for link in links for region in link)
+        or any(
+            world.hosts[region].left_unsaved_since(request.sent.published_at)
+            for link in links
+            for region in link
+        )
         or _was_never_stored(world, request, links)
         or world.absences.longest_s(links, reply.published_at) > world.plan.grace_s
     )

@@ -61,7 +61,9 @@ class Worker(Client):
     def begin(self):
         plan = self.world.plan
         self.consuming = True
-        self.sole = self.queue in plan.shared_queues and (self._exclusive or SINGLE_ACTIVE in plan.arguments)
+        self.sole = self.queue in plan.shared_queues and (
+            self._exclusive or SINGLE_ACTIVE in plan.arguments_at(self.region)
+        )
         self.send(m.BasicQos(prefetch=self.random.choice(self.prefetches)))
         self.send(
             m.BasicConsume(
@@ -192,7 +194,9 @@ class Operator(Client):
             self.send(m.QueuePurge(queue=JOBS, no_wait=True))
         else:
             self.send(m.QueueDelete(queue=JOBS, no_wait=True))
-        self.send(m.QueueDeclare(queue=JOBS, durable=True, no_wait=True, arguments=world.plan.arguments))
+        self.send(
+            m.QueueDeclare(queue=JOBS, durable=True, no_wait=True, arguments=world.plan.arguments_at(region))
+        )
         self.leave()
 
     def retire(self):
