@@ -14,6 +14,7 @@ from meshbroker.federation import methods as link
 from meshbroker.federation.claims import Claims, reclaims_of
 from meshbroker.federation.findings import Answer, Question, read_findings
 from meshbroker.federation.lease import Lease
+from meshbroker.federation.orders import Orders
 from meshbroker.federation.pieces import MOST_BYTES, Joiner
 from meshbroker.federation.reply_outbox import ReplyOutbox
 from meshbroker.federation.settlements import Settlements, read_runs
@@ -30,9 +31,8 @@ if TYPE_CHECKING:
 
 log: Final = logging.getLogger("meshbroker")
 
-_PING_EVERY_S: Final = 1.0
-_PING_AT_UNKEPT: Final = 4096
-_ROUND_TRIP_SAMPLES: Final = 8
+_MANY_UNKEPT: Final = 4096
+_EVERY_ORDER: Final = 1 << 60
 _MOST_QUESTIONS: Final = 4096
 _NOTICE_S: Final = 15.0  # the home may notice a cut this much later than the borrower does
 _FIRST_LOAN: Final = 1 << 40  # lower numbers are for what a relay reclaims after its own restart
@@ -60,18 +60,12 @@ class Borrower(Source):
         self._lease = Lease(self._clock, self._ping_for_lease, self._lease_lapsed)
         self._joiner = Joiner(MOST_BYTES)
         self._settlements = Settlements()
-        self._orders: deque[Method] = deque()  # kept until the home says that it has applied them
-        self._orders_applied = 0
-        self._listeners: list[tuple[int, Callable[[], None]]] = []  # each waits for so many to be applied
+        self._orders = Orders(self._clock)
         self._replies = ReplyOutbox()
         self._syncs: deque[Callable[[], None]] = deque()
         self._questions: dict[int, Question] = {}
         self._last_question = 0
         self._at_end_of_turn = Chore(self._clock.last, self._flush)
-        self._pinged_at = 0.0
-        self._awaiting_pong = False
-        self._round_trips: deque[float] = deque(maxlen=_ROUND_TRIP_SAMPLES)
-        self._ping_timer = Timer(self._clock, self._ping)
         self._grace_s: float = owner.agent.broker.settings.limits.grace_s  # until the home has said its own
         self._grace = Timer(self._clock, self._grace_over)
         self._grace.after(self._grace_s + _NOTICE_S)
@@ -80,7 +74,7 @@ class Borrower(Source):
     def busy(self) -> bool:
         """Whether the home is still to hear what becomes of something."""
         return not self.lapsed and bool(
-            self._claims.open or self._claims.unkept or self._orders or self._replies.open
+            self._claims.open or self._claims.unkept or self._orders.unapplied or self._replies.open
         )
 
     # The session's life
@@ -88,7 +82,7 @@ class Borrower(Source):
     def attach(self, outbox: Outbox) -> None:
         broker = self._link.site.vhost.broker
         self._attaching = outbox
-        self._pinged_at = self._clock.now
+        self._orders.pinged_at = self._clock.now
         self._joiner = Joiner(MOST_BYTES)
         attach = link.Attach(
             node=broker.name,
@@ -115,7 +109,7 @@ class Borrower(Source):
                 )
             self._grace.after(self._grace_s + _NOTICE_S)
         self._outbox = self._attaching = None
-        self._ping_timer.cancel()
+        self._orders.disconnect()
         syncs, self._syncs = self._syncs, deque()
         for done in syncs:
             done()
@@ -130,13 +124,13 @@ class Borrower(Source):
         self._lapse()
         self._void(list(self._claims.open.values()))
         self._ended = True
-        self._tell_listeners(True)
+        self._orders.release_listeners(_EVERY_ORDER)
 
     def _lapse(self) -> None:
         self.lapsed = True
         self._session = ""
         self._grace.cancel()
-        self._orders.clear()
+        self._orders.unapplied.clear()
         self._replies.refuse_all()
 
     def _grace_over(self) -> None:
@@ -158,23 +152,20 @@ class Borrower(Source):
         self._grace.cancel()
         self._outbox = outbox
         self._on_pong(attached.orders)
-        for order in self._orders:
-            outbox.method(0, order)
+        self._orders.connect(outbox)
         self._replies.sent()
         if self._claims.unkept:
-            self._ping_soon()
+            self._orders.ping_soon()
         self._link.attached(self)
 
     def _begin(self, session: str) -> None:
         self._session = session
         self._settlements = Settlements()
-        self._orders = deque(self._claims.reclaim())
-        self._orders_applied = 0
-        self._claims.ordered(len(self._orders))
         self._reclaiming = self._link.site.awaits_claims_for(self._link)
-        self._orders.append(link.Reclaimed(more=self._reclaiming))
-        self._listeners = [(len(self._orders), callback) for _, callback in self._listeners]
-        self._orders.extend(self._replies.restart())
+        self._orders.restart([*self._claims.reclaim(), link.Reclaimed(more=self._reclaiming)])
+        self._claims.ordered(self._orders.count)
+        for order in self._replies.restart():
+            self._orders.add(order)
 
     # For a relay that has restarted
 
@@ -188,14 +179,14 @@ class Borrower(Source):
             self._claims.add(loan)
             loans.append(loan)
         for order in reclaims_of(loans):
-            self._order(order)
+            self._orders.add(order)
         return loans
 
     def review_reclaiming(self) -> None:
         if self._reclaiming and not self._link.site.awaits_claims_for(self._link):
             self._reclaiming = False
             self._flush()
-            self._order(link.Reclaimed(more=False))
+            self._orders.add(link.Reclaimed(more=False))
 
     # To the home
 
@@ -264,26 +255,17 @@ class Borrower(Source):
 
     def when_heard(self, callback: Callable[[], None]) -> None:
         self._flush()
-        if (self._orders or self.lapsed) and not self._ended:
-            self._listeners.append((self._orders_applied + len(self._orders), callback))
-            self._ping()
+        if (self._orders.unapplied or self.lapsed) and not self._ended:
+            self._orders.when_applied(callback)
         else:
             callback()
-
-    def _tell_listeners(self, all_of_them: bool) -> None:
-        listeners, self._listeners = self._listeners, []
-        for orders, callback in listeners:
-            if all_of_them or orders <= self._orders_applied:
-                callback()
-            else:
-                self._listeners.append((orders, callback))
 
     def is_sure(self, subscription: Subscription) -> bool:
         return self._lease.allows(subscription.borrowing, subscription.borrowing.wake)
 
     def reply(self, message: Message, path: Table, done: Callable[[int], None]) -> None:
         for order in self._replies.add(message, path, done):
-            self._order(order)
+            self._orders.add(order)
         if self._outbox is not None:
             self._replies.sent()
 
@@ -299,32 +281,15 @@ class Borrower(Source):
         if self._outbox is not None:
             self._outbox.method(0, method)
 
-    def _order(self, order: Method) -> None:
-        self._orders.append(order)
-        if self._outbox is not None:
-            self._outbox.method(0, order)
-            self._ping_soon()
-
     def _flush(self) -> None:
+        self._orders.urgent = self._claims.unkept >= _MANY_UNKEPT
         for runs in self._settlements.take():
-            self._order(link.Settle(runs=runs))
-        self._claims.ordered(self._orders_applied + len(self._orders))
-
-    def _ping_soon(self) -> None:
-        if not self._awaiting_pong:
-            many = self._claims.unkept >= _PING_AT_UNKEPT
-            self._ping_timer.by(self._pinged_at + (_PING_EVERY_S / 100 if many else _PING_EVERY_S))
+            self._orders.add(link.Settle(runs=runs))
+        self._claims.ordered(self._orders.count)
 
     def _ping_for_lease(self) -> None:
         if self._claims.sole:
-            self._ping()
-
-    def _ping(self) -> None:
-        if self._outbox is not None and not self._awaiting_pong:
-            self._ping_timer.cancel()
-            self._awaiting_pong = True
-            self._pinged_at = self._clock.now
-            self._send(link.Ping())
+            self._orders.ping()
 
     # From the home
 
@@ -368,18 +333,10 @@ class Borrower(Source):
         else:
             raise AmqpError(Code.COMMAND_INVALID, f"unexpected {method.NAME}")
 
-    def _on_pong(self, orders_applied: int) -> None:
-        self._awaiting_pong = False
-        self._round_trips.append(self._clock.now - self._pinged_at)
-        # The least, or loans that queue on the wire would lengthen it and so ask for more loans.
-        self.round_trip_s = min(self._round_trips)
-        while self._orders and self._orders_applied < orders_applied:
-            self._orders.popleft()
-            self._orders_applied += 1
-        if self._orders:
-            self._ping_soon()
-        self._lease.renew(self._link.connection, self._pinged_at, self._claims.sole > 0)
-        self._tell_listeners(False)
+    def _on_pong(self, applied: int) -> None:
+        self.round_trip_s = self._orders.answered(applied)
+        self._lease.renew(self._link.connection, self._orders.pinged_at, self._claims.sole > 0)
+        self._orders.release_listeners(applied)
 
     def _on_lend(self, lend: link.Lend) -> None:
         records = self._joiner.add(lend.records, lend.more)

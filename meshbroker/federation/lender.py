@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Final
 from meshbroker.broker.access import Access
 from meshbroker.broker.clock import Timer
 from meshbroker.broker.entry import Entry
-from meshbroker.broker.loan_book import PASSED_ON, RELAYED, Signer
+from meshbroker.broker.loan_book import RELAYED, Signer
 from meshbroker.broker.message import INTERRUPT, Message
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.settings import PermissionSettings
@@ -19,7 +19,7 @@ from meshbroker.federation.interests import decode_interest
 from meshbroker.federation.lease import LEAST_GRACE_S
 from meshbroker.federation.loans import Loans
 from meshbroker.federation.places import place_of
-from meshbroker.federation.reclaiming import reclaim
+from meshbroker.federation.reclaiming import hold_back, reclaim, tidy_books
 from meshbroker.federation.reply_inbox import ReplyInbox
 from meshbroker.federation.settlements import read_runs
 from meshbroker.wire.endpoint import Endpoint
@@ -169,45 +169,14 @@ class Lender:
         self.site.lender_ended(self)
 
     def seal(self) -> None:
-        """The node stops, and leaves in the books only what may be reclaimed."""
-        lending = dict.fromkeys([book.queue for book in self.signer.awaited_by])
-        for number, entry in list(self.loans.open.items()):
-            if entry.holder is not None and entry.holder.booked:
-                lending[entry.holder.queue] = None
-            else:
-                self.loans.settle(number, INTERRUPT)
-        unheard = self._keeping or self.loans.take_sources()  # the borrower must tell those settlements again
-        for book in list(self.signer.books):
-            if book.queue not in lending and not (unheard and book.uses[self.signer] & PASSED_ON):
-                book.strike(self.signer)
+        tidy_books(self, self._keeping)
 
     def _close_session(self, memory: str) -> None:
-        """Hold back what the borrower may reclaim: with no memory, only what it passed on to others."""
-        signer = self.signer
-        remembers = memory == signer.memory
-        for number, entry in list(self.loans.open.items()):
-            holder = entry.holder
-            self.loans.remove(number, INTERRUPT)
-            lending = None if holder is None else holder.queue.lending
-            if holder is None or lending is None or lending.book not in signer.books or not entry.lane_id:
-                entry.settle(INTERRUPT)
-            elif remembers or holder.hops > 1:
-                lending.book.held_back[entry.lane_id, entry.identity] = entry
-                lending.book.wait_for(signer)
-                lending.book.doubt()
-            else:
-                entry.settle(INTERRUPT)
-        self.loans.forget()
+        hold_back(self, memory)
         self.session = ""
         self._orders = self._orders_to_keep = 0
         self._replies.close()
         self._replies = ReplyInbox(self)
-        if not remembers:
-            signer.memory = memory
-            for book in signer.books:
-                if book in signer.awaited_by:
-                    book.doubt()
-                book.save()
 
     def _greet(self) -> None:
         if any(book.reading for book in self.signer.awaited_by):

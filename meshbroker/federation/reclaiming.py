@@ -1,11 +1,11 @@
-"""The home's side of a new session: the borrower names the loans that it has from the last."""
+"""How a home carries one borrower's loans from a session to the next, where the borrower reclaims them."""
 
 from typing import TYPE_CHECKING
 
 from meshbroker.broker.access import READ
 from meshbroker.broker.entry import Entry
-from meshbroker.broker.loan_book import LoanBook
-from meshbroker.broker.message import ACK, GIVE_BACK, REJECT
+from meshbroker.broker.loan_book import PASSED_ON, LoanBook
+from meshbroker.broker.message import ACK, GIVE_BACK, INTERRUPT, REJECT
 from meshbroker.broker.page import Stored
 from meshbroker.federation import methods as link
 from meshbroker.federation.demand import LinkHolder
@@ -21,6 +21,44 @@ class _Gone(Entry):
 
     def settle(self, outcome: int) -> None:
         pass
+
+
+def hold_back(lender: "Lender", memory: str) -> None:
+    """Its session is over. With another `memory`, it can reclaim only what it had passed on to others."""
+    signer, loans = lender.signer, lender.loans
+    remembers = memory == signer.memory
+    for number, entry in list(loans.open.items()):
+        holder = entry.holder
+        loans.remove(number, INTERRUPT)
+        book = holder.queue.lends().book if holder is not None and (remembers or holder.hops > 1) else None
+        if book is not None and book in signer.books and entry.lane_id:
+            book.held_back[entry.lane_id, entry.identity] = entry
+            book.wait_for(signer)
+            book.doubt()
+        else:
+            entry.settle(INTERRUPT)
+    loans.forget()
+    if not remembers:
+        signer.memory = memory
+        for book in signer.books:
+            if book in signer.awaited_by:
+                book.doubt()
+            book.save()
+
+
+def tidy_books(lender: "Lender", keeping: bool) -> None:
+    """The node stops, and leaves in its books only what may be reclaimed."""
+    signer, loans = lender.signer, lender.loans
+    lending = dict.fromkeys([book.queue for book in signer.awaited_by])
+    for number, entry in list(loans.open.items()):
+        if entry.holder is not None and entry.holder.booked:
+            lending[entry.holder.queue] = None
+        else:
+            loans.settle(number, INTERRUPT)
+    unheard = keeping or len(loans.take_sources()) > 0  # the borrower must tell those settlements again
+    for book in list(signer.books):
+        if book.queue not in lending and not (unheard and book.uses[signer] & PASSED_ON):
+            book.strike(signer)
 
 
 def reclaim(lender: "Lender", method: link.Reclaim) -> None:
