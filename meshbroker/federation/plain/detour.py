@@ -10,7 +10,7 @@ bound, and the interim one emptied and deleted. Every step can be repeated after
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.clock import Timer
+from meshbroker.broker.clock import NEVER, Timer
 from meshbroker.federation.plain.channel import RETRY_S, Channel
 from meshbroker.federation.plain.declaration import Declaration, declare_fanout
 from meshbroker.federation.plain.feeds import CopyFeed
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from meshbroker.federation.plain.upstream import PlainSource
 
 _EMPTY_COUNTS: Final = 3  # in a row, as copies may be on their way in or out
+_IN_TRANSIT_S: Final = 0.5  # for a copy that has been routed to a queue to count there
 
 
 class Detour:
@@ -62,10 +63,20 @@ class Detour:
         """The flow is as it should be, from now."""
         for feed in self.feeds:
             feed.empty_counts = 0
+            feed.fed_until = self._clock.now + _IN_TRANSIT_S
         self._timer.after(0)
+
+    def turn(self) -> None:
+        """The flow is about to change, so the older buffer is not empty for good."""
+        self._timer.cancel()
+        for feed in self.feeds:
+            feed.fed_until = NEVER
+            feed.set_caught_up(False)
 
     def pause(self) -> None:
         self._timer.cancel()
+        for feed in self.feeds:
+            feed.fed_until = 0.0
 
     def close(self) -> None:
         self.pause()

@@ -185,11 +185,14 @@ class CopyFeed(Feed):
         self.exchange = exchange
         self.empty_counts = 0  # in a row, with nothing unsettled
         self.caught_up = False  # whether all that could be taken from it has been
+        self.fed_until = 0.0  # before then, that it is empty says nothing
 
     def counted(self, ready: int) -> None:
         super().counted(ready)
         self.empty_counts = self.empty_counts + 1 if not ready and self.idle else 0
-        caught_up = not ready and not self.prefetch.unsettled
+        self.set_caught_up(not ready and not self.prefetch.unsettled and self.clock.now >= self.fed_until)
+
+    def set_caught_up(self, caught_up: bool) -> None:
         if caught_up != self.caught_up and self.subscription is not None:
             self.subscription.borrowing.review()
         self.caught_up = caught_up

@@ -12,13 +12,17 @@ from meshbroker.wire.tables import encode_table
 
 _KIND: Final = "mirror"
 
+# How far a buffer's detour has come.
+NO_DETOUR: Final = 0
+BEGUN: Final = 1
+SWITCHED: Final = 2  # every binding leads through the switch
+
 
 class Ledger:
     def __init__(self, broker: Broker) -> None:
         self._journal = broker.journal
-        # Whether each buffer is on a detour.
-        self._entries: dict[tuple[str, str, str], bool] = {
-            (each["vhost"], each["name"], each["exchange"]): "detour" in each
+        self._entries: dict[tuple[str, str, str], int] = {
+            (each["vhost"], each["name"], each["exchange"]): int(each.get("detour", NO_DETOUR))
             for each in broker.restored.get(_KIND, [])
         }
         self.standoffs: dict[tuple[str, str, str], Standoff] = {}  # by vhost, link and queue
@@ -26,14 +30,14 @@ class Ledger:
     def exchanges(self, vhost: str, link: str) -> list[str]:
         return [entry[2] for entry in self._entries if entry[0] == vhost and entry[1] == link]
 
-    def has_detour(self, vhost: str, link: str, exchange: str) -> bool:
-        return self._entries.get((vhost, link, exchange), False)
+    def detour(self, vhost: str, link: str, exchange: str) -> int:
+        return self._entries.get((vhost, link, exchange), NO_DETOUR)
 
-    def set(self, vhost: str, link: str, exchange: str, detour: bool) -> None:
+    def set(self, vhost: str, link: str, exchange: str, detour: int) -> None:
         if self._entries.get((vhost, link, exchange)) != detour:
             self._entries[vhost, link, exchange] = detour
             self._journal.define(
-                _key(vhost, link, exchange), encode_table({"detour": True}) if detour else b""
+                _key(vhost, link, exchange), encode_table({"detour": detour}) if detour else b""
             )
 
     def remove(self, vhost: str, link: str, exchange: str) -> None:

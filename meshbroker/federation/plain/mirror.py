@@ -17,6 +17,7 @@ from meshbroker.federation.plain.channel import RETRY_S, Channel, Listener
 from meshbroker.federation.plain.declaration import Declaration, declare_fanout
 from meshbroker.federation.plain.detour import Detour
 from meshbroker.federation.plain.feeds import CopyFeed
+from meshbroker.federation.plain.ledger import BEGUN, NO_DETOUR, SWITCHED
 from meshbroker.federation.subscription import Subscription
 from meshbroker.wire import methods as m
 from meshbroker.wire.errors import Code
@@ -53,18 +54,19 @@ class Mirror(Listener):
         self._buffer = Declaration(self._name, owner.agent.broker.settings.limits.buffer_bytes)
         self._feed = CopyFeed(source, self._name, exchange)
         self._detour: Detour | None = None
+        self._stage = NO_DETOUR
         self._wanted: dict[bytes, dict[bytes, Interest]] = {}  # by binding, which interests may share
         self._bound: dict[bytes, Interest] = {}
         self._channel: Channel | None = None
         self._built = False  # whether `_bound` is all that leads to the buffer
         self._declaring: Declaration | None = None  # if that is the request that is due an answer
-        self._storing = False  # nothing is sent until a new detour is in the store
+        self._storing = False  # nothing is sent until the detour's stage is in the store
         self._closed = False
         self._complaint = ""
         self._rounds = 0  # not yet answered
         self._waiters: list[Callable[[], None]] = []
         self._timer = Timer(owner.clock, self._refresh)
-        self._set_detour(owner.agent.ledger.has_detour(owner.site.vhost.name, owner.name, exchange))
+        self._set_detour(owner.agent.ledger.detour(owner.site.vhost.name, owner.name, exchange))
 
     @property
     def _feeds(self) -> list[CopyFeed]:
@@ -176,14 +178,16 @@ class Mirror(Listener):
         detour = self._detour
         self._declare_buffers(channel)
         if detour is not None:
-            detour.pause()
-            detour.lead_to_buffer(channel)  # as the fanout from before may do
+            detour.turn()
+            # At first, as the fanout from before may do. Later, that would put newer copies ahead of older.
+            if self._stage == BEGUN or not self._buffer.misfit:
+                detour.lead_to_buffer(channel)
         self._lead_through(channel, self._name + _SPARE, wanted)
         channel.call(m.ExchangeDelete(exchange=self._name))
         self._lead_through(channel, self._name, wanted)
         channel.call(m.ExchangeDelete(exchange=self._name + _SPARE), lambda _: self._start_feeds())
         if detour is not None:
-            if self._buffer.misfit:
+            if self._stage == SWITCHED and self._buffer.misfit:
                 detour.lead_around_buffer(channel)
             channel.call(m.BasicQos(prefetch=0), lambda _: self._watch_detour())
 
@@ -261,9 +265,10 @@ class Mirror(Listener):
         self._complaint = ""
         if self.exchange in self._link.exchange_status:
             self._link.report_exchange(self.exchange, link.SERVING)
-        if self._built:
+        if self._wanted:
             self._timer.after(_REFRESH_S + _REFRESH_PER_BINDING_S * len(self._bound))
-            self._release_waiters()
+            if not self._storing:
+                self._release_waiters()
         else:
             self._source.mirror_ended(self)
             self.close()
@@ -275,19 +280,25 @@ class Mirror(Listener):
 
     # Replacing a buffer that is not a classic queue
 
-    def _set_detour(self, needed: bool) -> None:
-        link = self._link
-        link.agent.ledger.set(link.site.vhost.name, link.name, self.exchange, needed)
-        self._detour = (
-            Detour(self._source, self._buffer, self._feed, self._advance_detour) if needed else None
-        )
+    def _set_detour(self, stage: int) -> None:
+        self._note(stage)
+        self._detour = Detour(self._source, self._buffer, self._feed, self._advance_detour) if stage else None
         self.serve(self._feed.subscription)
+
+    def _note(self, stage: int) -> None:
+        link = self._link
+        self._stage = stage
+        link.agent.ledger.set(link.site.vhost.name, link.name, self.exchange, stage)
 
     def _begin_detour(self) -> None:
         log.warning(
             "queue %r at %s is not a classic queue, and is being replaced", self._name, self._link.name
         )
-        self._set_detour(True)
+        self._set_detour(BEGUN)
+        self._build_once_stored()
+
+    def _build_once_stored(self) -> None:
+        self._built = False
         self._storing = True
         journal = self._link.agent.broker.journal
         journal.when_committed(journal.ticket, self._detour_stored)
@@ -297,7 +308,12 @@ class Mirror(Listener):
         self._send(False)
 
     def _watch_detour(self) -> None:
-        if self._detour is not None and self._wanted:
+        if self._detour is None or not self._wanted:
+            return
+        if self._stage == BEGUN:
+            self._note(SWITCHED)
+            self._build_once_stored()
+        elif self._built:
             self._detour.watch()
 
     def _advance_detour(self) -> None:
@@ -323,4 +339,4 @@ class Mirror(Listener):
     def _detour_ended(self) -> None:
         if self._wanted:
             log.info("queue %r at %s is a classic queue now", self._name, self._link.name)
-            self._set_detour(False)
+            self._set_detour(NO_DETOUR)
