@@ -21,9 +21,9 @@ BUGS = {
         "replies",
     ),
     "forgetting acks on resume": Bug(
-        "federation/borrower.py",
-        "for order in self._orders:",
-        "for order in [link.Settle(runs=b'') if type(o) is link.Settle else o for o in self._orders]:",
+        "federation/orders.py",
+        "for order in self.unapplied:",
+        "for order in [link.Settle(runs=b'') if type(o) is link.Settle else o for o in self.unapplied]:",
         "are not settled|loans out to|messages of .* wait at",
         "limits",
     ),
@@ -99,8 +99,8 @@ BUGS = {
     ),
     "dead-lettering a reject and requeuing it": Bug(
         "federation/source.py",
-        "self._source.settle(self.number, ACK)",
-        "self._source.settle(self.number, INTERRUPT)",
+        "self.source.settle(self.number, ACK)",
+        "self.source.settle(self.number, INTERRUPT)",
         "duplicated in jobs",
         "rejects",
     ),
