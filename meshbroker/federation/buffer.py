@@ -4,7 +4,7 @@ import logging
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.access import BUFFER_PREFIX, READ, Access
-from meshbroker.broker.clock import Timer
+from meshbroker.broker.clock import NEVER, Timer
 from meshbroker.broker.definitions import key_of
 from meshbroker.broker.destination import REFUSED, Destination
 from meshbroker.broker.exchange import Exchange
@@ -29,6 +29,8 @@ MAX_TAPS: Final = 1_000_000
 # Relayed copies have room that publishers cannot take, or a ring's full buffers would wait for each other
 # for ever.
 RELAYED_ROOM: Final = 2
+MOST_ROOM: Final = 8  # for relayed copies that are let in one by one, to undo a jam
+_JAM_S: Final = 1.5
 HOW_TO_FEDERATE: Final = "set federated = true in its [[exchanges]] entry or in a policy"
 
 
@@ -44,6 +46,7 @@ class Inlet(Destination):
         super().__init__(buffer.name, True, False)
         self._buffer = buffer
         self._room = room
+        self._refusing_since = NEVER
 
     def would_lose(self, message: Message) -> bool:
         buffer = self._buffer
@@ -54,6 +57,16 @@ class Inlet(Destination):
             # Only when half empty, so that a slow borrower does not fill the log.
             buffer.full = buffer.full and held_bytes * 2 > most_bytes
             return False
+        # Linked nodes' full buffers can wait for each other in a circle, which only a copy too many undoes.
+        if (
+            self._room > 1
+            and buffer.lender is not None
+            and held_bytes + message.size_bytes <= MOST_ROOM * most_bytes
+        ):
+            now = buffer.queue.vhost.clock.now
+            self._refusing_since = min(self._refusing_since, now)
+            if now >= self._refusing_since + _JAM_S:
+                return False
         if not buffer.full:
             buffer.full = True
             log.error("buffer %r is at limits.buffer_bytes; publishes that route to it are nacked", self.name)
@@ -67,6 +80,7 @@ class Inlet(Destination):
         if self.would_lose(message):
             self._buffer.refused += 1
             return REFUSED
+        self._refusing_since = NEVER
         return self._buffer.queue.publish(message)
 
 

@@ -9,7 +9,7 @@ from meshbroker.broker.options import REJECT_PUBLISH
 from meshbroker.broker.queue import Queue, QueueSpec
 from meshbroker.config.settings import PermissionSettings
 from meshbroker.federation import methods as link
-from meshbroker.federation.buffer import BUFFER_KIND, RELAYED_ROOM, TAP_KIND, Buffer
+from meshbroker.federation.buffer import BUFFER_KIND, MOST_ROOM, TAP_KIND, Buffer
 from meshbroker.federation.orphans import SHARES_PREFIX
 from meshbroker.federation.places import place_of
 from meshbroker.federation.tap import Tap
@@ -174,7 +174,7 @@ class Buffers:
 
     def _declare_queue(self, buffer: Buffer) -> None:
         most_bytes: int = self._vhost.broker.settings.limits.buffer_bytes
-        arguments: Table = {"x-max-length-bytes": RELAYED_ROOM * most_bytes, "x-overflow": REJECT_PUBLISH}
+        arguments: Table = {"x-max-length-bytes": MOST_ROOM * most_bytes, "x-overflow": REJECT_PUBLISH}
         buffer.queue = self._vhost.enforce_queue(QueueSpec(buffer.name, True, False, 0, arguments))
 
 

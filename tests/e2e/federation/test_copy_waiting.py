@@ -110,3 +110,18 @@ def test_a_reload_withdraws_the_bindings_of_an_exchange_that_is_no_longer_federa
     home.publish("", [b"wanted"], exchange="amq.fanout")
     assert bodies(far.collect("inbox", 1)) == [b"wanted"]
     assert b"unwanted" not in proxy.traffic
+
+
+def test_a_linked_borrowers_full_buffer_takes_a_few_relayed_copies_more(mesh):
+    home, relay, far = regions(mesh, "home", "relay", "far")
+    relay.config["limits"] = {"buffer_bytes": 2000}  # twice that holds one copy, and eight times, four
+    relay.add_upstream(home, exchanges=["events"], max_hops=2)
+    far.add_upstream(relay, exchanges=["events"], max_hops=2)
+    mesh.start()
+    relay.bind("inbox", "events", "#")
+    far.bind(far.declare("none", {"x-max-length": 0, "x-overflow": "reject-publish"}), "events", "#")
+    publish(home, list(bulky(200, 3500)))
+    relay.wait_ready_count("amq.link.far", 4)
+    assert stays_true(lambda: relay.ready_count("amq.link.far") == 4, 3)
+    far.channel().queue_delete("none")
+    assert [number_of(each.body) for each in relay.collect("inbox", 200)] == list(range(200))
