@@ -162,7 +162,9 @@ class DeadLetters:
                 return
             self._waiting.popleft()
             if entry.message is not None:
-                self._dispose_of(self._letter_for(entry.message, reason, page.suspect))
+                # One that is flagged though no consumer has returned it may have entered the queue twice.
+                maybe_again = page.suspect or (entry.redelivered and not entry.history)
+                self._dispose_of(self._letter_for(entry.message, reason, maybe_again))
             if not page.dropped:
                 page.remove(entry)
 

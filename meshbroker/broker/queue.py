@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.access import BUFFER_PREFIX as BUFFER_PREFIX
+from meshbroker.broker.access import BUFFER_PREFIX
 from meshbroker.broker.backlog import Backlog
 from meshbroker.broker.clock import NEVER, Chore, Timer
 from meshbroker.broker.consumers import Consumer, LocalConsumers

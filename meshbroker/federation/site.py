@@ -18,6 +18,7 @@ from meshbroker.federation.demand import Demand
 from meshbroker.federation.exchanges import FederatedExchanges
 from meshbroker.federation.lender import Lender
 from meshbroker.federation.link import Link
+from meshbroker.federation.order import Order
 from meshbroker.federation.places import place_of
 from meshbroker.federation.replies import Replies
 from meshbroker.federation.supply import QueueSupply
@@ -101,9 +102,10 @@ class Site(Mesh):
     def queue_declared(self, queue: Queue) -> None:
         links = [link for link in self.links.values() if link.federates(queue)]
         if not isinstance(queue.supply, QueueSupply) or not queue.supply.is_for(links):
+            order = queue.supply.order if isinstance(queue.supply, QueueSupply) else Order()
             self._stop_borrowing(queue)
             if links:
-                queue.supply = QueueSupply(queue, links)
+                queue.supply = QueueSupply(queue, links, order)
                 queue.wake()
         for binding in queue.incoming:
             self.bound(binding)

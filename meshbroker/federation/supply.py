@@ -230,10 +230,10 @@ class ForRelay(ForQueue):
 
 
 class QueueSupply(Supply):
-    def __init__(self, queue: Queue, links: list[Link]) -> None:
+    def __init__(self, queue: Queue, links: list[Link], order: Order) -> None:
         self.queue = queue
         self.links = links  # by priority
-        self.order = Order()
+        self.order = order
         self._single_active: dict[Link, bool] = {}  # as each last said to a relay
         self.local = ForConsumers(queue, links, self.order)
         self._ranks = [link.rank for link in links]
