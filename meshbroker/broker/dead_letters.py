@@ -162,9 +162,7 @@ class DeadLetters:
                 return
             self._waiting.popleft()
             if entry.message is not None:
-                # One that is flagged though no consumer has returned it may have entered the queue twice.
-                maybe_again = page.suspect or (entry.redelivered and not entry.history)
-                self._dispose_of(self._letter_for(entry.message, reason, maybe_again))
+                self._dispose_of(self._letter_for(entry.message, reason, page.suspect))
             if not page.dropped:
                 page.remove(entry)
 

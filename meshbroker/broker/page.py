@@ -256,6 +256,7 @@ class Page:
         for payload in payloads:
             reader = RecordReader(payload, self._journal.epoch)
             while (message := reader.read()) is not None:
+                message.redelivered = reader.redelivered  # its dead letter may be a repeat too
                 self.reused = reader.number >> _SLOT_BITS
                 slot = reader.number & ((1 << _SLOT_BITS) - 1)
                 entry = self.entries[slot] if slot < taken else None

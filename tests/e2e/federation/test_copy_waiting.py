@@ -3,7 +3,7 @@
 import pytest
 
 from tests.e2e.federation.test_exchanges import publish, regions
-from tests.support.clients import batch, bodies, dead_letter_to, persistent, take
+from tests.support.clients import batch, bodies, dead_letter_to, flagged, persistent, take
 from tests.support.load import bulky, flood, number_of
 from tests.support.waiting import stays_true, wait_until
 
@@ -125,3 +125,25 @@ def test_a_linked_borrowers_full_buffer_takes_a_few_relayed_copies_more(mesh):
     assert stays_true(lambda: relay.ready_count("amq.link.far") == 4, 3)
     far.channel().queue_delete("none")
     assert [number_of(each.body) for each in relay.collect("inbox", 200)] == list(range(200))
+
+
+def test_a_pulled_repeat_that_is_read_from_disk_and_requeued_leaves_a_flagged_dead_letter(mesh):
+    source, home = mesh.node("source"), mesh.node("home")
+    home.add_queue("jobs", arguments=dead_letter_to("dead"))
+    home.add_queue("dead")
+    pull(home, source, to_queue="jobs")
+    source.start()
+    source.publish("out", [b"repeat", b"fresh"])
+    with source.channel() as channel:
+        take(channel, "out")
+    home.start()
+    home.wait_ready_count("jobs", 2)
+    home.stop()
+    home.config["routes"] = []
+    home.start()
+    channel = home.channel()
+    for requeue in (True, False):
+        tags = [take(channel, "jobs").method.delivery_tag for _ in range(2)]
+        channel.basic_nack(tags[-1], multiple=True, requeue=requeue)
+    letters = home.collect("dead", 2)
+    assert (bodies(letters), flagged(letters)) == ([b"repeat", b"fresh"], [b"repeat"])
