@@ -1,11 +1,13 @@
 PYTHON ?= python3
 # More workers than cores, because most tests wait on sockets.
-WORKERS ?= 4
+WORKERS ?= 6
 BIN := .venv/bin
 
 .PHONY: test demo bench lint format clean
 
+# With PYTHONDONTWRITEBYTECODE set, each of some thousand nodes would compile the source for itself.
 test: .venv/has-test
+	$(BIN)/python -m compileall -q meshbroker
 	$(BIN)/python -m pytest -n $(WORKERS) $(ARGS)
 
 demo: .venv/has-demo
