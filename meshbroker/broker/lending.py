@@ -78,7 +78,7 @@ class Lending:
                 self.book.review_soon()
 
     def lent(self, link: Consumer) -> None:
-        if not self.loans:
+        if not self.loans or self._takes_over(link):
             self._only = link.identity
         elif self._only != link.identity:
             self._only = ""
@@ -168,7 +168,7 @@ class Lending:
         holder = self._holder
         identity = self._only if self.loans else "" if holder is None else holder.identity
         for link in links:
-            heir = link.identity == identity and (link is holder or link.sole)
+            heir = (link.identity == identity and (link is holder or link.sole)) or self._takes_over(link)
             if (
                 heir
                 and link.priority == floor
@@ -185,9 +185,15 @@ class Lending:
                 return link
         return None
 
+    def _takes_over(self, link: Consumer) -> bool:
+        """A consumer that has become sole must not wait for the loans of its own node, which it may hold."""
+        shared = self.loans > 0 and not self._queue.options.single_active
+        return shared and link.sole and self._only == link.origin
+
     def _advertise(self) -> None:
         floor = self._lowest_entitled()
         taken = self.excludes_locals()
         for link in self.links:
-            entitled = self._entitled(link, floor, self.links) and (not taken or link.identity == self._only)
+            free = not taken or link.identity == self._only or self._takes_over(link)
+            entitled = free and self._entitled(link, floor, self.links)
             link.advertise(self._queue.backlog.count if entitled else 0)
