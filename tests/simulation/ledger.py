@@ -78,6 +78,12 @@ class Ledger:
             raise Violation(f"changed on its way: {sent}")
         return sent
 
+    def _may_stray(self, sent, place):
+        event = _as_event(sent)
+        return event and (
+            self.reshaped or (place == TWIN and reach.is_share_barred_on_its_way(self._plan, *event))
+        )
+
     def delivered(self, sent, region, place, flagged, expected):
         tally = sent.tallies[place]
         tally.deliveries += 1
@@ -85,7 +91,7 @@ class Ledger:
         tally.outstanding += self.counts(sent, place)
         if place == JOBS:
             self.limits.check_delivery(sent)
-        if expected and place not in sent.places and not (self.reshaped and _as_event(sent)):
+        if expected and place not in sent.places and not self._may_stray(sent, place):
             raise Violation(f"astray in {place}: {sent}")
         if place.startswith((AUDIT, DEAD, INBOX)) and tally.deliveries == 1:
             self.on_promise(region)

@@ -1,15 +1,17 @@
 """Sockets that split and delay bytes, and paths that fail."""
 
+import re
 import zlib
 from collections import deque
 
 from meshbroker.broker.clock import NEVER
-from meshbroker.federation.methods import AttachOk
+from meshbroker.federation.methods import AttachOk, Detach
 from meshbroker.wire import methods as m
 from meshbroker.wire.outbox import PROTOCOL_HEADER
 from tests.simulation.frames import HEARTBEAT, METHOD, Splitter
 
 _PIECE_BYTES = 10_000  # of what crosses a slow link
+_DETACH = re.compile(b"\x01..\0\0\0." + re.escape(Detach.ID.to_bytes(4)), re.DOTALL)  # a frame's start
 _END = b""  # follows the last bytes
 
 
@@ -148,6 +150,8 @@ class Socket:
             self.peer.reset()
 
     def _overhear(self, data):
+        if _DETACH.search(data):  # the link is over, though its socket stays open a little longer
+            self.broken_at = min(self.broken_at, self._timeline.now)
         tracing = self._timeline.tracing
         if (self.welcomed_at or self.peer.welcomed_at) and not tracing:
             return

@@ -207,6 +207,19 @@ def test_a_single_active_queue_is_served_through_a_relay_that_does_not_say_so_it
     assert (first.finish(len(TASKS)), second.received) == (TASKS, [])
 
 
+def test_a_consumer_that_becomes_sole_does_not_wait_for_what_it_holds_itself(mesh, home, borrower):
+    other = mesh.node("other")
+    borrower.add_upstream(home)
+    borrower.add_upstream(other)
+    mesh.start()
+    worker = start_tasks(home, borrower)
+    other.publish(other.declare("orders", {"x-single-active-consumer": True}), [b"for one"])
+    worker.wait_for(len(TASKS) + 1)
+    home.wait_log("borrower wants queue 'orders'", times=2)
+    home.publish("orders", [b"later"])
+    assert worker.wait_for(len(TASKS) + 2) == [*TASKS, b"for one", b"later"]
+
+
 def test_a_sole_consumer_is_closed_within_the_shortest_grace_on_its_way(home, borrower, request):
     home.config["limits"] = {"grace_s": 1}
     relay = request.getfixturevalue("relay")
