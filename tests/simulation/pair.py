@@ -9,8 +9,8 @@ from tests.simulation.plan import AMPLE_GRACE_S, AUDIT, JOBS, LONG_CUTS, NO_POLI
 from tests.simulation.run import World
 
 
-def pair(has_exchange=False, **policies):
-    """Each keyword is a node, with the keys of its policy."""
+def pair(has_exchange=False, relayed=False, **policies):
+    """If `relayed`, node c stands between them. Any other keyword is a node, with its policy's keys."""
     random = Random(0)
     plan = Plan(random)
     plan.faults, plan.commit_s, plan.cache_bytes, plan.buffer_bytes = LONG_CUTS, 0.2, None, 1 << 30
@@ -19,6 +19,10 @@ def pair(has_exchange=False, **policies):
     plan.grace_s = AMPLE_GRACE_S
     plan.latencies_s = {("a", "b"): 0.001}
     plan.upstreams = {"a": [plan.upstream("b", 0, 1, False)], "b": []}
+    if relayed:
+        plan.names.append("c")
+        plan.latencies_s = dict.fromkeys([("a", "c"), ("b", "c")], 0.001)
+        plan.upstreams |= {"a": [plan.upstream("c", 0, 1, False)], "c": [plan.upstream("b", 0, 2, False)]}
     plan.policies = {name: replace(NO_POLICY, **policies.get(name, {})) for name in plan.names}
     return World(plan, random)
 

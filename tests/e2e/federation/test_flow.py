@@ -38,6 +38,24 @@ def test_a_consumer_that_slows_down_gets_nothing_out_of_order(mesh, home, borrow
     assert received == [(body, False) for body in orders]
 
 
+def test_reloads_that_rank_the_upstream_anew_put_nothing_out_of_order(mesh, home, borrower, first_link):
+    mesh.start()
+    orders = batch("order", 6000)
+    flood(home, "orders", orders)
+    channel = borrower.channel()
+    channel.basic_qos(prefetch_count=10)
+    received = []
+    for method, _, body in channel.consume("orders", inactivity_timeout=20):
+        received.append((body, method.redelivered))
+        if len(received) in (1500, 3000, 4500):  # much is borrowed ahead by now
+            borrower.config["upstreams"][0]["priority"] = len(received)
+            borrower.reload()
+        channel.basic_ack(method.delivery_tag)
+        if len(received) == len(orders):
+            break
+    assert received == [(body, False) for body in orders]
+
+
 def test_a_consumer_with_no_prefetch_limit_can_ack_in_large_batches(linked, home, borrower):
     flood(home, "orders", batch("order", 1500))
     channel = borrower.channel()
