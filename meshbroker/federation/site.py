@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Final
 
+from meshbroker.broker.consumers import evict
 from meshbroker.broker.destination import Destination
 from meshbroker.broker.exchange import Binding, Exchange
 from meshbroker.broker.loan_book import LOANS_KIND, PASSED_ON, Signer
@@ -22,7 +23,7 @@ from meshbroker.federation.order import Order
 from meshbroker.federation.places import place_of
 from meshbroker.federation.replies import Replies
 from meshbroker.federation.supply import QueueSupply
-from meshbroker.federation.survey import Surveys
+from meshbroker.federation.survey import Surveys, borrower_of
 
 if TYPE_CHECKING:
     from meshbroker.federation.agent import Agent
@@ -118,6 +119,19 @@ class Site(Mesh):
         self._stop_borrowing(queue)
         self.buffers.queue_deleted(queue)
         self.reconnect_demands(queue.name)
+
+    def recall(self, queue: Queue, node: str) -> int:
+        """Take back the loans that are at or beyond that node, or all for "". Returns how many."""
+        loans = [
+            entry
+            for lender in self.lenders.values()
+            for entry in lender.loans.open.values()
+            if entry.holder is not None
+            and entry.holder.queue is queue
+            and node in ("", lender.borrower, borrower_of(entry.holder))
+        ]
+        evict(loans, f"an operator at {self.vhost.broker.name} has recalled this consumer's loans")
+        return len(loans)
 
     def reconnect_demands(self, queue_name: str) -> None:
         for demand in self.demands.get(queue_name, ()):

@@ -196,6 +196,13 @@ BUGS = {
         "past the ack timeout",
         "timeouts",
     ),
+    "not telling a borrower of a recall": Bug(
+        "federation/loans.py",
+        "self._lender.send(link.Revoke(runs=payload, reason=reason))",
+        "pass",
+        "though it was recalled",
+        "recalls",
+    ),
     "forgetting the way home in a restart": Bug(
         "federation/reply_routes.py", "in sorted(stored,", "in sorted([],", "no way home", "late-replies"
     ),

@@ -30,9 +30,10 @@ class Chaos:
         faults = self._faults.of_the_plan()
         reloads = [partial(reload_upstream, world)] * plan.reloads
         reloads += [partial(reload_policies, world)] * plan.policy_reloads
-        world.holds.on_loan = partial(self._test_loan, faults + reloads)
+        recalls = [self._faults.recall] * plan.recalls
+        world.holds.on_loan = partial(self._test_loan, faults + reloads + recalls * 5)
         actions = [applications.publish] * random.randint(2, 7) + [applications.visit] * random.randint(1, 7)
-        actions += reloads + [self._faults.step_clock] * plan.clock_steps
+        actions += reloads + recalls + [self._faults.step_clock] * plan.clock_steps
         actions += [applications.work_alone] * 2 * bool(plan.lone) + [applications.retry] * bool(plan.retries)
         if plan.routes:
             actions += [applications.send_by_route] * 2 + [lambda _: reload_route(world)] * bool(plan.reloads)

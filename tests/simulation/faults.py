@@ -2,7 +2,7 @@
 
 from meshbroker.wire import methods as m
 from tests.simulation.client import Client
-from tests.simulation.plan import DEAD, RESTARTS
+from tests.simulation.plan import DEAD, JOBS, RESTARTS
 from tests.simulation.wall_clock import STEPS_S
 
 
@@ -28,6 +28,15 @@ class Faults:
     def cut_power(self, region):
         self._hosts[region].lose_power()
         self._timeline.after(self._a_while_s(), self._hosts[region].start)
+
+    def recall(self, region):
+        """An operator takes back the loans of the jobs there."""
+        host = self._hosts[region]
+        site = host.node.agent.sites[self._world.plan.vhost_of(region)] if host.listening else None
+        if site and JOBS in site.vhost.queues:
+            self._timeline.trace(region, "has its loans recalled")
+            self._world.holds.recalled(region)
+            host.turn(site.recall, site.vhost.queues[JOBS], "")
 
     def _any_link_end(self, region):
         ends = [end for link in self._world.network.links for end in (link, link.peer)]

@@ -107,6 +107,11 @@ def ack_timeouts(plan, random):
             }
 
 
+def recalls(plan, random):
+    if plan.faults != SHORT_CUTS and not plan.hoarded:
+        plan.recalls = random.randint(1, 3)
+
+
 def slow_links(plan, random):
     """A large job takes longer to cross one than a get waits."""
     if plan.faults == SHORT_CUTS:
@@ -132,4 +137,5 @@ _RATES = {
     slow_links: 0.1,
     death: 0.2,
     uneven_arguments: 0.4,
+    recalls: 0.15,
 }

@@ -128,6 +128,12 @@ def _timeouts(plan, random):
     features.ack_timeouts(plan, random)
 
 
+def _recalls(plan, random):
+    _holds(plan, random)
+    features.recalls(plan, random)
+    plan.exclusive_rate = random.choice([0, 0.5])
+
+
 def _batches(plan, random):
     _no_limits(plan)
     _work_from_afar(plan, random)
@@ -210,6 +216,7 @@ FOCI = {
     "twins": _twins,
     "sole": _sole,
     "timeouts": _timeouts,
+    "recalls": _recalls,
     "batches": _batches,
     "gets": _gets,
     "borders": _borders,

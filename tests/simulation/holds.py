@@ -6,6 +6,7 @@ from tests.simulation.timeline import Violation
 
 NEWS_S = 0.5  # the longest that a node's word takes to reach its client
 _UNHANDED_S = 6  # a loan may wait this long for a consumer
+_RECALL_S = 3
 _LEASE = 0.4  # of the grace: a sole consumer may be closed once its link has been away so long
 
 
@@ -14,6 +15,7 @@ class Holds:
         self._world = world
         self._timeline = world.timeline
         self._absences = world.absences
+        self._recalls = []  # where and when
         self.on_loan = lambda delivery: None  # told of a job that is held away from its home
 
     def delivered(self, delivery):
@@ -33,12 +35,22 @@ class Holds:
         if queue == JOBS:
             self._check_others(sent, queue, client)
 
+    def recalled(self, region):
+        """Whoever holds one of its jobs must be closed, if word can get there."""
+        self._recalls.append((region, self._timeline.now))
+        for client in self._world.clients:
+            for held in client.unacked.values():
+                if held.kept and _home(held) == region != client.region:
+                    self._timeline.after(_RECALL_S, self._check_recalled, held)
+
     def check_closing(self, client, text):
         """A node has closed the client's channel over what it holds."""
         now = self._timeline.now
         unsettled = [each for each in client.deliveries if each.released_at > now - NEWS_S or client.blocked]
         if "timed out" in text:
             has_cause = any(map(self._is_overdue, unsettled))
+        elif "recalled" in text:
+            has_cause = any(map(self._may_be_recalled, unsettled))
         else:
             sole = client.sole or SINGLE_ACTIVE in self._world.plan.arguments  # a get holds such a queue too
             has_cause = sole and any(map(self._may_be_void, unsettled))
@@ -93,6 +105,15 @@ class Holds:
         if held.kept and not held.sent.excused:
             raise Violation(f"{held.client.name} holds {held.sent} past the ack timeout")
 
+    def _check_recalled(self, held):
+        undisturbed = not self._absences.longest_s(self._links(held), held.at - _UNHANDED_S)
+        if held.kept and undisturbed and not held.sent.excused:
+            raise Violation(f"{held.client.name} holds {held.sent} though it was recalled")
+
+    def _may_be_recalled(self, held):
+        homes = {home for _, home in self._links(held)}
+        return any(region in homes and at >= held.at - _UNHANDED_S for region, at in self._recalls)
+
     def _links(self, held):
         if held.place not in (JOBS, TWIN):
             return set()
@@ -106,6 +127,7 @@ class Holds:
             or any(host.burnt_at >= since - self._world.plan.grace_s for host in hosts)
             or any(host.left_unsaved_since(since) for host in hosts)
             or self._is_overdue(held)
+            or self._may_be_recalled(held)
         )
 
     def _may_be_void(self, held):

@@ -118,6 +118,7 @@ class Plan:
         self.link_bytes_per_s = None
         self.large_jobs = 0
         self.doomed = None  # a node
+        self.recalls = 0
 
     @property
     def limited_queues(self):
