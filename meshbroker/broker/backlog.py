@@ -198,6 +198,14 @@ class Backlog:
         self._queue = queue
         self._journal = journal
 
+    @property
+    def ready(self) -> int:
+        return self.count + self.withheld
+
+    @property
+    def ready_bytes(self) -> int:
+        return self.body_bytes + self.withheld_bytes
+
     def lane(self, priority: int) -> Lane:
         at = 0
         for lane in self.lanes:

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 from meshbroker.broker.arguments import require_same
 from meshbroker.broker.exchange import Binding, Exchange, ExchangeSpec
+from meshbroker.broker.options import QueueSpec
 from meshbroker.broker.plugged import Plugged
-from meshbroker.broker.queue import Queue, QueueSpec
+from meshbroker.broker.queue import Queue
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.errors import ConfigError
 from meshbroker.config.settings import BindingSettings, ExchangeSettings, QueueSettings, Settings

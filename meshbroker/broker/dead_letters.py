@@ -137,7 +137,7 @@ class DeadLetters:
         if queue.options.keeps_dead_letters:
             return self._has_room()
         cascade = queue.vhost.cascade
-        if queue.kept_count or not cascade.admits(queue.id):
+        if queue.kept.ready or not cascade.admits(queue.id):
             return False
         letter = self._addressed(self._letter_for(refused, MAXLEN, False))
         publisher = self._at_least_once
@@ -171,7 +171,7 @@ class DeadLetters:
         queue = self._queue
         if queue.options.keeps_dead_letters:
             return not queue.clogged
-        waiting_bytes = queue.kept.body_bytes + queue.kept.withheld_bytes + queue.kept_count * ENTRY_BYTES
+        waiting_bytes = queue.kept.ready_bytes + queue.kept.ready * ENTRY_BYTES
         return waiting_bytes <= _MOST_WAITING_BYTES
 
     def _dispose_of(self, letter: Message) -> None:
@@ -182,7 +182,7 @@ class DeadLetters:
         if self._queue.options.dead_letter_exchange is None:
             return True
         try:
-            return not self._queue.kept_count and self._send(letter) == GONE
+            return not self._queue.kept.ready and self._send(letter) == GONE
         except Pending:
             return False
 

@@ -6,7 +6,7 @@ Arguments are held as bytes, since a table at the nesting limit could not sit in
 from typing import Any, Final
 
 from meshbroker.broker.exchange import Binding, Exchange, ExchangeSpec
-from meshbroker.broker.queue import QueueSpec
+from meshbroker.broker.options import QueueSpec
 from meshbroker.wire.tables import decode_table, encode_table, fingerprint
 
 NODE_KEY: Final = encode_table({"kind": "node"})

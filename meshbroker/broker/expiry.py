@@ -63,7 +63,7 @@ class IdleExpiry:
         if queue.consumers.all or (queue.lending is not None and queue.lending.links) or queue.vhost.stopping:
             return
         lending = queue.lending
-        if queue.kept_count or (lending is not None and (lending.loans or lending.book.awaited)):
+        if queue.kept.ready or (lending is not None and (lending.loans or lending.book.awaited)):
             self.used()  # its dead letters or its loans are still on their way
         if self._clock.now < self._at:
             self.timer.by(self._at)

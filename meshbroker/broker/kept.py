@@ -60,7 +60,7 @@ class Kept:
 
     def resume(self) -> None:
         self._notice_purge()
-        if not self._queue.kept_count or self._queue.vhost.stopping:
+        if not self._queue.kept.ready or self._queue.vhost.stopping:
             return
         oldest_first = True
         if self._asking is not None:
@@ -151,7 +151,7 @@ class Kept:
         self._queue.wake()
 
     def _notice_purge(self) -> None:
-        if self._queue.kept_count or not (self._aside or self._when_gone):
+        if self._queue.kept.ready or not (self._aside or self._when_gone):
             return
         self._aside.clear()
         self._round.clear()

@@ -34,7 +34,7 @@ class Lending:
         self.book = LoanBook(queue)
         self.loans = 0
         self._sole_loans = 0
-        self._only = ""  # the identity that all loans are for, if there is one
+        self._debtors: dict[Consumer, None] = {}  # the links that have loans, attached or not
 
     def add(self, link: Consumer) -> None:
         link.active_at = self._clock.now
@@ -73,15 +73,14 @@ class Lending:
         if link.sole:
             self._sole_loans -= 1
         if not link.loans:
+            del self._debtors[link]
             self._queue.wake()
             if link.sole and not link.attached:
                 self.book.review_soon()
 
     def lent(self, link: Consumer) -> None:
-        if not self.loans or self._takes_over(link):
-            self._only = link.identity
-        elif self._only != link.identity:
-            self._only = ""
+        if not link.loans:
+            self._debtors[link] = None
         link.loans += 1
         self.loans += 1
         if link.sole:
@@ -166,11 +165,14 @@ class Lending:
         if self.book.awaited:
             return None
         holder = self._holder
-        identity = self._only if self.loans else "" if holder is None else holder.identity
         for link in links:
-            heir = (link.identity == identity and (link is holder or link.sole)) or self._takes_over(link)
+            if self.loans:
+                heir = self._has_every_loan(link)
+            else:
+                heir = holder is not None and link.identity == holder.identity
             if (
                 heir
+                and (link is holder or link.sole or self._sole_loans > 0)
                 and link.priority == floor
                 and self._entitled(link, floor, links)
                 and not self.stuck(link)
@@ -185,15 +187,18 @@ class Lending:
                 return link
         return None
 
-    def _takes_over(self, link: Consumer) -> bool:
-        """A consumer that has become sole must not wait for the loans of its own node, which it may hold."""
-        shared = self.loans > 0 and not self._queue.options.single_active
-        return shared and link.sole and self._only == link.origin
+    def _has_every_loan(self, link: Consumer) -> bool:
+        """A consumer must not wait for what it holds itself, also after it starts or stops being sole."""
+        for other in self._debtors:
+            changed = link.origin != "" and other.origin == link.origin and other.sole != link.sole
+            if other.identity != link.identity and not changed:
+                return False
+        return self.loans > 0
 
     def _advertise(self) -> None:
         floor = self._lowest_entitled()
         taken = self.excludes_locals()
         for link in self.links:
-            free = not taken or link.identity == self._only or self._takes_over(link)
+            free = not taken or self._has_every_loan(link)
             entitled = free and self._entitled(link, floor, self.links)
             link.advertise(self._queue.backlog.count if entitled else 0)

@@ -19,22 +19,17 @@ class LengthLimit:
             return kept is not None and self.clogged()  # a dropped head would only join them
         if kept is None:
             return self._exceeded(1, size_bytes)
-        return self._exceeded(
-            1 + kept.count + kept.withheld, size_bytes + kept.body_bytes + kept.withheld_bytes
-        )
+        return self._exceeded(1 + kept.ready, size_bytes + kept.ready_bytes)
 
     def clogged(self) -> bool:
         kept = self._kept
-        if kept is None or not kept.count + kept.withheld:
+        if kept is None or not kept.ready:
             return False
-        count, body_bytes = kept.count + kept.withheld, kept.body_bytes + kept.withheld_bytes
-        return count >= self._count or body_bytes >= self._body_bytes
+        return kept.ready >= self._count or kept.ready_bytes >= self._body_bytes
 
     def must_drop(self) -> bool:
         return self._drops_head and self._exceeded(0, 0)
 
     def _exceeded(self, more: int, more_bytes: int) -> bool:
         backlog = self._backlog
-        if backlog.count + backlog.withheld + more > self._count:
-            return True
-        return backlog.body_bytes + backlog.withheld_bytes + more_bytes > self._body_bytes
+        return backlog.ready + more > self._count or backlog.ready_bytes + more_bytes > self._body_bytes

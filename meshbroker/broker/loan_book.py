@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Final
 from meshbroker.broker.backlog import Lane
 from meshbroker.broker.clock import Timer
 from meshbroker.broker.consumers import Consumer
+from meshbroker.broker.definitions import key_of
 from meshbroker.broker.entry import Entry
 from meshbroker.broker.message import ACK, GIVE_BACK, INTERRUPT
 from meshbroker.broker.page import Stored
@@ -109,7 +110,7 @@ class LoanBook:
         if queue.stored:
             borrowers = [[uses, each.memory, *each.names] for each, uses in self.uses.items()]
             value: Table = {"bound": self._asked, "in_doubt": self._in_doubt, "borrowers": borrowers}
-            key = encode_table({"kind": LOANS_KIND, "vhost": queue.vhost.name, "name": queue.name})
+            key = key_of(LOANS_KIND, queue.vhost.name, queue.name)
             self._journal.define(key, encode_table(value) if borrowers else None)
 
     def destroy(self) -> None:

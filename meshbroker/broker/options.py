@@ -96,6 +96,17 @@ def compared(table: Table) -> Table:
     return known
 
 
+class QueueSpec:
+    """What a queue was declared as."""
+
+    def __init__(self, name: str, durable: bool, auto_delete: bool, owner: int, arguments: Table) -> None:
+        self.name = name
+        self.durable = durable
+        self.auto_delete = auto_delete
+        self.owner = owner  # the connection that has it exclusively, or 0
+        self.arguments = arguments
+
+
 class QueueOptions:
     """Where both set a number the smaller wins; otherwise the argument does."""
 

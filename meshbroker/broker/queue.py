@@ -15,12 +15,11 @@ from meshbroker.broker.journal import RETRY_S
 from meshbroker.broker.lending import Lending
 from meshbroker.broker.length_limit import LengthLimit
 from meshbroker.broker.message import ACK, GIVE_BACK, REJECT, REQUEUE, Message
-from meshbroker.broker.options import QueueOptions, federated_by, is_federated, restriction_by
+from meshbroker.broker.options import QueueOptions, QueueSpec, federated_by, is_federated, restriction_by
 from meshbroker.broker.page import Stored
 from meshbroker.broker.restriction import combine
 from meshbroker.broker.withheld import Withheld
 from meshbroker.wire import properties as props
-from meshbroker.wire.tables import Table
 
 if TYPE_CHECKING:
     from meshbroker.broker.vhost import VirtualHost
@@ -59,17 +58,6 @@ class Supply:
     def give_back(self) -> None:
         """Send home every loan that no consumer was handed."""
         raise NotImplementedError
-
-
-class QueueSpec:
-    """What a queue was declared as."""
-
-    def __init__(self, name: str, durable: bool, auto_delete: bool, owner: int, arguments: Table) -> None:
-        self.name = name
-        self.durable = durable
-        self.auto_delete = auto_delete
-        self.owner = owner  # the connection that has it exclusively, or 0
-        self.arguments = arguments
 
 
 class Queue(Destination):
@@ -119,21 +107,17 @@ class Queue(Destination):
 
     @property
     def ready(self) -> int:
-        return self.backlog.count + self.backlog.withheld
+        return self.backlog.ready
 
     @property
     def unacked(self) -> int:
         return self.backlog.live() - self.ready + self.borrowed
 
     @property
-    def kept_count(self) -> int:
-        return self.kept.count + self.kept.withheld
-
-    @property
     def contents(self) -> int:
         """The messages that no consumer is known to have."""
         return (
-            self.ready + self.kept_count + (0 if self.lending is None else len(self.lending.book.held_back))
+            self.ready + self.kept.ready + (0 if self.lending is None else len(self.lending.book.held_back))
         )
 
     @property
@@ -287,8 +271,7 @@ class Queue(Destination):
 
     def purge(self) -> int:
         self._stop_withholding()
-        count = self.backlog.count
-        count += self.kept_count
+        count = self.backlog.count + self.kept.ready
         self.backlog.purge()
         if self.lending is not None:
             self.lending.book.purge()
@@ -325,7 +308,7 @@ class Queue(Destination):
     def attach(self, consumer: Consumer) -> None:
         consumer.attached = True
         if not consumer.identity:
-            consumer.identity = f"{self.vhost.broker.boot_id}/{self.vhost.broker.next_visit()}"
+            consumer.identity = self.vhost.broker.new_identity()
         if consumer.is_link:
             self.lends().add(consumer)
         else:

@@ -11,6 +11,7 @@ from meshbroker.broker.exchange import Binding, Exchange, ExchangeSpec, Router, 
 from meshbroker.broker.mesh import Mesh
 from meshbroker.broker.options import (
     QueueOptions,
+    QueueSpec,
     check_safeguards,
     compared,
     federated_by,
@@ -20,7 +21,7 @@ from meshbroker.broker.options import (
     unmet_safeguards,
 )
 from meshbroker.broker.plugged import Plugged
-from meshbroker.broker.queue import Queue, QueueSpec
+from meshbroker.broker.queue import Queue
 from meshbroker.broker.routers import ROUTERS, is_plugins
 from meshbroker.config.settings import PolicySettings
 from meshbroker.wire.errors import AmqpError, Code

@@ -6,8 +6,7 @@ from random import Random
 from meshbroker.broker.broker import Broker
 from meshbroker.broker.clock import Clock
 from meshbroker.broker.exchange import ExchangeSpec
-from meshbroker.broker.options import compared, unmet_safeguards
-from meshbroker.broker.queue import QueueSpec
+from meshbroker.broker.options import QueueSpec, compared, unmet_safeguards
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.cli.importing_draft import Draft, label
 from meshbroker.cli.importing_export import Binding, Exchange, Export, Policy, Queue, Table

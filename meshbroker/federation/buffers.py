@@ -5,8 +5,8 @@ import logging
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.access import BUFFER_PREFIX, Access
-from meshbroker.broker.options import REJECT_PUBLISH
-from meshbroker.broker.queue import Queue, QueueSpec
+from meshbroker.broker.options import REJECT_PUBLISH, QueueSpec
+from meshbroker.broker.queue import Queue
 from meshbroker.config.settings import PermissionSettings
 from meshbroker.federation import methods as link
 from meshbroker.federation.buffer import BUFFER_KIND, MOST_ROOM, TAP_KIND, Buffer

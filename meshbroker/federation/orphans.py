@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Final
 from meshbroker.broker.access import BUFFER_PREFIX
 from meshbroker.broker.destination import REFUSED, UNROUTABLE, Destination
 from meshbroker.broker.message import Message, strings_in
-from meshbroker.broker.queue import Queue, QueueSpec
+from meshbroker.broker.options import QueueSpec
+from meshbroker.broker.queue import Queue
 from meshbroker.federation.buffer import RELAYED_ROOM, Buffer
 from meshbroker.federation.handover import Handover, Mover
 from meshbroker.federation.receipts import read_receipt

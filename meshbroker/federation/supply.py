@@ -68,7 +68,7 @@ class ForConsumers(ForQueue):
         sole = self.queue.consumers.sole
         stays = self.queue.consumers.clients > 0
         if sole is not self._sole_consumer or stays != self.stays:
-            # A new sole consumer subscribes anew, so that the homes wait for what the old one holds.
+            # A new sole consumer subscribes anew, so that the homes wait for what another channel holds.
             self.unwant()
             self._sole_consumer = sole
             self.sole = sole is not None
@@ -97,8 +97,7 @@ class ForGet(ForQueue):
     """Asks for one message, until it has it, every home has said that it has none, or time is up."""
 
     def __init__(self, supply: "QueueSupply", callback: Callable[[Entry | None], None]) -> None:
-        broker = supply.queue.vhost.broker
-        super().__init__(supply.queue, f"{broker.boot_id}/{broker.next_visit()}", supply.links)
+        super().__init__(supply.queue, supply.queue.vhost.broker.new_identity(), supply.links)
         self.brief = True
         self._supply = supply
         self.callback = callback

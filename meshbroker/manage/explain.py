@@ -88,9 +88,9 @@ def _contents(queue: Queue) -> list[Line]:
 
 
 def _kept(queue: Queue) -> list[Line]:
-    if not queue.kept_count:
+    if not queue.kept.ready:
         return []
-    held = f"{count(queue.kept_count, 'dead letter')} held here"
+    held = f"{count(queue.kept.ready, 'dead letter')} held here"
     letters = queue.dead_letters
     obstacle = "its dead-letter exchange is no longer set" if letters is None else letters.obstacle
     return [Line(f"{held}: {obstacle}", PROBLEM) if obstacle else Line(held, INFO)]

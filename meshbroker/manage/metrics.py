@@ -39,7 +39,7 @@ _QUEUE: list[Family] = [
     (
         "dead_letters_waiting",
         "Dead letters that are kept until a queue takes them.",
-        attrgetter("kept_count"),
+        attrgetter("kept.ready"),
     ),
     ("consumers", "Local consumers.", lambda queue: len(queue.consumers.all)),
     ("published_total", "Messages that entered the queue.", attrgetter("published")),

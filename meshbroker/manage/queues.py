@@ -56,10 +56,10 @@ def describe_queue(backend: Backend, queue: Queue) -> Row:
         "consumers": len(queue.consumers.all),
         "exclusive_consumer_tag": None if queue.consumers.single_active else tag,
         "single_active_consumer_tag": tag if queue.consumers.single_active else None,
-        "messages": ready + unacked + queue.kept_count,
+        "messages": ready + unacked + queue.kept.ready,
         "messages_ready": ready,
         "messages_unacknowledged": unacked,
-        "messages_dlx": queue.kept_count,
+        "messages_dlx": queue.kept.ready,
         "messages_lent": lent(queue),
         "messages_upstream": backend.upstreams.lendable(queue),
         "message_bytes_ready": queue.backlog.body_bytes,
@@ -113,7 +113,7 @@ async def _delete(call: Call) -> Response:
         raise ApiError(400, f"{vhost.describe('queue', queue.name)} in use")
     if call.query.flag("if-empty") and queue.contents:
         raise ApiError(400, f"{vhost.describe('queue', queue.name)} not empty")
-    messages = queue.ready + queue.unacked + queue.kept_count
+    messages = queue.ready + queue.unacked + queue.kept.ready
     call.backend.turn(lambda: vhost.delete_queue(queue))
     await call.backend.committed(vhost.ticket_for("queue", queue.name))
     return _removed(messages)

@@ -2,7 +2,8 @@
 
 from meshbroker.broker.access import CONFIGURE, READ, WRITE, Access
 from meshbroker.broker.exchange import Binding, Exchange, ExchangeSpec
-from meshbroker.broker.queue import Queue, QueueSpec
+from meshbroker.broker.options import QueueSpec
+from meshbroker.broker.queue import Queue
 from meshbroker.broker.vhost import VirtualHost, refuse_reserved
 from meshbroker.manage.errors import ApiError
 from meshbroker.manage.fields import Fields

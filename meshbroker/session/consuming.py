@@ -10,9 +10,9 @@ from meshbroker.broker.clock import NEVER
 from meshbroker.broker.consumers import Consumer
 from meshbroker.broker.entry import Entry
 from meshbroker.broker.message import ACK, GIVE_BACK, INTERRUPT, REQUEUE
-from meshbroker.broker.options import MAX_INTEGER
+from meshbroker.broker.options import MAX_INTEGER, QueueSpec
 from meshbroker.broker.preparing import DIRECT_REPLY_TO
-from meshbroker.broker.queue import BUDGET_PER_ENTRY_BYTES, Queue, QueueSpec
+from meshbroker.broker.queue import BUDGET_PER_ENTRY_BYTES, Queue
 from meshbroker.session.consumer import ClientConsumer, Getter
 from meshbroker.wire import methods as m
 from meshbroker.wire.errors import AmqpError, Code
@@ -37,6 +37,7 @@ class Consuming:
         self._most_prefetched = memory_bytes // BUDGET_PER_ENTRY_BYTES
         self._prefetch_limit = self._most_prefetched
         self._consumers: dict[str, ClientConsumer] = {}
+        self._identity = channel.vhost.broker.new_identity()
         self._lowest_tag = 1  # none below it is unacked
         self._flowing = True
         self._forget_get: Callable[[], None] | None = None  # while one waits for a loan
@@ -219,6 +220,7 @@ class Consuming:
         timeout_ms = arguments.integer("x-consumer-timeout", 1, MAX_INTEGER)
         consumer = ClientConsumer(self, queue, tag, priority or 0, method.no_ack)
         consumer.sole = method.exclusive
+        consumer.identity = self._identity  # it must not wait for what its own channel holds
         consumer.ack_timeout_s = NEVER if timeout_ms is None else timeout_ms / 1000
         consumer.no_local_for = channel.connection.id if method.no_local else 0
         consumer.review_limits()

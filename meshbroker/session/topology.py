@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 from meshbroker.broker.access import CONFIGURE, READ, WRITE
 from meshbroker.broker.definitions import binding_key
 from meshbroker.broker.exchange import Binding, ExchangeSpec, Pending
+from meshbroker.broker.options import QueueSpec
 from meshbroker.broker.preparing import DIRECT_REPLY_TO
-from meshbroker.broker.queue import Queue, QueueSpec
+from meshbroker.broker.queue import Queue
 from meshbroker.broker.vhost import refuse_reserved
 from meshbroker.wire import methods as m
 from meshbroker.wire.errors import AmqpError, Code

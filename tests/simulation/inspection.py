@@ -88,8 +88,8 @@ def unfinished(world):
         for queue in site.vhost.queues.values():
             if queue.ready and not _has_no_heir(world, region, site, queue):
                 yield f"{queue.ready} messages wait in {queue.name} at {region}"
-            if queue.kept_count:
-                yield f"{queue.kept_count} dead letters wait in {queue.name} at {region}"
+            if queue.kept.ready:
+                yield f"{queue.kept.ready} dead letters wait in {queue.name} at {region}"
             if queue.unacked:
                 yield f"{queue.unacked} messages of {queue.name} at {region} are not settled"
         for lender in site.lenders.values():

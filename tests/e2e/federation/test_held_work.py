@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.clients import batch, bodies, flagged, persistent, refused
+from tests.support.clients import batch, bodies, consume, flagged, persistent, pump, refused
 from tests.support.node import NodeProcess
 from tests.support.waiting import stays_true, wait_until
 
@@ -218,6 +218,69 @@ def test_a_consumer_that_becomes_sole_does_not_wait_for_what_it_holds_itself(mes
     home.wait_log("borrower wants queue 'orders'", times=2)
     home.publish("orders", [b"later"])
     assert worker.wait_for(len(TASKS) + 2) == [*TASKS, b"for one", b"later"]
+
+
+def test_a_consumer_that_stops_being_sole_does_not_wait_for_what_it_holds_itself(mesh, home, borrower):
+    other = mesh.node("other")
+    other.add_queue("orders", arguments={"x-single-active-consumer": True})
+    borrower.add_upstream(home)
+    borrower.add_upstream(other)
+    mesh.start()
+    worker = borrower.worker("orders", prefetch=20, stuck=True)
+    other.publish("orders", [b"for one"])
+    worker.wait_for(1)
+    home.publish("orders", TASKS)
+    worker.wait_for(len(TASKS) + 1)
+    other.channel().queue_delete("orders")
+    borrower.wait_log("waiting for queue 'orders' to be declared at other")
+    home.publish("orders", [b"later"])
+    assert worker.wait_for(len(TASKS) + 2) == [b"for one", *TASKS, b"later"]
+
+
+def test_a_consumer_that_becomes_exclusive_waits_only_for_other_regions_loans(
+    mesh, home, borrower, other_borrower
+):
+    for node in (borrower, other_borrower):
+        node.add_upstream(home)
+    mesh.start()
+    channels = {node: node.channel() for node in (other_borrower, borrower)}
+    for node, channel in channels.items():
+        home.publish("orders", [b"task"])
+        held = consume(channel, "orders", consumer_tag="first")
+        wait_until(pump(channel, held.__len__), "a task")
+        channel.basic_cancel("first")
+        home.wait_demand(node, "orders", wanted=False)
+    more = consume(channels[borrower], "orders", exclusive=True)
+    home.wait_demand(borrower, "orders")
+    home.publish("orders", [b"later"])
+    assert stays_true(pump(channels[borrower], lambda: not more))
+    channels[other_borrower].basic_ack(1)
+    wait_until(pump(channels[borrower], lambda: more), "the next task")
+
+
+def assert_consumes_again_before_it_acks(home, borrower, first, second):
+    home.publish("orders", TASKS)
+    channel = borrower.channel()
+    held = consume(channel, "orders", consumer_tag="first", **first)
+    wait_until(pump(channel, lambda: len(held) == len(TASKS)), "the tasks")
+    channel.basic_cancel("first")
+    more = consume(channel, "orders", **second)
+    home.publish("orders", [b"later"])
+    wait_until(pump(channel, lambda: more), "the next task")
+    assert bodies(more) == [b"later"]
+
+
+def test_a_sole_consumer_that_pauses_does_not_wait_for_what_its_channel_holds(mesh, home, borrower, sole):
+    borrower.add_upstream(home)
+    mesh.start()
+    assert_consumes_again_before_it_acks(home, borrower, sole, sole)
+
+
+@pytest.mark.parametrize("exclusive", [True, False], ids=["gives it up", "takes it"])
+def test_a_change_of_exclusive_use_does_not_wait_for_what_its_channel_holds(home, relay, borrower, exclusive):
+    assert_consumes_again_before_it_acks(
+        home, borrower, {"exclusive": exclusive}, {"exclusive": not exclusive}
+    )
 
 
 def test_a_sole_consumer_is_closed_within_the_shortest_grace_on_its_way(home, borrower, request):
