@@ -88,10 +88,6 @@ class Broker:
         self._visit += 1
         return self._visit
 
-    def new_identity(self) -> str:
-        """A name for whoever may hold loans, which nobody else in the mesh has."""
-        return f"{self.boot_id}/{self.next_visit()}"
-
     def vhost(self, name: str) -> VirtualHost:
         if name not in self.vhosts:
             self.vhosts[name] = VirtualHost(self, name)

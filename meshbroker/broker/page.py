@@ -47,7 +47,7 @@ class Stored(Entry):
         self.durable = durable
         self.cost_bytes = message.size_bytes + ENTRY_BYTES
         self.rejected = False
-        self.declined_by = ""  # the node that it was lent for, and that gave it back unseen
+        self.declined_by = ""  # the region that it was lent for, and that gave it back unseen
         self.ticket = 0  # the commit that it may not leave before
         self.saved = False  # in the store, or on its way there
 

@@ -308,7 +308,7 @@ class Queue(Destination):
     def attach(self, consumer: Consumer) -> None:
         consumer.attached = True
         if not consumer.identity:
-            consumer.identity = self.vhost.broker.new_identity()
+            consumer.identity = self.vhost.new_identity()
         if consumer.is_link:
             self.lends().add(consumer)
         else:

@@ -47,6 +47,7 @@ class VirtualHost:
         self.name = name
         self.clock = broker.clock
         self.journal = broker.journal
+        self.origin = broker.token()  # stands for its consumers in the mesh, until the node stops
         self.stopping = False
         self.cascade = Cascade()
         self.queues: dict[str, Queue] = {}
@@ -61,6 +62,10 @@ class VirtualHost:
 
     def describe(self, kind: str, name: str) -> str:
         return f"{kind} '{name}' in vhost '{self.name}'"
+
+    def new_identity(self) -> str:
+        """For a holder of loans here, or a question. Nothing else in the mesh has it."""
+        return f"{self.origin}/{self.broker.next_visit()}"
 
     def ticket_for(self, kind: str, name: str) -> int:
         return self.journal.ticket_for(definitions.key_of(kind, self.name, name))

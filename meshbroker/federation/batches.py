@@ -37,7 +37,7 @@ class Batches:
         ordered = False
         if isinstance(entry, Stored):
             kind = entry.page.lane
-            ordered = not entry.declined_by or entry.declined_by == consumer.node
+            ordered = not entry.declined_by or entry.declined_by == consumer.region
         elif isinstance(entry, Loan):
             kind = entry.terms
             ordered = entry.terms.ordered

@@ -28,7 +28,7 @@ class ForCopies(Borrowing):
     """
 
     def __init__(self, link: "Link") -> None:
-        super().__init__(link.clock, "", link.agent.broker.boot_id, [link])
+        super().__init__(link.clock, "", link.site.vhost.origin, [link])
         self.sole = self.brief = self.patient = True
         self.obstacle = ""  # why copies are waiting
         self._link = link

@@ -123,7 +123,7 @@ class LinkHolder(Consumer):
     def __init__(self, lender: "Lender", queue: Queue, origin: str, identity: str, sole: bool) -> None:
         super().__init__(queue, 0, True)
         self.origin = origin
-        self.node = origin.partition("/")[0]  # the boot of the origin's node
+        self.region = origin.partition("/")[0]  # the same for its consumers and its gets
         self.identity = identity or origin
         self.sole = sole
         self.booked = True

@@ -80,7 +80,7 @@ class Loans:
             if outcome in (ACK, REJECT):
                 holder.consumed += 1
             elif outcome == GIVE_BACK and isinstance(entry, Stored):
-                entry.declined_by = holder.node if entry.declined_by in ("", holder.node) else _SEVERAL
+                entry.declined_by = holder.region if entry.declined_by in ("", holder.region) else _SEVERAL
         return entry
 
     def take_back_unreceived(self, last_received: int) -> None:

@@ -43,7 +43,7 @@ class ForQueue(Borrowing):
 
 class ForConsumers(ForQueue):
     def __init__(self, queue: Queue, links: list[Link], order: Order) -> None:
-        super().__init__(queue, queue.vhost.broker.boot_id, links)
+        super().__init__(queue, queue.vhost.origin, links)
         self._order = order
         self._sole_consumer: Consumer | None = None
 
@@ -97,7 +97,7 @@ class ForGet(ForQueue):
     """Asks for one message, until it has it, every home has said that it has none, or time is up."""
 
     def __init__(self, supply: "QueueSupply", callback: Callable[[Entry | None], None]) -> None:
-        super().__init__(supply.queue, supply.queue.vhost.broker.new_identity(), supply.links)
+        super().__init__(supply.queue, supply.queue.vhost.new_identity(), supply.links)
         self.brief = True
         self._supply = supply
         self.callback = callback

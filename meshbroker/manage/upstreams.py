@@ -74,7 +74,6 @@ class Upstreams:
                 del self._known[queue]
 
     def _ask(self, queues: list[Queue]) -> Event:
-        broker = self._node.broker
         now = self._node.clock.now
         done = Event()
         by_name: dict[str, _Knowledge] = {}
@@ -99,8 +98,9 @@ class Upstreams:
                 known.by_node = {node: each for node, each in known.by_node.items() if each[0] >= now}
             done.set()
 
-        site = self._node.agent.sites.get(queues[0].vhost.name)
-        question = Question(f"{broker.boot_id}/{broker.next_visit()}", broker.boot_id, heard, finished)
+        vhost = queues[0].vhost
+        site = self._node.agent.sites.get(vhost.name)
+        question = Question(vhost.new_identity(), vhost.origin, heard, finished)
         if site is None:
             finished()
         else:

@@ -37,7 +37,7 @@ class Consuming:
         self._most_prefetched = memory_bytes // BUDGET_PER_ENTRY_BYTES
         self._prefetch_limit = self._most_prefetched
         self._consumers: dict[str, ClientConsumer] = {}
-        self._identity = channel.vhost.broker.new_identity()
+        self._identity = channel.vhost.new_identity()
         self._lowest_tag = 1  # none below it is unacked
         self._flowing = True
         self._forget_get: Callable[[], None] | None = None  # while one waits for a loan

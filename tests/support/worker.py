@@ -14,14 +14,16 @@ from tests.support.waiting import TIMEOUT_S, wait_until
 class Worker:
     """Acks each delivery after `work_s`, or never if it is `stuck`. It is consuming once constructed."""
 
-    def __init__(self, port, queue, *, prefetch=1, work_s=0, stuck=False, auto_ack=False, **options):
+    def __init__(
+        self, port, queue, *, prefetch=1, work_s=0, stuck=False, auto_ack=False, vhost="/", **options
+    ):
         self.received = []
         self.acked = []
         self.is_evicted = False  # whether the node has closed its channel
         self._work_s = work_s
         self._acks = not (stuck or auto_ack)
         self._closing = False
-        self._connection = connect(port)
+        self._connection = connect(port, virtual_host=vhost)
         self._channel = self._connection.channel()
         self._channel.basic_qos(prefetch_count=prefetch)
         self._channel.basic_consume(queue, self._on_delivery, auto_ack=auto_ack, **options)

@@ -1,6 +1,8 @@
 """A place in the mesh is a node and a virtual host: loans, questions and replies may pass a node twice."""
 
-from tests.support.clients import Delivery, persistent
+import pytest
+
+from tests.support.clients import Delivery, batch, persistent
 from tests.support.waiting import wait_until
 
 
@@ -40,3 +42,33 @@ def test_one_vhost_borrows_from_another_of_the_same_node(mesh):
     mesh.start()
     assert_request_and_reply_cross(node)
     node.stop()
+
+
+@pytest.fixture(params=["direct", "relayed"])
+def two_vhosts(request, mesh, home):
+    """A node whose vhosts x and z both borrow from the home."""
+    upstream = home
+    if request.param == "relayed":
+        upstream = mesh.node("relay", federated=["orders"])
+        upstream.add_upstream(home, max_hops=2)
+    node = mesh.node("a")
+    for vhost in "xz":
+        add_place(node, vhost)
+        node.add_upstream(upstream, vhost=vhost)
+    mesh.start()
+    return node
+
+
+def test_two_vhosts_of_one_node_share_the_work(home, two_vhosts):
+    workers = [two_vhosts.worker("orders", vhost=vhost, work_s=0.02) for vhost in "xz"]
+    for vhost in "xz":
+        home.wait_log(f"a in {vhost} wants queue 'orders'")
+    home.publish("orders", batch("order", 100))
+    wait_until(lambda: sum(len(each.acked) for each in workers) == 100, "all the work")
+    assert min(len(each.acked) for each in workers) > 10
+
+
+def test_a_hung_worker_does_not_starve_another_vhost_of_its_node(home, two_vhosts):
+    home.publish("orders", batch("order", 100))
+    two_vhosts.worker("orders", vhost="x", stuck=True).wait_for(1)
+    two_vhosts.worker("orders", vhost="z").wait_for(99)
