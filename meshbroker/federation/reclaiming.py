@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from meshbroker.broker.access import READ
 from meshbroker.broker.entry import Entry
 from meshbroker.broker.loan_book import PASSED_ON, LoanBook
 from meshbroker.broker.message import ACK, GIVE_BACK, INTERRUPT, REJECT
@@ -67,11 +66,8 @@ def reclaim(lender: "Lender", method: link.Reclaim) -> None:
     claims = read_claims(method.claims)
     queue = lender.vhost.queues.get(method.queue)
     lending = None if queue is None else queue.lending
-    if (
-        lending is None
-        or lender.signer not in lending.book.awaited
-        or not lender.access.allows(READ, method.queue)
-    ):
+    # A user that has since lost its right to read keeps what it holds, as it would through a reload.
+    if lending is None or lender.signer not in lending.book.awaited:
         numbers = [number for number, _, outcome in claims if outcome == HELD]
         for number in numbers:
             lender.loans.require_free(number)

@@ -4,7 +4,7 @@ import pytest
 
 from tests.e2e.security.conftest import channel_as  # noqa: F401
 from tests.e2e.security.helpers import add_user, rabbitmq_hash
-from tests.support.clients import PERSISTENT, bodies, consume, persistent, pump, refused
+from tests.support.clients import PERSISTENT, bodies, consume, flagged, persistent, pump, refused
 from tests.support.node import amqp_url
 from tests.support.waiting import wait_until
 
@@ -82,6 +82,27 @@ def test_a_link_cannot_have_the_patterns_of_a_neighbour_that_has_its_own_login(m
     mesh.start()
     home.publish("orders", [b"private"])
     assert borrower.drain("orders") == []
+
+
+@pytest.mark.parametrize("acks", [True, False], ids=["acked", "requeued"])
+def test_running_tasks_outlive_a_restart_that_narrows_the_links_rights(mesh, home, borrower, acks):
+    home.config["queues"][0]["federated"] = True
+    link_as(borrower, home)
+    mesh.start()
+    home.publish("orders", [b"task"])
+    worker = borrower.worker("orders", prefetch=10, stuck=True)
+    worker.wait_for(1)
+    home.stop()
+    home.config["users"][-1]["read"] = "^other$"
+    home.start().publish("orders", [b"later"])
+    home.wait_log("the link's user may not read it")
+    assert bodies(home.drain("orders")) == [b"later"]
+    if acks:
+        worker.ack_all()
+    borrower.stop()
+    home.wait_log("the link from borrower has ended")
+    left = home.drain("orders")
+    assert bodies(left) == flagged(left) == ([] if acks else [b"task"])
 
 
 def test_a_namesake_under_another_user_gets_no_part_of_a_session(mesh, home, borrower):
