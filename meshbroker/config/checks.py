@@ -7,14 +7,14 @@ from collections.abc import Iterable
 
 from meshbroker.config.errors import BadValue
 
-_NODE_NAME = re.compile(r"\w[\w.@-]*")
+NODE_NAME = re.compile(r"\w[\w.@-]*")
 _SHORT_STRING_BYTES = 255
 
 
 def check_node_name(name: str) -> None:
     """A node's name becomes one part of a path, and appears bare in logs."""
     check_name("name", name)
-    if not _NODE_NAME.fullmatch(name):
+    if not NODE_NAME.fullmatch(name):
         raise BadValue(
             'must be like "eu-west": a letter or digit, then letters, digits and _ - . @, with no spaces',
             key="name",
@@ -23,7 +23,7 @@ def check_node_name(name: str) -> None:
 
 def check_node_patterns(key: str, patterns: tuple[str, ...] | None) -> None:
     for index, pattern in enumerate(patterns or ()):
-        if not _NODE_NAME.fullmatch(pattern.replace("*", "x")):
+        if not NODE_NAME.fullmatch(pattern.replace("*", "x")):
             raise BadValue(
                 'must be a node\'s name, in which * stands for any text, such as "eu-*"',
                 key=f"{key}[{index}]",

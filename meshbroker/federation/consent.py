@@ -3,7 +3,7 @@
 from meshbroker.broker.access import Access
 from meshbroker.broker.exchange import Exchange
 from meshbroker.broker.queue import Queue
-from meshbroker.broker.restriction import allows
+from meshbroker.broker.restriction import allows, restriction_of
 from meshbroker.broker.topic import Patterns
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.federation import methods as link
@@ -17,9 +17,9 @@ class Consent:
     def __init__(self, vhost: VirtualHost) -> None:
         settings = vhost.broker.settings
         self._open = not settings.users
-        self._taken = {
-            name for user in settings.users if "link" in user.tags for name in user.nodes or (user.name,)
-        }
+        logins = [user for user in settings.users if "link" in user.tags]
+        self._taken = {user.name for user in logins if not user.nodes}
+        self._taken_by_pattern = restriction_of(each for user in logins for each in user.nodes if each != "*")
         self._upstreams: dict[str, list[Patterns]] = {
             each.name: [Patterns(each.queues), Patterns(each.exchanges), Patterns(each.exclude)]
             for each in settings.upstreams
@@ -28,7 +28,8 @@ class Consent:
 
     def believed(self, name: str, vouched_name: str) -> str:
         """A neighbour's word for its name counts, unless that name has a login of its own."""
-        return vouched_name or ("" if name in self._taken else name)
+        taken = name in self._taken or allows(self._taken_by_pattern, name)
+        return vouched_name or ("" if taken else name)
 
     def for_queue(self, queue: Queue, neighbour: str | None, reached: list[str]) -> int:
         """`neighbour` is the borrower's name, or None for RabbitMQ's plugin, which gives none.

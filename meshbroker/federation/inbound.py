@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.access import Access
 from meshbroker.broker.peers import Peer
+from meshbroker.config.checks import NODE_NAME
 from meshbroker.federation import methods as link
 from meshbroker.federation.lender import Lender
 from meshbroker.federation.permissions import objection_to
@@ -59,6 +60,8 @@ class Inbound(Peer):
             raise AmqpError(Code.NOT_ALLOWED, f"a link needs a running node and a frame_max of {FRAME_MAX}")
         if attach.last_loan > _MOST_LOANS:
             raise AmqpError(Code.SYNTAX_ERROR, "link.attach names an impossible loan")
+        if not NODE_NAME.fullmatch(attach.node):
+            raise AmqpError(Code.SYNTAX_ERROR, f"link.attach gives {attach.node!r}, which is no node's name")
         access = self._access
         if objection := objection_to(access, attach.node):
             site.agent.refused(attach.node)

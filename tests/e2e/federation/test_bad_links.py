@@ -15,7 +15,7 @@ from tests.support.clients import persistent, refused
 
 
 class HandMadeLink:
-    def __init__(self, home, boots=1):
+    def __init__(self, home, boots=1, node="x"):
         self.client = client = home.raw()
         client.send(raw.PROTOCOL_HEADER)
         client.expect(Connection.Start)
@@ -25,7 +25,7 @@ class HandMadeLink:
         client.call(Connection.Open("/"), Connection.OpenOk, channel=0)
         self.send(
             link.Attach(
-                node="x",
+                node=node,
                 vhost="/",
                 store_id="x",
                 boots=boots,
@@ -136,3 +136,8 @@ def test_an_attach_that_arrives_late_does_not_displace_the_newer_one(home, peer)
     peer.send(link.Ping())
     peer.wait_for(link.Pong)
     assert home.ready_count("orders") == 0
+
+
+@pytest.mark.parametrize("name", ["", "eu-prod x-dev", "x\n"])
+def test_a_link_must_give_a_name_that_a_node_could_have(home, name):
+    assert HandMadeLink(home.start(), node=name).wait_for(methods.ConnectionClose).code == 502

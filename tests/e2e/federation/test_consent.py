@@ -75,9 +75,12 @@ def test_a_nodes_login_reads_only_over_a_link(home, channel_as):  # noqa: F811
         channel_as(home.start().port, "link").basic_get("orders")
 
 
-def test_a_link_cannot_have_the_patterns_of_a_neighbour_that_has_its_own_login(mesh, home, borrower):
+@pytest.mark.parametrize(("user", "nodes"), [("real", ["borrower"]), ("real", ["bor*"]), ("borrower", None)])
+def test_a_link_cannot_have_the_patterns_of_a_neighbour_that_has_its_own_login(
+    mesh, home, borrower, user, nodes
+):
     link_as(borrower, home, "stranger")
-    add_user(home, "real", tags=["link"], nodes=["borrower"])
+    add_user(home, user, tags=["link"], nodes=nodes)
     home.add_upstream(borrower, queues=["orders"])
     mesh.start()
     home.publish("orders", [b"private"])
