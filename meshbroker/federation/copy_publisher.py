@@ -11,8 +11,9 @@ from meshbroker.broker.queue import Queue
 from meshbroker.broker.restriction import combine
 from meshbroker.broker.routing import route
 from meshbroker.federation.copying import Load, Loads, add_share
+from meshbroker.federation.places import MOST_HOPS
 from meshbroker.federation.source import Loan
-from meshbroker.federation.trail import MOST_HOPS, Trail, decode_trail, same_place
+from meshbroker.federation.trail import Trail, decode_trail, same_place
 from meshbroker.federation.twins import is_twin
 
 if TYPE_CHECKING:

@@ -8,9 +8,10 @@ from meshbroker.broker.message import Message
 from meshbroker.broker.queue import Queue
 from meshbroker.broker.restriction import combine
 from meshbroker.federation.buffer import Buffer
+from meshbroker.federation.places import MOST_HOPS
 from meshbroker.federation.receipts import Receipt, Seal, read_receipt
 from meshbroker.federation.tap import Tap
-from meshbroker.federation.trail import MOST_HOPS, Trail, same_place
+from meshbroker.federation.trail import Trail, same_place
 
 if TYPE_CHECKING:
     from meshbroker.federation.site import Site

@@ -19,8 +19,9 @@ from meshbroker.broker.queue import Queue
 from meshbroker.broker.restriction import combine
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.federation.copying import Load, Loads, add_share, unpack
+from meshbroker.federation.places import MOST_HOPS
 from meshbroker.federation.tap import Tap, way_of
-from meshbroker.federation.trail import MOST_HOPS, Trail, decode_trail, same_place
+from meshbroker.federation.trail import Trail, decode_trail, same_place
 from meshbroker.wire.errors import AmqpError
 
 if TYPE_CHECKING:

@@ -18,7 +18,7 @@ from meshbroker.federation.demand import Demand, LinkConsumer
 from meshbroker.federation.interests import decode_interest
 from meshbroker.federation.lease import LEAST_GRACE_S
 from meshbroker.federation.loans import Loans
-from meshbroker.federation.places import place_of
+from meshbroker.federation.places import checked_path, place_of
 from meshbroker.federation.reclaiming import hold_back, reclaim, tidy_books
 from meshbroker.federation.reply_inbox import ReplyInbox
 from meshbroker.federation.settlements import read_runs
@@ -78,9 +78,9 @@ class Lender:
 
     def vouch(self, path: Table) -> Table:
         """A path says of each place whether the next could vouch for it. This node judges the last."""
-        if not 0 < len(path) <= 255 or list(path)[-1] != self.place or self.site.place in path:
+        if not path or list(path)[-1] != self.place or self.site.place in path:
             raise AmqpError(Code.COMMAND_INVALID, f"a path must end at {self.place}, and not have been here")
-        return path | {self.place: bool(path[self.place]) and self.vouched_name != ""}
+        return checked_path(path) | {self.place: bool(path[self.place]) and self.vouched_name != ""}
 
     def complain(self, queue_name: str, complaint: str) -> None:
         if self._complaints.get(queue_name) != complaint and len(self._complaints) < _MOST_COMPLAINTS:

@@ -13,7 +13,7 @@ from meshbroker.federation.reply_routes import ReplyRoute
 from meshbroker.federation.settlements import Settlements
 from meshbroker.federation.source import Loan, Source
 from meshbroker.wire import properties as props
-from meshbroker.wire.errors import AmqpError, Code
+from meshbroker.wire.errors import AmqpError, Code, shortened
 
 if TYPE_CHECKING:
     from meshbroker.federation.lender import Lender
@@ -147,7 +147,7 @@ class Loans:
             self._revoked[number] = reason
             runs.add(number, INTERRUPT)
         for payload in runs.take():
-            self._lender.send(link.Revoke(runs=payload, reason=reason))
+            self._lender.send(link.Revoke(runs=payload, reason=shortened(reason)))
 
     def _take_back(self, number: int, outcome: int) -> None:
         self._void.add(number)

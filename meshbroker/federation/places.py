@@ -3,9 +3,11 @@
 import hashlib
 from typing import Final
 
+from meshbroker.wire.errors import AmqpError, Code
 from meshbroker.wire.scalars import to_bytes
 from meshbroker.wire.tables import Table
 
+MOST_HOPS: Final = 255
 _MOST_BYTES: Final = 255  # it is a key in field tables
 _DIGEST_BYTES: Final = 16
 
@@ -18,6 +20,13 @@ def place_of(node: str, vhost: str) -> str:
         return place
     digest = hashlib.sha256(raw).hexdigest()[:_DIGEST_BYTES]
     return f"{node[: _MOST_BYTES - _DIGEST_BYTES - 1]} {digest}"
+
+
+def checked_path(path: Table) -> Table:
+    """A peer's, with nothing in it that would make it too large to pass on."""
+    if len(path) > MOST_HOPS:
+        raise AmqpError(Code.COMMAND_INVALID, f"a path may have at most {MOST_HOPS} places")
+    return {place: bool(vouched) for place, vouched in path.items()}
 
 
 def names_on(path: Table) -> list[str]:

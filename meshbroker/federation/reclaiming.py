@@ -8,7 +8,8 @@ from meshbroker.broker.message import ACK, GIVE_BACK, INTERRUPT, REJECT
 from meshbroker.broker.page import Stored
 from meshbroker.federation import methods as link
 from meshbroker.federation.demand import LinkHolder
-from meshbroker.federation.terms import HELD, HOP_BYTES, MOST_HOPS, NO_MESSAGE, Terms, hop_of, read_claims
+from meshbroker.federation.places import MOST_HOPS
+from meshbroker.federation.terms import HELD, HOP_BYTES, NO_MESSAGE, Terms, hop_of, read_claims
 from meshbroker.wire.errors import AmqpError, Code
 
 if TYPE_CHECKING:

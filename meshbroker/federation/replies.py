@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from meshbroker.broker.destination import NEEDS_COMMIT, REFUSED, UNROUTABLE
 from meshbroker.broker.message import Message
 from meshbroker.broker.publishing import Publisher
+from meshbroker.federation.places import MOST_HOPS
 from meshbroker.federation.reply_routes import ReplyRoute, ReplyRoutes
 from meshbroker.wire import properties as props
 from meshbroker.wire.tables import Table
@@ -48,7 +49,7 @@ class Replies:
         route = self._disputed.get(name, _correlation(reply)) or self.routes.get(name, "")
         links = [self._site.link_named(way) for way in ([] if route is None else route.ways)]
         ways = [link for link in links if link is not None and link.place not in path]
-        self._try(reply, path | {self._site.place: True}, ways, done)
+        self._try(reply, path | {self._site.place: True}, ways if len(path) < MOST_HOPS else [], done)
 
     def receive(self, reply: Message, borrower: str, path: Table, done: Callable[[int], None]) -> None:
         """A reply from a node that borrows from this one."""

@@ -7,6 +7,7 @@ from meshbroker.broker.destination import REFUSED
 from meshbroker.broker.records import RecordReader
 from meshbroker.federation import methods as link
 from meshbroker.federation.pieces import Joiner
+from meshbroker.federation.places import checked_path
 from meshbroker.federation.trail import carries_shares
 from meshbroker.wire import properties as props
 from meshbroker.wire.errors import AmqpError, Code
@@ -63,7 +64,7 @@ class ReplyInbox:
         ):
             reply.properties = props.replace(reply.properties, props.USER_ID, None)
         lender.site.replies.receive(
-            reply, lender.reply_identity, method.path, lambda r: self._answer(number, r)
+            reply, lender.reply_identity, checked_path(method.path), lambda r: self._answer(number, r)
         )
 
     def repeat(self) -> None:

@@ -11,7 +11,6 @@ from meshbroker.wire.scalars import to_bytes
 
 HELD: Final = INTERRUPT + 1  # in place of an outcome: it is not settled
 HOP_BYTES: Final = 5
-MOST_HOPS: Final = 255
 
 _CLAIM: Final = struct.Struct(">QQB")
 NO_MESSAGE: Final = Message(b"", b"", b"", False)  # for an entry that stands only for its loan

@@ -16,11 +16,10 @@ from typing import Final
 
 from meshbroker.broker.cycles import note_deaths
 from meshbroker.broker.message import Message, strings_in
-from meshbroker.federation.places import node_at
+from meshbroker.federation.places import MOST_HOPS, node_at
 from meshbroker.wire.errors import AmqpError, Code
 from meshbroker.wire.tables import Table, decode_table, encode_table
 
-MOST_HOPS: Final = 255
 _MAX_NUMBER: Final = 1 << 62
 _ANY_VHOST: Final = " *"
 _FIELDS: Final = 7

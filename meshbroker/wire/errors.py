@@ -37,5 +37,9 @@ class AmqpError(Exception):
 
     @property
     def reply_text(self) -> str:
-        """The message, cut to fit a short string."""
-        return str(self).encode(errors="backslashreplace")[:255].decode(errors="ignore")
+        return shortened(str(self))
+
+
+def shortened(prose: str) -> str:
+    """Cut to fit a short string."""
+    return prose.encode(errors="backslashreplace")[:255].decode(errors="ignore")

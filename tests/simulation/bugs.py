@@ -198,7 +198,7 @@ BUGS = {
     ),
     "not telling a borrower of a recall": Bug(
         "federation/loans.py",
-        "self._lender.send(link.Revoke(runs=payload, reason=reason))",
+        "self._lender.send(link.Revoke(runs=payload, reason=shortened(reason)))",
         "pass",
         "though it was recalled",
         "recalls",

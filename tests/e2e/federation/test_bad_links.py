@@ -14,6 +14,16 @@ from tests.support import raw
 from tests.support.clients import persistent, refused
 
 
+def reply_record(properties=raw.NO_PROPERTIES, body=b"", trail=b"", ttl_s=100):
+    message = Message(address_of("", "replies"), properties, body, True)
+    message.trail = trail
+    entry = Entry(message)
+    entry.expires_at = ttl_s
+    parts = []
+    write_record(parts, 0, entry, message, 0.0)
+    return b"".join(parts)
+
+
 class HandMadeLink:
     def __init__(self, home, boots=1, node="x"):
         self.client = client = home.raw()
@@ -45,14 +55,8 @@ class HandMadeLink:
             pass
         return method
 
-    def reply(self, properties=raw.NO_PROPERTIES, body=b"", trail=b"", ttl_s=100):
-        message = Message(address_of("", "replies"), properties, body, True)
-        message.trail = trail
-        entry = Entry(message)
-        entry.expires_at = ttl_s
-        parts = []
-        write_record(parts, 0, entry, message, 0.0)
-        record = b"".join(parts)
+    def reply(self, *arguments, **options):
+        record = reply_record(*arguments, **options)
         for at in range(0, len(record), 100_000):
             more = at + 100_000 < len(record)
             self.send(
@@ -141,3 +145,35 @@ def test_an_attach_that_arrives_late_does_not_displace_the_newer_one(home, peer)
 @pytest.mark.parametrize("name", ["", "eu-prod x-dev", "x\n"])
 def test_a_link_must_give_a_name_that_a_node_could_have(home, name):
     assert HandMadeLink(home.start(), node=name).wait_for(methods.ConnectionClose).code == 502
+
+
+def filling_a_frame(method):
+    """`method` makes one from a path."""
+    room = raw.FRAME_MAX - 8 - len(method({"y": "", "x": True}).encode())
+    return method({"y": "v" * room, "x": True})
+
+
+def test_a_relay_does_not_pass_on_a_path_that_would_cost_it_its_own_link(mesh, home):
+    home.add_queue("replies")
+    relay = mesh.node("relay", federated=["orders"])
+    relay.add_upstream(home, max_hops=5)
+    mesh.start()
+    home.publish("orders", [b"request"], properties=persistent(reply_to="replies"))
+    peer = HandMadeLink(relay)
+    flags = {"overflow": False, "sole": False, "brief": False, "biased_priority": 0}
+    peer.send(
+        filling_a_frame(
+            lambda path: link.Want(subscription=1, queue="orders", origin="x", holder="", path=path, **flags)
+        )
+    )
+    peer.send(link.Credit(subscription=1, count_limit=1, byte_limit=1))
+    peer.wait_for(link.Lend)
+    record = reply_record()
+    peer.send(
+        filling_a_frame(lambda path: link.Reply(reply=1, oldest_open=1, path=path, more=False, record=record))
+    )
+    assert peer.wait_for(link.ReplyOk).result == 0
+    far = {f"n{number}": True for number in range(255)}
+    peer.send(link.Reply(reply=2, oldest_open=2, path=far, more=False, record=record))
+    assert peer.wait_for(link.ReplyOk).result != 0
+    assert "is down" not in relay.log.partition("is up")[2]

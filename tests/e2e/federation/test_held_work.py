@@ -339,6 +339,16 @@ def test_an_operator_recalls_the_loans_of_one_region(home, relay, borrower):
     wait_until(lambda: hung.is_evicted, "the channel to close")
 
 
+def test_a_home_with_the_longest_name_can_recall(mesh, borrower):
+    home = mesh.node("h" * 240).serve_http()
+    home.add_queue("orders")
+    borrower.add_upstream(home)
+    mesh.start()
+    hung = start_tasks(home, borrower)
+    assert recall(home, {}) == {"recalled": len(TASKS)}
+    wait_until(lambda: hung.is_evicted, "the channel to close")
+
+
 def test_an_operator_recalls_loans_while_their_link_is_cut(mesh, home, borrower):
     proxy = mesh.link(borrower, home)
     mesh.start()
