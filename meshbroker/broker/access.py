@@ -16,6 +16,7 @@ WRITE: Final = 1
 READ: Final = 2
 
 BUFFER_PREFIX: Final = "amq.link."  # queues that hold copies for another node
+SHARES_PREFIX: Final = BUFFER_PREFIX + "(shares"  # those of them that wait for a twin
 
 _RIGHTS: Final = ("configure", "write to", "read")
 _CACHED_NAMES: Final = 1024

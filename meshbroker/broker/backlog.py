@@ -237,6 +237,16 @@ class Backlog:
     def put_back(self, entry: Stored) -> None:
         entry.page.lane.put_back(entry)
 
+    def withhold(self, entry: Stored) -> None:
+        """Take it from its lane, but go on counting it as ready until it is released."""
+        self.take(entry)
+        self.withheld += 1
+        self.withheld_bytes += entry.body_bytes
+
+    def release(self, entry: Stored) -> None:
+        self.withheld -= 1
+        self.withheld_bytes -= entry.body_bytes
+
     def purge(self) -> None:
         """Drop what is ready. What is out stays out."""
         for lane in self.lanes:

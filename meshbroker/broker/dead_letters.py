@@ -59,20 +59,14 @@ class Cascade:
                 self.queues.clear()
 
 
-class _LetterPublisher(Publisher):
-    def blocked(self) -> str:
-        """A letter takes the room that its original gives up."""
-        return ""
-
-
 class DeadLetters:
     """A letter is published, or kept, in the turn that removes the original: the move is one transaction."""
 
     def __init__(self, queue: "Queue") -> None:
         self.obstacle = ""  # why a letter last had to be held
         self._queue = queue
-        self._at_most_once = _LetterPublisher(queue.vhost, whole=False, attended=False)
-        self._at_least_once = _LetterPublisher(queue.vhost, whole=True, attended=False)
+        self._at_most_once = Publisher(queue.vhost, whole=False, attended=False, moves=True)
+        self._at_least_once = Publisher(queue.vhost, whole=True, attended=False, moves=True)
         self._waiting: deque[tuple[Stored, str]] = deque()  # in order, the first for its body
         self._kept = Kept(queue, self._send)
         self._complaints: dict[str, float] = {}  # and when each was last true

@@ -12,8 +12,8 @@ from meshbroker.wire.tables import decode_table, encode_table, fingerprint
 NODE_KEY: Final = encode_table({"kind": "node"})
 
 
-def key_of(kind: str, vhost: str, name: str) -> bytes:
-    return encode_table({"kind": kind, "vhost": vhost, "name": name})
+def key_of(kind: str, vhost: str, name: str, **more: object) -> bytes:
+    return encode_table({"kind": kind, "vhost": vhost, "name": name, **more})
 
 
 def binding_key(vhost: str, binding: Binding) -> bytes:

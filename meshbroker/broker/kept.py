@@ -96,9 +96,7 @@ class Kept:
         backlog = self._backlog
         entry = backlog.peek() if len(self._aside) < _MOST_SET_ASIDE else None
         if entry is not None:
-            backlog.take(entry)
-            backlog.withheld += 1
-            backlog.withheld_bytes += entry.body_bytes
+            backlog.withhold(entry)
             self._aside[entry] = None
             return entry
         while self._round and self._round_work > 0:
@@ -126,8 +124,7 @@ class Kept:
             self._halted = outcome == HALTED
             return False
         del self._aside[entry]
-        self._backlog.withheld -= 1
-        self._backlog.withheld_bytes -= entry.body_bytes
+        self._backlog.release(entry)
         gone = self._when_gone.pop(entry.position, None)
         entry.page.remove(entry)
         if gone is not None:

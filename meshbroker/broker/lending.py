@@ -1,8 +1,8 @@
 """Which link gets a queue's next message.
 
-A queue with a local consumer lends nothing. Otherwise the links of the highest priority are entitled to
-everything, in turns, unless all of them are stuck. A link with `overflow` also takes what those before it
-have no credit for.
+A queue lends nothing that a local consumer may have. Otherwise the links of the highest priority are
+entitled to everything, in turns, unless all of them are stuck. A link with `overflow` also takes what those
+before it have no credit for.
 
 With an exclusive or single active consumer at either end, the queue has one holder at a time, changed
 only once no loan is out.

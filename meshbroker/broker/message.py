@@ -29,7 +29,7 @@ class Message:
         self.redelivered = False  # it came from elsewhere, where it may have been delivered already
         self.last_hop = False  # a copy from another node that must go to no further one
         self.provisional = False  # a crash before the next commit would make it arrive again, as new
-        self.trail = b""  # a table that clients never see: BCC keys, or a copy's way through the mesh
+        self.trail = b""  # a table that clients never see: BCC keys, deaths, a copy's way through the mesh
         self.lend_to = ""  # a restriction, from the exchanges and queues that it has been through
         self.lend_to_by_way: dict[object, str] | None = None  # what its routing adds, by destination
         self.verdicts: dict[object, bool] | None = None  # what a pending routing has learnt so far

@@ -26,13 +26,15 @@ class Publisher:
     With `whole`, a message goes to all its destinations or to none, so that whoever acks a source loses
     nothing, and repeats nothing by trying again. Otherwise each takes it if it can, as AMQP has it.
     `attended` says that a sender is there to be told of an error. If not, the node itself is acting.
+    One that `moves` puts a message in the room that it gives up elsewhere on the node, so no alarm stops it.
     """
 
-    def __init__(self, vhost: "VirtualHost", whole: bool, attended: bool) -> None:
+    def __init__(self, vhost: "VirtualHost", whole: bool, attended: bool, moves: bool = False) -> None:
         self.vhost = vhost
         self.whole = whole
         self.obstacle = ""  # what was in the way of the last message that was refused whole
         self._attended = attended
+        self._moves = moves
 
     @property
     def ticket(self) -> int:
@@ -42,7 +44,7 @@ class Publisher:
     def blocked(self) -> str:
         """Why no message should be published now, if that is so."""
         alarms = self.vhost.broker.alarms
-        return f"this node is {alarms.reason}" if alarms.raised else ""
+        return f"this node is {alarms.reason}" if alarms.raised and not self._moves else ""
 
     def publish(self, message: Message) -> int:
         return self.place(message, self.route(message.exchange, message.routing_key, message))

@@ -288,10 +288,7 @@ class Queue(Destination):
         self.kept.destroy()
         if self.lending is not None:
             self.lending.book.destroy()
-        links = [] if self.lending is None else self.lending.links
-        for consumer in [*self.consumers.all, *links]:
-            self.detach(consumer)
-            consumer.cancelled()
+        self.cancel_consumers()
         if self._idle is not None:
             self._idle.timer.cancel()
         if self._expiry is not None:
@@ -331,6 +328,11 @@ class Queue(Destination):
             if self.spec.auto_delete and not self.consumers.all and not self.vhost.stopping:
                 self.vhost.delete_queue(self)
         self.wake()
+
+    def cancel_consumers(self) -> None:
+        for consumer in [*self.consumers.all, *([] if self.lending is None else self.lending.links)]:
+            self.detach(consumer)
+            consumer.cancelled()
 
     def credit(self, consumer: Consumer) -> None:
         """The consumer may be able to take more."""
@@ -472,7 +474,6 @@ class Queue(Destination):
             return False
         if self._withheld is None:
             self._withheld = Withheld(self)
-        self.backlog.take(entry)
         self._withheld.add(entry, publisher, message.lend_to)
         return True
 

@@ -27,8 +27,9 @@ def write_record(
 ) -> int:
     """Returns the size.
 
-    `number` is the writer's own: a slot in a page, a delivery count on a link. Expiry is written in
-    milliseconds after `epoch`, plus one; a link's epoch is the present, as two nodes share no clock.
+    `number` is the writer's own: a page's slot and how often that was reused, or a delivery count on a link.
+    Expiry is written in milliseconds after `epoch`, plus one; a link's epoch is the present, as two nodes
+    share no clock.
     A loan's `identity` takes the place of its publisher, which means nothing on another node.
     """
     flags = (_PERSISTENT if message.persistent else 0) | (_REDELIVERED if entry.redelivered else 0)

@@ -259,9 +259,7 @@ class VirtualHost:
         self.queues[name] = queue
         if queue.lending is not None:
             queue.lending.recall()
-        for consumer in [*queue.consumers.all, *([] if queue.lending is None else queue.lending.links)]:
-            queue.detach(consumer)
-            consumer.cancelled()
+        queue.cancel_consumers()
         queue.configure(self.options_for(queue.spec))
         self.save_queue(queue)
 

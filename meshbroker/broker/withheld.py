@@ -24,8 +24,7 @@ class Withheld:
         self._expiry = Timer(self._clock, queue.wake)
 
     def add(self, entry: Stored, publisher: int, restriction: str) -> None:
-        self._backlog.withheld += 1
-        self._backlog.withheld_bytes += entry.body_bytes
+        self._backlog.withhold(entry)
         entries = self._kinds.setdefault((publisher, restriction), [])
         heapq.heappush(entries, (-entry.page.lane.priority, entry.position, entry))
 
@@ -43,8 +42,7 @@ class Withheld:
         entry = heapq.heappop(self._kinds[best])[2]
         if not self._kinds[best]:
             del self._kinds[best]
-        self._backlog.withheld -= 1
-        self._backlog.withheld_bytes -= entry.body_bytes
+        self._backlog.release(entry)
         self._backlog.put_back(entry)
         return True
 

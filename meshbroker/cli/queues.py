@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 import typer
 
-from meshbroker.broker.access import BUFFER_PREFIX
+from meshbroker.broker.access import BUFFER_PREFIX, SHARES_PREFIX
 from meshbroker.cli import views
 from meshbroker.cli.client import Client, api
 from meshbroker.cli.options import Arguments, AsJson, QueueName, Transient, Vhost, VhostFilter, pairs, remote
@@ -89,7 +89,7 @@ def delete(
     query = urlencode({key: "true" for key, wanted in conditions.items() if wanted})
     messages = client.delete(f"{path}?{query}")
     sentence = f"deleted queue {queue!r} with {counted(messages, 'message')}"
-    if messages and queue.startswith(BUFFER_PREFIX) and "(shares" not in queue:
+    if messages and queue.startswith(BUFFER_PREFIX) and not queue.startswith(SHARES_PREFIX):
         sentence = (
             f"deleted buffer {queue!r} with {counted(messages, 'message')}, "
             "except that what was for a federated queue is kept for a living twin"

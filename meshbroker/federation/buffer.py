@@ -201,9 +201,7 @@ class Buffer:
             self._report(name, link.NOT_LENT)
             hops = 0
         if hops != known_hops:
-            key = encode_table(
-                {"kind": TAP_KIND, "vhost": self._vhost.name, "name": self.name, "interest": raw}
-            )
+            key = key_of(TAP_KIND, self._vhost.name, self.name, interest=raw)
             self._vhost.journal.define(key, encode_table({"hops": hops}) if hops else None)
 
     def review(self, access: Access) -> None:

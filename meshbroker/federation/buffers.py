@@ -4,13 +4,12 @@ import hmac
 import logging
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.access import BUFFER_PREFIX, Access
+from meshbroker.broker.access import BUFFER_PREFIX, SHARES_PREFIX, Access
 from meshbroker.broker.options import REJECT_PUBLISH, QueueSpec
 from meshbroker.broker.queue import Queue
 from meshbroker.config.settings import PermissionSettings
 from meshbroker.federation import methods as link
 from meshbroker.federation.buffer import BUFFER_KIND, MOST_ROOM, TAP_KIND, Buffer
-from meshbroker.federation.orphans import SHARES_PREFIX
 from meshbroker.federation.places import place_of
 from meshbroker.federation.tap import Tap
 from meshbroker.wire.scalars import to_bytes

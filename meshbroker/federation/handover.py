@@ -17,7 +17,6 @@ from meshbroker.broker.page import Page, Stored
 from meshbroker.broker.publishing import Publisher
 from meshbroker.broker.queue import Queue
 from meshbroker.broker.restriction import combine
-from meshbroker.broker.vhost import VirtualHost
 from meshbroker.federation.copying import Load, Loads, add_share, unpack
 from meshbroker.federation.places import MOST_HOPS
 from meshbroker.federation.tap import Tap, way_of
@@ -34,16 +33,6 @@ _RETRY_S: Final = 0.25
 _MOST_NAMED: Final = 3
 
 
-class Mover(Publisher):
-    """Moving a share adds nothing to what the node holds, so no alarm stops it."""
-
-    def __init__(self, vhost: VirtualHost) -> None:
-        super().__init__(vhost, whole=True, attended=False)
-
-    def blocked(self) -> str:
-        return ""
-
-
 class Handover:
     def __init__(self, site: "Site", queue: Queue, leads_to: list[str], is_buffer: bool) -> None:
         self.waiting: set[str] = set()  # the queues whose shares it has passed over
@@ -53,7 +42,7 @@ class Handover:
         self._queue = queue
         self._leads_to = leads_to
         self._is_buffer = is_buffer
-        self._mover = Mover(site.vhost)
+        self._mover = Publisher(site.vhost, whole=True, attended=False, moves=True)
         self._page_id = 0
         self._position = -1  # of the last entry that is dealt with
         self._tried_through = -1  # likewise, in earlier rounds

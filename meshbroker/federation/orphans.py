@@ -8,13 +8,14 @@ import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.access import BUFFER_PREFIX
+from meshbroker.broker.access import SHARES_PREFIX
 from meshbroker.broker.destination import REFUSED, UNROUTABLE, Destination
 from meshbroker.broker.message import Message, strings_in
 from meshbroker.broker.options import QueueSpec
+from meshbroker.broker.publishing import Publisher
 from meshbroker.broker.queue import Queue
 from meshbroker.federation.buffer import RELAYED_ROOM, Buffer
-from meshbroker.federation.handover import Handover, Mover
+from meshbroker.federation.handover import Handover
 from meshbroker.federation.receipts import read_receipt
 from meshbroker.federation.trail import decode_trail
 
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 
 log: Final = logging.getLogger("meshbroker")
 
-SHARES_PREFIX: Final = BUFFER_PREFIX + "(shares"
 _STRAYS: Final = SHARES_PREFIX + ")"
 _LED_TO: Final = "x-led-to"  # the argument in which a deleted buffer keeps `Buffer.leads_to`
 
@@ -36,7 +36,7 @@ class Orphans(Destination):
         self.handovers: dict[Queue, Handover] = {}
         self._site = site
         self._vhost = site.vhost
-        self._mover = Mover(site.vhost)
+        self._mover = Publisher(site.vhost, whole=True, attended=False, moves=True)
 
     def restore(self) -> None:
         for name, queue in self._vhost.queues.items():

@@ -4,6 +4,7 @@ from collections import OrderedDict
 from typing import Any, Final
 
 from meshbroker.broker.clock import Clock, Timer
+from meshbroker.broker.definitions import key_of
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.wire.tables import encode_table
 
@@ -80,9 +81,7 @@ class ReplyRoutes:
         self._vhost.journal.define(self._key(route), None)
 
     def _key(self, route: ReplyRoute) -> bytes:
-        return encode_table(
-            {"kind": self._kind, "vhost": self._vhost.name, "name": route.name, "qualifier": route.qualifier}
-        )
+        return key_of(self._kind, self._vhost.name, route.name, qualifier=route.qualifier)
 
     def _expired(self, route: ReplyRoute) -> bool:
         return not route.open and route.used_at + self._lifetime_s <= self._clock.now

@@ -2,11 +2,11 @@
 
 from starlette.responses import Response
 
+from meshbroker.broker.access import SHARES_PREFIX
 from meshbroker.broker.queue import Queue
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.remotes import PULL
 from meshbroker.federation.handover import Handover
-from meshbroker.federation.orphans import SHARES_PREFIX
 from meshbroker.manage.backend import Backend
 from meshbroker.manage.calls import Call, route
 from meshbroker.manage.connections import may_see

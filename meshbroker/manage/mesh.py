@@ -4,13 +4,13 @@ import logging
 
 from starlette.responses import Response
 
+from meshbroker.broker.access import SHARES_PREFIX
 from meshbroker.broker.queue import Queue
 from meshbroker.federation import methods
 from meshbroker.federation.buffer import Buffer
 from meshbroker.federation.dialer import Dialer
 from meshbroker.federation.handover import Handover
 from meshbroker.federation.link import Link
-from meshbroker.federation.orphans import SHARES_PREFIX
 from meshbroker.federation.routes.route import Route
 from meshbroker.manage.backend import Backend
 from meshbroker.manage.calls import Call, route

@@ -7,6 +7,7 @@ exchange whose subscribers are gone.
 from typing import Final
 
 from meshbroker.broker.broker import Broker
+from meshbroker.broker.definitions import key_of
 from meshbroker.federation.plain.standoff import Standoff
 from meshbroker.wire.tables import encode_table
 
@@ -46,4 +47,4 @@ class Ledger:
 
 
 def _key(vhost: str, link: str, exchange: str) -> bytes:
-    return encode_table({"kind": _KIND, "vhost": vhost, "name": link, "exchange": exchange})
+    return key_of(_KIND, vhost, link, exchange=exchange)

@@ -14,7 +14,7 @@ from meshbroker.wire import methods as m
 from meshbroker.wire import properties as props
 from meshbroker.wire.outbox import FRAME_OVERHEAD
 
-LOST: Final = REFUSED | 8  # the channel closed first, so it may have arrived
+LOST: Final = REFUSED | 16  # the channel closed first, so it may have arrived
 
 
 class Publisher(Listener):
