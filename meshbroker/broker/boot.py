@@ -20,6 +20,7 @@ class Boot:
     """Stored expiry times are in the *store's time*, which no step of the wall clock moves.
 
     The record says how far that is from the wall clock, which is all that measures the time between boots.
+    A clock that was set back may be put right while the node is down, so the record also says by how much.
     """
 
     def __init__(self, journal: Journal, clock: Clock, new_store_id: str, last: dict[str, Any]) -> None:
@@ -43,8 +44,12 @@ class Boot:
             last.get("page_limit", 0),
             int(clock.now) * _PAGE_IDS_PER_S,
         )
-        store_time = max(clock.now + last.get("ahead_ms", 0) / 1000, last.get("time_ms", 0) / 1000)
-        journal.epoch = clock.now - store_time
+        self._set_back_s: float = last.get("set_back_ms", 0) / 1000
+        stopped_at: float = last.get("time_ms", 0) / 1000
+        gap_s: float = clock.now + last.get("ahead_ms", 0) / 1000 - stopped_at
+        if gap_s < 0 or 2 * gap_s >= self._set_back_s:  # a shorter gap is no correction
+            gap_s = self._note_step(gap_s)
+        journal.epoch = clock.now - stopped_at - gap_s
         if self.after_crash:
             log.warning("the last run did not stop cleanly; stored messages are flagged redelivered")
 
@@ -62,6 +67,7 @@ class Boot:
             "suspect_through": self.suspect_through,
             "page_limit": self._page_limit,
             "ahead_ms": round((-journal.epoch - clock.drift_s) * 1000),
+            "set_back_ms": round(self._set_back_s * 1000),
             "time_ms": int((clock.now - journal.epoch) * 1000),
         }
         journal.define(NODE_KEY, encode_table(record))
@@ -72,7 +78,14 @@ class Boot:
         stepped = abs(step_s) >= _LEAST_STEP_S
         if stepped:
             clock.drift_s += step_s
+            self._note_step(step_s)
             log.info("the system's clock has moved by %+.1f s; no message expires sooner or later", step_s)
         stale = clock.now >= self._recorded_at + _REFRESH_S and journal.committed > self._recorded_with
         if stepped or stale or journal.last_page_id + _SPARE_PAGE_IDS // 2 > self._page_limit:
             self.record(self._running)
+
+    def _note_step(self, step_s: float) -> float:
+        """Returns what is left of a step forward once it has undone the steps back."""
+        left_s = step_s - self._set_back_s
+        self._set_back_s = max(-left_s, 0.0)
+        return max(left_s, 0.0)

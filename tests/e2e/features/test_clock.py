@@ -37,6 +37,41 @@ def test_setting_the_clock_back_delays_no_expiry(solo, when):
     solo.start().wait_ready_count("dead", 1)
 
 
+@pytest.mark.parametrize("when", ["running", "stopped"])
+def test_a_clock_that_is_slow_for_a_while_and_corrected_during_a_stop_expires_nothing(solo, restart, when):
+    solo.set_clock_error(0)
+    solo.start().declare("jobs", {"x-message-ttl": HOUR_S * 1000})
+    solo.publish("jobs", batch("job", 5))
+    if when == "stopped":
+        solo.stop()
+    solo.set_clock_error(-2 * HOUR_S)
+    if when == "stopped":
+        solo.start()
+    else:
+        solo.wait_log("clock has moved by -7200")
+    solo.publish("jobs", batch("job", 5))
+    restart(solo)
+    solo.stop()
+    solo.set_clock_error(0)
+    assert len(solo.start().drain("jobs")) == 10
+
+
+@pytest.mark.parametrize(
+    "down_s", [[HOUR_S / 2], [2 * HOUR_S, HOUR_S]], ids=["short", "after the correction"]
+)
+def test_time_spent_stopped_still_counts_after_the_clock_was_set_back(solo, down_s):
+    solo.set_clock_error(0)
+    solo.start().declare("jobs", {"x-message-ttl": 600_000})
+    solo.publish("jobs", [b"job"])
+    error_s = 0
+    for step_s in [-2 * HOUR_S, *down_s]:
+        solo.stop()
+        error_s += step_s
+        solo.set_clock_error(error_s)
+        solo.start()
+    assert solo.drain("jobs") == []
+
+
 def test_a_death_is_dated_by_the_corrected_clock(solo):
     solo.set_clock_error(-2 * HOUR_S)
     solo.start().declare("dead")
