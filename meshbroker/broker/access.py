@@ -7,7 +7,6 @@ from typing import Final
 from meshbroker.broker.restriction import allows, restriction_of
 from meshbroker.config.settings import PermissionSettings
 from meshbroker.wire.errors import AmqpError, Code
-from meshbroker.wire.tables import Table
 
 log: Final = logging.getLogger("meshbroker")
 
@@ -88,14 +87,6 @@ class Access:
         if name.startswith(BUFFER_PREFIX) and "administrator" not in self.tags:
             return False
         return self.allows_all or self._rules[right].allows(name or "amq.default")
-
-    def require_forwarding(self, kind: str, name: str, arguments: Table) -> None:
-        """Naming a dead-letter or alternate exchange moves messages, as a binding would."""
-        for argument in ("x-dead-letter-exchange", "alternate-exchange"):
-            target = arguments.get(argument)
-            if isinstance(target, str):
-                self.require(READ, kind, name)
-                self.require(WRITE, "exchange", target)
 
     def require(self, right: int, kind: str, name: str, act: str = "") -> None:
         """`kind` is "queue" or "exchange". `act` is a verb for the log, if not the right's own."""

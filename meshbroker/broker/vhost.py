@@ -4,7 +4,7 @@ import logging
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker import definitions
-from meshbroker.broker.access import BUFFER_PREFIX
+from meshbroker.broker.access import BUFFER_PREFIX, READ, WRITE, Access
 from meshbroker.broker.arguments import Arguments, require_same
 from meshbroker.broker.dead_letters import Cascade
 from meshbroker.broker.exchange import Binding, Exchange, ExchangeSpec, Router, Unavailable
@@ -25,6 +25,7 @@ from meshbroker.broker.queue import Queue
 from meshbroker.broker.routers import ROUTERS, is_plugins
 from meshbroker.config.settings import PolicySettings
 from meshbroker.wire.errors import AmqpError, Code
+from meshbroker.wire.tables import Table
 
 if TYPE_CHECKING:
     from meshbroker.broker.broker import Broker
@@ -79,6 +80,19 @@ class VirtualHost:
             queue.follow_link_policies()
             if policy_for(before, "queues", name) != policy_for(policies, "queues", name):
                 queue.configure(self.options_for(queue.spec))
+
+    def require_forwarding(self, access: Access, kind: str, name: str, arguments: Table) -> None:
+        """A declare that would move messages elsewhere needs the rights that a binding would."""
+        existing = self.queues.get(name) if kind == "queue" else self.exchanges.get(name)
+        if existing is None or (kind == "queue" and name in self.open_to_arguments):
+            for argument in ("x-dead-letter-exchange", "alternate-exchange"):
+                target = arguments.get(argument)
+                if isinstance(target, str):
+                    access.require(READ, kind, name)
+                    access.require(WRITE, "exchange", target)
+        if existing is not None and existing.federated is None and arguments.get("x-federated") is True:
+            access.require(READ, kind, name)
+            log.info("user %r asks to federate %s", access.user, self.describe(kind, name))
 
     # Exchanges
 

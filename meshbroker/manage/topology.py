@@ -28,8 +28,7 @@ def declare_queue(vhost: VirtualHost, access: Access, spec: QueueSpec) -> bool:
     existing = vhost.queues.get(spec.name)
     if existing is not None:
         refuse_exclusive(existing)
-    if existing is None or spec.name in vhost.open_to_arguments:
-        access.require_forwarding("queue", spec.name, spec.arguments)
+    vhost.require_forwarding(access, "queue", spec.name, spec.arguments)
     vhost.declare_queue(spec).used()
     return existing is None
 
@@ -39,8 +38,7 @@ def declare_exchange(vhost: VirtualHost, access: Access, spec: ExchangeSpec) -> 
     refuse_default(spec.name)
     access.require(CONFIGURE, "exchange", spec.name)
     new = spec.name not in vhost.exchanges
-    if new:
-        access.require_forwarding("exchange", spec.name, spec.arguments)
+    vhost.require_forwarding(access, "exchange", spec.name, spec.arguments)
     vhost.declare_exchange(spec)
     return new
 

@@ -100,8 +100,7 @@ class Topology:
             existing = vhost.queues.get(name)
             if existing is not None and existing.spec.owner != owner:
                 raise self._locked(existing)
-            if existing is None or name in vhost.open_to_arguments:
-                self._access.require_forwarding("queue", name, method.arguments)
+            vhost.require_forwarding(self._access, "queue", name, method.arguments)
             durable = method.durable and not owner
             queue = vhost.declare_queue(QueueSpec(name, durable, method.auto_delete, owner, method.arguments))
             ticket = vhost.ticket_for("queue", name)
@@ -193,8 +192,7 @@ class Topology:
             self._vhost.exchange(name)
         else:
             self._access.require(CONFIGURE, "exchange", name)
-            if name not in self._vhost.exchanges:
-                self._access.require_forwarding("exchange", name, method.arguments)
+            self._vhost.require_forwarding(self._access, "exchange", name, method.arguments)
             self._vhost.declare_exchange(
                 ExchangeSpec(
                     name, method.type, method.durable, method.auto_delete, method.internal, method.arguments

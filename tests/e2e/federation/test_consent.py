@@ -59,6 +59,23 @@ def test_a_policy_that_keeps_a_queue_back_beats_a_clients_argument(mesh, home, b
     assert borrower.drain("orders") == []
 
 
+@pytest.mark.parametrize("kind", ["queue", "exchange"])
+def test_only_a_user_who_may_read_it_can_federate_what_exists(home, channel_as, kind):  # noqa: F811
+    def federate(user):
+        declare = getattr(channel_as(home.port, user), f"{kind}_declare")
+        declare("orders", durable=True, arguments={"x-federated": True})
+
+    home.add("exchanges", name="orders", type="direct")
+    add_user(home, "writer", configure=".*", write=".*")
+    add_user(home, "reader", configure=".*", read="^orders$")
+    home.start()
+    with refused(403):
+        federate("writer")
+    federate("reader")
+    home.wait_log(f"user 'reader' asks to federate {kind} 'orders'")
+    federate("writer")
+
+
 def test_a_link_needs_its_tag_and_a_name_that_its_login_may_give(mesh, home, borrower, other_borrower):
     link_as(borrower, home, "app", tags=())
     link_as(other_borrower, home, "link", nodes=["eu-*"])
