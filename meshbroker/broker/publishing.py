@@ -140,7 +140,11 @@ class ClientPublisher(Publisher):
         if copy_keys:
             check_copy_keys(message)
 
+    def is_reply(self, message: Message) -> bool:
+        """Whether one that no queue here takes would go to another node."""
+        return not message.exchange and self.vhost.mesh.has_reply_route(message.routing_key)
+
     def place(self, message: Message, destinations: list[Destination]) -> int:
-        if not destinations and not message.exchange and self.vhost.mesh.has_reply_route(message.routing_key):
+        if not destinations and self.is_reply(message):
             return FOR_UPSTREAM
         return super().place(message, destinations)

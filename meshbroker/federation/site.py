@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Final
 from meshbroker.broker.consumers import evict
 from meshbroker.broker.destination import Destination
 from meshbroker.broker.exchange import Binding, Exchange
-from meshbroker.broker.loan_book import LOANS_KIND, PASSED_ON, Signer
+from meshbroker.broker.loan_book import LOANS_KIND, PASSED_ON, SOLE, Signer
 from meshbroker.broker.mesh import Mesh
 from meshbroker.broker.message import Message
 from meshbroker.broker.queue import Queue
@@ -131,7 +131,21 @@ class Site(Mesh):
             and node in ("", lender.borrower, borrower_of(entry.holder))
         ]
         evict(loans, f"an operator at {self.vhost.broker.name} has recalled this consumer's loans")
-        return len(loans)
+        return len(loans) + self._stop_waiting(queue, node)
+
+    def _stop_waiting(self, queue: Queue, node: str) -> int:
+        """For borrowers that are away. A sole consumer may still be at work, so it has its grace."""
+        if queue.lending is None:
+            return 0
+        book = queue.lending.book
+        held_back = len(book.held_back)
+        for lender in self.lenders.values():
+            away = lender.endpoint is None and lender.signer in book.awaited
+            if away and node in ("", lender.borrower) and not book.uses[lender.signer] & SOLE:
+                book.doubt()
+                book.release(lender.signer)
+        self.review_reclaiming()
+        return held_back - len(book.held_back)
 
     def reconnect_demands(self, queue_name: str) -> None:
         for demand in self.demands.get(queue_name, ()):

@@ -23,7 +23,9 @@ class AckTimeout:
     def _check(self) -> None:
         now = self._channel.clock.now
         next_at = NEVER
-        for entry in self._channel.consuming.unacked.values():
+        transaction = self._channel.transaction
+        uncommitted = [] if transaction is None else transaction.settling
+        for entry in [*uncommitted, *self._channel.consuming.unacked.values()]:
             if entry.ack_by <= now and entry.holder is not None:
                 queue = entry.holder.queue
                 reason = (

@@ -125,7 +125,6 @@ class Consuming:
             merged = self.unacked | deliveries
             self.unacked = {tag: merged[tag] for tag in sorted(merged)}
             self._lowest_tag = min(self._lowest_tag, min(deliveries))
-            self.channel.ack_timeout.timer.by(min([entry.ack_by for entry in deliveries.values()]))
 
     def cancelled(self, consumer: ClientConsumer) -> None:
         del self._consumers[consumer.tag]

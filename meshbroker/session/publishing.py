@@ -1,5 +1,6 @@
 """A channel's publishes: put together from frames, routed, then returned or confirmed."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Final
 
@@ -30,7 +31,7 @@ class Publishing:
         self.in_progress = False
         self._channel = channel
         self._vhost = channel.vhost
-        self._publisher = ClientPublisher(channel.vhost, channel.access)
+        self.publisher = ClientPublisher(channel.vhost, channel.access)
         self._limits = channel.vhost.broker.settings.limits
         self.confirms: Confirms | None = None
         self._address = b""
@@ -116,13 +117,13 @@ class Publishing:
         channel = self._channel
         message.publisher = channel.connection.id
         self._vhost.clock.run_soon()  # what came earlier in this read takes effect first
-        self._publisher.admit(self._exchange, message, channel.consuming.reply_queue)
+        self.publisher.admit(self._exchange, message, channel.consuming.reply_queue)
         self._route(message)
 
     def _route(self, message: Message) -> None:
         channel = self._channel
         try:
-            queues = self._publisher.route(self._exchange, self._key, message)
+            queues = self.publisher.route(self._exchange, self._key, message)
         except Pending as pending:
             channel.wait_for(pending, partial(self._route, message), message.size_bytes)
             return
@@ -138,9 +139,11 @@ class Publishing:
             takers = [queue for queue in queues if queue.takes_at_once(message)]
         result = 0
         if takers or not queues:
-            result = self._publisher.place(message, takers)
+            result = self.publisher.place(message, takers)
         if result & FOR_UPSTREAM:
-            self._send_reply(message, flags)
+            confirms = self.confirms
+            tag = 0 if confirms is None else confirms.add_apart()
+            self.send_reply(message, flags, partial(self._confirm_reply, tag))
             return 0
         if result & UNROUTABLE and flags & _MANDATORY:
             self._return(message, Code.NO_ROUTE)
@@ -151,18 +154,20 @@ class Publishing:
         self._vhost.clock.run_soon()
         return result
 
-    def _send_reply(self, message: Message, flags: int) -> None:
-        confirms = self.confirms
-        tag = 0 if confirms is None else confirms.add_apart()
+    def send_reply(self, message: Message, flags: int, then: Callable[[bool], None]) -> None:
+        """`then` is told whether it was accepted, if the channel is still open."""
 
         def done(result: int) -> None:
             if self._channel.open:
                 if result & UNROUTABLE and flags & _MANDATORY:
                     self._return(message, Code.NO_ROUTE)
-                if confirms is not None:
-                    confirms.resolve(tag, not result & REFUSED)
+                then(not result & REFUSED)
 
         self._vhost.mesh.send_reply(message, done)
+
+    def _confirm_reply(self, tag: int, accepted: bool) -> None:
+        if self.confirms is not None and tag:
+            self.confirms.resolve(tag, accepted)
 
     def _return(self, message: Message, code: Code) -> None:
         method = m.BasicReturn(

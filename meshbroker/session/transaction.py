@@ -1,7 +1,11 @@
-"""A channel's transaction. Its commit is one turn, and so one transaction in the store."""
+"""A channel's transaction. Its commit is one turn, and so one transaction in the store.
+
+Replies to other nodes cannot be part of that. They go first, and the rest follows once they have arrived.
+"""
 
 from typing import TYPE_CHECKING
 
+from meshbroker.broker.clock import Chore
 from meshbroker.broker.destination import REFUSED, Destination
 from meshbroker.broker.entry import Entry
 from meshbroker.broker.message import Message
@@ -19,6 +23,13 @@ class Transaction:
         self._publishes: list[tuple[Message, list[Destination], int]] = []
         self._settlements: list[tuple[int, Entry, int]] = []
         self._size_bytes = 0
+        self._open_replies = 0
+        self._reply_refused = False
+        self._go_on = Chore(channel.clock.soon, channel.retry)
+
+    @property
+    def settling(self) -> list[Entry]:
+        return [entry for _, entry, _ in self._settlements]
 
     def publish(self, message: Message, queues: list[Destination], flags: int) -> None:
         connection = self._channel.connection
@@ -38,6 +49,15 @@ class Transaction:
 
     def commit(self) -> None:
         channel = self._channel
+        self._send_replies()
+        if self._reply_refused:
+            raise AmqpError(
+                Code.PRECONDITION_FAILED,
+                "partial tx completion: a reply to another node was not accepted, so the rest is rolled back",
+            )
+        if self._open_replies:
+            channel.postpone(m.TxCommit())
+            return
         journal = channel.vhost.journal
         publishes, settlements = self._publishes, self._settlements
         self._clear()
@@ -58,6 +78,22 @@ class Transaction:
         if results & REFUSED:
             raise AmqpError(Code.PRECONDITION_FAILED, "partial tx completion: a full queue refused a message")
         channel.reply(m.TxCommitOk(), False, 0 if journal.settled and not loans else journal.ticket)
+
+    def _send_replies(self) -> None:
+        publishing = self._channel.publishing
+        publishes, self._publishes = self._publishes, []
+        for message, queues, flags in publishes:
+            if publishing.publisher.is_reply(message) and not self._as_of_now(message, queues):
+                self._open_replies += 1
+                publishing.send_reply(message, flags, self._answered)
+            else:
+                self._publishes.append((message, queues, flags))
+
+    def _answered(self, accepted: bool) -> None:
+        self._open_replies -= 1
+        self._reply_refused = self._reply_refused or not accepted
+        if not self._open_replies:
+            self._go_on.schedule()
 
     def _as_of_now(self, message: Message, routed: list[Destination]) -> list[Destination]:
         """Bindings count as of the publish, but queues are found by name at the commit."""

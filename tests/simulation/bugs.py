@@ -203,6 +203,9 @@ BUGS = {
         "though it was recalled",
         "recalls",
     ),
+    "committing a transaction before its reply has arrived": Bug(
+        "session/transaction.py", "if self._open_replies:", "if False:", "lost from replies", "transactions"
+    ),
     "forgetting the way home in a restart": Bug(
         "federation/reply_routes.py", "in sorted(stored,", "in sorted([],", "no way home", "late-replies"
     ),

@@ -27,6 +27,10 @@ class Clerk(Worker):
     auto_ack_rate = 0
     _open = None
 
+    def begin(self):
+        self._replies = self.random.random() < 0.4
+        super().begin()
+
     def work(self, delivery):
         if self._open is not None:
             self.later(0.1, self.work, delivery)
@@ -36,6 +40,9 @@ class Clerk(Worker):
         receipts = [self.publish("", RECEIPTS, persistent=True) for _ in range(random.randint(1, 3))]
         addresses = [("", JOBS)] + [(EVENTS, random.choice(KEYS))] * plan.has_exchange
         others = [self.publish(*address) for address in addresses if random.random() < 0.15]
+        if self._replies and delivery.reply_to:
+            others.append(self.publish("", delivery.reply_to, request=delivery))
+            self.blocked = True  # its commit waits for the reply to arrive
         self.unconfirmed.clear()
         self.send(verdict)
         self._open = Transaction(self.region, delivery, verdict, receipts, others)

@@ -360,6 +360,28 @@ def test_an_operator_recalls_loans_while_their_link_is_cut(mesh, home, borrower)
     wait_until(lambda: hung.is_evicted, "the channel to close")
 
 
+def test_an_operator_recalls_what_a_restarted_home_holds_back_for_a_dead_region(linked, home, borrower):
+    start_tasks(home, borrower)
+    borrower.kill()
+    home.stop()
+    home.start()
+    assert home.drain("orders") == []
+    assert recall(home, {"node": "elsewhere"}) == {"recalled": 0}
+    assert recall(home, {"node": "borrower"}) == {"recalled": len(TASKS)}
+    assert flagged(home.drain("orders")) == TASKS
+
+
+def test_an_ack_that_is_never_committed_does_not_escape_the_timeout(mesh, home, borrower):
+    home.config["limits"] = {"ack_timeout_s": 1}
+    borrower.add_upstream(home)
+    mesh.start()
+    home.publish("orders", [b"task"])
+    channel = borrower.channel()
+    channel.tx_select()
+    channel.basic_ack(channel.basic_get("orders")[0].delivery_tag)
+    assert flagged(home.collect("orders", 1)) == [b"task"]
+
+
 # Replies
 
 

@@ -1,12 +1,14 @@
 """A reply to a borrowed request reaches its caller."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from pamqp.commands import Basic, Confirm
 from pika.exceptions import NackError, UnroutableError
 
 from tests.support import raw
-from tests.support.clients import bodies, consume, persistent, pump, round_trip
-from tests.support.waiting import stays_true, wait_until
+from tests.support.clients import bodies, consume, flagged, persistent, pump, round_trip
+from tests.support.waiting import TIMEOUT_S, stays_true, wait_until
 
 DIRECT = "amq.rabbitmq.reply-to"
 MAX_ROUTES = 50_000
@@ -147,7 +149,7 @@ def test_a_reply_is_confirmed_only_once_its_home_has_it_and_a_cut_does_not_repea
     assert home.ready_count("replies") == 3
 
 
-def test_a_reply_in_a_transaction_is_sent_at_the_commit_which_does_not_wait_for_it(proxy, home, borrower):
+def test_a_reply_in_a_transaction_is_sent_at_the_commit(proxy, home, borrower):
     channel = borrower.channel()
     channel.tx_select()
     channel.basic_publish("", "replies", b"rolled back")
@@ -155,10 +157,36 @@ def test_a_reply_in_a_transaction_is_sent_at_the_commit_which_does_not_wait_for_
     channel.basic_publish("", "replies", b"committed")
     round_trip(channel)
     assert stays_true(lambda: home.ready_count("replies") == 0, 0.2)
-    proxy.cut()
     channel.tx_commit()
-    proxy.heal()
-    assert bodies(home.collect("replies", 1)) == [b"committed"]
+    assert bodies(home.drain("replies")) == [b"committed"]
+
+
+@pytest.mark.parametrize("ending", ["the link heals", "the worker's node stops", "the reply is refused"])
+def test_a_transaction_acks_a_request_only_once_its_reply_has_arrived(mesh, home, borrower, ending):
+    full = {"x-max-length": 0, "x-overflow": "reject-publish"}
+    home.add_queue("results", arguments=full if ending == "the reply is refused" else {})
+    borrower.add_queue("receipts")
+    proxy = mesh.link(borrower, home)
+    mesh.start()
+    ask(home, "results")
+    channel = borrower.channel()
+    channel.tx_select()
+    channel.basic_ack(channel.basic_get("orders")[0].delivery_tag)
+    for queue in ("receipts", "results"):
+        channel.basic_publish("", queue, b"done", persistent())
+    proxy.cut()
+    with ThreadPoolExecutor(1) as pool:
+        commit = pool.submit(channel.tx_commit)
+        assert stays_true(lambda: not commit.done() and borrower.ready_count("receipts") == 0)
+        if ending == "the worker's node stops":
+            borrower.stop()
+            borrower.start()
+        proxy.heal()
+        committed = commit.exception(TIMEOUT_S) is None
+    assert committed == (ending == "the link heals")
+    assert home.ready_count("results") == borrower.ready_count("receipts") == committed
+    if not committed:
+        assert flagged(home.collect("orders", 1)) == [b"request"]
 
 
 def test_a_home_that_blocks_publishers_holds_a_replys_confirm_but_reads_the_acks_behind_it(
