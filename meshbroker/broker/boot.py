@@ -47,9 +47,8 @@ class Boot:
         self._set_back_s: float = last.get("set_back_ms", 0) / 1000
         stopped_at: float = last.get("time_ms", 0) / 1000
         gap_s: float = clock.now + last.get("ahead_ms", 0) / 1000 - stopped_at
-        if gap_s < 0 or 2 * gap_s >= self._set_back_s:  # a shorter gap is no correction
-            gap_s = self._note_step(gap_s)
-        journal.epoch = clock.now - stopped_at - gap_s
+        # A clock that is behind at a start is further behind than it seems, by however long the stop was.
+        journal.epoch = clock.now - stopped_at - self._note_step(2 * gap_s if gap_s < 0 else gap_s)
         if self.after_crash:
             log.warning("the last run did not stop cleanly; stored messages are flagged redelivered")
 
@@ -85,7 +84,10 @@ class Boot:
             self.record(self._running)
 
     def _note_step(self, step_s: float) -> float:
-        """Returns what is left of a step forward once it has undone the steps back."""
-        left_s = step_s - self._set_back_s
-        self._set_back_s = max(-left_s, 0.0)
-        return max(left_s, 0.0)
+        """Returns how much of it may be time that has passed, rather than the undoing of a step back."""
+        if step_s < 0:
+            self._set_back_s -= step_s
+        elif 4 * step_s >= self._set_back_s:  # a shorter one is no correction
+            step_s -= self._set_back_s
+            self._set_back_s = 0.0
+        return max(step_s, 0.0)

@@ -133,7 +133,11 @@ BUGS = {
         "transactions",
     ),
     "losing part of a transaction": Bug(
-        "session/transaction.py", "in publishes:", "in publishes[:2]:", "is torn", "transactions"
+        "session/transaction.py",
+        "in publishes:\n            results",
+        "in publishes[:2]:\n            results",
+        "is torn",
+        "transactions",
     ),
     "keeping publishes after a rollback": Bug(
         "session/transaction.py", "self._publishes = []", "pass", "never committed", "transactions"
@@ -205,6 +209,9 @@ BUGS = {
     ),
     "committing a transaction before its reply has arrived": Bug(
         "session/transaction.py", "if self._open_replies:", "if False:", "lost from replies", "transactions"
+    ),
+    "counting the correction of a slow boot as time that has passed": Bug(
+        "broker/boot.py", 'last.get("set_back_ms", 0)', "0", "lost from|expired without cause", "slow-boots"
     ),
     "forgetting the way home in a restart": Bug(
         "federation/reply_routes.py", "in sorted(stored,", "in sorted([],", "no way home", "late-replies"

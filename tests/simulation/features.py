@@ -112,6 +112,11 @@ def recalls(plan, random):
         plan.recalls = random.randint(1, 3)
 
 
+def slow_boots(plan, random):
+    """With steps as well, a node could not tell which of them a later start corrects."""
+    plan.slow_boots, plan.clock_steps = True, 0
+
+
 def slow_links(plan, random):
     """A large job takes longer to cross one than a get waits."""
     if plan.faults == SHORT_CUTS:
@@ -138,4 +143,5 @@ _RATES = {
     death: 0.2,
     uneven_arguments: 0.4,
     recalls: 0.15,
+    slow_boots: 0.15,
 }

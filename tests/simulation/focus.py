@@ -91,6 +91,12 @@ def _clocks(plan, random):
     plan.faults, plan.ttl_rate, plan.clock_steps = RESTARTS, 0.8, 2
 
 
+def _slow_boots(plan, random):
+    _clocks(plan, random)
+    features.slow_boots(plan, random)
+    plan.restart_weight, plan.resident_rate = 30, 0
+
+
 def _expiry(plan, random):
     _one_link(plan, random)
     policy = replace(NO_POLICY, message_ttl_ms=3000, dead_letter_exchange=random.choice([DEAD, None]))
@@ -211,6 +217,7 @@ FOCI = {
     "holds": _holds,
     "order": _order,
     "clocks": _clocks,
+    "slow-boots": _slow_boots,
     "expiry": _expiry,
     "routes": _routes,
     "twins": _twins,

@@ -56,6 +56,11 @@ class Host:
         self.boots.append(Boot(self._timeline.now))
         if self.wall_clock.stored_steps != self.wall_clock.steps:
             self._world.ledger.limits.lose_track_of_time(self.regions)
+        if self._world.plan.slow_boots:  # but a new store has no earlier time to go by
+            self.wall_clock.behind_s = self.random.choice([0, 7200]) if self.store.definitions else 0
+            self.wall_clock.was_set_back |= self.wall_clock.behind_s > 0
+        if self.wall_clock.was_set_back:  # the node's record of the time may be as old as its last boot
+            self._world.ledger.limits.doubt_stop(self.regions, self._timeline.now - self.boots[-2].began_at)
         self._epoch = self.wall_clock.read() - self._timeline.now
         self._world.acting = self.name
         now = self._epoch + self._timeline.now

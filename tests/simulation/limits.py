@@ -19,6 +19,7 @@ class Limits:
         self._timeline = network.timeline
         self._policies = defaultdict(list)  # by region: each with the time when it came into force
         self._untimed_until = defaultdict(float)  # by region
+        self._uncounted_s = defaultdict(float)  # by region
 
     def follow_policy(self, region):
         self._policies[region].append((self._timeline.now, self._plan.policies[region]))
@@ -26,6 +27,11 @@ class Limits:
     def lose_track_of_time(self, regions):
         """Their node starts with no record of a step of its clock, so what it has may expire at any time."""
         self._untimed_until.update(dict.fromkeys(regions, self._timeline.now))
+
+    def doubt_stop(self, regions, stop_s):
+        """Their node's clock has been set back, so it may take this stop for the correction."""
+        for region in regions:
+            self._uncounted_s[region] += stop_s
 
     def keeps_rejects(self, sent, place, region):
         """Whether a reject at that region must make a dead letter."""
@@ -55,7 +61,7 @@ class Limits:
     def check_delivery(self, job):
         if job.answered_at is not None and not self.is_untimed(job):
             expired_at = max(job.answered_at, self._network.delayed_until) + max(self._ttls_s(job))
-            if self._timeline.now > expired_at + _TRAVEL_S:
+            if self._timeline.now > expired_at + _TRAVEL_S + self._uncounted_s[job.origin]:
                 raise Violation(f"delivered after its time to live: {job}")
 
     def check_letter(self, sent, region, death):

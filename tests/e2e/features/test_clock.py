@@ -56,6 +56,17 @@ def test_a_clock_that_is_slow_for_a_while_and_corrected_during_a_stop_expires_no
     assert len(solo.start().drain("jobs")) == 10
 
 
+def test_a_long_stop_before_a_slow_boot_is_not_charged_to_later_messages(solo):
+    solo.set_clock_error(0)
+    solo.start().declare("jobs", {"x-message-ttl": 600_000})
+    solo.stop()
+    solo.set_clock_error(HOUR_S / 2 - 2 * HOUR_S)  # half an hour has passed
+    solo.start().publish("jobs", [b"job"])
+    solo.stop()
+    solo.set_clock_error(HOUR_S / 2)
+    assert len(solo.start().drain("jobs")) == 1
+
+
 @pytest.mark.parametrize(
     "down_s", [[HOUR_S / 2], [2 * HOUR_S, HOUR_S]], ids=["short", "after the correction"]
 )
