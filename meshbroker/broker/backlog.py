@@ -109,24 +109,22 @@ class Lane:
     def live(self) -> int:
         return sum([page.live for page in self._pages.values()])
 
-    def glance(self, visit: Callable[[Stored], bool], most_returned: int) -> bool:
-        """Visit the ready entries in order while `visit` says so. False if a page must be read back first."""
+    def glance(self, visit: Callable[[Stored], bool], most_returned: int) -> Page | None:
+        """Visit the ready entries in order while `visit` says so. It stops at a cold page, and returns it."""
         for _, returned in heapq.nsmallest(most_returned, self._returned):
             if not returned.page.resident:
-                self._journal.fetch(returned.page)
-                return False
+                return returned.page
             if not visit(returned):
-                return True
+                return None
         if len(self._returned) > most_returned:
-            return True
+            return None
         for page in self._pages.values():
             if page.has_fresh and not page.resident:
-                self._journal.fetch(page)
-                return False
+                return page
             for entry in page.entries[page.cursor :]:
                 if entry is not None and not visit(entry):
-                    return True
-        return True
+                    return None
+        return None
 
     def page_from(self, page_id: int) -> Page | None:
         """The first page with this id or a later one."""

@@ -23,6 +23,11 @@ if TYPE_CHECKING:
 STUCK_AFTER_S: Final = 5.0
 
 
+def has_local_for(queue: "Queue", restriction: str) -> bool:
+    """A route is a local consumer too, but takes nothing that is restricted."""
+    return queue.consumers.clients > 0 if restriction else len(queue.consumers.all) > 0
+
+
 class Lending:
     def __init__(self, queue: "Queue", clock: Clock) -> None:
         self.links: list[Consumer] = []  # by priority, then by whose turn it is
@@ -53,7 +58,7 @@ class Lending:
         yields = len(self._queue.consumers.all) > 0
         if restriction:
             links = [link for link in links if link.may_have(0, restriction)]
-            yields = self._queue.consumers.clients > 0
+            yields = has_local_for(self._queue, restriction)
         floor = None if yields else self._lowest_of(links)
         if self.has_one_holder():
             return None if floor is None else self._next_holder(links, floor)
@@ -102,16 +107,17 @@ class Lending:
         """The link that last had the queue to itself, while the queue is for one at a time."""
         return self._holder if self.has_one_holder() else None
 
-    def entitled(self) -> list[Consumer]:
-        floor = self._lowest_entitled()
-        return [link for link in self.links if self._entitled(link, floor, self.links)]
+    def entitled(self, restriction: str) -> list[Consumer]:
+        links = [link for link in self.links if link.may_have(0, restriction)]
+        floor = None if has_local_for(self._queue, restriction) else self._lowest_of(links)
+        return [link for link in links if self._entitled(link, floor, links)]
 
-    def ahead_of(self, origin: str, priority: int) -> Consumer | None:
+    def ahead_of(self, origin: str, priority: int, restriction: str) -> Consumer | None:
         """The link that would leave nothing for one of this origin and priority."""
         holder = self.holder
         for link in self.links:
             first = link.priority > priority or (link is holder and link.priority == priority)
-            if first and link.origin != origin and not self.stuck(link):
+            if first and link.origin != origin and link.may_have(0, restriction) and not self.stuck(link):
                 return link
         return None
 

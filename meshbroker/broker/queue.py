@@ -125,6 +125,15 @@ class Queue(Destination):
         """Whether the dead letters that it keeps fill it by themselves."""
         return self._limit is not None and self._limit.clogged()
 
+    @property
+    def withheld(self) -> Withheld | None:
+        return self._withheld
+
+    @property
+    def withholds_no_more(self) -> bool:
+        most: int = self.vhost.broker.settings.limits.memory_bytes // BUDGET_PER_ENTRY_BYTES
+        return self.backlog.withheld >= most
+
     def configure(self, options: QueueOptions) -> None:
         self.options = options
         self.follow_upstream(self._single_active_upstream)
@@ -465,12 +474,7 @@ class Queue(Destination):
         own = any(c.no_local_for == message.publisher and c.has_credit() for c in self.consumers.active())
         publisher = message.publisher if own else 0
         barred = not passed.may_have(0, message.lend_to) and passed.may_have(0, self.lend_to)
-        most: int = self.vhost.broker.settings.limits.memory_bytes // BUDGET_PER_ENTRY_BYTES
-        if (
-            not (publisher or barred)
-            or self.backlog.withheld >= most
-            or self.has_taker(publisher, message.lend_to)
-        ):
+        if not (publisher or barred) or self.withholds_no_more or self.has_taker(publisher, message.lend_to):
             return False
         if self._withheld is None:
             self._withheld = Withheld(self)

@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.clock import Timer
 from meshbroker.broker.page import Stored
+from meshbroker.broker.restriction import combine
 
 if TYPE_CHECKING:
     from meshbroker.broker.queue import Queue
 
 _JUST_AFTER_S: Final = 0.001
+_HEAD_MESSAGES: Final = 100
 
 
 class Withheld:
@@ -27,6 +29,15 @@ class Withheld:
         self._backlog.withhold(entry)
         entries = self._kinds.setdefault((publisher, restriction), [])
         heapq.heappush(entries, (-entry.page.lane.priority, entry.position, entry))
+
+    def first(self, count: int) -> list[Stored]:
+        """In the queue's order, less those that have expired."""
+        now = self._clock.now
+        live = [each for entries in self._kinds.values() for each in entries if each[2].expires_at > now]
+        return [each[2] for each in heapq.nsmallest(count, live)]
+
+    def restrictions(self) -> list[tuple[str, int]]:
+        return [(kind[1], len(entries)) for kind, entries in self._kinds.items()]
 
     def release_one(self, to_anyone: bool) -> bool:
         best: tuple[int, str] | None = None
@@ -50,3 +61,31 @@ class Withheld:
         self._expiry.cancel()
         while self.release_one(True):
             pass
+
+
+def ready_by_restriction(queue: "Queue") -> dict[str, int]:
+    """How many ready messages have each restriction, the queue's own included, starting at the front.
+
+    It reads nothing back. What lies behind those set aside and the head counts as having none of its own.
+    """
+    head: list[str] = []
+
+    def visit(entry: Stored) -> bool:
+        if entry.message is not None:
+            head.append(entry.message.lend_to)
+        return len(head) < _HEAD_MESSAGES
+
+    for lane in queue.backlog.lanes:
+        if len(head) >= _HEAD_MESSAGES or lane.glance(visit, _HEAD_MESSAGES) is not None:
+            break
+    found = [] if queue.withheld is None else queue.withheld.restrictions()
+    if head and queue.withholds_no_more:  # nothing can pass the first
+        found.append((head[0], queue.backlog.count))
+    else:
+        found += [(each, 1) for each in head] + [("", queue.backlog.count - len(head))]
+    counts: dict[str, int] = {}
+    for own, count in found:
+        if count:
+            restriction = combine(own, queue.lend_to)
+            counts[restriction] = counts.get(restriction, 0) + count
+    return counts

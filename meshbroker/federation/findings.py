@@ -10,8 +10,8 @@ from meshbroker.wire.tables import Table
 
 MOST_NAMES: Final = 100  # in one question, so that it and each answer fit a frame
 
-_NUMBERS: Final = struct.Struct(">BQQI").pack
-_NUMBERS_BYTES: Final = 21
+_NUMBERS: Final = struct.Struct(">BQQIQ").pack
+_NUMBERS_BYTES: Final = 29
 
 
 class Finding:
@@ -22,6 +22,7 @@ class Finding:
         self.status = status
         self.ready = 0
         self.lendable = 0  # what the asker would be lent, if it had consumers
+        self.barred = 0  # of the ready ones, those that lend_to is known to keep from the asker
         self.consumers = 0
         self.rival = ""  # the node that is lent to first
 
@@ -55,7 +56,7 @@ def write_findings(findings: list[Finding]) -> bytes:
     for each in findings:
         parts.append(short_string(each.queue))
         parts.append(short_string(each.rival))
-        parts.append(_NUMBERS(each.status, each.ready, each.lendable, each.consumers))
+        parts.append(_NUMBERS(each.status, each.ready, each.lendable, each.consumers, each.barred))
     return b"".join(parts)
 
 
@@ -71,6 +72,7 @@ def read_findings(data: bytes) -> list[Finding]:
         finding.ready = u64(data, numbers_at + 1)
         finding.lendable = u64(data, numbers_at + 9)
         finding.consumers = u32(data, numbers_at + 17)
+        finding.barred = u64(data, numbers_at + 21)
         findings.append(finding)
         at = stop
     return findings

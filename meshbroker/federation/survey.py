@@ -3,11 +3,14 @@
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.consumers import Consumer
+from meshbroker.broker.lending import has_local_for
 from meshbroker.broker.queue import Queue
+from meshbroker.broker.restriction import allows
+from meshbroker.broker.withheld import ready_by_restriction
 from meshbroker.federation import methods as link
 from meshbroker.federation.demand import LinkConsumer, LinkHolder, status_of
 from meshbroker.federation.findings import MOST_NAMES, Answer, Finding, Question, write_findings
-from meshbroker.federation.places import node_at
+from meshbroker.federation.places import names_on, node_at
 from meshbroker.federation.supply import QueueSupply
 from meshbroker.wire.errors import AmqpError, Code
 
@@ -75,7 +78,7 @@ class Surveys:
             if queue is None or status != link.SERVING:
                 findings.append(Finding(name, status))
             else:
-                findings.append(_look_at(queue, ask))
+                findings.append(_look_at(queue, ask, names_on(path)))
                 if queue.supply is not None and not queue.consumers.all and self._is_news(ask, name):
                     onward.append(queue)
         alarms = vhost.broker.alarms
@@ -107,7 +110,7 @@ def _borrows(queue: Queue, upstream: "Link") -> bool:
     return isinstance(queue.supply, QueueSupply) and upstream in queue.supply.links
 
 
-def _look_at(queue: Queue, ask: link.Ask) -> Finding:
+def _look_at(queue: Queue, ask: link.Ask, reached: list[str]) -> Finding:
     finding = Finding(queue.name, link.SERVING)
     finding.ready = queue.ready
     finding.consumers = len(queue.consumers.all)
@@ -115,9 +118,16 @@ def _look_at(queue: Queue, ask: link.Ask) -> Finding:
     shares = (
         ask.overflow and queue.consumers.sole is None and (lending is None or not lending.has_one_holder())
     )
-    if lending is not None and not finding.consumers and not shares:
-        rival = lending.ahead_of(ask.origin, ask.biased_priority - link.PRIORITY_BIAS)
-        finding.rival = "" if rival is None else borrower_of(rival)
-    if shares or not (finding.consumers or finding.rival):
-        finding.lendable = finding.ready
+    priority = ask.biased_priority - link.PRIORITY_BIAS
+    for restriction, count in (ready_by_restriction(queue) or {queue.lend_to: 0}).items():
+        if not all(allows(restriction, node) for node in reached):
+            finding.barred += count
+        elif shares:
+            finding.lendable += count
+        elif not has_local_for(queue, restriction):
+            rival = None if lending is None else lending.ahead_of(ask.origin, priority, restriction)
+            if rival is None:
+                finding.lendable += count
+            else:
+                finding.rival = borrower_of(rival)
     return finding

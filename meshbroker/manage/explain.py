@@ -5,6 +5,7 @@ from starlette.responses import Response
 from meshbroker.broker.access import SHARES_PREFIX
 from meshbroker.broker.queue import Queue
 from meshbroker.broker.vhost import VirtualHost
+from meshbroker.broker.withheld import ready_by_restriction
 from meshbroker.config.remotes import PULL
 from meshbroker.federation.handover import Handover
 from meshbroker.manage.backend import Backend
@@ -12,7 +13,14 @@ from meshbroker.manage.calls import Call, route
 from meshbroker.manage.connections import may_see
 from meshbroker.manage.errors import ApiError
 from meshbroker.manage.explain_borrowing import borrowing_lines, incoming
-from meshbroker.manage.explain_lending import absence, absent_borrowers, absent_lines, lending_lines, outgoing
+from meshbroker.manage.explain_lending import (
+    absence,
+    absent_borrowers,
+    absent_lines,
+    barred_borrowers,
+    lending_lines,
+    outgoing,
+)
 from meshbroker.manage.health import alarms_of
 from meshbroker.manage.phrases import INFO, OK, PROBLEM, Line, count
 from meshbroker.manage.queues import lent
@@ -22,6 +30,7 @@ from meshbroker.session.consumer import ClientConsumer
 
 def explain(call: Call, queue: Queue) -> tuple[str, list[Line]]:
     backend = call.backend
+    restrictions = ready_by_restriction(queue)
     lines = [
         *(Line(f"publishers are blocked; {alarm}", PROBLEM) for alarm in alarms_of(backend.broker)),
         *_contents(queue),
@@ -29,14 +38,15 @@ def explain(call: Call, queue: Queue) -> tuple[str, list[Line]]:
         *([] if queue.name.startswith(SHARES_PREFIX) else [_consumers(queue)]),
         *_shares(backend, queue),
         *_routes(backend, queue),
-        *lending_lines(queue),
+        *lending_lines(queue, restrictions),
         *absent_lines(backend, queue),
         *borrowing_lines(backend, queue),
     ]
-    return _verdict(call, queue), lines
+    return _verdict(call, queue, next(iter(restrictions), queue.lend_to)), lines
 
 
-def _verdict(call: Call, queue: Queue) -> str:
+def _verdict(call: Call, queue: Queue, restriction: str) -> str:
+    """`restriction` is the next message's."""
     backend = call.backend
     consumers = queue.consumers.active()
     handover = _handovers(backend, queue.vhost).get(queue)
@@ -47,14 +57,17 @@ def _verdict(call: Call, queue: Queue) -> str:
     if consumers and lending is not None and lending.excludes_locals():
         loans = count(lending.loans, "loan")
         return f"The next message waits for the end of {loans}, as the queue is for one consumer at a time."
-    if consumers and not queue.consumers.clients and (queue.lend_to or queue.backlog.withheld):
-        return "The next message waits for a client or a node that lend_to allows, as no route may take it."
-    if any(each.has_credit() for each in consumers):
+    allowed = [each for each in consumers if each.may_have(0, restriction)]
+    if any(each.has_credit() for each in allowed):
         return f"The next message goes to {_local(call, queue)}{incoming(backend, queue)}."
-    if away := outgoing(queue):
+    if away := outgoing(queue, restriction):
         return f"The next message {away}."
-    if consumers:
+    if allowed:
         return f"The next message waits until {_local(call, queue)} has room for it."
+    barred = barred_borrowers(queue, restriction)
+    if barred or consumers:
+        cause = f"{' and '.join(barred[:5])} may not have it" if barred else "no route may take it"
+        return f"The next message waits for a client or a node that lend_to allows, as {cause}."
     if queue.supply is not None and (upstream := backend.upstreams.lendable(queue)):
         waiting = count(upstream, "message")
         return f"The next message waits for a consumer here, which could borrow {waiting} from upstream."

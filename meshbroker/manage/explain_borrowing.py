@@ -24,7 +24,7 @@ def incoming(backend: Backend, queue: Queue) -> str:
         if trouble := _trouble(link):
             return f" if it is published here, but {trouble}"
     for answer, finding in findings:
-        if finding.status != methods.SERVING or finding.consumers or finding.rival:
+        if finding.status != methods.SERVING or finding.consumers or finding.rival or finding.barred:
             return f" if it is published here, but {answer.node} {_holds(finding)}"
     return ", whether it is published here or upstream"
 
@@ -84,15 +84,19 @@ def _holds(finding: Finding) -> str:
         return "does not lend the queue: it is not federated there, or the link's user may not read it"
     ready = f"has {count(finding.ready, 'message')} ready"
     if finding.lendable:
-        return f"{ready} to lend"
-    if finding.consumers:
-        return f"{ready} and serves its own {count(finding.consumers, 'consumer')} first"
-    return f"{ready} and lends to {finding.rival} first" if finding.rival else ready
+        ready += " to lend" if finding.lendable == finding.ready else f", {finding.lendable} of them to lend"
+    elif finding.consumers:
+        ready += f" and serves its own {count(finding.consumers, 'consumer')} first"
+    elif finding.rival:
+        ready += f" and lends to {finding.rival} first"
+    return f"{ready}; lend_to keeps {finding.barred} from this node" if finding.barred else ready
 
 
 def _upstream(queue: Queue, link: Link, answer: Answer, finding: Finding) -> list[Line]:
     way = f"priority {link.settings.priority}" if answer.node == link.name else f"through {link.name}"
     level = INFO if finding.rival or finding.consumers or not queue.consumers.all else OK
+    if level == OK and finding.barred and not finding.lendable:
+        level = PROBLEM
     lines = [
         Line(
             f"upstream {answer.node} ({way}) {_holds(finding)}",

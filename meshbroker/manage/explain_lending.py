@@ -1,7 +1,9 @@
 """The part of an explanation about the nodes that borrow from a queue."""
 
+from collections import Counter
+
 from meshbroker.broker.consumers import Consumer
-from meshbroker.broker.lending import Lending
+from meshbroker.broker.lending import Lending, has_local_for
 from meshbroker.broker.queue import Queue
 from meshbroker.federation.demand import LinkConsumer
 from meshbroker.federation.site import Site
@@ -13,13 +15,13 @@ from meshbroker.manage.phrases import INFO, OK, PROBLEM, Line, count, since
 _MOST_LINES = 100
 
 
-def outgoing(queue: Queue) -> str:
+def outgoing(queue: Queue, restriction: str) -> str:
     """What becomes of a message that no local consumer takes, if any link is entitled to it."""
     lending = queue.lending
-    if lending is None or not (entitled := lending.entitled()):
+    if lending is None or not (entitled := lending.entitled(restriction)):
         return ""
     if lending.has_one_holder():
-        if queue.consumers.all:
+        if has_local_for(queue, restriction):
             return ""
         holder = lending.holder
         if holder is not None and (lending.loans or (holder in entitled and not lending.stuck(holder))):
@@ -29,13 +31,32 @@ def outgoing(queue: Queue) -> str:
     for link in entitled:
         if link.has_credit():
             return f"goes to {_who(link)}"
-    if queue.consumers.all:
+    if has_local_for(queue, restriction):
         return ""
     awaited = [link for link in entitled if not lending.stuck(link)] or entitled
     return f"waits until {' or '.join(dict.fromkeys(map(borrower_of, awaited[:5])))} has room for it"
 
 
-def lending_lines(queue: Queue) -> list[Line]:
+def barred_borrowers(queue: Queue, restriction: str) -> list[str]:
+    links = queue.lending.links if queue.lending else []
+    return list(dict.fromkeys(borrower_of(link) for link in links if not link.may_have(0, restriction)))
+
+
+def _barred_lines(queue: Queue, lending: Lending, restrictions: dict[str, int]) -> list[Line]:
+    kept: Counter[str] = Counter()
+    stranded: set[str] = set()
+    for restriction, messages in restrictions.items():
+        names = barred_borrowers(queue, restriction)
+        kept.update(dict.fromkeys(names, messages))
+        if not has_local_for(queue, restriction) and not lending.entitled(restriction):
+            stranded.update(names)
+    return [
+        Line(f"lend_to keeps {count(messages, 'message')} from {name}", PROBLEM if name in stranded else INFO)
+        for name, messages in kept.most_common(_MOST_LINES)
+    ]
+
+
+def lending_lines(queue: Queue, restrictions: dict[str, int]) -> list[Line]:
     site = queue.vhost.mesh
     demands = site.demands.get(queue.name, ()) if isinstance(site, Site) else ()
     lines = [
@@ -45,8 +66,9 @@ def lending_lines(queue: Queue) -> list[Line]:
     ]
     lending = queue.lending
     if lending is not None:
-        entitled = lending.entitled()
+        entitled = [link for each in (queue.lend_to, *restrictions) for link in lending.entitled(each)]
         lines += [_standing(queue, lending, link, entitled) for link in lending.links[:_MOST_LINES]]
+        lines += _barred_lines(queue, lending, restrictions)
         if lending.book.awaited:
             names = ", ".join(sorted({signer.names[1] for signer in lending.book.awaited}))
             held = count(len(lending.book.held_back), "message")

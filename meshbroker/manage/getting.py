@@ -1,6 +1,7 @@
 """Looking at a queue's first messages, or taking them."""
 
 import base64
+from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -9,7 +10,7 @@ from starlette.responses import Response
 from meshbroker.broker.access import READ
 from meshbroker.broker.entry import Entry
 from meshbroker.broker.message import ACK, GIVE_BACK, REJECT, Message
-from meshbroker.broker.page import ENTRY_BYTES, Stored
+from meshbroker.broker.page import ENTRY_BYTES, Page, Stored
 from meshbroker.broker.queue import Queue
 from meshbroker.manage.backend import Backend
 from meshbroker.manage.calls import Call, route
@@ -59,13 +60,36 @@ class _Basket:
 
     def look(self) -> bool:
         """Fill it without touching the queue. False if the store must first read something back."""
-        lanes = self.queue.backlog.lanes
-        return all(self.full or lane.glance(self._visit, self.count) for lane in lanes)
+        queue = self.queue
+        aside = deque(queue.withheld.first(self.count) if queue.withheld else ())
+        cold: Page | None = None
 
-    def _visit(self, entry: Stored) -> bool:
-        if entry.message is not None and entry.expires_at > self.queue.vhost.clock.now:
-            self.add(entry, self.queue.ready - len(self.seen) - 1)
-        return not self.full
+        def see(entry: Stored) -> bool:
+            nonlocal cold
+            if not entry.page.resident:
+                cold = entry.page
+            elif entry.message is not None and entry.expires_at > queue.vhost.clock.now:
+                self.add(entry, queue.ready - len(self.seen) - 1)
+            return cold is None and not self.full
+
+        def visit(entry: Stored) -> bool:
+            while aside and _place(aside[0]) < _place(entry):
+                if not see(aside.popleft()):
+                    return False
+            return see(entry)
+
+        for lane in queue.backlog.lanes:
+            if cold is None and not self.full:
+                cold = lane.glance(visit, self.count) or cold
+        while aside and cold is None and not self.full:
+            see(aside.popleft())
+        if cold is not None:
+            queue.vhost.journal.fetch(cold)
+        return cold is None
+
+
+def _place(entry: Stored) -> tuple[int, int]:
+    return -entry.page.lane.priority, entry.position
 
 
 async def _peek(backend: Backend, queue: Queue, count: int) -> list[_Seen]:
