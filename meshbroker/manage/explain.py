@@ -19,6 +19,7 @@ from meshbroker.manage.explain_lending import (
     absent_lines,
     barred_borrowers,
     lending_lines,
+    lent_to_none,
     outgoing,
 )
 from meshbroker.manage.health import alarms_of
@@ -71,6 +72,8 @@ def _verdict(call: Call, queue: Queue, restriction: str) -> str:
     if queue.supply is not None and (upstream := backend.upstreams.lendable(queue)):
         waiting = count(upstream, "message")
         return f"The next message waits for a consumer here, which could borrow {waiting} from upstream."
+    if lent_to_none(queue):
+        return "The next message waits here: there is no consumer, and the queue is not federated."
     for each in absent_borrowers(backend, queue):
         return f"The next message waits here: there is no consumer, and {absence(each, queue)}."
     return "The next message waits here: there is no consumer, and no other node is borrowing the queue."

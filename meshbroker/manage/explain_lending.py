@@ -1,18 +1,23 @@
 """The part of an explanation about the nodes that borrow from a queue."""
 
 from collections import Counter
+from collections.abc import Iterator
 
+from meshbroker.broker.access import BUFFER_PREFIX, READ, Access
 from meshbroker.broker.consumers import Consumer
 from meshbroker.broker.lending import Lending, has_local_for
 from meshbroker.broker.queue import Queue
+from meshbroker.federation import methods
 from meshbroker.federation.demand import LinkConsumer
 from meshbroker.federation.site import Site
+from meshbroker.federation.supply import QueueSupply
 from meshbroker.federation.survey import borrower_of
 from meshbroker.manage.backend import Backend
 from meshbroker.manage.health import BorrowerHealth, borrowers_of
 from meshbroker.manage.phrases import INFO, OK, PROBLEM, Line, count, since
 
 _MOST_LINES = 100
+_HOW_TO_FEDERATE = "set federated = true in its [[queues]] entry or in a policy"
 
 
 def outgoing(queue: Queue, restriction: str) -> str:
@@ -35,6 +40,43 @@ def outgoing(queue: Queue, restriction: str) -> str:
         return ""
     awaited = [link for link in entitled if not lending.stuck(link)] or entitled
     return f"waits until {' or '.join(dict.fromkeys(map(borrower_of, awaited[:5])))} has room for it"
+
+
+def lent_to_none(queue: Queue) -> str:
+    """The setting by which a node with users would refuse every link, whether or not one is asking."""
+    site = queue.vhost.mesh
+    if not _guards(queue) or not isinstance(site, Site):
+        return ""
+    if queue.federated is False:
+        return "it is exclusive, has a reserved name, or is set to federated = false"
+    if site.consent.for_queue(queue, None, []) == methods.NOT_FEDERATED:
+        return f"this node does not federate it; to lend it, {_HOW_TO_FEDERATE}"
+    return ""
+
+
+def _guards(queue: Queue) -> bool:
+    return bool(queue.vhost.broker.settings.users) and not queue.name.startswith(BUFFER_PREFIX)
+
+
+def _limits(queue: Queue) -> Iterator[str]:
+    """None of them is a problem: nobody is asking, and most queues are private on purpose."""
+    if cause := lent_to_none(queue):
+        yield f"no link may borrow the queue: {cause}"
+        return
+    if queue.lend_to:
+        yield "a policy's lend_to keeps the queue from RabbitMQ's plugin and from nodes that it does not list"
+    if not _guards(queue):
+        return
+    if queue.federated is None and isinstance(queue.supply, QueueSupply):
+        names = ", ".join(link.name for link in queue.supply.links)
+        yield f"this node federates the queue only with {names}; for other nodes, {_HOW_TO_FEDERATE}"
+    if not any(
+        Access(user.name, grant).allows(READ, queue.name)
+        for user in queue.vhost.broker.settings.users
+        for grant in user.grants
+        if "link" in user.tags and grant.vhost == queue.vhost.name
+    ):
+        yield "no user with the tag link may read the queue, so no meshbroker node can borrow it"
 
 
 def barred_borrowers(queue: Queue, restriction: str) -> list[str]:
@@ -65,6 +107,8 @@ def lending_lines(queue: Queue, restrictions: dict[str, int]) -> list[Line]:
         if demand.refusal
     ]
     lending = queue.lending
+    if not (lines or queue.consumers.all or (lending and lending.links)):
+        lines += [Line(text, INFO) for text in _limits(queue)]
     if lending is not None:
         entitled = [link for each in (queue.lend_to, *restrictions) for link in lending.entitled(each)]
         lines += [_standing(queue, lending, link, entitled) for link in lending.links[:_MOST_LINES]]

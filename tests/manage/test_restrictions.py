@@ -1,12 +1,15 @@
-"""What the views say of messages that only some may have."""
+"""What the views say of queues and messages that only some may have."""
 
 import pytest
 from pamqp.commands import Basic
 
-from tests.e2e.federation.test_consent import restrict
+from tests.e2e.federation.test_consent import link_as, restrict
+from tests.e2e.security.helpers import add_user, rabbitmq_hash
 from tests.manage.test_mesh import hold, says, wait_upstream
 from tests.manage.test_messages import payloads
-from tests.support.clients import persistent
+from tests.support.api import path
+from tests.support.clients import consume, persistent, refused
+from tests.support.node import amqp_url
 
 
 @pytest.fixture
@@ -117,3 +120,47 @@ def test_a_peek_shows_what_a_no_local_consumer_passed_over(api, node, queue):
     node.publish(queue, [b"foreign"])
     assert client.receive_message()[1] == b"foreign"
     assert payloads(api.messages(queue)) == ["own"]
+
+
+def test_a_home_names_the_missing_setting_while_no_link_is_asking(mesh):
+    home, far = mesh.node("home").serve_http(), mesh.node("far", federated=["orders"])
+    home.add_queue("orders")
+    link_as(far, home)
+    mesh.start()
+    asking = hold(far, "orders")
+    says(home, "orders", "^problem: far wants the queue, but .* federated = true")
+    asking.close()
+    with refused(403, "federated = true"):
+        consume(home.channel(), "orders", consumer_tag="federation-link-x")
+    says(
+        home,
+        "orders",
+        "^The next message waits here: there is no consumer, and the queue is not federated",
+        "^info: no link may borrow the queue: .* set federated = true",
+    )
+
+
+def test_what_keeps_an_idle_queue_from_links_is_named_and_is_no_problem(mesh):
+    node = mesh.node("home", federated=["unread", "pii", "open"]).serve_http()
+    add_user(node, "guest", password_hash=rabbitmq_hash("sha256", "guest"), tags=["administrator"])
+    node.add_queue("private")
+    node.add_queue("never", federated=False)
+    restrict(node, "pii", "eu-*")
+
+    def remarks(queue):
+        lines = node.api.get(path("explain", "/", queue))["lines"]
+        assert {line["level"] for line in lines} == {"info"}
+        return "\n".join(line["text"] for line in lines)
+
+    node.start()
+    assert "set federated = true" in remarks("private")
+    assert "federated = false" in remarks("never")
+    assert "no user with the tag link may read" in remarks("unread")
+    assert "lend_to" in remarks("pii")
+
+    add_user(node, "link", tags=["link"], read="^(open|private)$")
+    node.add("upstreams", name="third", url=amqp_url(mesh.free_port()), queues=["private"])
+    node.reload()
+    says(node, "private", "^info: this node federates the queue only with third; .* federated = true")
+    says(node, "unread", "^info: no user with the tag link may read")
+    assert "tag link" not in str(node.api.get(path("explain", "/", "open")))
