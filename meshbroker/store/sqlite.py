@@ -238,6 +238,19 @@ class SqliteStore:
             raise StoreError(f"{self._path}: {error} ({error.sqlite_errorname})") from error
 
 
+def definitions_at_rest(folder: Path) -> dict[bytes, bytes] | None:
+    """It takes no lock and writes nothing. None if they cannot be known so, as while the store has a log."""
+    path = folder.absolute() / FILE_NAME
+    with suppress(OSError, sqlite3.Error):
+        if not path.exists():
+            return {}
+        if not path.with_name(f"{FILE_NAME}-wal").exists():
+            with closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as db:
+                if db.execute("PRAGMA user_version").fetchone()[0] <= FORMAT:
+                    return dict(db.execute("SELECT key, value FROM definitions"))
+    return None
+
+
 def write_file(path: Path, rows: Rows) -> None:
     """A backup of another kind of store. The caller syncs it."""
     try:
