@@ -15,6 +15,10 @@ REQUEUE: Final = 2  # a consumer had it and did not finish
 GIVE_BACK: Final = 3  # no consumer saw it
 INTERRUPT: Final = 4  # a consumer may have seen it, but a node or a link failed it: flagged, not counted
 
+# What is known of a provisional message.
+FIRST_TRY: Final = 1
+MAYBE_AGAIN: Final = 2  # an earlier arrival may have been lost in a crash
+
 
 class Message:
     """Shared by every queue that it reaches, and never changed once it is routed."""
@@ -28,7 +32,7 @@ class Message:
         self.publisher = 0  # its connection, for no-local
         self.redelivered = False  # it came from elsewhere, where it may have been delivered already
         self.last_hop = False  # a copy from another node that must go to no further one
-        self.provisional = False  # a crash before the next commit would make it arrive again, as new
+        self.provisional = 0  # if a crash before the next commit would make it arrive again, as new
         self.trail = b""  # a table that clients never see: BCC keys, deaths, a copy's way through the mesh
         self.lend_to = ""  # a restriction, from the exchanges and queues that it has been through
         self.lend_to_by_way: dict[object, str] | None = None  # what its routing adds, by destination

@@ -14,7 +14,7 @@ from meshbroker.broker.expiry import IdleExpiry, MessageExpiry
 from meshbroker.broker.journal import RETRY_S
 from meshbroker.broker.lending import Lending
 from meshbroker.broker.length_limit import LengthLimit
-from meshbroker.broker.message import ACK, GIVE_BACK, REJECT, REQUEUE, Message
+from meshbroker.broker.message import ACK, GIVE_BACK, MAYBE_AGAIN, REJECT, REQUEUE, Message
 from meshbroker.broker.options import QueueOptions, QueueSpec, federated_by, is_federated, restriction_by
 from meshbroker.broker.page import Stored
 from meshbroker.broker.restriction import combine
@@ -193,6 +193,8 @@ class Queue(Destination):
             self.watch_expiry()
         if message.provisional and self.stored and ttl_s:  # with no time to live, it cannot wait
             self._hold_for_commit(entry)
+        elif message.provisional == MAYBE_AGAIN:
+            entry.redelivered = True
         self._dispatch.schedule()
         return NEEDS_COMMIT if durable else 0
 

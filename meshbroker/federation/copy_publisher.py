@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from meshbroker.broker.cycles import goes_round
 from meshbroker.broker.destination import REFUSED, Destination
 from meshbroker.broker.exchange import Exchange, Pending
-from meshbroker.broker.message import Message
+from meshbroker.broker.message import MAYBE_AGAIN, Message
 from meshbroker.broker.publishing import Publisher
 from meshbroker.broker.queue import Queue
 from meshbroker.broker.restriction import combine
@@ -53,6 +53,8 @@ class CopyPublisher(Publisher):
         message = trail.unwrap(copy, loan.expires_at - self.vhost.clock.now)
         # Without an identity, only the loan's flag says whether it is a repeat.
         message.redelivered = trail.redelivered or (loan.redelivered and not trail.origin)
+        if loan.redelivered and trail.origin:
+            message.provisional = MAYBE_AGAIN
         destinations = self._route(exchanges, message, copy) if for_all else []
         self._passed_over = self._site.exchanges.twins.passed_over(self._shares, copy, trail)
         if seen_with >= 0:  # one that has been here only goes on, as it now has more hops left than then

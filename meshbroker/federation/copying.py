@@ -100,7 +100,7 @@ class Copying:
         copy = message.copy()
         copy.lend_to = combine(message.lend_to, load.lend_to)
         # A relayed copy that comes again is known by its identity, but its parcel would have a new one.
-        copy.provisional = message.provisional and (not trail.visited or len(load.shares) > 0)
+        copy.provisional = message.provisional if not trail.visited or load.shares else 0
         if load.shares:
             self._last_number += 1
             onward.shares = list(load.shares)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.access import SHARES_PREFIX
 from meshbroker.broker.destination import REFUSED, UNROUTABLE, Destination
-from meshbroker.broker.message import Message, strings_in
+from meshbroker.broker.message import FIRST_TRY, Message, strings_in
 from meshbroker.broker.options import QueueSpec
 from meshbroker.broker.publishing import Publisher
 from meshbroker.broker.queue import Queue
@@ -87,7 +87,7 @@ class Orphans(Destination):
         trail.shares = [name for name in origins if exchanges.seen.hops_left(origins[name], number) < 0]
         if trail.shares:
             message.trail = trail.encode()
-            message.provisional = True
+            message.provisional = FIRST_TRY
             if self._mover.place(message, [self]) & REFUSED:
                 done(REFUSED)
                 return

@@ -15,7 +15,7 @@ twin takes it only if the exchange there picks that queue.
 from typing import Final
 
 from meshbroker.broker.cycles import note_deaths
-from meshbroker.broker.message import Message, strings_in
+from meshbroker.broker.message import FIRST_TRY, Message, strings_in
 from meshbroker.federation.places import MOST_HOPS, node_at
 from meshbroker.wire.errors import AmqpError, Code
 from meshbroker.wire.tables import Table, decode_table, encode_table
@@ -76,7 +76,7 @@ class Trail:
         message.ttl_s = ttl_s
         message.last_hop = not self.hops_left or not self.origin
         message.redelivered = self.redelivered
-        message.provisional = self.origin != ""
+        message.provisional = FIRST_TRY if self.origin else 0
         if self.extra_keys:
             in_sight = message.cc_keys()
             message.set_blind_keys([key for key in self.extra_keys if key not in in_sight])
