@@ -71,6 +71,115 @@ def test_a_pull_that_keeps_losing_its_connection_does_not_fetch_what_cannot_fit(
     assert set(node.worker("inbox", prefetch=0).finish(len(JOBS))) == set(JOBS)
 
 
+def restart(node, how):
+    node.declare("synced")  # and so is whatever the node had to store before
+    getattr(node, how)()
+    node.start()
+
+
+def pull_behind_a_strange_key(rabbit, node, body):
+    rabbit.own.queue_bind("jobs", "amq.fanout")
+    rabbit.publish("strange", [body], exchange="amq.fanout")
+    node.add("bindings", source="amq.direct", queue="inbox", routing_key="jobs")
+    node.add("routes", name="jobs", url=rabbit.url, to_exchange="amq.direct")
+
+
+def stop_a_pull_at_a_large_message(rabbit, node):
+    node.config["limits"] = {"max_message_bytes": 100}
+    rabbit.declare("jobs", "quorum", **LIMIT)
+    rabbit.publish("jobs", [b"x" * 200])
+    node.add("routes", name="jobs", url=rabbit.url, to_queue="inbox")
+    node.start().wait_log("its first message cannot be taken")
+
+
+def assert_fetches_nothing(rabbit, queue, count):
+    rabbit.wait_ready_count(queue, count)
+    assert stays_true(lambda: rabbit.consumer_count(queue) == 0, 0.2)
+
+
+@pytest.mark.parametrize("how", ["stop", "kill"])
+@pytest.mark.parametrize("to", [{"to_queue": "inbox"}, {"to_exchange": "amq.fanout"}], ids=str)
+def test_restarts_do_not_use_up_the_deliveries_of_what_a_pull_cannot_place(rabbit, node, to, how):
+    rabbit.declare("jobs", "quorum", **LIMIT)
+    rabbit.publish("jobs", JOBS)
+    node.add("bindings", source="amq.fanout", queue="inbox")
+    node.add("routes", name="jobs", url=rabbit.url, **to)
+    node.start().wait_log("queue 'inbox' is full")
+    for _ in range(3):
+        restart(node, how)
+        node.wait_log("queue 'inbox' is full")
+    assert_fetches_nothing(rabbit, "jobs", 40)
+    assert set(node.worker("inbox", prefetch=0).finish(len(JOBS))) == set(JOBS)
+
+
+def test_a_pull_waits_across_reloads_until_one_gives_its_messages_a_way(rabbit, node):
+    rabbit.declare("jobs", "quorum", **LIMIT)
+    rabbit.publish("jobs", JOBS)
+    node.add_queue("roomy")
+    node.add("bindings", source="amq.topic", queue="inbox", routing_key="full.*")
+    node.add("bindings", source="amq.topic", queue="roomy", routing_key="jobs")
+    node.add("routes", name="jobs", url=rabbit.url, to_exchange="amq.topic", routing_key="full.1")
+    node.start().wait_log("queue 'inbox' is full")
+    for times in range(2, 6):
+        node.config["routes"][0]["routing_key"] = f"full.{times}"
+        node.reload()
+        node.wait_log("queue 'inbox' is full", times)
+    assert_fetches_nothing(rabbit, "jobs", 40)
+    del node.config["routes"][0]["routing_key"]
+    node.reload()
+    assert sorted(bodies(node.collect("roomy", 40))) == JOBS[10:]
+
+
+def test_a_new_pull_fetches_nothing_for_a_queue_that_is_full_already(rabbit, node):
+    rabbit.declare("jobs", "quorum", **LIMIT)
+    rabbit.publish("jobs", JOBS[10:])
+    node.start().publish("inbox", JOBS[:10])
+    for name in "abcd":
+        node.config["routes"] = [{"name": name, "url": rabbit.url, "queue": "jobs", "to_queue": "inbox"}]
+        node.reload()
+        node.wait_log(f"route {name} waits: queue 'inbox' is full")
+    assert_fetches_nothing(rabbit, "jobs", 40)
+    worker = node.worker("inbox", prefetch=0)
+    assert (worker.finish(len(JOBS)), flagged(worker.received)) == (JOBS, [])
+
+
+@pytest.mark.parametrize(
+    ("head", "complaint"), [(b"x" * 200, "larger than"), (b"x", "to no queue")], ids=["large", "unroutable"]
+)
+def test_crashes_spare_a_message_that_a_pull_cannot_take_and_it_sees_that_go(rabbit, node, head, complaint):
+    node.config["limits"] = {"max_message_bytes": 100}
+    rabbit.declare("jobs", "quorum", **LIMIT)
+    pull_behind_a_strange_key(rabbit, node, head)
+    node.start().wait_log(complaint)
+    restart(node, "kill")
+    node.wait_log(complaint)
+    restart(node, "kill")
+    node.wait_log(complaint)
+    rabbit.publish("jobs", [b"small"])
+    rabbit.wait_ready_count("jobs", 2)
+    restart(node, "kill")
+    node.wait_log(complaint)
+    node.stop()
+    assert rabbit.own.basic_get("jobs", auto_ack=True)[2] == head
+    assert bodies(node.start().collect("inbox", 1)) == [b"small"]
+
+
+def test_a_restart_with_a_higher_limit_moves_the_message_that_was_too_large(rabbit, node):
+    stop_a_pull_at_a_large_message(rabbit, node)
+    node.config["limits"] = {"max_message_bytes": 200}
+    restart(node, "stop")
+    assert bodies(node.collect("inbox", 1)) == [b"x" * 200]
+
+
+def test_others_pass_an_unroutable_message_of_a_classic_queue_after_a_restart(rabbit, node):
+    rabbit.declare("jobs")
+    pull_behind_a_strange_key(rabbit, node, b"x" * 1_000_000)
+    node.start().wait_log("to no queue")
+    restart(node, "kill")
+    rabbit.publish("jobs", [b"known"])
+    assert bodies(node.collect("inbox", 1)) == [b"known"]
+
+
 def test_others_go_on_passing_an_unroutable_message_of_a_classic_queue(rabbit, node):
     rabbit.declare("jobs")
     rabbit.own.queue_bind("jobs", "amq.fanout")
@@ -101,11 +210,7 @@ def test_a_pull_stops_at_an_unroutable_message_whose_deliveries_are_counted(rabb
 
 
 def test_a_pull_stops_at_a_message_that_is_too_large_and_goes_on_once_that_is_removed(rabbit, node):
-    node.config["limits"] = {"max_message_bytes": 100}
-    rabbit.declare("jobs", "quorum", **LIMIT)
-    rabbit.publish("jobs", [b"x" * 200])
-    node.add("routes", name="jobs", url=rabbit.url, to_queue="inbox")
-    node.start().wait_log("its first message cannot be taken")
+    stop_a_pull_at_a_large_message(rabbit, node)
     rabbit.publish("jobs", [b"small"])
     assert stays_true(lambda: rabbit.ready_count("jobs") == 2, 1.5)
     assert rabbit.own.basic_get("jobs", auto_ack=True)[2] == b"x" * 200
@@ -142,7 +247,7 @@ def test_a_classic_buffer_that_names_no_type_is_kept(rabbit, subscriber):
     assert BUFFER not in subscriber.log
 
 
-def test_a_quorum_buffer_is_replaced_under_load_and_across_a_crash(rabbit, subscriber):
+def declare_quorum_buffer(rabbit):
     """It has other limits too, which RabbitMQ reports first."""
     rabbit.declare(
         BUFFER,
@@ -153,6 +258,22 @@ def test_a_quorum_buffer_is_replaced_under_load_and_across_a_crash(rabbit, subsc
     rabbit.own.exchange_declare(BUFFER, "fanout", durable=True, internal=True)
     rabbit.own.queue_bind(BUFFER, BUFFER)
     rabbit.own.exchange_bind(BUFFER, "events", "#")
+
+
+@pytest.mark.parametrize("how", ["stop", "kill"])
+def test_restarts_do_not_use_up_the_deliveries_of_copies_in_a_quorum_buffer(rabbit, subscriber, how):
+    declare_quorum_buffer(rabbit)
+    rabbit.publish("key", JOBS, exchange="events")
+    subscriber.start().wait_log("queue 'inbox' is full")
+    for _ in range(3):
+        restart(subscriber, how)
+        subscriber.wait_log("queue 'inbox' is full")
+    assert_fetches_nothing(rabbit, BUFFER, 40)
+    assert set(subscriber.worker("inbox", prefetch=0).finish(len(JOBS))) == set(JOBS)
+
+
+def test_a_quorum_buffer_is_replaced_under_load_and_across_a_crash(rabbit, subscriber):
+    declare_quorum_buffer(rabbit)
     sent = JOBS.copy()
     rabbit.publish("key", sent, exchange="events")
     subscriber.start().wait_log("is not a classic queue, and is being replaced")

@@ -10,14 +10,14 @@ from meshbroker.wire.scalars import advance, u64
 
 HEADER_BYTES: Final = 12  # class, weight and body size
 _PERSISTENT: Final = 2
-_NO_PROPERTIES: Final = b"\0\0"
+NO_PROPERTIES: Final = b"\0\0"
 
 
 class Content:
     """Puts one message together. One with a `flaw` is read to its end, but not kept."""
 
     def __init__(self, address: bytes, max_bytes: int) -> None:
-        self.message = Message(address, _NO_PROPERTIES, b"", False)
+        self.message = Message(address, NO_PROPERTIES, b"", False)
         self.flaw = ""
         self._max_bytes = max_bytes
         self._missing_bytes = -1

@@ -4,15 +4,18 @@ import logging
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.clock import Chore, Timer
+from meshbroker.broker.exchange import Pending, Unavailable
 from meshbroker.broker.message import ACK, GIVE_BACK, INTERRUPT, Message
 from meshbroker.broker.routers import has_travelled
 from meshbroker.federation import methods as link
+from meshbroker.federation.copy_publisher import CopyPublisher
 from meshbroker.federation.plain.intake import Intake, Receipt
-from meshbroker.federation.plain.standoff import Standoff
+from meshbroker.federation.plain.ledger import taker_of
+from meshbroker.federation.plain.standoff import Sample, Standoff
 from meshbroker.federation.source import HOLD_S, Loan, Source
 from meshbroker.federation.subscription import WINDOW_BYTES, Subscription
 from meshbroker.federation.trail import Trail
-from meshbroker.wire.errors import Code
+from meshbroker.wire.errors import AmqpError, Code
 
 if TYPE_CHECKING:
     from meshbroker.federation.plain.upstream import PlainSource
@@ -42,8 +45,8 @@ class Feed(Intake):
     def __init__(self, source: "PlainSource", queue_name: str) -> None:
         agent = source.link.agent
         self._standoffs = agent.ledger.standoffs
-        self._key = (source.link.site.vhost.name, source.link.name, queue_name)
-        standoff = self._standoffs.get(self._key) or Standoff()
+        self._key = (source.link.site.vhost.name, taker_of(source.link.settings), queue_name)
+        standoff = self._standoffs.get(self._key) or Standoff(agent.broker, self._key)
         super().__init__(source.channels, queue_name, f"federation-link-{agent.broker.name}", standoff)
         self.source = source
         self.subscription: Subscription | None = None
@@ -52,7 +55,7 @@ class Feed(Intake):
 
     def close(self) -> None:
         super().close()
-        if self.standoff.reason or self.standoff.wary:
+        if self.standoff.reason or self.standoff.wary or self.standoff.wary_after_restart:
             self._standoffs[self._key] = self.standoff
         elif self._standoffs.get(self._key) is self.standoff:
             del self._standoffs[self._key]
@@ -161,8 +164,7 @@ class QueueFeed(Feed):
         queue = self.source.link.site.vhost.queues.get(self.queue_name)
         letters = None if queue is None else queue.dead_letters
         if letters is not None and not letters.can_adopt():
-            self.standoff.begin("this node has no room for more dead letters", self.clock.now)
-            self.standoff.until = letters.can_adopt
+            self.standoff.begin("this node has no room for more dead letters", [], letters.can_adopt)
             self.look_soon()
 
     def _pass_on_late(self) -> None:
@@ -186,8 +188,18 @@ class CopyFeed(Feed):
         self.empty_counts = 0  # in a row, with nothing unsettled
         self.caught_up = False  # whether all that could be taken from it has been
         self.fed_until = 0.0  # before then, that it is empty says nothing
+        self._stuck: tuple[str, Sample] | None = None  # a copy that waits here, and is counted there
+        self._asking = False  # an exchange, about a sample
+
+    def offer(self, count: int, room_bytes: int) -> None:
+        if self.subscription is not None:
+            self._note_stuck(self.subscription)
+        super().offer(count, room_bytes)
 
     def counted(self, ready: int) -> None:
+        if self.standoff.reason and any(self._would_fit(each.message) for each in self.standoff.samples):
+            self.standoff.end()
+            self.standoff.samples = []
         super().counted(ready)
         self.empty_counts = self.empty_counts + 1 if not ready and self.idle else 0
         self.set_caught_up(not ready and not self.prefetch.unsettled and self.clock.now >= self.fed_until)
@@ -198,6 +210,9 @@ class CopyFeed(Feed):
         self.caught_up = caught_up
 
     def close(self) -> None:
+        stuck, self._stuck = self._stuck, None
+        if stuck is not None:
+            self.standoff.begin(stuck[0], [stuck[1]])
         self.standoff.wary = self.standoff.wary or self.prefetch.unsettled > 0
         self.empty_counts = 0
         self.caught_up = False
@@ -227,3 +242,29 @@ class CopyFeed(Feed):
         trail.extra_keys = message.cc_keys()
         message.trail = trail.encode()
         super().arrived(message, receipt)
+
+    def _note_stuck(self, subscription: Subscription) -> None:
+        """Only a buffer that has yet to be replaced by a classic queue counts deliveries."""
+        copies = self.source.link.copies
+        obstacle = "" if copies is None else copies.obstacle
+        loan = subscription.held[0] if obstacle and subscription.held else None
+        self._stuck = None
+        if isinstance(loan, PlainLoan) and loan.message is not None:
+            receipt = loan.receipt
+            if receipt.intake is self and receipt.channel.open and receipt.returns:
+                self._stuck = (obstacle, Sample(loan.message, receipt.routing_key, receipt.returns))
+        self.foresee(*(self._stuck or ("", None)))
+
+    def _would_fit(self, copy: Message) -> bool:
+        try:
+            return not CopyPublisher(self.source.link).admit(Loan(copy, Source(), 0, self.clock.now), True)
+        except Pending as pending:
+            if not self._asking:
+                self._asking = True
+                pending.then(self._answered)
+            return False
+        except AmqpError as error:
+            return not isinstance(error, Unavailable)  # any other gets it dropped, and holds up nothing
+
+    def _answered(self) -> None:
+        self._asking = False

@@ -8,7 +8,7 @@ from meshbroker.broker.message import ACK, GIVE_BACK, REJECT, REQUEUE, Message
 from meshbroker.federation.plain.channel import RETRY_S, Channel, Channels, Listener
 from meshbroker.federation.plain.content import Content
 from meshbroker.federation.plain.prefetch import KEEP, STALL_S, Prefetch
-from meshbroker.federation.plain.standoff import Standoff
+from meshbroker.federation.plain.standoff import Sample, Standoff
 from meshbroker.wire import methods as m
 from meshbroker.wire.errors import Code
 from meshbroker.wire.scalars import to_bytes, to_text
@@ -30,6 +30,7 @@ class Receipt:
         self.consumer_tag: str | None = (
             delivery.consumer_tag if isinstance(delivery, m.BasicDeliver) else None
         )
+        self.routing_key: str = delivery.routing_key
         self.redelivered: bool = delivery.redelivered
         returns = message.headers().get("x-delivery-count") if self.redelivered else None
         # How often the server has taken it back, if it counts that, as one with a delivery limit does.
@@ -64,7 +65,7 @@ class Intake(Listener):
         self.prefetch = Prefetch()
         self.standoff = standoff
         self.getting = False
-        self.counted_flaw = ""  # of a message that the server will count again when it takes it back
+        self.counted_flaw = ""  # about a message that the server will count again when it takes it back
         self._tag = to_text(to_bytes(tag)[:_TAG_BYTES])
         self._channel: Channel | None = None
         self._consumer_tag = ""
@@ -144,6 +145,11 @@ class Intake(Listener):
         else:
             self._send_settlement(receipt.tag, outcome)
 
+    def foresee(self, reason: str, sample: Sample | None) -> None:
+        """Say what waits here for room, if anything. No room would get the owner past a flaw."""
+        self.standoff.foresee(self.counted_flaw or reason, None if self.counted_flaw else sample)
+        self._keep_watch()
+
     def close(self) -> None:
         """What is unsettled goes back with the channel."""
         self._cancel_leaver()
@@ -151,7 +157,8 @@ class Intake(Listener):
         if self._channel is not None:
             self._channel.close()
         if self.counted_flaw:
-            self.standoff.begin(f"its first message cannot be taken, as {self.counted_flaw}", self.clock.now)
+            self.standoff.begin(self.counted_flaw, [])
+        self.standoff.foresee("", None)
         self.counted_flaw = ""
         self._channel = None
         self._found = self.getting = False
@@ -193,8 +200,7 @@ class Intake(Listener):
             return
         self._open_tags[method.tag] = None
         receipt = Receipt(self, self._channel, method, content.message)
-        if receipt.redelivered and not receipt.returns:
-            self.standoff.wary = False
+        self.standoff.delivered(receipt.redelivered, receipt.returns)
         by_current = receipt.consumer_tag == self._consumer_tag
         leaver = self._leaver
         if leaver is not None and receipt.consumer_tag == leaver.consumer_tag:
@@ -205,7 +211,8 @@ class Intake(Listener):
             self.prefetch.taken += by_current
             self._pace_timer.by(self.clock.now)
             if receipt.returns:
-                self.counted_flaw = content.flaw
+                self.counted_flaw = f"its first message cannot be taken, as {content.flaw}"
+                self.foresee("", None)
             self.passed_over(content.flaw)
         else:
             self.prefetch.arrived(content.message.size_bytes, by_current)
@@ -247,10 +254,13 @@ class Intake(Listener):
         if self._channel is not None:
             self._found = True
             self._pace_timer.by(self.clock.now)
-            self.standoff.counted(ready, self.clock.now)
-            if self.standoff.reason:
-                self._look_timer.by(self.clock.now + RETRY_S)
+            self.standoff.counted(ready, len(self._open_tags), self.clock.now)
+            self._keep_watch()
             self.counted(ready)
+
+    def _keep_watch(self) -> None:
+        if self._found and self.standoff.watchful:
+            self._look_timer.by(self.clock.now + RETRY_S)
 
     def _opened(self) -> Channel:
         if self._channel is None:
@@ -317,6 +327,7 @@ class Intake(Listener):
             return
         for tag in acks:
             del self._open_tags[tag]
+        self.standoff.length -= len(acks)
         first_open = next(iter(self._open_tags), max(acks) + 1)
         run = [tag for tag in acks if tag < first_open]
         if run:

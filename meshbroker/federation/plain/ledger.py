@@ -1,14 +1,15 @@
 """What a node remembers of other kinds of brokers, from one connection to the next.
 
 The exchanges for which each link has a buffer there are stored, as after a restart nothing else may name an
-exchange whose subscribers are gone.
+exchange whose subscribers are gone. Standoffs store themselves.
 """
 
-from typing import Final
+from typing import Any, Final
 
 from meshbroker.broker.broker import Broker
 from meshbroker.broker.definitions import key_of
-from meshbroker.federation.plain.standoff import Standoff
+from meshbroker.config.settings import RouteSettings, UpstreamSettings
+from meshbroker.federation.plain.standoff import SAMPLE_KIND, STANDOFF_KIND, Key, Standoff, decode_sample
 from meshbroker.wire.tables import encode_table
 
 _KIND: Final = "mirror"
@@ -26,7 +27,8 @@ class Ledger:
             (each["vhost"], each["name"], each["exchange"]): int(each.get("detour", NO_DETOUR))
             for each in broker.restored.get(_KIND, [])
         }
-        self.standoffs: dict[tuple[str, str, str], Standoff] = {}  # by vhost, link and queue
+        self.standoffs: dict[Key, Standoff] = {}
+        self._restore_standoffs(broker)
 
     def exchanges(self, vhost: str, link: str) -> list[str]:
         return [entry[2] for entry in self._entries if entry[0] == vhost and entry[1] == link]
@@ -44,6 +46,30 @@ class Ledger:
     def remove(self, vhost: str, link: str, exchange: str) -> None:
         del self._entries[vhost, link, exchange]
         self._journal.define(_key(vhost, link, exchange), None)
+
+    def _restore_standoffs(self, broker: Broker) -> None:
+        settings = broker.settings
+        takers = {(each.vhost, taker_of(each)) for each in settings.upstreams}
+        takers |= {(each.vhost, taker_of(each)) for each in settings.routes}
+        samples = {_standoff_key(each): decode_sample(each) for each in broker.restored.pop(SAMPLE_KIND, [])}
+        for fields in broker.restored.get(STANDOFF_KIND, []):
+            key = _standoff_key(fields)
+            standoff = Standoff(broker, key)
+            standoff.restore(fields, samples.get(key))
+            if (key[0], key[1]) in takers:
+                self.standoffs[key] = standoff
+            else:
+                standoff.forget()
+
+
+def taker_of(settings: UpstreamSettings | RouteSettings) -> str:
+    """In a standoff's key. Another host may be the same broker, but another vhost has other queues."""
+    kind = "route" if isinstance(settings, RouteSettings) else "link"
+    return f"{kind} {settings.name} from {settings.url[0].vhost}"
+
+
+def _standoff_key(fields: dict[str, Any]) -> Key:
+    return (fields["vhost"], fields["name"], fields["queue"])
 
 
 def _key(vhost: str, link: str, exchange: str) -> bytes:

@@ -152,6 +152,7 @@ class Mirror(Listener):
         wanted = {binding: next(iter(sharers.values())) for binding, sharers in self._wanted.items()}
         if not wanted:
             self._feed.close()
+            self._feed.standoff.forget()
             channel.call(m.ExchangeDelete(exchange=self._name))
             channel.call(m.ExchangeDelete(exchange=self._name + _SPARE))
             channel.call(m.QueueDelete(queue=self._name))

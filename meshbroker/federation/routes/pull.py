@@ -13,8 +13,10 @@ from meshbroker.broker.publishing import Publisher
 from meshbroker.config.settings import RouteSettings
 from meshbroker.federation.outbound import Outbound
 from meshbroker.federation.plain.channel import RETRY_S
+from meshbroker.federation.plain.content import NO_PROPERTIES
 from meshbroker.federation.plain.intake import Intake, Receipt
-from meshbroker.federation.plain.standoff import Standoff
+from meshbroker.federation.plain.ledger import taker_of
+from meshbroker.federation.plain.standoff import NONE_CAN_PASS, Sample, Standoff
 from meshbroker.federation.routes.route import Route, refusal_there
 from meshbroker.wire.errors import AmqpError
 
@@ -31,9 +33,19 @@ _ALARM_CHECK_S: Final = 0.1
 class Pull(Route):
     def __init__(self, agent: "Agent", settings: RouteSettings) -> None:
         super().__init__(agent, settings)
-        self.standoff = Standoff()
-        self.samples: list[Message] = []  # of what waits there in a standoff, which ends once one would fit
+        key = (settings.vhost, taker_of(settings), self.queue_name)
+        self.standoff: Standoff = agent.ledger.standoffs.setdefault(key, Standoff(agent.broker, key))
+        for sample in self.standoff.samples:  # they may have waited for another destination
+            sample.message = sample.message.copy()
+            sample.message.address = self.address_for(sample.routing_key)
+        self.let_others_pass()
         self._mover: Mover | None = None
+
+    def let_others_pass(self) -> None:
+        """They may pass what waits for an exchange, unless fetching that again is known to be counted."""
+        samples = self.standoff.samples
+        free = self.exchange_name and samples and not any(each.returns for each in samples)
+        self.standoff.passable = len(samples) if free else NONE_CAN_PASS
 
     def opened(self, connection: Outbound) -> None:
         self.mark_up()
@@ -73,10 +85,16 @@ class Mover(Intake):
 
     def counted(self, ready: int) -> None:
         self._serving = True
+        if self._waiting:
+            return  # they have their own timer
         self._retry()
+        route = self._route
+        if ready and not self._halt and not route.exchange_name:
+            # A queue with no room for an empty message has none for any.
+            self._look_ahead(Sample(Message(route.address_for(""), NO_PROPERTIES, b"", False), "", 0))
 
     def arrived(self, message: Message, receipt: Receipt) -> None:
-        message.address = self._route.address_for(message)
+        message.address = self._route.address_for(receipt.routing_key)
         message.properties = without_copy_keys(message.properties)
         message.redelivered = receipt.redelivered
         if self._waiting_bytes + self._unrouted_bytes > _OVERRUN_BYTES:
@@ -94,8 +112,6 @@ class Mover(Intake):
 
     def close(self) -> None:
         self._stand_off()
-        if self.counted_flaw:
-            self._route.samples = []  # no room here would let the route get past that one
         super().close()
         self._serving = False
         self._waiting = []
@@ -106,38 +122,45 @@ class Mover(Intake):
         self._retry_timer.cancel()
 
     def _stand_off(self) -> None:
-        if not self._waiting:
-            return
-        self.standoff.wary = True
-        self._route.samples = [message for message, _ in self._waiting]
-        reason = self._halt or self._hitch
-        if self._halt or any(receipt.returns for _, receipt in self._waiting):
-            self.standoff.begin(reason, self.clock.now)
-        else:
-            self.standoff.begin(reason, self.clock.now, len(self._waiting))
+        if self._waiting:
+            samples = [_sample_of(message, receipt) for message, receipt in self._waiting]
+            self.standoff.begin(self._halt or self._hitch, samples)
+            self._route.let_others_pass()
 
     def _review_standoff(self) -> None:
-        route = self._route
-        if self.standoff.reason and not self._halt and any(map(self._would_fit, route.samples)):
-            self.standoff.end()
-        if route.samples and not self.standoff.reason:
-            route.samples = []
+        standoff = self.standoff
+        if standoff.reason and standoff.samples and not self._halt:
+            obstacles = [self._obstacle_for(each.message) for each in standoff.samples]
+            if all(obstacles):
+                standoff.reason = obstacles[0]
+            else:
+                standoff.end()
+        if standoff.samples and not standoff.reason:
+            standoff.samples = []
             self.prefetch.used = 0
 
-    def _look_ahead(self, placed: Message) -> None:
-        """Those behind it have lost deliveries too, so they are fetched only if another like it would fit."""
-        obstacle = self._publisher.obstacle_for(placed, self._destinations(placed))
-        if obstacle and not self._waiting and not self.standoff.reason:
-            self._route.samples = [placed]
-            self.standoff.begin(obstacle, self.clock.now)
+    def _look_ahead(self, sample: Sample) -> None:
+        """The next ones are fetched only if another like this would fit."""
+        if self._waiting or self.standoff.reason:
+            return
+        obstacle = self._publisher.obstacle_for(sample.message, self._destinations(sample.message) or [])
+        if obstacle:
+            self.standoff.begin(obstacle, [sample])
             self.withdraw()
             self.look_soon()
 
-    def _would_fit(self, message: Message) -> bool:
+    def _obstacle_for(self, message: Message) -> str:
         destinations = self._destinations(message)
-        return len(destinations) > 0 and not self._publisher.obstacle_for(message, destinations)
+        if destinations is None:
+            return self.standoff.reason
+        return (
+            self._publisher.obstacle_for(message, destinations) if destinations else self._unroutable(message)
+        )
 
-    def _destinations(self, message: Message) -> list[Destination]:
+    def _unroutable(self, message: Message) -> str:
+        return f"{self._route.destination} routes the key {message.routing_key!r} to no queue"
+
+    def _destinations(self, message: Message) -> list[Destination] | None:
         """None, if that is not known yet."""
         try:
             return self._publisher.route(message.exchange, message.routing_key, message)
@@ -147,7 +170,7 @@ class Mover(Intake):
                 pending.then(self._answered)
         except AmqpError:
             pass
-        return []
+        return None
 
     def _answered(self) -> None:
         self._asking = False
@@ -184,8 +207,8 @@ class Mover(Intake):
             obstacle = error.reason
         if not obstacle:
             self._placed.append(receipt)
-            if receipt.returns and self.standoff.wary:
-                self._look_ahead(message)
+            if receipt.returns and self.standoff.wary:  # those behind it have lost deliveries too
+                self._look_ahead(_sample_of(message, receipt))
             return True
         self._waiting.append((message, receipt))
         self._waiting_bytes += message.size_bytes + ENTRY_BYTES
@@ -208,7 +231,7 @@ class Mover(Intake):
         if result & REFUSED:
             return self._publisher.obstacle
         if result & UNROUTABLE:
-            return f"{self._route.destination} routes the key {message.routing_key!r} to no queue"
+            return self._unroutable(message)
         self.clock.run_soon()
         return ""
 
@@ -218,6 +241,10 @@ class Mover(Intake):
             self._vhost.journal.when_committed(self._publisher.ticket, lambda: self._committed(placed))
         if not self._serving:
             return
+        if self._waiting:
+            self.foresee(self._halt or self._hitch, _sample_of(*self._waiting[0]))
+        else:
+            self.foresee("", None)
         if self._halt or self._waiting:
             alarmed = self._vhost.broker.alarms.raised
             self._retry_timer.by(self.clock.now + (_ALARM_CHECK_S if alarmed else RETRY_S))
@@ -230,3 +257,7 @@ class Mover(Intake):
         for receipt in receipts:
             receipt.settle(ACK)
         self._review.schedule()
+
+
+def _sample_of(message: Message, receipt: Receipt) -> Sample:
+    return Sample(message, receipt.routing_key, receipt.returns)

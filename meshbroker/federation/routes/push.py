@@ -96,7 +96,10 @@ class Push(Route):
             self._counted[entry] = message
         key = message.routing_key if self.key is None else self.key
         self._publisher.publish(
-            message, self.address_for(message), True, lambda result: self._answered(entry, key, result)
+            message,
+            self.address_for(message.routing_key),
+            True,
+            lambda result: self._answered(entry, key, result),
         )
 
     def queue_deleted(self) -> None:

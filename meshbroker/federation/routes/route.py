@@ -3,7 +3,7 @@
 import logging
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.message import Message, address_of
+from meshbroker.broker.message import address_of
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.settings import RouteSettings
 from meshbroker.federation.dialer import Dialer
@@ -44,8 +44,8 @@ class Route(Dialer):
             else:
                 log.info("%s no longer waits", self.label)
 
-    def address_for(self, message: Message) -> bytes:
-        return address_of(self.exchange_name, message.routing_key if self.key is None else self.key)
+    def address_for(self, routing_key: str) -> bytes:
+        return address_of(self.exchange_name, routing_key if self.key is None else self.key)
 
     def purpose(self) -> str:
         return f"route {self.name}"
