@@ -91,13 +91,17 @@ class Dialer(Caller):
         if self.up and str(self.url) in places:
             self._url_index = places.index(str(self.url))
         else:
-            self._hang_up("its url or password has changed")
+            self.leave("its url or password has changed")
             self._url_index = 0
             self._pause_s = FIRST_REDIAL_S
             if not self.paused:
                 self._redial.after(0)
         self.urls = urls
         self._complaints.clear()
+
+    def leave(self, reason: str) -> None:
+        """Give up the connection, to dial another."""
+        self._hang_up(reason)
 
     def stop(self) -> None:
         self.stopped = True

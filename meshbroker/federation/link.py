@@ -20,6 +20,7 @@ from meshbroker.federation.dialer import Dialer
 from meshbroker.federation.interests import Interests
 from meshbroker.federation.outbound import Outbound
 from meshbroker.federation.places import place_of
+from meshbroker.federation.plain.parting import Parting
 from meshbroker.federation.plain.upstream import PlainSource
 from meshbroker.federation.source import Source
 from meshbroker.federation.subscription import UNANSWERED, Subscription
@@ -43,6 +44,7 @@ class Link(Dialer):
         self.export_hops = 0
         self.native = True  # whether the upstream is a meshbroker node, as last seen
         self.source: Source | None = None  # while the link is up
+        self.partings: list[Parting] = []
         self.subscriptions: dict[Subscription, None] = {}
         self.exchange_status: dict[str, int] = {}  # of those that the upstream does not serve
         self.held_bytes = 0
@@ -77,7 +79,10 @@ class Link(Dialer):
 
     @property
     def busy(self) -> bool:
-        return self.session.busy if self.native else self.source is not None and self.source.loans > 0
+        source = self.source
+        return len(self.partings) > 0 or (
+            source.busy if isinstance(source, PlainSource) else self.session.busy
+        )
 
     @property
     def place(self) -> str:
@@ -97,6 +102,9 @@ class Link(Dialer):
     def reply(self, message: Message, path: Table, done: Callable[[int], None]) -> None:
         """During a cut it waits in the session."""
         source = self.source or (None if self.session.lapsed else self.session)
+        for parting in self.partings:
+            if message.routing_key in parting.reply_names:
+                source = parting.source
         size_bytes = message.size_bytes + ENTRY_BYTES
 
         def answered(result: int) -> None:
@@ -175,6 +183,28 @@ class Link(Dialer):
         self.exchange_status = {}
         self.round_trip_s = source.round_trip_s
         source.disconnected(goodbye, self.stopped)
+
+    def leave(self, reason: str) -> None:
+        source, connection = self.source, self.connection
+        if not isinstance(source, PlainSource) or connection is None or not source.busy:
+            super().leave(reason)
+            return
+        source.part()
+        self.partings.append(Parting(source, connection))
+        self.source = None
+        self.ended(reason, False)
+
+    def pause(self) -> None:
+        super().pause()
+        self._close_partings(self.reason)
+
+    def stop(self) -> None:
+        super().stop()
+        self._close_partings(f"{self.agent.broker.name} is stopping this link")
+
+    def _close_partings(self, reason: str) -> None:
+        for parting in list(self.partings):
+            parting.close(reason)
 
     def retire(self) -> None:
         """It has left the settings. It takes no more, and stays until its loans are settled."""

@@ -109,6 +109,9 @@ class Outbound(Endpoint):
         else:
             self._handshake(method)
 
+    def hand_over(self, caller: Caller) -> None:
+        self._caller = caller
+
     def lost(self, reason: str) -> None:
         self._end(reason)
         self.outbox.abandon()

@@ -86,6 +86,76 @@ def test_loans_that_a_stuck_worker_never_got_go_back_and_stay_there(mesh, rabbit
     assert sorted(map(delivery_count, back)) == [0] * 5 + [1] * 4
 
 
+def move_link(rabbit, node):
+    node.config["upstreams"][0]["url"] = rabbit.url
+    node.reload()
+    node.wait_log("link to rabbit is up", 2)
+
+
+@both_kinds
+def test_loans_stay_with_their_worker_when_the_url_changes(mesh, rabbit, node, kind):
+    through_proxy(mesh, rabbit, node)
+    rabbit.declare("jobs", kind)
+    rabbit.publish("jobs", JOBS[:5])
+    mesh.start()
+    worker = node.worker("jobs", prefetch=10, stuck=True)
+    worker.wait_for(5)
+    move_link(rabbit, node)
+    rabbit.publish("jobs", JOBS[5:])
+    assert worker.wait_for(10) == JOBS
+    worker.call(lambda channel: channel.basic_ack(5, multiple=True))
+    node.wait_log("link to rabbit has left")
+    node.stop()
+    assert sorted(bodies(rabbit.collect("jobs", 5))) == JOBS[5:]
+
+
+def test_after_a_url_changes_a_reply_takes_the_old_way_and_copies_the_new(mesh, rabbit, node):
+    through_proxy(mesh, rabbit, node)
+    node.config["upstreams"][0]["exchanges"] = ["amq.fanout"]
+    node.add_queue("events")
+    node.add("bindings", source="amq.fanout", queue="events")
+    rabbit.declare("jobs")
+    rabbit.declare("answers")
+    rabbit.publish("jobs", [b"question"], properties=persistent(reply_to="answers"))
+    mesh.start()
+    worker = node.worker("jobs", stuck=True)
+    worker.wait_for(1)
+    wait_until(lambda: rabbit.keys_bound_to("amq.fanout") == [""], "the binding")
+    new_way = through_proxy(mesh, rabbit, node)
+    new_way.cut()
+    node.reload()
+    rabbit.publish("", [b"event"], exchange="amq.fanout")
+    node.publish("answers", [b"answer"])
+    assert bodies(rabbit.collect("answers", 1)) == [b"answer"]
+    worker.ack_all()
+    node.wait_log("link to rabbit has left")
+    assert (rabbit.ready_count("jobs"), node.ready_count("events")) == (0, 0)
+    new_way.heal()
+    assert bodies(node.collect("events", 1)) == [b"event"]
+
+
+@pytest.mark.parametrize("end", ["stop", "cut", "remove"])
+def test_a_connection_from_before_a_url_changed_ends_as_any_other_does(mesh, rabbit, node, end):
+    old_way = through_proxy(mesh, rabbit, node)
+    rabbit.declare("jobs")
+    rabbit.publish("jobs", JOBS[:1])
+    mesh.start()
+    worker = node.worker("jobs", stuck=True)
+    worker.wait_for(1)
+    move_link(rabbit, node)
+    if end == "remove":
+        node.config["upstreams"] = []
+        node.reload()
+        assert stays_true(lambda: rabbit.ready_count("jobs") == 0, 0.5)
+        worker.close()
+    elif end == "cut":
+        old_way.cut()
+    else:
+        node.stop()
+    assert flagged(rabbit.collect("jobs", 1)) == JOBS[:1]
+    node.wait_log("link to rabbit has left")
+
+
 @both_kinds
 def test_gets_borrow_and_their_requeues_and_rejects_reach_rabbitmq(mesh, rabbit, node, kind):
     rabbit.declare("failed")

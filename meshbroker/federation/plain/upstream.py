@@ -36,10 +36,24 @@ class PlainSource(Source):
         self._retired: dict[str, list[QueueFeed]] = {}  # with loans still out, by queue name
         self._mirrors: dict[str, Mirror] = {}  # by exchange
         self._copies: Subscription | None = None
-        self._receipts: dict[int, Receipt] = {}
+        self._unsettled: dict[int, PlainLoan] = {}
         self._last_loan = 0
         self._publisher: Publisher | None = None
         self._census = Census(self.channels, owner.name)
+
+    @property
+    def busy(self) -> bool:
+        """Whether closing the connection would cost a loan or a reply."""
+        return len(self._unsettled) > 0 or (self._publisher is not None and self._publisher.unconfirmed > 0)
+
+    def part(self) -> None:
+        """Take no more. The buffers stay there, for the link's next connection."""
+        for mirror in self._mirrors.values():
+            mirror.close()
+        self._mirrors = {}
+        self._census.close()
+        for subscription in list(self.link.subscriptions):
+            subscription.unwant()
 
     def handle(self, method: Method) -> None:
         """Being blocked changes nothing here: the link bounds the replies that wait."""
@@ -94,12 +108,12 @@ class PlainSource(Source):
         self._census.ask(question)
 
     def settle(self, loan: int, outcome: int) -> None:
-        self._receipts.pop(loan).settle(outcome)
+        self._unsettled.pop(loan).receipt.settle(outcome)
 
     def loan_of(self, message: Message, receipt: Receipt) -> Loan:
         self._last_loan += 1
-        self._receipts[self._last_loan] = receipt
-        return PlainLoan(message, self, self._last_loan, receipt)
+        loan = self._unsettled[self._last_loan] = PlainLoan(message, self, self._last_loan, receipt)
+        return loan
 
     def feed_ended(self, feed: QueueFeed) -> None:
         others = [each for each in self._retired.pop(feed.queue_name, []) if each is not feed]
@@ -107,6 +121,9 @@ class PlainSource(Source):
             self._retired[feed.queue_name] = others
 
     # Replies
+
+    def reply_names(self) -> set[str]:
+        return {loan.reply_route.name for loan in self._unsettled.values() if loan.reply_route is not None}
 
     def reply(self, message: Message, path: Table, done: Callable[[int], None]) -> None:
         if self._publisher is None or not self._publisher.channel.open:
