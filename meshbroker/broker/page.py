@@ -314,7 +314,9 @@ class Page:
             message = entry.message
             if message is not None:
                 number = self.reused << _SLOT_BITS | entry.slot
-                self._stored_bytes += write_record(parts, number, entry, message, self._journal.epoch)
+                self._stored_bytes += write_record(
+                    parts, number, message, message.redelivered, entry.expires_at, self._journal.epoch
+                )
                 first = min(first, entry.slot)
                 last = max(last, entry.slot)
         if parts:

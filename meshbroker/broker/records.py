@@ -4,7 +4,6 @@ import struct
 from typing import Final
 
 from meshbroker.broker.clock import NEVER
-from meshbroker.broker.entry import Entry
 from meshbroker.broker.message import Message
 from meshbroker.broker.options import MAX_TTL_MS
 from meshbroker.wire import properties as props
@@ -23,7 +22,13 @@ _HEAD_BYTES: Final = 35
 
 
 def write_record(
-    parts: list[bytes], number: int, entry: Entry, message: Message, epoch: float, identity: int = 0
+    parts: list[bytes],
+    number: int,
+    message: Message,
+    flagged: bool,
+    expires_at: float,
+    epoch: float,
+    identity: int = 0,
 ) -> int:
     """Returns the size.
 
@@ -32,8 +37,8 @@ def write_record(
     share no clock.
     A loan's `identity` takes the place of its publisher, which means nothing on another node.
     """
-    flags = (_PERSISTENT if message.persistent else 0) | (_REDELIVERED if entry.redelivered else 0)
-    expiry = 0 if entry.expires_at == NEVER else 1 + max(0, int((entry.expires_at - epoch) * 1000))
+    flags = (_PERSISTENT if message.persistent else 0) | (_REDELIVERED if flagged else 0)
+    expiry = 0 if expires_at == NEVER else 1 + max(0, int((expires_at - epoch) * 1000))
     trail = message.trail
     if message.lend_to:
         flags |= _RESTRICTED

@@ -45,7 +45,13 @@ class Batches:
             self.flush()
             self._consumer, self._kind, self._ordered, self._first = consumer, kind, ordered, entry
         self._size_bytes += write_record(
-            self._records, entry.returns, entry, message, self._clock.now, entry.identity
+            self._records,
+            entry.returns,
+            message,
+            entry.redelivered,
+            entry.expires_at,
+            self._clock.now,
+            entry.identity,
         )
         if self._size_bytes >= _BATCH_BYTES:
             self.flush()

@@ -35,8 +35,9 @@ class Claims:
             return False
         if loan.terms.sole:
             self.sole -= 1
-        # A transient one outlives the restart of a relay.
-        if outcome != GIVE_BACK and (loan.identity & DURABLE or loan.terms.via) and loan.terms.queue_name:
+        # A transient one outlives the restart of a relay, which this node may be.
+        lasts = loan.identity & DURABLE != 0 or loan.terms.via != b"" or loan.terms.relayed
+        if outcome != GIVE_BACK and lasts and loan.terms.queue_name:
             loan.outcome = outcome
             loan.message = None
             self._settling.append(loan)

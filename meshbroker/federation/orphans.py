@@ -87,6 +87,7 @@ class Orphans(Destination):
         trail.shares = [name for name in origins if exchanges.seen.hops_left(origins[name], number) < 0]
         if trail.shares:
             message.trail = trail.encode()
+            message.lend_to = receipt.lend_to
             message.provisional = FIRST_TRY
             if self._mover.place(message, [self]) & REFUSED:
                 done(REFUSED)

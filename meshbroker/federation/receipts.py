@@ -29,13 +29,16 @@ class Receipt:
         self.hops_left = hops_left
         self.exchanges = exchanges
         self.shares = shares
+        self.lend_to = ""  # as they left, since a relay's own binds only what goes on from there
 
 
 def read_receipt(raw: bytes) -> Receipt:
     """For one that this node has written."""
     fields = decode_table(raw[_SEAL_BYTES:])[""]
     assert isinstance(fields, list)
-    return Receipt(fields[0], fields[1], fields[2], strings_in(fields[3]), strings_in(fields[4]))
+    receipt = Receipt(fields[0], fields[1], fields[2], strings_in(fields[3]), strings_in(fields[4]))
+    receipt.lend_to = fields[5]
+    return receipt
 
 
 class Seal:
@@ -54,7 +57,9 @@ class Seal:
     def write(self, receipt: Receipt, message: Message, trail: Trail) -> bytes:
         self.prepare()
         parcel = [receipt.parcel_origin, receipt.parcel_number]
-        terms = encode_table({"": [*parcel, receipt.hops_left, receipt.exchanges, receipt.shares]})
+        terms = encode_table(
+            {"": [*parcel, receipt.hops_left, receipt.exchanges, receipt.shares, receipt.lend_to]}
+        )
         return self._digest(terms, message, trail) + terms
 
     def is_on(self, raw: bytes, message: Message, trail: Trail) -> bool:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Final
 
 from meshbroker.broker.destination import REFUSED
-from meshbroker.broker.entry import Entry
 from meshbroker.broker.message import Message
 from meshbroker.broker.records import write_record
 from meshbroker.federation import methods as link
@@ -59,11 +58,8 @@ class ReplyOutbox:
     def _number(self, reply: _Reply) -> list[link.Reply]:
         self._last += 1
         self.open[self._last] = reply
-        entry = Entry(reply.message)
-        entry.expires_at = reply.message.ttl_s
-        entry.redelivered = reply.flagged
         parts: list[bytes] = []
-        write_record(parts, 0, entry, reply.message, 0.0)
+        write_record(parts, 0, reply.message, reply.flagged, reply.message.ttl_s, 0.0)
         oldest_open = next(iter(self.open))
         return [
             link.Reply(reply=self._last, oldest_open=oldest_open, path=reply.path, more=more, record=piece)

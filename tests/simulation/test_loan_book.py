@@ -1,5 +1,7 @@
 """What a home stores ahead of lending must not grow with its crashes, or stop it on a full disk."""
 
+from meshbroker.wire import methods as m
+from tests.simulation.client import Client
 from tests.simulation.pair import Consumer, pair, publish_jobs
 from tests.simulation.plan import JOBS
 
@@ -35,3 +37,22 @@ def test_a_home_with_a_full_disk_goes_on_lending():
     Consumer(world, "a", JOBS, rejects=True)
     world.timeline.run_for(10)
     assert all(job.tallies[JOBS].deliveries == 1 for job in jobs)
+
+
+def test_a_restarted_relay_keeps_the_ack_of_a_transient_loan_until_its_home_is_linked():
+    world = pair(relayed=True)
+    world.plan.commit_s = 0.001
+    world.start()
+    consumer, publisher = Consumer(world, "a", JOBS), Client(world, "b")
+    while True:  # the client picks which are persistent
+        job = publisher.publish("", JOBS, size=10)
+        world.timeline.run_for(1)
+        if not job.persistent:
+            break
+        consumer.settle(m.BasicAck(tag=consumer.deliveries[-1].tag))
+    world.hosts["c"].crash()
+    consumer.settle(m.BasicAck(tag=consumer.deliveries[-1].tag))
+    world.network.silence(("c", "b"), world.timeline.now + 5)
+    world.start()
+    world.timeline.run_for(5)
+    assert job.tallies[JOBS].deliveries == 1

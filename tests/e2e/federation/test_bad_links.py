@@ -3,7 +3,6 @@
 import pytest
 from pamqp.commands import Connection
 
-from meshbroker.broker.entry import Entry
 from meshbroker.broker.message import Message, address_of
 from meshbroker.broker.peers import LINK_CAPABILITY
 from meshbroker.broker.records import write_record
@@ -17,10 +16,8 @@ from tests.support.clients import persistent, refused
 def reply_record(properties=raw.NO_PROPERTIES, body=b"", trail=b"", ttl_s=100):
     message = Message(address_of("", "replies"), properties, body, True)
     message.trail = trail
-    entry = Entry(message)
-    entry.expires_at = ttl_s
     parts = []
-    write_record(parts, 0, entry, message, 0.0)
+    write_record(parts, 0, message, False, ttl_s, 0.0)
     return b"".join(parts)
 
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from meshbroker.broker.entry import Entry
 from meshbroker.broker.records import RecordReader, write_record
 from meshbroker.federation import methods as link
 from meshbroker.federation.interests import Interest
@@ -208,6 +207,24 @@ def test_the_share_of_a_twin_behind_a_relay_comes_back_for_one_on_another_branch
         assert dying.ready_count("tasks") == 0
 
 
+def test_a_share_that_comes_back_from_a_relay_leaves_the_relays_restriction_behind(mesh):
+    home, relay = regions(mesh, "home", "relay")
+    dying, living = twins(mesh, "dying", "living")
+    relay.add("policies", name="near", pattern="^events$", lend_to=["dying"])
+    relay.add_upstream(home, exchanges=["events"], max_hops=2)
+    dying.add_upstream(relay, exchanges=["events"])
+    living.add_upstream(home, exchanges=["events"])
+    mesh.start()
+    subscribe(dying, "tasks")
+    relay.bind("inbox", "events", "nothing")
+    dying.stop()
+    publish(home, TASKS)
+    relay.wait_ready_count(BUFFER, len(TASKS))
+    subscribe(living, "tasks")
+    relay.channel().queue_delete(BUFFER)
+    assert bodies(living.collect("tasks", len(TASKS))) == TASKS
+
+
 def test_publishers_pass_over_a_twin_that_a_relay_has_lost(mesh):
     home, relay, other = regions(mesh, "home", "relay", "other")
     dying, living = twins(mesh, "dying", "living")
@@ -303,7 +320,7 @@ def test_a_borrower_can_hand_back_only_a_share_that_it_was_sent_and_only_once(me
     tries = [(b"forged", share.trail), (b"genuine", with_keys.encode()), genuine, genuine]
     for number, content in enumerate(tries, 1):
         (share.body, share.trail), parts = content, []
-        write_record(parts, 0, Entry(share), share, 0.0)
+        write_record(parts, 0, share, False, share.ttl_s, 0.0)
         peer.send(link.Reply(reply=number, oldest_open=number, path={}, more=False, record=b"".join(parts)))
         assert (peer.wait_for(link.ReplyOk).result == 0) == (content == genuine)
     assert bodies(home.collect("tasks", 1)) == [b"genuine"]
