@@ -55,11 +55,9 @@ class Lending:
     def next(self, restriction: str) -> Consumer | None:
         """For a restricted message, those who may not have it count as absent."""
         links = self.links
-        yields = len(self._queue.consumers.all) > 0
         if restriction:
             links = [link for link in links if link.may_have(0, restriction)]
-            yields = has_local_for(self._queue, restriction)
-        floor = None if yields else self._lowest_of(links)
+        floor = self._lowest_entitled(links, restriction)
         if self.has_one_holder():
             return None if floor is None else self._next_holder(links, floor)
         for link in links:
@@ -109,7 +107,7 @@ class Lending:
 
     def entitled(self, restriction: str) -> list[Consumer]:
         links = [link for link in self.links if link.may_have(0, restriction)]
-        floor = None if has_local_for(self._queue, restriction) else self._lowest_of(links)
+        floor = self._lowest_entitled(links, restriction)
         return [link for link in links if self._entitled(link, floor, links)]
 
     def ahead_of(self, origin: str, priority: int, restriction: str) -> Consumer | None:
@@ -139,11 +137,10 @@ class Lending:
             return False
         return link.overflow or (floor is not None and link.priority >= floor)
 
-    def _lowest_entitled(self) -> int | None:
-        return None if self._queue.consumers.all else self._lowest_of(self.links)
-
-    def _lowest_of(self, links: list[Consumer]) -> int | None:
+    def _lowest_entitled(self, links: list[Consumer], restriction: str) -> int | None:
         """The priority of the best link that is not stuck, or None if no link is entitled."""
+        if has_local_for(self._queue, restriction):
+            return None
         for link in links:
             if not self.stuck(link):
                 return link.priority
@@ -202,7 +199,7 @@ class Lending:
         return self.loans > 0
 
     def _advertise(self) -> None:
-        floor = self._lowest_entitled()
+        floor = self._lowest_entitled(self.links, "")
         taken = self.excludes_locals()
         for link in self.links:
             free = not taken or self._has_every_loan(link)

@@ -87,7 +87,7 @@ class Queue(Destination):
         self._expiry: MessageExpiry | None = None
         self._idle: IdleExpiry | None = None
         self._limit: LengthLimit | None = None
-        self._withheld: Withheld | None = None
+        self.withheld: Withheld | None = None
         self._refilled = False  # by a requeue, which meets the length limit before any consumer
         self._getters: list[Callable[[], None]] = []
         self._dispatch = Chore(vhost.clock.soon, self._run)
@@ -124,10 +124,6 @@ class Queue(Destination):
     def clogged(self) -> bool:
         """Whether the dead letters that it keeps fill it by themselves."""
         return self._limit is not None and self._limit.clogged()
-
-    @property
-    def withheld(self) -> Withheld | None:
-        return self._withheld
 
     @property
     def withholds_no_more(self) -> bool:
@@ -225,8 +221,8 @@ class Queue(Destination):
         self.used()
         if self._is_reading():
             return None
-        if self._withheld is not None:
-            self._withheld.release_one(True)
+        if self.withheld is not None:
+            self.withheld.release_one(True)
         self.wake()
         for _ in range(_STEPS_PER_TURN):
             if not self._shed():
@@ -398,7 +394,7 @@ class Queue(Destination):
             if self._limit is not None and self._shed():
                 return True
             self._refilled = False
-        if self._withheld is not None and self._withheld.release_one(False) and self._serve():
+        if self.withheld is not None and self.withheld.release_one(False) and self._serve():
             return True
         return self.ready > 0 and (self._serve() or self._shed_in_turn())
 
@@ -407,7 +403,7 @@ class Queue(Destination):
         consumer = self.consumers.next() if lending is None or not lending.excludes_locals() else None
         if consumer is None and lending is not None:
             consumer = lending.next("")
-        if consumer is None and self._withheld is None and not (self.lend_to and lending is not None):
+        if consumer is None and self.withheld is None and not (self.lend_to and lending is not None):
             return False
         entry = self.backlog.peek()
         if entry is None or entry.message is None or entry.expires_at < self.vhost.clock.now:
@@ -452,8 +448,8 @@ class Queue(Destination):
         reason = MAXLEN
         entry: Stored | None = None
         if self._limit is not None and self._limit.must_drop():
-            if self._withheld is not None:
-                self._withheld.release_one(True)  # they are the oldest
+            if self.withheld is not None:
+                self.withheld.release_one(True)  # they are the oldest
             entry = self.backlog.peek()
         if entry is None and self._expiry is not None:
             reason = EXPIRED
@@ -478,15 +474,15 @@ class Queue(Destination):
         barred = not passed.may_have(0, message.lend_to) and passed.may_have(0, self.lend_to)
         if not (publisher or barred) or self.withholds_no_more or self.has_taker(publisher, message.lend_to):
             return False
-        if self._withheld is None:
-            self._withheld = Withheld(self)
-        self._withheld.add(entry, publisher, message.lend_to)
+        if self.withheld is None:
+            self.withheld = Withheld(self)
+        self.withheld.add(entry, publisher, message.lend_to)
         return True
 
     def _stop_withholding(self) -> None:
-        if self._withheld is not None:
-            self._withheld.release_all()
-            self._withheld = None
+        if self.withheld is not None:
+            self.withheld.release_all()
+            self.withheld = None
 
     def _undo_loans(self) -> None:
         if self.lending is not None:

@@ -1,5 +1,7 @@
 """Whether a home lets one of its queues or exchanges cross a link."""
 
+from typing import Final
+
 from meshbroker.broker.access import Access
 from meshbroker.broker.exchange import Exchange
 from meshbroker.broker.queue import Queue
@@ -9,6 +11,8 @@ from meshbroker.broker.vhost import VirtualHost
 from meshbroker.federation import methods as link
 from meshbroker.federation.places import node_at
 from meshbroker.wire.tables import Table
+
+HOW_TO_FEDERATE_QUEUE: Final = "set federated = true in its [[queues]] entry or in a policy"
 
 
 class Consent:
@@ -62,7 +66,7 @@ def refusal(status: int, queue: Queue, access: Access | None, neighbour: str, pa
         return "it is never federated"
     if status == link.NOT_FEDERATED:
         return (
-            "this node does not federate it; set federated = true in its [[queues]] entry or in a policy, "
+            f"this node does not federate it; {HOW_TO_FEDERATE_QUEUE}, "
             f"or add it to the queues of this node's upstream {neighbour}".rstrip()
         )
     if status != link.RESTRICTED:

@@ -107,8 +107,9 @@ class Copying:
             onward.only_shares = load.only_shares
             onward.parcel_origin, onward.parcel_number = self._origin, self._last_number
             exchanges = list(dict.fromkeys([*trail.exchanges, *load.exchanges]))
-            receipt = Receipt(self._origin, self._last_number, trail.hops_left, exchanges, onward.shares)
-            receipt.lend_to = copy.lend_to
+            receipt = Receipt(
+                self._origin, self._last_number, trail.hops_left, exchanges, onward.shares, copy.lend_to
+            )
             onward.receipts = [*trail.receipts, self.seal.write(receipt, message, trail)]
         copy.trail = onward.encode()
         return copy

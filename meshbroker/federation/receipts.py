@@ -23,22 +23,22 @@ _SEAL_BYTES: Final = 16
 class Receipt:
     """What a node needs to send the shares another way."""
 
-    def __init__(self, parcel: str, number: int, hops_left: int, exchanges: list[str], shares: list[str]):
+    def __init__(
+        self, parcel: str, number: int, hops_left: int, exchanges: list[str], shares: list[str], lend_to: str
+    ):
         self.parcel_origin = parcel
         self.parcel_number = number
         self.hops_left = hops_left
         self.exchanges = exchanges
         self.shares = shares
-        self.lend_to = ""  # as they left, since a relay's own binds only what goes on from there
+        self.lend_to = lend_to  # as they left, since a relay's own binds only what goes on from there
 
 
 def read_receipt(raw: bytes) -> Receipt:
     """For one that this node has written."""
     fields = decode_table(raw[_SEAL_BYTES:])[""]
     assert isinstance(fields, list)
-    receipt = Receipt(fields[0], fields[1], fields[2], strings_in(fields[3]), strings_in(fields[4]))
-    receipt.lend_to = fields[5]
-    return receipt
+    return Receipt(fields[0], fields[1], fields[2], strings_in(fields[3]), strings_in(fields[4]), fields[5])
 
 
 class Seal:

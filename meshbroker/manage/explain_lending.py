@@ -8,6 +8,7 @@ from meshbroker.broker.consumers import Consumer
 from meshbroker.broker.lending import Lending, has_local_for
 from meshbroker.broker.queue import Queue
 from meshbroker.federation import methods
+from meshbroker.federation.consent import HOW_TO_FEDERATE_QUEUE
 from meshbroker.federation.demand import LinkConsumer
 from meshbroker.federation.site import Site
 from meshbroker.federation.supply import QueueSupply
@@ -17,7 +18,6 @@ from meshbroker.manage.health import BorrowerHealth, borrowers_of
 from meshbroker.manage.phrases import INFO, OK, PROBLEM, Line, count, since
 
 _MOST_LINES = 100
-_HOW_TO_FEDERATE = "set federated = true in its [[queues]] entry or in a policy"
 
 
 def outgoing(queue: Queue, restriction: str) -> str:
@@ -50,7 +50,7 @@ def lent_to_none(queue: Queue) -> str:
     if queue.federated is False:
         return "it is exclusive, has a reserved name, or is set to federated = false"
     if site.consent.for_queue(queue, None, []) == methods.NOT_FEDERATED:
-        return f"this node does not federate it; to lend it, {_HOW_TO_FEDERATE}"
+        return f"this node does not federate it; to lend it, {HOW_TO_FEDERATE_QUEUE}"
     return ""
 
 
@@ -69,7 +69,7 @@ def _limits(queue: Queue) -> Iterator[str]:
         return
     if queue.federated is None and isinstance(queue.supply, QueueSupply):
         names = ", ".join(link.name for link in queue.supply.links)
-        yield f"this node federates the queue only with {names}; for other nodes, {_HOW_TO_FEDERATE}"
+        yield f"this node federates the queue only with {names}; for other nodes, {HOW_TO_FEDERATE_QUEUE}"
     if not any(
         Access(user.name, grant).allows(READ, queue.name)
         for user in queue.vhost.broker.settings.users

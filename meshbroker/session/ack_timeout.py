@@ -1,5 +1,6 @@
 """The limit on how long a delivery may stay unacknowledged, which its queue or its home may set."""
 
+from itertools import chain
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.clock import NEVER, Timer
@@ -25,7 +26,7 @@ class AckTimeout:
         next_at = NEVER
         transaction = self._channel.transaction
         uncommitted = [] if transaction is None else transaction.settling
-        for entry in [*uncommitted, *self._channel.consuming.unacked.values()]:
+        for entry in chain(uncommitted, self._channel.consuming.unacked.values()):
             if entry.ack_by <= now and entry.holder is not None:
                 queue = entry.holder.queue
                 reason = (

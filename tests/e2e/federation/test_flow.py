@@ -19,41 +19,44 @@ def first_link(request, mesh, home, borrower):
     return mesh.link(relay, home, 0.04, max_hops=2)
 
 
-def test_a_consumer_that_slows_down_gets_nothing_out_of_order(mesh, home, borrower, first_link):
-    mesh.start()
-    orders = batch("order", 12_000)
-    flood(home, "orders", orders)
-    channel = borrower.channel()
-    channel.basic_qos(prefetch_count=10)
-    received, slow_until = [], 0
-    for method, _, body in channel.consume("orders", inactivity_timeout=20):
-        received.append((body, method.redelivered))
-        if len(received) == 5000:
-            slow_until = time.monotonic() + 7  # longer than a loan waits for a consumer
-        if time.monotonic() < slow_until:
-            time.sleep(0.05)
-        channel.basic_ack(method.delivery_tag)
-        if len(received) == len(orders):
-            break
-    assert received == [(body, False) for body in orders]
-
-
-def test_reloads_that_rank_the_upstream_anew_put_nothing_out_of_order(mesh, home, borrower, first_link):
-    mesh.start()
-    orders = batch("order", 6000)
+def assert_arrive_in_order(home, borrower, count, before_ack):
+    """`before_ack` is told how many have arrived."""
+    orders = batch("order", count)
     flood(home, "orders", orders)
     channel = borrower.channel()
     channel.basic_qos(prefetch_count=10)
     received = []
     for method, _, body in channel.consume("orders", inactivity_timeout=20):
         received.append((body, method.redelivered))
-        if len(received) in (1500, 3000, 4500):  # much is borrowed ahead by now
-            borrower.config["upstreams"][0]["priority"] = len(received)
-            borrower.reload()
+        before_ack(len(received))
         channel.basic_ack(method.delivery_tag)
         if len(received) == len(orders):
             break
     assert received == [(body, False) for body in orders]
+
+
+def test_a_consumer_that_slows_down_gets_nothing_out_of_order(mesh, home, borrower, first_link):
+    slow_until = 0
+
+    def slow_down(arrived):
+        nonlocal slow_until
+        if arrived == 5000:
+            slow_until = time.monotonic() + 7  # longer than a loan waits for a consumer
+        if time.monotonic() < slow_until:
+            time.sleep(0.05)
+
+    mesh.start()
+    assert_arrive_in_order(home, borrower, 12_000, slow_down)
+
+
+def test_reloads_that_rank_the_upstream_anew_put_nothing_out_of_order(mesh, home, borrower, first_link):
+    def rank_anew(arrived):
+        if arrived in (1500, 3000, 4500):  # much is borrowed ahead by now
+            borrower.config["upstreams"][0]["priority"] = arrived
+            borrower.reload()
+
+    mesh.start()
+    assert_arrive_in_order(home, borrower, 6000, rank_anew)
 
 
 def test_a_consumer_with_no_prefetch_limit_can_ack_in_large_batches(linked, home, borrower):

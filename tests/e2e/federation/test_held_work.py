@@ -339,7 +339,7 @@ def test_an_operator_recalls_the_loans_of_one_region(home, relay, borrower):
     wait_until(lambda: hung.is_evicted, "the channel to close")
 
 
-def test_a_home_with_the_longest_name_can_recall(mesh, borrower):
+def test_a_home_with_a_long_name_can_recall(mesh, borrower):
     home = mesh.node("h" * 240).serve_http()
     home.add_queue("orders")
     borrower.add_upstream(home)
