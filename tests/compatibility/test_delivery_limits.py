@@ -35,6 +35,14 @@ def wait_out_timeouts(node):
     assert stays_true(lambda: node.ready_count("inbox") == 10, THREE_TIMEOUTS_S)
 
 
+def assert_every_job_arrives(node):
+    """A job whose ack was lost comes again, so a count of deliveries cannot tell when all have come."""
+    worker = node.worker("inbox", prefetch=0)
+    wait_until(lambda: set(worker.bodies) == set(JOBS), "every job")
+    unflagged = [each.body for each in worker.received if not each.method.redelivered]
+    assert len(unflagged) == len(set(unflagged))
+
+
 @pytest.mark.parametrize("to", [{"to_queue": "inbox"}, {"to_exchange": "amq.fanout"}], ids=str)
 def test_a_pull_into_a_full_queue_leaves_what_was_taken_back_until_there_is_room(rabbit, node, to):
     rabbit.declare("jobs", "quorum", **LIMIT)
@@ -68,7 +76,20 @@ def test_a_pull_that_keeps_losing_its_connection_does_not_fetch_what_cannot_fit(
         proxy.reset()
         node.wait_log("route jobs is up", times)
         assert stays_true(lambda: node.ready_count("inbox") == 10, 0.3)
-    assert set(node.worker("inbox", prefetch=0).finish(len(JOBS))) == set(JOBS)
+    assert_every_job_arrives(node)
+
+
+def test_a_pull_whose_acks_are_lost_at_a_full_queue_repeats_them_flagged(mesh, rabbit, node):
+    rabbit.declare("jobs", "quorum", **LIMIT)
+    proxy = mesh.proxy(rabbit)
+    node.add("routes", name="jobs", url=amqp_url(proxy.port) + rabbit.vhost, to_queue="inbox")
+    node.start()
+    wait_until(lambda: rabbit.consumer_count("jobs"), "the pull")
+    proxy.swallow_requests()
+    rabbit.publish("jobs", JOBS)
+    node.wait_ready_count("inbox", 10)
+    proxy.reset()
+    assert_every_job_arrives(node)
 
 
 def restart(node, how):
@@ -109,7 +130,7 @@ def test_restarts_do_not_use_up_the_deliveries_of_what_a_pull_cannot_place(rabbi
         restart(node, how)
         node.wait_log("queue 'inbox' is full")
     assert_fetches_nothing(rabbit, "jobs", 40)
-    assert set(node.worker("inbox", prefetch=0).finish(len(JOBS))) == set(JOBS)
+    assert_every_job_arrives(node)
 
 
 def test_a_pull_waits_across_reloads_until_one_gives_its_messages_a_way(rabbit, node):
@@ -269,7 +290,7 @@ def test_restarts_do_not_use_up_the_deliveries_of_copies_in_a_quorum_buffer(rabb
         restart(subscriber, how)
         subscriber.wait_log("queue 'inbox' is full")
     assert_fetches_nothing(rabbit, BUFFER, 40)
-    assert set(subscriber.worker("inbox", prefetch=0).finish(len(JOBS))) == set(JOBS)
+    assert_every_job_arrives(subscriber)
 
 
 def test_a_quorum_buffer_is_replaced_under_load_and_across_a_crash(rabbit, subscriber):
