@@ -45,6 +45,8 @@ class LoanBook:
         self.awaited: dict[Signer, None] = {}
         self.held_back: dict[tuple[int, int], Entry] = {}  # by lane and identity
         self.queue = queue
+        self._earlier: list[Queue] = []  # deleted ones of its name, which had loans out
+        self._is_stored = False
         self._journal = queue.vhost.journal
         self._signed_with: dict[Signer, int] = {}
         self._unread: dict[Lane, int] = {}  # how many are yet to be held back
@@ -63,8 +65,8 @@ class LoanBook:
         if before is None or uses & ~before:
             self.uses[signer] = uses | (before or 0)
             signer.books[self] = None
-            self._signed_with[signer] = self._journal.ticket if self.queue.stored else 0
             self._ask(max(self._asked, _LEAST_BOUND))
+            self._signed_with[signer] = self._journal.ticket if self._is_stored else 0
         return self._signed_with.get(signer, 0)
 
     def strike(self, signer: Signer) -> None:
@@ -107,22 +109,44 @@ class LoanBook:
         queue = self.queue
         if not self.uses:
             self._asked = self._bound = 0
-        if queue.stored:
-            borrowers = [[uses, each.memory, *each.names] for each, uses in self.uses.items()]
+        borrowers = [
+            [uses, each.memory, *each.names]
+            for each, uses in self.uses.items()
+            if queue.stored or uses & PASSED_ON
+        ]
+        if borrowers or self._is_stored:
+            self._is_stored = len(borrowers) > 0
             value: Table = {"bound": self._asked, "in_doubt": self._in_doubt, "borrowers": borrowers}
             key = key_of(LOANS_KIND, queue.vhost.name, queue.name)
             self._journal.define(key, encode_table(value) if borrowers else None)
 
-    def destroy(self) -> None:
+    def queue_deleted(self) -> None:
+        """What it had only passed on is still out."""
         self._unread = {}
         self._review.cancel()
-        for signer in list(self.uses):
-            self.strike(signer)
+        self._purged.clear()
+        self.held_back = {key: each for key, each in self.held_back.items() if each.borrowed}
+        for signer, uses in list(self.uses.items()):
+            if not uses & PASSED_ON:
+                self.strike(signer)
+
+    def move_to(self, queue: "Queue") -> None:
+        """It has the deleted one's name, by which borrowers reclaim."""
+        self._earlier = [each for each in self._queues() if each.lends().loans]
+        self.queue = queue
+        queue.lends().book = self
+        self._ask(self._asked)
+
+    def is_settled(self) -> bool:
+        return not self.awaited and not any(each.lends().loans for each in self._queues())
+
+    def _queues(self) -> list["Queue"]:
+        return [*self._earlier, self.queue]
 
     def _ask(self, bound: int) -> None:
         self._asked = bound
         self.save()
-        if self.queue.stored:
+        if self._is_stored:
             self._journal.when_committed(self._journal.ticket, partial(self._granted, bound))
             self._journal.when_tried(self._journal.ticket, self.queue.wake)
             self.review_soon()
@@ -139,7 +163,7 @@ class LoanBook:
             self._bound = min(self._bound, enough)
             self.save()
         sole = [signer for signer, uses in self.uses.items() if uses & SOLE]
-        if sole and not self.awaited and not self.queue.lends().has_sole():
+        if sole and not self.awaited and not any(each.lends().has_sole() for each in self._queues()):
             for signer in sole:
                 self.uses[signer] &= ~SOLE  # or a restart would keep the whole queue for it
             self.save()
@@ -151,6 +175,7 @@ class LoanBook:
     def restore(self, bound: int, in_doubt: bool, borrowers: dict[Signer, int]) -> None:
         self._asked = self._bound = bound
         self._in_doubt = in_doubt
+        self._is_stored = True
         self._unread = dict.fromkeys(self.queue.backlog.lanes, bound)
         self.review_soon()
         for signer, uses in borrowers.items():

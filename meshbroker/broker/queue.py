@@ -294,7 +294,7 @@ class Queue(Destination):
         self.backlog.destroy()
         self.kept.destroy()
         if self.lending is not None:
-            self.lending.book.destroy()
+            self.lending.book.queue_deleted()
         self.cancel_consumers()
         if self._idle is not None:
             self._idle.timer.cancel()

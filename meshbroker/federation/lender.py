@@ -257,7 +257,7 @@ class Lender:
         elif isinstance(method, link.Ping):
             self.send(link.Pong(orders=self._orders))
             self._orders_to_keep = self._orders
-            self._keep()
+            self.keep()
         elif isinstance(method, link.Reclaim):
             self._orders += 1
             reclaim(self, method)
@@ -290,23 +290,25 @@ class Lender:
         else:
             self.cut()
 
-    def _keep(self) -> None:
-        """Say when the orders before the last ping would survive a crash here."""
+    def keep(self) -> None:
+        """Say when the orders before the last ping would survive a crash here. Settled books then close."""
         if self.endpoint is None or self._keeping:
             return
         self._keeping = True
         journal = self.vhost.journal
         endpoint, orders, sources = self.endpoint, self._orders_to_keep, self.loans.take_sources()
+        settled = self.site.books.settled()
 
         def step() -> None:
             if sources:
                 sources.pop().when_heard(step)
                 return
             self._keeping = False
+            self.site.books.strike(self.signer, settled)
             if self.endpoint is endpoint:
                 self.send(link.Kept(orders=orders))
             if self.endpoint is not endpoint or self._orders_to_keep != orders:
-                self._keep()
+                self.keep()
 
         if journal.settled:
             step()

@@ -49,15 +49,15 @@ def hold_back(lender: "Lender", memory: str) -> None:
 def tidy_books(lender: "Lender", keeping: bool) -> None:
     """The node stops, and leaves in its books only what may be reclaimed."""
     signer, loans = lender.signer, lender.loans
-    lending = dict.fromkeys([book.queue for book in signer.awaited_by])
+    lending = dict(signer.awaited_by)
     for number, entry in list(loans.open.items()):
         if entry.holder is not None and entry.holder.booked:
-            lending[entry.holder.queue] = None
+            lending[entry.holder.queue.lends().book] = None
         else:
             loans.settle(number, INTERRUPT)
     unheard = keeping or len(loans.take_sources()) > 0  # the borrower must tell those settlements again
     for book in list(signer.books):
-        if book.queue not in lending and not (unheard and book.uses[signer] & PASSED_ON):
+        if book not in lending and not (unheard and book.uses[signer] & PASSED_ON):
             book.strike(signer)
 
 
@@ -65,16 +65,14 @@ def reclaim(lender: "Lender", method: link.Reclaim) -> None:
     if len(method.via) % HOP_BYTES or len(method.via) > MOST_HOPS * HOP_BYTES:
         raise AmqpError(Code.SYNTAX_ERROR, "link.reclaim holds a malformed way")
     claims = read_claims(method.claims)
-    queue = lender.vhost.queues.get(method.queue)
-    lending = None if queue is None else queue.lending
+    book = lender.site.books.get(method.queue)
     # A user that has since lost its right to read keeps what it holds, as it would through a reload.
-    if lending is None or lender.signer not in lending.book.awaited:
+    if book is None or lender.signer not in book.awaited:
         numbers = [number for number, _, outcome in claims if outcome == HELD]
         for number in numbers:
             lender.loans.require_free(number)
         lender.loans.refuse(numbers)
         return
-    book = lending.book
     taken = [each for each in claims if each[2] in (HELD, ACK, REJECT)]
     for _, identity, outcome in claims:
         # One that was requeued may since have gone to another borrower, who is yet to reclaim it.
@@ -91,7 +89,7 @@ def reclaim(lender: "Lender", method: link.Reclaim) -> None:
         entry = book.held_back.pop((method.lane, identity), None) or passed_on.pop(identity, None)
         entry = entry or _Gone(NO_MESSAGE)
         entry.holder = holder
-        lending.lent(holder)
+        book.queue.lends().lent(holder)
         lender.loans.add(number, entry, entry.message if isinstance(entry, Stored) else None)
         if outcome != HELD:
             lender.loans.settle(number, outcome)

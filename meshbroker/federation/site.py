@@ -19,6 +19,7 @@ from meshbroker.federation.demand import Demand
 from meshbroker.federation.exchanges import FederatedExchanges
 from meshbroker.federation.lender import Lender
 from meshbroker.federation.link import Link
+from meshbroker.federation.loan_books import LoanBooks
 from meshbroker.federation.order import Order
 from meshbroker.federation.places import place_of
 from meshbroker.federation.replies import Replies
@@ -43,6 +44,7 @@ class Site(Mesh):
         self.leaving: list[Link] = []  # no longer in the settings, but with loans to settle
         self.lenders: dict[tuple[str, str, str, str], Lender] = {}
         self.demands: dict[str, dict[Demand, None]] = {}  # what other nodes want, by queue name
+        self.books = LoanBooks(vhost)
         self.replies: Replies = Replies(self)
         self.exchanges: FederatedExchanges = FederatedExchanges(self)
         self.buffers: Buffers = Buffers(self)
@@ -61,6 +63,7 @@ class Site(Mesh):
 
     def lender_ended(self, lender: Lender) -> None:
         del self.lenders[lender.key]
+        self.books.strike(lender.signer, [])
         self.buffers.drop_if_unused(lender.buffer_name)
         self.absences.note(lender.borrower, lender.absence, lender.since)
         self.review_reclaiming()
@@ -93,14 +96,14 @@ class Site(Mesh):
                     self.lenders[key] = Lender(self, key, memory)
                     log.info("what %s may have borrowed is held back, for it to reclaim", node)
                 borrowers[self.lenders[key].signer] = uses
-            book = self.vhost.queues[fields["name"]].lends().book
-            book.restore(fields["bound"], fields["in_doubt"], borrowers)
+            self.books.restore(fields["name"], fields["bound"], fields["in_doubt"], borrowers)
         for lender in self.lenders.values():
             lender.wait()  # only now, as its books decide for how long
 
     # Queues
 
     def queue_declared(self, queue: Queue) -> None:
+        self.books.queue_declared(queue)
         links = [link for link in self.links.values() if link.federates(queue)]
         if not isinstance(queue.supply, QueueSupply) or not queue.supply.is_for(links):
             order = queue.supply.order if isinstance(queue.supply, QueueSupply) else Order()
@@ -118,6 +121,10 @@ class Site(Mesh):
     def queue_deleted(self, queue: Queue) -> None:
         self._stop_borrowing(queue)
         self.buffers.queue_deleted(queue)
+        signers = self.books.queue_deleted(queue)
+        for lender in self.lenders.values():
+            if lender.signer in signers:
+                lender.keep()
         self.reconnect_demands(queue.name)
 
     def recall(self, queue: Queue, node: str) -> int:

@@ -51,6 +51,10 @@ class Applications:
             self._loner = role(self._world, region, JOBS, steady=True)
             self._world.residents.append(self._loner)
 
+    def tidy(self, region):
+        if self._listens(region):
+            Operator(self._world, region)
+
     def visit(self, region):
         world, random, region = self._world, self._random, self._plan.workers_at or region
         if not self._listens(region):

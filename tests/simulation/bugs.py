@@ -176,6 +176,9 @@ BUGS = {
         "while .* holds it",
         "holds",
     ),
+    "forgetting what a relay passed on when its queue is deleted": Bug(
+        "broker/loan_book.py", "if not uses & PASSED_ON:", "if True:", "while .* holds it", "relays"
+    ),
     "forgetting an ack before its home has committed it": Bug(
         "federation/claims.py",
         "[*self.open.values(), *self._settling]",

@@ -99,5 +99,7 @@ class Chaos:
             way = random.choice(self._world.absences.ways(client.region, delivery.sent.origin))
             victim = random.choice([client.region] + [home for _, home in way] * 3)
             self._timeline.after(random.uniform(0, random.choice([0.02, 0.3])), random.choice(faults), victim)
+            for region in self._plan.tidy:
+                self._timeline.after(self._a_while_s([0.02, 0.3, 3]), self._applications.tidy, region)
             if not self._plan.lone:
                 self._timeline.after(self._a_while_s(), self._applications.reside, self._anywhere(), JOBS)

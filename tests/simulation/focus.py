@@ -72,6 +72,16 @@ def _holds(plan, random):
     plan.thinks_s, plan.stays_s, plan.chaos_s, plan.reloads = [2, 12], [30], 8, random.choice([0, 2])
 
 
+def _relays(plan, random):
+    """Nodes a and d borrow from b through c, whose own queue comes and goes."""
+    plan.shape, plan.names, plan.shared_queues = "fork", ["a", "b", "c", "d"], [JOBS]
+    plan.has_exchange, plan.bindings = False, {}
+    plan.upstreams = {name: [plan.upstream("c", 0, 1, False)] for name in "ad"}
+    plan.upstreams |= {"b": [], "c": [plan.upstream("b", 0, 2, False)]}
+    _holds(plan, random)
+    plan.publishers_at, plan.workers_at, plan.tidy = "b", random.choice(["a", None]), ["c"]
+
+
 def _order(plan, random):
     plan.lone, plan.chaos_s, plan.gentle, plan.intensity = 80, 16, random.random() < 0.6, 1
     plan.faults = random.choice([plan.faults, SHORT_CUTS])
@@ -215,6 +225,7 @@ FOCI = {
     "copies": _copies,
     "reloads": _reloads,
     "holds": _holds,
+    "relays": _relays,
     "order": _order,
     "clocks": _clocks,
     "slow-boots": _slow_boots,

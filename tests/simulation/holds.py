@@ -16,7 +16,6 @@ class Holds:
         self._timeline = world.timeline
         self._absences = world.absences
         self._recalls = []  # where and when
-        self._deletions = []  # likewise, of the queue of jobs
         self.on_loan = lambda delivery: None  # told of a job that is held away from its home
 
     def delivered(self, delivery):
@@ -43,9 +42,6 @@ class Holds:
             for held in client.unacked.values():
                 if held.kept and _home(held) == region != client.region:
                     self._timeline.after(_RECALL_S, self._check_recalled, held)
-
-    def deleted(self, region):
-        self._deletions.append((region, self._timeline.now))
 
     def check_closing(self, client, text):
         """A node has closed the client's channel over what it holds."""
@@ -132,15 +128,6 @@ class Holds:
             or any(host.left_unsaved_since(since) for host in hosts)
             or self._is_overdue(held)
             or self._may_be_recalled(held)
-            or self._may_be_forgotten(held)
-        )
-
-    def _may_be_forgotten(self, held):
-        """A relay's record of who borrows goes with its queue, and a restart then finds none."""
-        relays, since = {home for _, home in self._links(held)} - {_home(held)}, held.at - _UNHANDED_S
-        return held.place == JOBS and any(
-            region in relays and at >= since and self._world.hosts[region].stopped_since(since)
-            for region, at in self._deletions
         )
 
     def _may_be_void(self, held):

@@ -119,6 +119,7 @@ class Plan:
         self.large_jobs = 0
         self.doomed = None  # a node
         self.recalls = 0
+        self.tidy = []  # regions whose queue of jobs is purged or replaced while loans are out
         self.slow_boots = False  # whether a node may start with its clock hours behind
 
     @property

@@ -193,7 +193,6 @@ class Operator(Client):
         if self.random.random() < 0.5:
             self.send(m.QueuePurge(queue=JOBS, no_wait=True))
         else:
-            world.holds.deleted(region)
             self.send(m.QueueDelete(queue=JOBS, no_wait=True))
         self.send(
             m.QueueDeclare(queue=JOBS, durable=True, no_wait=True, arguments=world.plan.arguments_at(region))

@@ -1,6 +1,10 @@
 """What a home stores ahead of lending must not grow with its crashes, or stop it on a full disk."""
 
+import pytest
+
+from meshbroker.broker.loan_book import LOANS_KIND
 from meshbroker.wire import methods as m
+from meshbroker.wire.tables import decode_table
 from tests.simulation.client import Client
 from tests.simulation.pair import Consumer, pair, publish_jobs
 from tests.simulation.plan import JOBS
@@ -8,6 +12,10 @@ from tests.simulation.plan import JOBS
 
 def book(world):
     return world.hosts["b"].node.broker.vhosts["/"].queues[JOBS].lending.book
+
+
+def stored_books(host):
+    return sum(decode_table(key)["kind"] == LOANS_KIND for key in host.store.definitions)
 
 
 def test_each_crash_holds_back_no_more_than_the_last():
@@ -37,6 +45,30 @@ def test_a_home_with_a_full_disk_goes_on_lending():
     Consumer(world, "a", JOBS, rejects=True)
     world.timeline.run_for(10)
     assert all(job.tallies[JOBS].deliveries == 1 for job in jobs)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("loans", [0, 3])
+def test_the_book_of_a_relays_deleted_queue_closes_with_its_last_loan(loans, restarts):
+    world = pair(relayed=True)
+    world.start()
+    relay, consumer = world.hosts["c"], Consumer(world, "a", JOBS)
+    jobs = publish_jobs(world, loans)
+    world.timeline.run_for(2)
+    Client(world, "c").send(m.QueueDelete(queue=JOBS, no_wait=True))
+    world.timeline.run_for(3)
+    assert stored_books(relay) == (loans > 0)
+    if restarts:
+        relay.crash()
+        world.start()
+    for delivery in consumer.deliveries:
+        consumer.settle(m.BasicAck(tag=delivery.tag))
+    consumer.leave()
+    world.timeline.run_for(5)
+    assert not relay.node.agent.sites["/"].books.deleted
+    assert restarts or not stored_books(relay)  # a start declares the queue again
+    assert [job.tallies[JOBS].deliveries for job in jobs] == [1] * loans
+    assert not book(world).queue.backlog.live()
 
 
 def test_a_restarted_relay_keeps_the_ack_of_a_transient_loan_until_its_home_is_linked():

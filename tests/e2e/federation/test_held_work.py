@@ -66,6 +66,28 @@ def test_running_tasks_outlive_a_restart_on_their_way_through_a_relay(home, rela
 
 
 @ENDINGS
+@pytest.mark.parametrize("fate", ["transient", "deleted", "replaced"])
+def test_running_tasks_outlive_the_restart_of_a_relay_that_has_lost_its_queue(
+    mesh, home, borrower, end, fate
+):
+    relay = mesh.node("relay")
+    relay.add_upstream(home, max_hops=2, queues=["orders"])
+    borrower.add_upstream(relay)
+    mesh.start()
+    relay.channel().queue_declare("orders", durable=fate != "transient")
+    worker = start_tasks(home, borrower)
+    if fate != "transient":
+        relay.channel().queue_delete("orders")
+    if fate == "replaced":
+        relay.declare("orders")
+    for _ in range(2):
+        end(relay)
+        relay.start().wait_log(f"{borrower.name} has linked")
+    relay.declare("orders")
+    assert_each_ran_once(home, worker)
+
+
+@ENDINGS
 def test_acks_made_while_the_home_is_down_count(linked, home, borrower, end):
     worker = start_tasks(home, borrower)
     end(home)
