@@ -45,7 +45,7 @@ class LoanBook:
         self.awaited: dict[Signer, None] = {}
         self.held_back: dict[tuple[int, int], Entry] = {}  # by lane and identity
         self.queue = queue
-        self._earlier: list[Queue] = []  # deleted ones of its name, which had loans out
+        self.deletion = ""  # names it in the store once its queue is deleted, beside any later one's book
         self._is_stored = False
         self._journal = queue.vhost.journal
         self._signed_with: dict[Signer, int] = {}
@@ -106,42 +106,34 @@ class LoanBook:
             self.save()
 
     def save(self) -> None:
-        queue = self.queue
         if not self.uses:
             self._asked = self._bound = 0
         borrowers = [
             [uses, each.memory, *each.names]
             for each, uses in self.uses.items()
-            if queue.stored or uses & PASSED_ON
+            if self.queue.stored or uses & PASSED_ON
         ]
         if borrowers or self._is_stored:
             self._is_stored = len(borrowers) > 0
             value: Table = {"bound": self._asked, "in_doubt": self._in_doubt, "borrowers": borrowers}
-            key = key_of(LOANS_KIND, queue.vhost.name, queue.name)
-            self._journal.define(key, encode_table(value) if borrowers else None)
+            self._journal.define(self._key(), encode_table(value) if borrowers else None)
 
     def queue_deleted(self) -> None:
-        """What it had only passed on is still out."""
+        """The queue's own messages are gone. Those that it passed on from upstream are not."""
         self._unread = {}
         self._review.cancel()
-        self._purged.clear()
         self.held_back = {key: each for key, each in self.held_back.items() if each.borrowed}
         for signer, uses in list(self.uses.items()):
             if not uses & PASSED_ON:
                 self.strike(signer)
+        if self.uses and not self.deletion:
+            self._journal.define(self._key(), None)
+            self.deletion = self.queue.vhost.broker.token()
+            self.save()
 
-    def move_to(self, queue: "Queue") -> None:
-        """It has the deleted one's name, by which borrowers reclaim."""
-        self._earlier = [each for each in self._queues() if each.lends().loans]
-        self.queue = queue
-        queue.lends().book = self
-        self._ask(self._asked)
-
-    def is_settled(self) -> bool:
-        return not self.awaited and not any(each.lends().loans for each in self._queues())
-
-    def _queues(self) -> list["Queue"]:
-        return [*self._earlier, self.queue]
+    def _key(self) -> bytes:
+        more = {"deletion": self.deletion} if self.deletion else {}
+        return key_of(LOANS_KIND, self.queue.vhost.name, self.queue.name, **more)
 
     def _ask(self, bound: int) -> None:
         self._asked = bound
@@ -163,7 +155,7 @@ class LoanBook:
             self._bound = min(self._bound, enough)
             self.save()
         sole = [signer for signer, uses in self.uses.items() if uses & SOLE]
-        if sole and not self.awaited and not any(each.lends().has_sole() for each in self._queues()):
+        if sole and not self.awaited and not self.queue.lends().has_sole():
             for signer in sole:
                 self.uses[signer] &= ~SOLE  # or a restart would keep the whole queue for it
             self.save()

@@ -186,6 +186,7 @@ class Lender:
         self.send(link.AttachOk(session=self.session, orders=self._orders, grace_ms=grace_ms, features={}))
         self.loans.repeat()
         self._replies.repeat()
+        self.site.deleted.review.schedule()
 
     def _grace_s(self) -> float:
         grace_s: float = self.vhost.broker.settings.limits.grace_s
@@ -297,15 +298,18 @@ class Lender:
         self._keeping = True
         journal = self.vhost.journal
         endpoint, orders, sources = self.endpoint, self._orders_to_keep, self.loans.take_sources()
-        settled = self.site.books.settled()
+        settled = self.site.deleted.settled()
 
         def step() -> None:
             if sources:
                 sources.pop().when_heard(step)
                 return
             self._keeping = False
-            self.site.books.strike(self.signer, settled)
-            if self.endpoint is endpoint:
+            for book in settled:
+                if self.signer in book.uses:
+                    book.strike(self.signer)
+            self.site.deleted.review.schedule()
+            if self.endpoint is endpoint and orders:  # with none, it may not have been greeted yet
                 self.send(link.Kept(orders=orders))
             if self.endpoint is not endpoint or self._orders_to_keep != orders:
                 self.keep()

@@ -49,15 +49,15 @@ def hold_back(lender: "Lender", memory: str) -> None:
 def tidy_books(lender: "Lender", keeping: bool) -> None:
     """The node stops, and leaves in its books only what may be reclaimed."""
     signer, loans = lender.signer, lender.loans
-    lending = dict(signer.awaited_by)
+    lending = dict.fromkeys([book.queue for book in signer.awaited_by])
     for number, entry in list(loans.open.items()):
         if entry.holder is not None and entry.holder.booked:
-            lending[entry.holder.queue.lends().book] = None
+            lending[entry.holder.queue] = None
         else:
             loans.settle(number, INTERRUPT)
     unheard = keeping or len(loans.take_sources()) > 0  # the borrower must tell those settlements again
     for book in list(signer.books):
-        if book not in lending and not (unheard and book.uses[signer] & PASSED_ON):
+        if book.queue not in lending and not (unheard and book.uses[signer] & PASSED_ON):
             book.strike(signer)
 
 
@@ -65,14 +65,15 @@ def reclaim(lender: "Lender", method: link.Reclaim) -> None:
     if len(method.via) % HOP_BYTES or len(method.via) > MOST_HOPS * HOP_BYTES:
         raise AmqpError(Code.SYNTAX_ERROR, "link.reclaim holds a malformed way")
     claims = read_claims(method.claims)
-    book = lender.site.books.get(method.queue)
+    books = _books_for(lender, method)
     # A user that has since lost its right to read keeps what it holds, as it would through a reload.
-    if book is None or lender.signer not in book.awaited:
+    if not books:
         numbers = [number for number, _, outcome in claims if outcome == HELD]
         for number in numbers:
             lender.loans.require_free(number)
         lender.loans.refuse(numbers)
         return
+    book = books[0]
     taken = [each for each in claims if each[2] in (HELD, ACK, REJECT)]
     for _, identity, outcome in claims:
         # One that was requeued may since have gone to another borrower, who is yet to reclaim it.
@@ -80,19 +81,33 @@ def reclaim(lender: "Lender", method: link.Reclaim) -> None:
         if outcome not in (HELD, ACK, REJECT, GIVE_BACK) and isinstance(requeued, Stored):
             requeued.redelivered = True
             requeued.page.note_return(requeued)
-    missing = [identity for _, identity, _ in taken if (method.lane, identity) not in book.held_back]
-    passed_on = _pass_on(lender, book, method, missing)
+    held_in = {
+        identity: each
+        for each in books
+        for _, identity, _ in taken
+        if (method.lane, identity) in each.held_back
+    }
+    passed_on = _pass_on(lender, book, method, [each[1] for each in taken if each[1] not in held_in])
     holder = LinkHolder(lender, book.queue, method.origin, method.holder, method.sole)
     holder.hops = 2 if method.relayed else 1
     for number, identity, outcome in taken:
         lender.loans.require_free(number)
-        entry = book.held_back.pop((method.lane, identity), None) or passed_on.pop(identity, None)
-        entry = entry or _Gone(NO_MESSAGE)
+        entry = held_in.get(identity, book).held_back.pop((method.lane, identity), None)
+        entry = entry or passed_on.pop(identity, None) or _Gone(NO_MESSAGE)
         entry.holder = holder
         book.queue.lends().lent(holder)
         lender.loans.add(number, entry, entry.message if isinstance(entry, Stored) else None)
         if outcome != HELD:
             lender.loans.settle(number, outcome)
+
+
+def _books_for(lender: "Lender", method: link.Reclaim) -> list[LoanBook]:
+    """Those that await the borrower, the likeliest first. A deleted queue's has only what was passed on."""
+    signer = lender.signer
+    books = [book for book in lender.site.books_named(method.queue) if signer in book.awaited]
+    if not method.via:
+        return [book for book in books if not book.queue.deleted]
+    return sorted(books, key=lambda book: not book.uses[signer] & PASSED_ON)
 
 
 def _pass_on(

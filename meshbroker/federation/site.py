@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Final
 from meshbroker.broker.consumers import evict
 from meshbroker.broker.destination import Destination
 from meshbroker.broker.exchange import Binding, Exchange
-from meshbroker.broker.loan_book import LOANS_KIND, PASSED_ON, SOLE, Signer
+from meshbroker.broker.loan_book import LOANS_KIND, PASSED_ON, SOLE, LoanBook, Signer
 from meshbroker.broker.mesh import Mesh
 from meshbroker.broker.message import Message
 from meshbroker.broker.queue import Queue
@@ -15,11 +15,11 @@ from meshbroker.broker.vhost import VirtualHost
 from meshbroker.federation.absences import Absences
 from meshbroker.federation.buffers import Buffers
 from meshbroker.federation.consent import Consent
+from meshbroker.federation.deleted_queues import DeletedQueues
 from meshbroker.federation.demand import Demand
 from meshbroker.federation.exchanges import FederatedExchanges
 from meshbroker.federation.lender import Lender
 from meshbroker.federation.link import Link
-from meshbroker.federation.loan_books import LoanBooks
 from meshbroker.federation.order import Order
 from meshbroker.federation.places import place_of
 from meshbroker.federation.replies import Replies
@@ -44,7 +44,7 @@ class Site(Mesh):
         self.leaving: list[Link] = []  # no longer in the settings, but with loans to settle
         self.lenders: dict[tuple[str, str, str, str], Lender] = {}
         self.demands: dict[str, dict[Demand, None]] = {}  # what other nodes want, by queue name
-        self.books = LoanBooks(vhost)
+        self.deleted = DeletedQueues(vhost, self._finish_books)
         self.replies: Replies = Replies(self)
         self.exchanges: FederatedExchanges = FederatedExchanges(self)
         self.buffers: Buffers = Buffers(self)
@@ -63,7 +63,7 @@ class Site(Mesh):
 
     def lender_ended(self, lender: Lender) -> None:
         del self.lenders[lender.key]
-        self.books.strike(lender.signer, [])
+        self.deleted.review.schedule()
         self.buffers.drop_if_unused(lender.buffer_name)
         self.absences.note(lender.borrower, lender.absence, lender.since)
         self.review_reclaiming()
@@ -87,6 +87,16 @@ class Site(Mesh):
         for link in [*self.links.values(), *self.leaving]:
             link.session.review_reclaiming()
 
+    def books_named(self, name: str) -> list[LoanBook]:
+        queue = self.vhost.queues.get(name)
+        living = [] if queue is None or queue.lending is None else [queue.lending.book]
+        return living + self.deleted.books.get(name, [])
+
+    def _finish_books(self, signers: set[Signer]) -> None:
+        for lender in self.lenders.values():
+            if lender.signer in signers:
+                lender.keep()
+
     def _restore_books(self) -> None:
         for fields in self.stored(LOANS_KIND):
             borrowers: dict[Signer, int] = {}
@@ -96,14 +106,21 @@ class Site(Mesh):
                     self.lenders[key] = Lender(self, key, memory)
                     log.info("what %s may have borrowed is held back, for it to reclaim", node)
                 borrowers[self.lenders[key].signer] = uses
-            self.books.restore(fields["name"], fields["bound"], fields["in_doubt"], borrowers)
+            name, deletion = fields["name"], fields.get("deletion", "")
+            is_gone = deletion or name not in self.vhost.queues
+            queue = self.deleted.stand_in(name) if is_gone else self.vhost.queues[name]
+            book = queue.lends().book
+            book.deletion = deletion
+            book.restore(fields["bound"], fields["in_doubt"], borrowers)
+            if is_gone:
+                queue.destroy()
+                self.deleted.add(queue)
         for lender in self.lenders.values():
             lender.wait()  # only now, as its books decide for how long
 
     # Queues
 
     def queue_declared(self, queue: Queue) -> None:
-        self.books.queue_declared(queue)
         links = [link for link in self.links.values() if link.federates(queue)]
         if not isinstance(queue.supply, QueueSupply) or not queue.supply.is_for(links):
             order = queue.supply.order if isinstance(queue.supply, QueueSupply) else Order()
@@ -121,10 +138,7 @@ class Site(Mesh):
     def queue_deleted(self, queue: Queue) -> None:
         self._stop_borrowing(queue)
         self.buffers.queue_deleted(queue)
-        signers = self.books.queue_deleted(queue)
-        for lender in self.lenders.values():
-            if lender.signer in signers:
-                lender.keep()
+        self.deleted.add(queue)
         self.reconnect_demands(queue.name)
 
     def recall(self, queue: Queue, node: str) -> int:

@@ -41,6 +41,7 @@ def assert_every_job_arrives(node):
     wait_until(lambda: set(worker.bodies) == set(JOBS), "every job")
     unflagged = [each.body for each in worker.received if not each.method.redelivered]
     assert len(unflagged) == len(set(unflagged))
+    return worker.bodies
 
 
 @pytest.mark.parametrize("to", [{"to_queue": "inbox"}, {"to_exchange": "amq.fanout"}], ids=str)
@@ -89,7 +90,7 @@ def test_a_pull_whose_acks_are_lost_at_a_full_queue_repeats_them_flagged(mesh, r
     rabbit.publish("jobs", JOBS)
     node.wait_ready_count("inbox", 10)
     proxy.reset()
-    assert_every_job_arrives(node)
+    assert len(assert_every_job_arrives(node)) > len(JOBS)
 
 
 def restart(node, how):
@@ -113,8 +114,8 @@ def stop_a_pull_at_a_large_message(rabbit, node):
     node.start().wait_log("its first message cannot be taken")
 
 
-def assert_fetches_nothing(rabbit, queue, count):
-    rabbit.wait_ready_count(queue, count)
+def assert_fetches_nothing(rabbit, queue, count, acks_at_risk=0):
+    wait_until(lambda: count <= rabbit.ready_count(queue) <= count + acks_at_risk, f"{count} ready messages")
     assert stays_true(lambda: rabbit.consumer_count(queue) == 0, 0.2)
 
 
@@ -129,7 +130,7 @@ def test_restarts_do_not_use_up_the_deliveries_of_what_a_pull_cannot_place(rabbi
     for _ in range(3):
         restart(node, how)
         node.wait_log("queue 'inbox' is full")
-    assert_fetches_nothing(rabbit, "jobs", 40)
+    assert_fetches_nothing(rabbit, "jobs", 40, acks_at_risk=10 * (how == "kill"))
     assert_every_job_arrives(node)
 
 
@@ -289,7 +290,7 @@ def test_restarts_do_not_use_up_the_deliveries_of_copies_in_a_quorum_buffer(rabb
     for _ in range(3):
         restart(subscriber, how)
         subscriber.wait_log("queue 'inbox' is full")
-    assert_fetches_nothing(rabbit, BUFFER, 40)
+    assert_fetches_nothing(rabbit, BUFFER, 40, acks_at_risk=10 * (how == "kill"))
     assert_every_job_arrives(subscriber)
 
 

@@ -136,6 +136,7 @@ def leaks(world):
             "connections": len(host.node.connections.all) - sum(map(dialled.count, host.regions)),
             "demands": sum(len(each) for name, each in site.demands.items() if name not in buffers),
             "loans": sum(queue.lending.loans for queue in queues if queue.lending is not None),
+            "books of deleted queues": len(site.deleted.books),
             "relays": sum(len(supply.relays) for supply in supplies),
             "gets": sum(len(supply.gets) for supply in supplies),
             "subscriptions": sum(

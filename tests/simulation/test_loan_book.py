@@ -65,10 +65,54 @@ def test_the_book_of_a_relays_deleted_queue_closes_with_its_last_loan(loans, res
         consumer.settle(m.BasicAck(tag=delivery.tag))
     consumer.leave()
     world.timeline.run_for(5)
-    assert not relay.node.agent.sites["/"].books.deleted
+    assert not relay.node.agent.sites["/"].deleted.books
     assert restarts or not stored_books(relay)  # a start declares the queue again
     assert [job.tallies[JOBS].deliveries for job in jobs] == [1] * loans
     assert not book(world).queue.backlog.live()
+
+
+def relay_transiently(world, name):
+    """Returns the relay's client."""
+    borrower, relay = Client(world, "a"), Client(world, "c")
+    for client in (borrower, relay):
+        client.send(m.QueueDeclare(queue=name, no_wait=True, arguments={"x-federated": True}))
+    borrower.send(m.BasicConsume(queue=name, consumer_tag="c", arguments={}))
+    return relay
+
+
+def test_the_books_of_queues_that_are_deleted_together_close_on_an_idle_link():
+    world = pair(relayed=True)
+    world.start()
+    owners = {name: relay_transiently(world, name) for name in "pqrst"}
+    world.timeline.run_for(5)
+    assert stored_books(world.hosts["c"]) == 5
+    for name, owner in owners.items():
+        owner.send(m.QueueDelete(queue=name, no_wait=True))
+    world.timeline.run_for(5)
+    assert stored_books(world.hosts["c"]) == 0
+
+
+def test_closing_a_book_does_not_disturb_a_link_that_waits_to_be_greeted(caplog):
+    world = pair(relayed=True)
+    world.start()
+    relay, publisher = world.hosts["c"], Client(world, "c")
+    for _ in range(400):
+        publisher.publish("", JOBS, persistent=True, size=60_000)
+    world.timeline.run_for(5)
+    consumer = Consumer(world, "a", JOBS)
+    consumer.send(m.BasicQos(prefetch=300))
+    consumer.send(m.BasicConsume(queue=JOBS, consumer_tag="more", arguments={}))
+    world.timeline.run_for(5)
+    relay.crash()
+    relay.slow_until = world.timeline.now + 60
+    relay.start()
+    (lender,) = relay.node.agent.sites["/"].lenders.values()
+    while lender.endpoint is None:
+        world.timeline.run_for(0.001)
+    assert any(each.reading for each in lender.signer.awaited_by)
+    lender.keep()
+    world.timeline.run_for(15)
+    assert "before link.attach-ok" not in caplog.text
 
 
 def test_a_restarted_relay_keeps_the_ack_of_a_transient_loan_until_its_home_is_linked():

@@ -65,15 +65,51 @@ def test_running_tasks_outlive_a_restart_on_their_way_through_a_relay(home, rela
     assert_each_ran_once(home, worker)
 
 
+@pytest.fixture
+def bare_relay(mesh, home, borrower):
+    """Its file declares no queue."""
+    relay = mesh.node("relay")
+    relay.add_upstream(home, max_hops=2, queues=["orders"])
+    relay.proxy = mesh.link(borrower, relay)
+    mesh.start()
+    return relay
+
+
+def test_a_relays_new_queue_is_not_held_back_for_those_who_borrowed_through_the_old(
+    home, bare_relay, borrower
+):
+    bare_relay.declare("orders")
+    start_tasks(home, borrower)
+    bare_relay.proxy.cut()
+    bare_relay.channel().queue_delete("orders")
+    bare_relay.publish(bare_relay.declare("orders"), [b"private"])
+    bare_relay.kill()
+    assert bodies(bare_relay.start().collect("orders", 1)) == [b"private"]
+
+
+def test_a_relays_new_queue_does_not_wait_for_a_sole_consumer_of_the_old(home, bare_relay, borrower):
+    bare_relay.channel().queue_declare("orders")
+    home.publish("orders", TASKS)
+    worker = borrower.worker("orders", prefetch=20, stuck=True, exclusive=True)
+    worker.wait_for(len(TASKS))
+    bare_relay.proxy.cut()
+    bare_relay.kill()
+    channel = bare_relay.start().channel()
+    channel.queue_declare("orders", exclusive=True)
+    received = consume(channel, "orders")
+    bare_relay.proxy.heal()
+    bare_relay.wait_log(f"{borrower.name} has linked")
+    channel.basic_publish("", "orders", b"private")
+    wait_until(pump(channel, lambda: received), "the owner's message")
+    assert not worker.is_evicted
+
+
 @ENDINGS
 @pytest.mark.parametrize("fate", ["transient", "deleted", "replaced"])
 def test_running_tasks_outlive_the_restart_of_a_relay_that_has_lost_its_queue(
-    mesh, home, borrower, end, fate
+    home, bare_relay, borrower, end, fate
 ):
-    relay = mesh.node("relay")
-    relay.add_upstream(home, max_hops=2, queues=["orders"])
-    borrower.add_upstream(relay)
-    mesh.start()
+    relay = bare_relay
     relay.channel().queue_declare("orders", durable=fate != "transient")
     worker = start_tasks(home, borrower)
     if fate != "transient":

@@ -129,10 +129,12 @@ def test_a_queue_that_is_missing_or_deleted_at_either_end_is_waited_for(mesh, ro
 def test_a_message_too_large_for_the_target_stays_and_others_pass(mesh, route, source, target):
     target.config["limits"] = {"max_message_bytes": 100}
     owner = route(to_queue="in")
+    source.serve_http()
     mesh.start()
     source.publish("out", [b"x" * 200_000, *JOBS])
     owner.wait_log("max_message_bytes")
     assert bodies(target.collect("in", len(JOBS))) == JOBS
+    wait_until(lambda: source.api.queue("out")["messages"] == 1, "the acks")
     owner.stop()
     owner.config["routes"] = []
     owner.start()
