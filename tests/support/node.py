@@ -58,10 +58,17 @@ class NodeProcess:
 
     def set_clock_error(self, error_s):
         """Make its wall clock wrong by so much. The first call must come before it starts."""
-        path = self._config_path.with_name("clock-error")
-        paths = [str(files("tests.support") / "stepped_clock"), os.environ.get("PYTHONPATH", "")]
-        self.environment |= {"PYTHONPATH": os.pathsep.join(paths), "CLOCK_ERROR": str(path)}
-        path.with_suffix(".next").write_text(str(error_s))
+        self._falsify("CLOCK_ERROR_S", error_s)
+
+    def set_free_bytes(self, free_bytes):
+        """What its disk seems to have, whoever else uses that. The first call must come before it starts."""
+        self._falsify("FREE_BYTES", free_bytes)
+
+    def _falsify(self, reading, value):
+        path = self._config_path.with_name(reading)
+        paths = [str(files("tests.support") / "false_readings"), os.environ.get("PYTHONPATH", "")]
+        self.environment |= {"PYTHONPATH": os.pathsep.join(paths), reading: str(path)}
+        path.with_suffix(".next").write_text(str(value))
         path.with_suffix(".next").replace(path)
 
     def serve_http(self, **settings):

@@ -1,8 +1,6 @@
 """Short of memory or disk, a node blocks publishers, serves consumers, and recovers."""
 
-import os
 import resource
-import shutil
 import threading
 
 import pytest
@@ -105,26 +103,18 @@ def test_a_result_is_not_lost_when_the_ack_that_followed_it_has_passed_it(alarme
     )
 
 
-@LINUX_ONLY
-def test_a_disk_alarm_follows_the_free_space(node, tmp_path):
-    free_bytes = shutil.disk_usage(tmp_path).free
-    ballast, ballast_bytes = (
-        tmp_path / "ballast",
-        min(2048 * MIB, free_bytes // 2),
-    )  # Dwarfs other tests' files.
-    node.config["limits"] = {"min_free_disk_bytes": free_bytes - ballast_bytes // 2}
+def test_a_disk_alarm_follows_the_free_space(node):
+    node.config["limits"] = {"min_free_disk_bytes": 1000 * MIB}
+    node.set_free_bytes(1100 * MIB)
     node.start().publish("jobs", JOBS[:1])
     client = listening_client(node)
     client.call(Confirm.Select(), Confirm.SelectOk)
-    try:
-        with ballast.open("wb") as file:
-            os.posix_fallocate(file.fileno(), 0, ballast_bytes)
-        node.wait_log("publishers are blocked")
-        client.publish("jobs", JOBS[1], raw.PERSISTENT_PROPERTIES)
-        client.expect(Connection.Blocked)
-        assert node.ready_count("jobs") == 1
-    finally:
-        ballast.unlink()
+    node.set_free_bytes(900 * MIB)
+    node.wait_log("publishers are blocked")
+    client.publish("jobs", JOBS[1], raw.PERSISTENT_PROPERTIES)
+    client.expect(Connection.Blocked)
+    assert node.ready_count("jobs") == 1
+    node.set_free_bytes(1100 * MIB)
     client.expect(Connection.Unblocked)
     client.expect(Basic.Ack)
     assert bodies(node.drain("jobs")) == JOBS[:2]
