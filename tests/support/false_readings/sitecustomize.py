@@ -1,4 +1,4 @@
-"""On a node's PYTHONPATH, this lets a test say what the system tells the node, in files that it can change."""
+"""On a node's PYTHONPATH, this lets a test change what the system tells the node, through files."""
 
 import os
 import shutil
