@@ -26,4 +26,4 @@ def rss_mb(node):
 
 
 def disk_mb(node):
-    return sum(path.stat().st_size for path in node.data_dir.iterdir()) / 1e6
+    return node.disk_bytes() / 1e6

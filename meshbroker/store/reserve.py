@@ -14,10 +14,17 @@ def _size_for(store_bytes: int) -> int:
     return min(MOST_BYTES, store_bytes // 2 // _STEP_BYTES * _STEP_BYTES)
 
 
+def file_bytes(path: Path) -> int:
+    """0 for none. It does not ask first, as the store's thread may remove the file at any moment."""
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
 def owed_bytes(store: Path) -> int:
     """Free space that is not for new messages, as the reserve beside this file has been spent."""
-    sizes = [path.stat().st_size if path.exists() else 0 for path in (store, store.with_name(FILE_NAME))]
-    return 2 * max(0, _size_for(sizes[0]) - sizes[1])
+    return 2 * max(0, _size_for(file_bytes(store)) - file_bytes(store.with_name(FILE_NAME)))
 
 
 class Reserve:

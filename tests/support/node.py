@@ -9,6 +9,7 @@ import threading
 from contextlib import ExitStack
 from importlib.resources import files
 
+from meshbroker.store.reserve import file_bytes
 from tests.support.api import Api
 from tests.support.clients import PERSISTENT, Delivery, close_quietly, connect, exists
 from tests.support.ports import HOST
@@ -55,6 +56,9 @@ class NodeProcess:
 
     def add_upstream(self, home, **settings):
         self.config["upstreams"].append({"name": home.name, "url": home.url, **settings})
+
+    def disk_bytes(self):
+        return sum(map(file_bytes, self.data_dir.iterdir()))
 
     def set_clock_error(self, error_s):
         """Make its wall clock wrong by so much. The first call must come before it starts."""

@@ -146,18 +146,14 @@ def test_many_shallow_queues_share_the_one_budget(node):
     assert list(map(number_of, bodies(node.drain("shallow-7")))) == EVERY[7::500]
 
 
-def disk_bytes(node):
-    return sum(path.stat().st_size for path in node.data_dir.iterdir())
-
-
 def wait_for_space(node, kept_count=0):
-    wait_until(lambda: disk_bytes(node) < kept_count * SIZE_BYTES + 25 * MIB, "the store to shrink")
+    wait_until(lambda: node.disk_bytes() < kept_count * SIZE_BYTES + 25 * MIB, "the store to shrink")
 
 
 @pytest.mark.parametrize("spacing", [COUNT, 8], ids=["one old message", "every eighth"])
 def test_disk_space_comes_back_around_messages_that_stay(node, spacing):
     fill(node)
-    assert disk_bytes(node) >= COUNT * SIZE_BYTES
+    assert node.disk_bytes() >= COUNT * SIZE_BYTES
     client, _ = receive(node, "jobs", COUNT, no_ack=False)
     client.send(b"".join(raw.method(Basic.Ack(number + 1)) for number in EVERY if number % spacing))
     wait_for_space(node, len(EVERY[::spacing]))
