@@ -1,20 +1,20 @@
-from concurrent.futures import ThreadPoolExecutor
+from pathlib import PosixPath
 
 from meshbroker.store.reserve import FILE_NAME, owed_bytes
 
 
-def test_what_is_owed_can_be_asked_while_the_stores_thread_removes_the_reserve(tmp_path):
-    store, reserve = tmp_path / "store", tmp_path / FILE_NAME
-    with store.open("wb") as file:
-        file.truncate(8 << 20)
+class Fleeting(PosixPath):
+    """The reserve goes right after it is looked at, as the store's thread may make it."""
 
-    def come_and_go():
-        for _ in range(5000):
-            reserve.touch()
-            reserve.unlink()
+    def stat(self, **options):
+        found = super().stat(**options)
+        if self.name == FILE_NAME:
+            self.unlink()
+        return found
 
-    with ThreadPoolExecutor(1) as thread:
-        churn = thread.submit(come_and_go)
-        while not churn.done():
-            assert owed_bytes(store) == 8 << 20
-        churn.result()
+
+def test_what_is_owed_can_be_asked_while_the_reserve_is_removed(tmp_path):
+    store = Fleeting(tmp_path / "store")
+    store.write_bytes(bytes(8 << 20))
+    (tmp_path / FILE_NAME).write_bytes(bytes(4 << 20))
+    assert [owed_bytes(store), owed_bytes(store)] == [0, 8 << 20]
