@@ -93,8 +93,13 @@ def test_a_pull_whose_acks_are_lost_at_a_full_queue_repeats_them_flagged(mesh, r
     assert len(assert_every_job_arrives(node)) > len(JOBS)
 
 
+def wait_for_commit(node):
+    """A pull acks only what is committed, and a declare is answered after all that came before it."""
+    node.declare("synced")
+
+
 def restart(node, how):
-    node.declare("synced")  # and so is whatever the node had to store before
+    wait_for_commit(node)
     getattr(node, how)()
     node.start()
 
@@ -142,6 +147,7 @@ def test_a_pull_waits_across_reloads_until_one_gives_its_messages_a_way(rabbit, 
     node.add("bindings", source="amq.topic", queue="roomy", routing_key="jobs")
     node.add("routes", name="jobs", url=rabbit.url, to_exchange="amq.topic", routing_key="full.1")
     node.start().wait_log("queue 'inbox' is full")
+    wait_for_commit(node)
     for times in range(2, 6):
         node.config["routes"][0]["routing_key"] = f"full.{times}"
         node.reload()
