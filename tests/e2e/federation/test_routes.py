@@ -163,8 +163,8 @@ def test_killing_either_end_under_load_loses_nothing(request, route, source, tar
     source.start()
     wait_until(lambda: target.ready_count("in") > 1000, "the route to get going")
     request.getfixturevalue(victim).kill()
-    survivor_count = target.ready_count("in") if victim == "source" else source.ready_count("out")
-    assert 0 < survivor_count < len(jobs), "the route had finished"
+    left = len(jobs) - target.ready_count("in") if victim == "source" else source.ready_count("out")
+    assert left > 0, "the route had finished"
     request.getfixturevalue(victim).start()
     worker = target.worker("in", prefetch=0, auto_ack=True)
     wait_until(lambda: len(worker.received) >= len(jobs) and set(worker.bodies) == set(jobs), "every job")
