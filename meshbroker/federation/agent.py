@@ -43,6 +43,7 @@ class Agent(PeerAcceptor):
         self._attention = attention
         self._stopping = False
         self._seeing_off = Timer(broker.clock, self._see_links_off)
+        self._replacing = Timer(broker.clock, self._configure_routes)
         self._farewells: dict[tuple[str, str], Farewell] = {}
         for each in broker.restored.get(UPSTREAM_KIND, []):
             self._bid_farewell(each["vhost"], each["name"], each["token"], urls_of(each))
@@ -111,8 +112,9 @@ class Agent(PeerAcceptor):
         return connection
 
     def stop(self) -> None:
-        """Borrowers go first, so that what they hand back can be passed on upstream."""
+        """Borrowers and routes go first, so that what they settle can be passed on upstream."""
         self._stopping = True
+        self._replacing.cancel()
         for route in self.routes.values():
             route.stop()
         for each in self._farewells.values():
@@ -120,10 +122,18 @@ class Agent(PeerAcceptor):
         self._seeing_off.cancel()
         self.lender_left()
 
+    def route_finished(self) -> None:
+        if self._stopping:
+            self.lender_left()
+        else:
+            self._replacing.after(0)
+
     def lender_left(self) -> None:
         sites = self.sites.values()
-        if self._stopping and all(
-            lender.endpoint is None for site in sites for lender in site.lenders.values()
+        if (
+            self._stopping
+            and not any(route.finishing for route in self.routes.values())
+            and all(lender.endpoint is None for site in sites for lender in site.lenders.values())
         ):
             for link in [*self.links.values(), *[link for site in sites for link in site.leaving]]:
                 link.stop()
@@ -155,14 +165,17 @@ class Agent(PeerAcceptor):
                     self._bid_farewell(key[0], key[1], link.token, link.urls).follows = connection
 
     def _configure_routes(self) -> None:
+        """A route keeps its place until it has finished, so that its successor overtakes nothing."""
         wanted = {(each.vhost, each.name): each for each in self.broker.settings.routes}
         paused = [key for key, route in self.routes.items() if route.paused]
         for key, route in list(self.routes.items()):
-            if key in wanted and _only_moved(route.settings, wanted[key]):
+            if key in wanted and not route.stopped and _only_moved(route.settings, wanted[key]):
                 route.settings = wanted[key]
                 route.redirect(route.settings.url)
-            elif wanted.get(key) != route.settings:
-                self.routes.pop(key).stop()
+            elif route.stopped or wanted.get(key) != route.settings:
+                route.stop()
+                if not route.finishing:
+                    del self.routes[key]
         for key, settings in wanted.items():
             if key not in self.routes:
                 self.routes[key] = (

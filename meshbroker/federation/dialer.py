@@ -15,6 +15,7 @@ log: Final = logging.getLogger("meshbroker")
 
 FIRST_REDIAL_S: Final = 0.05
 LAST_REDIAL_S: Final = 2.0
+_PAUSED: Final = "paused by an operator"
 _PATIENT_EVERY: Final = 5  # rounds; the others give up quickly on a silent address
 
 
@@ -74,8 +75,9 @@ class Dialer(Caller):
         if not self.paused:
             self.since = self.clock.now
         self.paused = True
-        self._hang_up("paused by an operator")
-        self.reason = "paused by an operator"
+        self._redial.cancel()
+        self.hang_up(_PAUSED)
+        self.reason = _PAUSED
 
     def resume(self) -> None:
         if self.paused:
@@ -92,20 +94,28 @@ class Dialer(Caller):
             self._url_index = places.index(str(self.url))
         else:
             self.leave("its url or password has changed")
-            self._url_index = 0
-            self._pause_s = FIRST_REDIAL_S
-            if not self.paused:
-                self._redial.after(0)
+            self.start_over()
         self.urls = urls
         self._complaints.clear()
 
+    def start_over(self) -> None:
+        self._url_index = 0
+        self._pause_s = FIRST_REDIAL_S
+        if not self.paused and not self.stopped:
+            self._redial.after(0)
+
     def leave(self, reason: str) -> None:
         """Give up the connection, to dial another."""
-        self._hang_up(reason)
+        self.hang_up(reason)
 
     def stop(self) -> None:
         self.stopped = True
-        self._hang_up(f"{self.agent.broker.name} is stopping this link")
+        self._redial.cancel()
+        self.hang_up(f"{self.agent.broker.name} is stopping this link")
+
+    def hang_up(self, reason: str) -> None:
+        if self.connection is not None:
+            self.connection.close(AmqpError(Code.CONNECTION_FORCED, reason))
 
     def ended(self, reason: str, goodbye: bool) -> None:
         now = self.clock.now
@@ -115,7 +125,7 @@ class Dialer(Caller):
             self.since = now
         self.up = False
         self.connection = None
-        self.reason = reason
+        self.reason = _PAUSED if self.paused else reason
         self.disconnected(goodbye)
         if self.stopped or self.paused:
             return
@@ -141,12 +151,9 @@ class Dialer(Caller):
         elif self._url_index == self._refusing_index:
             self.refusal = ""
 
-    def _hang_up(self, reason: str) -> None:
-        self._redial.cancel()
-        if self.connection is not None:
-            self.connection.close(AmqpError(Code.CONNECTION_FORCED, reason))
-
     def _dial(self) -> None:
+        if self.connection is not None:
+            return  # a route that is finishing; it starts over afterwards
         if not self._url_index:
             self._round_began = self.clock.now
         patience_s = max(LAST_REDIAL_S, 8 * self.round_trip_s)

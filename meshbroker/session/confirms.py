@@ -19,7 +19,7 @@ class Confirms:
         self._journal = channel.vhost.journal
         self._published = 0
         self._answered = 0
-        self._ticket = 0  # what the newest run waits for
+        self.ticket = 0  # what the newest run waits for
         self._runs: deque[tuple[int, int, bool]] = deque()  # the older ones: last publish, ticket, accepted
         self._apart: set[int] = set()  # answered by `resolve`, and not yet passed by the runs
         self._unresolved = 0
@@ -29,13 +29,13 @@ class Confirms:
         """`result` is what the queues said."""
         journal = self._journal
         if result & REFUSED:
-            self._runs.append((self._published, self._ticket, True))
-            self._runs.append((self._published + 1, self._ticket, False))
-        elif result & NEEDS_COMMIT and self._ticket != journal.ticket:
-            self._runs.append((self._published, self._ticket, True))
-            self._ticket = journal.ticket
-            journal.when_committed(self._ticket, self.flush)
-        if self._ticket <= journal.committed:
+            self._runs.append((self._published, self.ticket, True))
+            self._runs.append((self._published + 1, self.ticket, False))
+        elif result & NEEDS_COMMIT and self.ticket != journal.ticket:
+            self._runs.append((self._published, self.ticket, True))
+            self.ticket = journal.ticket
+            journal.when_committed(self.ticket, self.flush)
+        if self.ticket <= journal.committed:
             self._at_end_of_turn.schedule()
         self._published += 1
 
@@ -51,8 +51,10 @@ class Confirms:
         self._channel.send(m.BasicAck(tag=tag) if accepted else m.BasicNack(tag=tag))
 
     def flush(self) -> None:
-        if not self._channel.open:
-            return
+        if self._channel.open:
+            self.send_committed()
+
+    def send_committed(self) -> None:
         committed = self._journal.committed
         last = self._answered
         while self._runs and self._runs[0][1] <= committed:
@@ -62,7 +64,7 @@ class Confirms:
                 self._channel.send(m.BasicNack(tag=run[0]))
                 self._answered = run[0]
             last = run[0]
-        self._ack(self._published if self._ticket <= committed else last)
+        self._ack(self._published if self.ticket <= committed else last)
 
     def _ack(self, last: int) -> None:
         if self._apart or self._unresolved:

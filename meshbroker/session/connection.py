@@ -10,6 +10,7 @@ from meshbroker.broker.peers import FAREWELL, LINK_CAPABILITY, LINK_CLASS, NOT_Y
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.session.blocking import Blocking
 from meshbroker.session.channel import Channel
+from meshbroker.session.confirms import Confirms
 from meshbroker.session.handshake import Handshake
 from meshbroker.session.login import Logins
 from meshbroker.wire import methods as m
@@ -92,6 +93,8 @@ class Connection(Endpoint):
         self._closing = False  # this end has said close
         self._close_asked = False  # the client has, and its channels have yet to catch up
         self._owes_close_ok = False
+        self._owed_close: m.ConnectionClose | None = None  # it follows these confirms
+        self._owed_confirms: list[Confirms] = []
         self._timer = Timer(self.clock, self._tick)
         self._timer.after(self.broker.settings.limits.handshake_s)
         self.handshake = Handshake(self)
@@ -154,9 +157,17 @@ class Connection(Endpoint):
         if turned_away and self.handshake.borrower:
             self._group.peers.refused(self.handshake.borrower)
         self._closing = self.handshake.abandoned = True
+        confirms = [each.publishing.confirms for each in self.channels.values() if each.open]
         self._release()
-        self.outbox.method(0, m.ConnectionClose(code=error.code, text=error.reply_text, cause=cause))
-        self._timer.after(CLOSE_WAIT_S)
+        self._owed_close = m.ConnectionClose(code=error.code, text=error.reply_text, cause=cause)
+        journal = self.broker.journal
+        if error.code == Code.CONNECTION_FORCED:  # or a publisher would send again what is about to be stored
+            self._owed_confirms = [each for each in confirms if each and each.ticket > journal.committed]
+        if self._owed_confirms:
+            journal.when_committed(max([each.ticket for each in self._owed_confirms]), self._say_close)
+            self._timer.after(CLOSE_WAIT_S)
+        else:
+            self._say_close()
 
     def expel(self, reason: str) -> None:
         if self._peer is not None:
@@ -168,9 +179,18 @@ class Connection(Endpoint):
         self.ask_attention()
         if self._close_asked and not self._owes_close_ok and not self.finished and not self.held_bytes:
             self._owes_close_ok = self._closing = self.handshake.abandoned = True
+            self._owed_close = None
             self._release()
             # So that a client that closes properly has stored its publishes and acks, confirms or not.
             self.broker.journal.when_committed(self.broker.journal.ticket, self._close_committed)
+            self._timer.after(CLOSE_WAIT_S)
+
+    def _say_close(self) -> None:
+        close, self._owed_close = self._owed_close, None
+        if close is not None and not self.finished:
+            for confirms in self._owed_confirms:
+                confirms.send_committed()
+            self.outbox.method(0, close)
             self._timer.after(CLOSE_WAIT_S)
 
     def _close_committed(self) -> None:
@@ -245,6 +265,8 @@ class Connection(Endpoint):
             self._owes_close_ok = False
             self.outbox.method(0, m.ConnectionCloseOk())
             self._timer.after(CLOSE_WAIT_S)  # the client closes the socket; some take our EOF for a failure
+        elif self._owed_close is not None:
+            self._say_close()  # the store is slow or full
         elif self._closing:
             self._end("")
         elif self.vhost is None:

@@ -32,6 +32,21 @@ def test_a_round_trip_through_rabbitmq_loses_nothing_in_a_crash(rabbit, node, ki
     wait_until(pump(channel, lambda: set(bodies(received)) == set(jobs)), "every job")
 
 
+@pytest.mark.parametrize("kind", ["classic", "quorum"])
+def test_a_round_trip_through_rabbitmq_repeats_nothing_at_a_stop(rabbit, node, kind):
+    jobs = batch("job", 8000)
+    node.add("routes", name="out", url=rabbit.url, direction="push", to_queue="middle")
+    node.add("routes", name="middle", url=rabbit.url, to_queue="in")
+    flood(node.start(), "out", jobs)
+    rabbit.declare("middle", kind)
+    wait_until(lambda: node.ready_count("in"), "the routes to get going")
+    node.stop()
+    channel = node.start().channel()
+    received = consume(channel, "in", auto_ack=True)
+    wait_until(pump(channel, lambda: set(bodies(received)) == set(jobs)), "every job")
+    assert sorted(bodies(received)) == jobs
+
+
 def test_rabbitmqs_returns_are_told_apart_by_their_headers(rabbit, node):
     rabbit.declare("eu")
     rabbit.own.queue_bind("eu", "amq.headers", arguments={"region": "eu"})

@@ -3,6 +3,7 @@ import uuid
 import pytest
 
 from tests.support.mesh import Mesh, review_log, reviewed
+from tests.support.syncs import Syncs, build_shim
 
 
 @pytest.fixture
@@ -45,3 +46,13 @@ def queue(channel, name):
     """The name of a new, empty, durable queue."""
     channel.queue_declare(name, durable=True)
     return name
+
+
+@pytest.fixture(scope="session")
+def sync_shim(tmp_path_factory):
+    return build_shim(tmp_path_factory.mktemp("shim"))
+
+
+@pytest.fixture
+def syncs(sync_shim, tmp_path):
+    return Syncs(sync_shim, tmp_path)

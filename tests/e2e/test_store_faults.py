@@ -1,43 +1,21 @@
 """A store that is taken, too new, full, slow or failing."""
 
 import resource
-import shutil
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
-from importlib.resources import files
 
 import pytest
-from pamqp.commands import Basic, Confirm, Queue
+from pamqp.commands import Basic, Confirm, Connection, Queue
 
 from tests.support import raw
 from tests.support.clients import bodies
-from tests.support.waiting import stays_true, wait_until
-
-LINUX_ONLY = pytest.mark.skipif(sys.platform != "linux", reason="provokes the fault in a way only Linux has")
-
-
-@pytest.fixture(scope="session")
-def sync_shim(tmp_path_factory):
-    if not shutil.which("cc"):
-        pytest.skip("needs a C compiler, cc, to build the shim that holds up or fails a sync")
-    library = tmp_path_factory.mktemp("shim") / "sync_shim.so"
-    source = files("tests.support") / "sync_shim.c"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
-    return library
+from tests.support.syncs import LINUX_ONLY
+from tests.support.waiting import stays_true
 
 
 @pytest.fixture
-def flags(tmp_path):
-    return {name: tmp_path / name for name in ("SYNC_HOLD", "SYNC_WAITING", "SYNC_FAIL")}
-
-
-@pytest.fixture
-def shimmed_node(mesh, sync_shim, flags):
-    node = mesh.node("solo")
-    node.environment = {"LD_PRELOAD": str(sync_shim)} | {name: str(path) for name, path in flags.items()}
-    return node.start()
+def shimmed_node(mesh, syncs):
+    return syncs.control(mesh.node("solo")).start()
 
 
 def confirming_client(node):
@@ -105,25 +83,50 @@ def test_a_commit_without_room_confirms_nothing_until_there_is_room(mesh):
 
 @LINUX_ONLY
 @pytest.mark.parametrize(("request_", "reply"), [(publish, Basic.Ack), (declare, Queue.DeclareOk)])
-def test_a_promise_of_durability_waits_for_the_sync(shimmed_node, flags, request_, reply):
+def test_a_promise_of_durability_waits_for_the_sync(shimmed_node, syncs, request_, reply):
     client = confirming_client(shimmed_node)
-    flags["SYNC_HOLD"].touch()
+    syncs.hold.touch()
     request_(client)
-    wait_until(flags["SYNC_WAITING"].exists, "a sync")
+    syncs.wait_held()
     shimmed_node.raw().open()  # Other clients are served meanwhile.
     assert stays_true(client.is_silent, 0.2)
-    flags["SYNC_HOLD"].unlink()
+    syncs.hold.unlink()
     client.expect(reply)
 
 
 @LINUX_ONLY
-def test_a_failed_sync_confirms_nothing_and_stops_the_node(shimmed_node, flags):
+def test_a_failed_sync_confirms_nothing_and_stops_the_node(shimmed_node, syncs):
     client = confirming_client(shimmed_node)
     publish(client, b"confirmed")
     client.expect(Basic.Ack)
-    flags["SYNC_FAIL"].touch()
+    syncs.fail.touch()
     publish(client, b"doubtful")
     assert shimmed_node.wait_exit() > 0
     assert Basic.Ack.index.to_bytes(4) not in client.read_to_end()
-    flags["SYNC_FAIL"].unlink()
+    syncs.fail.unlink()
     assert bodies(shimmed_node.start().drain("orders"))[0] == b"confirmed"
+
+
+@LINUX_ONLY
+def test_a_stopping_node_confirms_what_it_stores_before_it_closes(shimmed_node, syncs):
+    client = confirming_client(shimmed_node)
+    syncs.hold.touch()
+    publish(client)
+    syncs.wait_held()
+    shimmed_node.process.terminate()
+    shimmed_node.wait_log("is stopping")
+    syncs.hold.unlink()
+    client.expect(Basic.Ack)
+    client.expect(Connection.Close)
+
+
+@LINUX_ONLY
+def test_a_stopping_node_closes_without_a_confirm_if_the_sync_hangs(shimmed_node, syncs):
+    client = confirming_client(shimmed_node)
+    syncs.hold.touch()
+    publish(client)
+    syncs.wait_held()
+    shimmed_node.process.terminate()
+    client.expect(Connection.Close)
+    syncs.hold.unlink()
+    assert shimmed_node.wait_exit() == 0

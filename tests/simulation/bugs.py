@@ -15,7 +15,7 @@ class Bug:
 BUGS = {
     "confirming before the commit": Bug(
         "session/confirms.py",
-        "elif result & NEEDS_COMMIT and self._ticket != journal.ticket:",
+        "elif result & NEEDS_COMMIT and self.ticket != journal.ticket:",
         "elif False:",
         "lost from",
         "replies",
@@ -58,6 +58,20 @@ BUGS = {
         "if not obstacle and 'amq.link.' not in destination.name and destination.would_lose(message):",
         "lost from audit.*/outbox",
         "routes",
+    ),
+    "hanging up on what a route has under way": Bug(
+        "federation/routes/route.py",
+        "if not self.in_doubt:\n            super()",
+        "if True:\n            super()",
+        "(duplicated in|twice unflagged from) inbox",
+        "orderly",
+    ),
+    "stopping without confirming what is stored": Bug(
+        "session/connection.py",
+        "if self._owed_confirms:",
+        "if False:",
+        "(duplicated in|twice unflagged from) inbox",
+        "orderly",
     ),
     "ignoring a length limit": Bug(
         "broker/length_limit.py",

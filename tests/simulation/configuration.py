@@ -151,6 +151,7 @@ def _routes(plan, region):
         if here == region:
             to = {"to_exchange": EVENTS, "routing_key": route.key} if route.key else {"to_queue": INBOX}
             url = _url(plan, here, there, "route", route.port)
+            url += (replace(url[0], user="nobody"),) * route.edited
             yield RouteSettings(f"from-{route.source}", url, direction=route.direction, queue=OUTBOX, **to)
 
 

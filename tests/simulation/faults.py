@@ -1,8 +1,10 @@
 """What can go wrong at a region. Each fault is over after a while."""
 
+from meshbroker.config.remotes import PULL
 from meshbroker.wire import methods as m
 from tests.simulation.client import Client
 from tests.simulation.plan import DEAD, JOBS, RESTARTS
+from tests.simulation.reloads import reload_route
 from tests.simulation.wall_clock import STEPS_S
 
 
@@ -16,8 +18,11 @@ class Faults:
 
     def of_the_plan(self):
         plan = self._world.plan
+        if plan.orderly:
+            return [self._pause_routes, self._stop, lambda _: reload_route(self._world)]
         faults = [self._reset, self._reset, self._silence, self._black_hole, self._slow_disk, self._full_disk]
         faults += [self._partition] * plan.partition_weight
+        faults += [self._pause_routes] * bool(plan.routes)
         if plan.careful and not plan.has_obituaries:  # or the letters would still have somewhere to go
             faults += [self._unbind_dead_letters] * 2
         return faults + [self._restart] * plan.restart_weight * (plan.faults == RESTARTS)
@@ -96,6 +101,24 @@ class Faults:
             binding = {"queue": DEAD, "exchange": DEAD, "routing_key": "", "arguments": {}}
             client.send(m.QueueUnbind(**binding))
             client.later(self._a_while_s(), client.send, m.QueueBind(**binding))
+
+    def _pause_routes(self, region):
+        host = self._hosts[region]
+
+        def tell_routes(command):
+            for route in list(host.node.agent.routes.values()) if host.listening else []:
+                self._timeline.trace(host.name, "is told to", command, route.label)
+                host.turn(getattr(route, command))
+
+        tell_routes("pause")
+        self._timeline.after(self._a_while_s(), tell_routes, "resume")
+
+    def _stop(self, region):
+        """A pull's source takes back what is unacked, as it does from any consumer."""
+        route = self._world.plan.routes.get(region)
+        if route is None or route.direction != PULL:
+            self._hosts[region].stop()
+            self._timeline.after(self._a_while_s(), self._hosts[region].start)
 
     def _restart(self, region):
         host = self._hosts[region]

@@ -123,6 +123,15 @@ def _routes(plan, random):
     plan.bindings["c", AUDIT], plan.buffer_bytes = "#", 600
 
 
+def _orderly(plan, random):
+    """Routes are paused, reloaded and stopped while they work."""
+    _one_link(plan, random)
+    _no_limits(plan)
+    plan.routes["a"] = Route(random.choice([PULL, PUSH]), "a", "b", None)
+    plan.orderly, plan.faults, plan.power_cut_rate, plan.grace_s = True, RESTARTS, 0, AMPLE_GRACE_S
+    plan.chaos_s, plan.intensity, plan.short_inboxes = 3, 4, random.random() < 0.3
+
+
 def _twins(plan, random):
     _star(plan, TWIN)
     plan.bindings |= {(name, AUDIT): "#" for name in "ab" if random.random() < 0.5}
@@ -231,6 +240,7 @@ FOCI = {
     "slow-boots": _slow_boots,
     "expiry": _expiry,
     "routes": _routes,
+    "orderly": _orderly,
     "twins": _twins,
     "sole": _sole,
     "timeouts": _timeouts,

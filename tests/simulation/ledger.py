@@ -96,14 +96,15 @@ class Ledger:
         if place.startswith((AUDIT, DEAD, INBOX)) and tally.deliveries == 1:
             self.on_promise(region)
         # AMQP has no flag on a publish, so a push cannot say that it repeats one.
-        if tally.unflagged > 1 and not (sent.route and sent.route.direction == PUSH):
+        pushed = sent.route and sent.route.direction == PUSH
+        if tally.unflagged > 1 and not (pushed and self.may_repeat(sent, place)):
             raise Violation(f"delivered twice unflagged from {place}: {sent}")
         return tally
 
     def may_repeat(self, sent, place):
         """Whether a fault may have put it in that place twice."""
         if sent.route:
-            return True
+            return not self._plan.orderly
         if sent.request:
             return self._plan.faults == RESTARTS or self.reshaped or self._absences.any_lapsed()
         if place.startswith(DEAD) and place != place_of(sent.origin, DEAD):  # a reject that a borrower kept

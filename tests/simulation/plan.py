@@ -48,6 +48,7 @@ class Route:
     target: str
     key: str | None  # with which it publishes to the exchange there; without one it fills the inbox
     port: int = 5672
+    edited: bool = False  # in a way that changes nothing, but makes its node start it afresh
 
 
 class Plan:
@@ -104,6 +105,7 @@ class Plan:
         self.lodgers = {}  # regions on another's node
         self.routes = {}  # by source
         self.short_inboxes = False
+        self.orderly = False  # whether nothing happens that lets a route repeat a message
         self.secured = []  # nodes with users
         self.federated = {}  # by region and name: how, if not by its setting
         self.lend_to = {}  # by region and name

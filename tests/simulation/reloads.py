@@ -21,7 +21,10 @@ def reload_policies(world, region):
 
 def reload_route(world):
     route = world.random.choice(list(world.plan.routes.values()))
-    route.port += 1
+    if world.random.random() < 0.5:
+        route.port += 1
+    else:
+        route.edited = not route.edited
     world.timeline.trace("reconfigured:", route)
     for region in (route.source, route.target):
         world.hosts[region].reload()

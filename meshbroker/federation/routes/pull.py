@@ -41,6 +41,10 @@ class Pull(Route):
         self.let_others_pass()
         self._mover: Mover | None = None
 
+    @property
+    def in_doubt(self) -> int:
+        return 0 if self._mover is None else self._mover.uncommitted
+
     def let_others_pass(self) -> None:
         """They may pass what waits for an exchange, unless fetching that again is known to be counted."""
         samples = self.standoff.samples
@@ -67,6 +71,7 @@ class Mover(Intake):
     def __init__(self, route: Pull, connection: Outbound) -> None:
         tag = f"route-{route.name}-{route.agent.broker.name}"
         super().__init__(connection.channels, route.queue_name, tag, route.standoff)
+        self.uncommitted = 0
         self._route = route
         self._vhost = route.vhost
         self._publisher = Publisher(route.vhost, whole=True, attended=True)
@@ -94,6 +99,8 @@ class Mover(Intake):
             self._look_ahead(Sample(Message(route.address_for(""), NO_PROPERTIES, b"", False), "", 0))
 
     def arrived(self, message: Message, receipt: Receipt) -> None:
+        if self._route.finishing:
+            return  # it goes back with the channel
         message.address = self._route.address_for(receipt.routing_key)
         message.properties = without_copy_keys(message.properties)
         message.redelivered = receipt.redelivered
@@ -207,6 +214,7 @@ class Mover(Intake):
             obstacle = error.reason
         if not obstacle:
             self._placed.append(receipt)
+            self.uncommitted += 1
             if receipt.returns and self.standoff.wary:  # those behind it have lost deliveries too
                 self._look_ahead(_sample_of(message, receipt))
             return True
@@ -239,6 +247,10 @@ class Mover(Intake):
         if self._placed:
             placed, self._placed = self._placed, []
             self._vhost.journal.when_committed(self._publisher.ticket, lambda: self._committed(placed))
+        if self._route.finishing:
+            self.withdraw()
+            self._route.review_finishing()
+            return
         if not self._serving:
             return
         if self._waiting:
@@ -254,6 +266,7 @@ class Mover(Intake):
 
     def _committed(self, receipts: list[Receipt]) -> None:
         self._route.moved += len(receipts)
+        self.uncommitted -= len(receipts)
         for receipt in receipts:
             receipt.settle(ACK)
         self._review.schedule()

@@ -66,8 +66,16 @@ class Push(Route):
         self._recheck = Timer(self.clock, self._review.schedule)  # nothing says when a policy changes
         self._attach_timer.after(0)
 
+    @property
+    def in_doubt(self) -> int:
+        return 0 if self._publisher is None else self._publisher.unconfirmed
+
     def stop(self) -> None:
+        if self.connection is None:
+            self._detach()
         super().stop()
+
+    def _detach(self) -> None:
         self._attach_timer.cancel()
         while self._again:
             self._again.popleft().settle(INTERRUPT)
@@ -84,7 +92,7 @@ class Push(Route):
         connection = self.connection
         if publisher is None or connection is None or not self._ready:
             return 0
-        if self._resting or self._halted or self._blocked or connection.outbox.full:
+        if self._resting or self._halted or self._blocked or self.finishing or connection.outbox.full:
             return 0
         if publisher.unconfirmed_bytes >= _MOST_UNCONFIRMED_BYTES:
             return 0
@@ -142,6 +150,8 @@ class Push(Route):
             self._publisher.close()
         self._channel_ended()
         self._give_back()
+        if self.stopped:
+            self._detach()
 
     def _open_channel(self) -> None:
         assert self.connection is not None
@@ -209,6 +219,7 @@ class Push(Route):
             self._halted = True
 
     def _end_turn(self) -> None:
+        self.review_finishing()
         if self._set_aside:
             idle = self._publisher is None or not self._publisher.unconfirmed
             overdue = self.clock.now >= self._set_aside_at + RETRY_S

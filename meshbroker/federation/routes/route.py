@@ -1,8 +1,9 @@
-"""What both directions of a route share: the connection, and the state that an operator sees."""
+"""What both directions of a route share: the connection, its orderly end, and what an operator sees."""
 
 import logging
 from typing import TYPE_CHECKING, Final
 
+from meshbroker.broker.clock import Timer
 from meshbroker.broker.message import address_of
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.settings import RouteSettings
@@ -15,6 +16,10 @@ if TYPE_CHECKING:
     from meshbroker.federation.agent import Agent
 
 log: Final = logging.getLogger("meshbroker")
+
+# Both leave time for the rest of a stop, before a service manager kills the process.
+_FINISH_STALL_S: Final = 5.0
+_FINISH_MOST_S: Final = 20.0
 
 
 class Route(Dialer):
@@ -29,7 +34,16 @@ class Route(Dialer):
         self.exchange_name: str = settings.to_exchange or ""
         self.key: str | None = settings.destination_key  # None leaves each message its own
         self.destination = f"exchange {self.exchange_name!r}" if self.exchange_name else f"queue {self.key!r}"
+        self.finishing = ""  # why it will hang up, once nothing is in doubt; until then it takes no more
         self._obstacle = ""
+        self._last_in_doubt = 0
+        self._finish_by = 0.0
+        self._finish_timer = Timer(self.clock, self._finish)
+
+    @property
+    def in_doubt(self) -> int:
+        """How many messages may be at the destination, and would be moved again if the connection ended."""
+        raise NotImplementedError
 
     @property
     def obstacle(self) -> str:
@@ -43,6 +57,34 @@ class Route(Dialer):
                 log.warning("%s waits: %s", self.label, obstacle)
             else:
                 log.info("%s no longer waits", self.label)
+
+    def hang_up(self, reason: str) -> None:
+        if not self.in_doubt:
+            super().hang_up(reason)
+        elif not self.finishing:
+            self.finishing = reason
+            self._last_in_doubt = self.in_doubt
+            self._finish_by = self.clock.now + _FINISH_MOST_S
+            self._finish_timer.after(_FINISH_STALL_S)
+
+    def review_finishing(self) -> None:
+        if not self.finishing:
+            return
+        if not self.in_doubt:
+            self._finish()
+        elif self.in_doubt != self._last_in_doubt:
+            self._last_in_doubt = self.in_doubt
+            self._finish_timer.after(min(_FINISH_STALL_S, self._finish_by - self.clock.now))
+
+    def ended(self, reason: str, goodbye: bool) -> None:
+        finishing, self.finishing = self.finishing, ""
+        self._finish_timer.cancel()
+        if finishing and self.in_doubt:
+            log.warning("%s could not finish; messages that may arrive twice: %d", self.label, self.in_doubt)
+        super().ended(reason, goodbye)
+        if finishing:
+            self.start_over()
+            self.agent.route_finished()
 
     def address_for(self, routing_key: str) -> bytes:
         return address_of(self.exchange_name, routing_key if self.key is None else self.key)
@@ -58,6 +100,9 @@ class Route(Dialer):
 
     def handle(self, method: Method) -> None:
         """Only a publisher is ever blocked."""
+
+    def _finish(self) -> None:
+        super().hang_up(self.finishing)
 
 
 def refusal_there(what: str, code: int, text: str) -> str:

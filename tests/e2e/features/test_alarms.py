@@ -7,11 +7,11 @@ import pytest
 from pamqp.commands import Basic, Channel, Confirm, Connection
 from pamqp.heartbeat import Heartbeat
 
-from tests.e2e.test_store_faults import LINUX_ONLY, flags, sync_shim  # noqa: F401 (fixtures)
 from tests.support import raw
 from tests.support.clients import batch, bodies, flagged, refused
 from tests.support.load import bulky, number_of
-from tests.support.waiting import TIMEOUT_S, stays_true, wait_until
+from tests.support.syncs import LINUX_ONLY
+from tests.support.waiting import TIMEOUT_S, stays_true
 
 MIB = 1 << 20
 JOBS = batch("job", 5)
@@ -160,20 +160,19 @@ def test_a_blocked_flood_waits_in_its_socket_and_is_not_taken_for_a_dead_client(
 
 
 @LINUX_ONLY
-def test_a_slow_disk_raises_the_memory_alarm_until_it_catches_up(node, sync_shim, flags):  # noqa: F811
+def test_a_slow_disk_raises_the_memory_alarm_until_it_catches_up(node, syncs):
     node.config["limits"] = {"memory_bytes": 4 * MIB}
-    node.environment = {"LD_PRELOAD": str(sync_shim)} | {name: str(path) for name, path in flags.items()}
-    node.start().publish("jobs", JOBS, properties=None)
-    flags["SYNC_HOLD"].touch()
+    syncs.control(node).start().publish("jobs", JOBS, properties=None)
+    syncs.hold.touch()
     node.raw().open().publish("results", next(bulky(1)), raw.PERSISTENT_PROPERTIES)
-    wait_until(flags["SYNC_WAITING"].exists, "a sync")
+    syncs.wait_held()
     client = listening_client(node)
     for body in bulky(68, 64 << 10):
         client.publish("results", body)
     assert "memory" in client.expect(Connection.Blocked).reason
     assert node.worker("jobs").finish(len(JOBS)) == JOBS
     assert node.ready_count("results") <= 65
-    flags["SYNC_HOLD"].unlink()
+    syncs.hold.unlink()
     client.expect(Connection.Unblocked)
     assert list(map(number_of, bodies(node.collect("results", 69)))) == [0, *range(68)]
 

@@ -1,5 +1,6 @@
 """Routes between two nodes. Each test that takes `route` runs once pulling and once pushing."""
 
+from contextlib import contextmanager
 from dataclasses import replace
 
 import pika
@@ -9,6 +10,8 @@ from tests.support.clients import batch, bodies, dead_letter_to, flagged, persis
 from tests.support.embedded import embedded
 from tests.support.load import flood
 from tests.support.node import amqp_url
+from tests.support.ports import HOST
+from tests.support.syncs import LINUX_ONLY
 from tests.support.waiting import stays_true, wait_until
 
 JOBS = batch("job", 5)
@@ -168,6 +171,102 @@ def test_killing_either_end_under_load_loses_nothing(request, route, source, tar
     request.getfixturevalue(victim).start()
     worker = target.worker("in", prefetch=0, auto_ack=True)
     wait_until(lambda: len(worker.received) >= len(jobs) and set(worker.bodies) == set(jobs), "every job")
+
+
+@contextmanager
+def edited(owner):
+    owner.config["routes"][0] |= {"to_exchange": "events", "routing_key": "known"}
+    del owner.config["routes"][0]["to_queue"]
+    owner.reload()
+    yield
+
+
+@contextmanager
+def redirected(owner):
+    entry = owner.config["routes"][0]
+    entry["url"] = entry["url"].replace(HOST, "localhost")
+    owner.reload()
+    yield
+
+
+@contextmanager
+def removed(owner):
+    entries, owner.config["routes"] = owner.config["routes"], []
+    owner.reload()
+    yield
+    owner.config["routes"] = entries
+    owner.reload()
+
+
+@contextmanager
+def paused(owner):
+    owner.api.do("POST", "/api/links/%2F/r/pause")
+    yield
+    owner.api.do("POST", "/api/links/%2F/r/resume")
+
+
+@contextmanager
+def stopped(node):
+    node.process.terminate()
+    node.wait_log("is stopping")
+    yield
+    assert node.wait_exit() == 0
+    node.start()
+
+
+def assert_each_arrives_once(source, target):
+    source.publish("out", [b"last"])
+    received = target.collect("in", len(JOBS) + 1)
+    assert bodies(received) == [*JOBS, b"last"]
+
+
+@LINUX_ONLY
+@pytest.mark.parametrize("interrupted", [edited, redirected, removed, paused, stopped])
+def test_a_route_finishes_what_is_under_way_before_it_hangs_up(
+    mesh, syncs, route, source, target, interrupted
+):
+    add_events(syncs.control(target))
+    owner = route(to_queue="in").serve_http()
+    mesh.start()
+    source.publish("out", [b"first"])
+    target.collect("in", 1)
+    target.declare("synced")
+    syncs.hold.touch()
+    source.publish("out", JOBS)
+    wait_until(lambda: target.ready_count("in"), "a job to arrive")
+    with interrupted(owner):
+        syncs.hold.unlink()
+    assert_each_arrives_once(source, target)
+    assert "could not finish" not in "".join(owner.all_lines)
+
+
+@LINUX_ONLY
+def test_a_push_repeats_nothing_when_its_target_stops(mesh, syncs, source, target):
+    source.add("routes", name="out", url=target.url, direction="push", to_queue="in")
+    syncs.control(target)
+    mesh.start()
+    syncs.hold.touch()
+    source.publish("out", JOBS)
+    wait_until(lambda: target.ready_count("in"), "a job to arrive")
+    with stopped(target):
+        syncs.hold.unlink()
+    assert_each_arrives_once(source, target)
+
+
+def test_a_push_that_gets_no_confirm_cannot_hold_up_a_stop(mesh, source, target):
+    proxy = mesh.proxy(target)
+    source.add("routes", name="out", url=amqp_url(proxy.port), direction="push", to_queue="in")
+    target.start()
+    source.start().publish("out", [b"first"])
+    target.collect("in", 1)
+    source.wait_ready_count("out", 0)
+    proxy.hold_replies()
+    source.publish("out", [b"unconfirmed"])
+    target.collect("in", 1)
+    source.stop()
+    assert "route out could not finish; messages that may arrive twice" in source.log
+    source.start()
+    assert b"unconfirmed" in bodies(target.collect("in", 1))
 
 
 def test_a_push_acks_nothing_that_is_not_confirmed(mesh, source, target):
