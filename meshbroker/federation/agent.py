@@ -41,7 +41,7 @@ class Agent(PeerAcceptor):
         self.ledger: Ledger = Ledger(broker)
         self.refusals: Absences = Absences(broker.clock, _REFUSAL_S)  # a login comes before its vhost
         self._attention = attention
-        self._stopping = False
+        self.stopping = False
         self._seeing_off = Timer(broker.clock, self._see_links_off)
         self._replacing = Timer(broker.clock, self._configure_routes)
         self._farewells: dict[tuple[str, str], Farewell] = {}
@@ -113,7 +113,7 @@ class Agent(PeerAcceptor):
 
     def stop(self) -> None:
         """Borrowers and routes go first, so that what they settle can be passed on upstream."""
-        self._stopping = True
+        self.stopping = True
         self._replacing.cancel()
         for route in self.routes.values():
             route.stop()
@@ -123,7 +123,7 @@ class Agent(PeerAcceptor):
         self.lender_left()
 
     def route_finished(self) -> None:
-        if self._stopping:
+        if self.stopping:
             self.lender_left()
         else:
             self._replacing.after(0)
@@ -131,7 +131,7 @@ class Agent(PeerAcceptor):
     def lender_left(self) -> None:
         sites = self.sites.values()
         if (
-            self._stopping
+            self.stopping
             and not any(route.finishing for route in self.routes.values())
             and all(lender.endpoint is None for site in sites for lender in site.lenders.values())
         ):
@@ -165,17 +165,18 @@ class Agent(PeerAcceptor):
                     self._bid_farewell(key[0], key[1], link.token, link.urls).follows = connection
 
     def _configure_routes(self) -> None:
-        """A route keeps its place until it has finished, so that its successor overtakes nothing."""
         wanted = {(each.vhost, each.name): each for each in self.broker.settings.routes}
         paused = [key for key, route in self.routes.items() if route.paused]
-        for key, route in list(self.routes.items()):
+        for key, route in self.routes.items():
             if key in wanted and not route.stopped and _only_moved(route.settings, wanted[key]):
                 route.settings = wanted[key]
                 route.redirect(route.settings.url)
-            elif route.stopped or wanted.get(key) != route.settings:
+            elif not route.stopped and wanted.get(key) != route.settings:
                 route.stop()
-                if not route.finishing:
-                    del self.routes[key]
+        if any(route.stopped and route.finishing for route in self.routes.values()):
+            return  # a successor, whatever its name, must not overtake it
+        for key in [key for key, route in self.routes.items() if route.stopped]:
+            del self.routes[key]
         for key, settings in wanted.items():
             if key not in self.routes:
                 self.routes[key] = (

@@ -101,7 +101,7 @@ class Dialer(Caller):
     def start_over(self) -> None:
         self._url_index = 0
         self._pause_s = FIRST_REDIAL_S
-        if not self.paused and not self.stopped:
+        if not self.paused:
             self._redial.after(0)
 
     def leave(self, reason: str) -> None:
@@ -152,8 +152,8 @@ class Dialer(Caller):
             self.refusal = ""
 
     def _dial(self) -> None:
-        if self.connection is not None:
-            return  # a route that is finishing; it starts over afterwards
+        if self.stopped or self.connection is not None:
+            return  # a route that is finishing starts over afterwards
         if not self._url_index:
             self._round_began = self.clock.now
         patience_s = max(LAST_REDIAL_S, 8 * self.round_trip_s)

@@ -200,6 +200,8 @@ class Lender:
         return grace_s
 
     def _grace_over(self) -> None:
+        if self.site.agent.stopping:
+            return  # the absence is this node's doing, and the grace starts afresh with its next boot
         log.warning("%s did not come back within limits.grace_s", self.borrower)
         self.end()
 

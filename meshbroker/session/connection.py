@@ -266,7 +266,8 @@ class Connection(Endpoint):
             self.outbox.method(0, m.ConnectionCloseOk())
             self._timer.after(CLOSE_WAIT_S)  # the client closes the socket; some take our EOF for a failure
         elif self._owed_close is not None:
-            self._say_close()  # the store is slow or full
+            log.warning("the store is too slow to confirm the last publishes from %s", self.address)
+            self._say_close()
         elif self._closing:
             self._end("")
         elif self.vhost is None:

@@ -61,7 +61,7 @@ BUGS = {
     ),
     "hanging up on what a route has under way": Bug(
         "federation/routes/route.py",
-        "if not self.in_doubt:\n            super()",
+        "if not self.busy:\n            super()",
         "if True:\n            super()",
         "(duplicated in|twice unflagged from) inbox",
         "orderly",

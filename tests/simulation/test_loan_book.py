@@ -71,6 +71,26 @@ def test_the_book_of_a_relays_deleted_queue_closes_with_its_last_loan(loans, res
     assert not book(world).queue.backlog.live()
 
 
+def test_what_a_sole_consumer_holds_of_a_relays_old_queue_does_not_bar_the_new_after_a_crash():
+    world = pair(relayed=True)
+    world.start()
+    publish_jobs(world, 3)
+    worker, operator = Client(world, "a", JOBS), Client(world, "c")
+    worker.send(m.BasicConsume(queue=JOBS, consumer_tag="c", exclusive=True, arguments={}))
+    world.timeline.run_for(2)
+    assert len(worker.deliveries) == 3
+    operator.send(m.QueueDelete(queue=JOBS, no_wait=True))
+    operator.send(m.QueueDeclare(queue=JOBS, durable=True, no_wait=True, arguments={}))
+    world.timeline.run_for(1)
+    worker.send(m.BasicCancel(consumer_tag="c", no_wait=True))
+    world.timeline.run_for(7)
+    world.hosts["c"].crash()
+    world.start()
+    job = Consumer(world, "c", JOBS).publish("", JOBS, persistent=True, size=10)
+    world.timeline.run_for(3)
+    assert job.tallies[JOBS].deliveries == 1
+
+
 def relay_transiently(world, name):
     """Returns the relay's client."""
     borrower, relay = Client(world, "a"), Client(world, "c")

@@ -9,6 +9,8 @@ import threading
 from contextlib import ExitStack
 from importlib.resources import files
 
+from pamqp.commands import Connection
+
 from meshbroker.store.reserve import file_bytes
 from tests.support.api import Api
 from tests.support.clients import PERSISTENT, Delivery, close_quietly, connect, exists
@@ -131,6 +133,13 @@ class NodeProcess:
             close_quietly(self._own_channel.connection)
         self.process.send_signal(signal_number)
         assert self.wait_exit() == 0
+
+    def begin_stop(self):
+        """Returns once it has told its clients."""
+        idle = self.raw().open()
+        self.process.terminate()
+        idle.expect(Connection.Close)
+        idle.close()
 
     def kill(self):
         self.process.kill()

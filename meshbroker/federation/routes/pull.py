@@ -3,7 +3,7 @@
 from collections import deque
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.clock import Chore, Timer
+from meshbroker.broker.clock import NEVER, Chore, Timer
 from meshbroker.broker.copy_keys import without_copy_keys
 from meshbroker.broker.destination import REFUSED, UNROUTABLE, Destination
 from meshbroker.broker.exchange import Pending
@@ -28,6 +28,8 @@ _MOST_UNSETTLED: Final = 20_000
 _ROOM_BYTES: Final = 16 << 20  # for the messages that wait here
 _OVERRUN_BYTES: Final = 4 * _ROOM_BYTES  # a prefetch counts messages, which may turn out large
 _ALARM_CHECK_S: Final = 0.1
+_LAST_ARRIVALS_S: Final = 2.0  # after a cancel; on a narrow link the rest would take too long
+_LINGER_S: Final = 0.5  # a quorum queue drops acks that a close follows at once
 
 
 class Pull(Route):
@@ -44,6 +46,14 @@ class Pull(Route):
     @property
     def in_doubt(self) -> int:
         return 0 if self._mover is None else self._mover.uncommitted
+
+    @property
+    def busy(self) -> bool:
+        return self._mover is not None and self._mover.busy
+
+    def wind_down(self) -> None:
+        assert self._mover is not None
+        self._mover.wind_down()
 
     def let_others_pass(self) -> None:
         """They may pass what waits for an exchange, unless fetching that again is known to be counted."""
@@ -87,6 +97,23 @@ class Mover(Intake):
         self._flaw = ""
         self._review = Chore(self.clock.last, self._end_turn)
         self._retry_timer = Timer(self.clock, self._retry)
+        self._take_until = NEVER
+        self._quiet_at = 0.0  # when the other broker has surely dealt with the last acks, or the cancel
+        self._quiet_timer = Timer(self.clock, self._review.schedule)
+
+    @property
+    def busy(self) -> bool:
+        return self.uncommitted > 0 or self.clock.now < self._quiet_at
+
+    def wind_down(self) -> None:
+        """What is already on its way is still taken, as it would otherwise cost a delivery."""
+        self.withdraw()
+        self._take_until = self.clock.now + self.channels.round_trip_s + _LAST_ARRIVALS_S
+        self._linger()
+
+    def _linger(self) -> None:
+        self._quiet_at = self.clock.now + self.channels.round_trip_s + _LINGER_S
+        self._review.schedule()
 
     def counted(self, ready: int) -> None:
         self._serving = True
@@ -99,7 +126,7 @@ class Mover(Intake):
             self._look_ahead(Sample(Message(route.address_for(""), NO_PROPERTIES, b"", False), "", 0))
 
     def arrived(self, message: Message, receipt: Receipt) -> None:
-        if self._route.finishing:
+        if self.clock.now > self._take_until:
             return  # it goes back with the channel
         message.address = self._route.address_for(receipt.routing_key)
         message.properties = without_copy_keys(message.properties)
@@ -183,6 +210,8 @@ class Mover(Intake):
         self._asking = False
 
     def _retry(self) -> None:
+        if self._route.finishing:
+            return
         waiting, self._waiting = self._waiting, []
         self._waiting_bytes = 0
         self._hitch = ""
@@ -248,7 +277,8 @@ class Mover(Intake):
             placed, self._placed = self._placed, []
             self._vhost.journal.when_committed(self._publisher.ticket, lambda: self._committed(placed))
         if self._route.finishing:
-            self.withdraw()
+            if self.clock.now < self._quiet_at:
+                self._quiet_timer.by(self._quiet_at)
             self._route.review_finishing()
             return
         if not self._serving:
@@ -269,7 +299,7 @@ class Mover(Intake):
         self.uncommitted -= len(receipts)
         for receipt in receipts:
             receipt.settle(ACK)
-        self._review.schedule()
+        self._linger()
 
 
 def _sample_of(message: Message, receipt: Receipt) -> Sample:

@@ -34,7 +34,7 @@ class Route(Dialer):
         self.exchange_name: str = settings.to_exchange or ""
         self.key: str | None = settings.destination_key  # None leaves each message its own
         self.destination = f"exchange {self.exchange_name!r}" if self.exchange_name else f"queue {self.key!r}"
-        self.finishing = ""  # why it will hang up, once nothing is in doubt; until then it takes no more
+        self.finishing = ""  # why it will hang up, once it is no longer busy; until then it takes no more
         self._obstacle = ""
         self._last_in_doubt = 0
         self._finish_by = 0.0
@@ -44,6 +44,13 @@ class Route(Dialer):
     def in_doubt(self) -> int:
         """How many messages may be at the destination, and would be moved again if the connection ended."""
         raise NotImplementedError
+
+    @property
+    def busy(self) -> bool:
+        return self.in_doubt > 0
+
+    def wind_down(self) -> None:
+        """It has begun to finish."""
 
     @property
     def obstacle(self) -> str:
@@ -59,32 +66,36 @@ class Route(Dialer):
                 log.info("%s no longer waits", self.label)
 
     def hang_up(self, reason: str) -> None:
-        if not self.in_doubt:
+        if not self.busy:
             super().hang_up(reason)
         elif not self.finishing:
             self.finishing = reason
             self._last_in_doubt = self.in_doubt
             self._finish_by = self.clock.now + _FINISH_MOST_S
             self._finish_timer.after(_FINISH_STALL_S)
+            self.wind_down()
 
     def review_finishing(self) -> None:
         if not self.finishing:
             return
-        if not self.in_doubt:
+        if not self.busy:
             self._finish()
         elif self.in_doubt != self._last_in_doubt:
             self._last_in_doubt = self.in_doubt
             self._finish_timer.after(min(_FINISH_STALL_S, self._finish_by - self.clock.now))
 
     def ended(self, reason: str, goodbye: bool) -> None:
-        finishing, self.finishing = self.finishing, ""
         self._finish_timer.cancel()
-        if finishing and self.in_doubt:
+        if self.finishing and self.in_doubt:
             log.warning("%s could not finish; messages that may arrive twice: %d", self.label, self.in_doubt)
         super().ended(reason, goodbye)
-        if finishing:
+        if self.finishing:
+            self.finishing = ""
             self.start_over()
             self.agent.route_finished()
+
+    def is_news(self, reason: str) -> bool:
+        return not self.finishing
 
     def address_for(self, routing_key: str) -> bytes:
         return address_of(self.exchange_name, routing_key if self.key is None else self.key)

@@ -190,6 +190,13 @@ def redirected(owner):
 
 
 @contextmanager
+def renamed(owner):
+    owner.config["routes"][0]["name"] = "another"
+    owner.reload()
+    yield
+
+
+@contextmanager
 def removed(owner):
     entries, owner.config["routes"] = owner.config["routes"], []
     owner.reload()
@@ -207,8 +214,7 @@ def paused(owner):
 
 @contextmanager
 def stopped(node):
-    node.process.terminate()
-    node.wait_log("is stopping")
+    node.begin_stop()
     yield
     assert node.wait_exit() == 0
     node.start()
@@ -221,7 +227,7 @@ def assert_each_arrives_once(source, target):
 
 
 @LINUX_ONLY
-@pytest.mark.parametrize("interrupted", [edited, redirected, removed, paused, stopped])
+@pytest.mark.parametrize("interrupted", [edited, redirected, renamed, removed, paused, stopped])
 def test_a_route_finishes_what_is_under_way_before_it_hangs_up(
     mesh, syncs, route, source, target, interrupted
 ):
@@ -253,28 +259,52 @@ def test_a_push_repeats_nothing_when_its_target_stops(mesh, syncs, source, targe
     assert_each_arrives_once(source, target)
 
 
-def test_a_push_that_gets_no_confirm_cannot_hold_up_a_stop(mesh, source, target):
+@LINUX_ONLY
+def test_a_pull_that_is_finishing_takes_no_more(mesh, syncs, source, target):
+    target.add("routes", name="r", url=source.url, queue="out", to_queue="in")
+    syncs.control(target).serve_http()
+    mesh.start()
+    syncs.hold.touch()
+    source.publish("out", JOBS[:1])
+    target.wait_ready_count("in", 1)
+    with paused(target):
+        wait_until(lambda: not source.consumer_count("out"), "the route's consumer to go")
+        source.publish("out", JOBS[1:])
+        syncs.hold.unlink()
+    received = target.collect("in", len(JOBS))
+    assert (bodies(received), flagged(received)) == (JOBS, [])
+
+
+def test_a_push_that_gets_no_confirm_delays_a_stop_but_briefly_and_held_work_stays_held(mesh, source, target):
     proxy = mesh.proxy(target)
     source.add("routes", name="out", url=amqp_url(proxy.port), direction="push", to_queue="in")
-    target.start()
-    source.start().publish("out", [b"first"])
-    target.collect("in", 1)
-    source.wait_ready_count("out", 0)
+    source.config["limits"] = {"grace_s": 4}  # less than the stop takes
+    source.add_queue("orders", federated=True)
+    borrower = mesh.node("borrower", federated=["orders"])
+    borrower.add_upstream(source.serve_http())
+    mesh.start()
+    source.publish("orders", JOBS)
+    worker = borrower.worker("orders", prefetch=20, stuck=True)
+    worker.wait_for(len(JOBS))
+    source.publish("out", [b"first"])
+    wait_until(lambda: not source.api.queue("out")["messages"], "the first confirm")
     proxy.hold_replies()
     source.publish("out", [b"unconfirmed"])
-    target.collect("in", 1)
+    target.collect("in", 2)
     source.stop()
-    assert "route out could not finish; messages that may arrive twice" in source.log
-    source.start()
-    assert b"unconfirmed" in bodies(target.collect("in", 1))
+    assert "route out could not finish; messages that may arrive twice: 1" in source.log
+    assert "did not come back" not in source.log
+    source.start().publish("orders", [b"marker"])
+    assert bodies(target.collect("in", 1)) == [b"unconfirmed"]
+    assert worker.wait_for(len(JOBS) + 1) == [*JOBS, b"marker"]
 
 
 def test_a_push_acks_nothing_that_is_not_confirmed(mesh, source, target):
     proxy = mesh.proxy(target)
     source.add("routes", name="out", url=amqp_url(proxy.port), direction="push", to_queue="in")
     target.start()
-    source.start().publish("out", [b"first"])
-    source.wait_ready_count("out", 0)
+    source.serve_http().start().publish("out", [b"first"])
+    wait_until(lambda: not source.api.queue("out")["messages"], "the first confirm")
     target.collect("in", 1)
     proxy.hold_replies()
     source.publish("out", [b"unconfirmed"])
@@ -332,7 +362,7 @@ def test_new_settings_add_and_remove_routes_and_leave_the_others_alone(source, t
         wait_until(lambda: source.consumer_count("out"), "the route's consumer")
         running.configure(routes=())
         wait_until(lambda: not source.consumer_count("out"), "the route's consumer to go")
-        assert not routes
+        wait_until(lambda: not routes, "the routes to go")
 
 
 def test_a_push_says_that_a_restricted_queue_stays_here(mesh, source, target):
