@@ -29,6 +29,10 @@ _LEAST_BOUND: Final = 16
 _REVIEW_EVERY_S: Final = 5.0
 
 
+def uses_of(sole: bool, relayed: bool) -> int:
+    return (SOLE if sole else 0) | (RELAYED if relayed else 0)
+
+
 class Signer:
     """A borrower, as the books know it."""
 

@@ -168,10 +168,12 @@ class Agent(PeerAcceptor):
         wanted = {(each.vhost, each.name): each for each in self.broker.settings.routes}
         paused = [key for key, route in self.routes.items() if route.paused]
         for key, route in self.routes.items():
-            if key in wanted and not route.stopped and _only_moved(route.settings, wanted[key]):
+            if route.stopped:
+                continue
+            if key in wanted and _only_moved(route.settings, wanted[key]):
                 route.settings = wanted[key]
                 route.redirect(route.settings.url)
-            elif not route.stopped and wanted.get(key) != route.settings:
+            elif wanted.get(key) != route.settings:
                 route.stop()
         if any(route.stopped and route.finishing for route in self.routes.values()):
             return  # a successor, whatever its name, must not overtake it

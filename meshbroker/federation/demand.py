@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Final
 from meshbroker.broker.access import READ
 from meshbroker.broker.consumers import Consumer
 from meshbroker.broker.entry import Entry
-from meshbroker.broker.loan_book import RELAYED, SOLE
+from meshbroker.broker.loan_book import uses_of
 from meshbroker.broker.message import Message
 from meshbroker.broker.queue import Queue
 from meshbroker.broker.restriction import combine
@@ -153,8 +153,7 @@ class LinkConsumer(LinkHolder):
         self.booked = want.queue != ""
         if self.booked:
             self.reaches = names_on(demand.path)
-            uses = (SOLE if self.sole else 0) | (RELAYED if self.hops > 1 else 0)
-            self.ticket = queue.lends().book.sign(lender.signer, uses)
+            self.ticket = queue.lends().book.sign(lender.signer, uses_of(self.sole, self.hops > 1))
 
     def has_credit(self) -> bool:
         demand = self.demand

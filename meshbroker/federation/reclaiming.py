@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from meshbroker.broker.entry import Entry
-from meshbroker.broker.loan_book import PASSED_ON, RELAYED, SOLE, LoanBook
+from meshbroker.broker.loan_book import PASSED_ON, LoanBook, uses_of
 from meshbroker.broker.message import ACK, GIVE_BACK, INTERRUPT, REJECT
 from meshbroker.broker.page import Stored
 from meshbroker.federation import methods as link
@@ -107,7 +107,7 @@ def _books_for(lender: "Lender", method: link.Reclaim) -> list[LoanBook]:
     books = [book for book in lender.site.books_named(method.queue) if signer in book.awaited]
     if not method.via:
         return [book for book in books if not book.queue.deleted]
-    uses = (SOLE if method.sole else 0) | (RELAYED if method.relayed else 0)
+    uses = uses_of(method.sole, method.relayed)
     return sorted(books, key=lambda book: (not book.uses[signer] & PASSED_ON, uses & ~book.uses[signer]))
 
 

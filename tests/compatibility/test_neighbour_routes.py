@@ -9,6 +9,8 @@ from tests.support.waiting import wait_until
 
 pytestmark = shares_rabbitmq
 
+JOBS = batch("job", 8000)
+
 
 @pytest.fixture
 def node(mesh):
@@ -18,33 +20,34 @@ def node(mesh):
     return node
 
 
-@pytest.mark.parametrize("kind", ["classic", "quorum"])
-def test_a_round_trip_through_rabbitmq_loses_nothing_in_a_crash(rabbit, node, kind):
-    jobs = batch("job", 8000)
+def begin_round_trip(rabbit, node, kind):
+    """Returns how many jobs are back so far."""
     node.add("routes", name="out", url=rabbit.url, direction="push", to_queue="middle")
     node.add("routes", name="middle", url=rabbit.url, to_queue="in")
-    flood(node.start(), "out", jobs)
+    flood(node.start(), "out", JOBS)
     rabbit.declare("middle", kind)
-    assert wait_until(lambda: node.ready_count("in"), "the routes to get going") < len(jobs)
-    node.kill()
-    channel = node.start().channel()
+    return wait_until(lambda: node.ready_count("in"), "the routes to get going")
+
+
+def receive_every_job(node):
+    channel = node.channel()
     received = consume(channel, "in", auto_ack=True)
-    wait_until(pump(channel, lambda: set(bodies(received)) == set(jobs)), "every job")
+    wait_until(pump(channel, lambda: set(bodies(received)) == set(JOBS)), "every job")
+    return bodies(received)
+
+
+@pytest.mark.parametrize("kind", ["classic", "quorum"])
+def test_a_round_trip_through_rabbitmq_loses_nothing_in_a_crash(rabbit, node, kind):
+    assert begin_round_trip(rabbit, node, kind) < len(JOBS)
+    node.kill()
+    receive_every_job(node.start())
 
 
 @pytest.mark.parametrize("kind", ["classic", "quorum"])
 def test_a_round_trip_through_rabbitmq_repeats_nothing_at_a_stop(rabbit, node, kind):
-    jobs = batch("job", 8000)
-    node.add("routes", name="out", url=rabbit.url, direction="push", to_queue="middle")
-    node.add("routes", name="middle", url=rabbit.url, to_queue="in")
-    flood(node.start(), "out", jobs)
-    rabbit.declare("middle", kind)
-    wait_until(lambda: node.ready_count("in"), "the routes to get going")
+    begin_round_trip(rabbit, node, kind)
     node.stop()
-    channel = node.start().channel()
-    received = consume(channel, "in", auto_ack=True)
-    wait_until(pump(channel, lambda: set(bodies(received)) == set(jobs)), "every job")
-    assert sorted(bodies(received)) == jobs
+    assert sorted(receive_every_job(node.start())) == JOBS
 
 
 def test_rabbitmqs_returns_are_told_apart_by_their_headers(rabbit, node):

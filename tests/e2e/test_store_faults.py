@@ -33,6 +33,14 @@ def declare(client):
     client.send(raw.method(Queue.Declare(queue="another", durable=True)))
 
 
+def client_awaiting_a_sync(node, syncs, request):
+    client = confirming_client(node)
+    syncs.hold.touch()
+    request(client)
+    syncs.wait_held()
+    return client
+
+
 def refusal(node):
     """Run a node that must refuse to start, and return its one message."""
     node.launch()
@@ -84,10 +92,7 @@ def test_a_commit_without_room_confirms_nothing_until_there_is_room(mesh):
 @LINUX_ONLY
 @pytest.mark.parametrize(("request_", "reply"), [(publish, Basic.Ack), (declare, Queue.DeclareOk)])
 def test_a_promise_of_durability_waits_for_the_sync(shimmed_node, syncs, request_, reply):
-    client = confirming_client(shimmed_node)
-    syncs.hold.touch()
-    request_(client)
-    syncs.wait_held()
+    client = client_awaiting_a_sync(shimmed_node, syncs, request_)
     shimmed_node.raw().open()  # Other clients are served meanwhile.
     assert stays_true(client.is_silent, 0.2)
     syncs.hold.unlink()
@@ -109,10 +114,7 @@ def test_a_failed_sync_confirms_nothing_and_stops_the_node(shimmed_node, syncs):
 
 @LINUX_ONLY
 def test_a_stopping_node_confirms_what_it_stores_before_it_closes(shimmed_node, syncs):
-    client = confirming_client(shimmed_node)
-    syncs.hold.touch()
-    publish(client)
-    syncs.wait_held()
+    client = client_awaiting_a_sync(shimmed_node, syncs, publish)
     shimmed_node.begin_stop()
     syncs.hold.unlink()
     client.expect(Basic.Ack)
@@ -121,10 +123,7 @@ def test_a_stopping_node_confirms_what_it_stores_before_it_closes(shimmed_node, 
 
 @LINUX_ONLY
 def test_a_stopping_node_closes_without_a_confirm_if_the_sync_hangs(shimmed_node, syncs):
-    client = confirming_client(shimmed_node)
-    syncs.hold.touch()
-    publish(client)
-    syncs.wait_held()
+    client = client_awaiting_a_sync(shimmed_node, syncs, publish)
     shimmed_node.process.terminate()
     client.expect(Connection.Close)
     syncs.hold.unlink()

@@ -220,7 +220,13 @@ def stopped(node):
     node.start()
 
 
-def assert_each_arrives_once(source, target):
+def assert_each_arrives_once(source, target, syncs, interruption):
+    """The interruption begins while the target has yet to sync them."""
+    syncs.hold.touch()
+    source.publish("out", JOBS)
+    wait_until(lambda: target.ready_count("in"), "a job to arrive")
+    with interruption:
+        syncs.hold.unlink()
     source.publish("out", [b"last"])
     received = target.collect("in", len(JOBS) + 1)
     assert bodies(received) == [*JOBS, b"last"]
@@ -237,12 +243,7 @@ def test_a_route_finishes_what_is_under_way_before_it_hangs_up(
     source.publish("out", [b"first"])
     target.collect("in", 1)
     target.declare("synced")
-    syncs.hold.touch()
-    source.publish("out", JOBS)
-    wait_until(lambda: target.ready_count("in"), "a job to arrive")
-    with interrupted(owner):
-        syncs.hold.unlink()
-    assert_each_arrives_once(source, target)
+    assert_each_arrives_once(source, target, syncs, interrupted(owner))
     assert "could not finish" not in "".join(owner.all_lines)
 
 
@@ -251,12 +252,7 @@ def test_a_push_repeats_nothing_when_its_target_stops(mesh, syncs, source, targe
     source.add("routes", name="out", url=target.url, direction="push", to_queue="in")
     syncs.control(target)
     mesh.start()
-    syncs.hold.touch()
-    source.publish("out", JOBS)
-    wait_until(lambda: target.ready_count("in"), "a job to arrive")
-    with stopped(target):
-        syncs.hold.unlink()
-    assert_each_arrives_once(source, target)
+    assert_each_arrives_once(source, target, syncs, stopped(target))
 
 
 @LINUX_ONLY
