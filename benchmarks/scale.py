@@ -7,7 +7,7 @@ from typing import NamedTuple
 from benchmarks.scale_cases import CASES
 from benchmarks.scale_client import BulkClient, bystander
 from benchmarks.scale_nodes import cpu_s, rss_mb, scratch_mesh
-from meshbroker.runtime.admission import raise_file_limit
+from meshbroker.runtime.net.admission import raise_file_limit
 
 
 class Cost(NamedTuple):

@@ -2,7 +2,7 @@
 # In this folder:
 #   docker compose run --rm --build init    # once: passwords, a private CA and the nodes' files
 #   docker compose up --wait
-# docs/deployment.md shows how to fetch the passwords and the CA.
+# docs/guides/deployment.md shows how to fetch the passwords and the CA.
 
 name: meshbroker
 

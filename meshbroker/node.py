@@ -8,16 +8,16 @@ the store must know that this boot has begun.
 
 from random import Random
 
+from meshbroker.amqp091.client.connection import Outbound
+from meshbroker.amqp091.server.connection import Connection, Connections
+from meshbroker.broker.base.clock import Clock
 from meshbroker.broker.broker import Broker
-from meshbroker.broker.clock import Clock
-from meshbroker.broker.plugged import Finder, no_plugins
+from meshbroker.broker.routing.guard import Finder, no_plugins
 from meshbroker.config.settings import Settings
 from meshbroker.federation.agent import Agent
-from meshbroker.federation.outbound import Outbound
-from meshbroker.session.connection import Connection, Connections
 from meshbroker.store.interface import Job, Result, Snapshot
 from meshbroker.wire.endpoint import Endpoint
-from meshbroker.wire.errors import AmqpError, Code
+from meshbroker.wire.values.errors import AmqpError, Code
 
 
 class Node:

@@ -1,7 +1,7 @@
 # One node as a leader and a standby, to try failover on one machine. In this folder:
 #   export STORE_PASSWORD=... APP_PASSWORD=...
 #   docker compose up --build --wait
-# Clients list both 127.0.0.1:5691 and 127.0.0.1:5692. To outlive a machine, see docs/failover.md.
+# Clients list both 127.0.0.1:5691 and 127.0.0.1:5692. To outlive a machine, see docs/guides/failover.md.
 
 name: meshbroker-failover
 

@@ -6,10 +6,10 @@ from collections import deque
 from typing import Final
 
 from meshbroker.bench.workload import STAMP_BYTES, BenchError
-from meshbroker.wire import methods as m
+from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.endpoint import Endpoint
 from meshbroker.wire.outbox import FRAME_BODY, FRAME_HEADER, Outbox
-from meshbroker.wire.scalars import u32, u64
+from meshbroker.wire.values.scalars import u32, u64
 
 CHANNEL: Final = 1
 _DELIVER: Final = 60 << 16 | 60

@@ -9,11 +9,11 @@ from typing import Generic, TypeVar
 from meshbroker.bench.clients import CHANNEL, Client
 from meshbroker.bench.workload import BenchError
 from meshbroker.config.addresses import Url
-from meshbroker.wire import methods as m
-from meshbroker.wire.errors import AmqpError
+from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.outbox import FRAME_MAX, PROTOCOL_HEADER
-from meshbroker.wire.scalars import to_bytes
-from meshbroker.wire.tables import Table
+from meshbroker.wire.values.errors import AmqpError
+from meshbroker.wire.values.scalars import to_bytes
+from meshbroker.wire.values.tables import Table
 
 C = TypeVar("C", bound=Client)
 M = TypeVar("M", bound=m.Method)

@@ -12,10 +12,10 @@ from meshbroker.bench.line import C, Line
 from meshbroker.bench.workload import STAMP_BYTES, BenchError, Outcome, Workload
 from meshbroker.config.addresses import Url
 from meshbroker.config.os_errors import in_words
-from meshbroker.wire import methods as m
-from meshbroker.wire import properties as props
-from meshbroker.wire.scalars import short_string
-from meshbroker.wire.tables import Table
+from meshbroker.wire.amqp091 import methods as m
+from meshbroker.wire.values import properties as props
+from meshbroker.wire.values.scalars import short_string
+from meshbroker.wire.values.tables import Table
 
 _WRITE_BYTES = 16 << 10  # messages share a write up to about this size
 _PROGRESS_EVERY_S = 0.2

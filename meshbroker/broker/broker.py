@@ -7,15 +7,15 @@ from random import Random
 from typing import Any, Final
 
 from meshbroker.broker import definitions
-from meshbroker.broker.alarms import Alarms
-from meshbroker.broker.boot import Boot
-from meshbroker.broker.clock import Clock
+from meshbroker.broker.base.clock import Clock
 from meshbroker.broker.configured import check_against_running, declare_configured, unbind_dropped
-from meshbroker.broker.exchange import Binding
-from meshbroker.broker.journal import Journal
-from meshbroker.broker.page import place_of
-from meshbroker.broker.plugged import Finder, no_plugins
-from meshbroker.broker.queue import Queue
+from meshbroker.broker.queues.queue import Queue
+from meshbroker.broker.routing.exchange import Binding
+from meshbroker.broker.routing.guard import Finder, no_plugins
+from meshbroker.broker.storage.alarms import Alarms
+from meshbroker.broker.storage.boot import Boot
+from meshbroker.broker.storage.journal import Journal
+from meshbroker.broker.storage.page import place_of
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.settings import Settings
 from meshbroker.store.interface import Snapshot

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from meshbroker.broker.arguments import require_same
-from meshbroker.broker.exchange import Binding, Exchange, ExchangeSpec
-from meshbroker.broker.options import QueueSpec
-from meshbroker.broker.plugged import Plugged
-from meshbroker.broker.queue import Queue
+from meshbroker.broker.base.arguments import require_same
+from meshbroker.broker.queues.options import QueueSpec
+from meshbroker.broker.queues.queue import Queue
+from meshbroker.broker.routing.exchange import Binding, Exchange, ExchangeSpec
+from meshbroker.broker.routing.guard import Plugged
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.errors import ConfigError
 from meshbroker.config.settings import BindingSettings, ExchangeSettings, QueueSettings, Settings
-from meshbroker.wire.errors import AmqpError
+from meshbroker.wire.values.errors import AmqpError
 
 if TYPE_CHECKING:
     from meshbroker.broker.broker import Broker

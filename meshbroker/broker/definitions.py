@@ -5,9 +5,9 @@ Arguments are held as bytes, since a table at the nesting limit could not sit in
 
 from typing import Any, Final
 
-from meshbroker.broker.exchange import Binding, Exchange, ExchangeSpec
-from meshbroker.broker.options import QueueSpec
-from meshbroker.wire.tables import decode_table, encode_table, fingerprint
+from meshbroker.broker.queues.options import QueueSpec
+from meshbroker.broker.routing.exchange import Binding, Exchange, ExchangeSpec
+from meshbroker.wire.values.tables import decode_table, encode_table, fingerprint
 
 NODE_KEY: Final = encode_table({"kind": "node"})
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from meshbroker.broker.destination import Destination
-from meshbroker.broker.exchange import Binding, Exchange
-from meshbroker.broker.message import Message
+from meshbroker.broker.base.message import Message
+from meshbroker.broker.routing.destination import Destination
+from meshbroker.broker.routing.exchange import Binding, Exchange
 
 if TYPE_CHECKING:
-    from meshbroker.broker.queue import Queue
+    from meshbroker.broker.queues.queue import Queue
 
 
 class Mesh:

@@ -3,13 +3,12 @@
 import logging
 from typing import TYPE_CHECKING, Final
 
+from meshbroker.auth.access import BUFFER_PREFIX, READ, WRITE, Access
 from meshbroker.broker import definitions
-from meshbroker.broker.access import BUFFER_PREFIX, READ, WRITE, Access
-from meshbroker.broker.arguments import Arguments, require_same
-from meshbroker.broker.dead_letters import Cascade
-from meshbroker.broker.exchange import Binding, Exchange, ExchangeSpec, Router, Unavailable
+from meshbroker.broker.base.arguments import Arguments, require_same
 from meshbroker.broker.mesh import Mesh
-from meshbroker.broker.options import (
+from meshbroker.broker.queues.dead_letters import Cascade
+from meshbroker.broker.queues.options import (
     QueueOptions,
     QueueSpec,
     check_safeguards,
@@ -20,12 +19,13 @@ from meshbroker.broker.options import (
     restriction_by,
     unmet_safeguards,
 )
-from meshbroker.broker.plugged import Plugged
-from meshbroker.broker.queue import Queue
-from meshbroker.broker.routers import ROUTERS, is_plugins
+from meshbroker.broker.queues.queue import Queue
+from meshbroker.broker.routing.exchange import Binding, Exchange, ExchangeSpec, Router, Unavailable
+from meshbroker.broker.routing.guard import Plugged
+from meshbroker.broker.routing.routers import ROUTERS, is_plugins
 from meshbroker.config.settings import PolicySettings
-from meshbroker.wire.errors import AmqpError, Code
-from meshbroker.wire.tables import Table
+from meshbroker.wire.values.errors import AmqpError, Code
+from meshbroker.wire.values.tables import Table
 
 if TYPE_CHECKING:
     from meshbroker.broker.broker import Broker

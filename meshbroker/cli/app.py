@@ -4,8 +4,8 @@ import io
 import sys
 from pathlib import Path
 
-from meshbroker.cli.failures import report
 from meshbroker.cli.running import run_node
+from meshbroker.cli.terminal.failures import report
 from meshbroker.config.errors import ConfigError
 
 
@@ -28,6 +28,6 @@ def _dispatch(arguments: list[str]) -> int:
             return run_node(None)
         case ["run", file] if not file.startswith("-"):
             return run_node(Path(file))
-    from meshbroker.cli.commands import execute
+    from meshbroker.cli.commands.tree import execute
 
     return execute(arguments)

@@ -10,8 +10,8 @@ from typing import Any
 from urllib.error import URLError
 from urllib.parse import quote
 
-from meshbroker.cli.failures import Failure, Status
 from meshbroker.cli.finding import Target
+from meshbroker.cli.terminal.failures import Failure, Status
 from meshbroker.config.os_errors import in_words
 
 TIMEOUT_S = 30.0

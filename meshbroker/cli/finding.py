@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from meshbroker.cli.failures import Failure, Status
+from meshbroker.cli.terminal.failures import Failure, Status
 from meshbroker.config.addresses import Address
 from meshbroker.config.os_errors import in_words
-from meshbroker.runtime.contact import FILE_NAME
+from meshbroker.runtime.http.contact import FILE_NAME
 
 _DEFAULT_FILE = Path("node.toml")
 _URL_FORM = (

@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 
 from meshbroker.broker import definitions
-from meshbroker.broker.options import federated_by, is_federated
-from meshbroker.broker.routers import PLUGIN_EXCHANGE
-from meshbroker.broker.topic import Patterns
+from meshbroker.broker.base.topic import Patterns
+from meshbroker.broker.queues.options import federated_by, is_federated
+from meshbroker.broker.routing.routers import PLUGIN_EXCHANGE
 from meshbroker.config.settings import Settings, UserSettings
 from meshbroker.config.topology import ExchangeSettings, QueueSettings
-from meshbroker.federation.buffer import BUFFER_KIND, HOW_TO_FEDERATE, TAP_KIND
-from meshbroker.federation.interests import decode_interest
+from meshbroker.federation.borrow.interests import decode_interest
+from meshbroker.federation.exchanges.buffer import BUFFER_KIND, HOW_TO_FEDERATE, TAP_KIND
 from meshbroker.store.rows import UNFINISHED
 from meshbroker.store.sqlite import definitions_at_rest
 

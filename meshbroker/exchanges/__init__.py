@@ -1,10 +1,10 @@
-"""What a package needs to add an exchange type. See docs/exchanges.md."""
+"""What a package needs to add an exchange type. See docs/guides/exchanges.md."""
 
 from collections.abc import Iterable
 from typing import Protocol
 
-from meshbroker.broker.exchange import Binding, Refusal
-from meshbroker.broker.message import Message
+from meshbroker.broker.base.message import Message
+from meshbroker.broker.routing.exchange import Binding, Refusal
 
 __all__ = ["Binding", "ExchangeType", "Message", "Refusal"]
 

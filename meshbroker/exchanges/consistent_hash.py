@@ -8,11 +8,11 @@ import math
 from collections.abc import Iterable
 from hashlib import blake2b
 
-from meshbroker.broker.exchange import Exchange
+from meshbroker.broker.routing.exchange import Exchange
 from meshbroker.exchanges import Binding, Message, Refusal
-from meshbroker.wire import properties as props
-from meshbroker.wire.scalars import to_bytes
-from meshbroker.wire.tables import Table, fingerprint
+from meshbroker.wire.values import properties as props
+from meshbroker.wire.values.scalars import to_bytes
+from meshbroker.wire.values.tables import Table, fingerprint
 
 _MESSAGE_ID = 0x0080
 _PROPERTIES = {

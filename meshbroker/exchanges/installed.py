@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 
-from meshbroker.broker.routers import ROUTERS
+from meshbroker.broker.routing.routers import ROUTERS
 from meshbroker.config.errors import ConfigError
 from meshbroker.config.settings import Settings
 from meshbroker.exchanges import ExchangeType, Refusal
 from meshbroker.exchanges.consistent_hash import ConsistentHash
 from meshbroker.exchanges.queries import Queries, compile_error_now, saxon_folder
 from meshbroker.exchanges.xml import XmlExchange
-from meshbroker.wire.tables import Table
+from meshbroker.wire.values.tables import Table
 
 GROUP = "meshbroker.exchanges"
 

@@ -13,9 +13,9 @@ from typing import Any
 
 import trio
 
-from meshbroker.broker.exchange import Unavailable
-from meshbroker.broker.message import Message
-from meshbroker.wire.tables import Decimal, Timestamp
+from meshbroker.broker.base.message import Message
+from meshbroker.broker.routing.exchange import Unavailable
+from meshbroker.wire.values.tables import Decimal, Timestamp
 
 log = logging.getLogger("meshbroker")
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from functools import partial
 from weakref import WeakValueDictionary
 
-from meshbroker.broker.exchange import Pending
+from meshbroker.broker.routing.exchange import Pending
 from meshbroker.exchanges import Binding, Message, Refusal
 from meshbroker.exchanges.queries import Queries, Query, Subject
-from meshbroker.wire.tables import Table
+from meshbroker.wire.values.tables import Table
 
 _MOST_QUERY_CHARACTERS = 65536
 

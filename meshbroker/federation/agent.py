@@ -3,28 +3,28 @@
 from dataclasses import replace
 from typing import Final
 
-from meshbroker.broker.access import Access
+from meshbroker.amqp091.client.connection import Caller, Outbound
+from meshbroker.amqp091.peers import Peer, PeerAcceptor
+from meshbroker.auth.access import Access
+from meshbroker.broker.base.clock import Timer
 from meshbroker.broker.broker import Broker
-from meshbroker.broker.clock import Timer
 from meshbroker.broker.definitions import key_of
-from meshbroker.broker.peers import Peer, PeerAcceptor
-from meshbroker.broker.queue import Queue
+from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.remotes import PUSH, RemoteSettings
 from meshbroker.config.settings import UpstreamSettings, Url
-from meshbroker.federation import methods
-from meshbroker.federation.absences import REFUSED, Absences
+from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.consent import refusal
-from meshbroker.federation.farewell import UPSTREAM_KIND, Farewell, remember, urls_of
 from meshbroker.federation.inbound import Inbound
-from meshbroker.federation.link import Link
-from meshbroker.federation.outbound import Caller, Outbound
+from meshbroker.federation.lend.absences import REFUSED, Absences
 from meshbroker.federation.permissions import review_borrowers
-from meshbroker.federation.plain.ledger import Ledger
-from meshbroker.federation.routes.pull import Pull
-from meshbroker.federation.routes.push import Push
-from meshbroker.federation.routes.route import Route
-from meshbroker.federation.site import Site
+from meshbroker.federation.protocol import methods
+from meshbroker.federation.upstreams.farewell import UPSTREAM_KIND, Farewell, remember, urls_of
+from meshbroker.federation.upstreams.foreign.ledger import Ledger
+from meshbroker.federation.vhost import Site
+from meshbroker.routes.pull import Pull
+from meshbroker.routes.push import Push
+from meshbroker.routes.route import Route
 from meshbroker.wire.endpoint import Endpoint
 
 _SEE_OFF_EVERY_S: Final = 0.25

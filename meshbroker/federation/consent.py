@@ -2,15 +2,15 @@
 
 from typing import Final
 
-from meshbroker.broker.access import Access
-from meshbroker.broker.exchange import Exchange
-from meshbroker.broker.queue import Queue
-from meshbroker.broker.restriction import allows, restriction_of
-from meshbroker.broker.topic import Patterns
+from meshbroker.auth.access import Access
+from meshbroker.broker.base.restriction import allows, restriction_of
+from meshbroker.broker.base.topic import Patterns
+from meshbroker.broker.queues.queue import Queue
+from meshbroker.broker.routing.exchange import Exchange
 from meshbroker.broker.vhost import VirtualHost
-from meshbroker.federation import methods as link
-from meshbroker.federation.places import node_at
-from meshbroker.wire.tables import Table
+from meshbroker.federation.protocol import methods as link
+from meshbroker.federation.protocol.places import node_at
+from meshbroker.wire.values.tables import Table
 
 HOW_TO_FEDERATE_QUEUE: Final = "set federated = true in its [[queues]] entry or in a policy"
 

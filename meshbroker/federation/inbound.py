@@ -3,20 +3,20 @@
 import hmac
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.access import Access
-from meshbroker.broker.peers import Peer
+from meshbroker.amqp091.peers import Peer
+from meshbroker.auth.access import Access
 from meshbroker.config.checks import NODE_NAME
-from meshbroker.federation import methods as link
-from meshbroker.federation.lender import Lender
+from meshbroker.federation.lend.session import Lender
 from meshbroker.federation.permissions import objection_to
+from meshbroker.federation.protocol import methods as link
+from meshbroker.wire.amqp091.methods import Method
 from meshbroker.wire.endpoint import Endpoint
-from meshbroker.wire.errors import AmqpError, Code
-from meshbroker.wire.methods import Method
 from meshbroker.wire.outbox import FRAME_MAX
-from meshbroker.wire.scalars import to_bytes
+from meshbroker.wire.values.errors import AmqpError, Code
+from meshbroker.wire.values.scalars import to_bytes
 
 if TYPE_CHECKING:
-    from meshbroker.federation.site import Site
+    from meshbroker.federation.vhost import Site
 
 MAX_SESSIONS: Final = 10_000
 _MOST_LOANS: Final = 1 << 60

@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from meshbroker.broker.access import Access
+from meshbroker.auth.access import Access
 
 if TYPE_CHECKING:
-    from meshbroker.federation.site import Site
+    from meshbroker.federation.vhost import Site
 
 
 def objection_to(access: Access, node: str) -> str:

@@ -10,30 +10,30 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from meshbroker.manage import (
+from meshbroker.manage.api import (
     bindings,
     configured,
     connections,
     definitions,
     exchanges,
-    explain,
     federation_links,
     getting,
+    maintenance,
     mesh,
     metrics,
-    operations,
     overview,
     publishing,
     queues,
     recall,
 )
-from meshbroker.manage.backend import Backend
-from meshbroker.manage.errors import ApiError, from_amqp
-from meshbroker.manage.guard import Guard
-from meshbroker.manage.probes import probes
-from meshbroker.manage.replies import refusal
+from meshbroker.manage.backend.backend import Backend
+from meshbroker.manage.explain import queue as explain
+from meshbroker.manage.http.errors import ApiError, from_amqp
+from meshbroker.manage.http.guard import Guard
+from meshbroker.manage.http.probes import probes
+from meshbroker.manage.http.replies import refusal
 from meshbroker.store.interface import SessionLost
-from meshbroker.wire.errors import AmqpError
+from meshbroker.wire.values.errors import AmqpError
 
 _CONSOLE = Path(__file__).with_name("console")
 _PARTS = (
@@ -51,7 +51,7 @@ _PARTS = (
     federation_links,
     definitions,
     configured,
-    operations,
+    maintenance,
 )
 
 

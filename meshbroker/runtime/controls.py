@@ -15,11 +15,11 @@ from meshbroker.config.load import load
 from meshbroker.config.os_errors import in_words
 from meshbroker.config.settings import Settings
 from meshbroker.exchanges.installed import Installed
-from meshbroker.manage.certificates import CertificateFile
+from meshbroker.manage.backend.certificates import CertificateFile
 from meshbroker.node import Node
-from meshbroker.runtime.certificates import Contexts
 from meshbroker.runtime.driver import Driver
-from meshbroker.runtime.validity import require_valid
+from meshbroker.runtime.net.certificates import Contexts
+from meshbroker.runtime.net.validity import require_valid
 from meshbroker.store.interface import BackupError, Snapshot
 from meshbroker.store.sqlite import FILE_NAME
 

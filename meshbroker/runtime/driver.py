@@ -12,19 +12,19 @@ from typing import Any
 
 import trio
 
+from meshbroker.amqp091.client.connection import Outbound
 from meshbroker.config.errors import ConfigError
 from meshbroker.config.os_errors import in_words
 from meshbroker.config.settings import Address, Settings
 from meshbroker.exchanges.installed import Installed
-from meshbroker.federation.outbound import Outbound
 from meshbroker.node import Node
-from meshbroker.runtime.admission import Admission
-from meshbroker.runtime.certificates import Contexts
 from meshbroker.runtime.data_folder import watch_free_disk
 from meshbroker.runtime.hashing import Hashing
-from meshbroker.runtime.pump import BULK_READ_BYTES, Pump
+from meshbroker.runtime.net.admission import Admission
+from meshbroker.runtime.net.certificates import Contexts
+from meshbroker.runtime.net.pump import BULK_READ_BYTES, Pump
+from meshbroker.runtime.net.tls import LinkPump, ServerPump
 from meshbroker.runtime.store_thread import StoreThread
-from meshbroker.runtime.tls import LinkPump, ServerPump
 from meshbroker.store.interface import Result, Snapshot, Store, StoreError
 from meshbroker.store.lease import Lease
 from meshbroker.wire.endpoint import Endpoint

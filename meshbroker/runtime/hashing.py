@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import trio
 
+from meshbroker.auth.password_checks import Check, PasswordChecks
 from meshbroker.config.hashes import matches
-from meshbroker.session.password_checks import Check, PasswordChecks
 
 # Each takes a core, and as much memory as its hash asks for.
 THREADS = 2

@@ -7,15 +7,15 @@ import trio
 
 from meshbroker.config.settings import Settings
 from meshbroker.runtime import logs
-from meshbroker.runtime.admission import raise_file_limit
-from meshbroker.runtime.certificates import Contexts
 from meshbroker.runtime.controls import rehearse
 from meshbroker.runtime.data_folder import create, make_private
 from meshbroker.runtime.databases import database_of
 from meshbroker.runtime.garbage import start_collecting
-from meshbroker.runtime.http import listen_http
-from meshbroker.runtime.term import SIGNALS, Process, describe, listen_amqp, serve_term
-from meshbroker.runtime.validity import log_dates, require_valid
+from meshbroker.runtime.http.server import listen_http
+from meshbroker.runtime.net.admission import raise_file_limit
+from meshbroker.runtime.net.certificates import Contexts
+from meshbroker.runtime.net.validity import log_dates, require_valid
+from meshbroker.runtime.process import SIGNALS, Process, describe, listen_amqp, serve_term
 from meshbroker.store.interface import StoreError
 from meshbroker.store.sqlite import SqliteStore
 
@@ -73,7 +73,7 @@ async def _serve_in_group(settings: Settings, contexts: Contexts) -> None:
     _try_start(settings)  # a mistake must show now, and not when this process is needed
     database = database_of(settings)
 
-    from meshbroker.runtime.failover import serve_in_group
+    from meshbroker.runtime.failover.roles import serve_in_group
 
     create(settings.node.data_dir)
     make_private(settings.node.data_dir)

@@ -37,7 +37,7 @@ def copy(source: Copyable, target: Copyable) -> Tally:
     if _is_empty(source):
         raise StoreError("the source holds nothing; check node.name, node.data_dir and the direction")
     if not _is_unfinished(target) and not _is_empty(target):
-        raise StoreError("the target already holds data; empty it first, as docs/failover.md shows")
+        raise StoreError("the target already holds data; empty it first, as docs/guides/failover.md shows")
     sent, found = Tally(), Tally()
 
     def rows(table: str) -> Iterator[Row]:

@@ -10,10 +10,10 @@ from typing import TypeVar
 import trio
 
 from meshbroker.config.settings import Settings
-from meshbroker.runtime.certificates import Contexts
 from meshbroker.runtime.controls import Controls
 from meshbroker.runtime.driver import open_driver
-from meshbroker.runtime.listeners import accept_forever, listen
+from meshbroker.runtime.net.certificates import Contexts
+from meshbroker.runtime.net.listeners import accept_forever, listen
 from meshbroker.store.sqlite import SqliteStore
 
 T = TypeVar("T")

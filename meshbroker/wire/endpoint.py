@@ -2,9 +2,9 @@
 
 from typing import Final
 
-from meshbroker.wire.errors import AmqpError, Code
 from meshbroker.wire.outbox import FRAME_BODY, FRAME_END, FRAME_HEADER, FRAME_HEARTBEAT, FRAME_METHOD, Outbox
-from meshbroker.wire.scalars import u16, u32
+from meshbroker.wire.values.errors import AmqpError, Code
+from meshbroker.wire.values.scalars import u16, u32
 
 _FRAME_HEAD_BYTES: Final = 7
 # `pulse` runs twice per heartbeat interval, and a peer is dead after two silent intervals.

@@ -1,12 +1,12 @@
 import re
-from pathlib import Path
 
 import pytest
 
 from meshbroker.config.errors import ConfigError
-from meshbroker.runtime.certificates import Contexts
+from meshbroker.runtime.net.certificates import Contexts
+from tests.support.paths import ROOT
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = ROOT / "docs/guides"
 ROUTE = '[[routes]]\nname = "jobs"\nurl = "amqps://ann@hub"\n'
 
 

@@ -1,12 +1,11 @@
 import re
-from pathlib import Path
 
 from meshbroker.config.load import load
 from meshbroker.config.settings import Settings
 from meshbroker.config.structure import all_keys
+from tests.support.paths import ROOT
 
-ROOT = Path(__file__).parents[2]
-REFERENCE = (ROOT / "docs/configuration.md").read_text("utf-8")
+REFERENCE = (ROOT / "docs/reference/configuration.md").read_text("utf-8")
 
 
 def test_the_reference_describes_every_key_and_no_other():
@@ -25,7 +24,7 @@ def test_the_examples_in_the_reference_load(load_text, tmp_path):
 def test_the_examples_in_the_security_page_load(load_text, monkeypatch):
     monkeypatch.setenv("APP_PASSWORD", "secret")
     monkeypatch.setenv("EUROPE_PASSWORD", "secret")
-    page = (ROOT / "docs/security.md").read_text("utf-8")
+    page = (ROOT / "docs/guides/security.md").read_text("utf-8")
     simple, vhosts, home, borrower, europe = map(load_text, re.findall(r"```toml\n(.*?)```", page, re.DOTALL))
     assert [len(each.users[0].grants) for each in (simple, vhosts, home)] == [1, 2, 1]
     assert borrower.upstreams[0].url[0].external

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from itertools import pairwise
 
-from meshbroker.broker.clock import NEVER
+from meshbroker.broker.base.clock import NEVER
 
 _RESUMING_S = 0.75  # from the home's welcome until the borrower's answer has surely reached it
 

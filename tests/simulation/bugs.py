@@ -14,147 +14,163 @@ class Bug:
 
 BUGS = {
     "confirming before the commit": Bug(
-        "session/confirms.py",
+        "amqp091/server/confirms.py",
         "elif result & NEEDS_COMMIT and self.ticket != journal.ticket:",
         "elif False:",
         "lost from",
         "replies",
     ),
     "forgetting acks on resume": Bug(
-        "federation/orders.py",
+        "federation/upstreams/node/orders.py",
         "for order in self.unapplied:",
         "for order in [link.Settle(runs=b'') if type(o) is link.Settle else o for o in self.unapplied]:",
         "are not settled|loans out to|messages of .* wait at",
         "limits",
     ),
     "confirming a reply before its commit": Bug(
-        "federation/replies.py", "if result & NEEDS_COMMIT:", "if False:", "lost from replies", "replies"
+        "federation/replies/ways.py", "if result & NEEDS_COMMIT:", "if False:", "lost from replies", "replies"
     ),
     "delivering a copy before its commit": Bug(
-        "broker/queue.py", "entry.ticket = journal.ticket", "pass", "twice unflagged from audit", "copies"
+        "broker/queues/queue.py",
+        "entry.ticket = journal.ticket",
+        "pass",
+        "twice unflagged from audit",
+        "copies",
     ),
     "dropping what expires": Bug(
-        "broker/queue.py",
+        "broker/queues/queue.py",
         "if self.dead_letters is None:\n",
         "if self.dead_letters is None or reason == EXPIRED:\n",
         "lost from",
         "limits",
     ),
     "expiring early": Bug(
-        "broker/expiry.py", "elif head.expires_at <= now:", "elif True:", "as expired without cause", "limits"
+        "broker/queues/expiry.py",
+        "elif head.expires_at <= now:",
+        "elif True:",
+        "as expired without cause",
+        "limits",
     ),
     "never expiring": Bug(
-        "broker/queue.py", "if ttl_s != NEVER:", "if False:", "after its time to live", "limits"
+        "broker/queues/queue.py", "if ttl_s != NEVER:", "if False:", "after its time to live", "limits"
     ),
     "not setting the timer again for the next to expire": Bug(
-        "broker/expiry.py", "self.timer.by(self._next_at)", "pass", "though they have expired", "expiry"
+        "broker/queues/expiry.py",
+        "self.timer.by(self._next_at)",
+        "pass",
+        "though they have expired",
+        "expiry",
     ),
     "not storing a step of the clock": Bug(
-        "broker/boot.py", "if stepped or stale", "if stale", "after its time to live|lost from jobs", "clocks"
+        "broker/storage/boot.py",
+        "if stepped or stale",
+        "if stale",
+        "after its time to live|lost from jobs",
+        "clocks",
     ),
     "acking a pulled message that a full buffer refuses": Bug(
-        "broker/publishing.py",
+        "broker/routing/publisher.py",
         "if not obstacle and destination.would_lose(message):",
         "if not obstacle and 'amq.link.' not in destination.name and destination.would_lose(message):",
         "lost from audit.*/outbox",
         "routes",
     ),
     "hanging up on what a route has under way": Bug(
-        "federation/routes/route.py",
+        "routes/route.py",
         "if not self.busy:\n            super()",
         "if True:\n            super()",
         "(duplicated in|twice unflagged from) inbox",
         "orderly",
     ),
     "stopping without confirming what is stored": Bug(
-        "session/connection.py",
+        "amqp091/server/connection.py",
         "if self._owed_confirms:",
         "if False:",
         "(duplicated in|twice unflagged from) inbox",
         "orderly",
     ),
     "ignoring a length limit": Bug(
-        "broker/length_limit.py",
+        "broker/queues/length_limit.py",
         "return self._drops_head and self._exceeded(0, 0)",
         "return False",
         "longer than its limit",
         "limits",
     ),
     "keeping a refused message": Bug(
-        "broker/queue.py",
+        "broker/queues/queue.py",
         "return REFUSED",
         "return self.backlog.append(message, False, 0) and REFUSED",
         "though refused",
         "limits",
     ),
     "dead-lettering a message and keeping it": Bug(
-        "broker/queue.py",
+        "broker/queues/queue.py",
         "self._discard(entry, DELIVERY_LIMIT)\n                return",
         "self.dead_letters and entry.message and self.dead_letters.pass_on(entry.message)",
         "not gone from|more often than its limit",
         "limits",
     ),
     "not counting a borrower's requeues": Bug(  # 2 is a requeue
-        "federation/loans.py",
+        "federation/lend/loans.py",
         "self.remove(number, outcome).settle(outcome)\n        elif",
         "self.remove(number, outcome).settle(INTERRUPT if outcome == 2 else outcome)\n        elif",
         "more often than its limit",
         "limits",
     ),
     "giving up one delivery early": Bug(
-        "broker/queue.py",
+        "broker/queues/queue.py",
         "entry.returns > limit:",
         "entry.returns >= limit:",
         "as delivery_limit without cause",
         "limits",
     ),
     "dead-lettering at the borrower though the home would": Bug(
-        "federation/supply.py", "not loan.terms.dead_letters and", "", "not its home", "rejects"
+        "federation/queues/supply.py", "not loan.terms.dead_letters and", "", "not its home", "rejects"
     ),
     "dead-lettering a reject and requeuing it": Bug(
-        "federation/source.py",
+        "federation/borrow/source.py",
         "self.source.settle(self.number, ACK)",
         "self.source.settle(self.number, INTERRUPT)",
         "duplicated in jobs",
         "rejects",
     ),
     "settling a reject before its dead letter is committed": Bug(
-        "broker/dead_letters.py",
+        "broker/queues/dead_letters.py",
         "journal.when_committed(journal.ticket, committed)",
         "committed()",
         "lost from jobs",
         "rejects",
     ),
     "answering tx.commit before the commit": Bug(
-        "session/transaction.py",
+        "amqp091/server/transaction.py",
         "0 if journal.settled and not loans else journal.ticket",
         "0",
         "lost from receipts",
         "transactions",
     ),
     "requeuing what a transaction acked": Bug(
-        "session/transaction.py",
+        "amqp091/server/transaction.py",
         "if not entry.borrowed:",
         "if not entry.borrowed and (outcome := 2):",  # a requeue
         "after a transaction had settled it",
         "transactions",
     ),
     "settling a transaction's loans before its commit": Bug(
-        "session/transaction.py",
+        "amqp091/server/transaction.py",
         "journal.when_committed(journal.ticket, send_home)",
         "send_home()",
         "lost from jobs",
         "transactions",
     ),
     "losing part of a transaction": Bug(
-        "session/transaction.py",
+        "amqp091/server/transaction.py",
         "in publishes:\n            results",
         "in publishes[:2]:\n            results",
         "is torn",
         "transactions",
     ),
     "keeping publishes after a rollback": Bug(
-        "session/transaction.py", "self._publishes = []", "pass", "never committed", "transactions"
+        "amqp091/server/transaction.py", "self._publishes = []", "pass", "never committed", "transactions"
     ),
     "keeping a removed link's buffer": Bug(
         "federation/agent.py",
@@ -164,80 +180,88 @@ BUGS = {
         "reloads",
     ),
     "borrowing through the links from before a reload": Bug(
-        "federation/site.py", " or not queue.supply.is_for(links):", ":", "has a consumer", "reloads"
+        "federation/vhost.py", " or not queue.supply.is_for(links):", ":", "has a consumer", "reloads"
     ),
     "leaving a dead twin's share in its buffer": Bug(
-        "federation/handover.py",
+        "federation/exchanges/handover.py",
         "return open_ways[0] if open_ways else None",
         "return None",
         "no living worker of twin",
         "twins",
     ),
     "losing a twin's share with its buffer": Bug(
-        "federation/buffers.py",
+        "federation/exchanges/buffers.py",
         "buffer.twinned and queue.backlog.live()",
         "False",
         "no living worker of twin",
         "twins",
     ),
     "not flagging a share that may have reached the dead": Bug(
-        "federation/handover.py", " or entry.redelivered", "", "twice unflagged from twin", "twins"
+        "federation/exchanges/handover.py", " or entry.redelivered", "", "twice unflagged from twin", "twins"
     ),
     "holding nothing back after a restart": Bug(
-        "broker/loan_book.py",
+        "broker/queues/loan_book.py",
         "self.queue.backlog.lanes, bound)",
         "self.queue.backlog.lanes, 0)",
         "while .* holds it",
         "holds",
     ),
     "forgetting what a relay passed on when its queue is deleted": Bug(
-        "broker/loan_book.py", "if not uses & PASSED_ON:", "if True:", "while .* holds it", "relays"
+        "broker/queues/loan_book.py", "if not uses & PASSED_ON:", "if True:", "while .* holds it", "relays"
     ),
     "forgetting an ack before its home has committed it": Bug(
-        "federation/claims.py",
+        "federation/upstreams/node/claims.py",
         "[*self.open.values(), *self._settling]",
         "[*self.open.values()]",
         "after .* acked it",
         "holds",
     ),
     "giving back only the loan that has waited too long": Bug(
-        "federation/borrowing.py",
+        "federation/borrow/audience.py",
         "subscription.rewind()",
         "subscription.release().settle(GIVE_BACK); self.review()",
         "out of order|flagged without cause in jobs",
         "order",
     ),
     "not telling a sole consumer that its loans are void": Bug(
-        "federation/lease.py", "self._lapsed()", "pass", "work at once", "sole"
+        "federation/upstreams/node/lease.py", "self._lapsed()", "pass", "work at once", "sole"
     ),
     "hiding the home's ack timeout": Bug(
-        "federation/borrower.py",
+        "federation/upstreams/node/session.py",
         "lend.ack_timeout_ms / 1000 or NEVER",
         "NEVER",
         "past the ack timeout",
         "timeouts",
     ),
     "not telling a borrower of a recall": Bug(
-        "federation/loans.py",
+        "federation/lend/loans.py",
         "self._lender.send(link.Revoke(runs=payload, reason=shortened(reason)))",
         "pass",
         "though it was recalled",
         "recalls",
     ),
     "committing a transaction before its reply has arrived": Bug(
-        "session/transaction.py", "if self._open_replies:", "if False:", "lost from replies", "transactions"
+        "amqp091/server/transaction.py",
+        "if self._open_replies:",
+        "if False:",
+        "lost from replies",
+        "transactions",
     ),
     "counting the correction of a slow boot as time that has passed": Bug(
-        "broker/boot.py", 'last.get("set_back_ms", 0)', "0", "lost from|expired without cause", "slow-boots"
+        "broker/storage/boot.py",
+        'last.get("set_back_ms", 0)',
+        "0",
+        "lost from|expired without cause",
+        "slow-boots",
     ),
     "forgetting the way home in a restart": Bug(
-        "federation/reply_routes.py", "in sorted(stored,", "in sorted([],", "no way home", "late-replies"
+        "federation/replies/routes.py", "in sorted(stored,", "in sorted([],", "no way home", "late-replies"
     ),
     "lending what the home does not federate": Bug(
         "federation/consent.py", "return link.NOT_FEDERATED", "pass", "not federated", "borders"
     ),
     "letting a restricted message go where nobody vouches for the name": Bug(
-        "broker/restriction.py",
+        "broker/base/restriction.py",
         'node != "" and',
         'node == "" or',
         "against lend_to",

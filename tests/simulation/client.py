@@ -5,10 +5,10 @@ It reads its socket to the end, even after leaving, so that no delivery goes unr
 
 from functools import cache
 
-from meshbroker.broker.clock import NEVER
-from meshbroker.wire import methods as m
-from meshbroker.wire.errors import Code
+from meshbroker.broker.base.clock import NEVER
+from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.outbox import FRAME_MAX, PROTOCOL_HEADER
+from meshbroker.wire.values.errors import Code
 from tests.simulation.delivery import Delivery
 from tests.simulation.frames import HEADER, METHOD, Header, Splitter, content_frames, method_frame
 from tests.simulation.ledger import CONFIRMED, NACKED, RETURNED

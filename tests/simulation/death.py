@@ -1,6 +1,6 @@
 """A node stays away until the others have done all that they can without it."""
 
-from meshbroker.wire import methods as m
+from meshbroker.wire.amqp091 import methods as m
 from tests.simulation import reach
 from tests.simulation.client import Client
 from tests.simulation.plan import JOBS, TWIN

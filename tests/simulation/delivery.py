@@ -1,6 +1,6 @@
 """One message, as one client was given it."""
 
-from meshbroker.broker.clock import NEVER
+from meshbroker.broker.base.clock import NEVER
 
 
 class Delivery:

@@ -1,7 +1,7 @@
 """What can go wrong at a region. Each fault is over after a while."""
 
 from meshbroker.config.remotes import PULL
-from meshbroker.wire import methods as m
+from meshbroker.wire.amqp091 import methods as m
 from tests.simulation.client import Client
 from tests.simulation.plan import DEAD, JOBS, RESTARTS
 from tests.simulation.reloads import reload_route

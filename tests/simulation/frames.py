@@ -2,7 +2,7 @@
 
 import struct
 
-from meshbroker.wire import properties as props
+from meshbroker.wire.values import properties as props
 
 METHOD, HEADER, BODY = 1, 2, 3
 _HEAD = struct.Struct(">BHI")

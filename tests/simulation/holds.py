@@ -1,6 +1,6 @@
 """Work that a connected consumer holds is not given to another, and its ack of a loan counts."""
 
-from meshbroker.broker.clock import NEVER
+from meshbroker.broker.base.clock import NEVER
 from tests.simulation.plan import CONSUMER_TIMEOUT, JOBS, SINGLE_ACTIVE, TWIN
 from tests.simulation.timeline import Violation
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from random import Random
 
-from meshbroker.broker.clock import NEVER
+from meshbroker.broker.base.clock import NEVER
 from meshbroker.node import Node
 from tests.simulation import configuration
 from tests.simulation.pump import Pump

@@ -1,7 +1,7 @@
 """Looks inside the nodes. Each function yields what is not yet as it should be."""
 
+from meshbroker.auth.access import SHARES_PREFIX
 from meshbroker.config.remotes import PULL
-from meshbroker.federation.orphans import SHARES_PREFIX
 from tests.simulation import reach
 from tests.simulation.plan import EVENTS, JOBS, TWIN
 

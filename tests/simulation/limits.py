@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from meshbroker.broker.clock import NEVER
+from meshbroker.broker.base.clock import NEVER
 from tests.simulation.plan import DEAD, JOBS, LONG_TTL_MS, place_of
 from tests.simulation.timeline import Violation
 

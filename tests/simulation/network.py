@@ -4,9 +4,9 @@ import re
 import zlib
 from collections import deque
 
-from meshbroker.broker.clock import NEVER
-from meshbroker.federation.methods import AttachOk, Detach
-from meshbroker.wire import methods as m
+from meshbroker.broker.base.clock import NEVER
+from meshbroker.federation.protocol.methods import AttachOk, Detach
+from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.outbox import PROTOCOL_HEADER
 from tests.simulation.frames import HEARTBEAT, METHOD, Splitter
 

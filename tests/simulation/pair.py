@@ -3,7 +3,7 @@
 from dataclasses import replace
 from random import Random
 
-from meshbroker.wire import methods as m
+from meshbroker.wire.amqp091 import methods as m
 from tests.simulation.client import Client
 from tests.simulation.plan import AMPLE_GRACE_S, AUDIT, JOBS, LONG_CUTS, NO_POLICY, Plan, place_of
 from tests.simulation.run import World

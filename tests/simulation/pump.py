@@ -1,4 +1,4 @@
-"""Moves bytes between a fake socket and its endpoint, as `meshbroker.runtime.pump` does for a real one."""
+"""Moves bytes between a fake socket and its endpoint, as the runtime's pump does for a real one."""
 
 LINGER_S = 1.0
 

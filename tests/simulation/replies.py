@@ -1,7 +1,7 @@
 """A worker that acks first and replies later, and the check that every reply finds its way home."""
 
-from meshbroker.broker.clock import NEVER
-from meshbroker.wire import methods as m
+from meshbroker.broker.base.clock import NEVER
+from meshbroker.wire.amqp091 import methods as m
 from tests.simulation.client import Client
 from tests.simulation.ledger import CONFIRMED
 from tests.simulation.roles import Worker

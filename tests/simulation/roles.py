@@ -1,7 +1,7 @@
 """The applications."""
 
-from meshbroker.federation.source import HOLD_S
-from meshbroker.wire import methods as m
+from meshbroker.federation.borrow.source import HOLD_S
+from meshbroker.wire.amqp091 import methods as m
 from tests.simulation.client import Client
 from tests.simulation.plan import EVENTS, JOBS, KEYS, PATTERNS, REPLIES, SINGLE_ACTIVE, place_of
 

@@ -1,6 +1,6 @@
 import pytest
 
-from meshbroker.wire import methods as m
+from meshbroker.wire.amqp091 import methods as m
 from tests.simulation.pair import Consumer, pair, publish_jobs
 from tests.simulation.plan import DEAD, JOBS, place_of
 

@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 from meshbroker.config.settings import UpstreamSettings, Url
-from meshbroker.wire import methods as m
+from meshbroker.wire.amqp091 import methods as m
 from tests.simulation.client import Client
 from tests.simulation.ledger import CONFIRMED, NACKED
 from tests.simulation.plan import AUDIT, EVENTS, JOBS, SHORT_CUTS, Plan

@@ -2,9 +2,9 @@
 
 import pytest
 
-from meshbroker.broker.loan_book import LOANS_KIND
-from meshbroker.wire import methods as m
-from meshbroker.wire.tables import decode_table
+from meshbroker.broker.queues.loan_book import LOANS_KIND
+from meshbroker.wire.amqp091 import methods as m
+from meshbroker.wire.values.tables import decode_table
 from tests.simulation.client import Client
 from tests.simulation.pair import Consumer, pair, publish_jobs
 from tests.simulation.plan import JOBS

@@ -1,14 +1,13 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.simulation.focus import FOCI
 from tests.simulation.run import simulate
+from tests.support.paths import ROOT
 
-ROOT = Path(__file__).parents[2]
 SEEDS = 200
 SEEDS_PER_TEST = 50
 SEEDS_PER_FOCUS = 8

@@ -2,7 +2,7 @@
 
 import pytest
 
-from meshbroker.wire import methods as m
+from meshbroker.wire.amqp091 import methods as m
 from tests.simulation.client import Client
 from tests.simulation.ledger import CONFIRMED
 from tests.simulation.pair import Consumer, pair

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from meshbroker.wire import methods as m
+from meshbroker.wire.amqp091 import methods as m
 from tests.simulation.delivery import Delivery
 from tests.simulation.ledger import CONFIRMED
 from tests.simulation.plan import EVENTS, JOBS, KEYS, RECEIPTS

@@ -8,9 +8,9 @@ from threading import Thread
 import trio
 
 from meshbroker.config.load import load
-from meshbroker.runtime.certificates import Contexts
 from meshbroker.runtime.driver import open_driver
-from meshbroker.runtime.listeners import accept_forever, listen
+from meshbroker.runtime.net.certificates import Contexts
+from meshbroker.runtime.net.listeners import accept_forever, listen
 from meshbroker.store.sqlite import SqliteStore
 from tests.support.node import _toml
 from tests.support.waiting import TIMEOUT_S

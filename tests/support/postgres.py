@@ -11,8 +11,8 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from meshbroker.store.postgres import PostgresStore
-from meshbroker.store.postgres_session import Database
+from meshbroker.store.postgres.session import Database
+from meshbroker.store.postgres.store import PostgresStore
 from tests.support.ports import HOST, reserved_port
 from tests.support.waiting import TIMEOUT_S, wait_until
 

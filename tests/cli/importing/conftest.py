@@ -1,5 +1,3 @@
-"""The two JSON files are what a RabbitMQ 3.10.8 exported: all its definitions, and the vhost shop's alone."""
-
 import json
 import tomllib
 from pathlib import Path
@@ -7,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from meshbroker.cli.importing import import_definitions
+from meshbroker.cli.importing.convert import import_definitions
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from meshbroker.broker.topic import Patterns
-from meshbroker.cli.importing_patterns import may_overlap, topic_patterns
+from meshbroker.broker.base.topic import Patterns
+from meshbroker.cli.importing.patterns import may_overlap, topic_patterns
 from meshbroker.config.errors import ConfigError
 from meshbroker.config.load import load
 

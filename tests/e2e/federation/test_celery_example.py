@@ -6,9 +6,10 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
-from pathlib import Path
 
-EXAMPLE = Path(__file__).parents[3] / "examples/celery-regions"
+from tests.support.paths import ROOT
+
+EXAMPLE = ROOT / "examples/celery-regions"
 
 
 def test_celery_works_with_the_caller_in_one_region_and_the_worker_in_another(mesh, tmp_path):

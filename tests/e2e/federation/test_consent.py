@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.e2e.security.conftest import channel_as  # noqa: F401
-from tests.e2e.security.helpers import add_user, rabbitmq_hash
+from tests.e2e.auth.conftest import channel_as  # noqa: F401
+from tests.e2e.auth.helpers import add_user, rabbitmq_hash
 from tests.support.clients import PERSISTENT, bodies, consume, flagged, persistent, pump, refused
 from tests.support.node import amqp_url
 from tests.support.waiting import wait_until

@@ -2,8 +2,8 @@
 
 import pytest
 
+from tests.e2e.auth.helpers import EVERYTHING, rabbitmq_hash
 from tests.e2e.federation.test_exchanges import publish, regions
-from tests.e2e.security.helpers import EVERYTHING, rabbitmq_hash
 from tests.support.clients import bodies, refused
 from tests.support.mesh import Mesh, reviewed
 from tests.support.waiting import wait_until

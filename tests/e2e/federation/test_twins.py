@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from meshbroker.broker.records import RecordReader, write_record
-from meshbroker.federation import methods as link
-from meshbroker.federation.interests import Interest
-from meshbroker.federation.trail import decode_trail
+from meshbroker.broker.storage.records import RecordReader, write_record
+from meshbroker.federation.borrow.interests import Interest
+from meshbroker.federation.protocol import methods as link
+from meshbroker.federation.protocol.trail import decode_trail
 from tests.e2e.federation.test_bad_links import HandMadeLink
 from tests.e2e.federation.test_exchanges import publish, regions
-from tests.e2e.test_stored_formats import restored
+from tests.e2e.store.test_stored_formats import restored
 from tests.support.clients import batch, bodies, flagged
 from tests.support.load import bulky, number_of
 from tests.support.waiting import stays_true, wait_until

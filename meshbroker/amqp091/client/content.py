@@ -1,0 +1,56 @@
+"""Messages as they come from another broker, and as they go to one."""
+
+from typing import Final
+
+from meshbroker.broker.base.message import Message
+from meshbroker.broker.queues.options import MAX_TTL_MS
+from meshbroker.wire.values import properties as props
+from meshbroker.wire.values.errors import AmqpError, Code
+from meshbroker.wire.values.scalars import advance, u64
+
+HEADER_BYTES: Final = 12  # class, weight and body size
+_PERSISTENT: Final = 2
+NO_PROPERTIES: Final = b"\0\0"
+
+
+class Content:
+    """Puts one message together. One with a `flaw` is read to its end, but not kept."""
+
+    def __init__(self, address: bytes, max_bytes: int) -> None:
+        self.message = Message(address, NO_PROPERTIES, b"", False)
+        self.flaw = ""
+        self._max_bytes = max_bytes
+        self._missing_bytes = -1
+        self._body = bytearray()
+
+    def add_header(self, data: bytes, start: int, stop: int) -> bool:
+        """Returns whether the message is whole, as `add_body` does."""
+        if self._missing_bytes >= 0:
+            raise AmqpError(Code.UNEXPECTED_FRAME, "a second content header")
+        properties = data[advance(start, HEADER_BYTES, stop) : stop]
+        size = self._missing_bytes = u64(data, start + 4)
+        try:
+            self.message.persistent = props.check(properties) == _PERSISTENT
+        except AmqpError as error:
+            self.flaw = f"its properties are malformed: {error.reason}"
+        else:
+            self.message.properties = properties
+            expiration = (props.text(properties, props.EXPIRATION) or "").removeprefix("+")
+            if expiration.isascii() and expiration.isdigit():
+                self.message.ttl_s = min(int(expiration), MAX_TTL_MS) / 1000
+        if size > self._max_bytes:
+            self.flaw = f"it is larger than limits.max_message_bytes, {self._max_bytes}"
+        return not size
+
+    def add_body(self, data: bytes, start: int, stop: int) -> bool:
+        if stop - start > self._missing_bytes:
+            raise AmqpError(Code.UNEXPECTED_FRAME, "a content body that no header announced")
+        self._missing_bytes -= stop - start
+        if not self.flaw:
+            if self._missing_bytes or len(self._body):
+                self._body += data[start:stop]
+                if not self._missing_bytes:
+                    self.message.body = bytes(self._body)
+            else:
+                self.message.body = data[start:stop]
+        return not self._missing_bytes

@@ -1,0 +1,99 @@
+"""A channel that publishes with confirms, and tells what became of each message."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Final
+
+from meshbroker.amqp091.client.channel import Channel, Listener
+from meshbroker.amqp091.client.connection import Outbound
+from meshbroker.amqp091.client.content import HEADER_BYTES, Content
+from meshbroker.broker.base.copy_keys import without_copy_keys
+from meshbroker.broker.base.message import Message
+from meshbroker.broker.routing.destination import REFUSED, UNROUTABLE
+from meshbroker.wire.amqp091 import methods as m
+from meshbroker.wire.outbox import FRAME_OVERHEAD
+from meshbroker.wire.values import properties as props
+
+LOST: Final = REFUSED | 16  # the channel closed first, so it may have arrived
+
+
+class Publisher(Listener):
+    """A return names no publish, so it is charged to the next confirm of one with the same content."""
+
+    def __init__(self, connection: Outbound, on_refusal: Callable[[int, str], None]) -> None:
+        self.channel = Channel(connection.channels, self)
+        self.unconfirmed_bytes = 0
+        self._user = None if connection.url.external else connection.url.user
+        self._outbox = connection.outbox
+        self._on_refusal = on_refusal
+        self._last_tag = 0
+        self._unconfirmed: OrderedDict[int, tuple[Message, Callable[[int], None]]] = OrderedDict()
+        self._returns: dict[tuple[bytes, bytes, bytes], int] = {}
+        self.channel.call(m.ConfirmSelect())
+
+    @property
+    def unconfirmed(self) -> int:
+        return len(self._unconfirmed)
+
+    def publish(self, message: Message, address: bytes, mandatory: bool, done: Callable[[int], None]) -> None:
+        """`done` gets 0, UNROUTABLE, REFUSED or LOST."""
+        properties = without_copy_keys(message.properties)
+        if props.has(properties, props.USER_ID) and props.text(properties, props.USER_ID) != self._user:
+            properties = props.replace(properties, props.USER_ID, None)
+        if len(properties) + HEADER_BYTES + FRAME_OVERHEAD > self._outbox.frame_max:
+            done(REFUSED)  # it would cost the whole connection
+            return
+        sent = Message(address, properties, message.body, message.persistent)
+        self._last_tag += 1
+        self._unconfirmed[self._last_tag] = (sent, done)
+        self.unconfirmed_bytes += sent.size_bytes
+        method = m.BasicPublish(exchange=sent.exchange, routing_key=sent.routing_key, mandatory=mandatory)
+        self.channel.publish(method, properties, sent.body)
+
+    def close(self) -> None:
+        self.channel.close()
+        while self._unconfirmed:
+            self._resolve(next(iter(self._unconfirmed)), LOST)
+
+    def received(self, method: m.Method, content: Content) -> None:
+        returned = _identity(content.message)
+        suspects = [returned]
+        if not any(_identity(sent) == returned for sent, _ in self._unconfirmed.values()):
+            # The server has changed it. Sending one twice is better than losing it.
+            suspects = [_identity(sent) for sent, _ in self._unconfirmed.values()]
+            suspects = [each for each in suspects if each[0] == returned[0]] or suspects
+        for identity in suspects:
+            self._returns[identity] = self._returns.get(identity, 0) + 1
+
+    def notified(self, method: m.Method) -> None:
+        if not isinstance(method, m.BasicAck | m.BasicNack):
+            super().notified(method)
+            return
+        result = 0 if isinstance(method, m.BasicAck) else REFUSED
+        if method.multiple:
+            last = method.tag or self._last_tag
+            while self._unconfirmed and (tag := next(iter(self._unconfirmed))) <= last:
+                self._resolve(tag, result)
+        elif method.tag in self._unconfirmed:
+            self._resolve(method.tag, result)
+
+    def refused(self, code: int, text: str) -> None:
+        self.close()
+        self._on_refusal(code, text)
+
+    def _resolve(self, tag: int, result: int) -> None:
+        sent, done = self._unconfirmed.pop(tag)
+        self.unconfirmed_bytes -= sent.size_bytes
+        if self._returns and not result:
+            count = self._returns.pop(_identity(sent), 0)
+            if count:
+                result = UNROUTABLE
+            if count > 1:
+                self._returns[_identity(sent)] = count - 1
+        if not self._unconfirmed:
+            self._returns.clear()
+        done(result)
+
+
+def _identity(message: Message) -> tuple[bytes, bytes, bytes]:
+    return (message.body, message.address, message.properties)

@@ -1,0 +1,40 @@
+"""The limit on how long a delivery may stay unacknowledged, which its queue or its home may set."""
+
+from itertools import chain
+from typing import TYPE_CHECKING, Final
+
+from meshbroker.broker.base.clock import NEVER, Timer
+from meshbroker.broker.base.entry import Entry
+
+if TYPE_CHECKING:
+    from meshbroker.amqp091.server.channel import Channel
+
+_LEAST_PAUSE_S: Final = 0.25  # between two looks through a channel's deliveries
+
+
+class AckTimeout:
+    def __init__(self, channel: "Channel") -> None:
+        self._channel = channel
+        self.timer = Timer(channel.clock, self._check)
+
+    def watch(self, entry: Entry, timeout_s: float) -> None:
+        entry.ack_by = self._channel.clock.now + timeout_s
+        self.timer.by(entry.ack_by)
+
+    def _check(self) -> None:
+        now = self._channel.clock.now
+        next_at = NEVER
+        transaction = self._channel.transaction
+        uncommitted = [] if transaction is None else transaction.settling
+        for entry in chain(uncommitted, self._channel.consuming.unacked.values()):
+            if entry.ack_by <= now and entry.holder is not None:
+                queue = entry.holder.queue
+                reason = (
+                    f"delivery acknowledgement timed out after {entry.holder.ack_timeout_for(entry):g} s: "
+                    f"see limits.ack_timeout_s and x-consumer-timeout for queue '{queue.name}'"
+                    + (", here and at the message's home" if entry.borrowed else "")
+                )
+                self._channel.evict(reason)
+                return
+            next_at = min(next_at, entry.ack_by)
+        self.timer.by(max(next_at, now + _LEAST_PAUSE_S))

@@ -1,0 +1,278 @@
+"""A channel: takes its frames in order, waits where it must, and turns errors into replies."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Final
+
+from meshbroker.amqp091.server.ack_timeout import AckTimeout
+from meshbroker.amqp091.server.consuming import Consuming
+from meshbroker.amqp091.server.publishing import Publishing
+from meshbroker.amqp091.server.topology import Topology
+from meshbroker.amqp091.server.transaction import Transaction
+from meshbroker.broker.base.message import ACK, REJECT, REQUEUE
+from meshbroker.broker.routing.exchange import Pending
+from meshbroker.broker.vhost import VirtualHost
+from meshbroker.wire.amqp091 import methods as m
+from meshbroker.wire.outbox import FRAME_BODY, FRAME_HEADER, FRAME_METHOD
+from meshbroker.wire.values.errors import AmqpError, Code
+from meshbroker.wire.values.scalars import u32, u64
+
+if TYPE_CHECKING:
+    from meshbroker.amqp091.server.connection import Connection
+
+log: Final = logging.getLogger("meshbroker")
+
+_PUBLISH: Final = 60 << 16 | 40
+_ACK: Final = 60 << 16 | 80
+_ACK_BYTES: Final = 13
+_SETTLEMENTS: Final = (_ACK, m.BasicNack.ID, m.BasicReject.ID)
+_HELD_FRAME_BYTES: Final = 100  # what holding a frame costs beyond its payload
+
+
+class Channel:
+    def __init__(self, connection: "Connection", vhost: VirtualHost, number: int) -> None:
+        self.connection = connection
+        self.vhost = vhost
+        self.number = number
+        self.outbox = connection.outbox
+        self.clock = vhost.clock
+        self.access = connection.handshake.access
+        self.open = True
+        self.transaction: Transaction | None = None
+        self._alarms = vhost.broker.alarms
+        self._blocked = False
+        self._acked_early = False  # ahead of publishes that are blocked
+        self._unstoppable = False
+        self._cause = 0  # the method being served
+        self._waiting = False
+        self._held: deque[tuple[int, bytes]] = deque()
+        self._retry: m.Method | None = None
+        self.topology = Topology(self)
+        self.publishing = Publishing(self)
+        self.consuming = Consuming(self)
+        self.ack_timeout = AckTimeout(self)
+
+    def on_frame(self, kind: int, data: bytes, start: int, stop: int) -> None:
+        if self._waiting and not self._overtakes(kind, data, start, stop):
+            self._held.append((kind, data[start:stop]))
+            self.connection.held_bytes += stop - start + _HELD_FRAME_BYTES
+            return
+        try:
+            if not self.open:
+                self._await_close_ok(kind, data[start:stop])
+            elif kind == FRAME_BODY:
+                self.publishing.on_body(data, start, stop)
+            elif kind == FRAME_HEADER:
+                self.publishing.on_header(data, start, stop)
+            else:
+                self._on_method(data, start, stop)
+        except Exception as error:
+            self._failed(error)
+
+    def send(self, method: m.Method) -> None:
+        self.outbox.method(self.number, method)
+
+    def reply(self, method: m.Method, no_wait: bool, ticket: int) -> None:
+        if not no_wait:
+            self.reply_with([method], ticket)
+
+    def reply_with(self, methods: list[m.Method], ticket: int) -> None:
+        """Answer once the commit with this ticket is done. Later frames wait their turn."""
+        if ticket <= self.vhost.journal.committed:
+            for method in methods:
+                self.send(method)
+            return
+
+        def committed() -> None:
+            if self.open:
+                for method in methods:
+                    self.send(method)
+                self.resume()
+
+        self._waiting = True
+        self.vhost.journal.when_committed(ticket, committed)
+
+    def pause(self) -> None:
+        """Later frames wait for `resume` or `reply_after_pause`."""
+        self._waiting = True
+
+    def wait_for(self, pending: Pending, again: Callable[[], None], size_bytes: int) -> None:
+        """Later frames wait their turn. What waits counts as held, which also delays a close."""
+        connection = self.connection
+        held_bytes = size_bytes + _HELD_FRAME_BYTES
+
+        def answered() -> None:
+            connection.held_bytes -= held_bytes
+            if self.open:
+                self._waiting = False
+                try:
+                    again()
+                except Exception as error:
+                    self._failed(error)
+                if not self._waiting:
+                    self.resume()
+            connection.caught_up()
+
+        pending.then(answered)
+        connection.held_bytes += held_bytes
+        self.pause()
+
+    def reply_after_pause(self, method: m.Method, ticket: int) -> None:
+        if self.open:
+            self._waiting = False
+            self.reply(method, False, ticket)
+            if not self._waiting:
+                self.resume()
+
+    def postpone(self, method: m.Method) -> None:
+        """Serve this method again at `retry`. Later frames wait their turn."""
+        self._waiting = True
+        self._retry = method
+
+    def retry(self) -> None:
+        method = self._retry
+        if method is not None:
+            self._retry = None
+            self._waiting = False
+            try:
+                self._serve(method)
+            except Exception as error:
+                self._failed(error)
+            if not self._waiting:
+                self.resume()
+
+    def unblock(self) -> None:
+        if self._blocked:
+            self.resume()
+            self._acked_early = self._acked_early and self._blocked
+
+    def honour_early_acks(self) -> None:
+        """The connection is ending. A worker's input must not be gone while its output is dropped."""
+        if self._acked_early:
+            self._unstoppable = True
+            self.unblock()
+
+    def drained(self) -> None:
+        self.consuming.offer_all()
+        self.retry()
+
+    def fail(self, error: AmqpError, cause: int) -> None:
+        if error.closes_connection:
+            self.connection.close(error, cause)
+            return
+        # Clients ask whether a queue exists by declaring it passively, so that is no news.
+        level = logging.DEBUG if error.code == Code.NOT_FOUND and cause != _PUBLISH else logging.WARNING
+        log.log(level, "closing channel %d of %s: %s", self.number, self.connection.address, error)
+        self.release()
+        self.send(m.ChannelClose(code=error.code, text=error.reply_text, cause=cause))
+        self.resume()
+
+    def evict(self, reason: str) -> None:
+        if self.open:
+            self.fail(AmqpError(Code.PRECONDITION_FAILED, reason), 0)
+
+    def release(self) -> None:
+        """Give up all that the channel holds."""
+        if self.open:
+            if self.publishing.confirms is not None:
+                self.publishing.confirms.flush()
+            self.open = False
+            self._retry = None
+            self.ack_timeout.timer.cancel()
+            if self.transaction is not None:
+                self.transaction.roll_back()
+            self.publishing.release()
+            self.consuming.release()
+
+    def _failed(self, error: Exception) -> None:
+        if not isinstance(error, AmqpError):
+            log.error("internal error on a channel of %s", self.connection.address, exc_info=error)
+            error = AmqpError(Code.INTERNAL_ERROR, "see the node's log")
+        self.clock.run_soon()
+        self.fail(error, self._cause)
+
+    def _overtakes(self, kind: int, data: bytes, start: int, stop: int) -> bool:
+        """Acks pass blocked publishes, as they are what frees memory and disk."""
+        if not self._blocked or self.transaction is not None or kind != FRAME_METHOD or stop - start < 4:
+            return False
+        settles = u32(data, start) in _SETTLEMENTS
+        self._acked_early = self._acked_early or settles
+        return settles
+
+    def _block(self, publish: bytes) -> None:
+        self._waiting = self._blocked = True
+        self._held.appendleft((FRAME_METHOD, publish))
+        self.connection.held_bytes += len(publish) + _HELD_FRAME_BYTES
+        self.connection.blocking.block(self)
+
+    def resume(self) -> None:
+        self._waiting = self._blocked = False
+        if not self._held:
+            return
+        while self._held and not self._waiting:
+            kind, payload = self._held.popleft()
+            self.connection.held_bytes -= len(payload) + _HELD_FRAME_BYTES
+            self.on_frame(kind, payload, 0, len(payload))
+        self.connection.caught_up()
+
+    def _await_close_ok(self, kind: int, payload: bytes) -> None:
+        if kind != FRAME_METHOD or self.connection.channels.get(self.number) is not self:
+            return
+        method = m.decode(payload)
+        if isinstance(method, m.ChannelClose):
+            self.send(m.ChannelCloseOk())
+        if isinstance(method, m.ChannelClose | m.ChannelCloseOk):
+            del self.connection.channels[self.number]
+
+    def _on_method(self, data: bytes, start: int, stop: int) -> None:
+        number = self._cause = u32(data, start) if stop - start >= 4 else 0
+        if self.publishing.in_progress:
+            raise AmqpError(Code.UNEXPECTED_FRAME, "expected a message's content, got a method")
+        if number == _PUBLISH:
+            if self._alarms.raised and not self._unstoppable:
+                self._block(data[start:stop])
+            else:
+                self.publishing.on_publish(data, start, stop)
+        elif number == _ACK and stop - start == _ACK_BYTES:
+            self.consuming.settle(u64(data, start + 4), data[stop - 1] & 1 == 1, ACK)
+        else:
+            self.clock.run_soon()  # so that counts and gets see the effect of earlier acks
+            self._serve(m.decode(data[start:stop]))
+
+    def _serve(self, method: m.Method) -> None:
+        if isinstance(method, m.BasicNack):
+            self.consuming.settle(method.tag, method.multiple, REQUEUE if method.requeue else REJECT)
+        elif isinstance(method, m.BasicReject):
+            self.consuming.settle(method.tag, False, REQUEUE if method.requeue else REJECT)
+        elif isinstance(method, m.ConfirmSelect):
+            if self.transaction is not None:
+                raise AmqpError(Code.PRECONDITION_FAILED, "cannot switch from tx to confirm mode")
+            self.publishing.select_confirms()
+            self.reply(m.ConfirmSelectOk(), method.no_wait, 0)
+        elif isinstance(method, m.ChannelClose):
+            self.release()
+            del self.connection.channels[self.number]
+            self.send(m.ChannelCloseOk())
+        elif isinstance(method, m.ChannelOpen):
+            raise AmqpError(Code.CHANNEL_ERROR, "second 'channel.open' seen")
+        elif isinstance(method, m.AccessRequest):
+            self.send(m.AccessRequestOk())
+        elif isinstance(method, m.TxSelect | m.TxCommit | m.TxRollback):
+            self._serve_transaction(method)
+        elif not self.consuming.serve(method) and not self.topology.serve(method):
+            raise AmqpError(Code.COMMAND_INVALID, f"unexpected {method.NAME} on channel {self.number}")
+
+    def _serve_transaction(self, method: m.Method) -> None:
+        if isinstance(method, m.TxSelect):
+            if self.publishing.confirms is not None:
+                raise AmqpError(Code.PRECONDITION_FAILED, "cannot switch from confirm to tx mode")
+            self.transaction = self.transaction or Transaction(self)
+            self.send(m.TxSelectOk())
+        elif self.transaction is None:
+            raise AmqpError(Code.PRECONDITION_FAILED, "channel is not transactional")
+        elif isinstance(method, m.TxCommit):
+            self.transaction.commit()
+        else:
+            self.transaction.roll_back()
+            self.send(m.TxRollbackOk())

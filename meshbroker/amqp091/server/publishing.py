@@ -1,0 +1,176 @@
+"""A channel's publishes: put together from frames, routed, then returned or confirmed."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Final
+
+from meshbroker.amqp091.server.confirms import Confirms
+from meshbroker.broker.base.message import Message
+from meshbroker.broker.routing.destination import FOR_UPSTREAM, REFUSED, UNROUTABLE, Destination
+from meshbroker.broker.routing.exchange import Pending
+from meshbroker.broker.routing.publisher import ClientPublisher
+from meshbroker.wire.amqp091 import methods as m
+from meshbroker.wire.outbox import BASIC_CLASS
+from meshbroker.wire.values import properties as props
+from meshbroker.wire.values.errors import AmqpError, Code
+from meshbroker.wire.values.scalars import advance, short_string_at, skip_short, u16, u64
+
+if TYPE_CHECKING:
+    from meshbroker.amqp091.server.channel import Channel
+
+_MANDATORY: Final = 1
+_IMMEDIATE: Final = 2
+_PERSISTENT: Final = 2
+_HEADER_BYTES: Final = 12  # class, weight and body size
+# Channels may interleave their messages. A connection has room for this many of the largest size.
+_LARGEST_AT_ONCE: Final = 16
+
+
+class Publishing:
+    def __init__(self, channel: "Channel") -> None:
+        self.in_progress = False
+        self._channel = channel
+        self._vhost = channel.vhost
+        self.publisher = ClientPublisher(channel.vhost, channel.access)
+        self._limits = channel.vhost.broker.settings.limits
+        self.confirms: Confirms | None = None
+        self._address = b""
+        self._exchange = ""
+        self._key = ""
+        self._flags = 0
+        self._properties = b""
+        self._persistent = False
+        self._missing_bytes = 0
+        self._body = bytearray()
+
+    def select_confirms(self) -> None:
+        if self.confirms is None:
+            self.confirms = Confirms(self._channel)
+
+    def release(self) -> None:
+        self._take_body()
+
+    def on_publish(self, data: bytes, start: int, stop: int) -> None:
+        exchange_at = advance(start, 6, stop)
+        key_at = skip_short(data, exchange_at, stop)
+        flags_at = skip_short(data, key_at, stop)
+        advance(flags_at, 1, stop)
+        address = data[exchange_at:flags_at]
+        if address != self._address:
+            self._address = address
+            self._exchange = short_string_at(data, exchange_at)
+            self._key = short_string_at(data, key_at)
+        self._flags = data[flags_at]
+        self.in_progress = True
+
+    def on_header(self, data: bytes, start: int, stop: int) -> None:
+        if not self.in_progress or self._missing_bytes:
+            raise AmqpError(Code.UNEXPECTED_FRAME, "a content header that follows no basic.publish")
+        properties_at = advance(start, _HEADER_BYTES, stop)
+        if u16(data, start) != BASIC_CLASS:
+            raise AmqpError(Code.UNEXPECTED_FRAME, f"a content header for class {u16(data, start)}")
+        size = u64(data, start + 4)
+        if size > self._limits.max_message_bytes:
+            raise AmqpError(
+                Code.PRECONDITION_FAILED,
+                f"message size {size} is larger than limits.max_message_bytes, "
+                f"{self._limits.max_message_bytes}",
+            )
+        self._properties = data[properties_at:stop]
+        self._persistent = props.check(self._properties) == _PERSISTENT
+        self._missing_bytes = size
+        if not size:
+            self._complete(b"")
+
+    def on_body(self, data: bytes, start: int, stop: int) -> None:
+        size = stop - start
+        if not self._missing_bytes:
+            if size:  # some clients follow an empty message with an empty body frame
+                raise AmqpError(Code.UNEXPECTED_FRAME, "a content body that follows no content header")
+            return
+        if size > self._missing_bytes:
+            raise AmqpError(Code.FRAME_ERROR, "a content body is longer than its header said")
+        self._missing_bytes -= size
+        if not self._missing_bytes and not len(self._body):
+            self._complete(data[start:stop])
+            return
+        connection = self._channel.connection
+        self._body += data[start:stop]
+        connection.assembling_bytes += size
+        if not self._missing_bytes:
+            self._complete(self._take_body())
+        elif connection.assembling_bytes > _LARGEST_AT_ONCE * self._limits.max_message_bytes:
+            raise AmqpError(
+                Code.RESOURCE_ERROR,
+                f"unfinished messages hold more than {_LARGEST_AT_ONCE} times limits.max_message_bytes",
+            )
+
+    def _take_body(self) -> bytes:
+        body = bytes(self._body)
+        self._body = bytearray()
+        self._channel.connection.assembling_bytes -= len(body)
+        return body
+
+    def _complete(self, body: bytes) -> None:
+        self.in_progress = False
+        message = Message(self._address, self._properties, body, self._persistent)
+        channel = self._channel
+        message.publisher = channel.connection.id
+        self._vhost.clock.run_soon()  # what came earlier in this read takes effect first
+        self.publisher.admit(self._exchange, message, channel.consuming.reply_queue)
+        self._route(message)
+
+    def _route(self, message: Message) -> None:
+        channel = self._channel
+        try:
+            queues = self.publisher.route(self._exchange, self._key, message)
+        except Pending as pending:
+            channel.wait_for(pending, partial(self._route, message), message.size_bytes)
+            return
+        if channel.transaction is not None:
+            channel.transaction.publish(message, queues, self._flags)
+            return
+        self.place(message, queues, self._flags)
+
+    def place(self, message: Message, queues: list[Destination], flags: int) -> int:
+        takers = queues
+        if flags & _IMMEDIATE:
+            self._vhost.clock.run_soon()
+            takers = [queue for queue in queues if queue.takes_at_once(message)]
+        result = 0
+        if takers or not queues:
+            result = self.publisher.place(message, takers)
+        if result & FOR_UPSTREAM:
+            confirms = self.confirms
+            tag = 0 if confirms is None else confirms.add_apart()
+            self.send_reply(message, flags, partial(self._confirm_reply, tag))
+            return 0
+        if result & UNROUTABLE and flags & _MANDATORY:
+            self._return(message, Code.NO_ROUTE)
+        elif flags & _IMMEDIATE and not takers:
+            self._return(message, Code.NO_CONSUMERS)
+        if self.confirms is not None:
+            self.confirms.add(result)
+        self._vhost.clock.run_soon()
+        return result
+
+    def send_reply(self, message: Message, flags: int, then: Callable[[bool], None]) -> None:
+        """`then` is told whether it was accepted, if the channel is still open."""
+
+        def done(result: int) -> None:
+            if self._channel.open:
+                if result & UNROUTABLE and flags & _MANDATORY:
+                    self._return(message, Code.NO_ROUTE)
+                then(not result & REFUSED)
+
+        self._vhost.mesh.send_reply(message, done)
+
+    def _confirm_reply(self, tag: int, accepted: bool) -> None:
+        if self.confirms is not None and tag:
+            self.confirms.resolve(tag, accepted)
+
+    def _return(self, message: Message, code: Code) -> None:
+        method = m.BasicReturn(
+            code=code, text=code.name, exchange=message.exchange, routing_key=message.routing_key
+        )
+        self._channel.outbox.content(self._channel.number, method, message.properties, message.body)

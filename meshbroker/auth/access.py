@@ -1,0 +1,119 @@
+"""What one user may do in one virtual host."""
+
+import logging
+import re
+from typing import Final
+
+from meshbroker.broker.base.restriction import allows, restriction_of
+from meshbroker.config.settings import PermissionSettings
+from meshbroker.wire.values.errors import AmqpError, Code
+
+log: Final = logging.getLogger("meshbroker")
+
+CONFIGURE: Final = 0
+WRITE: Final = 1
+READ: Final = 2
+
+BUFFER_PREFIX: Final = "amq.link."  # queues that hold copies for another node
+SHARES_PREFIX: Final = BUFFER_PREFIX + "(shares"  # those of them that wait for a twin
+
+_RIGHTS: Final = ("configure", "write to", "read")
+_CACHED_NAMES: Final = 1024
+_MATCH_ANYTHING: Final = (".*", "^.*")
+
+
+class _Rule:
+    """One pattern, and what it said of recent names."""
+
+    def __init__(self, pattern: str) -> None:
+        self.allows_all = pattern in _MATCH_ANYTHING
+        self._pattern = re.compile(pattern) if pattern else None
+        self._verdicts: dict[str, bool] = {}
+
+    def allows(self, name: str) -> bool:
+        if self.allows_all:
+            return True
+        verdict = self._verdicts.get(name)
+        if verdict is None:
+            if len(self._verdicts) >= _CACHED_NAMES:
+                self._verdicts.clear()
+            verdict = self._pattern is not None and self._pattern.search(name) is not None
+            self._verdicts[name] = verdict
+        return verdict
+
+
+class Access:
+    """Shared by all of the user's connections to the virtual host."""
+
+    def __init__(
+        self,
+        user: str,
+        permissions: PermissionSettings,
+        tags: tuple[str, ...] = (),
+        nodes: tuple[str, ...] = (),
+    ) -> None:
+        self.user = user
+        self.vhost = permissions.vhost
+        self.revoked = False
+        self.tags = tags
+        self.nodes = nodes  # patterns for the names that its links may give
+        self.allows_all = False
+        self.permissions = permissions
+        self._rules: list[_Rule] = []
+        self.grant(permissions, tags, nodes)
+
+    @property
+    def may_impersonate(self) -> bool:
+        return "impersonator" in self.tags
+
+    def vouches_for(self, node: str) -> bool:
+        """Whether a link with this login is known to come from the node that it names."""
+        return allows(restriction_of(self.nodes), node) if self.nodes else node == self.user
+
+    def grant(self, permissions: PermissionSettings, tags: tuple[str, ...], nodes: tuple[str, ...]) -> None:
+        """In place, so that every connection and link that holds this follows at once."""
+        self.permissions = permissions
+        self.tags = tags
+        self.nodes = nodes
+        self._rules = [_Rule(permissions.configure), _Rule(permissions.write), _Rule(permissions.read)]
+        self.allows_all = all(rule.allows_all for rule in self._rules)
+
+    def revoke(self) -> None:
+        self.revoked = True
+        self.grant(PermissionSettings(self.vhost), (), ())
+
+    def allows(self, right: int, name: str) -> bool:
+        """The empty name is the default exchange's. No pattern opens a buffer to any but an administrator."""
+        if name.startswith(BUFFER_PREFIX) and "administrator" not in self.tags:
+            return False
+        return self.allows_all or self._rules[right].allows(name or "amq.default")
+
+    def require(self, right: int, kind: str, name: str, act: str = "") -> None:
+        """`kind` is "queue" or "exchange". `act` is a verb for the log, if not the right's own."""
+        if kind == "queue" and name.startswith(BUFFER_PREFIX):
+            self._require_for_buffer(right, name, act or _RIGHTS[right])
+        if right == READ and self.nodes and "*" not in self.nodes:
+            # As a client it would get past `federated` and `lend_to`.
+            raise AmqpError(
+                Code.ACCESS_REFUSED,
+                f"user '{self.user}' has nodes, so it reads only over a link; give clients another user",
+            )
+        if self.allows_all:
+            return
+        if not name and kind == "exchange":
+            name = "amq.default"
+        if not self._rules[right].allows(name):
+            raise AmqpError(
+                Code.ACCESS_REFUSED,
+                f"access to {kind} '{name}' in vhost '{self.vhost}' refused for user '{self.user}'",
+            )
+
+    def _require_for_buffer(self, right: int, name: str, act: str) -> None:
+        """A buffer may hold the only copies that another region will get."""
+        verdict = "is allowed" if self.allows(right, name) else "is not allowed"
+        log.warning("user %r %s to %s buffer %r in vhost %r", self.user, verdict, act, name, self.vhost)
+        if "administrator" not in self.tags:
+            raise AmqpError(
+                Code.ACCESS_REFUSED,
+                f"user '{self.user}' needs the tag administrator to {act} the link's buffer '{name}'",
+            )

@@ -1,0 +1,97 @@
+"""The users of one configuration. To change them, build another table."""
+
+import hashlib
+import hmac
+from typing import Final
+
+from meshbroker.auth.access import Access
+from meshbroker.config.settings import PermissionSettings, Settings, UserSettings
+from meshbroker.wire.values.scalars import sized, to_bytes
+
+_ARGON2: Final = "$argon2"
+
+
+class User:
+    def __init__(self, settings: UserSettings) -> None:
+        self.name = settings.name
+        self.tags = settings.tags
+        self.password_hash = settings.password_hash
+        self.credential = (settings.password_hash, settings.secret)
+        self.known_digest = b""  # of the right password, once that has been seen
+        self.access: dict[str, Access] = {
+            grant.vhost: Access(self.name, grant, self.tags, settings.nodes) for grant in settings.grants
+        }
+
+
+class Users:
+    """`key` is random and stays in memory, so the digests are of no use outside this process."""
+
+    def __init__(self, settings: Settings, key: bytes) -> None:
+        self.only_guest = not settings.users
+        self.by_name: dict[str, User] = {}
+        self.key = key
+        for each in settings.users or (_guest(settings),):
+            user = self.by_name[each.name] = User(each)
+            if each.secret is not None:
+                user.known_digest = self.digest(each.name, to_bytes(each.secret))
+        self._typical_hash = _typical_hash(settings)
+
+    def succeed(self, earlier: "Users") -> list[Access]:
+        """Take over the passwords that are known, under the same key, and the rights that connections hold.
+
+        Returns the rights that changed or were revoked.
+        """
+        changed: list[Access] = []
+        for name, before in earlier.by_name.items():
+            if self.agrees_with(earlier, name):
+                self.by_name[name].known_digest = before.known_digest
+            rights = self.by_name[name].access if name in self.by_name else {}
+            for vhost, held in before.access.items():
+                new = rights.get(vhost)
+                if new is None:
+                    held.revoke()
+                    changed.append(held)
+                    continue
+                rights[vhost] = held
+                if (new.permissions, new.tags, new.nodes) != (held.permissions, held.tags, held.nodes):
+                    held.grant(new.permissions, new.tags, new.nodes)
+                    changed.append(held)
+        return changed
+
+    def agrees_with(self, earlier: "Users", name: str) -> bool:
+        """Whether a login under this name has the same outcome as it had with those users."""
+        now, before = self.by_name.get(name), earlier.by_name.get(name)
+        if now is None or before is None:
+            return now is before
+        return now.credential == before.credential
+
+    def digest(self, name: str, password: bytes) -> bytes:
+        return hashlib.blake2b(sized(to_bytes(name)) + password, key=self.key).digest()
+
+    def recognise(self, name: str, digest: bytes) -> User | None:
+        """The user, if the password is already known to be right."""
+        user = self.by_name.get(name)
+        return user if user is not None and hmac.compare_digest(user.known_digest, digest) else None
+
+    def decoy_for(self, user: User | None) -> str | None:
+        """A hash to spend time on, so that a refusal takes as long whatever the name."""
+        if user is not None and (user.password_hash or "").startswith(_ARGON2):
+            return None
+        return self._typical_hash
+
+
+def _guest(settings: Settings) -> UserSettings:
+    everything = tuple(PermissionSettings(vhost.name, ".*", ".*", ".*") for vhost in settings.vhosts)
+    return UserSettings(
+        "guest", tags=("administrator", "link"), nodes=("*",), permissions=everything, secret="guest"
+    )
+
+
+def _typical_hash(settings: Settings) -> str | None:
+    """An argon2 hash with the costs that most users' have."""
+    hashes = [user.password_hash or "" for user in settings.users]
+    by_costs: dict[str, list[str]] = {}
+    for each in hashes:
+        if each.startswith(_ARGON2):
+            by_costs.setdefault(each.rsplit("$", 2)[0], []).append(each)
+    return max(by_costs.values(), key=len)[0] if by_costs else None

@@ -1,0 +1,226 @@
+"""Consumers, and whose turn it is among a queue's local ones."""
+
+from collections import deque
+from typing import TYPE_CHECKING
+
+from meshbroker.broker.base.clock import NEVER
+from meshbroker.broker.base.entry import Entry
+from meshbroker.broker.base.message import Message
+from meshbroker.broker.base.restriction import allows, combine
+
+if TYPE_CHECKING:
+    from meshbroker.broker.queues.queue import Queue
+
+
+class Consumer:
+    """Takes messages from one queue: a client's consumer, or a link that borrows."""
+
+    def __init__(self, queue: "Queue", priority: int, is_link: bool) -> None:
+        self.queue = queue
+        self.priority = priority
+        self.is_link = is_link
+        self.overflow = False
+        self.sole = False  # exclusive, or a link that borrows for a single consumer
+        self.picky = False  # whether it cares for a message's size or publisher
+        self.no_local_for = 0  # the connection whose messages it must not get
+        # The nodes that a message would pass on its way, with "" for one that no login vouches for.
+        self.reaches: list[str] = []
+        self.ack_timeout_s = NEVER
+        self.attached = False
+        self.in_line = False
+        self.counted = False  # whether `counted_appetite` is up to date
+        self.counted_appetite = 0
+        self.active_at = 0.0  # for a link: when it last had credit or settled something
+        self.loans = 0  # for a link: how many it has not settled
+        self.turn = 0
+        self.origin = ""  # for a link: whose consumers it borrows for
+        self.hops = 1
+        self.identity = ""  # for a sole one, the same on every link that borrows for it
+        self.booked = False  # for a link: whether its loans can be reclaimed after a restart
+        self.ticket = 0  # the commit that says so
+        self.shadow: Consumer | None = None  # a better way to the same origin
+
+    def has_credit(self) -> bool:
+        raise NotImplementedError
+
+    def ack_timeout_for(self, entry: Entry) -> float:
+        return min(min(self.ack_timeout_s, self.queue.ack_timeout_s), entry.ack_timeout_s)
+
+    def may_have(self, publisher: int, restriction: str) -> bool:
+        if publisher and publisher == self.no_local_for:
+            return False
+        return not restriction or all(allows(restriction, node) for node in self.reaches)
+
+    def accepts(self, message: Message) -> bool:
+        """Whether it has room for one of this size."""
+        return True
+
+    def appetite(self) -> int:
+        """How many messages it would take now, with no limit counted as a small one."""
+        return 0
+
+    def deliver(self, entry: Entry, message: Message) -> None:
+        raise NotImplementedError
+
+    def cancelled(self) -> None:
+        """Its queue was deleted."""
+        raise NotImplementedError
+
+    def evict(self, entries: list[Entry], reason: str) -> None:
+        """Make it let go of these, if it can be made to."""
+
+    def recall(self) -> None:
+        """Ask a link for the loans that no consumer holds yet."""
+
+    def advertise(self, count: int) -> None:
+        """Tell a link how many messages wait for it."""
+
+
+def evict(entries: list[Entry], reason: str) -> None:
+    by_holder: dict[Consumer, list[Entry]] = {}
+    for entry in entries:
+        if entry.holder is not None:
+            by_holder.setdefault(entry.holder, []).append(entry)
+    for holder, held in by_holder.items():
+        holder.evict(held, reason)
+
+
+class _Rank:
+    def __init__(self, priority: int) -> None:
+        self.priority = priority
+        self.members = 0
+        self.line: deque[Consumer] = deque()  # those that may have credit, after `first`
+        self.first: Consumer | None = None
+
+
+class LocalConsumers:
+    """The highest priority with credit wins, and equals take turns. Busy ones cost nothing to pass."""
+
+    def __init__(self) -> None:
+        self.all: dict[Consumer, None] = {}
+        self.single_active = False
+        self.clients = 0  # those whose messages reach no other node
+        self._ranks: list[_Rank] = []
+        self._turn = 0
+        self._uncounted: dict[Consumer, None] = {}
+        self._free = 0
+        self._excess = 0
+
+    @property
+    def sole(self) -> Consumer | None:
+        """The exclusive or single active consumer."""
+        for consumer in self.all:
+            return consumer if self.single_active or consumer.sole else None
+        return None
+
+    def active(self) -> list[Consumer]:
+        sole = self.sole
+        return list(self.all) if sole is None else [sole]
+
+    def appetite(self, margin: int) -> int:
+        """Their free prefetch, and `margin` less what those without a limit hold beyond their share.
+
+        Only those that changed are asked again. One that lost credit unseen is found out by `next`.
+        """
+        sole = self.sole
+        if sole is not None:
+            return max(sole.appetite() + margin, 0)
+        if self._uncounted:
+            for consumer in self._uncounted:
+                consumer.counted = True
+                self._count(consumer, consumer.appetite())
+            self._uncounted = {}
+        return self._free + max(margin - self._excess, 0)
+
+    def add(self, consumer: Consumer) -> None:
+        self.all[consumer] = None
+        self.clients += not consumer.reaches
+        self._uncounted[consumer] = None
+        self._rank(consumer.priority).members += 1
+        self.line_up(consumer)
+
+    def remove(self, consumer: Consumer) -> None:
+        was_active = self.single_active and consumer is self.sole
+        del self.all[consumer]
+        self.clients -= not consumer.reaches
+        self._uncounted.pop(consumer, None)
+        self._count(consumer, 0)
+        if was_active and self.all:  # the oldest of the highest priority takes over
+            self.all = {max(self.all, key=lambda each: each.priority): None} | self.all
+        rank = self._rank(consumer.priority)
+        rank.members -= 1
+        if not rank.members:
+            self._ranks.remove(rank)
+        elif rank.first is consumer:
+            rank.first = None
+        elif consumer.in_line:
+            rank.line.remove(consumer)
+
+    def line_up(self, consumer: Consumer) -> None:
+        """The consumer may have credit again."""
+        self._recount(consumer)
+        if not consumer.in_line:
+            consumer.in_line = True
+            self._rank(consumer.priority).line.append(consumer)
+
+    def next(self) -> Consumer | None:
+        if self.single_active:
+            sole = self.sole
+            return sole if sole is not None and sole.has_credit() else None
+        for rank in self._ranks:
+            while True:
+                consumer = rank.first
+                if consumer is None:
+                    if not rank.line:
+                        break
+                    consumer = rank.first = rank.line.popleft()
+                if consumer.has_credit():
+                    return consumer
+                self._recount(consumer)
+                consumer.in_line = False
+                rank.first = None
+        return None
+
+    def next_for(self, message: Message) -> Consumer | None:
+        """Slower than `next`, for when a consumer is picky or the message is restricted."""
+        best: Consumer | None = None
+        for consumer in self.active():
+            if not consumer.has_credit() or not consumer.accepts(message):
+                continue
+            if not consumer.may_have(message.publisher, combine(message.lend_to, consumer.queue.lend_to)):
+                continue
+            if best is None or (-consumer.priority, consumer.turn) < (-best.priority, best.turn):
+                best = consumer
+        return best
+
+    def served(self, consumer: Consumer) -> None:
+        """Send the consumer to the back."""
+        self._recount(consumer)
+        self._turn += 1
+        consumer.turn = self._turn
+        for rank in self._ranks:
+            if rank.first is consumer:
+                if rank.members > 1:
+                    rank.line.append(consumer)
+                    rank.first = None
+                return
+
+    def _recount(self, consumer: Consumer) -> None:
+        if consumer.counted:
+            consumer.counted = False
+            self._uncounted[consumer] = None
+
+    def _count(self, consumer: Consumer, appetite: int) -> None:
+        before, consumer.counted_appetite = consumer.counted_appetite, appetite
+        self._free += max(appetite, 0) - max(before, 0)
+        self._excess += max(-appetite, 0) - max(-before, 0)
+
+    def _rank(self, priority: int) -> _Rank:
+        at = 0
+        for rank in self._ranks:
+            if rank.priority == priority:
+                return rank
+            if rank.priority > priority:
+                at += 1
+        self._ranks.insert(at, _Rank(priority))
+        return self._ranks[at]

@@ -1,0 +1,186 @@
+"""What a queue's arguments and its policy ask of it."""
+
+import re
+from collections.abc import Callable
+from typing import Final
+
+from meshbroker.broker.base.arguments import Arguments
+from meshbroker.broker.base.restriction import combine, restriction_of
+from meshbroker.config.settings import PolicySettings
+from meshbroker.wire.values.errors import AmqpError
+from meshbroker.wire.values.tables import Table
+
+MAX_TTL_MS: Final = 10 * 365 * 24 * 3600 * 1000
+MAX_INTEGER: Final = (1 << 63) - 1
+
+DROP_HEAD: Final = "drop-head"
+REJECT_PUBLISH: Final = "reject-publish"
+REJECT_PUBLISH_DLX: Final = "reject-publish-dlx"
+AT_LEAST_ONCE: Final = "at-least-once"
+
+_COMPARED: Final = (
+    "alternate-exchange",
+    "x-consumer-timeout",
+    "x-dead-letter-exchange",
+    "x-dead-letter-routing-key",
+    "x-dead-letter-strategy",
+    "x-delivery-limit",
+    "x-expires",
+    "x-max-length",
+    "x-max-length-bytes",
+    "x-max-priority",
+    "x-message-ttl",
+    "x-overflow",
+    "x-queue-mode",
+    "x-queue-type",
+    "x-single-active-consumer",
+)
+
+
+def _check_timeout(arguments: Arguments, name: str) -> None:
+    arguments.integer(name, 1, MAX_INTEGER)
+
+
+def _check_strategy(arguments: Arguments, name: str) -> None:
+    arguments.choice(name, ("at-most-once", AT_LEAST_ONCE))
+
+
+def _check_replicas(arguments: Arguments, name: str) -> None:
+    if (arguments.integer(name, 0, MAX_INTEGER) or 0) > 1:
+        raise arguments.invalid(name, "a node does not replicate queues; leave it out, or set it to 1")
+
+
+def _check_retry(arguments: Arguments, name: str) -> None:
+    if arguments.name(name) not in (None, "disabled"):
+        raise arguments.invalid(name, "a node does not delay requeues; dead-letter to a queue with a TTL")
+
+
+# A store of format 1 can hold any value for these, and its queues must open all the same.
+_SAFEGUARDS: Final[dict[str, Callable[[Arguments, str], None]]] = {
+    "x-consumer-timeout": _check_timeout,
+    "x-dead-letter-strategy": _check_strategy,
+    "x-delayed-retry-type": _check_retry,
+    "x-quorum-initial-group-size": _check_replicas,
+    "x-quorum-target-group-size": _check_replicas,
+}
+
+
+def check_safeguards(table: Table, what: str) -> None:
+    """Refuse a declare that asks for a protection which the queue would not have."""
+    for name, check in _SAFEGUARDS.items():
+        check(Arguments(table, what), name)
+
+
+def unmet_safeguards(table: Table) -> list[str]:
+    """The arguments that `check_safeguards` refuses."""
+    unmet: list[str] = []
+    for name in table:
+        if name in _SAFEGUARDS:
+            try:
+                _SAFEGUARDS[name](Arguments(table, ""), name)
+            except AmqpError:
+                unmet.append(name)
+    return unmet
+
+
+def _in_force(table: Table) -> Table:
+    unmet = unmet_safeguards(table)
+    return {name: value for name, value in table.items() if name not in unmet}
+
+
+def compared(table: Table) -> Table:
+    """The arguments that a redeclare must repeat."""
+    known: Table = {name: value for name, value in _in_force(table).items() if name in _COMPARED}
+    if known.get("x-queue-type") == "classic":
+        del known["x-queue-type"]
+    return known
+
+
+class QueueSpec:
+    """What a queue was declared as."""
+
+    def __init__(self, name: str, durable: bool, auto_delete: bool, owner: int, arguments: Table) -> None:
+        self.name = name
+        self.durable = durable
+        self.auto_delete = auto_delete
+        self.owner = owner  # the connection that has it exclusively, or 0
+        self.arguments = arguments
+
+
+class QueueOptions:
+    """Where both set a number the smaller wins; otherwise the argument does."""
+
+    def __init__(self, table: Table, what: str, policy: PolicySettings | None) -> None:
+        arguments = Arguments(_in_force(table), what)
+        arguments.flag("x-federated")
+        arguments.choice("x-queue-mode", ("default", "lazy"))  # every queue pages, whichever it says
+        self.quorum = arguments.choice("x-queue-type", ("classic", "quorum")) == "quorum"
+        self.single_active = arguments.flag("x-single-active-consumer") is True
+        self.max_priority = arguments.integer("x-max-priority", 0, 255) or 0
+        self.message_ttl_ms = arguments.integer("x-message-ttl", 0, MAX_TTL_MS)
+        self.expires_ms = arguments.integer("x-expires", 1, MAX_TTL_MS)
+        self.max_length = arguments.integer("x-max-length", 0, MAX_INTEGER)
+        self.max_length_bytes = arguments.integer("x-max-length-bytes", 0, MAX_INTEGER)
+        delivery_limit = arguments.integer("x-delivery-limit", -1, MAX_INTEGER)
+        self.delivery_limit = None if delivery_limit == -1 else delivery_limit  # RabbitMQ 4's "no limit"
+        self.ack_timeout_ms = arguments.integer("x-consumer-timeout", 1, MAX_INTEGER)
+        strategy = arguments.name("x-dead-letter-strategy")
+        self.overflow = arguments.choice("x-overflow", (DROP_HEAD, REJECT_PUBLISH, REJECT_PUBLISH_DLX))
+        self.dead_letter_key = arguments.name("x-dead-letter-routing-key")
+        # Qpid's name for the same thing.
+        self.dead_letter_exchange = _first(
+            arguments.name("x-dead-letter-exchange"), arguments.name("alternate-exchange")
+        )
+        if self.dead_letter_key is not None and self.dead_letter_exchange is None:
+            raise arguments.invalid("x-dead-letter-routing-key", "it needs x-dead-letter-exchange")
+        if policy is not None:
+            self.message_ttl_ms = _least(self.message_ttl_ms, policy.message_ttl_ms)
+            self.expires_ms = _least(self.expires_ms, policy.expires_ms)
+            self.max_length = _least(self.max_length, policy.max_length)
+            self.max_length_bytes = _least(self.max_length_bytes, policy.max_length_bytes)
+            self.delivery_limit = _least(self.delivery_limit, policy.delivery_limit)
+            self.overflow = _first(self.overflow, policy.overflow)
+            self.dead_letter_key = _first(self.dead_letter_key, policy.dead_letter_routing_key)
+            self.dead_letter_exchange = _first(self.dead_letter_exchange, policy.dead_letter_exchange)
+            self.ack_timeout_ms = _least(self.ack_timeout_ms, policy.consumer_timeout_ms)
+            strategy = _first(strategy, policy.dead_letter_strategy)
+        self.keeps_dead_letters = strategy == AT_LEAST_ONCE
+
+
+def policy_for(policies: list[PolicySettings], kind: str, name: str) -> PolicySettings | None:
+    """`kind` is queues or exchanges. Of equal priorities the first wins."""
+    return next((policy for policy in _matching(policies, kind, name) if not policy.only_for_links), None)
+
+
+def federated_by(policies: list[PolicySettings], kind: str, name: str) -> bool | None:
+    said = [policy.federated for policy in _matching(policies, kind, name) if policy.federated is not None]
+    return said[0] if said else None
+
+
+def restriction_by(policies: list[PolicySettings], kind: str, name: str) -> str:
+    restriction = ""
+    for policy in _matching(policies, kind, name):
+        if policy.lend_to is not None:
+            restriction = combine(restriction, restriction_of(policy.lend_to))
+    return restriction
+
+
+def is_federated(by_config: bool | None, argument: object, by_policy: bool | None) -> bool | None:
+    """The file wins. A client may keep back what a policy federates, but not offer what one keeps back."""
+    if by_config is not None:
+        return by_config
+    return argument if isinstance(argument, bool) and by_policy is not False else by_policy
+
+
+def _matching(policies: list[PolicySettings], kind: str, name: str) -> list[PolicySettings]:
+    """The highest priority first."""
+    matching = [each for each in policies if each.apply_to in ("all", kind) and re.search(each.pattern, name)]
+    return sorted(matching, key=lambda policy: -policy.priority)
+
+
+def _least(one: int | None, other: int | None) -> int | None:
+    return other if one is None else one if other is None else min(one, other)
+
+
+def _first(one: str | None, other: str | None) -> str | None:
+    return other if one is None else one

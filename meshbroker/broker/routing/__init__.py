@@ -1,0 +1,1 @@
+"""Exchanges and bindings, and the one way through them into queues."""

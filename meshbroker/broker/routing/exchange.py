@@ -1,0 +1,110 @@
+"""Exchanges and bindings."""
+
+from collections.abc import Callable, Iterable
+
+from meshbroker.broker.base.message import Message
+from meshbroker.broker.routing.destination import Destination
+from meshbroker.wire.values.errors import AmqpError, Code
+from meshbroker.wire.values.tables import Table, fingerprint
+
+
+class Refusal(AmqpError):
+    """An exchange type turns down a declare, a bind or a publish. The client is told the reason."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(Code.PRECONDITION_FAILED, reason)
+
+
+class Unavailable(AmqpError):
+    """An exchange cannot route for now, through no fault of the message. Whoever can keep it should."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(Code.PRECONDITION_FAILED, reason)
+
+
+class Pending(Exception):
+    """The answer takes work outside the core, and nothing has changed.
+
+    `then` starts that work, and calls back in a later turn. Ask again then, with the same message.
+    """
+
+    def __init__(self, then: Callable[[Callable[[], None]], None]) -> None:
+        super().__init__()
+        self.then = then
+
+
+class Binding:
+    def __init__(
+        self, source: "Exchange", destination: "Destination | Exchange", key: str, arguments: Table
+    ) -> None:
+        self.source = source
+        self.destination = destination
+        self.key = key
+        self.arguments = arguments
+        self.identity: tuple[object, str, bytes] = (destination, key, fingerprint(arguments))
+        self.saved = False
+
+    @property
+    def durable(self) -> bool:
+        return self.source.stored and self.destination.stored
+
+    @property
+    def remote(self) -> bool:
+        """Whether it stands for a binding at another node, which will route its copy again."""
+        return isinstance(self.destination, Destination) and self.destination.remote
+
+
+class Router:
+    """What makes an exchange of one type: it picks the bindings that a message matches.
+
+    The compiled form of `meshbroker.exchanges.ExchangeType`. Only a plug-in's can fail to route.
+    """
+
+    def problem(self) -> str:
+        """Why it refuses every publish, if it does."""
+        return ""
+
+    def errors(self) -> int:
+        return 0
+
+    def vet(self, binding: Binding) -> None:
+        """Comes before `add` for a client's binding, and may raise Pending too."""
+
+    def add(self, binding: Binding) -> None:
+        """Raise AmqpError to refuse the binding."""
+        raise NotImplementedError
+
+    def remove(self, binding: Binding) -> None:
+        raise NotImplementedError
+
+    def route(self, key: str, message: Message) -> Iterable[Binding]:
+        raise NotImplementedError
+
+
+class ExchangeSpec:
+    """What an exchange was declared as."""
+
+    def __init__(
+        self, name: str, kind: str, durable: bool, auto_delete: bool, internal: bool, arguments: Table
+    ) -> None:
+        self.name = name
+        self.kind = kind
+        self.durable = durable
+        self.auto_delete = auto_delete
+        self.internal = internal
+        self.arguments = arguments
+
+
+class Exchange:
+    def __init__(self, spec: ExchangeSpec, router: Router) -> None:
+        self.spec = spec
+        self.name = spec.name
+        self.stored = spec.durable
+        self.router = router
+        self.outgoing: dict[tuple[object, str, bytes], Binding] = {}  # by identity
+        self.incoming: dict[Binding, None] = {}
+        self.alternate: str | None = None
+        self.federated: bool | None = None  # None leaves that to the upstreams' patterns
+        self.lend_to = ""  # a restriction
+        self.kept_from_plugin = ""  # why RabbitMQ's federation plugin gets no copies, if so
+        self.visit = 0

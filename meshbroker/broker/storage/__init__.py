@@ -1,0 +1,1 @@
+"""Messages in pages, and the commits that keep them."""

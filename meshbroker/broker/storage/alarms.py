@@ -1,0 +1,72 @@
+"""When publishers must wait: memory is over its budget, or the disk is nearly full."""
+
+import logging
+from collections.abc import Callable
+from typing import Final
+
+from meshbroker.broker.base.clock import Clock
+from meshbroker.broker.storage.journal import Journal
+from meshbroker.config.settings import LimitSettings
+
+log: Final = logging.getLogger("meshbroker")
+
+_MEMORY_LOG_EVERY_S: Final = 60.0  # a slow disk raises and clears that alarm all the time
+
+
+class Alarms:
+    def __init__(self, limits: LimitSettings, journal: Journal, clock: Clock) -> None:
+        self.free_disk_bytes = 0
+        self._memory_bytes: int = limits.memory_bytes
+        self._min_free_bytes: int = limits.min_free_disk_bytes
+        self._journal = journal
+        self._clock = clock
+        self._disk_low = False
+        self._quiet_until = 0.0
+        self._waiters: dict[int, Callable[[], None]] = {}
+        journal.after_job = self._review
+
+    @property
+    def raised(self) -> bool:
+        journal = self._journal
+        return journal.resident_bytes > self._memory_bytes or self._disk_low or journal.refusal is not None
+
+    @property
+    def kinds(self) -> list[str]:
+        """Those that are raised, of memory, disk and store."""
+        journal = self._journal
+        states = {
+            "memory": journal.resident_bytes > self._memory_bytes,
+            "disk": self._disk_low,
+            "store": journal.refusal is not None,
+        }
+        return [kind for kind, raised in states.items() if raised]
+
+    @property
+    def reason(self) -> str:
+        return "low on disk" if self._disk_low or self._journal.refusal is not None else "low on memory"
+
+    def report_free_disk(self, free_bytes: int) -> None:
+        self.free_disk_bytes = max(free_bytes, 0)
+        low = free_bytes < self._min_free_bytes
+        if low and not self._disk_low:
+            log.warning(
+                "publishers are blocked: %d bytes of disk are free, less than limits.min_free_disk_bytes, %d",
+                *(self.free_disk_bytes, self._min_free_bytes),
+            )
+        elif self._disk_low and not low:
+            log.info("the disk has room again")
+        self._disk_low = low
+        self._review()
+
+    def wait(self, waiter: int, callback: Callable[[], None]) -> None:
+        self._waiters[waiter] = callback
+        if self._journal.resident_bytes > self._memory_bytes and self._clock.now >= self._quiet_until:
+            self._quiet_until = self._clock.now + _MEMORY_LOG_EVERY_S
+            log.warning("publishers are blocked while messages past limits.memory_bytes go to the store")
+
+    def forget(self, waiter: int) -> None:
+        self._waiters.pop(waiter, None)
+
+    def _review(self) -> None:
+        while self._waiters and not self.raised:
+            self._waiters.pop(next(iter(self._waiters)))()

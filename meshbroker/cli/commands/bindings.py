@@ -1,0 +1,92 @@
+"""`bind` and `unbind`."""
+
+from typing import Annotated, Any
+from urllib.parse import quote
+
+import typer
+
+from meshbroker.cli.client import Client, api
+from meshbroker.cli.commands.options import (
+    Arguments,
+    AsJson,
+    ExchangeName,
+    Vhost,
+    name_argument,
+    pairs,
+    remote,
+)
+from meshbroker.cli.terminal.failures import Failure, Status
+from meshbroker.cli.terminal.output import done
+
+Destination = Annotated[str, name_argument("QUEUE", "Where its messages go.")]
+Key = Annotated[str, typer.Argument(metavar="KEY", help="The routing key or pattern.", show_default=False)]
+ToExchange = Annotated[bool, typer.Option("--to-exchange", help="QUEUE names an exchange.")]
+
+
+@remote
+def bind(
+    client: Client,
+    source: ExchangeName,
+    destination: Destination,
+    key: Key = "",
+    to_exchange: ToExchange = False,
+    arguments: Arguments = None,
+    vhost: Vhost = "/",
+    as_json: AsJson = False,
+) -> None:
+    """Route an exchange's messages to a queue."""
+    binding = _binding(vhost, source, destination, to_exchange, key, arguments)
+    client.post(_path(binding), {"routing_key": key, "arguments": binding["arguments"]})
+    done(f"made the {_describe(binding)}", binding, as_json)
+
+
+@remote
+def unbind(
+    client: Client,
+    source: ExchangeName,
+    destination: Destination,
+    key: Key = "",
+    to_exchange: ToExchange = False,
+    arguments: Arguments = None,
+    vhost: Vhost = "/",
+    as_json: AsJson = False,
+) -> None:
+    """Remove the binding that has this key and these arguments."""
+    binding = _binding(vhost, source, destination, to_exchange, key, arguments)
+    present = client.get(_path(binding))
+    for each in present:
+        if (each["routing_key"], each["arguments"]) == (key, binding["arguments"]):
+            client.delete(f"{_path(binding)}/{quote(each['properties_key'], safe='')}")
+            done(f"removed the {_describe(binding)}", binding, as_json)
+            return
+    others = f"; those two are bound with {', '.join(map(_terms, present[:10]))}" if present else ""
+    raise Failure(f"there is no {_describe(binding)}{others}", Status.NOT_FOUND)
+
+
+def _binding(
+    vhost: str, source: str, destination: str, to_exchange: bool, key: str, arguments: list[str] | None
+) -> dict[str, Any]:
+    return {
+        "vhost": vhost,
+        "source": source,
+        "destination": destination,
+        "destination_type": "exchange" if to_exchange else "queue",
+        "routing_key": key,
+        "arguments": pairs(arguments, "--argument"),
+    }
+
+
+def _path(binding: dict[str, Any]) -> str:
+    letter = binding["destination_type"][0]
+    return api("bindings", binding["vhost"], "e", binding["source"], letter, binding["destination"])
+
+
+def _describe(binding: dict[str, Any]) -> str:
+    destination = f"{binding['destination_type']} {binding['destination']!r}"
+    return f"binding from exchange {binding['source']!r} to {destination} with {_terms(binding)}"
+
+
+def _terms(binding: dict[str, Any]) -> str:
+    return f"key {binding['routing_key']!r}" + (
+        f" and {binding['arguments']}" if binding["arguments"] else ""
+    )

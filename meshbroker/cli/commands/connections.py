@@ -1,0 +1,62 @@
+"""`connection`."""
+
+import time
+from typing import Annotated
+
+from meshbroker.cli.client import Client, api
+from meshbroker.cli.commands.options import AsJson, VhostFilter, name_argument, remote
+from meshbroker.cli.terminal import views
+from meshbroker.cli.terminal.failures import Failure, Status
+from meshbroker.cli.terminal.output import done, show, show_json
+from meshbroker.cli.terminal.wording import counted, duration
+
+
+@remote
+def list_connections(client: Client, vhost: VhostFilter = None, as_json: AsJson = False) -> None:
+    """List clients' and borrowers' connections."""
+    connections = [each for each in client.get(api("connections")) if vhost in (None, each["vhost"])]
+    if as_json:
+        show_json(connections)
+    else:
+        show(
+            views.listing(["PEER", "USER", "STATE", ">FOR", ">CHANNELS", "TLS", "CLIENT"], connections, _row)
+        )
+
+
+def _row(connection: views.Item) -> list[str]:
+    properties = connection["client_properties"]
+    return [
+        _peer(connection),
+        connection["user"],
+        connection["state"],
+        duration(time.time() - connection["connected_at"] / 1000),
+        str(connection["channels"]),
+        "yes" if connection["ssl"] else "no",
+        str(properties.get("connection_name") or properties.get("product") or ""),
+    ]
+
+
+def _peer(connection: views.Item) -> str:
+    return str(connection["name"]).partition(" -> ")[0]
+
+
+@remote
+def close(
+    client: Client,
+    peer: Annotated[str, name_argument("PEER", "The client's HOST:PORT, as `connection list` shows it.")],
+    as_json: AsJson = False,
+) -> None:
+    """Close a connection. Its unacked messages are requeued."""
+    matches = [each for each in client.get(api("connections")) if peer in (each["name"], _peer(each))]
+    if not matches:
+        raise Failure(f"no connection from {peer}; `connection list` shows them", Status.NOT_FOUND)
+    if len(matches) > 1:
+        raise Failure(f"give one of these names in full: {', '.join(each['name'] for each in matches)}")
+    (found,) = matches
+    client.delete(api("connections", found["name"]))
+    channels = counted(found["channels"], "channel")
+    done(
+        f"closed the connection of user {found['user']!r} from {_peer(found)}, with {channels}",
+        found,
+        as_json,
+    )

@@ -1,0 +1,78 @@
+"""`exchange`."""
+
+from typing import Annotated
+
+import typer
+
+from meshbroker.cli.client import Client, api
+from meshbroker.cli.commands.options import (
+    Arguments,
+    AsJson,
+    ExchangeName,
+    Transient,
+    Vhost,
+    VhostFilter,
+    pairs,
+    remote,
+)
+from meshbroker.cli.terminal import views
+from meshbroker.cli.terminal.output import done, show, show_json
+from meshbroker.cli.terminal.wording import counted
+
+
+@remote
+def list_exchanges(client: Client, vhost: VhostFilter = None, as_json: AsJson = False) -> None:
+    """List exchanges."""
+    exchanges = client.get(api("exchanges", vhost))
+    if as_json:
+        show_json(exchanges)
+    else:
+        exchanges.sort(key=lambda each: (each["vhost"], each["name"]))
+        show(views.listing(["EXCHANGE", "TYPE", "FEATURES"], exchanges, _row))
+
+
+def _row(exchange: views.Item) -> list[str]:
+    kind = exchange["type"] + (" (unavailable)" if exchange.get("problem") else "")
+    return [exchange["name"] or "(default)", kind, views.features(exchange)]
+
+
+@remote
+def declare(
+    client: Client,
+    exchange: ExchangeName,
+    kind: Annotated[
+        str, typer.Option("--type", "-t", help="direct, fanout, topic, headers or a plug-in's type.")
+    ] = "direct",
+    internal: Annotated[bool, typer.Option("--internal", help="Clients cannot publish to it.")] = False,
+    transient: Transient = False,
+    arguments: Arguments = None,
+    vhost: Vhost = "/",
+    as_json: AsJson = False,
+) -> None:
+    """Declare a durable exchange."""
+    table = pairs(arguments, "--argument")
+    body = {"type": kind, "durable": not transient, "internal": internal, "arguments": table}
+    created = client.put(api("exchanges", vhost, exchange), body)
+    sentence = (
+        f"declared {kind} exchange {exchange!r}" if created else f"exchange {exchange!r} already exists"
+    )
+    done(sentence, {"vhost": vhost, "name": exchange, "created": created}, as_json)
+
+
+@remote
+def delete(
+    client: Client,
+    exchange: ExchangeName,
+    if_unused: Annotated[
+        bool, typer.Option("--if-unused", help="Refuse if anything is bound to it.")
+    ] = False,
+    vhost: Vhost = "/",
+    as_json: AsJson = False,
+) -> None:
+    """Delete an exchange and its bindings."""
+    path = api("exchanges", vhost, exchange)
+    bindings = client.get(f"{path}/bindings/source")
+    bindings += [each for each in client.get(f"{path}/bindings/destination") if each["source"] != exchange]
+    client.delete(f"{path}?if-unused=true" if if_unused else path)
+    sentence = f"deleted exchange {exchange!r} with {counted(len(bindings), 'binding')}"
+    done(sentence, {"vhost": vhost, "name": exchange, "bindings": bindings}, as_json)

@@ -1,0 +1,72 @@
+"""`backup` and `reload`."""
+
+import os
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from meshbroker.cli.client import Client, api
+from meshbroker.cli.commands.options import AsJson, remote
+from meshbroker.cli.terminal.failures import Failure
+from meshbroker.cli.terminal.output import done, show, show_json, text
+from meshbroker.cli.terminal.wording import size
+from meshbroker.config.os_errors import in_words
+
+_COPY_TIMEOUT_S = 3600.0  # the node sends nothing until it has made its copy
+_SQLITE_MAGIC = b"SQLite format 3\0"
+
+
+@remote
+def reload(client: Client, as_json: AsJson = False) -> None:
+    """Make a running node apply its changed file."""
+    answer = client.post(api("reload"))
+    if as_json:
+        show_json(answer)
+    else:
+        show(map(text, answer["changes"] or ["nothing has changed"]))
+
+
+@remote
+def backup(
+    client: Client,
+    file: Annotated[Path, typer.Argument(metavar="FILE", readable=False, help="Where to write the copy.")],
+    force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Save a consistent copy of a running node's store."""
+    client.timeout_s = _COPY_TIMEOUT_S
+    try:
+        if file.exists() and not file.is_file():
+            raise Failure(f"{file} is not a plain file; name the file to write")
+        if file.exists() and not force:
+            raise Failure(f"{file} exists; choose another name, or replace it with --force")
+        if Path(f"{file}-wal").exists():
+            raise Failure(f"{file} is a store in use, as {file}-wal shows; choose another name")
+        written = _save(client.download(api("backup")), file)
+    except OSError as error:
+        raise Failure(f"cannot write {file}: {in_words(error)}") from None
+    done(f"wrote {file} ({size(written)})", {"file": str(file), "bytes": written}, as_json)
+
+
+def _save(chunks: Iterable[bytes], file: Path) -> int:
+    """The file appears whole, synced and private, or not at all. Returns its size."""
+    descriptor, partial = tempfile.mkstemp(dir=file.parent, prefix=".meshbroker-", suffix=".partial")
+    try:
+        with open(descriptor, "w+b") as stream:
+            written = sum(map(stream.write, chunks))
+            stream.seek(0)
+            if stream.read(len(_SQLITE_MAGIC)) != _SQLITE_MAGIC:
+                raise Failure(f"the answer is not a store, so {file} was not written")
+            os.fsync(descriptor)
+        os.replace(partial, file)
+    finally:
+        Path(partial).unlink(missing_ok=True)
+    folder = os.open(file.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+    return written

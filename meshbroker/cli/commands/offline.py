@@ -1,0 +1,55 @@
+"""The commands that need no running node. Each imports late, so that the others start quickly."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from meshbroker.cli.running import run_node
+
+
+def run(
+    file: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="FILE",
+            readable=False,
+            help="The node's TOML file. Without one: 127.0.0.1:5672, with data in ./meshbroker-data.",
+        ),
+    ] = None,
+) -> None:
+    """Run a node until Ctrl-C or SIGTERM."""
+    raise typer.Exit(run_node(file))
+
+
+def check(
+    file: Annotated[Path, typer.Argument(metavar="FILE", readable=False, help="The node's TOML file.")],
+) -> None:
+    """Check a node's file and its ports, without starting it."""
+    from meshbroker.config.load import load
+
+    settings = load(file)
+
+    from meshbroker.cli.hints import link_hints
+    from meshbroker.runtime import serve
+    from meshbroker.runtime.http import contact
+
+    running = contact.is_announced(settings.node.data_dir)
+    serve.check(settings, ports=not running)
+    print(f"{file} is valid: node {settings.node.name} on {serve.describe(settings.listeners)}")
+    if running:
+        print("Its node is running, so the ports were not tried.")
+    for hint in link_hints(settings):
+        print(f"Hint: {hint}")
+
+
+def hash_password(context: typer.Context) -> None:
+    """Print a password_hash for a typed or piped password."""
+    if context.args:
+        sys.exit("a password on the command line is visible to others; type it when asked, or pipe it in")
+
+    from meshbroker.cli.terminal.password import read_password
+    from meshbroker.config import hashes
+
+    print(hashes.hash_password(read_password()))

@@ -1,0 +1,92 @@
+"""Options that many commands share."""
+
+import inspect
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Concatenate
+
+import typer
+
+from meshbroker.cli.client import Client
+from meshbroker.cli.finding import find_node
+from meshbroker.cli.terminal.failures import Failure, Status
+
+
+def _not_empty(name: str) -> str:
+    if not name:
+        raise typer.BadParameter("it is empty")
+    return name
+
+
+def name_argument(metavar: str, help: str) -> Any:
+    """An empty name, as from an unset shell variable, would address the collection and not an item."""
+    return typer.Argument(metavar=metavar, help=help, callback=_not_empty, show_default=False)
+
+
+QueueName = Annotated[str, name_argument("QUEUE", "The queue's name.")]
+ExchangeName = Annotated[str, name_argument("EXCHANGE", "The exchange's name.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+Vhost = Annotated[str, typer.Option("--vhost", metavar="NAME", help="The virtual host.", callback=_not_empty)]
+VhostFilter = Annotated[str | None, typer.Option("--vhost", metavar="NAME", help="Only this virtual host.")]
+Transient = Annotated[bool, typer.Option("--transient", help="Not durable: gone when the node restarts.")]
+Arguments = Annotated[
+    list[str] | None,
+    typer.Option("--argument", "-a", metavar="KEY=VALUE", help="An AMQP argument; repeat it for more."),
+]
+
+
+def pairs(items: list[str] | None, option: str) -> dict[str, Any]:
+    """A value that reads as JSON is that value, and any other is text."""
+    table = {}
+    for item in items or []:
+        key, equals, value = item.partition("=")
+        if not key or not equals:
+            raise Failure(f"{option} takes KEY=VALUE, such as x-max-length=1000", Status.USAGE)
+        try:
+            table[key] = json.loads(value, parse_constant=str)
+        except (ValueError, RecursionError):
+            table[key] = value
+    return table
+
+
+def _connect(
+    config: Annotated[
+        str | None,
+        typer.Option(
+            "--config",
+            "-c",
+            metavar="FILE",
+            help="The file of a node on this machine. Default: ./node.toml, or else the default node.",
+        ),
+    ] = None,
+    url: Annotated[
+        str | None,
+        typer.Option(
+            "--url",
+            metavar="URL",
+            help="Any node, as http://USER@HOST:PORT, with the password in MESHBROKER_PASSWORD.",
+        ),
+    ] = None,
+    ca_file: Annotated[
+        Path | None,
+        typer.Option("--ca-file", metavar="FILE", readable=False, help="The authorities to trust for https."),
+    ] = None,
+) -> Client:
+    return Client(lambda: find_node(config, url, ca_file))
+
+
+def remote(command: Callable[Concatenate[Client, ...], None]) -> Callable[..., None]:
+    """Give a command the options that name a node, in place of its first parameter."""
+    shared = inspect.signature(_connect).parameters
+    _, *own = inspect.signature(command).parameters.values()
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *shared.values())]
+
+    def connected(**values: Any) -> None:
+        client = _connect(**{name: values.pop(name) for name in shared})
+        command(client, **values)
+
+    connected.__doc__ = command.__doc__
+    connected.__annotations__ = {each.name: each.annotation for each in parameters}
+    connected.__dict__["__signature__"] = inspect.Signature(parameters)
+    return connected

@@ -1,0 +1,84 @@
+"""`status` and `explain`: whether messages move, and why not."""
+
+import typer
+from rich.text import Text
+
+from meshbroker.cli.client import Client, api
+from meshbroker.cli.commands.options import AsJson, QueueName, Vhost, remote
+from meshbroker.cli.terminal import views
+from meshbroker.cli.terminal.failures import Status
+from meshbroker.cli.terminal.output import hanging, show, show_json, text
+from meshbroker.cli.terminal.wording import counted
+
+_LEVEL_STYLES = {"ok": "green", "info": "dim", "problem": "bold red"}
+
+
+@remote
+def status(client: Client, as_json: AsJson = False) -> None:
+    """Show a node, its alarms and its neighbours.
+
+    Exits with 6 if there is an alarm or a full buffer, a link, borrower or route is not up,
+    something that a link wants is not federated, shares wait for a twin,
+    or a certificate is about to expire.
+    A borrower that stopped cleanly is no problem.
+    """
+    mesh, overview = client.mesh(), client.get(api("overview"))
+    certificates = overview.get("certificates", [])  # a node that is not upgraded yet lists none
+    problems = _problems(mesh)
+    problems += [f"{each['setting']}: {each['summary']}" for each in certificates if each["state"] != "valid"]
+    if as_json:
+        totals = {key: overview[key] for key in ("object_totals", "queue_totals")}
+        show_json(mesh | totals | {"certificates": certificates, "problems": problems})
+    else:
+        summary = f"{counted(len(problems), 'problem')}: {'; '.join(problems)}"
+        verdict = text(summary, "bold red") if problems else text("no problems", "green")
+        show(
+            views.spaced([views.headline(mesh, overview), *views.neighbours(mesh), hanging(Text(), verdict)])
+        )
+    if problems:
+        raise typer.Exit(Status.PROBLEM)
+
+
+def _problems(mesh: views.Item) -> list[str]:
+    problems = list(mesh["alarms"])
+    for kind in ("link", "borrower", "route"):
+        states = ((each["name"], views.state_of(each)) for each in mesh[f"{kind}s"])
+        problems += [f"{kind} {name} is {state}" for name, state in states if state not in ("up", "stopped")]
+    problems += [f"buffer {each['name']} is full" for each in mesh["buffers"] if each["full"]]
+    # A node that is not upgraded yet lists none of what follows.
+    for each in mesh["links"]:
+        if wanted := each.get("not_federated"):
+            problems.append(f"{each['name']} does not federate {_first_of(wanted)}, which this node wants")
+    for each in mesh["buffers"]:
+        if wanted := each.get("not_federated"):
+            problems.append(
+                f"{each['borrower']} gets no copies from {_first_of(wanted)}: set federated = true, or false"
+            )
+    for each in mesh.get("share_queues", []):
+        if each["waiting_for"]:
+            where = "" if each["vhost"] == "/" else f" in vhost {each['vhost']!r}"
+            held = counted(each["messages"], "message")
+            problems.append(f"queue {each['name']!r}{where} holds {held} and waits for {each['waiting_for']}")
+    return problems
+
+
+def _first_of(items: list[str]) -> str:
+    return items[0] + (f" and {len(items) - 1} more" if len(items) > 1 else "")
+
+
+@remote
+def explain(client: Client, queue: QueueName, vhost: Vhost = "/", as_json: AsJson = False) -> None:
+    """Say where a queue's next message goes, and why.
+
+    Exits with 6 if it finds a problem.
+    """
+    answer = client.get(api("explain", vhost, queue))
+    if as_json:
+        show_json(answer)
+    else:
+        lines = hanging(Text(), text(answer["verdict"], "bold"))
+        for each in answer["lines"]:
+            lines += hanging(text(f"  {each['level']:9}", _LEVEL_STYLES[each["level"]]), text(each["text"]))
+        show(lines)
+    if any(each["level"] == "problem" for each in answer["lines"]):
+        raise typer.Exit(Status.PROBLEM)

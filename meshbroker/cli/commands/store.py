@@ -1,0 +1,62 @@
+"""`store copy`: moving a stopped node's data between the embedded store and PostgreSQL."""
+
+import time
+from contextlib import ExitStack, closing
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from meshbroker.cli.terminal.failures import Failure
+
+_LOCK_TRIES = 10  # the server takes a moment to see that a process has gone
+_LOCK_PAUSE_S = 0.1
+
+
+class Kind(StrEnum):
+    POSTGRESQL = "postgresql"
+    EMBEDDED = "embedded"
+
+
+def copy(
+    file: Annotated[
+        Path,
+        typer.Argument(metavar="FILE", readable=False, help="The node's TOML file, with node.store set."),
+    ],
+    to: Annotated[Kind, typer.Option(help="The store to fill, which must be empty.")],
+) -> None:
+    """Copy a stopped node's data between its data folder and its database."""
+    from meshbroker.config.load import load
+    from meshbroker.runtime.databases import database_of
+    from meshbroker.store import copying
+    from meshbroker.store.interface import CommitError, StoreError
+    from meshbroker.store.sqlite import FILE_NAME, SqliteStore
+
+    settings = load(file)
+    node = settings.node
+    if node.store is None:
+        raise Failure(f"{file}: node.store is missing; a copy in either direction needs it")
+    database, path = database_of(settings), node.data_dir / FILE_NAME
+    if to is Kind.POSTGRESQL and not path.exists():
+        raise Failure(f"there is no {path} to copy; check node.data_dir")
+
+    from meshbroker.store.postgres.store import PostgresStore
+
+    try:
+        with ExitStack() as stack:
+            remote = stack.enter_context(closing(PostgresStore(database, node.name)))
+            for _ in range(_LOCK_TRIES):
+                if remote.lock.take():
+                    break
+                time.sleep(_LOCK_PAUSE_S)
+            else:
+                raise Failure(f"node {node.name} is running on {database}; stop it and its standbys")
+            local = stack.enter_context(closing(SqliteStore(node.data_dir)))
+            tally = copying.copy(local, remote) if to is Kind.POSTGRESQL else copying.copy(remote, local)
+    except (StoreError, CommitError) as error:
+        raise Failure(str(error)) from None
+    target = database if to is Kind.POSTGRESQL else path
+    print(f"copied {tally.rows} rows ({tally.size_bytes} bytes) to {target}, and verified them")
+    if to is Kind.EMBEDDED:
+        print(f"remove node.store from {file} to use them")

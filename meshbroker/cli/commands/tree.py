@@ -1,0 +1,135 @@
+"""The tree of commands, and how one ends."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from meshbroker.cli.commands import (
+    bench,
+    bindings,
+    connections,
+    consuming,
+    exchanges,
+    links,
+    maintenance,
+    offline,
+    publishing,
+    queues,
+    status,
+    store,
+    top,
+)
+from meshbroker.cli.importing.convert import import_definitions
+from meshbroker.cli.init.create import init
+from meshbroker.cli.terminal.failures import Failure, Status, report
+
+app = typer.Typer(
+    help="A federated AMQP 0-9-1 message broker.",
+    add_completion=False,
+    rich_markup_mode=None,
+    # Its tracebacks can show local variables, and those can hold passwords.
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from meshbroker.cli.commands.version import describe
+
+        print(describe())
+        raise typer.Exit
+
+
+def _help_if_bare(context: typer.Context) -> None:
+    if context.invoked_subcommand is None:
+        typer.echo(context.get_help(), err=True)
+        raise typer.Exit(Status.USAGE)
+
+
+@app.callback(invoke_without_command=True)
+def _options(
+    context: typer.Context,
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version",
+            callback=_print_version,
+            is_eager=True,
+            help="Show the version, and whether the core is compiled.",
+        ),
+    ] = False,
+) -> None:
+    _help_if_bare(context)
+
+
+def _add_group(name: str, help: str, **commands: Callable[..., None]) -> None:
+    group = typer.Typer(help=help, callback=_help_if_bare, invoke_without_command=True)
+    for verb, command in commands.items():
+        group.command(verb)(command)
+    app.add_typer(group, name=name)
+
+
+app.command("run")(offline.run)
+app.command("check")(offline.check)
+app.command("init")(init)
+app.command("import")(import_definitions)
+# It takes extra arguments and refuses them itself, because the usual error would repeat them.
+app.command("hash-password", context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(
+    offline.hash_password
+)
+app.command("status")(status.status)
+app.command("explain")(status.explain)
+app.command("top")(top.top)
+app.command("reload")(maintenance.reload)
+app.command("backup")(maintenance.backup)
+app.command("publish")(publishing.publish)
+app.command("consume")(consuming.consume)
+app.command("bench")(bench.bench)
+app.command("bind")(bindings.bind)
+app.command("unbind")(bindings.unbind)
+_add_group(
+    "queue",
+    "List, declare, purge and delete queues, and recall their loans.",
+    list=queues.list_queues,
+    declare=queues.declare,
+    purge=queues.purge,
+    recall=queues.recall,
+    delete=queues.delete,
+)
+_add_group(
+    "exchange",
+    "List, declare and delete exchanges.",
+    list=exchanges.list_exchanges,
+    declare=exchanges.declare,
+    delete=exchanges.delete,
+)
+_add_group(
+    "connection", "List and close connections.", list=connections.list_connections, close=connections.close
+)
+_add_group(
+    "link",
+    "List, pause and resume links and routes.",
+    list=links.list_links,
+    pause=links.pause,
+    resume=links.resume,
+)
+_add_group("store", "Move a node's data between stores.", copy=store.copy)
+
+
+def execute(arguments: list[str]) -> int:
+    """Returns the exit status."""
+    try:
+        return int(app(arguments, prog_name="meshbroker", standalone_mode=False) or 0)
+    except Failure as failure:
+        report(str(failure))
+        return failure.status
+    except typer.TyperException as error:
+        context = getattr(error, "ctx", None)
+        hint = f"; see `{context.command_path} --help`" if context else ""
+        report(error.format_message().rstrip(".") + hint)
+        return error.exit_code
+    except typer.Abort:
+        report("the input ended")
+        return Status.FAILED

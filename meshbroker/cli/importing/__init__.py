@@ -1,0 +1,1 @@
+"""`meshbroker import`: from RabbitMQ's exported definitions to a node's file."""

@@ -1,0 +1,1 @@
+"""`meshbroker init`: a folder of nodes that are ready to link."""

@@ -1,0 +1,1 @@
+"""Connections that this node makes to other brokers, whatever they speak."""

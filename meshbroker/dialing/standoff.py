@@ -1,0 +1,148 @@
+"""Keeps a node from using up the delivery limit of messages that it cannot use.
+
+A quorum queue counts each time that it takes a message back, at its consumer timeout or with a lost
+connection, and drops the message at its limit. So what could not be used is not fetched again until
+something has changed, which a restart is not.
+"""
+
+from collections.abc import Callable
+from typing import Any, Final
+
+from meshbroker.amqp091.client.connection import HEARTBEAT_S
+from meshbroker.broker.base.clock import NEVER
+from meshbroker.broker.base.message import Message
+from meshbroker.broker.broker import Broker
+from meshbroker.broker.definitions import key_of
+from meshbroker.wire.values.tables import encode_table
+
+# By then the server has noticed that an earlier connection is dead, and taken back what that held.
+LINGER_S: Final = 4.0 * HEARTBEAT_S
+NONE_CAN_PASS: Final = 1 << 62
+STANDOFF_KIND: Final = "standoff"
+SAMPLE_KIND: Final = "standoff sample"  # apart, as it is large and changes less often
+
+Key = tuple[str, str, str]  # the vhost here, the link or route, and the queue there
+
+
+class Sample:
+    """A message that could not be placed, kept to tell when it could be."""
+
+    def __init__(self, message: Message, routing_key: str, returns: int) -> None:
+        self.message = message
+        self.routing_key = routing_key  # as it came
+        self.returns = returns
+
+    def encode(self) -> bytes:
+        message = self.message
+        parts = [message.address, message.properties, message.body, message.trail]
+        return encode_table({"message": parts, "routing_key": self.routing_key, "returns": self.returns})
+
+
+def decode_sample(fields: dict[str, Any]) -> Sample:
+    address, properties, body, trail = fields["message"]
+    message = Message(address, properties, body, False)
+    message.trail = trail
+    return Sample(message, fields["routing_key"], fields["returns"])
+
+
+class Standoff:
+    """With one queue. It outlives connections and reloads, and is stored with its first sample."""
+
+    def __init__(self, broker: Broker, key: Key) -> None:
+        self.reason = ""  # why nothing is taken, while that is so
+        self.samples: list[Sample] = []  # of what waits there; it ends once one would fit
+        self.passable = NONE_CAN_PASS  # so many may be fetched again, for the sake of any behind them
+        self.wary = False  # then credit starts at 1 on each channel, and grows with what is used
+        self.wary_after_restart = False  # until the messages that have lost deliveries are past
+        self.length = 0  # of the queue, with what this node holds; stored, to tell if it has become shorter
+        self._broker = broker
+        self._key = key
+        self._until: Callable[[], bool] | None = None
+        self._since = -NEVER
+        self._most_ready = 0
+        self._foreseen: tuple[str, Sample | None] = ("", None)
+        self._stored: tuple[str, int, bool] | None = None
+        self._stored_message: Message | None = None
+
+    @property
+    def watchful(self) -> bool:
+        """Whether the queue is to be counted each second."""
+        return bool(self.reason or self._foreseen[0])
+
+    def restore(self, fields: dict[str, Any], sample: Sample | None) -> None:
+        self._stored = (fields["reason"], fields["length"], fields["wary"])
+        self.reason, self._most_ready, self.wary = self._stored
+        self.length = self._most_ready
+        self.wary_after_restart = self.wary
+        if sample is not None:
+            self.samples = [sample]
+            self._stored_message = sample.message
+        elif fields["max_message_bytes"] != self._broker.settings.limits.max_message_bytes:
+            self.end()
+
+    def begin(self, reason: str, samples: list[Sample], until: Callable[[], bool] | None = None) -> None:
+        """`until` is another way for it to end. Such a one lasts no longer than the process."""
+        self.reason = reason
+        self.samples = samples
+        self.passable = NONE_CAN_PASS
+        self.wary = self.wary or len(samples) > 0
+        self._until = until
+        self._since = self._broker.clock.now
+        self._most_ready = 0
+        self._store()
+
+    def foresee(self, reason: str, sample: Sample | None) -> None:
+        """What would begin if the channel closed now. A crash would leave no time to store it."""
+        if reason or self._foreseen[0]:
+            self._foreseen = (reason, sample)
+            self._store()
+
+    def end(self) -> None:
+        self.reason = ""
+        self._store()
+
+    def forget(self) -> None:
+        self.wary_after_restart = False
+        self.end()
+
+    def delivered(self, redelivered: bool, returns: int) -> None:
+        if redelivered and not returns:
+            self.wary = False
+        if self.wary_after_restart and not returns and self._stored_message is None:
+            self.wary_after_restart = False
+            self._store()
+
+    def counted(self, ready: int, held: int, now: float) -> None:
+        """A queue that has become shorter has lost its head, to a purge or another consumer."""
+        self.length = ready + held
+        if not self.watchful:
+            return
+        emptied = not ready and now > self._since + LINGER_S
+        relieved = self._until is not None and self._until()
+        if emptied or relieved or not self._most_ready <= ready <= self.passable:
+            self.reason = ""
+        self._most_ready = ready
+        self._store()
+
+    def _store(self) -> None:
+        reason, sample = self._foreseen
+        if self.reason and self._until is None:
+            reason, sample = self.reason, self.samples[0] if self.samples else None
+        message = None if sample is None else sample.message
+        if message is not self._stored_message:
+            self._stored_message = message
+            self._define(SAMPLE_KIND, None if sample is None else sample.encode())
+        wary = self.wary_after_restart = self.wary_after_restart or sample is not None
+        length = max(self.length, 0) if reason else 0
+        state = (reason, length, wary) if reason or wary else None
+        if state != self._stored:
+            self._stored = state
+            most_bytes: int = self._broker.settings.limits.max_message_bytes
+            value = encode_table(
+                {"reason": reason, "length": length, "wary": wary, "max_message_bytes": most_bytes}
+            )
+            self._define(STANDOFF_KIND, None if state is None else value)
+
+    def _define(self, kind: str, value: bytes | None) -> None:
+        vhost, taker, queue = self._key
+        self._broker.journal.define(key_of(kind, vhost, taker, queue=queue), value)

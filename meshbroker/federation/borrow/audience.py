@@ -1,0 +1,178 @@
+"""Borrowing for one audience: how many loans to ask each link for, and which to hand out next."""
+
+from typing import TYPE_CHECKING, Final
+
+from meshbroker.broker.base.clock import NEVER, Chore, Clock, Timer
+from meshbroker.broker.base.message import GIVE_BACK
+from meshbroker.federation.borrow.source import Loan
+from meshbroker.federation.borrow.want import UNKNOWN_BACKLOG, Subscription
+from meshbroker.federation.replies.routes import ReplyRoute
+from meshbroker.wire.values.tables import Table
+
+if TYPE_CHECKING:
+    from meshbroker.federation.borrow.link import Link
+
+HIGHEST_PRIORITY: Final = (1 << 31) - 1
+_DECAY_CHECK_S: Final = 0.25
+
+
+class Borrowing:
+    """A subclass says who the audience is: local consumers, a get, another node, or an exchange."""
+
+    def __init__(self, clock: Clock, queue_name: str, origin: str, links: list["Link"]) -> None:
+        # What the homes are told.
+        self.queue_name = queue_name
+        self.origin = origin
+        self.path: Table = {}  # before this node
+        self.priority = HIGHEST_PRIORITY  # the lowest on that path
+        self.sole = False
+        self.holder = ""
+        self.stays = True  # whether the messages go no further than a consumer that the mesh knows of
+        self.brief = False
+        self.patient = False  # whether loans wait for the audience however long it takes
+        self.clock = clock
+        self.ended = False
+        self._review = Chore(clock.last, self.balance)
+        self._timer = Timer(clock, self.review)
+        self.subscriptions: list[Subscription] = [Subscription(self, link) for link in links]  # by priority
+        for subscription in self.subscriptions:
+            subscription.link.subscriptions[subscription] = None
+
+    def wanted(self) -> bool:
+        return True
+
+    def appetite(self, margin: int) -> int:
+        """How many loans the audience could use, with `margin` to cover the round trip."""
+        raise NotImplementedError
+
+    def audience(self) -> int:
+        """How many consumers it is for."""
+        return 0
+
+    def consumed(self) -> int:
+        """A running total, for the window."""
+        return 0
+
+    def wake(self) -> None:
+        """Loans have arrived."""
+        raise NotImplementedError
+
+    def expects_reply(self, route: ReplyRoute) -> None:
+        """A loan has arrived that names it. The loan waits for the route's commit."""
+
+    def recalled(self) -> None:
+        """A home wants back what nobody holds yet."""
+
+    def single_active_changed(self) -> None:
+        """A home has said whether its queue is for one consumer at a time."""
+
+    def review(self) -> None:
+        self._review.schedule()
+
+    def review_by(self, at: float) -> None:
+        self._timer.by(at)
+
+    def best(self) -> Subscription | None:
+        """The one whose first loan is next. An expired loan goes home, as only its home expires it."""
+        best: Subscription | None = None
+        for subscription in self.subscriptions:
+            held = subscription.held
+            while held and held[0].expires_at < self.clock.now:
+                subscription.release().settle(GIVE_BACK)
+            if held and (
+                best is None
+                or (subscription.priority == best.priority and held[0].arrived_at < best.held[0].arrived_at)
+            ):
+                best = subscription
+        if (
+            best is not None
+            and (best.held[0].reply_route is not None or self.sole)
+            and not best.may_release()
+        ):
+            return None
+        return best
+
+    def take(self, subscription: Subscription) -> Loan:
+        return subscription.release()
+
+    def give_back(self) -> None:
+        for subscription in self.subscriptions:
+            subscription.recalled()
+
+    def unwant(self) -> None:
+        for subscription in self.subscriptions:
+            subscription.unwant()
+
+    def end(self) -> None:
+        self.ended = True
+        self.unwant()
+        for subscription in self.subscriptions:
+            del subscription.link.subscriptions[subscription]
+        self.subscriptions = []
+        self._timer.cancel()
+
+    def balance(self) -> None:
+        if not self.wanted():
+            self.unwant()
+            return
+        busy_links = 0
+        for subscription in self.subscriptions:
+            subscription.want()
+            subscription.recount(self.audience())
+            if not self.patient:
+                self._age(subscription)
+            if 0 < subscription.believed_backlog() < UNKNOWN_BACKLOG:
+                busy_links += 1
+        for subscription in self.subscriptions:
+            if subscription.link.source is not None:
+                round_trip_s = self._round_trip_s(subscription)
+                margin = subscription.window.margin(self.consumed(), self.clock.now, round_trip_s, busy_links)
+                if margin:
+                    self._timer.by(self.clock.now + _DECAY_CHECK_S)
+                subscription.offer(self._share(subscription, self.appetite(margin)))
+        for subscription in self.subscriptions:
+            if subscription.backlog and subscription.believed_until > self.clock.now:
+                self._timer.by(subscription.believed_until)
+
+    def _round_trip_s(self, subscription: Subscription) -> float:
+        """Equals share the farthest one's window, or its loans would leave the nearer no room."""
+        longest_s = 0.0
+        for other in self.subscriptions:
+            source = other.link.source
+            rival = other.priority == subscription.priority and other.believed_backlog() > 0
+            if source is not None and (rival or other is subscription):
+                longest_s = max(longest_s, source.round_trip_s)
+        return longest_s
+
+    def _age(self, subscription: Subscription) -> None:
+        held = subscription.held
+        due = held[0].arrived_at + held[0].hold_s if held else NEVER
+        if due <= self.clock.now:
+            subscription.rewind()
+        else:
+            self._timer.by(due)
+
+    def _share(self, subscription: Subscription, count: int) -> int:
+        """What is left of `count` after the better links, split with the equal ones that have a backlog."""
+        rivals: list[Subscription] = []
+        for other in self.subscriptions:
+            if other.priority < subscription.priority:
+                break
+            count -= len(other.held)
+            backlog = other.believed_backlog()
+            if other.priority > subscription.priority:
+                count -= backlog
+            elif backlog:
+                rivals.append(other)
+        if count <= 0 or len(rivals) < 2 or subscription not in rivals:
+            return count
+        # The one served longest ago rounds up, or the nearer link would win every race for a last place.
+        rivals.sort(key=lambda rival: rival.served_at)
+        left = len(rivals)
+        for rival in rivals:
+            share = (count + left - 1) // left
+            if rival is subscription:
+                return share
+            count -= min(share, rival.backlog)
+            left -= 1
+        return 0

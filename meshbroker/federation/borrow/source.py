@@ -1,0 +1,138 @@
+"""What a link offers while it is up, whichever protocol its upstream speaks."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Final
+
+from meshbroker.broker.base.entry import Entry
+from meshbroker.broker.base.message import ACK, INTERRUPT, REJECT, Message
+from meshbroker.broker.queues.queue import Queue
+from meshbroker.federation.protocol.questions import Question
+from meshbroker.federation.protocol.terms import HELD, NO_TERMS, Terms
+from meshbroker.federation.replies.routes import ReplyRoute
+from meshbroker.wire.amqp091.methods import Method
+from meshbroker.wire.values.tables import Table
+
+if TYPE_CHECKING:
+    from meshbroker.federation.borrow.want import Subscription
+
+HOLD_S: Final = 5.0
+
+
+class Source:
+    def __init__(self) -> None:
+        self.round_trip_s = 0.0
+        self.loans = 0  # not settled yet
+
+    def handle(self, method: Method) -> None:
+        """A method from the upstream, on channel 0."""
+        raise NotImplementedError
+
+    def want(self, subscription: "Subscription") -> None:
+        raise NotImplementedError
+
+    def unwant(self, subscription: "Subscription") -> None:
+        raise NotImplementedError
+
+    def rewind(self, subscription: "Subscription") -> None:
+        """All that it held was given back. What is on its way should follow, to keep the order."""
+
+    def is_sure(self, subscription: "Subscription") -> bool:
+        """Whether the home still keeps the queue for a sole consumer here. If not, a wake follows."""
+        return True
+
+    def when_heard(self, callback: Callable[[], None]) -> None:
+        """Call back once the upstream has every settlement so far, or never will."""
+        callback()
+
+    def credit(self, subscription: "Subscription", count: int, room_bytes: int) -> None:
+        """How much more may arrive, what is on its way included. Called often, changed or not."""
+        raise NotImplementedError
+
+    def recount(self, subscription: "Subscription") -> None:
+        """The number of consumers that it is for has changed."""
+
+    def ask(self, question: Question) -> None:
+        raise NotImplementedError
+
+    def settle(self, loan: int, outcome: int) -> None:
+        """Also called after the connection has gone."""
+        raise NotImplementedError
+
+    def reply(self, message: Message, path: Table, done: Callable[[int], None]) -> None:
+        raise NotImplementedError
+
+    def export(self, changes: dict[bytes, int], everything: bool, done: Callable[[], None]) -> None:
+        """Set interests' hop counts, where 0 withdraws one. With `everything`, withdraw all others."""
+        raise NotImplementedError
+
+    def disconnected(self, goodbye: bool, final: bool) -> None:
+        """With `goodbye`, what is sent from here still arrives. With `final`, the link will not be back."""
+        raise NotImplementedError
+
+
+class Loan(Entry):
+    def __init__(
+        self, message: Message, source: Source, number: int, arrived_at: float, terms: Terms = NO_TERMS
+    ) -> None:
+        super().__init__(message)
+        self.number = number
+        self.terms = terms
+        self.size_bytes = message.size_bytes
+        self.arrived_at = arrived_at
+        self.upstream = ""
+        self.hold_s = HOLD_S  # how long it waits for a consumer
+        self.outcome = HELD
+        self.reply_route: ReplyRoute | None = None
+        source.loans += 1
+        self.source = source
+        self._identity = 0
+        self._queue: Queue | None = None  # that handed it out
+        self._adopted_here = False  # a reject is dead-lettered by that queue, as its home would not
+
+    @property
+    def borrowed(self) -> bool:
+        return True
+
+    @property
+    def lane_id(self) -> int:
+        return self.terms.lane_id
+
+    @property
+    def identity(self) -> int:
+        return self._identity
+
+    @property
+    def ack_timeout_s(self) -> float:
+        return self.terms.ack_timeout_s
+
+    def identify(self, identity: int) -> None:
+        self._identity = identity
+
+    def handed_by(self, queue: Queue, adopts: bool) -> None:
+        self._queue = queue
+        self._adopted_here = adopts
+        queue.borrowed += 1
+
+    def drop_body(self) -> None:
+        if not self._adopted_here:
+            self.message = None
+
+    def settle(self, outcome: int) -> None:
+        self.source.loans -= 1
+        queue = self._queue
+        if queue is not None:
+            queue.borrowed -= 1
+            if outcome == ACK:
+                queue.acked += 1
+        if self.reply_route is not None:
+            self.reply_route.close()
+            self.reply_route = None
+        if outcome != REJECT or queue is None or not self._adopted_here:
+            self.source.settle(self.number, outcome)
+            return
+        letters, message = queue.dead_letters, self.message
+        if letters is None or message is None or not letters.adopt(message, self.redelivered, self._adopted):
+            self.source.settle(self.number, INTERRUPT)
+
+    def _adopted(self) -> None:
+        self.source.settle(self.number, ACK)

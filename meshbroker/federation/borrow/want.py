@@ -1,0 +1,178 @@
+"""One borrowing's dealings with one link."""
+
+from collections import deque
+from typing import TYPE_CHECKING, Final
+
+from meshbroker.broker.base.message import GIVE_BACK
+from meshbroker.federation.borrow.source import Loan
+from meshbroker.federation.borrow.window import Window
+from meshbroker.federation.protocol.terms import Terms
+from meshbroker.wire.values import properties as props
+
+if TYPE_CHECKING:
+    from meshbroker.federation.borrow.audience import Borrowing
+    from meshbroker.federation.borrow.link import Link
+
+WINDOW_BYTES: Final = 16 << 20  # for one subscription's unhanded loans
+ALL_WINDOWS_BYTES: Final = 64 << 20  # for all of a link's
+UNKNOWN_BACKLOG: Final = 1 << 40  # until the home has answered
+UNANSWERED: Final = -1
+_PATIENCE_S: Final = 1.0
+
+
+class Subscription:
+    def __init__(self, borrowing: "Borrowing", link: "Link") -> None:
+        self.borrowing = borrowing
+        self.link = link
+        self.priority: int = link.settings.priority
+        self.open = False  # whether the home knows that the queue is wanted
+        self.status = UNANSWERED
+        self.backlog = 0
+        self.single_active = False  # as the home last said
+        self.held: deque[Loan] = deque()
+        self.held_bytes = 0
+        self.window = Window()
+        self.served_at = 0.0  # when its last loan arrived
+        self.consumers = 0  # as the home was last told
+        self.received = 0
+        self.received_bytes = 0
+        # These are the source's own.
+        self.rewinds = 0  # not yet answered
+        self.terms: tuple[tuple[int, bytes, bool, bool, int, int], Terms] | None = None  # the latest, keyed
+        self.id = 0
+        self.count_limit = 0
+        self.byte_limit = 0
+        self._clock = link.clock
+        self._awaited_ticket = 0
+        self._has_credit = False
+        self._waiting_since = 0.0
+        self._silent = False  # it left credit unused, and has said nothing since
+
+    @property
+    def believed_until(self) -> float:
+        """A home that has a backlog and credit sends at once. One that does not has gone silent."""
+        source = self.link.source
+        since = self.heard_at if self.link.native else self._waiting_since  # others' counts go stale
+        return since + _PATIENCE_S + (0.0 if source is None else 4 * source.round_trip_s)
+
+    @property
+    def heard_at(self) -> float:
+        """While the link carries bulk, its next loan may be part of that or behind it."""
+        connection = self.link.connection
+        return max(self._waiting_since, 0.0 if connection is None else connection.busy_at)
+
+    def may_release(self) -> bool:
+        """A request waits until its way home is stored, and a sole consumer's loan for the home's word."""
+        loan = self.held[0]
+        route, source, journal = loan.reply_route, self.link.source, self.link.site.vhost.journal
+        if route is not None and not journal.has_tried(route.ticket):
+            if self._awaited_ticket != route.ticket:
+                self._awaited_ticket = route.ticket
+                journal.when_tried(route.ticket, self.borrowing.wake)
+            return False
+        return not loan.terms.sole or source is None or source.is_sure(self)
+
+    def believed_backlog(self) -> int:
+        waiting = self._has_credit or self._silent or self.status == UNANSWERED
+        return 0 if waiting and self._clock.now >= self.believed_until else self.backlog
+
+    def want(self) -> None:
+        source = self.link.source
+        if source is not None and not self.open:
+            self.open = True
+            self.backlog = UNKNOWN_BACKLOG
+            self.consumers = 0
+            self.received = self.received_bytes = self.count_limit = self.byte_limit = self.rewinds = 0
+            self.terms = None
+            self._waiting_since = self._clock.now
+            self.window.restart(self.borrowing.consumed())
+            source.want(self)
+
+    def unwant(self) -> None:
+        source = self.link.source
+        if source is not None and self.open:
+            source.unwant(self)
+            self.closed()
+
+    def recount(self, consumers: int) -> None:
+        source = self.link.source
+        if consumers != self.consumers and source is not None and self.open:
+            self.consumers = consumers
+            source.recount(self)
+
+    def offer(self, count: int) -> None:
+        source = self.link.source
+        if source is None or not self.open:
+            return
+        if self._has_credit and self._clock.now >= self.believed_until:
+            self._silent = True
+        if count > 0 and not self._has_credit and not self._silent:
+            self._waiting_since = self._clock.now
+        self._has_credit = count > 0
+        room_bytes = max(WINDOW_BYTES - self.held_bytes, 0)
+        if self.link.held_bytes >= ALL_WINDOWS_BYTES:
+            room_bytes = 0 if self.held else 1
+        source.credit(self, max(count, 0), room_bytes)
+
+    def release(self) -> Loan:
+        loan = self.held.popleft()
+        self._account(-loan.size_bytes)
+        return loan
+
+    # For the source
+
+    def hold(self, loan: Loan) -> None:
+        """Follow a batch of these with `borrowing.wake`."""
+        self.held.append(loan)
+        self.served_at = loan.arrived_at
+        self.count(loan.size_bytes)
+        self.link.borrowed += 1
+        loan.upstream = self.link.name
+        self._account(loan.size_bytes)
+        message = loan.message
+        if message is not None and props.has(message.properties, props.REPLY_TO):
+            route = loan.reply_route = self.link.site.replies.learn(message, self.link.name)
+            if route is not None:
+                self.borrowing.expects_reply(route)
+
+    def count(self, size_bytes: int) -> None:
+        """A loan has arrived, whether or not it is held."""
+        self.received += 1
+        self.received_bytes += size_bytes
+        self._waiting_since = self._clock.now
+        self._silent = False
+
+    def report(self, status: int, backlog: int, single_active: bool) -> None:
+        if status != self.status and not self.borrowing.brief:
+            self.link.log_status("queue", self.borrowing.queue_name, status, self.status)
+        self.status = status
+        self.backlog = backlog
+        self._silent = False
+        self._waiting_since = self._clock.now
+        if single_active != self.single_active:
+            self.single_active = single_active
+            self.borrowing.single_active_changed()
+        self.borrowing.review()
+
+    def rewind(self) -> None:
+        """All go home together, or the later ones would overtake."""
+        while self.held:
+            self.release().settle(GIVE_BACK)
+        source = self.link.source
+        if source is not None and self.open:
+            source.rewind(self)
+        self.borrowing.review()
+
+    def recalled(self) -> None:
+        self.rewind()
+        self.borrowing.recalled()
+
+    def closed(self) -> None:
+        self.open = self._has_credit = self._silent = False
+        self.backlog = 0
+        self.status = UNANSWERED
+        self.recalled()
+
+    def _account(self, delta_bytes: int) -> None:
+        self.held_bytes += delta_bytes
+        self.link.held_bytes += delta_bytes

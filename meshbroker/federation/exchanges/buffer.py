@@ -1,0 +1,271 @@
+"""The durable queue in which a home keeps copies for one borrower, and the taps that feed it."""
+
+import logging
+from typing import TYPE_CHECKING, Final
+
+from meshbroker.auth.access import BUFFER_PREFIX, READ, Access
+from meshbroker.broker.base.clock import NEVER, Timer
+from meshbroker.broker.base.message import Message
+from meshbroker.broker.base.restriction import allows
+from meshbroker.broker.definitions import key_of
+from meshbroker.broker.queues.queue import Queue
+from meshbroker.broker.routing.destination import REFUSED, Destination
+from meshbroker.broker.routing.exchange import Exchange
+from meshbroker.federation.exchanges.tap import Tap
+from meshbroker.federation.protocol import methods as link
+from meshbroker.wire.values.errors import AmqpError, Code
+from meshbroker.wire.values.scalars import to_bytes, to_text
+from meshbroker.wire.values.tables import Table, encode_table
+
+if TYPE_CHECKING:
+    from meshbroker.federation.lend.session import Lender
+    from meshbroker.federation.vhost import Site
+
+log: Final = logging.getLogger("meshbroker")
+
+BUFFER_KIND: Final = "buffer"
+TAP_KIND: Final = "tap"
+MAX_TAPS: Final = 1_000_000
+# Relayed copies have room that publishers cannot take, or a ring's full buffers would wait for each other
+# for ever.
+RELAYED_ROOM: Final = 2
+MOST_ROOM: Final = 8  # for relayed copies that are let in one by one, to undo a jam
+_JAM_S: Final = 1.5
+HOW_TO_FEDERATE: Final = "set federated = true in its [[exchanges]] entry or in a policy"
+
+
+def buffer_name(node: str, its_vhost: str, our_vhost: str) -> str:
+    name = BUFFER_PREFIX + node + ("" if its_vhost == our_vhost else f" for {its_vhost}")
+    return to_text(to_bytes(name)[:255])
+
+
+class Inlet(Destination):
+    """A way into a buffer, open until that holds `room` times limits.buffer_bytes."""
+
+    def __init__(self, buffer: "Buffer", room: int) -> None:
+        super().__init__(buffer.name, True, False)
+        self._buffer = buffer
+        self._room = room
+        self._refusing_since = NEVER
+
+    def would_lose(self, message: Message) -> bool:
+        buffer = self._buffer
+        assert buffer.queue is not None
+        held_bytes = buffer.queue.backlog.body_bytes
+        most_bytes: int = buffer.queue.vhost.broker.settings.limits.buffer_bytes
+        if held_bytes + message.size_bytes <= self._room * most_bytes:
+            # Only when half empty, so that a slow borrower does not fill the log.
+            buffer.full = buffer.full and held_bytes * 2 > most_bytes
+            return False
+        # Linked nodes' full buffers can wait for each other in a circle, which only a copy too many undoes.
+        if (
+            self._room > 1
+            and buffer.lender is not None
+            and held_bytes + message.size_bytes <= MOST_ROOM * most_bytes
+        ):
+            now = buffer.queue.vhost.clock.now
+            self._refusing_since = min(self._refusing_since, now)
+            if now >= self._refusing_since + _JAM_S:
+                return False
+        if not buffer.full:
+            buffer.full = True
+            log.error("buffer %r is at limits.buffer_bytes; publishes that route to it are nacked", self.name)
+        return True
+
+    def describe_full(self) -> str:
+        return f"the buffer for {self._buffer.borrower} is full"
+
+    def publish(self, message: Message) -> int:
+        assert self._buffer.queue is not None
+        if self.would_lose(message):
+            self._buffer.refused += 1
+            return REFUSED
+        self._refusing_since = NEVER
+        return self._buffer.queue.publish(message)
+
+
+class Buffer:
+    def __init__(self, site: "Site", name: str, borrower: str, place: str) -> None:
+        self.name = name
+        self.borrower = borrower
+        self.place = place
+        self.vouched_name = ""  # the borrower's, if its user vouches for that
+        self.away = False  # for longer than the grace
+        self.twinned = False  # whether a share may ever have entered it
+        self.user = ""
+        self.token = ""
+        self.max_hops = 1
+        self.queue: Queue | None = None
+        self.lender: Lender | None = None  # while the borrower is connected
+        self.taps: dict[bytes, Tap] = {}
+        self.by_exchange: dict[str, dict[Tap, None]] = {}
+        self.full = False
+        self.refused = 0
+        self.for_new = Inlet(self, 1)
+        self.for_relayed = Inlet(self, RELAYED_ROOM)
+        self._site = site
+        self._vhost = site.vhost
+        self._stale: dict[bytes, None] = {}
+        self._reported: dict[str, int] = {}
+        self._logged: dict[str, int] = {}
+        self._grace = Timer(site.vhost.clock, self._grace_over)
+        self.disconnect()
+
+    def save(self) -> None:
+        value: Table = {
+            "borrower": self.borrower,
+            "place": self.place,
+            "user": self.user,
+            "vouched_name": self.vouched_name,
+            "token": self.token,
+            "max_hops": self.max_hops,
+            "twinned": self.twinned,
+        }
+        self._vhost.journal.define(key_of(BUFFER_KIND, self._vhost.name, self.name), encode_table(value))
+
+    def leads_to(self) -> list[str]:
+        """The owners whose shares it takes."""
+        return list(dict.fromkeys([self.place, *[tap.owner for tap in self._twins()]]))
+
+    def has_room_to_spare(self) -> bool:
+        """For shares that another twin has left. They must not get publishers nacked."""
+        most_bytes: int = self._vhost.broker.settings.limits.buffer_bytes
+        return self.queue is not None and self.queue.backlog.body_bytes * 2 < most_bytes
+
+    def not_federated(self) -> list[str]:
+        """The exchanges that the borrower wants, and that nobody has said may or may not cross."""
+        return [name for name, consent in self._logged.items() if consent == link.NOT_FEDERATED]
+
+    @property
+    def unused(self) -> bool:
+        queue = self.queue
+        return not self.taps and (
+            queue is None or not (queue.ready or (queue.lending and queue.lending.loans))
+        )
+
+    def connect(self, lender: "Lender") -> None:
+        """The borrower will now list all its interests."""
+        self.lender = lender
+        self._stale = dict.fromkeys(self.taps)
+        self._reported = {}
+        self._grace.cancel()
+        self.away = False
+        if self.queue is not None:
+            self._site.exchanges.orphans.forget(self.queue)
+        for tap in self._twins():
+            tap.told_of_heir = False
+            self._site.exchanges.tapped(tap)
+
+    def disconnect(self) -> None:
+        self.lender = None
+        self._stale = {}
+        self._grace.after(self._vhost.broker.settings.limits.grace_s)
+
+    def end(self) -> None:
+        self.lender = None
+        self._grace.cancel()
+        for raw in list(self.taps):
+            self.bind(raw, 0)
+        self._vhost.journal.define(key_of(BUFFER_KIND, self._vhost.name, self.name), None)
+
+    def _grace_over(self) -> None:
+        self.away = True
+        for tap in self._twins():
+            self._site.exchanges.tapped(tap)
+        if self.twinned and self.queue is not None:
+            self._site.exchanges.orphans.watch(self.queue, self.leads_to(), True)
+
+    def _twins(self) -> list[Tap]:
+        return [tap for tap in self.taps.values() if tap.interest.twin]
+
+    def sweep(self) -> None:
+        stale, self._stale = self._stale, {}
+        for raw in stale:
+            self.bind(raw, 0)
+
+    def bind(self, raw: bytes, hops: int) -> None:
+        self._stale.pop(raw, None)
+        tap = self.taps.get(raw)
+        known_hops = 0 if tap is None else tap.hops
+        tap = tap or Tap(self, raw, hops)
+        name = tap.interest.exchange
+        allowed = self.lender is None or self.lender.access.allows(READ, name)
+        if hops and allowed:
+            if not known_hops and len(self.taps) >= MAX_TAPS:
+                raise AmqpError(Code.RESOURCE_ERROR, f"a link may have at most {MAX_TAPS} bindings")
+            tap.hops = hops
+            self.add(tap)
+        elif known_hops:
+            self._remove(tap)
+        if hops and not allowed:
+            self._report(name, link.NOT_LENT)
+            hops = 0
+        if hops != known_hops:
+            key = key_of(TAP_KIND, self._vhost.name, self.name, interest=raw)
+            self._vhost.journal.define(key, encode_table({"hops": hops}) if hops else None)
+
+    def review(self, access: Access) -> None:
+        """Its user's permissions have changed."""
+        for tap in list(self.taps.values()):
+            if not access.allows(READ, tap.interest.exchange):
+                self.bind(tap.raw, 0 if self.lender is None else tap.hops)
+        refused = [name for name in self._reported if name not in self.by_exchange]
+        endpoint = None if self.lender is None else self.lender.endpoint
+        if endpoint is not None and any(access.allows(READ, name) for name in refused):
+            endpoint.lost("")  # refused interests were not kept: the borrower resumes and lists them again
+
+    def add(self, tap: Tap) -> None:
+        self.taps[tap.raw] = tap
+        if tap.interest.twin and not self.twinned:
+            self.twinned = True
+            self.save()
+            self._site.exchanges.copying.seal.prepare()
+        self.by_exchange.setdefault(tap.interest.exchange, {})[tap] = None
+        self._connect(tap)
+
+    def exchange_changed(self, name: str) -> None:
+        for tap in self.by_exchange.get(name, ()):
+            self._connect(tap)
+
+    def _connect(self, tap: Tap) -> None:
+        name = tap.interest.exchange
+        exchange = self._vhost.exchanges.get(name)
+        consent = link.SERVING
+        if exchange is not None:
+            neighbour = self._site.consent.believed(self.borrower, self.vouched_name)
+            consent = self._site.consent.for_exchange(exchange, neighbour, [self.vouched_name])
+        if consent != self._logged.pop(name, link.SERVING) and exchange is not None:
+            self._log_refusal(exchange, consent)
+        if consent != link.SERVING:
+            self._logged[name] = consent
+        self._report(name, tap.connect(exchange, consent))
+        self._site.exchanges.tapped(tap)
+
+    def _log_refusal(self, exchange: Exchange, consent: int) -> None:
+        if consent == link.NOT_FEDERATED:
+            reason = f"this node does not federate it; {HOW_TO_FEDERATE}"
+        elif consent != link.RESTRICTED:
+            return
+        elif self.vouched_name or not allows(exchange.lend_to, self.borrower):
+            reason = "a policy's lend_to does not allow that node"
+        else:
+            reason = f"a policy has lend_to, so add {self.borrower!r} to the nodes of user {self.user!r}"
+        what = self._vhost.describe("exchange", exchange.name)
+        log.warning("%s gets no copies from %s: %s", self.borrower, what, reason)
+
+    def _remove(self, tap: Tap) -> None:
+        name = tap.interest.exchange
+        tap.connect(None)
+        self._site.exchanges.tapped(tap)
+        del self.taps[tap.raw]
+        del self.by_exchange[name][tap]
+        if not self.by_exchange[name]:
+            del self.by_exchange[name]
+            self._logged.pop(name, None)
+            self._report(name, link.SERVING)
+
+    def _report(self, exchange: str, status: int) -> None:
+        if self._reported.pop(exchange, link.SERVING) != status and self.lender is not None:
+            self.lender.send(link.ExchangeStatus(exchange=exchange, status=status))
+        if status != link.SERVING and len(self._reported) < MAX_TAPS:
+            self._reported[exchange] = status

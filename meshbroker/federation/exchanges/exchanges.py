@@ -1,0 +1,142 @@
+"""A virtual host's federated exchanges: the interests that go upstream, and the copies that start here."""
+
+import logging
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Final
+
+from meshbroker.broker.base.clock import Timer
+from meshbroker.broker.base.message import Message
+from meshbroker.broker.queues.queue import Queue
+from meshbroker.broker.routing.destination import Destination
+from meshbroker.broker.routing.exchange import Binding, Exchange
+from meshbroker.broker.routing.routers import is_plugins
+from meshbroker.broker.vhost import VirtualHost
+from meshbroker.federation.borrow.interests import Interest
+from meshbroker.federation.exchanges.buffer import HOW_TO_FEDERATE
+from meshbroker.federation.exchanges.copying import Copying
+from meshbroker.federation.exchanges.orphans import Orphans
+from meshbroker.federation.exchanges.seen import SEEN_KIND, Seen
+from meshbroker.federation.exchanges.tap import Tap
+from meshbroker.federation.exchanges.twins import Twins, is_twin
+from meshbroker.federation.protocol import methods
+from meshbroker.federation.protocol.trail import same_place
+
+if TYPE_CHECKING:
+    from meshbroker.federation.vhost import Site
+
+log: Final = logging.getLogger("meshbroker")
+
+BIND_WAIT_S: Final = 1.0
+
+
+class FederatedExchanges:
+    def __init__(self, site: "Site") -> None:
+        vhost = site.vhost
+        self.seen: Seen = Seen(vhost.journal, vhost.name, site.stored(SEEN_KIND))
+        self.copying: Copying = Copying(site)
+        self.twins: Twins = Twins(site)
+        self.orphans: Orphans = Orphans(site)
+        self._site = site
+        self._vhost = vhost
+
+    def review(self) -> None:
+        """The settings are new."""
+        for exchange in self._vhost.exchanges.values():
+            self._follow(exchange)
+        self._site.buffers.review()
+        self.orphans.retry_all()
+
+    def changed(self, exchange: Exchange) -> None:
+        self._follow(exchange)
+        for buffer in self._site.buffers.by_name.values():
+            buffer.exchange_changed(exchange.name)
+
+    def _follow(self, exchange: Exchange) -> None:
+        before = exchange.kept_from_plugin
+        exchange.kept_from_plugin = self._why_not_for_plugin(exchange)
+        for binding in exchange.outgoing.values():
+            self.bound(binding)
+        taken = any(is_plugins(binding.destination) for binding in exchange.outgoing.values())
+        if taken and exchange.kept_from_plugin not in ("", before):
+            log.warning("%s %s", self._vhost.describe("exchange", exchange.name), exchange.kept_from_plugin)
+
+    def _why_not_for_plugin(self, exchange: Exchange) -> str:
+        status = self._site.consent.for_exchange(exchange, None, [""])
+        open_to_all = not (
+            self._vhost.broker.settings.users or exchange.lend_to or exchange.federated is False
+        )
+        if status == methods.SERVING or open_to_all:  # the plugin takes from an internal exchange too
+            return ""
+        reasons = {
+            methods.NOT_FEDERATED: f"this node does not federate it; {HOW_TO_FEDERATE}",
+            methods.RESTRICTED: "a policy has lend_to",
+        }
+        reason = reasons.get(status, "it is internal, or set not to be federated")
+        return f"gives RabbitMQ's federation no copies: {reason}"
+
+    def bound(self, binding: Binding) -> None:
+        source, destination = binding.source, binding.destination
+        # RabbitMQ's plugin is a link: a binding of its own is one hop further away.
+        hops = 2 if is_plugins(destination) else 1
+        twin = destination.name if isinstance(destination, Queue) and is_twin(destination) else ""
+        owner = self._site.place if twin else ""
+        for link in self._site.links.values():
+            if hops <= link.export_hops and link.federates_exchange(source):
+                interest = Interest(
+                    source.name, source.spec.kind, binding.key, binding.arguments, twin, owner
+                )
+                link.interests.add(binding, interest.encode(), hops)
+            else:
+                link.interests.remove(binding)
+        if isinstance(destination, Queue):
+            self.twins.changed(destination.name)
+
+    def unbound(self, binding: Binding) -> None:
+        for link in self._site.links.values():
+            link.interests.remove(binding)
+
+    def tapped(self, tap: Tap) -> None:
+        """A downstream node's interest has changed. Pass it on, to any place but that one."""
+        for link in self._site.links.values():
+            back = link.place == tap.buffer.place or (tap.interest.twin and same_place(link.place, tap.owner))
+            onward = tap.hops < link.export_hops and not back
+            if onward and tap.binding is not None and link.federates_exchange(tap.binding.source):
+                link.interests.add(tap, tap.onward(), tap.hops + 1)
+            else:
+                link.interests.remove(tap)
+        if tap.interest.twin:
+            self.twins.tapped(tap)
+
+    def when_bound_upstream(self, binding: Binding, callback: Callable[[], None]) -> bool:
+        links = [link for link in self._site.links.values() if link.federates_exchange(binding.source)]
+        waiting = [link.interests for link in links if link.interests.pending]
+        if waiting:
+            gate = _Gate(self._vhost, len(waiting), callback)
+            for interests in waiting:
+                interests.when_in_force(gate.arrive)
+        return len(waiting) > 0
+
+    def copies(self, message: Message, destinations: list[Destination]) -> list[tuple[Destination, Message]]:
+        copying = self.copying
+        trail = copying.start(message)
+        loads = copying.plan(message, destinations, trail)
+        return [(each.for_new, copying.pack(message, trail, loads[each], each.max_hops)) for each in loads]
+
+
+class _Gate:
+    """Calls back once all have arrived, or time is up."""
+
+    def __init__(self, vhost: VirtualHost, count: int, callback: Callable[[], None]) -> None:
+        self._count = count
+        self._callback = callback
+        self._timer = Timer(vhost.clock, self._open)
+        self._timer.after(BIND_WAIT_S)
+
+    def arrive(self) -> None:
+        self._count -= 1
+        if not self._count:
+            self._timer.after(0)  # not from inside the link's own work
+
+    def _open(self) -> None:
+        self._count = -1
+        self._callback()

@@ -1,0 +1,244 @@
+"""The link protocol: extra methods on channel 0, once both ends advertise the link capability.
+
+The borrower dials the home and attaches to a *session*, which outlives a cut. The home numbers a
+session's loans, and the borrower its *orders* (Reclaim, Reclaimed, Settle and Reply), so that on resuming
+each can tell the other how far it got. Subscriptions last for one connection. When either end has restarted
+the session is new, and the borrower's first orders reclaim the loans that it still has.
+
+A later addition is a *feature*: a key in the `features` of Attach, used only if AttachOk repeats it.
+"""
+
+from meshbroker.amqp091.peers import LINK_CLASS
+from meshbroker.wire.amqp091.methods import Bit, Blob, Fields, Long, LongLong, Method, Octet, Text
+
+PRIORITY_BIAS = 1 << 31  # AMQP's integers have no sign
+
+# The status of a wanted queue or exchange at the home.
+SERVING = 0
+MISSING = 1
+NOT_LENT = 2
+OTHER_TYPE = 3
+NOT_FEDERATED = 4  # the home has users, and does not federate it
+RESTRICTED = 5  # by a policy's lend_to
+BUFFER_TAKEN = 6  # the buffer for a node of this name belongs to another user
+
+REMEDIES = {
+    NOT_FEDERATED: "it needs federated = true there too, in its own entry or in a policy",
+    RESTRICTED: "lend_to there bars this node or one behind it, or the link's user lacks nodes = [...]",
+    BUFFER_TAKEN: "its buffer for a node of this name belongs to another user; "
+    "rename this node, or have an administrator there delete that queue",
+}
+
+
+# From the borrower
+
+
+class Attach(Method, number=(LINK_CLASS, 10), name="link.attach"):
+    node: Text
+    vhost: Text  # the borrower's own
+    store_id: Text
+    boots: LongLong  # with `attempt`, this tells a late attach from the newest
+    attempt: LongLong
+    memory: Text  # a secret, the same for as long as the borrower remembers all that it was lent
+    session: Text  # the one to resume, if any
+    last_loan: LongLong
+    features: Fields
+
+
+class Reclaim(Method, number=(LINK_CLASS, 13), name="link.reclaim"):
+    """Loans from an earlier session, with the terms that they came on."""
+
+    queue: Text
+    lane: LongLong
+    via: Blob
+    origin: Text
+    holder: Text
+    sole: Bit
+    relayed: Bit
+    claims: Blob  # each a number for the loan, its identity, and its outcome if it has one
+
+
+class Reclaimed(Method, number=(LINK_CLASS, 14), name="link.reclaimed"):
+    more: Bit  # claims may follow for loans that were relayed, and then another of these
+
+
+class Detach(Method, number=(LINK_CLASS, 12), name="link.detach"):
+    """The last word on a connection: loans after `last_loan` were ignored."""
+
+    last_loan: LongLong
+    final: Bit  # the session ends too
+    paused: Bit = False  # by an operator
+
+
+class Want(Method, number=(LINK_CLASS, 20), name="link.want"):
+    subscription: Long
+    queue: Text  # empty for the link's buffer of copies
+    origin: Text  # whose consumers it is for
+    holder: Text  # which of them, if it is for a sole one
+    path: Fields  # the places that the demand has passed, the origin first, and whether each is vouched for
+    biased_priority: Long  # the lowest on that path
+    overflow: Bit
+    sole: Bit  # for an exclusive or single active consumer
+    brief: Bit  # not worth a line in the log
+
+
+class Unwant(Method, number=(LINK_CLASS, 21), name="link.unwant"):
+    subscription: Long
+    last_loan: LongLong  # its later loans are ignored
+
+
+class Rewind(Method, number=(LINK_CLASS, 27), name="link.rewind"):
+    """Its loans after `last_loan` are ignored until RewindOk, so that they overtake none that went back."""
+
+    subscription: Long
+    last_loan: LongLong
+
+
+class Credit(Method, number=(LINK_CLASS, 22), name="link.credit"):
+    """Lend while the subscription's totals are below both limits. A limit may go down."""
+
+    subscription: Long
+    count_limit: LongLong
+    byte_limit: LongLong
+
+
+class Audience(Method, number=(LINK_CLASS, 26), name="link.audience"):
+    """How many consumers the origin has. Only operators care."""
+
+    subscription: Long
+    consumers: Long
+
+
+class Settle(Method, number=(LINK_CLASS, 30), name="link.settle"):
+    runs: Blob  # each a first loan, a count and an outcome
+
+
+class Reply(Method, number=(LINK_CLASS, 31), name="link.reply"):
+    """A message for a queue that a loan named in reply-to. With `more`, it goes on in the next of these."""
+
+    reply: LongLong
+    oldest_open: LongLong  # the borrower has the answers to all before this one
+    path: Fields
+    more: Bit
+    record: Blob
+
+
+class Ping(Method, number=(LINK_CLASS, 40), name="link.ping"):
+    pass
+
+
+class Export(Method, number=(LINK_CLASS, 50), name="link.export"):
+    """Starts the list of all the borrower's interests; Sync ends it. No hops: it federates no exchange."""
+
+    max_hops: Octet
+    token: Text  # lets it drop the buffer later without a login
+
+
+class Bind(Method, number=(LINK_CLASS, 51), name="link.bind"):
+    interest: Blob
+    hops: Octet  # how far away the binding is; 0 withdraws it
+
+
+class Sync(Method, number=(LINK_CLASS, 52), name="link.sync"):
+    pass
+
+
+class Ask(Method, number=(LINK_CLASS, 60), name="link.ask"):
+    """What would a Want like this be lent? It creates no demand."""
+
+    question: LongLong
+    survey: Text  # the same along every path
+    queues: Fields  # its keys are their names
+    origin: Text
+    path: Fields
+    biased_priority: Long
+    overflow: Bit
+
+
+# From the home
+
+
+class AttachOk(Method, number=(LINK_CLASS, 11), name="link.attach-ok"):
+    session: Text
+    orders: LongLong  # how many it has applied
+    grace_ms: LongLong
+    features: Fields
+
+
+class Status(Method, number=(LINK_CLASS, 23), name="link.status"):
+    subscription: Long
+    status: Octet
+    backlog: LongLong  # how many messages the home would lend, given credit
+    single_active: Bit  # the queue is for one consumer at a time
+
+
+class Lend(Method, number=(LINK_CLASS, 24), name="link.lend"):
+    """The next loans, as message records. With `more`, the records go on in the next of these."""
+
+    subscription: Long
+    more: Bit
+    dead_letters: Bit  # whether a reject is dead-lettered upstream
+    ordered: Bit  # whether no other node's consumers had them first
+    lane: LongLong
+    ack_timeout_ms: LongLong  # 0 for none
+    grace_ms: LongLong  # the shortest on their way
+    via: Blob  # the hops from this node to their home
+    records: Blob
+
+
+class Recall(Method, number=(LINK_CLASS, 25), name="link.recall"):
+    subscription: Long
+
+
+class RewindOk(Method, number=(LINK_CLASS, 28), name="link.rewind-ok"):
+    subscription: Long
+
+
+class Revoke(Method, number=(LINK_CLASS, 29), name="link.revoke"):
+    """With a reason, the channels that hold these loans are closed. With none, the loans are void already."""
+
+    runs: Blob
+    reason: Text
+
+
+class ReplyOk(Method, number=(LINK_CLASS, 32), name="link.reply-ok"):
+    reply: LongLong
+    result: Octet
+
+
+class Pong(Method, number=(LINK_CLASS, 41), name="link.pong"):
+    orders: LongLong
+
+
+class Kept(Method, number=(LINK_CLASS, 42), name="link.kept"):
+    """Follows a Pong, once that many orders are committed, and have reached the upstreams concerned."""
+
+    orders: LongLong
+
+
+class SyncOk(Method, number=(LINK_CLASS, 53), name="link.sync-ok"):
+    """Every Bind before the Sync is in force, and committed."""
+
+
+class Tell(Method, number=(LINK_CLASS, 61), name="link.tell"):
+    """The home's answer to an Ask, or that of a node behind it."""
+
+    question: LongLong
+    place: Text
+    alarm: Text
+    findings: Blob
+
+
+class AskOk(Method, number=(LINK_CLASS, 62), name="link.ask-ok"):
+    question: LongLong
+
+
+class ExchangeStatus(Method, number=(LINK_CLASS, 54), name="link.exchange-status"):
+    exchange: Text
+    status: Octet
+
+
+class Heir(Method, number=(LINK_CLASS, 55), name="link.heir"):
+    """A twin of this queue lives on the home's side, so the shares of one that is away may come back."""
+
+    twin: Text

@@ -1,0 +1,38 @@
+"""A *place* in the mesh is a node and a virtual host. A path or a trail never visits one twice."""
+
+import hashlib
+from typing import Final
+
+from meshbroker.wire.values.errors import AmqpError, Code
+from meshbroker.wire.values.scalars import to_bytes
+from meshbroker.wire.values.tables import Table
+
+MOST_HOPS: Final = 255
+_MOST_BYTES: Final = 255  # it is a key in field tables
+_DIGEST_BYTES: Final = 16
+
+
+def place_of(node: str, vhost: str) -> str:
+    """A node's name has no space in it, so no two places share a text."""
+    place = node if vhost == "/" else f"{node} in {vhost}"
+    raw = to_bytes(place)
+    if len(raw) <= _MOST_BYTES:
+        return place
+    digest = hashlib.sha256(raw).hexdigest()[:_DIGEST_BYTES]
+    return f"{node[: _MOST_BYTES - _DIGEST_BYTES - 1]} {digest}"
+
+
+def checked_path(path: Table) -> Table:
+    """A peer's, with nothing in it that would make it too large to pass on."""
+    if len(path) > MOST_HOPS:
+        raise AmqpError(Code.COMMAND_INVALID, f"a path may have at most {MOST_HOPS} places")
+    return {place: bool(vouched) for place, vouched in path.items()}
+
+
+def names_on(path: Table) -> list[str]:
+    """A path's keys are places, each with whether its name is vouched for. If it is not, the name is ""."""
+    return [node_at(place) if vouched else "" for place, vouched in path.items()]
+
+
+def node_at(place: str) -> str:
+    return place.partition(" ")[0]

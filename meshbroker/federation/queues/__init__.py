@@ -1,0 +1,1 @@
+"""Federated queues: borrowing for consumers, for gets, and for nodes further on."""

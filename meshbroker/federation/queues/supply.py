@@ -1,0 +1,318 @@
+"""What a federated queue borrows for: its consumers, its gets, and the nodes that it relays to."""
+
+from collections.abc import Callable
+from typing import Final
+
+from meshbroker.broker.base.clock import Chore, Timer
+from meshbroker.broker.base.entry import Entry
+from meshbroker.broker.queues.consumers import Consumer
+from meshbroker.broker.queues.loan_book import PASSED_ON
+from meshbroker.broker.queues.queue import Queue, Supply
+from meshbroker.federation.borrow.audience import Borrowing
+from meshbroker.federation.borrow.link import Link
+from meshbroker.federation.borrow.source import Loan
+from meshbroker.federation.borrow.want import UNKNOWN_BACKLOG, Subscription
+from meshbroker.federation.lend.want import LinkConsumer
+from meshbroker.federation.queues.overtaking import Order
+from meshbroker.federation.replies.routes import ReplyRoute
+
+GET_WAIT_S: Final = 2.0  # of silence
+_LONGEST_GET_S: Final = 600.0
+_REASSURE_EVERY_S: Final = 0.4
+
+
+class ForQueue(Borrowing):
+    def __init__(self, queue: Queue, origin: str, links: list[Link]) -> None:
+        super().__init__(queue.vhost.clock, queue.name, origin, links)
+        self.queue = queue
+
+    def wake(self) -> None:
+        self.queue.wake()
+
+    def take(self, subscription: Subscription) -> Loan:
+        loan = super().take(subscription)
+        adopts = not loan.terms.dead_letters and self.queue.options.dead_letter_exchange is not None
+        loan.handed_by(self.queue, adopts)
+        return loan
+
+    def hand(self, subscription: Subscription, consumer: Consumer) -> None:
+        loan = self.take(subscription)
+        self.queue.hand(loan, consumer)
+        loan.drop_body()
+
+
+class ForConsumers(ForQueue):
+    def __init__(self, queue: Queue, links: list[Link], order: Order) -> None:
+        super().__init__(queue, queue.vhost.origin, links)
+        self._order = order
+        self._sole_consumer: Consumer | None = None
+
+    def wanted(self) -> bool:
+        consumers = self.queue.consumers
+        return consumers.clients > 0 or (len(consumers.all) > 0 and not self.queue.lend_to)
+
+    def audience(self) -> int:
+        return len(self.queue.consumers.all)
+
+    def consumed(self) -> int:
+        return self.queue.consumed
+
+    def appetite(self, margin: int) -> int:
+        return 0 if self.queue.clogged else self.queue.consumers.appetite(margin) - self.queue.backlog.count
+
+    def single_active_changed(self) -> None:
+        self.queue.follow_upstream(any(each.single_active for each in self.subscriptions))
+        self.queue.wake()
+
+    def balance(self) -> None:
+        sole = self.queue.consumers.sole
+        stays = self.queue.consumers.clients > 0
+        if sole is not self._sole_consumer or stays != self.stays:
+            # A new sole consumer subscribes anew, so that the homes wait for what another channel holds.
+            self.unwant()
+            self._sole_consumer = sole
+            self.sole = sole is not None
+            self.holder = "" if sole is None else sole.identity
+            self.stays = stays
+        super().balance()
+
+    def serve(self) -> None:
+        queue = self.queue
+        if queue.consumers.sole is not self._sole_consumer:
+            return
+        if queue.lending is not None and queue.lending.excludes_locals():
+            return
+        while (subscription := self.best()) is not None:
+            consumer = queue.consumers.next()
+            message = subscription.held[0].message
+            if consumer is not None and message is not None and (consumer.picky or consumer.reaches):
+                consumer = queue.consumers.next_for(message)
+            if consumer is None:
+                return
+            self._order.check(subscription.held[0], self.sole or len(queue.consumers.all) == 1)
+            self.hand(subscription, consumer)
+
+
+class ForGet(ForQueue):
+    """Asks for one message, until it has it, every home has said that it has none, or time is up."""
+
+    def __init__(self, supply: "QueueSupply", callback: Callable[[Entry | None], None]) -> None:
+        super().__init__(supply.queue, supply.queue.vhost.new_identity(), supply.links)
+        self.brief = True
+        self._supply = supply
+        self.callback = callback
+        self._deadline = Timer(self.clock, self._wait_on)
+        self._give_up_at = self.clock.now + _LONGEST_GET_S
+        self._deadline.after(GET_WAIT_S)
+        self.review()
+
+    def appetite(self, margin: int) -> int:
+        return 1
+
+    def wake(self) -> None:
+        self.review()
+
+    def balance(self) -> None:
+        subscription = self.best()
+        if subscription is not None and not self.queue.ready:
+            alone = len(self._supply.gets) == 1 and not self.queue.consumers.all
+            self._supply.order.check(subscription.held[0], alone)
+            self._finish(self.take(subscription))
+            return
+        super().balance()
+        if self.queue.ready or not any(each.backlog or each.held for each in self.subscriptions):
+            self.give_up()
+
+    def _wait_on(self) -> None:
+        """A large message may take long to cross, and would only begin again for the next get."""
+        heard = [
+            self.clock.now if each.held else each.heard_at
+            for each in self.subscriptions
+            if each.backlog or each.held
+        ]
+        until = min(max(heard, default=0.0) + GET_WAIT_S, self._give_up_at)
+        if until > self.clock.now:
+            self._deadline.by(until)
+        else:
+            self.give_up()
+
+    def give_up(self) -> None:
+        self._finish(None)
+
+    def _finish(self, loan: Loan | None) -> None:
+        if self in self._supply.gets:
+            self._deadline.cancel()
+            self.end()
+            del self._supply.gets[self]
+            self.callback(loan)
+
+
+class ForRelay(ForQueue):
+    """Passes one origin's demand on, to the upstreams that it has not been through."""
+
+    def __init__(
+        self, queue: Queue, link: LinkConsumer, upstreams: list[Link], said: dict[Link, bool]
+    ) -> None:
+        super().__init__(queue, link.origin, upstreams)
+        # A borrower that hears of a single active consumer subscribes anew, and must not then hear otherwise.
+        self._said = said
+        for each in self.subscriptions:
+            each.single_active = said.get(each.link, False)
+        link.relays_single_active = any(each.single_active for each in self.subscriptions)
+        self.link = link
+        self.path = link.demand.path
+        self.priority = link.priority
+        self.sole = link.sole or queue.options.single_active
+        self.holder = link.identity
+        if upstreams:
+            link.ticket = queue.lends().book.sign(link.lender.signer, PASSED_ON)
+        self.brief = link.demand.brief
+        self._reassured_at = self.clock.now
+
+    def audience(self) -> int:
+        return self.link.demand.consumers
+
+    def consumed(self) -> int:
+        return self.link.consumed
+
+    def appetite(self, margin: int) -> int:
+        return 0 if self.queue.clogged else self.link.appetite() + margin - self.queue.backlog.count
+
+    def expects_reply(self, route: ReplyRoute) -> None:
+        """The borrower's right to reply goes into the same commit."""
+        lender = self.link.lender
+        right = lender.site.replies.lent.open(route.name, lender.reply_identity)
+        right.close()
+        route.ticket = max(route.ticket, right.ticket)
+
+    def recalled(self) -> None:
+        if self.link.attached and self.link.loans:
+            self.link.recall()
+
+    def single_active_changed(self) -> None:
+        self._said.update({each.link: each.single_active for each in self.subscriptions})
+        self.link.relays_single_active = any(each.single_active for each in self.subscriptions)
+        self.link.advertise(0)
+
+    def balance(self) -> None:
+        if not self.ended:
+            super().balance()
+            backlog = sum([len(each.held) + each.believed_backlog() for each in self.subscriptions])
+            self.link.relay_backlog(
+                min(backlog, UNKNOWN_BACKLOG), backlog > 0 and self._is_time_to_reassure()
+            )
+
+    def _is_time_to_reassure(self) -> bool:
+        """The borrower hears nothing while a large message crosses the link before this one."""
+        if not self.link.has_credit():
+            return False
+        since, now = self._reassured_at, self.clock.now
+        due = now >= since + _REASSURE_EVERY_S
+        if due:
+            self._reassured_at = now
+        self.review_by(self._reassured_at + _REASSURE_EVERY_S)
+        return due and any(each.backlog and each.heard_at > since for each in self.subscriptions)
+
+    def end(self) -> None:
+        super().end()
+        self.link.relay_backlog(0, False)
+
+    def serve(self) -> None:
+        link = self.link
+        if not self.queue.vhost.journal.has_tried(link.ticket):
+            return
+        while link.attached and link.has_credit() and (subscription := self.best()) is not None:
+            message = subscription.held[0].message
+            if message is not None and not link.may_have(0, message.lend_to):
+                return
+            self.hand(subscription, link)
+
+
+class QueueSupply(Supply):
+    def __init__(self, queue: Queue, links: list[Link], order: Order) -> None:
+        self.queue = queue
+        self.links = links  # by priority
+        self.order = order
+        self._single_active: dict[Link, bool] = {}  # as each last said to a relay
+        self.local = ForConsumers(queue, links, self.order)
+        self._ranks = [link.rank for link in links]
+        self.relays: dict[str, ForRelay] = {}  # by origin
+        self.gets: dict[ForGet, None] = {}
+        self._max_hops: int = max([link.settings.max_hops for link in links])
+        self._review = Chore(queue.vhost.clock.last, self._balance)
+
+    def serve(self) -> None:
+        self.local.serve()
+        if self.relays and not self.queue.consumers.all:
+            for relay in self.relays.values():
+                relay.serve()
+
+    def review(self) -> None:
+        self._review.schedule()
+
+    def borrow_one(self, callback: Callable[[Entry | None], None]) -> bool:
+        if self.queue.clogged or all(link.source is None for link in self.links):
+            return False
+        self.gets[ForGet(self, callback)] = None
+        return True
+
+    def forget_get(self, callback: Callable[[Entry | None], None]) -> None:
+        for get in [get for get in self.gets if get.callback is callback]:
+            get.give_up()
+
+    def is_for(self, links: list[Link]) -> bool:
+        return self.links == links and self._ranks == [link.rank for link in links]
+
+    def rewind(self, link: Consumer) -> None:
+        relay = self.relays.get(link.origin)
+        if relay is not None and relay.link is link:
+            for subscription in relay.subscriptions:
+                subscription.rewind()
+
+    def give_back(self) -> None:
+        self.local.give_back()
+        for relay in self.relays.values():
+            relay.give_back()
+
+    def end(self) -> None:
+        self.local.end()
+        self.local.single_active_changed()
+        for relay in self.relays.values():
+            relay.end()
+        self.relays = {}
+        for get in self.gets:
+            get.end()
+            get.review()
+
+    def _balance(self) -> None:
+        if self.local.ended:
+            return
+        self.local.balance()
+        if self.queue.ready:
+            for get in self.gets:
+                get.review()
+        if self._max_hops > 1:
+            self._choose_relays()
+            for relay in self.relays.values():
+                relay.balance()
+
+    def _choose_relays(self) -> None:
+        """One demand for each origin, the one with the most hops left, or a mesh would carry every path."""
+        chosen: dict[str, LinkConsumer] = {}
+        lending = self.queue.lending
+        if lending is not None and not self.queue.consumers.all:
+            for link in lending.links:
+                if isinstance(link, LinkConsumer) and link.hops < self._max_hops:
+                    rival = chosen.get(link.origin)
+                    if rival is None or link.way < rival.way:
+                        chosen[link.origin] = link
+        for origin, relay in list(self.relays.items()):
+            if chosen.get(origin) is not relay.link:
+                self.relays.pop(origin).end()
+        for origin, way in chosen.items():
+            if origin not in self.relays:
+                visited = way.demand.path
+                upstreams = [each for each in self.links if way.hops < each.settings.max_hops]
+                self.relays[origin] = ForRelay(
+                    self.queue, way, [u for u in upstreams if u.place not in visited], self._single_active
+                )

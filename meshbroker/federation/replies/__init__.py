@@ -1,0 +1,1 @@
+"""Replies go back the way that their requests came."""

@@ -1,0 +1,93 @@
+"""A bounded, stored table of the reply-to names that requests have carried."""
+
+from collections import OrderedDict
+from typing import Any, Final
+
+from meshbroker.broker.base.clock import Clock, Timer
+from meshbroker.broker.definitions import key_of
+from meshbroker.broker.vhost import VirtualHost
+from meshbroker.wire.values.tables import encode_table
+
+MAX_ROUTES: Final = 50_000
+_SWEEP_EVERY_S: Final = 60.0
+
+
+class ReplyRoute:
+    def __init__(self, clock: Clock, name: str, qualifier: str) -> None:
+        self.name = name
+        self.qualifier = qualifier
+        self.ways: list[str] = []  # the upstreams that such requests came from, in the order to try
+        self.open = 0  # requests that are not settled
+        self.used_at = clock.now
+        self.ticket = 0  # the commit that has it as it is
+        self._clock = clock
+
+    def close(self) -> None:
+        self.open -= 1
+        self.used_at = self._clock.now
+
+
+class ReplyRoutes:
+    """A route lasts while a request is unsettled and a while more, which a restart begins again.
+
+    When the table is full, the stalest goes.
+    """
+
+    def __init__(self, vhost: VirtualHost, kind: str, stored: list[dict[str, Any]]) -> None:
+        self.table: OrderedDict[tuple[str, str], ReplyRoute] = OrderedDict()
+        self._vhost = vhost
+        self._kind = kind
+        self._clock = vhost.clock
+        self._lifetime_s: float = vhost.broker.settings.limits.reply_route_s
+        self._timer = Timer(vhost.clock, self._sweep)
+        for fields in sorted(stored, key=lambda fields: fields["serial"]):
+            self._add(fields["name"], fields["qualifier"]).ways = fields["ways"]
+
+    def open(self, name: str, qualifier: str) -> ReplyRoute:
+        route = self.get(name, qualifier)
+        if route is None:
+            route = self._add(name, qualifier)
+            self.save(route)
+        self.table.move_to_end((name, qualifier))
+        route.open += 1
+        return route
+
+    def get(self, name: str, qualifier: str) -> ReplyRoute | None:
+        route = self.table.get((name, qualifier))
+        return None if route is None or self._expired(route) else route
+
+    def save(self, route: ReplyRoute) -> None:
+        journal = self._vhost.journal
+        route.ticket = journal.ticket
+        serial = [self._vhost.broker.boot.number, journal.ticket]
+        journal.define(self._key(route), encode_table({"ways": route.ways, "serial": serial}))
+
+    def requalify(self, old: str, new: str) -> None:
+        for route in [route for route in self.table.values() if route.qualifier == old]:
+            self._remove(route)
+            route.qualifier = new
+            self.table[route.name, new] = route
+            self.save(route)
+
+    def _add(self, name: str, qualifier: str) -> ReplyRoute:
+        route = self.table[name, qualifier] = ReplyRoute(self._clock, name, qualifier)
+        if len(self.table) > MAX_ROUTES:
+            self._remove(next(iter(self.table.values())))
+        self._timer.by(self._clock.now + _SWEEP_EVERY_S)
+        return route
+
+    def _remove(self, route: ReplyRoute) -> None:
+        del self.table[route.name, route.qualifier]
+        self._vhost.journal.define(self._key(route), None)
+
+    def _key(self, route: ReplyRoute) -> bytes:
+        return key_of(self._kind, self._vhost.name, route.name, qualifier=route.qualifier)
+
+    def _expired(self, route: ReplyRoute) -> bool:
+        return not route.open and route.used_at + self._lifetime_s <= self._clock.now
+
+    def _sweep(self) -> None:
+        for route in [route for route in self.table.values() if self._expired(route)]:
+            self._remove(route)
+        if self.table:
+            self._timer.after(_SWEEP_EVERY_S)

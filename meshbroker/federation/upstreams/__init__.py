@@ -1,0 +1,1 @@
+"""What a link does at its other end."""

@@ -1,0 +1,1 @@
+"""An upstream that is another kind of broker, and speaks only standard AMQP."""

@@ -1,0 +1,1 @@
+"""An upstream that is a meshbroker node."""

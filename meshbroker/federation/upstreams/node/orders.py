@@ -1,0 +1,89 @@
+"""A borrower's orders, each kept until the home has applied it, and the pings that ask how far it has got."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Final
+
+from meshbroker.broker.base.clock import Clock, Timer
+from meshbroker.federation.protocol import methods as link
+from meshbroker.wire.amqp091.methods import Method
+from meshbroker.wire.outbox import Outbox
+
+_PING_EVERY_S: Final = 1.0
+_URGENT_PING_EVERY_S: Final = 0.01
+_ROUND_TRIP_SAMPLES: Final = 8
+
+
+class Orders:
+    def __init__(self, clock: Clock) -> None:
+        self.unapplied: deque[Method] = deque()
+        self.urgent = False  # much memory waits for the home's answer
+        self.pinged_at = 0.0
+        self._clock = clock
+        self._outbox: Outbox | None = None
+        self._applied = 0
+        self._listeners: list[tuple[int, Callable[[], None]]] = []  # each waits for so many to be applied
+        self._awaiting_pong = False
+        self._round_trips: deque[float] = deque(maxlen=_ROUND_TRIP_SAMPLES)
+        self._timer = Timer(clock, self.ping)
+
+    @property
+    def count(self) -> int:
+        return self._applied + len(self.unapplied)
+
+    def add(self, order: Method) -> None:
+        self.unapplied.append(order)
+        if self._outbox is not None:
+            self._outbox.method(0, order)
+            self.ping_soon()
+
+    def restart(self, first: list[Method]) -> None:
+        """For a new session, whose first orders say all that those of the last did."""
+        self.unapplied = deque(first)
+        self._applied = 0
+        self._listeners = [(len(first), callback) for _, callback in self._listeners]
+
+    def connect(self, outbox: Outbox) -> None:
+        self._outbox = outbox
+        for order in self.unapplied:
+            outbox.method(0, order)
+        if self.unapplied:
+            self.ping_soon()
+
+    def disconnect(self) -> None:
+        self._outbox = None
+        self._timer.cancel()
+
+    def when_applied(self, callback: Callable[[], None]) -> None:
+        self._listeners.append((self.count, callback))
+        self.ping()
+
+    def release_listeners(self, through: int) -> None:
+        listeners, self._listeners = self._listeners, []
+        for count, callback in listeners:
+            if count <= through:
+                callback()
+            else:
+                self._listeners.append((count, callback))
+
+    def ping_soon(self) -> None:
+        if not self._awaiting_pong:
+            self._timer.by(self.pinged_at + (_URGENT_PING_EVERY_S if self.urgent else _PING_EVERY_S))
+
+    def ping(self) -> None:
+        if self._outbox is not None and not self._awaiting_pong:
+            self._timer.cancel()
+            self._awaiting_pong = True
+            self.pinged_at = self._clock.now
+            self._outbox.method(0, link.Ping())
+
+    def answered(self, applied: int) -> float:
+        """Returns the round trip: the least, or loans that queue on the wire would ask for more loans."""
+        self._awaiting_pong = False
+        self._round_trips.append(self._clock.now - self.pinged_at)
+        while self.unapplied and self._applied < applied:
+            self.unapplied.popleft()
+            self._applied += 1
+        if self.unapplied:
+            self.ping_soon()
+        return min(self._round_trips)

@@ -1,0 +1,418 @@
+"""The borrower's end of a link's sessions: wants, credit and orders go out, loans come in."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Final
+
+from meshbroker.broker.base.clock import NEVER, Chore, Timer
+from meshbroker.broker.base.entry import Entry
+from meshbroker.broker.base.message import GIVE_BACK, Message
+from meshbroker.broker.queues.consumers import evict
+from meshbroker.broker.storage.records import RecordReader
+from meshbroker.federation.borrow.source import Loan, Source
+from meshbroker.federation.borrow.want import Subscription
+from meshbroker.federation.protocol import methods as link
+from meshbroker.federation.protocol.pieces import MOST_BYTES, Joiner
+from meshbroker.federation.protocol.questions import Answer, Question, read_findings
+from meshbroker.federation.protocol.settlements import Settlements, read_runs
+from meshbroker.federation.protocol.terms import NO_MESSAGE, Terms
+from meshbroker.federation.replies.outbox import ReplyOutbox
+from meshbroker.federation.upstreams.node.claims import Claims, reclaims_of
+from meshbroker.federation.upstreams.node.lease import Lease
+from meshbroker.federation.upstreams.node.orders import Orders
+from meshbroker.wire.amqp091.methods import Method
+from meshbroker.wire.outbox import Outbox
+from meshbroker.wire.values.errors import AmqpError, Code
+from meshbroker.wire.values.tables import Table
+
+if TYPE_CHECKING:
+    from meshbroker.federation.borrow.link import Link
+
+log: Final = logging.getLogger("meshbroker")
+
+_MANY_UNKEPT: Final = 4096
+_EVERY_ORDER: Final = 1 << 60
+_MOST_QUESTIONS: Final = 4096
+_NOTICE_S: Final = 15.0  # the home may notice a cut this much later than the borrower does
+_FIRST_LOAN: Final = 1 << 40  # lower numbers are for what a relay reclaims after its own restart
+
+
+class Borrower(Source):
+    """It lasts as long as its link. When the home has a new session for it, it reclaims its loans."""
+
+    def __init__(self, owner: "Link") -> None:
+        super().__init__()
+        self.lapsed = False  # the home has been away for longer than it would keep a session
+        self._ended = False
+        self._link = owner
+        self._clock = owner.clock
+        self._memory = owner.agent.broker.token()
+        self._session = ""
+        self._outbox: Outbox | None = None  # while attached
+        self._attaching: Outbox | None = None
+        self._subscriptions: dict[int, Subscription] = {}
+        self._last_subscription = 0
+        self._last_loan = _FIRST_LOAN
+        self._last_passed_on = 0
+        self._reclaiming = False  # the home has yet to hear that there are no more claims
+        self._claims = Claims()
+        self._lease = Lease(self._clock, self._ping_for_lease, self._lease_lapsed)
+        self._joiner = Joiner(MOST_BYTES)
+        self._settlements = Settlements()
+        self._orders = Orders(self._clock)
+        self._replies = ReplyOutbox()
+        self._syncs: deque[Callable[[], None]] = deque()
+        self._questions: dict[int, Question] = {}
+        self._last_question = 0
+        self._at_end_of_turn = Chore(self._clock.last, self._flush)
+        self._grace_s: float = owner.agent.broker.settings.limits.grace_s  # until the home has said its own
+        self._grace = Timer(self._clock, self._grace_over)
+        self._grace.after(self._grace_s + _NOTICE_S)
+
+    @property
+    def busy(self) -> bool:
+        """Whether the home is still to hear what becomes of something."""
+        return not self.lapsed and bool(
+            self._claims.open or self._claims.unkept or self._orders.unapplied or self._replies.open
+        )
+
+    # The session's life
+
+    def attach(self, outbox: Outbox) -> None:
+        broker = self._link.site.vhost.broker
+        self._attaching = outbox
+        self._orders.pinged_at = self._clock.now
+        self._joiner = Joiner(MOST_BYTES)
+        attach = link.Attach(
+            node=broker.name,
+            vhost=self._link.site.vhost.name,
+            store_id=broker.boot.store_id,
+            boots=broker.boot.number,
+            attempt=broker.next_visit(),
+            memory=self._memory,
+            session=self._session,
+            last_loan=self._last_loan,
+            features={},
+        )
+        outbox.method(0, attach)
+
+    def disconnected(self, goodbye: bool, final: bool) -> None:
+        subscriptions, self._subscriptions = self._subscriptions, {}
+        for subscription in subscriptions.values():
+            subscription.closed()
+        if self._outbox is not None:
+            if goodbye:
+                self._flush()
+                self._outbox.method(
+                    0, link.Detach(last_loan=self._last_loan, final=final, paused=self._link.paused)
+                )
+            self._grace.after(self._grace_s + _NOTICE_S)
+        self._outbox = self._attaching = None
+        self._orders.disconnect()
+        syncs, self._syncs = self._syncs, deque()
+        for done in syncs:
+            done()
+        questions, self._questions = self._questions, {}
+        for question in questions.values():
+            question.done()
+        if final:
+            self._lapse()
+
+    def end(self) -> None:
+        """Nobody is left to settle with."""
+        self._lapse()
+        self._void(list(self._claims.open.values()))
+        self._ended = True
+        self._orders.release_listeners(_EVERY_ORDER)
+
+    def _lapse(self) -> None:
+        self.lapsed = True
+        self._session = ""
+        self._grace.cancel()
+        self._orders.unapplied.clear()
+        self._replies.refuse_all()
+
+    def _grace_over(self) -> None:
+        if self._attaching is None:
+            self._lapse()
+        else:
+            self._grace.after(1.0)
+
+    def _on_attached(self, attached: link.AttachOk) -> None:
+        outbox = self._attaching
+        if outbox is None:
+            raise AmqpError(Code.COMMAND_INVALID, "a second link.attach-ok")
+        self._attaching = None
+        if attached.session != self._session:
+            self._begin(attached.session)
+        self.lapsed = self._ended = False
+        self._grace_s = attached.grace_ms / 1000
+        self._lease.limit(self._grace_s, False)
+        self._grace.cancel()
+        self._outbox = outbox
+        self._on_pong(attached.orders)
+        self._orders.connect(outbox)
+        self._replies.sent()
+        if self._claims.unkept:
+            self._orders.ping_soon()
+        self._link.attached(self)
+
+    def _begin(self, session: str) -> None:
+        self._session = session
+        self._settlements = Settlements()
+        self._reclaiming = self._link.site.awaits_claims_for(self._link)
+        self._orders.restart([*self._claims.reclaim(), link.Reclaimed(more=self._reclaiming)])
+        self._claims.ordered(self._orders.count)
+        for order in self._replies.restart():
+            self._orders.add(order)
+
+    # For a relay that has restarted
+
+    def pass_on(self, terms: Terms, identities: list[int]) -> list[Loan]:
+        loans: list[Loan] = []
+        for identity in identities:
+            self._last_passed_on += 1
+            loan = Loan(NO_MESSAGE, self, self._last_passed_on, self._clock.now, terms)
+            loan.message = None
+            loan.identify(identity)
+            self._claims.add(loan)
+            loans.append(loan)
+        for order in reclaims_of(loans):
+            self._orders.add(order)
+        return loans
+
+    def review_reclaiming(self) -> None:
+        if self._reclaiming and not self._link.site.awaits_claims_for(self._link):
+            self._reclaiming = False
+            self._flush()
+            self._orders.add(link.Reclaimed(more=False))
+
+    # To the home
+
+    def want(self, subscription: Subscription) -> None:
+        self._last_subscription = self._last_subscription % 0xFFFFFFFF + 1
+        subscription.id = self._last_subscription
+        self._subscriptions[subscription.id] = subscription
+        borrowing = subscription.borrowing
+        want = link.Want(
+            subscription=subscription.id,
+            queue=borrowing.queue_name,
+            origin=borrowing.origin,
+            holder=borrowing.holder,
+            path=borrowing.path | {self._link.site.place: borrowing.stays},
+            biased_priority=min(subscription.priority, borrowing.priority) + link.PRIORITY_BIAS,
+            overflow=self._link.settings.overflow,
+            sole=borrowing.sole,
+            brief=borrowing.brief,
+        )
+        self._send(want)
+
+    def unwant(self, subscription: Subscription) -> None:
+        del self._subscriptions[subscription.id]
+        self._send(link.Unwant(subscription=subscription.id, last_loan=self._last_loan))
+
+    def rewind(self, subscription: Subscription) -> None:
+        subscription.rewinds += 1
+        self._flush()
+        self._send(link.Rewind(subscription=subscription.id, last_loan=self._last_loan))
+
+    def credit(self, subscription: Subscription, count: int, room_bytes: int) -> None:
+        if _differs(subscription.count_limit - subscription.received, count) or _differs(
+            subscription.byte_limit - subscription.received_bytes, room_bytes
+        ):
+            self._flush()  # what was given back must be in its place before the home lends more
+            count_limit = subscription.count_limit = subscription.received + count
+            byte_limit = subscription.byte_limit = subscription.received_bytes + room_bytes
+            self._send(
+                link.Credit(subscription=subscription.id, count_limit=count_limit, byte_limit=byte_limit)
+            )
+
+    def recount(self, subscription: Subscription) -> None:
+        self._send(link.Audience(subscription=subscription.id, consumers=subscription.consumers))
+
+    def ask(self, question: Question) -> None:
+        if len(self._questions) >= _MOST_QUESTIONS:
+            question.done()
+            return
+        self._last_question += 1
+        self._questions[self._last_question] = question
+        ask = link.Ask(
+            question=self._last_question,
+            survey=question.survey,
+            queues=dict.fromkeys(question.names, True),
+            origin=question.origin,
+            path=question.path | {self._link.site.place: True},
+            biased_priority=question.priority + link.PRIORITY_BIAS,
+            overflow=self._link.settings.overflow,
+        )
+        self._send(ask)
+
+    def settle(self, loan: int, outcome: int) -> None:
+        if self._claims.close(loan, outcome):
+            self._settlements.add(loan, outcome)
+            self._at_end_of_turn.schedule()
+
+    def when_heard(self, callback: Callable[[], None]) -> None:
+        self._flush()
+        if (self._orders.unapplied or self.lapsed) and not self._ended:
+            self._orders.when_applied(callback)
+        else:
+            callback()
+
+    def is_sure(self, subscription: Subscription) -> bool:
+        return self._lease.allows(subscription.borrowing, subscription.borrowing.wake)
+
+    def reply(self, message: Message, path: Table, done: Callable[[int], None]) -> None:
+        for order in self._replies.add(message, path, done):
+            self._orders.add(order)
+        if self._outbox is not None:
+            self._replies.sent()
+
+    def export(self, changes: dict[bytes, int], everything: bool, done: Callable[[], None]) -> None:
+        if everything:
+            self._send(link.Export(max_hops=self._link.export_hops, token=self._link.token))
+        for interest, hops in changes.items():
+            self._send(link.Bind(interest=interest, hops=hops))
+        self._send(link.Sync())
+        self._syncs.append(done)
+
+    def _send(self, method: Method) -> None:
+        if self._outbox is not None:
+            self._outbox.method(0, method)
+
+    def _flush(self) -> None:
+        self._orders.urgent = self._claims.unkept >= _MANY_UNKEPT
+        for runs in self._settlements.take():
+            self._orders.add(link.Settle(runs=runs))
+        self._claims.ordered(self._orders.count)
+
+    def _ping_for_lease(self) -> None:
+        if self._claims.sole:
+            self._orders.ping()
+
+    # From the home
+
+    def handle(self, method: Method) -> None:
+        if isinstance(method, link.AttachOk):
+            self._on_attached(method)
+        elif self._outbox is None:
+            raise AmqpError(Code.COMMAND_INVALID, f"{method.NAME} before link.attach-ok")
+        elif isinstance(method, link.Lend):
+            self._on_lend(method)
+        elif isinstance(method, link.Status | link.Recall | link.RewindOk):
+            subscription = self._subscriptions.get(method.subscription)
+            if subscription is None:
+                return  # it crossed our unwant
+            if isinstance(method, link.Status):
+                subscription.report(method.status, method.backlog, method.single_active)
+            elif isinstance(method, link.Recall):
+                subscription.recalled()
+            elif subscription.rewinds:
+                subscription.rewinds -= 1
+        elif isinstance(method, link.ReplyOk):
+            self._replies.answered(method.reply, method.result)
+        elif isinstance(method, link.Pong):
+            self._on_pong(method.orders)
+        elif isinstance(method, link.Kept):
+            self._claims.kept(method.orders)
+        elif isinstance(method, link.Revoke):
+            self._on_revoke(method)
+        elif isinstance(method, link.SyncOk) and self._syncs:
+            self._syncs.popleft()()
+        elif isinstance(method, link.Tell) and method.question in self._questions:
+            answer = Answer(method.place, method.alarm, read_findings(method.findings))
+            answer.link = self._link.name
+            self._questions[method.question].heard(answer)
+        elif isinstance(method, link.AskOk) and method.question in self._questions:
+            self._questions.pop(method.question).done()
+        elif isinstance(method, link.Heir):
+            self._link.site.exchanges.twins.hear_of_heir(method.twin)
+        elif isinstance(method, link.ExchangeStatus):
+            self._link.report_exchange(method.exchange, method.status)
+        else:
+            raise AmqpError(Code.COMMAND_INVALID, f"unexpected {method.NAME}")
+
+    def _on_pong(self, applied: int) -> None:
+        self.round_trip_s = self._orders.answered(applied)
+        self._lease.renew(self._link.connection, self._orders.pinged_at, self._claims.sole > 0)
+        self._orders.release_listeners(applied)
+
+    def _on_lend(self, lend: link.Lend) -> None:
+        records = self._joiner.add(lend.records, lend.more)
+        if records is None:
+            return
+        if not records:
+            raise AmqpError(Code.RESOURCE_ERROR, "a batch of loans is empty or too large")
+        subscription = self._subscriptions.get(lend.subscription)
+        terms = None if subscription is None or subscription.rewinds else _terms_of(subscription, lend)
+        if terms is not None and terms.sole:
+            self._lease.limit(terms.grace_s, not self._claims.sole)
+        now = self._clock.now
+        reader = RecordReader(records, now)
+        while (message := reader.read_checked()) is not None:
+            self._last_loan += 1
+            if subscription is not None and terms is not None:
+                loan = Loan(message, self, self._last_loan, now, terms)
+                loan.identify(reader.identity)
+                loan.redelivered = reader.redelivered
+                loan.returns = reader.number
+                loan.expires_at = reader.expires_at
+                self._claims.add(loan)
+                subscription.hold(loan)
+                continue
+            self._settlements.add(self._last_loan, GIVE_BACK)
+            self._at_end_of_turn.schedule()
+            if subscription is not None:
+                subscription.count(message.size_bytes)
+        if subscription is not None:
+            subscription.borrowing.wake()
+
+    def _on_revoke(self, revoke: link.Revoke) -> None:
+        loans: list[Loan] = []
+        for first, count, _ in read_runs(revoke.runs):
+            numbers = range(first, first + count) if count <= len(self._claims.open) else self._claims.open
+            loans += [
+                self._claims.open[n] for n in numbers if first <= n < first + count and n in self._claims.open
+            ]
+        if revoke.reason:
+            evict(list[Entry](loans), revoke.reason)
+        elif loans:
+            log.warning("%s has taken back %d earlier loans to this node", self._link.name, len(loans))
+            self._void(loans)
+
+    def _void(self, loans: list[Loan]) -> None:
+        """Settling them no longer counts."""
+        for loan in loans:
+            self.settle(loan.number, GIVE_BACK)
+        self._evict_sole(loans)
+
+    def _lease_lapsed(self) -> None:
+        self._evict_sole(list(self._claims.open.values()))
+
+    def _evict_sole(self, loans: list[Loan]) -> None:
+        reason = f"the link was away too long: {self._link.name} may give this consumer's loans to another"
+        sole: list[Entry] = [loan for loan in loans if loan.terms.sole]
+        evict(sole, reason)
+
+
+def _terms_of(subscription: Subscription, lend: link.Lend) -> Terms:
+    key = (lend.lane, lend.via, lend.dead_letters, lend.ordered, lend.ack_timeout_ms, lend.grace_ms)
+    if subscription.terms is None or subscription.terms[0] != key:
+        borrowing = subscription.borrowing
+        terms = Terms(borrowing.queue_name, lend.lane, lend.via)
+        terms.dead_letters = lend.dead_letters
+        terms.ordered = lend.ordered
+        terms.ack_timeout_s = lend.ack_timeout_ms / 1000 or NEVER
+        terms.grace_s = lend.grace_ms / 1000
+        terms.origin = borrowing.origin
+        terms.holder = borrowing.holder
+        terms.sole = borrowing.sole and borrowing.queue_name != ""
+        terms.relayed = len(borrowing.path) > 0
+        subscription.terms = (key, terms)
+    return subscription.terms[1]
+
+
+def _differs(current: int, wanted: int) -> bool:
+    """A small change of credit is not worth a frame."""
+    return abs(max(current, 0) - wanted) > wanted // 8

@@ -1,0 +1,150 @@
+"""Bindings. As in RabbitMQ, each queue is listed as bound to the default exchange."""
+
+import base64
+import hashlib
+from collections.abc import Iterable
+from urllib.parse import quote, quote_plus
+
+from starlette.responses import Response
+
+from meshbroker.broker.definitions import binding_key
+from meshbroker.broker.queues.queue import Queue
+from meshbroker.broker.routing.exchange import Binding, Exchange
+from meshbroker.broker.vhost import VirtualHost
+from meshbroker.manage.api.topology import binding_of, require_binding_rights
+from meshbroker.manage.backend.backend import queues_in
+from meshbroker.manage.http.errors import ApiError
+from meshbroker.manage.http.replies import Row, plain
+from meshbroker.manage.http.waiting import Event, Paced
+from meshbroker.manage.requests.calls import Call, route
+from meshbroker.manage.requests.listing import listing, single
+from meshbroker.wire.values.scalars import to_bytes, to_text
+
+
+def describe_binding(vhost: VirtualHost, item: Binding | Queue) -> Row:
+    binding = item if isinstance(item, Binding) else Binding(vhost.exchanges[""], item, item.name, {})
+    return {
+        "source": binding.source.name,
+        "vhost": vhost.name,
+        "destination": binding.destination.name,
+        "destination_type": "exchange" if isinstance(binding.destination, Exchange) else "queue",
+        "routing_key": binding.key,
+        "arguments": plain(binding.arguments),
+        "properties_key": _properties_key(binding),
+    }
+
+
+async def bindings_in(vhost: VirtualHost) -> list[Binding]:
+    return [each async for exchange in Paced(vhost.exchanges.values()) for each in exchange.outgoing.values()]
+
+
+def _properties_key(binding: Binding) -> str:
+    """Tells apart the bindings between one source and one destination."""
+    key = quote_plus(to_bytes(binding.key)).replace("~", "%7E")
+    if not binding.arguments:
+        return key or "~"
+    digest = hashlib.blake2b(binding.identity[2], digest_size=9).digest()
+    return f"{key}~{base64.urlsafe_b64encode(digest).decode()}"
+
+
+async def _listing(call: Call, items: Iterable[Binding | Queue]) -> Response:
+    vhost = call.vhost()
+    return await listing(call, items, lambda item: describe_binding(vhost, item))
+
+
+async def _list(call: Call) -> Response:
+    pairs: list[tuple[VirtualHost, Binding | Queue]] = []
+    for vhost in call.vhosts():
+        pairs += [(vhost, queue) for queue in queues_in([vhost])]
+        pairs += [(vhost, binding) for binding in await bindings_in(vhost)]
+    return await listing(call, pairs, lambda pair: describe_binding(*pair))
+
+
+async def _to_queue(call: Call) -> Response:
+    return await _listing(call, [call.queue(), *call.queue().incoming])
+
+
+async def _to_exchange(call: Call) -> Response:
+    return await _listing(call, call.exchange().incoming)
+
+
+async def _from_exchange(call: Call) -> Response:
+    exchange = call.exchange()
+    return await _listing(call, exchange.outgoing.values() if exchange.name else queues_in([call.vhost()]))
+
+
+def _ends(call: Call) -> tuple[Exchange, Queue | Exchange]:
+    return call.exchange("source"), call.queue() if call.path.has("queue") else call.exchange()
+
+
+def _between(call: Call) -> list[Binding]:
+    source, destination = _ends(call)
+    return [binding for binding in destination.incoming if binding.source is source]
+
+
+def _named(call: Call) -> Binding:
+    key = to_text(call.path.raw("key"))
+    bindings = _between(call)
+    # People give rabbitmqadmin the routing key itself.
+    found = [each for each in bindings if _properties_key(each) == key]
+    found += [each for each in bindings if each.key == key and not each.arguments]
+    if not found:
+        raise ApiError(404, f"no binding with the properties_key '{key}' between those two")
+    return found[0]
+
+
+async def _list_between(call: Call) -> Response:
+    return await _listing(call, _between(call))
+
+
+async def _show(call: Call) -> Response:
+    return single(call, describe_binding(call.vhost(), _named(call)))
+
+
+async def _bind(call: Call) -> Response:
+    fields = await call.body()
+    vhost, ends = call.vhost(), _ends(call)
+    require_binding_rights(call.caller.access(vhost), *ends)
+    binding = binding_of(*ends, fields)
+    upstream = Event()
+
+    def bind() -> None:
+        if _ends(call) != ends:
+            raise ApiError(409, "an end of the binding was deleted while it was being checked")
+        vhost.bind(binding)
+        if not vhost.mesh.when_bound_upstream(binding, upstream.set):
+            upstream.set()
+
+    await call.backend.patient_turn(bind)
+    await call.backend.committed(vhost.journal.ticket_for(binding_key(vhost.name, binding)))
+    await upstream.wait()
+    location = f"{quote(to_bytes(ends[1].name), safe='')}/{quote(_properties_key(binding), safe='')}"
+    return Response(status_code=201, headers={"location": location})
+
+
+async def _unbind(call: Call) -> Response:
+    vhost = call.vhost()
+    require_binding_rights(call.caller.access(vhost), *_ends(call), "unbind")
+    binding = _named(call)
+    call.backend.turn(lambda: vhost.unbind(binding))
+    await call.backend.committed(vhost.journal.ticket_for(binding_key(vhost.name, binding)))
+    return Response(status_code=204)
+
+
+ROUTES = [
+    route("GET", "/api/bindings", _list),
+    route("GET", "/api/bindings/{vhost}", _list),
+    route("GET", "/api/queues/{vhost}/{queue}/bindings", _to_queue),
+    route("GET", "/api/exchanges/{vhost}/{exchange}/bindings/source", _from_exchange),
+    route("GET", "/api/exchanges/{vhost}/{exchange}/bindings/destination", _to_exchange),
+    *(
+        route(method, "/api/bindings/{vhost}/e/{source}/" + destination + key, handler)
+        for destination in ("q/{queue}", "e/{exchange}")
+        for method, key, handler in (
+            ("GET", "", _list_between),
+            ("POST", "", _bind),
+            ("GET", "/{key}", _show),
+            ("DELETE", "/{key}", _unbind),
+        )
+    ),
+]

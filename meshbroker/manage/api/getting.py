@@ -1,0 +1,251 @@
+"""Looking at a queue's first messages, or taking them."""
+
+import base64
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+
+from starlette.responses import Response
+
+from meshbroker.auth.access import READ
+from meshbroker.broker.base.entry import Entry
+from meshbroker.broker.base.message import ACK, GIVE_BACK, REJECT, Message
+from meshbroker.broker.queues.queue import Queue
+from meshbroker.broker.storage.page import ENTRY_BYTES, Page, Stored
+from meshbroker.manage.api.properties import decode_properties
+from meshbroker.manage.api.topology import refuse_exclusive
+from meshbroker.manage.backend.backend import Backend
+from meshbroker.manage.backend.holds import HOLD_S, MOST_HOLDS
+from meshbroker.manage.http.errors import ApiError
+from meshbroker.manage.http.replies import Row, encoded_reply, to_json
+from meshbroker.manage.http.waiting import Event, Paced, sleep, within
+from meshbroker.manage.requests.calls import Call, route
+
+_OUTCOMES = {
+    "ack_requeue_true": None,
+    "reject_requeue_true": None,
+    "ack_requeue_false": ACK,
+    "reject_requeue_false": REJECT,
+}
+_MOST_MESSAGES = 1000
+_MOST_BYTES = 32 << 20
+_PATIENCE_S = 5.0
+_READ_BACK_S = 0.005
+_GLANCE_S = 0.002
+
+
+@dataclass
+class _Seen:
+    message: Message
+    redelivered: bool
+    left: int
+
+
+class _Basket:
+    def __init__(self, queue: Queue, count: int) -> None:
+        self.queue = queue
+        self.count = count
+        self.seen: list[_Seen] = []
+        # Within the cache, or the first pages would leave memory before the last are read back.
+        self._room_bytes = min(_MOST_BYTES, queue.vhost.journal.cache_bytes // 2)
+
+    @property
+    def full(self) -> bool:
+        return len(self.seen) >= self.count or self._room_bytes <= 0
+
+    def add(self, entry: Entry, left: int) -> None:
+        message = self.queue.as_delivered(entry)
+        self.seen.append(_Seen(message, entry.redelivered, left))
+        self._room_bytes -= message.size_bytes + ENTRY_BYTES
+
+    def look(self) -> bool:
+        """Fill it without touching the queue. False if the store must first read something back."""
+        queue = self.queue
+        aside = deque(queue.withheld.first(self.count) if queue.withheld else ())
+        cold: Page | None = None
+
+        def see(entry: Stored) -> bool:
+            nonlocal cold
+            if not entry.page.resident:
+                cold = entry.page
+            elif entry.message is not None and entry.expires_at > queue.vhost.clock.now:
+                self.add(entry, queue.ready - len(self.seen) - 1)
+            return cold is None and not self.full
+
+        def visit(entry: Stored) -> bool:
+            while aside and _place(aside[0]) < _place(entry):
+                if not see(aside.popleft()):
+                    return False
+            return see(entry)
+
+        for lane in queue.backlog.lanes:
+            if cold is None and not self.full:
+                cold = lane.glance(visit, self.count) or cold
+        while aside and cold is None and not self.full:
+            see(aside.popleft())
+        if cold is not None:
+            queue.vhost.journal.fetch(cold)
+        return cold is None
+
+
+def _place(entry: Stored) -> tuple[int, int]:
+    return -entry.page.lane.priority, entry.position
+
+
+async def _peek(backend: Backend, queue: Queue, count: int) -> list[_Seen]:
+    basket = _Basket(queue, count)
+    with within(_PATIENCE_S):
+        while not backend.turn(basket.look):
+            await sleep(_READ_BACK_S)
+            basket = _Basket(queue, count)
+    return basket.seen
+
+
+class _Taking:
+    """Like basic.get, it borrows when the queue has nothing of its own."""
+
+    def __init__(self, queue: Queue, count: int) -> None:
+        self.basket = _Basket(queue, count)
+        self.entries: list[Entry] = []
+        self.over = False
+        self.borrowing = False
+
+    def step(self) -> Event:
+        queue = self.basket.queue
+        done = Event()
+
+        def borrowed(loan: Entry | None) -> None:
+            self.borrowing = False
+            if loan is None:
+                self.over = self.over or not queue.ready
+            elif self.over:
+                loan.settle(GIVE_BACK)
+            else:
+                self._add(loan)
+            done.set()
+
+        entry = queue.get()
+        if entry is not None:
+            self._add(entry)
+            done.set()
+        elif queue.ready:
+            queue.when_readable(done.set)
+        else:
+            self.borrowing = True
+            if queue.supply is None or not queue.supply.borrow_one(borrowed):
+                borrowed(None)
+        return done
+
+    def settle(self, outcome: int) -> None:
+        self.over = True
+        entries, self.entries = self.entries, []
+        for entry in entries:
+            entry.settle(outcome)
+
+    def _add(self, entry: Entry) -> None:
+        queue = self.basket.queue
+        self.basket.add(entry, queue.ready)
+        queue.delivered += 1
+        self.entries.append(entry)
+
+
+async def _take(call: Call, queue: Queue, count: int) -> _Taking:
+    """What it took is unsettled, and is for a caller who is still there."""
+    taking = _Taking(queue, count)
+    try:
+        with within(_PATIENCE_S):
+            while not taking.basket.full and not taking.over and not queue.deleted:
+                done = call.backend.turn(taking.step)
+                await done.wait()
+        if taking.borrowing:  # on a slow link, giving up would leave a large message at the head for ever
+            await done.wait()
+        with within(_GLANCE_S):
+            await call.request.receive()  # after the body, the only event is the caller's leaving
+            raise ApiError(408, "the caller left before the messages were ready")
+    except BaseException:
+        call.backend.turn(lambda: taking.settle(GIVE_BACK))
+        raise
+    return taking
+
+
+def _describe(seen: _Seen, as_base64: bool, most_bytes: int) -> Row:
+    message = seen.message
+    body = message.body[:most_bytes]
+    text = None if as_base64 else _as_text(body)
+    return {
+        "exchange": message.exchange,
+        "routing_key": message.routing_key,
+        "redelivered": seen.redelivered,
+        "message_count": seen.left,
+        "properties": decode_properties(message.properties),
+        "payload_bytes": len(message.body),
+        "payload": base64.b64encode(body).decode() if text is None else text,
+        "payload_encoding": "base64" if text is None else "string",
+    }
+
+
+def _as_text(body: bytes) -> str | None:
+    try:
+        return body.decode()
+    except UnicodeDecodeError:
+        return None
+
+
+def _readable_queue(call: Call) -> Queue:
+    queue = call.queue()
+    call.caller.access(queue.vhost).require(READ, "queue", queue.name)
+    refuse_exclusive(queue)
+    return queue
+
+
+async def _get(call: Call) -> Response:
+    fields = await call.body()
+    queue = _readable_queue(call)
+    count = min(fields.integer("count", 1, 1 << 63, 1), _MOST_MESSAGES)
+    outcome = _OUTCOMES[fields.choice("ackmode", tuple(_OUTCOMES))]
+    as_base64 = fields.choice("encoding", ("auto", "base64"), "auto") == "base64"
+    most_bytes = fields.integer("truncate", 0, 1 << 62, 1 << 62)
+    if outcome is None:
+        found = await _peek(call.backend, queue, count)
+    else:
+        taking = await _take(call, queue, count)
+        call.backend.turn(lambda: taking.settle(outcome))
+        found = taking.basket.seen
+    if outcome is not None and found and not call.broker.journal.settled:
+        with suppress(ApiError):  # the messages are gone from the queue, so they must reach the caller
+            await call.backend.committed(call.broker.journal.ticket)
+    rows = [to_json(_describe(seen, as_base64, most_bytes)) async for seen in Paced(found)]
+    return encoded_reply(f"[{','.join(rows)}]")
+
+
+async def _hold(call: Call) -> Response:
+    """Unlike a get, it removes nothing until the caller says what it has dealt with."""
+    count = (await call.body()).integer("count", 1, _MOST_MESSAGES, 1)
+    queue = _readable_queue(call)
+    backend, holds = call.backend, call.backend.holds
+    taking = await _take(call, queue, count)
+    if len(holds.by_id) >= MOST_HOLDS:
+        backend.turn(lambda: taking.settle(GIVE_BACK))
+        raise ApiError(503, f"{MOST_HOLDS} holds are open already; try again when one is settled")
+    found = taking.basket.seen
+    hold_id = holds.open(call.caller.name, backend.now(), taking.entries) if found else None
+    rows = [to_json(_describe(seen, False, seen.message.size_bytes)) async for seen in Paced(found)]
+    return encoded_reply(f'{{"id":{to_json(hold_id)},"messages":[{",".join(rows)}]}}')
+
+
+async def _settle_hold(call: Call) -> Response:
+    fields = await call.body()
+    hold_id, holds = call.path.name("id"), call.backend.holds
+    hold = holds.by_id.get(hold_id)
+    if hold is None or hold.user != call.caller.name:
+        raise ApiError(404, f"no such hold; one lapses after {HOLD_S:g} s, or when the node stops")
+    acks = fields.integer("ack", 0, len(hold.entries))
+    call.backend.turn(lambda: holds.settle(hold_id, acks))
+    return Response(status_code=204)
+
+
+ROUTES = [
+    route("POST", "/api/queues/{vhost}/{queue}/get", _get),
+    route("POST", "/api/queues/{vhost}/{queue}/hold", _hold),
+    route("POST", "/api/holds/{id}", _settle_hold),
+]

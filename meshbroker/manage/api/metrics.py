@@ -1,0 +1,166 @@
+"""Metrics for Prometheus."""
+
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter, itemgetter
+from typing import Any
+
+from prometheus_client import ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from starlette.responses import Response
+
+from meshbroker.broker.routing.guard import Plugged
+from meshbroker.manage.api.connections import connections_for
+from meshbroker.manage.api.mesh import describe_mesh
+from meshbroker.manage.api.overview import describe_certificates
+from meshbroker.manage.api.queues import lent
+from meshbroker.manage.backend.backend import queues_in
+from meshbroker.manage.backend.certificates import EXPIRING, VALID
+from meshbroker.manage.backend.health import LINK_STATES
+from meshbroker.manage.http.replies import Row
+from meshbroker.manage.http.waiting import Paced
+from meshbroker.manage.requests.calls import Call, route
+from meshbroker.manage.requests.logins import MONITORING
+from meshbroker.wire.values.scalars import to_bytes
+
+_SAMPLES_AT_ONCE = 100
+
+# After the prefix: a name, its help, and how to read it. A name that ends in _total is a counter's.
+Family = tuple[str, str, Callable[[Any], float]]
+
+
+def _is_up(row: Row) -> bool:
+    return bool(row["state"] == "up")
+
+
+_QUEUE: list[Family] = [
+    ("messages_ready", "Messages that wait here.", attrgetter("ready")),
+    ("messages_unacked", "Messages that consumers or links hold.", attrgetter("unacked")),
+    ("messages_lent", "Unacked messages that other nodes hold.", lent),
+    (
+        "dead_letters_waiting",
+        "Dead letters that are kept until a queue takes them.",
+        attrgetter("kept.ready"),
+    ),
+    ("consumers", "Local consumers.", lambda queue: len(queue.consumers.all)),
+    ("published_total", "Messages that entered the queue.", attrgetter("published")),
+    ("delivered_total", "Deliveries, gets and loans.", attrgetter("delivered")),
+    ("acked_total", "Messages acked.", attrgetter("acked")),
+]
+_LINK: list[Family] = [
+    ("up", "Whether the upstream is connected and answering.", _is_up),
+    ("round_trip_seconds", "As last measured.", lambda row: row["round_trip_ms"] / 1000),
+    ("loans", "Messages borrowed and not settled.", itemgetter("loans")),
+    ("reconnects_total", "Connections after the first.", itemgetter("reconnects")),
+    ("borrowed_total", "Messages borrowed.", itemgetter("borrowed")),
+]
+_BORROWER: list[Family] = [
+    ("up", "Whether the borrower is connected and answering.", _is_up),
+    ("loans", "Messages lent and not settled.", itemgetter("loans")),
+]
+_ROUTE: list[Family] = [
+    ("up", "Whether the other broker is connected and answering.", _is_up),
+    ("blocked", "Whether the route is connected but cannot move some message.", itemgetter("blocked")),
+    ("moved_total", "Messages moved.", itemgetter("moved")),
+]
+_EXCHANGE: list[Family] = [
+    ("routing_errors_total", "Failed queries and plug-in faults.", lambda router: router.errors()),
+    ("unavailable", "Whether its type is missing or failed to start.", lambda router: bool(router.problem())),
+]
+_BUFFER: list[Family] = [
+    ("bytes", "The bodies of the copies that wait for a borrower.", itemgetter("bytes")),
+    ("full", "Whether publishes that route to it are refused.", itemgetter("full")),
+]
+_CERTIFICATE: list[Family] = [
+    ("expiry_timestamp_seconds", "When it expires.", itemgetter("not_after")),
+    ("expiring", "Whether it is valid, and due for renewal.", lambda row: row["state"] == EXPIRING),
+    ("valid", "Whether the present time is within its dates.", lambda row: row["state"] in (VALID, EXPIRING)),
+]
+
+
+class _Collected:
+    def __init__(self, metric: Metric) -> None:
+        self._metric = metric
+
+    def collect(self) -> list[Metric]:
+        return [self._metric]
+
+
+class _Page:
+    """The text, written a few samples at a time so that messages keep moving."""
+
+    def __init__(self) -> None:
+        self.parts = [generate_latest(ProcessCollector(registry=None))]
+
+    async def add(
+        self,
+        prefix: str,
+        labels: list[str],
+        items: Sequence[tuple[list[str], Any]],
+        families: Iterable[Family],
+    ) -> None:
+        for name, about, read in families:
+            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+            async for start in Paced(range(0, len(items), _SAMPLES_AT_ONCE)):
+                metric = kind(f"meshbroker_{prefix}{name}", about, labels=labels)
+                for values, item in items[start : start + _SAMPLES_AT_ONCE]:
+                    metric.add_metric(values, float(read(item)))
+                text = generate_latest(_Collected(metric))
+                self.parts.append(text.split(b"\n", 2)[2] if start else text)  # HELP and TYPE come once
+
+
+def _labels(*names: str) -> list[str]:
+    """A label must be UTF-8."""
+    return [to_bytes(name).decode(errors="backslashreplace") for name in names]
+
+
+async def _metrics(call: Call) -> Response:
+    upstreams = call.backend.upstreams
+    alarms = call.broker.alarms
+    queues = [(_labels(each.vhost.name, each.name), each) async for each in Paced(queues_in(call.vhosts()))]
+    await upstreams.refresh(queue for _, queue in queues)
+    page = _Page()
+    upstream = ("messages_upstream", "Messages that the upstreams could lend.", upstreams.lendable)
+    await page.add("queue_", ["vhost", "queue"], queues, [*_QUEUE, upstream])
+    plugged = [
+        (_labels(vhost.name, each.name), each.router)
+        for vhost in call.vhosts()
+        async for each in Paced(vhost.exchanges.values())
+        if isinstance(each.router, Plugged)
+    ]
+    await page.add("exchange_", ["vhost", "exchange"], plugged, _EXCHANGE)
+    mesh = await describe_mesh(call)
+    for kind, label, key, families in (
+        ("link", "link", "name", _LINK),
+        ("borrower", "borrower", "name", _BORROWER),
+        ("route", "route", "name", _ROUTE),
+        ("buffer", "borrower", "borrower", _BUFFER),
+    ):
+        # One series for each name, though a borrower can have a buffer for each of its vhosts.
+        rows = {
+            (row["vhost"], row[key]): row
+            for row in sorted(mesh[f"{kind}s"], key=lambda row: row.get("bytes", 0))
+        }
+        await page.add(
+            f"{kind}_", ["vhost", label], [(_labels(*names), row) for names, row in rows.items()], families
+        )
+    states = [
+        (_labels(row["vhost"], row["name"], state), row["state"] == state)
+        for row in mesh["links"]
+        for state in LINK_STATES
+    ]
+    await page.add("link_", ["vhost", "link", "state"], states, [("state", "1 for the present one.", float)])
+    certificates = [([row["setting"]], row) for row in describe_certificates(call.backend)]
+    await page.add("certificate_", ["setting"], certificates, _CERTIFICATE)
+    raised = [([kind], kind in alarms.kinds) for kind in ("memory", "disk", "store")]
+    await page.add("", ["kind"], raised, [("alarm", "Whether it blocks publishers.", float)])
+    for name, about, value in (
+        ("connections", "Open AMQP connections, borrowers' included.", len(await connections_for(call))),
+        ("disk_free_bytes", "Free space where the store is.", alarms.free_disk_bytes),
+    ):
+        if name == "disk_free_bytes" and call.broker.settings.node.store is not None:
+            continue  # a database does not tell
+        await page.add("", [], [([], value)], [(name, about, float)])
+    return Response(b"".join(page.parts), media_type="text/plain; version=0.0.4; charset=utf-8")
+
+
+ROUTES = [route("GET", "/metrics", _metrics, MONITORING)]

@@ -1,0 +1,143 @@
+"""Queues."""
+
+from datetime import UTC, datetime
+
+from starlette.responses import Response
+
+from meshbroker.amqp091.server.consumer import ClientConsumer
+from meshbroker.auth.access import CONFIGURE, READ
+from meshbroker.broker.queues.options import policy_for
+from meshbroker.broker.queues.queue import Queue
+from meshbroker.manage.api.connections import describe_consumer, may_see
+from meshbroker.manage.api.topology import declare_queue, queue_spec, refuse_exclusive
+from meshbroker.manage.backend.backend import Backend, queues_in
+from meshbroker.manage.http.errors import ApiError
+from meshbroker.manage.http.replies import Row, plain
+from meshbroker.manage.http.waiting import Paced
+from meshbroker.manage.requests.calls import Call, route
+from meshbroker.manage.requests.listing import listing, shows, single
+
+
+def lent(queue: Queue) -> int:
+    return 0 if queue.lending is None else queue.lending.loans
+
+
+def is_federated(queue: Queue) -> bool:
+    """Whether it is declared so, borrows, or lends."""
+    lends = queue.federated is None and queue.lending is not None and len(queue.lending.links) > 0
+    return queue.federated is True or queue.supply is not None or lends
+
+
+def message_stats(totals: list[int], rates: list[float]) -> Row:
+    stats: Row = {}
+    for name, index in (("publish", 0), ("deliver_get", 1), ("ack", 2)):
+        stats[name] = totals[index]
+        stats[f"{name}_details"] = {"rate": round(rates[index], 1)}
+    return stats
+
+
+def describe_queue(backend: Backend, queue: Queue) -> Row:
+    ready, unacked = queue.ready, queue.unacked
+    policy = policy_for(queue.vhost.policies, "queues", queue.name)
+    sole = queue.consumers.sole
+    tag = sole.tag if isinstance(sole, ClientConsumer) else None
+    row = {
+        "name": queue.name,
+        "vhost": queue.vhost.name,
+        "node": backend.broker.name,
+        "type": "quorum" if queue.options.quorum else "classic",
+        "state": "running",
+        "durable": queue.spec.durable,
+        "auto_delete": queue.spec.auto_delete,
+        "exclusive": queue.spec.owner != 0,
+        "arguments": plain(queue.spec.arguments),
+        "policy": policy.name if policy else None,
+        "federated": is_federated(queue),
+        "consumers": len(queue.consumers.all),
+        "exclusive_consumer_tag": None if queue.consumers.single_active else tag,
+        "single_active_consumer_tag": tag if queue.consumers.single_active else None,
+        "messages": ready + unacked + queue.kept.ready,
+        "messages_ready": ready,
+        "messages_unacknowledged": unacked,
+        "messages_dlx": queue.kept.ready,
+        "messages_lent": lent(queue),
+        "messages_upstream": backend.upstreams.lendable(queue),
+        "message_bytes_ready": queue.backlog.body_bytes,
+        "message_stats": message_stats(
+            [queue.published, queue.delivered, queue.acked], backend.rates.of(queue)
+        ),
+    }
+    if (idle_since := backend.rates.idle_since(queue)) is not None:
+        moment = datetime.fromtimestamp(queue.vhost.clock.wall(idle_since), UTC)
+        row["idle_since"] = moment.isoformat(timespec="milliseconds")
+    return row
+
+
+async def _list(call: Call) -> Response:
+    backend = call.backend
+    return await listing(
+        call,
+        queues_in(call.vhosts()),
+        lambda queue: describe_queue(backend, queue),
+        lambda queue: queue.name,
+        backend.upstreams.refresh if shows(call, "messages_upstream") else None,
+    )
+
+
+async def _show(call: Call) -> Response:
+    queue = call.queue()
+    if shows(call, "messages_upstream"):
+        await call.backend.upstreams.refresh([queue])
+    consumers = [
+        describe_consumer(each)
+        async for each in Paced(queue.consumers.all)
+        if isinstance(each, ClientConsumer) and may_see(call, each.channel.connection)
+    ]
+    return single(call, describe_queue(call.backend, queue) | {"consumer_details": consumers})
+
+
+async def _declare(call: Call) -> Response:
+    spec = queue_spec(call.path.name("queue"), await call.body())
+    vhost = call.vhost()
+    new = call.backend.turn(lambda: declare_queue(vhost, call.caller.access(vhost), spec))
+    await call.backend.committed(vhost.ticket_for("queue", spec.name))
+    return Response(status_code=201 if new else 204)
+
+
+async def _delete(call: Call) -> Response:
+    queue = call.queue()
+    vhost = queue.vhost
+    call.caller.access(vhost).require(CONFIGURE, "queue", queue.name, "delete")
+    refuse_exclusive(queue)
+    if call.query.flag("if-unused") and queue.consumers.all:
+        raise ApiError(400, f"{vhost.describe('queue', queue.name)} in use")
+    if call.query.flag("if-empty") and queue.contents:
+        raise ApiError(400, f"{vhost.describe('queue', queue.name)} not empty")
+    messages = queue.ready + queue.unacked + queue.kept.ready
+    call.backend.turn(lambda: vhost.delete_queue(queue))
+    await call.backend.committed(vhost.ticket_for("queue", queue.name))
+    return _removed(messages)
+
+
+async def _purge(call: Call) -> Response:
+    queue = call.queue()
+    call.caller.access(queue.vhost).require(READ, "queue", queue.name, "purge")
+    refuse_exclusive(queue)
+    ticket = call.broker.journal.ticket
+    if (messages := call.backend.turn(queue.purge)) and queue.stored:
+        await call.backend.committed(ticket)
+    return _removed(messages)
+
+
+def _removed(messages: int) -> Response:
+    return Response(status_code=204, headers={"meshbroker-messages-removed": str(messages)})
+
+
+ROUTES = [
+    route("GET", "/api/queues", _list),
+    route("GET", "/api/queues/{vhost}", _list),
+    route("GET", "/api/queues/{vhost}/{queue}", _show),
+    route("PUT", "/api/queues/{vhost}/{queue}", _declare),
+    route("DELETE", "/api/queues/{vhost}/{queue}", _delete),
+    route("DELETE", "/api/queues/{vhost}/{queue}/contents", _purge),
+]

@@ -1,0 +1,1 @@
+"""The running node, as the API reaches it."""

@@ -1,0 +1,1 @@
+"""Where a queue's next message goes, and why."""

@@ -1,0 +1,184 @@
+"""The part of an explanation about the nodes that borrow from a queue."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from meshbroker.auth.access import BUFFER_PREFIX, READ, Access
+from meshbroker.broker.queues.consumers import Consumer
+from meshbroker.broker.queues.lending import Lending, has_local_for
+from meshbroker.broker.queues.queue import Queue
+from meshbroker.federation.consent import HOW_TO_FEDERATE_QUEUE
+from meshbroker.federation.lend.answers import borrower_of
+from meshbroker.federation.lend.want import LinkConsumer
+from meshbroker.federation.protocol import methods
+from meshbroker.federation.queues.supply import QueueSupply
+from meshbroker.federation.vhost import Site
+from meshbroker.manage.backend.backend import Backend
+from meshbroker.manage.backend.health import BorrowerHealth, borrowers_of
+from meshbroker.manage.explain.phrases import INFO, OK, PROBLEM, Line, count, since
+
+_MOST_LINES = 100
+
+
+def outgoing(queue: Queue, restriction: str) -> str:
+    """What becomes of a message that no local consumer takes, if any link is entitled to it."""
+    lending = queue.lending
+    if lending is None or not (entitled := lending.entitled(restriction)):
+        return ""
+    if lending.has_one_holder():
+        if has_local_for(queue, restriction):
+            return ""
+        holder = lending.holder
+        if holder is not None and (lending.loans or (holder in entitled and not lending.stuck(holder))):
+            if holder not in entitled or lending.stuck(holder):
+                return f"waits for the loans of {_who(holder)}, as the queue is for one consumer at a time"
+            entitled = [holder]
+    for link in entitled:
+        if link.has_credit():
+            return f"goes to {_who(link)}"
+    if has_local_for(queue, restriction):
+        return ""
+    awaited = [link for link in entitled if not lending.stuck(link)] or entitled
+    return f"waits until {' or '.join(dict.fromkeys(map(borrower_of, awaited[:5])))} has room for it"
+
+
+def lent_to_none(queue: Queue) -> str:
+    """The setting by which a node with users would refuse every link, whether or not one is asking."""
+    site = queue.vhost.mesh
+    if not _guards(queue) or not isinstance(site, Site):
+        return ""
+    if queue.federated is False:
+        return "it is exclusive, has a reserved name, or is set to federated = false"
+    if site.consent.for_queue(queue, None, []) == methods.NOT_FEDERATED:
+        return f"this node does not federate it; to lend it, {HOW_TO_FEDERATE_QUEUE}"
+    return ""
+
+
+def _guards(queue: Queue) -> bool:
+    return bool(queue.vhost.broker.settings.users) and not queue.name.startswith(BUFFER_PREFIX)
+
+
+def _limits(queue: Queue) -> Iterator[str]:
+    """None of them is a problem: nobody is asking, and most queues are private on purpose."""
+    if cause := lent_to_none(queue):
+        yield f"no link may borrow the queue: {cause}"
+        return
+    if queue.lend_to:
+        yield "a policy's lend_to keeps the queue from RabbitMQ's plugin and from nodes that it does not list"
+    if not _guards(queue):
+        return
+    if queue.federated is None and isinstance(queue.supply, QueueSupply):
+        names = ", ".join(link.name for link in queue.supply.links)
+        yield f"this node federates the queue only with {names}; for other nodes, {HOW_TO_FEDERATE_QUEUE}"
+    if not any(
+        Access(user.name, grant).allows(READ, queue.name)
+        for user in queue.vhost.broker.settings.users
+        for grant in user.grants
+        if "link" in user.tags and grant.vhost == queue.vhost.name
+    ):
+        yield "no user with the tag link may read the queue, so no meshbroker node can borrow it"
+
+
+def barred_borrowers(queue: Queue, restriction: str) -> list[str]:
+    links = queue.lending.links if queue.lending else []
+    return list(dict.fromkeys(borrower_of(link) for link in links if not link.may_have(0, restriction)))
+
+
+def _barred_lines(queue: Queue, lending: Lending, restrictions: dict[str, int]) -> list[Line]:
+    kept: Counter[str] = Counter()
+    stranded: set[str] = set()
+    for restriction, messages in restrictions.items():
+        names = barred_borrowers(queue, restriction)
+        kept.update(dict.fromkeys(names, messages))
+        if not has_local_for(queue, restriction) and not lending.entitled(restriction):
+            stranded.update(names)
+    return [
+        Line(f"lend_to keeps {count(messages, 'message')} from {name}", PROBLEM if name in stranded else INFO)
+        for name, messages in kept.most_common(_MOST_LINES)
+    ]
+
+
+def lending_lines(queue: Queue, restrictions: dict[str, int]) -> list[Line]:
+    site = queue.vhost.mesh
+    demands = site.demands.get(queue.name, ()) if isinstance(site, Site) else ()
+    lines = [
+        Line(f"{demand.lender.borrower} wants the queue, but {demand.refusal}", PROBLEM)
+        for demand in demands
+        if demand.refusal
+    ]
+    lending = queue.lending
+    if not (lines or queue.consumers.all or (lending and lending.links)):
+        lines += [Line(text, INFO) for text in _limits(queue)]
+    if lending is not None:
+        entitled = [link for each in (queue.lend_to, *restrictions) for link in lending.entitled(each)]
+        lines += [_standing(queue, lending, link, entitled) for link in lending.links[:_MOST_LINES]]
+        lines += _barred_lines(queue, lending, restrictions)
+        if lending.book.awaited:
+            names = ", ".join(sorted({signer.names[1] for signer in lending.book.awaited}))
+            held = count(len(lending.book.held_back), "message")
+            text = f"{held} held back after a restart, until {names} reclaims its loans or the grace is over"
+            lines.append(Line(text, INFO))
+    return lines
+
+
+def absent_borrowers(backend: Backend, queue: Queue) -> list[BorrowerHealth]:
+    """Their wants ended with their connections, so any of them may be the one that is missed."""
+    site = queue.vhost.mesh
+    buffer = site.buffers.by_name.get(queue.name) if isinstance(site, Site) else None
+    return [
+        each
+        for each in borrowers_of(backend.node.agent)
+        if each.state != "up"
+        and each.vhost == queue.vhost.name
+        and (queue.federated is not False or (buffer is not None and buffer.borrower == each.name))
+    ]
+
+
+def absence(borrower: BorrowerHealth, queue: Queue) -> str:
+    when = since(borrower.since, queue.vhost.clock)
+    return f"the link from {borrower.name} has been {borrower.state} {when}"
+
+
+def absent_lines(backend: Backend, queue: Queue) -> list[Line]:
+    lines = []
+    for each in absent_borrowers(backend, queue)[:_MOST_LINES]:
+        text = f"{absence(each, queue)}: {each.reason}"
+        if each.lender is not None and each.lender.loans:
+            loans = count(len(each.lender.loans), "loan")
+            text += f"; it keeps {loans}, of all queues together, until limits.grace_s is over"
+        lines.append(Line(text, INFO if queue.consumers.all or each.state == "stopped" else PROBLEM))
+    return lines
+
+
+def _who(link: Consumer) -> str:
+    path = list(link.demand.path) if isinstance(link, LinkConsumer) else []
+    through = f", through {', '.join(path[:0:-1])}" if len(path) > 1 else ""
+    return f"{borrower_of(link)} (priority {link.priority}{through})"
+
+
+def _standing(queue: Queue, lending: Lending, link: Consumer, entitled: list[Consumer]) -> Line:
+    has = f"has {count(link.loans, 'loan')}"
+    if isinstance(link, LinkConsumer) and link.demand.consumers:
+        consumers = "a sole consumer" if link.sole else count(link.demand.consumers, "consumer")
+        has = f"has {consumers} and {count(link.loans, 'loan')}"
+    text = f"{_who(link)} {has}"
+    holder = lending.holder
+    if link not in entitled:
+        if queue.consumers.all:
+            cause = "local consumers come first"
+        elif link.shadow is not None:
+            cause = "it is served by a better way"
+        else:
+            ahead = next((each for each in entitled if not lending.stuck(each)), None)
+            cause = "another link comes first" if ahead is None else f"{borrower_of(ahead)} comes first"
+        return Line(f"{text}, and is waiting: {cause}", INFO)
+    if holder is not None and holder is not link and (holder.loans or holder in entitled):
+        return Line(f"{text}, and is waiting: {borrower_of(holder)} has the queue to itself", INFO)
+    if lending.stuck(link):
+        idle = f"has had no room and settled nothing {since(link.active_at, queue.vhost.clock)}"
+        return Line(
+            f"{text}, but is stuck: it {idle}, so other links may pass it", PROBLEM if queue.ready else INFO
+        )
+    if link.overflow and queue.consumers.all:
+        return Line(f"{text}, and takes what local consumers have no room for", OK)
+    return Line(text if link.has_credit() else f"{text}, with no room for more just now", OK)

@@ -1,0 +1,183 @@
+"""Where a queue's next message goes, and why."""
+
+from starlette.responses import Response
+
+from meshbroker.amqp091.server.consumer import ClientConsumer
+from meshbroker.auth.access import SHARES_PREFIX
+from meshbroker.broker.queues.queue import Queue
+from meshbroker.broker.queues.withheld import ready_by_restriction
+from meshbroker.broker.vhost import VirtualHost
+from meshbroker.config.remotes import PULL
+from meshbroker.federation.exchanges.handover import Handover
+from meshbroker.manage.api.connections import may_see
+from meshbroker.manage.api.queues import lent
+from meshbroker.manage.backend.backend import Backend
+from meshbroker.manage.backend.health import alarms_of
+from meshbroker.manage.explain.borrowing import borrowing_lines, incoming
+from meshbroker.manage.explain.lending import (
+    absence,
+    absent_borrowers,
+    absent_lines,
+    barred_borrowers,
+    lending_lines,
+    lent_to_none,
+    outgoing,
+)
+from meshbroker.manage.explain.phrases import INFO, OK, PROBLEM, Line, count
+from meshbroker.manage.http.errors import ApiError
+from meshbroker.manage.http.replies import reply
+from meshbroker.manage.requests.calls import Call, route
+
+
+def explain(call: Call, queue: Queue) -> tuple[str, list[Line]]:
+    backend = call.backend
+    restrictions = ready_by_restriction(queue)
+    lines = [
+        *(Line(f"publishers are blocked; {alarm}", PROBLEM) for alarm in alarms_of(backend.broker)),
+        *_contents(queue),
+        *_kept(queue),
+        *([] if queue.name.startswith(SHARES_PREFIX) else [_consumers(queue)]),
+        *_shares(backend, queue),
+        *_routes(backend, queue),
+        *lending_lines(queue, restrictions),
+        *absent_lines(backend, queue),
+        *borrowing_lines(backend, queue),
+    ]
+    return _verdict(call, queue, next(iter(restrictions), queue.lend_to)), lines
+
+
+def _verdict(call: Call, queue: Queue, restriction: str) -> str:
+    """`restriction` is the next message's."""
+    backend = call.backend
+    consumers = queue.consumers.active()
+    handover = _handovers(backend, queue.vhost).get(queue)
+    if handover is not None and queue.name.startswith(SHARES_PREFIX) and not consumers:
+        fate = f"waits for {handover.obstacle}" if handover.obstacle else "goes to a living twin"
+        return f"The next message is a federated queue's share, and {fate}."
+    lending = queue.lending
+    if consumers and lending is not None and lending.excludes_locals():
+        loans = count(lending.loans, "loan")
+        return f"The next message waits for the end of {loans}, as the queue is for one consumer at a time."
+    allowed = [each for each in consumers if each.may_have(0, restriction)]
+    if any(each.has_credit() for each in allowed):
+        return f"The next message goes to {_local(call, queue)}{incoming(backend, queue)}."
+    if away := outgoing(queue, restriction):
+        return f"The next message {away}."
+    if allowed:
+        return f"The next message waits until {_local(call, queue)} has room for it."
+    barred = barred_borrowers(queue, restriction)
+    if barred or consumers:
+        cause = f"{' and '.join(barred[:5])} may not have it" if barred else "no route may take it"
+        return f"The next message waits for a client or a node that lend_to allows, as {cause}."
+    if queue.supply is not None and (upstream := backend.upstreams.lendable(queue)):
+        waiting = count(upstream, "message")
+        return f"The next message waits for a consumer here, which could borrow {waiting} from upstream."
+    if lent_to_none(queue):
+        return "The next message waits here: there is no consumer, and the queue is not federated."
+    for each in absent_borrowers(backend, queue):
+        return f"The next message waits here: there is no consumer, and {absence(each, queue)}."
+    return "The next message waits here: there is no consumer, and no other node is borrowing the queue."
+
+
+def _local(call: Call, queue: Queue) -> str:
+    sole = queue.consumers.sole
+    if isinstance(sole, ClientConsumer):
+        kind = "exclusive" if sole.sole else "single active"
+        connection = sole.channel.connection
+        place = f" at {connection.address}" if may_see(call, connection) else ""
+        return f"the {kind} consumer '{sole.tag}'{place}"
+    if all(isinstance(each, ClientConsumer) for each in queue.consumers.all):
+        return "a local consumer"
+    return "a route" if len(queue.consumers.all) == 1 else "a local consumer or a route"
+
+
+def _contents(queue: Queue) -> list[Line]:
+    text = f"{count(queue.ready, 'message')} ready here, {queue.unacked} unacknowledged"
+    lines = [Line(text + (f", {lent(queue)} of them lent" if lent(queue) else ""), INFO)]
+    options = queue.options
+    limits = ((options.max_length, queue.backlog.count), (options.max_length_bytes, queue.backlog.body_bytes))
+    if any(limit is not None and used >= limit for limit, used in limits):
+        refuses = (options.overflow or "").startswith("reject")
+        effect = "new messages are refused" if refuses else "each new message pushes out the oldest"
+        lines.append(Line(f"the queue is at its length limit, so {effect}", PROBLEM))
+    return lines
+
+
+def _kept(queue: Queue) -> list[Line]:
+    if not queue.kept.ready:
+        return []
+    held = f"{count(queue.kept.ready, 'dead letter')} held here"
+    letters = queue.dead_letters
+    obstacle = "its dead-letter exchange is no longer set" if letters is None else letters.obstacle
+    return [Line(f"{held}: {obstacle}", PROBLEM) if obstacle else Line(held, INFO)]
+
+
+def _handovers(backend: Backend, vhost: VirtualHost) -> dict[Queue, Handover]:
+    return backend.node.agent.sites[vhost.name].exchanges.orphans.handovers
+
+
+def _shares(backend: Backend, queue: Queue) -> list[Line]:
+    lines = [Line(text, PROBLEM) for text in _shares_elsewhere(backend, queue.vhost, queue.name)]
+    handover = _handovers(backend, queue.vhost).get(queue)
+    if handover is not None and handover.obstacle:
+        text = f"shares wait here for {handover.obstacle}"
+        if handover.waiting:
+            text += "; bind one to the exchange that they came from, here or on a node that borrows from this"
+            if queue.name.startswith(SHARES_PREFIX):
+                text += ", or delete this queue to give them up"
+        lines.append(Line(text, PROBLEM))
+    return lines
+
+
+def _shares_elsewhere(backend: Backend, vhost: VirtualHost, name: str) -> list[str]:
+    holders = [queue for queue, handover in _handovers(backend, vhost).items() if name in handover.waiting]
+    return [f"its shares wait in queue {queue.name!r} for a living twin" for queue in holders]
+
+
+def _consumers(queue: Queue) -> Line:
+    total = len(queue.consumers.all)
+    if not total:
+        wanted = queue.lending is not None and len(queue.lending.links) > 0
+        return Line("no local consumer", PROBLEM if queue.ready and not wanted else INFO)
+    active = queue.consumers.active()
+    text = count(total, "local consumer")
+    if len(active) < total:
+        text += f", {total - len(active)} of them standing by for the single active one"
+    if free := sum(each.has_credit() for each in active):
+        return Line(f"{text}; {free} with room for more", OK)
+    clients = [each for each in active if isinstance(each, ClientConsumer)]
+    if any(each.channel.outbox.full for each in clients):
+        return Line(f"{text}; none has room, and a client is not reading its connection", PROBLEM)
+    held = sum(each.unsettled for each in clients)
+    return Line(f"{text}; none has room, with {count(held, 'message')} unacknowledged", INFO)
+
+
+def _routes(backend: Backend, queue: Queue) -> list[Line]:
+    lines = []
+    for each in backend.node.agent.routes.values():
+        pulls = each.settings.direction == PULL
+        here = (None if each.exchange_name else each.key) if pulls else each.queue_name
+        if each.vhost is queue.vhost and here == queue.name:
+            text = f"route {each.name} {'pulls into it from' if pulls else 'pushes it to'} {each.url}"
+            lines.append(Line(f"{text}, but {each.obstacle}", PROBLEM) if each.obstacle else Line(text, OK))
+    return lines
+
+
+async def _explain(call: Call) -> Response:
+    backend = call.backend
+    name = call.path.name("queue")
+    vhost = call.vhost()
+    if name not in vhost.queues:
+        site = backend.node.agent.sites[vhost.name]
+        waiting = sorted({next(iter(demand.path)) for demand in site.demands.get(name, ())})
+        also = f"; {', '.join(waiting)} would borrow from it once it is declared here" if waiting else ""
+        also += "".join(f"; {text}" for text in _shares_elsewhere(backend, vhost, name))
+        raise ApiError(404, f"no {vhost.describe('queue', name)}{also}")
+    await backend.upstreams.refresh([call.queue()])
+    verdict, lines = backend.turn(lambda: explain(call, call.queue()))
+    return reply(
+        {"vhost": vhost.name, "queue": name, "verdict": verdict, "lines": [vars(each) for each in lines]}
+    )
+
+
+ROUTES = [route("GET", "/api/explain/{vhost}/{queue}", _explain)]

@@ -1,0 +1,1 @@
+"""JSON in and out, errors and guards. None of it knows the node."""

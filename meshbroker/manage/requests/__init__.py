@@ -1,0 +1,1 @@
+"""One request: who makes it, and what it names."""

@@ -1,0 +1,115 @@
+"""Who is calling, and what that user may see and do."""
+
+import base64
+import hmac
+import ipaddress
+import logging
+
+from starlette.requests import Request
+
+from meshbroker.auth.access import Access
+from meshbroker.auth.applicants import Enquiry
+from meshbroker.auth.users import User, Users
+from meshbroker.broker.vhost import VirtualHost
+from meshbroker.config.settings import PermissionSettings
+from meshbroker.manage.backend.backend import Backend
+from meshbroker.manage.http.errors import ApiError, Denied
+from meshbroker.manage.http.waiting import Event, wait
+from meshbroker.wire.values.scalars import to_text
+
+log = logging.getLogger("meshbroker")
+
+# Each includes those before it.
+MANAGEMENT = "management"
+MONITORING = "monitoring"
+ADMINISTRATOR = "administrator"
+_RANKS = (MANAGEMENT, MONITORING, ADMINISTRATOR)
+
+TOKEN_ONLY = "token_only"  # in a connection's state
+
+
+class Caller:
+    """With no `user`, the holder of the node's token, who may do everything."""
+
+    def __init__(self, user: User | None) -> None:
+        self.name = "(token)" if user is None else user.name
+        self.tags = (ADMINISTRATOR,) if user is None else user.tags
+        self._user = user
+
+    def confirm(self, users: Users) -> None:
+        """Once the body has come, which a client can put off until after a reload."""
+        before, now = self._user, users.by_name.get(self.name)
+        if before is not None and (
+            now is None or (now.credential, now.tags) != (before.credential, before.tags)
+        ):
+            raise ApiError(401, f"user '{self.name}' was changed during this request; log in again")
+
+    def is_at_least(self, tag: str) -> bool:
+        return any(each in self.tags for each in _RANKS[_RANKS.index(tag) :])
+
+    def require(self, tag: str) -> None:
+        if not self.is_at_least(tag):
+            raise Denied(f"user '{self.name}' needs the tag {tag} for this")
+
+    def sees(self, vhost: str) -> bool:
+        return self._user is None or vhost in self._user.access or self.is_at_least(MONITORING)
+
+    def access(self, vhost: VirtualHost) -> Access:
+        if self._user is None:
+            return self.full_access(vhost)
+        if vhost.name not in self._user.access:
+            raise Denied(f"access to vhost '{vhost.name}' refused for user '{self.name}'")
+        return self._user.access[vhost.name]
+
+    def full_access(self, vhost: VirtualHost) -> Access:
+        return Access(
+            self.name, PermissionSettings(vhost.name, ".*", ".*", ".*"), ("administrator", "impersonator")
+        )
+
+
+async def log_in(request: Request, backend: Backend) -> Caller:
+    scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        if hmac.compare_digest(credentials.strip().encode(), backend.token.encode()):
+            return Caller(None)
+        raise ApiError(401, "that is not the token of this run of the node")
+    if request.scope.get("state", {}).get(TOKEN_ONLY):
+        raise ApiError(401, "this port takes only the node's token; log in at http.listen")
+    if scheme.lower() != "basic":
+        raise ApiError(401, "log in with a user's name and password")
+    try:
+        name, _, password = base64.b64decode(credentials).partition(b":")
+    except ValueError:
+        raise ApiError(401, "the Authorization header is not base64") from None
+    host = request.client.host if request.client else "0.0.0.0"
+    return Caller(await _check(backend, host, to_text(name), password))
+
+
+async def _check(backend: Backend, host: str, name: str, password: bytes) -> User:
+    logins = backend.node.connections.logins
+    users = logins.users
+    ip = ipaddress.ip_address(host)
+    if users.only_guest and not (getattr(ip, "ipv4_mapped", None) or ip).is_loopback:
+        raise _refusal(host, "guest may log in from loopback only")
+    answered = Event()
+    attempt = Enquiry(answered.set)
+    try:
+        backend.turn(lambda: logins.checks.submit(host, name, password, attempt))
+        await wait(answered, backend.broker.settings.limits.handshake_s)
+    finally:
+        attempt.waiting = False
+    if not attempt.checked:
+        raise ApiError(503, "too many logins are waiting; try again")
+    if attempt.user is None:
+        # An unknown name is left out, as it may be a password in the wrong place.
+        known = name in logins.users.by_name
+        raise _refusal(host, f"wrong password for user {name!r}" if known else "no user has that name")
+    if logins.users.by_name.get(name) is not attempt.user:  # reloaded since the answer
+        return await _check(backend, host, name, password)
+    return attempt.user
+
+
+def _refusal(host: str, cause: str) -> ApiError:
+    """Only the log says why."""
+    log.warning("refused an HTTP login from %s: %s", host, cause)
+    return ApiError(401, "the login was refused; the node's log says why")

@@ -1,0 +1,1 @@
+"""What a user can ask of the broker. Each rule is here once, and every front end calls it."""

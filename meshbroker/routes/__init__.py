@@ -1,0 +1,1 @@
+"""Routes: each moves one queue to or from another broker."""

@@ -1,0 +1,1 @@
+"""What every protocol carries: field tables, properties, scalars and errors."""

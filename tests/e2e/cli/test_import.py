@@ -1,0 +1,167 @@
+"""The two JSON files are what a RabbitMQ 3.10.8 exported: all its definitions, and the vhost shop's alone."""
+
+import stat
+from functools import partial
+from pathlib import Path
+from urllib.parse import quote
+
+import pytest
+from pika.exceptions import AMQPConnectionError, NackError
+
+from meshbroker.config.errors import ConfigError
+from meshbroker.testing import Node
+from tests.e2e.auth.conftest import channel_as  # noqa: F401
+from tests.e2e.runtime.helpers import drain, guest, publish, user
+from tests.support.clients import persistent, refused
+from tests.support.ports import HOST, reserved_port
+from tests.support.waiting import wait_until
+
+EXPORT = Path(__file__).with_name("definitions.json")
+FAR_END = b"127.0.0.1:19910"  # of the export's upstreams and shovels
+LINK_PASSWORD = "l1nk/p@ss"
+
+
+def test_the_command_writes_private_files_that_pass_check_and_prints_no_secret(meshbroker, tmp_path):
+    with reserved_port() as port:
+        result = meshbroker(
+            "import", EXPORT, "-o", "new/eu.toml", "--name", "eu", "--listen", f"{HOST}:{port}"
+        )
+        assert (result.returncode, result.stderr) == (0, "")
+        assert f"is valid: node eu on {HOST}:{port}" in meshbroker("check", "new/eu.toml").stdout
+    files = list((tmp_path / "new").iterdir())
+    assert {stat.S_IMODE(path.stat().st_mode) for path in files} == {0o600}
+    assert [path.read_text() for path in files if path.suffix == ".password"] == [LINK_PASSWORD + "\n"] * 4
+    assert "l1nk" not in result.stdout + (tmp_path / "new/eu.toml").read_text(encoding="utf-8")
+    assert "aF+jsFPX" not in result.stdout
+
+
+def test_it_lists_what_it_could_not_carry_over(imported):
+    notes = [line for line in imported(EXPORT).output.splitlines() if line.startswith("- ")]
+    expected = [
+        ("exchange 'scratch'", "not durable"),
+        ("queue 'session'", "auto-delete"),
+        ("queue 'audit'", "'stream' is not supported"),
+        ("binding of queue 'audit'", "left out"),
+        ("queue 'jobs.ledger'", "x-quorum-initial-group-size"),
+        ("quorum queues", "replicate"),
+        ("queue 'federation: ", "plugin"),
+        ("exchange 'federation: ", "plugin"),
+        ("policy 'jobs'", "ha-mode"),
+        ("policy 'reports'", "only the 2 that match today"),
+        ("operator_policy 'cap'", "left out"),
+        ("vhost-limits 'limits'", "left out"),
+        ("user 'guest'", "loopback"),
+        ("user 'idle'", "no permission"),
+        ("user 'ancient'", "hash-password"),
+        ("user 'ops'", "policymaker"),
+        ("user 'ops'", "oncall"),
+        ("topic permissions of user 'shop-app'", "ANY routing key"),
+        ("upstream 'eu west'", "options in its URI"),
+        ("upstream 'eu west'", "now named 'eu_west'"),
+        ("upstream 'eu west'", "expires"),
+        ("shovel 'tap'", "empties a queue"),
+        ("user 'link'", "eu_west and us can borrow"),
+        ("policy 'copied-downstream'", "other brokers copy"),
+    ]
+    for what, why in expected:
+        assert any(note.startswith(f"- {what}") and why in note for note in notes), (what, why)
+    assert len(notes) == len(expected)
+
+
+def test_a_node_runs_the_result_with_the_old_passwords(imported, channel_as, tmp_path):  # noqa: F811
+    far_config = {
+        "vhosts": [{"name": "far"}],
+        "users": [
+            user("link", LINK_PASSWORD, vhost="far", read=".*", write=".*", tags=["link"], nodes=["*"])
+        ],
+        "queues": [{"name": name, "vhost": "far"} for name in ("commands", "report-1", "collected")],
+        "policies": [{"name": "lent", "vhost": "far", "pattern": "^report", "federated": True}],
+        "exchanges": [{"name": "events", "type": "topic", "vhost": "far"}],
+        "bindings": [{"source": "events", "queue": "collected", "routing_key": "sent", "vhost": "far"}],
+    }
+    with Node("us", far_config) as far:
+        config = imported(EXPORT.read_bytes().replace(FAR_END, f"{HOST}:{far.port}".encode())).config
+        del config["node"], config["amqp"]
+        for remote in config["upstreams"] + config["routes"]:
+            remote["password_file"] = str(tmp_path / remote["password_file"])
+        with Node(config=config) as node:
+            app = channel_as(node.port, "shop-app", "shop-sécret", "shop")
+            ops = channel_as(node.port, "ops", "ops-secret", "shop")
+            with pytest.raises(AMQPConnectionError, match="403"):
+                channel_as(node.port, "shop-app", "ops-secret", "shop")
+
+            app.basic_publish("events", "paid", b"by headers", persistent(headers={"paid": True}))
+            publish(app, "order.new", b"1", b"2", exchange="events")
+            with pytest.raises(NackError):
+                publish(app, "jobs.mail", b"past the policy's max-length")
+            assert (drain(app, "jobs.ledger"), drain(app, "jobs.mail")) == ([b"by headers"], [b"1", b"2"])
+            with refused(403):
+                app.basic_get("inbox")
+
+            there = guest(channel_as, far, "far")
+            publish(there, "report-1", b"borrowed")
+            publish(there, "commands", b"pulled")
+            publish(ops, "outbox", b"pushed")
+            for channel, queue, body in [
+                (ops, "report-1", b"borrowed"),
+                (ops, "inbox", b"pulled"),
+                (there, "collected", b"pushed"),
+            ]:
+                assert wait_until(partial(drain, channel, queue), queue) == [body]
+
+
+def test_a_neighbour_goes_on_copying_an_exchange_with_its_old_login(imported, channel_as):  # noqa: F811
+    config = imported(EXPORT).config
+    for table in ("node", "amqp", "upstreams", "routes"):
+        del config[table]
+    with Node("eu", config) as home:
+        url = f"amqp://link:{quote(LINK_PASSWORD, safe='')}@{HOST}:{home.port}/far"
+        neighbour = {
+            "upstreams": [{"name": "eu", "url": url, "exchanges": ["events"]}],
+            "exchanges": [{"name": "events", "type": "topic"}],
+            "queues": [{"name": "seen"}],
+            "bindings": [{"source": "events", "queue": "seen", "routing_key": "#"}],
+        }
+        with Node("us", neighbour) as node:
+            node.wait_for_links()
+            publish(guest(channel_as, home, "far"), "key", b"copied", exchange="events")
+            assert wait_until(partial(drain, guest(channel_as, node), "seen"), "the copy") == [b"copied"]
+
+
+def test_upstreams_get_the_patterns_of_the_policies_and_sets_that_name_them(imported):
+    upstreams = {each["name"]: each for each in imported(EXPORT).config["upstreams"]}
+    assert {
+        name: (each["queues"], each["exchanges"], each.get("max_hops")) for name, each in upstreams.items()
+    } == {
+        "eu_west": (["jobs.*.#"], ["events"], 2),
+        "us": (["report-1", "report-2"], ["events"], None),
+    }
+
+
+@pytest.mark.parametrize("option", ["shop", None])
+def test_an_export_of_one_vhost_goes_into_the_one_that_it_or_the_option_names(imported, option):
+    result = imported(EXPORT.with_name("one-vhost.json"), vhost=option)
+    tables = ("queues", "exchanges", "bindings", "policies", "upstreams", "routes")
+    assert {item["vhost"] for table in tables for item in result.config[table]} == {"shop"}
+    assert "the only login is guest/guest" in result.output
+    assert "--vhost" not in result.output
+
+
+def test_an_export_of_one_vhost_that_is_not_named_says_where_it_went(imported):
+    assert "all is in '/'; --vhost NAME" in imported(queues=[{"name": "q", "durable": True}]).output
+
+
+def test_an_export_without_users_cannot_listen_beyond_loopback(imported, tmp_path):
+    with pytest.raises(ConfigError, match="leave out --listen, then add users"):
+        imported(EXPORT.with_name("one-vhost.json"), listen="0.0.0.0:5672")
+    assert not list(tmp_path.iterdir())
+
+
+def test_it_warns_that_upstreams_and_routes_start_with_the_node(imported):
+    assert "take messages once the node runs" in imported(EXPORT).output
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_an_export_that_windows_saved_is_read(imported, encoding):
+    config = imported(EXPORT.read_text(encoding="utf-8").encode(encoding)).config
+    assert "café" in [queue["name"] for queue in config["queues"]]

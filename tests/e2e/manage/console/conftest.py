@@ -1,0 +1,67 @@
+"""One browser and one mesh for all the console's tests: `west`, which it shows, and `east`."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.e2e.manage.console.pages import PASSWORD, Console, add_http
+from tests.support.mesh import Mesh
+from tests.support.waiting import TIMEOUT_S
+
+# Chromium should talk to nothing but the node.
+QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+EVERY_RIGHT = {"configure": ".*", "write": ".*", "read": ".*"}
+
+
+@pytest.fixture(scope="package")
+def browser():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not path:
+        pytest.skip("the console's tests need chromium on PATH")
+    expect.set_options(timeout=TIMEOUT_S * 1000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+
+
+@pytest.fixture(scope="package")
+def mesh(browser, tmp_path_factory):
+    with Mesh(tmp_path_factory.mktemp("console")) as mesh:
+        east = mesh.node("east", federated=["orders"])
+        west = mesh.node("west", federated=["orders"])
+        west.environment = {"GUEST": "guest", "OPERATOR": PASSWORD}
+        west.add("users", name="guest", password_env="GUEST", tags=["link"], **EVERY_RIGHT)
+        west.add("users", name="operator", password_env="OPERATOR", tags=["administrator"], **EVERY_RIGHT)
+        west.add("users", name="watcher", password_env="OPERATOR", tags=["monitoring"], read="^$")
+        add_http(mesh, west)
+        mesh.way_east = mesh.link(west, east, priority=-3)
+        east.add_upstream(west)
+        mesh.start()
+        yield mesh
+
+
+@pytest.fixture
+def east(mesh):
+    yield mesh.nodes[0]
+    mesh.nodes[0].close_clients()
+
+
+@pytest.fixture
+def west(mesh):
+    yield mesh.nodes[1]
+    mesh.nodes[1].close_clients()
+
+
+@pytest.fixture
+def console(browser, west):
+    with browser.new_context() as context:
+        console = Console(context.new_page(), west)
+        yield console
+    assert console.faults == []
