@@ -8,14 +8,15 @@ from tempfile import TemporaryDirectory
 from setuptools import Distribution, Extension, setup
 from setuptools.errors import CCompilerError, ExecError, PlatformError
 
-CORE_PACKAGES = ("wire", "broker", "session", "federation")
+CORE_PACKAGES = ("wire", "broker", "auth", "operations", "dialing", "amqp091", "federation", "routes")
+CORE_FILES = ("greeting.py", "node.py", "bench/clients.py")
 # methods.py declares dataclasses that read their own annotations, which mypyc would erase.
 LEFT_PLAIN = ("__init__.py", "methods.py")
 
 
 def core_sources() -> list[str]:
     root = Path("meshbroker")
-    singles = [root / "node.py", root / "bench" / "clients.py"]
+    singles = [root / name for name in CORE_FILES]
     paths = [*singles, *(path for name in CORE_PACKAGES for path in (root / name).rglob("*.py"))]
     return sorted(path.as_posix() for path in paths if path.name not in LEFT_PLAIN)
 

@@ -6,17 +6,23 @@ nothing; then `end_turn`. After each, it serves `take_attention`, `take_dials`, 
 the store must know that this boot has begun.
 """
 
+from collections.abc import Callable
 from random import Random
 
-from meshbroker.amqp091.client.connection import Outbound
-from meshbroker.amqp091.server.connection import Connection, Connections
+from meshbroker.amqp091.server.connection import GREETINGS, Connection
 from meshbroker.broker.base.clock import Clock
 from meshbroker.broker.broker import Broker
+from meshbroker.broker.context import Context
 from meshbroker.broker.routing.guard import Finder, no_plugins
 from meshbroker.config.settings import Settings
+from meshbroker.dialing.dials import Dialled, Dials
+from meshbroker.dialing.standoff import restore_standoffs
 from meshbroker.federation.agent import Agent
+from meshbroker.greeting import Greeting
+from meshbroker.operations.clients import Client, Clients
+from meshbroker.routes.routes import Routes
 from meshbroker.store.interface import Job, Result, Snapshot
-from meshbroker.wire.endpoint import Endpoint
+from meshbroker.wire.endpoint import Accepted, Endpoint
 from meshbroker.wire.values.errors import AmqpError, Code
 
 
@@ -30,11 +36,18 @@ class Node:
         find_type: Finder = no_plugins,
     ) -> None:
         self.clock = Clock(now)
-        self.broker = Broker(settings, snapshot, self.clock, random, find_type)
+        self.context = Context(settings, snapshot, self.clock, random)
+        self.broker = Broker(self.context, snapshot, find_type)
         self._attention: list[Endpoint] = []
-        self.agent = Agent(self.broker, self._attention)
-        self.connections = Connections(self.broker, self.agent, self._attention)
-        self.password_checks = self.connections.logins.checks
+        self._dials = Dials(self.context, self._attention)
+        standoffs = restore_standoffs(self.context)
+        self.agent = Agent(self._dials, self.broker.vhosts, standoffs)
+        self.routes = Routes(self._dials, self.broker.vhosts, standoffs)
+        self.clients = Clients(self.context, self.broker.vhosts)
+        self.password_checks = self.clients.password_checks
+        self._protocols: dict[bytes, Callable[[int, Accepted], Client]] = dict.fromkeys(
+            GREETINGS, self._amqp091
+        )
 
     @property
     def deadline(self) -> float:
@@ -45,7 +58,7 @@ class Node:
 
     def set_wall_clock(self, wall: float) -> None:
         """In a turn, at least each second, so that a step is in the store before a restart needs it."""
-        self.broker.boot.follow(wall)
+        self.context.boot.follow(wall)
 
     def run_timers(self) -> None:
         self.clock.run_timers()
@@ -53,8 +66,13 @@ class Node:
     def end_turn(self) -> None:
         self.clock.end_turn()
 
-    def accept(self, address: str, from_loopback: bool) -> Connection:
-        return self.connections.accept(address, from_loopback)
+    def accept(self, address: str, from_loopback: bool) -> Accepted:
+        endpoint = Accepted(self._attention, address, from_loopback, self.clock.now)
+        Greeting(self.clients, endpoint, self._protocols)
+        return endpoint
+
+    def _amqp091(self, client_id: int, endpoint: Accepted) -> Client:
+        return Connection(self.clients, client_id, endpoint, self.agent)
 
     def take_attention(self) -> list[Endpoint]:
         """The endpoints that have bytes to write, have finished, or may be read again."""
@@ -64,15 +82,15 @@ class Node:
             endpoint.wants_attention = False
         return endpoints
 
-    def take_dials(self) -> list[Outbound]:
-        dials, self.agent.dials = self.agent.dials, []
+    def take_dials(self) -> list[Dialled]:
+        dials, self._dials.waiting = self._dials.waiting, []
         return dials
 
     def take_job(self) -> Job | None:
-        return self.broker.journal.take_job()
+        return self.context.journal.take_job()
 
     def finish_job(self, result: Result) -> None:
-        self.broker.journal.finish_job(result)
+        self.context.journal.finish_job(result)
 
     def check(self, settings: Settings) -> None:
         """Raise ConfigError if the settings conflict with what this node holds."""
@@ -81,20 +99,24 @@ class Node:
     def reconfigure(self, settings: Settings) -> None:
         """Follow settings that have just passed `check`, and that a new node could start with."""
         self.broker.reconfigure(settings)
-        changed = self.connections.configure()
+        changed = self.clients.configure()
         self.agent.configure()
+        self.routes.configure()
         self.agent.review_borrowers(changed)
-        self.connections.review_consumers()
+        for client in list(self.clients.all.values()):
+            client.review_consumers()
 
     def stop(self) -> None:
         """Close every connection. Clients go first, so that the links can take their loans home."""
+        self.context.stopping = True
         for vhost in self.broker.vhosts.values():
             vhost.stopping = True
-        for connection in list(self.connections.all.values()):
-            connection.close(AmqpError(Code.CONNECTION_FORCED, f"{self.broker.name} is stopping"), 0)
-        self.agent.stop()
+        for client in list(self.clients.all.values()):
+            client.close(AmqpError(Code.CONNECTION_FORCED, f"{self.context.name} is stopping"))
+        self.routes.stop(self.agent.review_stop)
+        self.agent.stop(self.routes.finishing)
 
     def seal(self) -> None:
         """Follows `stop`, once every endpoint is lost: the next commit marks the stop as clean."""
         self.agent.seal()
-        self.broker.boot.record(running=False)
+        self.context.boot.record(running=False)

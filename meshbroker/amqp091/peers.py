@@ -5,8 +5,9 @@ from typing import Final
 from meshbroker.auth.access import Access
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.vhost import VirtualHost
+from meshbroker.wire.amqp091.frames import FrameWriter
 from meshbroker.wire.amqp091.methods import Method
-from meshbroker.wire.endpoint import Endpoint
+from meshbroker.wire.values.errors import Code
 
 LINK_CAPABILITY: Final = "meshbroker.link.2"
 # Version 0.1's. A node still offers it, or that version would take the node for RabbitMQ, and go on.
@@ -14,7 +15,7 @@ OLD_LINK_CAPABILITY: Final = "meshbroker.link.1"
 LINK_CLASS: Final = 900  # the class id of the methods that it switches on
 LINK_NAME_PREFIX: Final = "link from "  # of its connection, before its node's name
 FAREWELL: Final = "MESHBROKER-FAREWELL"  # a login mechanism that can only drop a removed link's buffer
-NOT_YET: Final = "ask again"  # the answer to a farewell that has not taken effect
+NOT_YET: Final = Code.RESOURCE_LOCKED  # the answer to a farewell that has not taken effect
 
 
 class Peer:
@@ -36,7 +37,7 @@ class Peer:
 
 
 class PeerAcceptor:
-    def accept(self, vhost: VirtualHost, endpoint: Endpoint, access: Access) -> Peer:
+    def accept(self, vhost: VirtualHost, writer: FrameWriter, access: Access) -> Peer:
         raise NotImplementedError
 
     def refused(self, borrower: str) -> None:

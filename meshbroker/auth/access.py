@@ -1,21 +1,18 @@
 """What one user may do in one virtual host."""
 
-import logging
 import re
 from typing import Final
 
+from meshbroker.broker.base.names import BUFFER_PREFIX
 from meshbroker.broker.base.restriction import allows, restriction_of
 from meshbroker.config.settings import PermissionSettings
+from meshbroker.log import log
 from meshbroker.wire.values.errors import AmqpError, Code
-
-log: Final = logging.getLogger("meshbroker")
 
 CONFIGURE: Final = 0
 WRITE: Final = 1
 READ: Final = 2
 
-BUFFER_PREFIX: Final = "amq.link."  # queues that hold copies for another node
-SHARES_PREFIX: Final = BUFFER_PREFIX + "(shares"  # those of them that wait for a twin
 
 _RIGHTS: Final = ("configure", "write to", "read")
 _CACHED_NAMES: Final = 1024
@@ -62,9 +59,9 @@ class Access:
         self._rules: list[_Rule] = []
         self.grant(permissions, tags, nodes)
 
-    @property
-    def may_impersonate(self) -> bool:
-        return "impersonator" in self.tags
+    def may_claim(self, user_id: str | None) -> bool:
+        """Whether a message that it sends may name this user."""
+        return user_id is None or user_id == self.user or "impersonator" in self.tags
 
     def vouches_for(self, node: str) -> bool:
         """Whether a link with this login is known to come from the node that it names."""

@@ -6,15 +6,13 @@ recognised, and not from when its hash says so, by which time its sender may hav
 """
 
 import ipaddress
-import logging
 from collections.abc import Callable
 from functools import partial
 from typing import Final
 
 from meshbroker.auth.applicants import Applicant
 from meshbroker.broker.base.clock import Clock, Timer
-
-log: Final = logging.getLogger("meshbroker")
+from meshbroker.log import log
 
 FREE_FAILURES: Final = 5
 FIRST_PAUSE_S: Final = 0.05

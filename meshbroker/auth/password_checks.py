@@ -6,12 +6,15 @@ take turns, by host and then by name, so that a flood from one host or for one n
 
 from typing import Final
 
+from meshbroker.auth.access import Access
 from meshbroker.auth.applicants import Applicant
 from meshbroker.auth.pacing import RIGHT, SHARED, UNKNOWN, Attempt, Pacing
 from meshbroker.auth.users import Users
 from meshbroker.broker.base.clock import Clock
+from meshbroker.config.settings import Settings
 
 MAX_WAITING: Final = 512
+TOO_MANY_LOGINS: Final = "too many logins are waiting; try again"
 
 
 class Check:
@@ -54,6 +57,11 @@ class PasswordChecks:
         self._pacing = Pacing(clock, self._look)
         self._lines: dict[str, _Line] = {}
         self._unfinished: dict[bytes, Check] = {}
+
+    def configure(self, settings: Settings) -> list[Access]:
+        """Follow the settings' users. Returns the rights that changed or were revoked."""
+        earlier, self.users = self.users, Users(settings, self.users.key)
+        return self.users.succeed(earlier)
 
     def submit(self, host: str, name: str, password: bytes, applicant: Applicant) -> None:
         attempt = Attempt(host, name, password, self.users.digest(name, password), applicant)

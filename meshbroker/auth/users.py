@@ -6,6 +6,7 @@ from typing import Final
 
 from meshbroker.auth.access import Access
 from meshbroker.config.settings import PermissionSettings, Settings, UserSettings
+from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.scalars import sized, to_bytes
 
 _ARGON2: Final = "$argon2"
@@ -21,6 +22,11 @@ class User:
         self.access: dict[str, Access] = {
             grant.vhost: Access(self.name, grant, self.tags, settings.nodes) for grant in settings.grants
         }
+
+    def access_to(self, vhost: str, refusal: Code) -> Access:
+        if vhost not in self.access:
+            raise AmqpError(refusal, f"access to vhost '{vhost}' refused for user '{self.name}'")
+        return self.access[vhost]
 
 
 class Users:
@@ -64,6 +70,13 @@ class Users:
         if now is None or before is None:
             return now is before
         return now.credential == before.credential
+
+    def objection_to_host(self, loopback: bool) -> str:
+        return "guest may log in from loopback only" if self.only_guest and not loopback else ""
+
+    def why_refused(self, name: str) -> str:
+        """For the log. An unknown name is left out, as it may be a password in the wrong place."""
+        return f"wrong password for user {name!r}" if name in self.by_name else "no user has that name"
 
     def digest(self, name: str, password: bytes) -> bytes:
         return hashlib.blake2b(sized(to_bytes(name)) + password, key=self.key).digest()

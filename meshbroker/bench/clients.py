@@ -7,8 +7,9 @@ from typing import Final
 
 from meshbroker.bench.workload import STAMP_BYTES, BenchError
 from meshbroker.wire.amqp091 import methods as m
+from meshbroker.wire.amqp091.frames import FRAME_BODY, FRAME_HEADER, FrameReader, FrameWriter
 from meshbroker.wire.endpoint import Endpoint
-from meshbroker.wire.outbox import FRAME_BODY, FRAME_HEADER, Outbox
+from meshbroker.wire.outbox import Outbox
 from meshbroker.wire.values.scalars import u32, u64
 
 CHANNEL: Final = 1
@@ -17,16 +18,21 @@ _STAMP: Final = struct.Struct(">QQ").pack
 _ACK: Final = struct.Struct(">BHIHHQBB").pack
 
 
-class Client(Endpoint):
+class Client:
     def __init__(self) -> None:
-        super().__init__([])
+        self.writer = FrameWriter(Endpoint([]))
+        self.outbox: Outbox = self.writer.outbox
+        self._reader = FrameReader(self.writer)
         self.replies: deque[m.Method] = deque()
         self.now_us = 0
 
     def receive(self, data: bytes) -> None:
-        self.split_frames(data)
+        frame = self._reader
+        frame.feed(data)
+        while frame.next():
+            self.on_frame(frame.kind, frame.data, frame.start, frame.stop)
 
-    def on_frame(self, kind: int, channel: int, data: bytes, start: int, stop: int) -> None:
+    def on_frame(self, kind: int, data: bytes, start: int, stop: int) -> None:
         self.on_method(m.decode(data[start:stop]))
 
     def on_method(self, method: m.Method) -> None:
@@ -50,10 +56,10 @@ class Publisher(Client):
 
     def prepare(self, publish: m.BasicPublish, properties: bytes, filler: bytes) -> None:
         """Frame one message, to be repeated with a new stamp each time."""
-        template = Outbox(self.ask_attention)
-        template.frame_max = self.outbox.frame_max
+        template = FrameWriter(Endpoint([]))
+        template.frame_max = self.writer.frame_max
         template.content(CHANNEL, publish, properties, bytes(STAMP_BYTES) + filler)
-        frames = template.take()
+        frames = template.outbox.take()
         stamp_at = 8 + len(publish.encode()) + 20 + len(properties) + 7
         self._head = frames[:stamp_at]
         self._tail = frames[stamp_at + STAMP_BYTES :]
@@ -100,7 +106,7 @@ class Receiver(Client):
         self._missing_bytes = 0
         self._pieces: list[bytes] = []
 
-    def on_frame(self, kind: int, channel: int, data: bytes, start: int, stop: int) -> None:
+    def on_frame(self, kind: int, data: bytes, start: int, stop: int) -> None:
         if kind == FRAME_BODY:
             self._missing_bytes -= stop - start
             if self._missing_bytes <= 0 and not self._pieces:
@@ -118,7 +124,7 @@ class Receiver(Client):
         elif u32(data, start) == _DELIVER:
             self._tag = u64(data, start + 5 + data[start + 4])
         else:
-            super().on_frame(kind, channel, data, start, stop)
+            super().on_frame(kind, data, start, stop)
 
     def _check(self, data: bytes, start: int, stop: int) -> None:
         whole = stop - start >= STAMP_BYTES and data[start + STAMP_BYTES : stop] == self._filler

@@ -10,7 +10,7 @@ from meshbroker.bench.clients import CHANNEL, Client
 from meshbroker.bench.workload import BenchError
 from meshbroker.config.addresses import Url
 from meshbroker.wire.amqp091 import methods as m
-from meshbroker.wire.outbox import FRAME_MAX, PROTOCOL_HEADER
+from meshbroker.wire.amqp091.frames import FRAME_MAX, PROTOCOL_HEADER
 from meshbroker.wire.values.errors import AmqpError
 from meshbroker.wire.values.scalars import to_bytes
 from meshbroker.wire.values.tables import Table
@@ -50,13 +50,13 @@ class Line(Generic[C]):
             m.ConnectionTune,
             0,
         )
-        frame_max = self.client.outbox.frame_max = min(tune.frame_max or FRAME_MAX, FRAME_MAX)
-        self.client.outbox.method(0, m.ConnectionTuneOk(channel_max=1, frame_max=frame_max, heartbeat=0))
+        frame_max = self.client.writer.frame_max = min(tune.frame_max or FRAME_MAX, FRAME_MAX)
+        self.client.writer.method(0, m.ConnectionTuneOk(channel_max=1, frame_max=frame_max, heartbeat=0))
         self.call(m.ConnectionOpen(vhost=url.vhost), m.ConnectionOpenOk, 0)
         self.call(m.ChannelOpen(), m.ChannelOpenOk)
 
     def call(self, request: m.Method, reply: type[M], channel: int = CHANNEL) -> M:
-        self.client.outbox.method(channel, request)
+        self.client.writer.method(channel, request)
         return self._await(reply)
 
     def write(self) -> None:

@@ -1,100 +1,60 @@
-"""The virtual hosts, rebuilt from the store and the configuration, and what they share."""
+"""The virtual hosts, rebuilt from the store and the configuration."""
 
-import base64
-import logging
-from collections import defaultdict
+from itertools import count
 from random import Random
-from typing import Any, Final
 
 from meshbroker.broker import definitions
 from meshbroker.broker.base.clock import Clock
 from meshbroker.broker.configured import check_against_running, declare_configured, unbind_dropped
+from meshbroker.broker.context import Context
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import Binding
 from meshbroker.broker.routing.guard import Finder, no_plugins
-from meshbroker.broker.storage.alarms import Alarms
-from meshbroker.broker.storage.boot import Boot
-from meshbroker.broker.storage.journal import Journal
 from meshbroker.broker.storage.page import place_of
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.settings import Settings
+from meshbroker.log import log
 from meshbroker.store.interface import Snapshot
-
-log: Final = logging.getLogger("meshbroker")
 
 
 class Broker:
-    def __init__(
-        self,
-        settings: Settings,
-        snapshot: Snapshot,
-        clock: Clock,
-        random: Random,
-        find_type: Finder = no_plugins,
-    ) -> None:
-        self.find_type = find_type
-        self.settings = settings
-        self.name = settings.node.name
-        self.clock = clock
-        self.random = random
-        self.journal = Journal(clock, settings.limits.memory_bytes // 4)
-        self.alarms = Alarms(settings.limits, self.journal, clock)
-        self.journal.last_page_id = snapshot.states[-1][0] if snapshot.states else 0
-        last_boot = snapshot.definitions.get(definitions.NODE_KEY, b"")
-        self.boot = Boot(self.journal, clock, self.token(), definitions.read(definitions.NODE_KEY, last_boot))
-        self.boot_id = self.token()
+    def __init__(self, context: Context, snapshot: Snapshot, find_type: Finder = no_plugins) -> None:
         self.vhosts: dict[str, VirtualHost] = {}
+        self._context = context
+        self._find_type = find_type
         self._dormant: dict[str, VirtualHost] = {}  # stored, but not in the settings
-        self.restored: dict[str, list[dict[str, Any]]] = {}  # definitions by kind, for federation to take
-        self._last_queue_id = 0
-        self._visit = 0
-        for name in ["/", *[vhost.name for vhost in settings.vhosts]]:
+        self._queue_ids = count(max([0, *[each["id"] for each in context.restored["queue"]]]) + 1)
+        for name in ["/", *[vhost.name for vhost in context.settings.vhosts]]:
             self.vhost(name)
         self._restore(snapshot)
         self._retire_vhosts()
-        declare_configured(self, settings)
-        self.boot.record(running=True)
+        declare_configured(self.vhosts, context.settings)
+        context.boot.record(running=True)
 
     def check(self, settings: Settings) -> None:
         check_against_running(self.vhosts | self._dormant, settings)
 
     def reconfigure(self, settings: Settings) -> None:
         """The settings have passed `check`, and started a broker with an empty store."""
-        earlier, self.settings = self.settings, settings
+        earlier, self._context.settings = self._context.settings, settings
         for each in settings.vhosts:
             if each.name in self._dormant:
                 self._revive(self._dormant.pop(each.name))
-            vhost = self.vhost(each.name)
-            vhost.set_policies([policy for policy in settings.policies if policy.vhost == each.name])
-        for vhost in self.vhosts.values():
-            vhost.federated_by_config.clear()
-            vhost.open_to_arguments.clear()
-        declare_configured(self, settings)
+            self.vhost(each.name).follow_policies()
+        declare_configured(self.vhosts, settings)
         for vhost in self.vhosts.values():
             for exchange in vhost.exchanges.values():
                 vhost.configure_exchange(exchange)  # it may have left the file
-        unbind_dropped(self, earlier, settings)
+        unbind_dropped(self.vhosts, earlier, settings)
         self._retire_vhosts()
-
-    def token(self) -> str:
-        return base64.urlsafe_b64encode(self.random.randbytes(16)).decode().rstrip("=")
-
-    def next_queue_id(self) -> int:
-        self._last_queue_id += 1
-        return self._last_queue_id
-
-    def next_visit(self) -> int:
-        """A number that is higher than any before in this boot."""
-        self._visit += 1
-        return self._visit
 
     def vhost(self, name: str) -> VirtualHost:
         if name not in self.vhosts:
-            self.vhosts[name] = VirtualHost(self, name)
+            self.vhosts[name] = VirtualHost(self._context, name, self._queue_ids, self._find_type)
         return self.vhosts[name]
 
     def _retire_vhosts(self) -> None:
-        for name in self.vhosts.keys() - [vhost.name for vhost in self.settings.vhosts]:
+        for name in self.vhosts.keys() - [vhost.name for vhost in self._context.settings.vhosts]:
             log.warning("vhost %r is in the store but not in the config; its data is kept, unused", name)
             vhost = self._dormant[name] = self.vhosts.pop(name)
             vhost.stopping = True
@@ -107,28 +67,22 @@ class Broker:
             queue.wake()
 
     def _restore(self, snapshot: Snapshot) -> None:
-        by_kind: dict[str, list[dict[str, Any]]] = defaultdict(list)
-        for key, value in snapshot.definitions.items():
-            fields = definitions.read(key, value)
-            by_kind[fields["kind"]].append(fields)
-        for fields in by_kind["exchange"]:
+        by_kind = self._context.restored
+        for fields in by_kind.pop("exchange", []):
             self.vhost(fields["vhost"]).restore_exchange(definitions.exchange_spec(fields))
         queues: dict[int, Queue] = {}
-        for fields in by_kind["queue"]:
+        for fields in by_kind.pop("queue", []):
             vhost = self.vhost(fields["vhost"])
-            spec = definitions.queue_spec(fields)
-            queues[fields["id"]] = vhost.add_queue(fields["id"], spec, vhost.options_for(spec))
-        self._last_queue_id = max(queues, default=0)
-        for fields in by_kind["binding"]:
+            queues[fields["id"]] = vhost.add_queue(
+                vhost.new_queue(definitions.queue_spec(fields), fields["id"])
+            )
+        for fields in by_kind.pop("binding", []):
             vhost = self.vhost(fields["vhost"])
             destination = (
                 vhost.queues[fields["queue"]] if "queue" in fields else vhost.exchanges[fields["exchange"]]
             )
             source = vhost.exchanges[fields["source"]]
             vhost.restore_binding(Binding(source, destination, fields["key"], fields["arguments"]))
-        for kind in ("node", "exchange", "queue", "binding"):
-            by_kind.pop(kind, None)
-        self.restored = dict(by_kind)
         for page_id in snapshot.damaged:
             log.error(
                 "the state of page %d failed its checksum; "
@@ -140,7 +94,12 @@ class Broker:
             backlog_key, priority = place_of(state)
             backlog = backlogs.get(backlog_key)
             if backlog is None:
-                self.journal.discard(page_id)  # a transient queue's
+                self._context.journal.discard(page_id)  # a transient queue's
             else:
                 page = backlog.lane(priority).add_page(page_id)
-                page.restore(state, page_id <= self.boot.suspect_through)
+                page.restore(state, page_id <= self._context.boot.suspect_through)
+
+
+def trial_broker(settings: Settings, find_type: Finder = no_plugins) -> Broker:
+    """With an empty store, to judge settings or arguments by."""
+    return Broker(Context(settings, Snapshot(), Clock(0.0), Random()), Snapshot(), find_type)

@@ -2,32 +2,28 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from meshbroker.broker.base.arguments import require_same
-from meshbroker.broker.queues.options import QueueSpec
+from meshbroker.broker.queues.options import QueueSpec, options_for
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import Binding, Exchange, ExchangeSpec
-from meshbroker.broker.routing.guard import Plugged
+from meshbroker.broker.routing.guard import GuardedRouter
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.errors import ConfigError
 from meshbroker.config.settings import BindingSettings, ExchangeSettings, QueueSettings, Settings
 from meshbroker.wire.values.errors import AmqpError
 
-if TYPE_CHECKING:
-    from meshbroker.broker.broker import Broker
 
-
-def declare_configured(broker: "Broker", settings: Settings) -> None:
+def declare_configured(vhosts: dict[str, VirtualHost], settings: Settings) -> None:
     for index, exchange in enumerate(settings.exchanges):
         with _blame(settings, f"exchanges[{index}]"):
-            _exchange(broker.vhosts[exchange.vhost], exchange)
+            _exchange(vhosts[exchange.vhost], exchange)
     for index, queue in enumerate(settings.queues):
         with _blame(settings, f"queues[{index}]"):
-            _queue(broker.vhosts[queue.vhost], queue)
+            _queue(vhosts[queue.vhost], queue)
     for index, binding in enumerate(settings.bindings):
         with _blame(settings, f"bindings[{index}]"):
-            vhost = broker.vhosts[binding.vhost]
+            vhost = vhosts[binding.vhost]
             vhost.add_binding(_binding(vhost, binding))  # not stored, so it goes when it leaves the file
 
 
@@ -48,21 +44,21 @@ def check_against_running(vhosts: dict[str, VirtualHost], settings: Settings) ->
             what = f"the existing {vhost.describe('queue', queue.name)}, which must be deleted first"
             with _blame(settings, f"queues[{index}]"):
                 require_same(what, "durable", True, current.durable)
-                vhost.options_for(QueueSpec(queue.name, True, current.auto_delete, 0, queue.arguments or {}))
+                options_for(vhost, QueueSpec(queue.name, True, current.auto_delete, 0, queue.arguments or {}))
 
 
-def unbind_dropped(broker: "Broker", earlier: Settings, settings: Settings) -> None:
+def unbind_dropped(vhosts: dict[str, VirtualHost], earlier: Settings, settings: Settings) -> None:
     """A binding that a client has made too is stored, and stays."""
-    kept = {_in_force(broker, each) for each in settings.bindings}
+    kept = {_in_force(vhosts, each) for each in settings.bindings}
     for each in earlier.bindings:
-        binding = _in_force(broker, each)
+        binding = _in_force(vhosts, each)
         if binding is not None and binding not in kept and not binding.saved:
-            broker.vhosts[each.vhost].unbind(binding)
+            vhosts[each.vhost].unbind(binding)
 
 
-def _in_force(broker: "Broker", settings: BindingSettings) -> Binding | None:
+def _in_force(vhosts: dict[str, VirtualHost], settings: BindingSettings) -> Binding | None:
     try:
-        like = _binding(broker.vhosts[settings.vhost], settings)
+        like = _binding(vhosts[settings.vhost], settings)
     except AmqpError:
         return None  # a client has deleted one of its ends
     return like.source.outgoing.get(like.identity)
@@ -81,14 +77,14 @@ def _exchange(vhost: VirtualHost, settings: ExchangeSettings) -> None:
         settings.name, settings.type, True, False, settings.internal, dict(settings.arguments)
     )
     if settings.federated is not None:
-        vhost.federated_by_config["exchange", spec.name] = settings.federated
+        vhost.policies.federated_by_entry["exchange", spec.name] = settings.federated
     exchange = vhost.exchanges.get(spec.name)
     if exchange is None:
         vhost.declare_exchange(spec)
         return
     what = f"the stored {vhost.describe('exchange', spec.name)}, which must be deleted first"
     require_same(what, "type", spec.kind, exchange.spec.kind)
-    if isinstance(exchange.router, Plugged) and spec.arguments != exchange.spec.arguments:
+    if isinstance(exchange.router, GuardedRouter) and spec.arguments != exchange.spec.arguments:
         exchange.router.start(spec.arguments)
     exchange.spec = spec
     vhost.configure_exchange(exchange)
@@ -97,9 +93,9 @@ def _exchange(vhost: VirtualHost, settings: ExchangeSettings) -> None:
 
 def _queue(vhost: VirtualHost, settings: QueueSettings) -> None:
     if settings.federated is not None:
-        vhost.federated_by_config["queue", settings.name] = settings.federated
+        vhost.policies.federated_by_entry["queue", settings.name] = settings.federated
     if settings.arguments is None:
-        vhost.open_to_arguments.add(settings.name)
+        vhost.policies.open_to_arguments.add(settings.name)
     if settings.arguments is not None or settings.name not in vhost.queues:
         vhost.enforce_queue(QueueSpec(settings.name, True, False, 0, dict(settings.arguments or {})))
 

@@ -1,19 +1,13 @@
-"""How queues, exchanges and bindings are written in the store: keys and values are field tables.
+"""How queues, exchanges and bindings are written in the store.
 
 Arguments are held as bytes, since a table at the nesting limit could not sit inside another.
 """
 
-from typing import Any, Final
+from typing import Any
 
 from meshbroker.broker.queues.options import QueueSpec
 from meshbroker.broker.routing.exchange import Binding, Exchange, ExchangeSpec
-from meshbroker.wire.values.tables import decode_table, encode_table, fingerprint
-
-NODE_KEY: Final = encode_table({"kind": "node"})
-
-
-def key_of(kind: str, vhost: str, name: str, **more: object) -> bytes:
-    return encode_table({"kind": kind, "vhost": vhost, "name": name, **more})
+from meshbroker.wire.values.tables import encode_table, fingerprint
 
 
 def binding_key(vhost: str, binding: Binding) -> bytes:
@@ -45,14 +39,6 @@ def exchange_value(spec: ExchangeSpec) -> bytes:
             "arguments": encode_table(spec.arguments),
         }
     )
-
-
-def read(key: bytes, value: bytes) -> dict[str, Any]:
-    """A definition's fields, from both its key and its value."""
-    fields: dict[str, Any] = decode_table(key) | (decode_table(value) if value else {})
-    if "arguments" in fields:
-        fields["arguments"] = decode_table(fields["arguments"])
-    return fields
 
 
 def queue_spec(fields: dict[str, Any]) -> QueueSpec:

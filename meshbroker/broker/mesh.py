@@ -1,25 +1,22 @@
 """What a virtual host tells federation, and asks of it. This base class is a node with no neighbours."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from meshbroker.broker.base.message import Message
+from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.destination import Destination
 from meshbroker.broker.routing.exchange import Binding, Exchange
 
-if TYPE_CHECKING:
-    from meshbroker.broker.queues.queue import Queue
-
 
 class Mesh:
-    def queue_declared(self, queue: "Queue") -> None:
+    def queue_declared(self, queue: Queue) -> None:
         """It is new, or its declaration has changed."""
 
-    def sees_to_deletion(self, queue: "Queue") -> bool:
+    def sees_to_deletion(self, queue: Queue) -> bool:
         """A buffer cannot simply go, as it may hold the only share of a federated queue."""
         return False
 
-    def queue_deleted(self, queue: "Queue") -> None:
+    def queue_deleted(self, queue: Queue) -> None:
         pass
 
     def exchange_declared(self, exchange: Exchange) -> None:
@@ -39,7 +36,6 @@ class Mesh:
         return False
 
     def copies(self, message: Message, destinations: list[Destination]) -> list[tuple[Destination, Message]]:
-        """The copies for those of the destinations that are remote, and the buffer for each."""
         return []
 
     def has_reply_route(self, name: str) -> bool:

@@ -1,36 +1,32 @@
 """A virtual host: one namespace of exchanges and queues, and the bindings between them."""
 
-import logging
-from typing import TYPE_CHECKING, Final
+from collections.abc import Iterator
+from typing import Any, Final
 
-from meshbroker.auth.access import BUFFER_PREFIX, READ, WRITE, Access
 from meshbroker.broker import definitions
 from meshbroker.broker.base.arguments import Arguments, require_same
+from meshbroker.broker.base.message import Message
+from meshbroker.broker.base.names import BUFFER_PREFIX, refuse_reserved
+from meshbroker.broker.base.policies import Policies
+from meshbroker.broker.context import Context
 from meshbroker.broker.mesh import Mesh
 from meshbroker.broker.queues.dead_letters import Cascade
 from meshbroker.broker.queues.options import (
-    QueueOptions,
     QueueSpec,
     check_safeguards,
     compared,
-    federated_by,
-    is_federated,
-    policy_for,
-    restriction_by,
+    options_for,
     unmet_safeguards,
 )
 from meshbroker.broker.queues.queue import Queue
+from meshbroker.broker.routing.destination import Destination
 from meshbroker.broker.routing.exchange import Binding, Exchange, ExchangeSpec, Router, Unavailable
-from meshbroker.broker.routing.guard import Plugged
-from meshbroker.broker.routing.routers import ROUTERS, is_plugins
-from meshbroker.config.settings import PolicySettings
+from meshbroker.broker.routing.guard import Finder, GuardedRouter
+from meshbroker.broker.routing.namespace import Namespace
+from meshbroker.broker.routing.routers import ROUTERS, is_rabbit_federation
+from meshbroker.broker.storage.definitions import key_of
+from meshbroker.log import log
 from meshbroker.wire.values.errors import AmqpError, Code
-from meshbroker.wire.values.tables import Table
-
-if TYPE_CHECKING:
-    from meshbroker.broker.broker import Broker
-
-log: Final = logging.getLogger("meshbroker")
 
 _STANDARD_EXCHANGES: Final = {
     "": "direct",
@@ -42,65 +38,38 @@ _STANDARD_EXCHANGES: Final = {
 }
 
 
-class VirtualHost:
-    def __init__(self, broker: "Broker", name: str) -> None:
-        self.broker = broker
-        self.name = name
-        self.clock = broker.clock
-        self.journal = broker.journal
-        self.origin = broker.token()  # stands for its consumers in the mesh, until the node stops
-        self.stopping = False
-        self.cascade = Cascade()
+class VirtualHost(Namespace):
+    def __init__(self, context: Context, name: str, queue_ids: Iterator[int], find_type: Finder) -> None:
+        super().__init__(context, name)
         self.queues: dict[str, Queue] = {}
-        self.exchanges: dict[str, Exchange] = {}
         self.mesh = Mesh()
-        self.policies: list[PolicySettings] = [p for p in broker.settings.policies if p.vhost == name]
-        self.federated_by_config: dict[tuple[str, str], bool] = {}  # by kind and name
-        self.open_to_arguments: set[str] = set()  # configured queues that leave those to their clients
+        self._queue_ids = queue_ids
+        self._find_type = find_type
+        self._cascade = Cascade()
         self._owned: dict[int, dict[Queue, None]] = {}  # exclusive queues, by connection
         for exchange, kind in _STANDARD_EXCHANGES.items():
             self.restore_exchange(ExchangeSpec(exchange, kind, True, False, False, {}))
 
-    def describe(self, kind: str, name: str) -> str:
-        return f"{kind} '{name}' in vhost '{self.name}'"
-
-    def new_identity(self) -> str:
-        """For a holder of loans here, or a question. Nothing else in the mesh has it."""
-        return f"{self.origin}/{self.broker.next_visit()}"
-
     def ticket_for(self, kind: str, name: str) -> int:
-        return self.journal.ticket_for(definitions.key_of(kind, self.name, name))
+        return self.journal.ticket_for(key_of(kind, self.name, name))
 
-    def set_policies(self, policies: list[PolicySettings]) -> None:
+    def restored(self, kind: str) -> list[dict[str, Any]]:
+        return [each for each in self.context.restored.get(kind, []) if each["vhost"] == self.name]
+
+    def follow_policies(self) -> None:
         """A queue whose policy is the same is left alone, as configuring it restarts its x-expires."""
-        before, self.policies = self.policies, policies
-        if before == policies:
+        before, self.policies = self.policies, Policies(self.context.settings, self.name)
+        if before.all == self.policies.all:
             return
         for name, queue in self.queues.items():
             queue.follow_link_policies()
-            if policy_for(before, "queues", name) != policy_for(policies, "queues", name):
-                queue.configure(self.options_for(queue.spec))
+            if before.find("queue", name) != self.policies.find("queue", name):
+                queue.configure(options_for(self, queue.spec))
 
-    def require_forwarding(self, access: Access, kind: str, name: str, arguments: Table) -> None:
-        """A declare that would move messages elsewhere needs the rights that a binding would."""
-        existing = self.queues.get(name) if kind == "queue" else self.exchanges.get(name)
-        if existing is None or (kind == "queue" and name in self.open_to_arguments):
-            for argument in ("x-dead-letter-exchange", "alternate-exchange"):
-                target = arguments.get(argument)
-                if isinstance(target, str):
-                    access.require(READ, kind, name)
-                    access.require(WRITE, "exchange", target)
-        if existing is not None and existing.federated is None and arguments.get("x-federated") is True:
-            access.require(READ, kind, name)
-            log.info("user %r asks to federate %s", access.user, self.describe(kind, name))
+    def copies(self, message: Message, destinations: list[Destination]) -> list[tuple[Destination, Message]]:
+        return self.mesh.copies(message, destinations)
 
     # Exchanges
-
-    def exchange(self, name: str) -> Exchange:
-        exchange = self.exchanges.get(name)
-        if exchange is None:
-            raise AmqpError(Code.NOT_FOUND, f"no {self.describe('exchange', name)}")
-        return exchange
 
     def declare_exchange(self, spec: ExchangeSpec) -> None:
         existing = self.exchanges.get(spec.name)
@@ -125,7 +94,9 @@ class VirtualHost:
     def _federate(self, exchange: Exchange, federated: bool) -> None:
         """As for a queue: if nobody has said yet, the first client to do so decides."""
         spec = exchange.spec
-        said = self.federated_by_config.get(("exchange", spec.name), spec.arguments.get("x-federated"))
+        said = self.policies.federated_by_entry.get(
+            ("exchange", spec.name), spec.arguments.get("x-federated")
+        )
         if said is not None:
             require_same(self.describe("exchange", spec.name), "x-federated", federated, said)
             return
@@ -140,20 +111,20 @@ class VirtualHost:
         if spec.kind in ROUTERS:
             self.add_exchange(spec, self._new_router(spec))
         else:
-            router = self._plugged(spec)
+            router = self._guarded(spec)
             router.restore(spec.arguments)
             self.add_exchange(spec, router)
 
     def _new_router(self, spec: ExchangeSpec) -> Router:
         if spec.kind in ROUTERS:
             return ROUTERS[spec.kind](spec.arguments)
-        router = self._plugged(spec)
+        router = self._guarded(spec)
         if not router.start(spec.arguments):
             raise AmqpError(Code.COMMAND_INVALID, f"unknown exchange type '{spec.kind}'")
         return router
 
-    def _plugged(self, spec: ExchangeSpec) -> Plugged:
-        return Plugged(self.broker.find_type, spec.kind, self.describe("exchange", spec.name))
+    def _guarded(self, spec: ExchangeSpec) -> GuardedRouter:
+        return GuardedRouter(self._find_type, spec.kind, self.describe("exchange", spec.name))
 
     def add_exchange(self, spec: ExchangeSpec, router: Router) -> Exchange:
         exchange = Exchange(spec, router)
@@ -163,19 +134,14 @@ class VirtualHost:
         return exchange
 
     def configure_exchange(self, exchange: Exchange) -> None:
-        what = self.describe("exchange", exchange.name)
-        name, arguments = exchange.name, Arguments(exchange.spec.arguments, what)
-        policies = self.policies if name else []
-        exchange.alternate = arguments.name("alternate-exchange")
-        policy = policy_for(policies, "exchanges", name)
+        name, arguments, policies = exchange.name, exchange.spec.arguments, self.policies
+        exchange.alternate = Arguments(arguments, self.describe("exchange", name)).name("alternate-exchange")
+        policy = policies.find("exchange", name)
         if exchange.alternate is None and policy is not None:
             exchange.alternate = policy.alternate_exchange
-        exchange.lend_to = restriction_by(policies, "exchanges", name)
-        exchange.federated = is_federated(
-            self.federated_by_config.get(("exchange", name)),
-            exchange.spec.arguments.get("x-federated"),
-            federated_by(policies, "exchanges", name),
-        )
+        exchange.lend_to = policies.restriction("exchange", name)
+        by_policy = policies.federated_by_policy("exchange", name)
+        exchange.federated = policies.federated("exchange", name, arguments, by_policy)
 
     def save_exchange(self, exchange: Exchange) -> None:
         if exchange.stored:
@@ -194,28 +160,14 @@ class VirtualHost:
         return queue
 
     def addressed(self, key: str) -> Queue | None:
-        """The queue that the default exchange leads to. Only copies enter a link's buffer."""
+        """Only copies enter a link's buffer."""
         return None if key.startswith(BUFFER_PREFIX) else self.queues.get(key)
-
-    def options_for(self, spec: QueueSpec) -> QueueOptions:
-        what = self.describe("queue", spec.name)
-        policy = (
-            None if spec.name.startswith(BUFFER_PREFIX) else policy_for(self.policies, "queues", spec.name)
-        )
-        options = QueueOptions(spec.arguments, what, policy)
-        if options.quorum and (spec.auto_delete or not spec.durable):
-            raise AmqpError(
-                Code.PRECONDITION_FAILED,
-                f"invalid property for {what}: a quorum queue is durable, not exclusive or auto-delete",
-            )
-        return options
 
     def declare_queue(self, spec: QueueSpec) -> Queue:
         check_safeguards(spec.arguments, self.describe("queue", spec.name))
-        options = self.options_for(spec)
         queue = self.queues.get(spec.name)
         if queue is None:
-            queue = self.add_queue(self.broker.next_queue_id(), spec, options)
+            queue = self.add_queue(self.new_queue(spec, 0))
         elif not self._redeclare(queue, spec):
             return queue
         self.save_queue(queue)
@@ -228,13 +180,17 @@ class VirtualHost:
         if queue is None:
             return self.declare_queue(spec)
         if queue.spec.arguments != spec.arguments:
-            queue.configure(self.options_for(spec))
+            queue.configure(options_for(self, spec))
             queue.spec.arguments = spec.arguments
             self.save_queue(queue)
         return queue
 
-    def add_queue(self, queue_id: int, spec: QueueSpec, options: QueueOptions) -> Queue:
-        queue = self.queues[spec.name] = Queue(self, queue_id, spec, options)
+    def new_queue(self, spec: QueueSpec, stored_id: int) -> Queue:
+        return Queue(self, stored_id or next(self._queue_ids), spec, self._cascade, self.delete_queue)
+
+    def add_queue(self, queue: Queue) -> Queue:
+        spec = queue.spec
+        self.queues[spec.name] = queue
         for name in unmet_safeguards(spec.arguments):
             what = self.describe("queue", spec.name)
             log.warning("%s was declared with a value of %s that has no effect", what, name)
@@ -274,37 +230,40 @@ class VirtualHost:
         if queue.lending is not None:
             queue.lending.recall()
         queue.cancel_consumers()
-        queue.configure(self.options_for(queue.spec))
+        queue.configure(options_for(self, queue.spec))
         self.save_queue(queue)
 
     def _redeclare(self, queue: Queue, spec: QueueSpec) -> bool:
         """Returns whether the queue changed: what nobody has decided yet, the first client to say does."""
+        options_for(self, spec)  # a bad argument is named before any that differs
         what = self.describe("queue", spec.name)
         require_same(what, "durable", spec.durable, queue.spec.durable)
         require_same(what, "auto_delete", spec.auto_delete, queue.spec.auto_delete)
         received = compared(spec.arguments)
         current = compared(queue.spec.arguments)
-        if current or queue.name not in self.open_to_arguments:
+        if current or queue.name not in self.policies.open_to_arguments:
             for name in received | current:
                 require_same(what, name, received.get(name), current.get(name))
             received = {}
         federated = spec.arguments.get("x-federated")
         if federated is not None and not spec.owner:
-            said = self.federated_by_config.get(("queue", spec.name), queue.spec.arguments.get("x-federated"))
+            said = self.policies.federated_by_entry.get(
+                ("queue", spec.name), queue.spec.arguments.get("x-federated")
+            )
             if said is None:
                 received["x-federated"] = federated
             else:
                 require_same(what, "x-federated", federated, said)
         if received:
             queue.spec.arguments = queue.spec.arguments | received
-            queue.configure(self.options_for(queue.spec))
+            queue.configure(options_for(self, queue.spec))
         return len(received) > 0
 
     # Bindings
 
     def bind(self, binding: Binding) -> None:
         """May raise Pending."""
-        if is_plugins(binding.destination) and binding.source.kept_from_plugin:
+        if is_rabbit_federation(binding.destination) and binding.source.kept_from_plugin:
             what = self.describe("exchange", binding.source.name)
             raise AmqpError(Code.ACCESS_REFUSED, f"{what} {binding.source.kept_from_plugin}")
         binding.source.router.vet(binding)
@@ -318,7 +277,7 @@ class VirtualHost:
             self.add_binding(binding).saved = True
         except AmqpError as error:
             router = binding.source.router
-            if not isinstance(router, Plugged):
+            if not isinstance(router, GuardedRouter):
                 raise
             router.disable(error.reason)  # routing without this binding would lose messages silently
             self.add_binding(binding).saved = True
@@ -362,9 +321,4 @@ class VirtualHost:
         self.mesh.exchange_deleted(exchange)
 
     def _define(self, kind: str, name: str, value: bytes | None) -> None:
-        self.journal.define(definitions.key_of(kind, self.name, name), value)
-
-
-def refuse_reserved(kind: str, name: str) -> None:
-    if name.startswith("amq."):
-        raise AmqpError(Code.ACCESS_REFUSED, f"{kind} name '{name}' contains reserved prefix 'amq.*'")
+        self.journal.define(key_of(kind, self.name, name), value)

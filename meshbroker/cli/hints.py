@@ -4,14 +4,14 @@ import json
 import re
 from collections.abc import Iterator
 
-from meshbroker.broker import definitions
-from meshbroker.broker.base.topic import Patterns
-from meshbroker.broker.queues.options import federated_by, is_federated
-from meshbroker.broker.routing.routers import PLUGIN_EXCHANGE
+from meshbroker.broker.base.policies import Policies
+from meshbroker.broker.routing.routers import RABBIT_FEDERATION_TYPE
+from meshbroker.broker.storage import definitions
 from meshbroker.config.settings import Settings, UserSettings
 from meshbroker.config.topology import ExchangeSettings, QueueSettings
-from meshbroker.federation.borrow.interests import decode_interest
-from meshbroker.federation.exchanges.buffer import BUFFER_KIND, HOW_TO_FEDERATE, TAP_KIND
+from meshbroker.federation.consent import HOW_TO_FEDERATE, Selection
+from meshbroker.federation.exchanges.buffer import BUFFER_KIND, TAP_KIND
+from meshbroker.federation.protocol.interests import decode_interest
 from meshbroker.store.rows import UNFINISHED
 from meshbroker.store.sqlite import definitions_at_rest
 
@@ -30,7 +30,7 @@ class _Stored:
         self.exchanges = {(row["vhost"], row["name"]): row for row in rows if row["kind"] == "exchange"}
         self.node_by_user: dict[str, str] = {row["user"]: row["borrower"] for row in buffers.values()}
         self.takers: set[tuple[str, str, str]] = set()  # vhost, exchange, and node or "" for the plugin
-        plugins = {key for key, row in self.exchanges.items() if row["type"] == PLUGIN_EXCHANGE}
+        plugins = {key for key, row in self.exchanges.items() if row["type"] == RABBIT_FEDERATION_TYPE}
         for row in rows:
             if row["kind"] == TAP_KIND:
                 node = buffers[row["vhost"], row["name"]]["borrower"]
@@ -112,13 +112,14 @@ def _is_undecided(settings: Settings, stored: _Stored, vhost: str, exchange: str
     for each in settings.exchanges:
         if (each.vhost, each.name) == (vhost, exchange):
             by_entry, internal, arguments = each.federated, each.internal, each.arguments
-    by_policy = federated_by(
-        [each for each in settings.policies if each.vhost == vhost], "exchanges", exchange
+    policies = Policies(settings, vhost)
+    said = policies.federated(
+        "exchange", exchange, arguments, policies.federated_by_policy("exchange", exchange)
     )
-    if internal or is_federated(by_entry, arguments.get("x-federated"), by_policy) is not None:
+    if internal or by_entry is not None or said is not None:
         return False
     return not any(
-        Patterns(each.exchanges).matches(exchange) and not Patterns(each.exclude).matches(exchange)
+        Selection(each).picks("exchange", exchange)
         for each in settings.upstreams
         if each.vhost == vhost and node in ("", each.name)
     )

@@ -1,17 +1,13 @@
-"""Keeps one outbound connection alive: tries a list of URLs in turn, with pauses between rounds."""
+"""Keeps one connection alive: tries a list of URLs in turn, with pauses between rounds."""
 
-import logging
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
-from meshbroker.amqp091.client.connection import Caller, Outbound
 from meshbroker.broker.base.clock import Clock, Timer
+from meshbroker.broker.context import Context
 from meshbroker.config.settings import Url
+from meshbroker.dialing.dials import Caller, Dialled, Dials, Ending
+from meshbroker.log import log
 from meshbroker.wire.values.errors import AmqpError, Code
-
-if TYPE_CHECKING:
-    from meshbroker.federation.agent import Agent
-
-log: Final = logging.getLogger("meshbroker")
 
 FIRST_REDIAL_S: Final = 0.05
 LAST_REDIAL_S: Final = 2.0
@@ -22,21 +18,23 @@ _PATIENT_EVERY: Final = 5  # rounds; the others give up quickly on a silent addr
 class Dialer(Caller):
     """A subclass calls `mark_up` once the connection is of use, and cleans up in `disconnected`."""
 
-    def __init__(self, agent: "Agent", label: str, urls: tuple[Url, ...]) -> None:
-        self.agent = agent
-        self.clock: Clock = agent.broker.clock
+    def __init__(self, dials: Dials, label: str, urls: tuple[Url, ...]) -> None:
+        self.context: Context = dials.context
+        self.clock: Clock = dials.context.clock
         self.label = label
         self.urls = urls
-        self.connection: Outbound | None = None
+        self.endpoint: Dialled | None = None
         self.up = False
         self.paused = False
         self.stopped = False
         self.reason = "not dialled yet"  # why it is down
+        self.unanswered = False  # whether that is the other end's silence
         self.since = self.clock.now  # when it last went up or down
         self.refusal = ""  # how one of its URLs turns the login away, whatever the others do
         self.refused_since = 0.0
         self.reconnects = -1
         self.round_trip_s = 0.0  # as last known
+        self._dials = dials
         self._url_index = 0
         self._refusing_index = 0
         self._rounds = 0
@@ -53,12 +51,16 @@ class Dialer(Caller):
     @property
     def silent(self) -> bool:
         """Whether it is up, with the other end's heartbeat overdue."""
-        return self.up and self.connection is not None and self.connection.silent
+        return self.up and self.endpoint is not None and self.endpoint.silent
 
-    def disconnected(self, goodbye: bool) -> None:
+    def speak(self, endpoint: Dialled, patience_s: float) -> None:
+        """Give it a handler. The other end has `patience_s` for its first word."""
         raise NotImplementedError
 
-    def is_news(self, reason: str) -> bool:
+    def disconnected(self, ending: Ending) -> None:
+        raise NotImplementedError
+
+    def is_news(self, ending: Ending) -> bool:
         """Whether this end of a connection is worth a warning."""
         return True
 
@@ -84,7 +86,7 @@ class Dialer(Caller):
             self.paused = False
             self.since = self.clock.now
             self.refusal = ""
-            self.reason = "not dialled yet"
+            self.reason, self.unanswered = "not dialled yet", False
             self._redial.after(0)
 
     def redirect(self, urls: tuple[Url, ...]) -> None:
@@ -111,26 +113,27 @@ class Dialer(Caller):
     def stop(self) -> None:
         self.stopped = True
         self._redial.cancel()
-        self.hang_up(f"{self.agent.broker.name} is stopping this link")
+        self.hang_up(f"{self.context.name} is stopping this link")
 
     def hang_up(self, reason: str) -> None:
-        if self.connection is not None:
-            self.connection.close(AmqpError(Code.CONNECTION_FORCED, reason))
+        if self.endpoint is not None:
+            self.endpoint.handler.close(AmqpError(Code.CONNECTION_FORCED, reason))
 
-    def ended(self, reason: str, goodbye: bool) -> None:
-        now = self.clock.now
+    def ended(self, ending: Ending) -> None:
+        now, reason = self.clock.now, ending.reason
+        self.unanswered = self.endpoint is not None and self.endpoint.unanswered
         if self.up:
             if now - self.since > LAST_REDIAL_S:
                 self._pause_s = FIRST_REDIAL_S
             self.since = now
         self.up = False
-        self.connection = None
+        self.endpoint = None
         self.reason = _PAUSED if self.paused else reason
-        self.disconnected(goodbye)
+        self.disconnected(ending)
         if self.stopped or self.paused:
             return
-        self._note_refusal(reason)
-        if self._complaints.get(self._url_index) != reason and self.is_news(reason):
+        self._note_refusal(ending)
+        if self._complaints.get(self._url_index) != reason and self.is_news(ending):
             self._complaints[self._url_index] = reason
             log.warning("%s is down: %s (%s)", self.label, reason, self.url)
         self._url_index = (self._url_index + 1) % len(self.urls)
@@ -138,29 +141,28 @@ class Dialer(Caller):
             self._redial.after(0)
             return
         # Jitter, so that a restarted home is not dialled by the whole mesh at once.
-        self._redial.by(self._round_began + self._pause_s * self.agent.broker.random.uniform(0.5, 1))
+        self._redial.by(self._round_began + self._pause_s * self.context.random.uniform(0.5, 1))
         self._pause_s = min(2 * self._pause_s, LAST_REDIAL_S)
         self._rounds += 1
 
-    def _note_refusal(self, reason: str) -> None:
-        if Code.ACCESS_REFUSED.name in reason or Code.NOT_ALLOWED.name in reason:
+    def _note_refusal(self, ending: Ending) -> None:
+        if ending.code in (Code.ACCESS_REFUSED, Code.NOT_ALLOWED):
             if not self.refusal:
                 self.refused_since = self.clock.now
-            self.refusal = reason
+            self.refusal = ending.reason
             self._refusing_index = self._url_index
         elif self._url_index == self._refusing_index:
             self.refusal = ""
 
     def _dial(self) -> None:
-        if self.stopped or self.connection is not None:
+        if self.stopped or self.endpoint is not None:
             return  # a route that is finishing starts over afterwards
         if not self._url_index:
             self._round_began = self.clock.now
         patience_s = max(LAST_REDIAL_S, 8 * self.round_trip_s)
         # It may just be very far away, or slow to resolve. Not while a session may still be resumed.
-        settled_down = (
-            self.reconnects < 0 or self.clock.now - self.since > self.agent.broker.settings.limits.grace_s
-        )
+        settled_down = self.reconnects < 0 or self.clock.now - self.since > self.context.limits.grace_s
         if settled_down and self._rounds % _PATIENT_EVERY == _PATIENT_EVERY - 1:
-            patience_s = self.agent.broker.settings.limits.handshake_s
-        self.connection = self.agent.dial(self, self.url, patience_s)
+            patience_s = self.context.limits.handshake_s
+        self.endpoint = self._dials.dial(self.url)
+        self.speak(self.endpoint, patience_s)

@@ -8,11 +8,12 @@ something has changed, which a restart is not.
 from collections.abc import Callable
 from typing import Any, Final
 
-from meshbroker.amqp091.client.connection import HEARTBEAT_S
 from meshbroker.broker.base.clock import NEVER
 from meshbroker.broker.base.message import Message
-from meshbroker.broker.broker import Broker
-from meshbroker.broker.definitions import key_of
+from meshbroker.broker.context import Context
+from meshbroker.broker.storage.definitions import key_of
+from meshbroker.config.settings import RouteSettings, UpstreamSettings
+from meshbroker.dialing.dials import HEARTBEAT_S
 from meshbroker.wire.values.tables import encode_table
 
 # By then the server has noticed that an earlier connection is dead, and taken back what that held.
@@ -21,7 +22,7 @@ NONE_CAN_PASS: Final = 1 << 62
 STANDOFF_KIND: Final = "standoff"
 SAMPLE_KIND: Final = "standoff sample"  # apart, as it is large and changes less often
 
-Key = tuple[str, str, str]  # the vhost here, the link or route, and the queue there
+StandoffKey = tuple[str, str, str]  # the vhost here, the link or route, and the queue there
 
 
 class Sample:
@@ -38,7 +39,7 @@ class Sample:
         return encode_table({"message": parts, "routing_key": self.routing_key, "returns": self.returns})
 
 
-def decode_sample(fields: dict[str, Any]) -> Sample:
+def _decode_sample(fields: dict[str, Any]) -> Sample:
     address, properties, body, trail = fields["message"]
     message = Message(address, properties, body, False)
     message.trail = trail
@@ -48,14 +49,14 @@ def decode_sample(fields: dict[str, Any]) -> Sample:
 class Standoff:
     """With one queue. It outlives connections and reloads, and is stored with its first sample."""
 
-    def __init__(self, broker: Broker, key: Key) -> None:
+    def __init__(self, context: Context, key: StandoffKey) -> None:
         self.reason = ""  # why nothing is taken, while that is so
         self.samples: list[Sample] = []  # of what waits there; it ends once one would fit
         self.passable = NONE_CAN_PASS  # so many may be fetched again, for the sake of any behind them
         self.wary = False  # then credit starts at 1 on each channel, and grows with what is used
         self.wary_after_restart = False  # until the messages that have lost deliveries are past
         self.length = 0  # of the queue, with what this node holds; stored, to tell if it has become shorter
-        self._broker = broker
+        self._context = context
         self._key = key
         self._until: Callable[[], bool] | None = None
         self._since = -NEVER
@@ -77,7 +78,7 @@ class Standoff:
         if sample is not None:
             self.samples = [sample]
             self._stored_message = sample.message
-        elif fields["max_message_bytes"] != self._broker.settings.limits.max_message_bytes:
+        elif fields["max_message_bytes"] != self._context.limits.max_message_bytes:
             self.end()
 
     def begin(self, reason: str, samples: list[Sample], until: Callable[[], bool] | None = None) -> None:
@@ -87,7 +88,7 @@ class Standoff:
         self.passable = NONE_CAN_PASS
         self.wary = self.wary or len(samples) > 0
         self._until = until
-        self._since = self._broker.clock.now
+        self._since = self._context.clock.now
         self._most_ready = 0
         self._store()
 
@@ -137,7 +138,7 @@ class Standoff:
         state = (reason, length, wary) if reason or wary else None
         if state != self._stored:
             self._stored = state
-            most_bytes: int = self._broker.settings.limits.max_message_bytes
+            most_bytes: int = self._context.limits.max_message_bytes
             value = encode_table(
                 {"reason": reason, "length": length, "wary": wary, "max_message_bytes": most_bytes}
             )
@@ -145,4 +146,31 @@ class Standoff:
 
     def _define(self, kind: str, value: bytes | None) -> None:
         vhost, taker, queue = self._key
-        self._broker.journal.define(key_of(kind, vhost, taker, queue=queue), value)
+        self._context.journal.define(key_of(kind, vhost, taker, queue=queue), value)
+
+
+def restore_standoffs(context: Context) -> dict[StandoffKey, Standoff]:
+    standoffs: dict[StandoffKey, Standoff] = {}
+    settings = context.settings
+    takers = {(each.vhost, taker_of(each)) for each in settings.upstreams}
+    takers |= {(each.vhost, taker_of(each)) for each in settings.routes}
+    samples = {_standoff_key(each): _decode_sample(each) for each in context.restored.pop(SAMPLE_KIND, [])}
+    for fields in context.restored.get(STANDOFF_KIND, []):
+        key = _standoff_key(fields)
+        standoff = Standoff(context, key)
+        standoff.restore(fields, samples.get(key))
+        if (key[0], key[1]) in takers:
+            standoffs[key] = standoff
+        else:
+            standoff.forget()
+    return standoffs
+
+
+def taker_of(settings: UpstreamSettings | RouteSettings) -> str:
+    """In a standoff's key. Another host may be the same broker, but another vhost has other queues."""
+    kind = "route" if isinstance(settings, RouteSettings) else "link"
+    return f"{kind} {settings.name} from {settings.url[0].vhost}"
+
+
+def _standoff_key(fields: dict[str, Any]) -> StandoffKey:
+    return (fields["vhost"], fields["name"], fields["queue"])

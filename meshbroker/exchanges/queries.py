@@ -1,7 +1,6 @@
 """Runs XQueries in worker processes, so that none can stall the node or see what it sees."""
 
 import json
-import logging
 import subprocess
 import sys
 from collections import deque
@@ -15,9 +14,8 @@ import trio
 
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.routing.exchange import Unavailable
+from meshbroker.log import log
 from meshbroker.wire.values.tables import Decimal, Timestamp
-
-log = logging.getLogger("meshbroker")
 
 MOST_WAITING = 10_000
 MOST_WAITING_BYTES = 256 << 20

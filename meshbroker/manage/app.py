@@ -56,11 +56,10 @@ _PARTS = (
 
 
 def build_app(backend: Backend) -> ASGIApp:
-    broker = backend.broker
     app = Starlette(
         routes=[
             # An alarm leaves a node ready: only its consumers can clear it.
-            *probes(lambda: not broker.vhosts["/"].stopping),
+            *probes(lambda: not backend.context.stopping),
             *(route for part in _PARTS for route in part.ROUTES),
             Route("/", _index),
             Mount("/console", StaticFiles(directory=_CONSOLE, html=True)),
@@ -71,7 +70,7 @@ def build_app(backend: Backend) -> ASGIApp:
     )
     app.router.redirect_slashes = False
     app.state.backend = backend
-    return Guard(app, lambda: broker.settings)
+    return Guard(app, lambda: backend.context.settings)
 
 
 async def _index(request: Request) -> Response:

@@ -1,22 +1,68 @@
-"""The properties of a publish that ask something of the broker."""
+"""A user's publish: its rights, and the properties that ask something of the broker."""
 
-from typing import TYPE_CHECKING, Final
+from collections.abc import Callable
+from typing import Final
 
-from meshbroker.auth.access import Access
-from meshbroker.broker.base.message import Message, strings_in
-from meshbroker.broker.queues.options import MAX_TTL_MS
+from meshbroker.auth.access import WRITE, Access
+from meshbroker.broker.base.message import MAX_TTL_MS, Message, strings_in
+from meshbroker.broker.base.names import DIRECT_REPLY_TO
+from meshbroker.broker.queues.queue import Queue
+from meshbroker.broker.routing.destination import FOR_UPSTREAM, Destination
+from meshbroker.broker.routing.publisher import Publisher
+from meshbroker.operations.actor import Actor
 from meshbroker.wire.values import properties as props
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.scalars import short_string
 
-if TYPE_CHECKING:
-    from meshbroker.broker.queues.queue import Queue
-
-DIRECT_REPLY_TO: Final = "amq.rabbitmq.reply-to"
-ACTIVE_PROPERTIES: Final = props.EXPIRATION | props.USER_ID | props.REPLY_TO
+_ACTIVE_PROPERTIES: Final = props.EXPIRATION | props.USER_ID | props.REPLY_TO
 
 
-def apply_properties(message: Message, access: Access, reply_queue: "Queue | None") -> None:
+class TooLarge(AmqpError):
+    pass
+
+
+class ClientPublisher(Publisher):
+    """A user, over any protocol. It is for the front end to wait, or to say so, while `blocked`."""
+
+    def __init__(self, actor: Actor) -> None:
+        super().__init__(actor.vhost, False, True)
+        self._access = actor.access
+        self._mesh = actor.vhost.mesh
+        self._most_bytes: int = actor.vhost.context.limits.max_message_bytes
+
+    def require_size(self, body_bytes: int) -> None:
+        if body_bytes > self._most_bytes:
+            reason = f"message size {body_bytes} is larger than limits.max_message_bytes, {self._most_bytes}"
+            raise TooLarge(Code.PRECONDITION_FAILED, reason)
+
+    def require_right(self, name: str) -> None:
+        self._access.require(WRITE, "exchange", name)
+
+    def admit(self, name: str, message: Message, reply_queue: Queue | None) -> None:
+        """Comes first, and once: the rules for what a user may send to the exchange `name`."""
+        self.require_right(name)
+        raw = message.properties
+        copy_keys = props.has(raw, props.HEADERS) and b"CC" in raw
+        if copy_keys or props.has(raw, _ACTIVE_PROPERTIES):
+            self._entrance(name)  # its errors come first
+            _apply_properties(message, self._access, reply_queue)
+        if copy_keys:
+            _check_copy_keys(message)
+
+    def is_reply(self, message: Message) -> bool:
+        """Whether one that no queue here takes would go to another node."""
+        return not message.exchange and self._mesh.has_reply_route(message.routing_key)
+
+    def send_reply(self, message: Message, done: Callable[[int], None]) -> None:
+        self._mesh.send_reply(message, done)
+
+    def place(self, message: Message, destinations: list[Destination]) -> int:
+        if not destinations and self.is_reply(message):
+            return FOR_UPSTREAM
+        return super().place(message, destinations)
+
+
+def _apply_properties(message: Message, access: Access, reply_queue: Queue | None) -> None:
     raw = message.properties
     expiration = props.text(raw, props.EXPIRATION)
     if expiration is not None:
@@ -25,7 +71,7 @@ def apply_properties(message: Message, access: Access, reply_queue: "Queue | Non
             raise _refusal(f"invalid expiration '{expiration}': expected milliseconds, up to {MAX_TTL_MS}")
         message.ttl_s = int(digits) / 1000
     claimed = props.text(raw, props.USER_ID)
-    if claimed is not None and claimed != access.user and not access.may_impersonate:
+    if not access.may_claim(claimed):
         raise _refusal(f"user_id property set to '{claimed}' but authenticated user was '{access.user}'")
     if props.text(raw, props.REPLY_TO) == DIRECT_REPLY_TO:
         if reply_queue is None or reply_queue.deleted:
@@ -33,7 +79,7 @@ def apply_properties(message: Message, access: Access, reply_queue: "Queue | Non
         message.properties = props.replace(raw, props.REPLY_TO, short_string(reply_queue.name))
 
 
-def check_copy_keys(message: Message) -> None:
+def _check_copy_keys(message: Message) -> None:
     """The CC and BCC headers hold more routing keys. BCC is moved out of sight."""
     headers = message.headers()
     for name in ("CC", "BCC"):

@@ -1,12 +1,12 @@
 """A route that takes from a queue of the other broker, and acks there once the commit here is done."""
 
 from collections import deque
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from meshbroker.amqp091.client.channel import RETRY_S
-from meshbroker.amqp091.client.connection import Outbound
+from meshbroker.amqp091.client.connection import ClientConnection
 from meshbroker.amqp091.client.content import NO_PROPERTIES
-from meshbroker.amqp091.client.intake import Intake, Receipt
+from meshbroker.amqp091.client.intake import Delivery, Intake
 from meshbroker.broker.base.clock import NEVER, Chore, Timer
 from meshbroker.broker.base.copy_keys import without_copy_keys
 from meshbroker.broker.base.message import ACK, GIVE_BACK, Message
@@ -14,14 +14,12 @@ from meshbroker.broker.routing.destination import REFUSED, UNROUTABLE, Destinati
 from meshbroker.broker.routing.exchange import Pending
 from meshbroker.broker.routing.publisher import Publisher
 from meshbroker.broker.storage.page import ENTRY_BYTES
+from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.settings import RouteSettings
-from meshbroker.dialing.standoff import NONE_CAN_PASS, Sample, Standoff
-from meshbroker.federation.upstreams.foreign.ledger import taker_of
+from meshbroker.dialing.dials import Dials, Ending
+from meshbroker.dialing.standoff import NONE_CAN_PASS, Sample, Standoff, StandoffKey, taker_of
 from meshbroker.routes.route import Route, refusal_there
 from meshbroker.wire.values.errors import AmqpError
-
-if TYPE_CHECKING:
-    from meshbroker.federation.agent import Agent
 
 _CREDIT: Final = 2000
 _MOST_UNSETTLED: Final = 20_000
@@ -33,10 +31,16 @@ _LINGER_S: Final = 0.5  # a quorum queue drops acks that a close follows at once
 
 
 class Pull(Route):
-    def __init__(self, agent: "Agent", settings: RouteSettings) -> None:
-        super().__init__(agent, settings)
+    def __init__(
+        self,
+        dials: Dials,
+        vhost: VirtualHost,
+        settings: RouteSettings,
+        standoffs: dict[StandoffKey, Standoff],
+    ) -> None:
+        super().__init__(dials, vhost, settings)
         key = (settings.vhost, taker_of(settings), self.queue_name)
-        self.standoff: Standoff = agent.ledger.standoffs.setdefault(key, Standoff(agent.broker, key))
+        self.standoff: Standoff = standoffs.setdefault(key, Standoff(self.context, key))
         for sample in self.standoff.samples:  # they may have waited for another destination
             sample.message = sample.message.copy()
             sample.message.address = self.address_for(sample.routing_key)
@@ -61,12 +65,12 @@ class Pull(Route):
         free = self.exchange_name and samples and not any(each.returns for each in samples)
         self.standoff.passable = len(samples) if free else NONE_CAN_PASS
 
-    def opened(self, connection: Outbound) -> None:
+    def opened(self, connection: ClientConnection) -> None:
         self.mark_up()
         self._mover = Mover(self, connection)
         self._mover.look()
 
-    def disconnected(self, goodbye: bool) -> None:
+    def disconnected(self, ending: Ending) -> None:
         if self._mover is not None:
             self._mover.close()
             self._mover = None
@@ -78,18 +82,18 @@ class Mover(Intake):
     If the other broker takes it back all the same, it waits there, until it would fit.
     """
 
-    def __init__(self, route: Pull, connection: Outbound) -> None:
-        tag = f"route-{route.name}-{route.agent.broker.name}"
+    def __init__(self, route: Pull, connection: ClientConnection) -> None:
+        tag = f"route-{route.name}-{route.context.name}"
         super().__init__(connection.channels, route.queue_name, tag, route.standoff)
         self.uncommitted = 0
         self._route = route
         self._vhost = route.vhost
         self._publisher = Publisher(route.vhost, whole=True, attended=True)
-        self._waiting: list[tuple[Message, Receipt]] = []
+        self._waiting: list[tuple[Message, Delivery]] = []
         self._waiting_bytes = 0
-        self._unrouted: deque[tuple[Message, Receipt]] = deque()  # the first waits for an exchange's answer
+        self._unrouted: deque[tuple[Message, Delivery]] = deque()  # the first waits for an exchange's answer
         self._unrouted_bytes = 0
-        self._placed: list[Receipt] = []  # in this turn
+        self._placed: list[Delivery] = []  # in this turn
         self._serving = False
         self._asking = False  # an exchange, about a sample
         self._halt = ""  # why no message can be placed
@@ -125,16 +129,16 @@ class Mover(Intake):
             # A queue with no room for an empty message has none for any.
             self._look_ahead(Sample(Message(route.address_for(""), NO_PROPERTIES, b"", False), "", 0))
 
-    def arrived(self, message: Message, receipt: Receipt) -> None:
+    def arrived(self, message: Message, delivery: Delivery) -> None:
         if self.clock.now > self._take_until:
             return  # it goes back with the channel
-        message.address = self._route.address_for(receipt.routing_key)
+        message.address = self._route.address_for(delivery.routing_key)
         message.properties = without_copy_keys(message.properties)
-        message.redelivered = receipt.redelivered
+        message.redelivered = delivery.redelivered
         if self._waiting_bytes + self._unrouted_bytes > _OVERRUN_BYTES:
-            receipt.settle(GIVE_BACK)
+            delivery.settle(GIVE_BACK)
         else:
-            self._try(message, receipt)
+            self._try(message, delivery)
         self._review.schedule()
 
     def passed_over(self, flaw: str) -> None:
@@ -157,7 +161,7 @@ class Mover(Intake):
 
     def _stand_off(self) -> None:
         if self._waiting:
-            samples = [_sample_of(message, receipt) for message, receipt in self._waiting]
+            samples = [_sample_of(message, delivery) for message, delivery in self._waiting]
             self.standoff.begin(self._halt or self._hitch, samples)
             self._route.let_others_pass()
 
@@ -217,13 +221,13 @@ class Mover(Intake):
         self._hitch = ""
         self._halt = self._general_obstacle()
         self._review_standoff()
-        for message, receipt in waiting:
-            self._try(message, receipt)
+        for message, delivery in waiting:
+            self._try(message, delivery)
         self._review.schedule()
 
-    def _try(self, message: Message, receipt: Receipt) -> None:
-        if self._unrouted or not self._decide(message, receipt):
-            self._unrouted.append((message, receipt))
+    def _try(self, message: Message, delivery: Delivery) -> None:
+        if self._unrouted or not self._decide(message, delivery):
+            self._unrouted.append((message, delivery))
             self._unrouted_bytes += message.size_bytes + ENTRY_BYTES
 
     def _routed(self) -> None:
@@ -231,7 +235,7 @@ class Mover(Intake):
             self._unrouted_bytes -= self._unrouted.popleft()[0].size_bytes + ENTRY_BYTES
         self._review.schedule()
 
-    def _decide(self, message: Message, receipt: Receipt) -> bool:
+    def _decide(self, message: Message, delivery: Delivery) -> bool:
         """Returns False if that has to wait for `_routed`."""
         self._halt = self._halt or self._general_obstacle()
         try:
@@ -242,17 +246,17 @@ class Mover(Intake):
         except AmqpError as error:
             obstacle = error.reason
         if not obstacle:
-            self._placed.append(receipt)
+            self._placed.append(delivery)
             self.uncommitted += 1
-            if receipt.returns and self.standoff.wary:  # those behind it have lost deliveries too
-                self._look_ahead(_sample_of(message, receipt))
+            if delivery.returns and self.standoff.wary:  # those behind it have lost deliveries too
+                self._look_ahead(_sample_of(message, delivery))
             return True
-        self._waiting.append((message, receipt))
+        self._waiting.append((message, delivery))
         self._waiting_bytes += message.size_bytes + ENTRY_BYTES
         self._hitch = self._hitch or obstacle
         if not self._route.exchange_name:
             self._halt = obstacle  # the rest are for the same queue, and must not overtake
-        elif receipt.returns and self.standoff.wary:
+        elif delivery.returns and self.standoff.wary:
             self._halt = obstacle  # each one that came to wait with it would lose a delivery too
         return True
 
@@ -288,19 +292,19 @@ class Mover(Intake):
         else:
             self.foresee("", None)
         if self._halt or self._waiting:
-            alarmed = self._vhost.broker.alarms.raised
+            alarmed = self._vhost.context.alarms.raised
             self._retry_timer.by(self.clock.now + (_ALARM_CHECK_S if alarmed else RETRY_S))
         self._route.report(self._halt or self.standoff.reason or self._hitch or self._flaw)
         room_bytes = 0 if self._halt else max(_ROOM_BYTES - self._waiting_bytes - self._unrouted_bytes, 0)
         self.offer(max(0, min(_CREDIT, _MOST_UNSETTLED - self.prefetch.unsettled)), room_bytes)
 
-    def _committed(self, receipts: list[Receipt]) -> None:
-        self._route.moved += len(receipts)
-        self.uncommitted -= len(receipts)
-        for receipt in receipts:
-            receipt.settle(ACK)
+    def _committed(self, deliveries: list[Delivery]) -> None:
+        self._route.moved += len(deliveries)
+        self.uncommitted -= len(deliveries)
+        for delivery in deliveries:
+            delivery.settle(ACK)
         self._linger()
 
 
-def _sample_of(message: Message, receipt: Receipt) -> Sample:
-    return Sample(message, receipt.routing_key, receipt.returns)
+def _sample_of(message: Message, delivery: Delivery) -> Sample:
+    return Sample(message, delivery.routing_key, delivery.returns)

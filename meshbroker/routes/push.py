@@ -7,25 +7,25 @@ A loan from a broker that counts its returns does not go back. It is sent again 
 """
 
 from collections import deque
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from meshbroker.amqp091.client.channel import RETRY_S
-from meshbroker.amqp091.client.connection import Outbound
-from meshbroker.amqp091.client.sender import LOST, Publisher
+from meshbroker.amqp091.client.connection import ClientConnection
+from meshbroker.amqp091.client.sender import LOST, Sender
 from meshbroker.broker.base.clock import Chore, Timer
 from meshbroker.broker.base.entry import Entry
 from meshbroker.broker.base.message import ACK, GIVE_BACK, INTERRUPT, Message
-from meshbroker.broker.queues.consumers import Consumer
+from meshbroker.broker.queues.consumers import LocalConsumer
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.destination import UNROUTABLE
+from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.settings import RouteSettings
-from meshbroker.federation.upstreams.foreign.feeds import PlainLoan
+from meshbroker.dialing.dials import Dials, Ending
+from meshbroker.federation.upstreams.foreign.loans import ForeignLoan
+from meshbroker.operations.consuming import start_consumer
 from meshbroker.routes.route import Route, refusal_there
 from meshbroker.wire.amqp091 import methods as m
-from meshbroker.wire.values.errors import Code
-
-if TYPE_CHECKING:
-    from meshbroker.federation.agent import Agent
+from meshbroker.wire.values.errors import AmqpError, Code
 
 _MOST_UNCONFIRMED: Final = 4096
 _MOST_UNCONFIRMED_BYTES: Final = 16 << 20
@@ -35,10 +35,11 @@ _FORGET_S: Final = 3 * RETRY_S  # a refusal that has not recurred by then is ove
 
 
 class Push(Route):
-    def __init__(self, agent: "Agent", settings: RouteSettings) -> None:
-        super().__init__(agent, settings)
+    def __init__(self, dials: Dials, vhost: VirtualHost, settings: RouteSettings) -> None:
+        super().__init__(dials, vhost, settings)
         self._taker: Taker | None = None
-        self._publisher: Publisher | None = None
+        self._connection: ClientConnection | None = None
+        self._sender: Sender | None = None
         self._ready = False  # whether the destination was found on the present channel
         # It starts at 1 and grows with each answer, so that a message which closes the channel is soon
         # sent alone, and known.
@@ -68,10 +69,10 @@ class Push(Route):
 
     @property
     def in_doubt(self) -> int:
-        return 0 if self._publisher is None else self._publisher.unconfirmed
+        return 0 if self._sender is None else self._sender.unconfirmed
 
     def stop(self) -> None:
-        if self.connection is None:
+        if self.endpoint is None:
             self._detach()
         super().stop()
 
@@ -88,22 +89,22 @@ class Push(Route):
         return 0 if self._again else self._room()
 
     def _room(self) -> int:
-        publisher = self._publisher
-        connection = self.connection
-        if publisher is None or connection is None or not self._ready:
+        sender = self._sender
+        endpoint = self.endpoint
+        if sender is None or endpoint is None or not self._ready:
             return 0
-        if self._resting or self._halted or self._blocked or self.finishing or connection.outbox.full:
+        if self._resting or self._halted or self._blocked or self.finishing or endpoint.outbox.full:
             return 0
-        if publisher.unconfirmed_bytes >= _MOST_UNCONFIRMED_BYTES:
+        if sender.unconfirmed_bytes >= _MOST_UNCONFIRMED_BYTES:
             return 0
-        return max(self._window - publisher.unconfirmed, 0)
+        return max(self._window - sender.unconfirmed, 0)
 
     def send(self, entry: Entry, message: Message) -> None:
-        assert self._publisher is not None
-        if isinstance(entry, PlainLoan) and entry.receipt.returns:
+        assert self._sender is not None
+        if isinstance(entry, ForeignLoan) and entry.delivery.returns:
             self._counted[entry] = message
         key = message.routing_key if self.key is None else self.key
-        self._publisher.publish(
+        self._sender.publish(
             message,
             self.address_for(message.routing_key),
             True,
@@ -117,49 +118,52 @@ class Push(Route):
     def _attach(self) -> None:
         """It stays attached through outages, as an auto-delete queue would go with its consumer."""
         queue = self.vhost.queues.get(self.queue_name)
-        sole = None if queue is None else queue.consumers.sole
         if queue is None:
             self._here = f"this node has no queue {self.queue_name!r}"
-        elif queue.spec.owner or (sole is not None and sole.sole):
-            self._here = f"queue {self.queue_name!r} is in exclusive use"
         else:
-            self._here = ""
-            self._taker = Taker(self, queue)
-            queue.attach(self._taker)
+            taker = Taker(self, queue)
+            try:
+                start_consumer(taker, 0)
+                self._taker, self._here = taker, ""
+            except AmqpError:
+                self._here = f"queue {self.queue_name!r} is in exclusive use"
         if self._here:
             self._attach_timer.after(RETRY_S)
         self._review.schedule()
 
     # The other broker
 
-    def opened(self, connection: Outbound) -> None:
+    def opened(self, connection: ClientConnection) -> None:
+        self._connection = connection
+        connection.on_method = self._on_method
         self.mark_up()
         self._open_channel()
 
-    def handle(self, method: m.Method) -> None:
+    def _on_method(self, method: m.Method) -> None:
         if isinstance(method, m.ConnectionBlocked):
             self._blocked = f"the other broker blocks publishers: {method.reason!r}"
         elif isinstance(method, m.ConnectionUnblocked):
             self._blocked = ""
         self._review.schedule()
 
-    def disconnected(self, goodbye: bool) -> None:
+    def disconnected(self, ending: Ending) -> None:
+        self._connection = None
         self._open_timer.cancel()
         self._blocked = ""
-        if self._publisher is not None:
-            self._publisher.close()
+        if self._sender is not None:
+            self._sender.close()
         self._channel_ended()
         self._give_back()
         if self.stopped:
             self._detach()
 
     def _open_channel(self) -> None:
-        assert self.connection is not None
-        self._publisher = Publisher(self.connection, self._refused)
+        assert self._connection is not None
+        self._sender = Sender(self._connection, self._refused)
         look: m.Method = m.QueueDeclare(queue=self.key or "", passive=True, arguments={})
         if self.exchange_name:
             look = m.ExchangeDeclare(exchange=self.exchange_name, type="", passive=True, arguments={})
-        self._publisher.channel.call(look, self._found)
+        self._sender.channel.call(look, self._found)
 
     def _found(self, reply: m.Method) -> None:
         self._ready = True
@@ -178,7 +182,7 @@ class Push(Route):
         self._channel_ended()
 
     def _channel_ended(self) -> None:
-        self._publisher = None
+        self._sender = None
         self._ready = False
         self._window = 1
         lost, self._lost = self._lost, []
@@ -221,7 +225,7 @@ class Push(Route):
     def _end_turn(self) -> None:
         self.review_finishing()
         if self._set_aside:
-            idle = self._publisher is None or not self._publisher.unconfirmed
+            idle = self._sender is None or not self._sender.unconfirmed
             overdue = self.clock.now >= self._set_aside_at + RETRY_S
             if idle and (self._halted or self._there or not self._expects_more()):
                 self._give_back()
@@ -284,9 +288,9 @@ class Push(Route):
             self._review.schedule()
 
 
-class Taker(Consumer):
+class Taker(LocalConsumer):
     def __init__(self, route: Push, queue: Queue) -> None:
-        super().__init__(queue, 0, False)
+        super().__init__(queue, 0)
         self.reaches = [""]  # nothing vouches for the other broker's name
         self._route = route
 

@@ -1,21 +1,18 @@
 """What both directions of a route share: the connection, its orderly end, and what an operator sees."""
 
-import logging
-from typing import TYPE_CHECKING, Final
+from collections.abc import Callable
+from typing import Final
 
+from meshbroker.amqp091.client.connection import ClientConnection
 from meshbroker.broker.base.clock import Timer
 from meshbroker.broker.base.message import address_of
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.settings import RouteSettings
 from meshbroker.dialing.dialer import Dialer
-from meshbroker.wire.amqp091.methods import Method
+from meshbroker.dialing.dials import Dialled, Dials, Ending
+from meshbroker.log import log
 from meshbroker.wire.values.errors import Code
 from meshbroker.wire.values.tables import Table
-
-if TYPE_CHECKING:
-    from meshbroker.federation.agent import Agent
-
-log: Final = logging.getLogger("meshbroker")
 
 # Both leave time for the rest of a stop, before a service manager kills the process.
 _FINISH_STALL_S: Final = 5.0
@@ -23,18 +20,19 @@ _FINISH_MOST_S: Final = 20.0
 
 
 class Route(Dialer):
-    def __init__(self, agent: "Agent", settings: RouteSettings) -> None:
+    def __init__(self, dials: Dials, vhost: VirtualHost, settings: RouteSettings) -> None:
         where = "" if settings.vhost == "/" else f" in vhost {settings.vhost!r}"
-        super().__init__(agent, f"route {settings.name}{where}", settings.url)
+        super().__init__(dials, f"route {settings.name}{where}", settings.url)
         self.settings = settings
         self.name: str = settings.name
-        self.vhost: VirtualHost = agent.broker.vhosts[settings.vhost]
+        self.vhost = vhost
         self.moved = 0  # in this boot
         self.queue_name: str = settings.source
         self.exchange_name: str = settings.to_exchange or ""
         self.key: str | None = settings.destination_key  # None leaves each message its own
         self.destination = f"exchange {self.exchange_name!r}" if self.exchange_name else f"queue {self.key!r}"
         self.finishing = ""  # why it will hang up, once it is no longer busy; until then it takes no more
+        self.on_finished: Callable[[], None] = lambda: None
         self._obstacle = ""
         self._last_in_doubt = 0
         self._finish_by = 0.0
@@ -84,17 +82,17 @@ class Route(Dialer):
             self._last_in_doubt = self.in_doubt
             self._finish_timer.after(min(_FINISH_STALL_S, self._finish_by - self.clock.now))
 
-    def ended(self, reason: str, goodbye: bool) -> None:
+    def ended(self, ending: Ending) -> None:
         self._finish_timer.cancel()
         if self.finishing and self.in_doubt:
             log.warning("%s could not finish; messages that may arrive twice: %d", self.label, self.in_doubt)
-        super().ended(reason, goodbye)
+        super().ended(ending)
         if self.finishing:
             self.finishing = ""
             self.start_over()
-            self.agent.route_finished()
+            self.on_finished()
 
-    def is_news(self, reason: str) -> bool:
+    def is_news(self, ending: Ending) -> bool:
         return not self.finishing
 
     def address_for(self, routing_key: str) -> bytes:
@@ -104,13 +102,16 @@ class Route(Dialer):
         return f"route {self.name}"
 
     def greeted(self, server: Table) -> str | None:
-        same_place = server.get("boot_id") == self.agent.broker.boot_id and self.url.vhost == self.vhost.name
+        same_place = server.get("boot_id") == self.context.boot_id and self.url.vhost == self.vhost.name
         if same_place and not self.exchange_name and self.key == self.queue_name:
             return "it would move a queue into itself; correct the route's url"
         return None
 
-    def handle(self, method: Method) -> None:
-        """Only a publisher is ever blocked."""
+    def speak(self, endpoint: Dialled, patience_s: float) -> None:
+        ClientConnection(self.context, endpoint, self, patience_s, self.opened)
+
+    def opened(self, connection: ClientConnection) -> None:
+        raise NotImplementedError
 
     def _finish(self) -> None:
         super().hang_up(self.finishing)

@@ -1,6 +1,5 @@
 """What an operator may ask of a running node's process."""
 
-import logging
 import os
 import tempfile
 import time
@@ -15,6 +14,7 @@ from meshbroker.config.load import load
 from meshbroker.config.os_errors import in_words
 from meshbroker.config.settings import Settings
 from meshbroker.exchanges.installed import Installed
+from meshbroker.log import log
 from meshbroker.manage.backend.certificates import CertificateFile
 from meshbroker.node import Node
 from meshbroker.runtime.driver import Driver
@@ -22,8 +22,6 @@ from meshbroker.runtime.net.certificates import Contexts
 from meshbroker.runtime.net.validity import require_valid
 from meshbroker.store.interface import BackupError, Snapshot
 from meshbroker.store.sqlite import FILE_NAME
-
-log = logging.getLogger("meshbroker")
 
 
 class Controls:
@@ -49,7 +47,9 @@ class Controls:
                 raise
         for change in changes:
             log.info("reload: %s", change)
-        log.info("reloaded %s%s", self._driver.node.broker.settings.source, "" if changes else ": no changes")
+        log.info(
+            "reloaded %s%s", self._driver.node.context.settings.source, "" if changes else ": no changes"
+        )
         return changes
 
     async def backup(self, path: Path) -> None:
@@ -66,7 +66,7 @@ class Controls:
     async def _reload(self) -> list[str]:
         driver = self._driver
         settings, contexts, changes = await trio.to_thread.run_sync(
-            prepare_reload, driver.node.broker.settings, driver.contexts, abandon_on_cancel=True
+            prepare_reload, driver.node.context.settings, driver.contexts, abandon_on_cancel=True
         )
         driver.node.check(settings)
         driver.contexts = contexts
@@ -74,7 +74,7 @@ class Controls:
         return changes
 
     async def _backup(self, path: Path) -> None:
-        store = self._driver.node.broker.settings.node.data_dir.resolve() / FILE_NAME
+        store = self._driver.node.context.settings.node.data_dir.resolve() / FILE_NAME
         if path.resolve() in (store, store.with_name(f"{FILE_NAME}-wal")):
             raise BackupError(f"cannot write the backup {path}: that is the store itself")
         handle, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")

@@ -1,22 +1,18 @@
 """The data folder: who may read it, and how much room it has."""
 
-import logging
 import shutil
 import stat
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 import trio
 
 from meshbroker.config.os_errors import in_words
+from meshbroker.log import log
 from meshbroker.store.interface import StoreError
 from meshbroker.store.reserve import owed_bytes
 from meshbroker.store.sqlite import FILE_NAME
-
-if TYPE_CHECKING:
-    from meshbroker.runtime.driver import Driver
-
-log = logging.getLogger("meshbroker")
 
 _MEASURE_EVERY_S = 1.0
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO
@@ -44,22 +40,21 @@ def make_private(folder: Path) -> None:
 
 
 async def watch_free_disk(
-    driver: "Driver", folder: Path, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
+    report: Callable[[int], None], folder: Path, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
 ) -> NoReturn:
     """Counts as started once the node has the first figure."""
-    await _report_free_disk(driver, folder)
+    report(await _measure(folder))
     task_status.started()
     while True:
         await trio.sleep(_MEASURE_EVERY_S)
-        await _report_free_disk(driver, folder)
+        report(await _measure(folder))
 
 
-async def _report_free_disk(driver: "Driver", folder: Path) -> None:
+async def _measure(folder: Path) -> int:
     try:
-        free_bytes = await trio.to_thread.run_sync(_free_bytes, folder, abandon_on_cancel=True)
+        return await trio.to_thread.run_sync(_free_bytes, folder, abandon_on_cancel=True)
     except OSError as error:
         raise StoreError(f"cannot use the data folder {folder}: {error.strerror}") from error
-    driver.turn(driver.node.broker.alarms.report_free_disk, free_bytes)
 
 
 def _free_bytes(folder: Path) -> int:

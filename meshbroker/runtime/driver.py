@@ -1,21 +1,22 @@
 """Drives a node: gives it turns, and carries out what it asks for."""
 
-import ipaddress
 import math
 import socket
 import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 from random import SystemRandom
 from typing import Any
 
 import trio
 
-from meshbroker.amqp091.client.connection import Outbound
+from meshbroker.config.addresses import is_loopback
 from meshbroker.config.errors import ConfigError
 from meshbroker.config.os_errors import in_words
 from meshbroker.config.settings import Address, Settings
+from meshbroker.dialing.dials import Dialled
 from meshbroker.exchanges.installed import Installed
 from meshbroker.node import Node
 from meshbroker.runtime.data_folder import watch_free_disk
@@ -23,7 +24,7 @@ from meshbroker.runtime.hashing import Hashing
 from meshbroker.runtime.net.admission import Admission
 from meshbroker.runtime.net.certificates import Contexts
 from meshbroker.runtime.net.pump import BULK_READ_BYTES, Pump
-from meshbroker.runtime.net.tls import LinkPump, ServerPump
+from meshbroker.runtime.net.tls import ClientPump, ServerPump
 from meshbroker.runtime.store_thread import StoreThread
 from meshbroker.store.interface import Result, Snapshot, Store, StoreError
 from meshbroker.store.lease import Lease
@@ -69,9 +70,10 @@ class Driver:
 
     async def start(self) -> None:
         """Timers come last, so that no link or route brings messages before the disk is measured."""
-        node = self.node.broker.settings.node
+        node = self.node.context.settings.node
         if node.store is None:  # SQL does not tell a database's free space
-            await self._nursery.start(watch_free_disk, self, node.data_dir)
+            report = partial(self.turn, self.node.context.alarms.report_free_disk)
+            await self._nursery.start(watch_free_disk, report, node.data_dir)
         self._nursery.start_soon(self._keep_time)
         await self.commit()
 
@@ -84,11 +86,12 @@ class Driver:
         node.set_wall_clock(time.time() - (self._now() - began))
         step(*arguments)
         node.end_turn()
-        for connection in node.take_dials():
-            context = self.contexts.for_link(connection.url.tls_files) if connection.url.tls else None
-            pump = LinkPump(self, connection, context) if context else Pump(self, connection)
-            self._pumps[connection] = pump
-            self._nursery.start_soon(self._dial, pump, connection)
+        for dialled in node.take_dials():
+            context = self.contexts.for_link(dialled.url.tls_files) if dialled.url.tls else None
+            pump = self._pumps[dialled] = (
+                ClientPump(self, dialled, context) if context else Pump(self, dialled)
+            )
+            self._nursery.start_soon(self._dial, pump, dialled)
         # Writing can free a consumer, whose deliveries are more to write.
         while endpoints := node.take_attention():
             if lease is not None:
@@ -97,7 +100,7 @@ class Driver:
                 if endpoint in self._pumps:
                     self._pumps[endpoint].attend()
             node.end_turn()
-        self.store_thread.give_way(self._now() - began, node.broker.journal.behind)
+        self.store_thread.give_way(self._now() - began, node.context.journal.behind)
         job = node.take_job()
         if job is not None:
             self.store_thread.submit(job)
@@ -110,10 +113,8 @@ class Driver:
         if not self._admission.enter(peer):
             sock.close()
             return
-        ip = ipaddress.ip_address(peer.host)
-        from_loopback = (getattr(ip, "ipv4_mapped", None) or ip).is_loopback
         self.node.begin_turn(self._now())
-        endpoint = self.node.accept(str(peer), from_loopback)
+        endpoint = self.node.accept(str(peer), is_loopback(peer.host))
         endpoint.local_address = str(Address(*sock.getsockname()[:2]))
         endpoint.encrypted = context is not None
         pump = ServerPump(self, endpoint, context) if context else Pump(self, endpoint)
@@ -137,7 +138,7 @@ class Driver:
         await self.store_thread.stop()
 
     async def commit(self) -> None:
-        journal = self.node.broker.journal
+        journal = self.node.context.journal
         self._refusal = None
         while not journal.settled:
             await self._progress.park()
@@ -150,16 +151,17 @@ class Driver:
         self._admission.leave()
         self._lose(pump)
 
-    async def _dial(self, pump: Pump, connection: Outbound) -> None:
+    async def _dial(self, pump: Pump, endpoint: Dialled) -> None:
         with pump.scope:
             try:
                 with trio.fail_after(CONNECT_S):
-                    stream = await trio.open_tcp_stream(connection.url.host, connection.url.port)
+                    stream = await trio.open_tcp_stream(endpoint.url.host, endpoint.url.port)
             except OSError as error:
                 pump.reason = in_words(error)
             except UnicodeError:
                 pump.reason = "its host name is not valid"
             except trio.TooSlowError:
+                endpoint.unanswered = True
                 pump.reason = f"no answer within {CONNECT_S:g} s"
             else:
                 with socket.socket(fileno=stream.socket.detach()) as sock:

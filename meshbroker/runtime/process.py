@@ -1,6 +1,5 @@
 """One node, from its start to its stop. With PostgreSQL, a process may run several in turn."""
 
-import logging
 import signal
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -11,6 +10,7 @@ import trio
 
 from meshbroker.config.errors import ConfigError
 from meshbroker.config.settings import Address, Settings
+from meshbroker.log import log
 from meshbroker.runtime import systemd
 from meshbroker.runtime.controls import Controls
 from meshbroker.runtime.driver import open_driver
@@ -19,8 +19,6 @@ from meshbroker.runtime.net.certificates import Contexts
 from meshbroker.runtime.net.listeners import accept_forever, listen
 from meshbroker.store.interface import Snapshot, Store
 from meshbroker.store.lease import Lease
-
-log = logging.getLogger("meshbroker")
 
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
@@ -61,7 +59,7 @@ def listen_amqp(settings: Settings, stack: ExitStack) -> dict[str, socket.socket
     }
 
 
-async def serve_term(
+async def serve_node(
     process: Process,
     store: Store,
     listeners: dict[str, socket.socket],
@@ -84,7 +82,7 @@ async def serve_term(
                 await process.obey("serving", controls.reload)
                 serving.cancel_scope.cancel()
         finally:
-            process.settings, process.contexts = driver.node.broker.settings, driver.contexts
+            process.settings, process.contexts = driver.node.context.settings, driver.contexts
         for listener in filter(None, [*listeners.values(), http]):
             listener.close()
         log.info("node %s is stopping", node.name)

@@ -1,11 +1,11 @@
 """A node's life as a process."""
 
-import logging
 from contextlib import ExitStack, closing
 
 import trio
 
 from meshbroker.config.settings import Settings
+from meshbroker.log import log
 from meshbroker.runtime import logs
 from meshbroker.runtime.controls import rehearse
 from meshbroker.runtime.data_folder import create, make_private
@@ -15,13 +15,11 @@ from meshbroker.runtime.http.server import listen_http
 from meshbroker.runtime.net.admission import raise_file_limit
 from meshbroker.runtime.net.certificates import Contexts
 from meshbroker.runtime.net.validity import log_dates, require_valid
-from meshbroker.runtime.process import SIGNALS, Process, describe, listen_amqp, serve_term
+from meshbroker.runtime.process import SIGNALS, Process, describe, listen_amqp, serve_node
 from meshbroker.store.interface import StoreError
 from meshbroker.store.sqlite import SqliteStore
 
 __all__ = ["check", "describe", "run"]
-
-log = logging.getLogger("meshbroker")
 
 
 def check(settings: Settings, ports: bool = True) -> None:
@@ -66,7 +64,7 @@ async def _serve_alone(settings: Settings, contexts: Contexts) -> None:
         store = stack.enter_context(closing(SqliteStore(settings.node.data_dir)))
         make_private(settings.node.data_dir)
         listeners = listen_amqp(settings, stack)
-        await serve_term(_process(settings, contexts, stack), store, listeners)
+        await serve_node(_process(settings, contexts, stack), store, listeners)
 
 
 async def _serve_in_group(settings: Settings, contexts: Contexts) -> None:

@@ -1,13 +1,11 @@
 """Telling systemd how the node is, where it has asked to be told."""
 
-import logging
 import os
 import socket
 import time
 
 from meshbroker.config.os_errors import in_words
-
-log = logging.getLogger("meshbroker")
+from meshbroker.log import log
 
 
 def ready(status: str) -> None:

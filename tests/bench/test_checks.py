@@ -1,14 +1,15 @@
 from meshbroker.bench.clients import Receiver
 from meshbroker.broker.base.message import address_of
-from meshbroker.wire.outbox import Outbox
+from meshbroker.wire.amqp091.frames import FrameWriter
+from meshbroker.wire.endpoint import Endpoint
 from tests.support.raw import NO_PROPERTIES
 
 
 def test_the_receiver_tells_repeated_late_and_altered_messages():
-    outbox = Outbox(lambda: None)
+    writer = FrameWriter(Endpoint([]))
     for number, filler in [(1, b"ok"), (0, b"ok"), (1, b"ok"), (2, b"no"), (9, b"ok")]:
         body = number.to_bytes(8) + bytes(8) + filler
-        outbox.deliver(1, b"\x01c", 1, False, address_of("", "q"), NO_PROPERTIES, body)
+        writer.deliver(1, b"\x01c", 1, False, address_of("", "q"), NO_PROPERTIES, body)
     receiver = Receiver(3, b"ok")
-    receiver.receive(outbox.take())
+    receiver.receive(writer.outbox.take())
     assert (receiver.received, receiver.reordered, receiver.duplicated, receiver.damaged) == (2, 1, 1, 2)

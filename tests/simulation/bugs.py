@@ -23,12 +23,16 @@ BUGS = {
     "forgetting acks on resume": Bug(
         "federation/upstreams/node/orders.py",
         "for order in self.unapplied:",
-        "for order in [link.Settle(runs=b'') if type(o) is link.Settle else o for o in self.unapplied]:",
+        "for order in [protocol.Settle(runs=b'') if hasattr(o, 'runs') else o for o in self.unapplied]:",
         "are not settled|loans out to|messages of .* wait at",
         "limits",
     ),
     "confirming a reply before its commit": Bug(
-        "federation/replies/ways.py", "if result & NEEDS_COMMIT:", "if False:", "lost from replies", "replies"
+        "federation/lend/reply_inbox.py",
+        "if result & NEEDS_COMMIT:",
+        "if False:",
+        "lost from replies",
+        "replies",
     ),
     "delivering a copy before its commit": Bug(
         "broker/queues/queue.py",
@@ -38,9 +42,9 @@ BUGS = {
         "copies",
     ),
     "dropping what expires": Bug(
-        "broker/queues/queue.py",
-        "if self.dead_letters is None:\n",
-        "if self.dead_letters is None or reason == EXPIRED:\n",
+        "broker/queues/dispatch.py",
+        "if self._queue.dead_letters is None:\n",
+        "if self._queue.dead_letters is None or reason == EXPIRED:\n",
         "lost from",
         "limits",
     ),
@@ -104,9 +108,9 @@ BUGS = {
         "limits",
     ),
     "dead-lettering a message and keeping it": Bug(
-        "broker/queues/queue.py",
+        "broker/queues/dispatch.py",
         "self._discard(entry, DELIVERY_LIMIT)\n                return",
-        "self.dead_letters and entry.message and self.dead_letters.pass_on(entry.message)",
+        "self._queue.dead_letters and entry.message and self._queue.dead_letters.pass_on(entry.message)",
         "not gone from|more often than its limit",
         "limits",
     ),
@@ -118,7 +122,7 @@ BUGS = {
         "limits",
     ),
     "giving up one delivery early": Bug(
-        "broker/queues/queue.py",
+        "broker/queues/dispatch.py",
         "entry.returns > limit:",
         "entry.returns >= limit:",
         "as delivery_limit without cause",
@@ -218,8 +222,8 @@ BUGS = {
     ),
     "giving back only the loan that has waited too long": Bug(
         "federation/borrow/audience.py",
-        "subscription.rewind()",
-        "subscription.release().settle(GIVE_BACK); self.review()",
+        "want.rewind()",
+        "want.release().settle(GIVE_BACK); self.review()",
         "out of order|flagged without cause in jobs",
         "order",
     ),
@@ -235,7 +239,7 @@ BUGS = {
     ),
     "not telling a borrower of a recall": Bug(
         "federation/lend/loans.py",
-        "self._lender.send(link.Revoke(runs=payload, reason=shortened(reason)))",
+        "self._send(protocol.Revoke(runs=payload, reason=shortened(reason)))",
         "pass",
         "though it was recalled",
         "recalls",
@@ -255,10 +259,14 @@ BUGS = {
         "slow-boots",
     ),
     "forgetting the way home in a restart": Bug(
-        "federation/replies/routes.py", "in sorted(stored,", "in sorted([],", "no way home", "late-replies"
+        "federation/replies/routes.py",
+        "in sorted(vhost.restored(kind),",
+        "in sorted([],",
+        "no way home",
+        "late-replies",
     ),
     "lending what the home does not federate": Bug(
-        "federation/consent.py", "return link.NOT_FEDERATED", "pass", "not federated", "borders"
+        "federation/consent.py", "return Status.NOT_FEDERATED", "pass", "not federated", "borders"
     ),
     "letting a restricted message go where nobody vouches for the name": Bug(
         "broker/base/restriction.py",

@@ -7,7 +7,7 @@ from functools import cache
 
 from meshbroker.broker.base.clock import NEVER
 from meshbroker.wire.amqp091 import methods as m
-from meshbroker.wire.outbox import FRAME_MAX, PROTOCOL_HEADER
+from meshbroker.wire.amqp091.frames import FRAME_MAX, PROTOCOL_HEADER
 from meshbroker.wire.values.errors import Code
 from tests.simulation.delivery import Delivery
 from tests.simulation.frames import HEADER, METHOD, Header, Splitter, content_frames, method_frame

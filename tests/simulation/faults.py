@@ -37,11 +37,11 @@ class Faults:
     def recall(self, region):
         """An operator takes back the loans of the jobs there."""
         host = self._hosts[region]
-        site = host.node.agent.sites[self._world.plan.vhost_of(region)] if host.listening else None
-        if site and JOBS in site.vhost.queues:
+        home = host.node.agent.vhosts[self._world.plan.vhost_of(region)].home if host.listening else None
+        if home and JOBS in home.vhost.queues:
             self._timeline.trace(region, "has its loans recalled")
             self._world.holds.recalled(region)
-            host.turn(site.recall, site.vhost.queues[JOBS], "")
+            host.turn(home.recall, home.vhost.queues[JOBS], "")
 
     def _any_link_end(self, region):
         ends = [end for link in self._world.network.links for end in (link, link.peer)]
@@ -106,7 +106,7 @@ class Faults:
         host = self._hosts[region]
 
         def tell_routes(command):
-            for route in list(host.node.agent.routes.values()) if host.listening else []:
+            for route in list(host.node.routes.by_key.values()) if host.listening else []:
                 self._timeline.trace(host.name, "is told to", command, route.label)
                 host.turn(getattr(route, command))
 

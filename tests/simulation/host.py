@@ -66,7 +66,7 @@ class Host:
         now = self._epoch + self._timeline.now
         self.node = Node(self._read_settings(), self.store.load(), now, Random(self.random.getrandbits(64)))
         if self._world.plan.cache_bytes is not None:
-            self.node.broker.journal.cache_bytes = self._world.plan.cache_bytes
+            self.node.context.journal.cache_bytes = self._world.plan.cache_bytes
         self.turn(self.node.run_timers)
 
     def reload(self):
@@ -189,7 +189,7 @@ class Host:
         self.turn(self.node.finish_job, result)
         if result.refusal is not None and (sealed or not (self.listening or self._stopping)):
             self._exit("exits, as its disk is full")
-        elif sealed and self.node.broker.journal.settled:
+        elif sealed and self.node.context.journal.settled:
             self._exit("has stopped")
         else:
             self.listening = not self._stopping

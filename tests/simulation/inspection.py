@@ -1,29 +1,29 @@
 """Looks inside the nodes. Each function yields what is not yet as it should be."""
 
-from meshbroker.auth.access import SHARES_PREFIX
+from meshbroker.broker.base.names import SHARES_PREFIX
 from meshbroker.config.remotes import PULL
 from tests.simulation import reach
 from tests.simulation.plan import EVENTS, JOBS, TWIN
 
 
-def _sites(world):
+def _federations(world):
     """Each region that is running, with its host and its part of the node."""
     for region, host in world.hosts.items():
         if host.listening:
-            yield region, host, host.node.agent.sites[world.plan.vhost_of(region)]
+            yield region, host, host.node.agent.vhosts[world.plan.vhost_of(region)]
 
 
 def _ready(world, region, queue):
     return world.hosts[region].node.broker.vhosts[world.plan.vhost_of(region)].queues[queue].ready
 
 
-def _has_no_heir(world, region, site, queue):
+def _has_no_heir(world, region, federation, queue):
     """Whether it holds shares of a twin that a reload has put out of reach."""
     return (
         queue.name.startswith(SHARES_PREFIX)
         and world.ledger.reshaped
         and (region, TWIN) not in world.plan.bindings
-        and not any(tap.lives for tap in site.exchanges.twins.taps.get(TWIN, ()))
+        and not any(tap.lives for tap in federation.exchanges.twins.taps.get(TWIN, ()))
     )
 
 
@@ -34,15 +34,15 @@ def unhealed(world):
             yield f"{host.name} is not running"
     if any(host.dead for host in world.hosts.values()):
         return
-    for region, host, site in _sites(world):
-        if host.node.broker.alarms.raised:
+    for region, host, federation in _federations(world):
+        if host.node.context.alarms.raised:
             yield f"{region} has an alarm"
-        for each in [*host.node.agent.links.values(), *host.node.agent.routes.values()]:
+        for each in [*host.node.agent.links.values(), *host.node.routes.by_key.values()]:
             if not each.up:
                 yield f"{host.name}'s {each.label} is down: {each.reason}"
-        for lender in site.lenders.values():
-            if lender.endpoint is None:
-                yield f"{region} waits for {lender.borrower} to resume"
+        for session in federation.home.sessions.values():
+            if session.endpoint is None:
+                yield f"{region} waits for {session.borrower} to resume"
     for link in world.network.links:
         if link.muted or link.peer.muted or not (link.open and link.peer.open):
             yield f"a dead connection {link.way} has not been noticed"
@@ -77,24 +77,24 @@ def undrained(world, worker):
 
 def backlogs(world):
     """The region and name of each durable queue of ours with messages, and whether it has a consumer."""
-    for region, _, site in _sites(world):
-        for name, queue in site.vhost.queues.items():
+    for region, _, federation in _federations(world):
+        for name, queue in federation.vhost.queues.items():
             if queue.ready and queue.spec.durable and not name.startswith("amq."):
                 yield region, name, bool(queue.consumers.all)
 
 
 def unfinished(world):
-    for region, _, site in _sites(world):
-        for queue in site.vhost.queues.values():
-            if queue.ready and not _has_no_heir(world, region, site, queue):
+    for region, _, federation in _federations(world):
+        for queue in federation.vhost.queues.values():
+            if queue.ready and not _has_no_heir(world, region, federation, queue):
                 yield f"{queue.ready} messages wait in {queue.name} at {region}"
             if queue.kept.ready:
                 yield f"{queue.kept.ready} dead letters wait in {queue.name} at {region}"
             if queue.unacked:
                 yield f"{queue.unacked} messages of {queue.name} at {region} are not settled"
-        for lender in site.lenders.values():
-            if lender.loans:
-                yield f"{region} has {len(lender.loans)} loans out to {lender.borrower}"
+        for session in federation.home.sessions.values():
+            if session.loans:
+                yield f"{region} has {len(session.loans)} loans out to {session.borrower}"
     if world.owed_replies:
         yield "a worker has yet to reply"
     for client in world.clients:
@@ -112,8 +112,8 @@ def talking(world, quiet_s):
 def interests(world):
     return {
         (region, buffer.borrower, tap.interest.key, tap.interest.twin, tap.interest.owner, tap.hops)
-        for region, _, site in _sites(world)
-        for buffer in site.buffers.by_name.values()
+        for region, _, federation in _federations(world)
+        for buffer in federation.exchanges.buffers.by_name.values()
         for tap in buffer.taps.values()
     }
 
@@ -121,28 +121,31 @@ def interests(world):
 def leaks(world):
     """For a mesh with no client, and no message but shares that have no heir."""
     plan = world.plan
-    for region, host, site in _sites(world):
-        links = site.links.values()
-        queues = site.vhost.queues.values()
+    for region, host, federation in _federations(world):
+        links = federation.links.by_name.values()
+        queues = federation.vhost.queues.values()
         supplies = [queue.supply for queue in queues if queue.supply is not None]
-        buffers = site.buffers.by_name
+        buffers = federation.exchanges.buffers.by_name
         homes = [each.name for upstreams in plan.upstreams.values() for each in upstreams]
         dialled = homes + [
             each.source if each.direction == PULL else each.target for each in plan.routes.values()
         ]
-        routes = [*site.replies.routes.table.values(), *site.replies.lent.table.values()]
+        routes = [
+            *federation.links.replies.routes.table.values(),
+            *federation.links.replies.lent.table.values(),
+        ]
         held = {
-            "sessions": len(site.lenders) - homes.count(region),
-            "connections": len(host.node.connections.all) - sum(map(dialled.count, host.regions)),
-            "demands": sum(len(each) for name, each in site.demands.items() if name not in buffers),
+            "sessions": len(federation.home.sessions) - homes.count(region),
+            "connections": len(host.node.clients.all) - sum(map(dialled.count, host.regions)),
+            "wants": sum(len(each) for name, each in federation.home.wants.items() if name not in buffers),
             "loans": sum(queue.lending.loans for queue in queues if queue.lending is not None),
-            "books of deleted queues": len(site.deleted.books),
+            "books of deleted queues": len(federation.home.deleted.books),
             "relays": sum(len(supply.relays) for supply in supplies),
             "gets": sum(len(supply.gets) for supply in supplies),
-            "subscriptions": sum(
-                each.borrowing is not link.copies and (each.open or each.borrowing.ended)
+            "wants sent": sum(
+                each.audience is not link.copies and (each.open or each.audience.ended)
                 for link in links
-                for each in link.subscriptions
+                for each in link.wants
             ),
             "bytes of loans": sum(link.held_bytes for link in links),
             "bytes of replies": sum(link.reply_bytes for link in links),
@@ -151,7 +154,7 @@ def leaks(world):
         if not any(
             each.ready for vhost in host.node.broker.vhosts.values() for each in vhost.queues.values()
         ):
-            held["bytes of pages"] = host.node.broker.journal.resident_bytes
+            held["bytes of pages"] = host.node.context.journal.resident_bytes
             held["stored pages"] = len(host.store.states) + len(host.store.batches)
         for what, count in held.items():
             if count:

@@ -7,7 +7,7 @@ from collections import deque
 from meshbroker.broker.base.clock import NEVER
 from meshbroker.federation.protocol.methods import AttachOk, Detach
 from meshbroker.wire.amqp091 import methods as m
-from meshbroker.wire.outbox import PROTOCOL_HEADER
+from meshbroker.wire.amqp091.frames import PROTOCOL_HEADER
 from tests.simulation.frames import HEARTBEAT, METHOD, Splitter
 
 _PIECE_BYTES = 10_000  # of what crosses a slow link

@@ -9,7 +9,7 @@ def set_upstreams(world, upstreams):
 
 
 def buffers(world):
-    return list(world.hosts["b"].node.agent.sites["/"].buffers.by_name)
+    return list(world.hosts["b"].node.agent.vhosts["/"].exchanges.buffers.by_name)
 
 
 def test_a_late_farewell_spares_the_buffer_of_an_upstream_that_was_put_back():

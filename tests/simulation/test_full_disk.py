@@ -18,7 +18,7 @@ def test_a_backlog_that_expires_on_a_full_disk_is_not_read_into_memory():
     publish_jobs(world, 40, JOB_BYTES)
     home.store.full = True
     world.timeline.run_for(30)
-    assert home.node.broker.journal.resident_bytes < 10 * JOB_BYTES
+    assert home.node.context.journal.resident_bytes < 10 * JOB_BYTES
     home.store.full = False
     world.timeline.run_for(5)
     assert dead_letters(home) == 40
@@ -30,12 +30,12 @@ def test_a_borrower_with_a_full_disk_keeps_a_bounded_part_of_what_is_rejected():
     borrower = world.hosts["a"]
     publish_jobs(world, 150, JOB_BYTES)
     borrower.store.full = True
-    borrower.turn(borrower.node.broker.alarms.report_free_disk, 0)
+    borrower.turn(borrower.node.context.alarms.report_free_disk, 0)
     Consumer(world, "a", JOBS, rejects=True)
     world.timeline.run_until_none(lambda: _fewer_deliveries(world, 150), 10)
-    assert borrower.node.broker.journal.resident_bytes < 20 << 20
+    assert borrower.node.context.journal.resident_bytes < 20 << 20
     borrower.store.full = False
-    borrower.turn(borrower.node.broker.alarms.report_free_disk, 1 << 40)
+    borrower.turn(borrower.node.context.alarms.report_free_disk, 1 << 40)
     world.timeline.run_for(5)
     assert dead_letters(borrower) == 150
 

@@ -65,7 +65,7 @@ def test_the_book_of_a_relays_deleted_queue_closes_with_its_last_loan(loans, res
         consumer.settle(m.BasicAck(tag=delivery.tag))
     consumer.leave()
     world.timeline.run_for(5)
-    assert not relay.node.agent.sites["/"].deleted.books
+    assert not relay.node.agent.vhosts["/"].home.deleted.books
     assert restarts or not stored_books(relay)  # a start declares the queue again
     assert [job.tallies[JOBS].deliveries for job in jobs] == [1] * loans
     assert not book(world).queue.backlog.live()
@@ -126,11 +126,11 @@ def test_closing_a_book_does_not_disturb_a_link_that_waits_to_be_greeted(caplog)
     relay.crash()
     relay.slow_until = world.timeline.now + 60
     relay.start()
-    (lender,) = relay.node.agent.sites["/"].lenders.values()
-    while lender.endpoint is None:
+    (session,) = relay.node.agent.vhosts["/"].home.sessions.values()
+    while session.endpoint is None:
         world.timeline.run_for(0.001)
-    assert any(each.reading for each in lender.signer.awaited_by)
-    lender.keep()
+    assert any(each.reading for each in session.signer.awaited_by)
+    session.keep()
     world.timeline.run_for(15)
     assert "before link.attach-ok" not in caplog.text
 

@@ -27,8 +27,9 @@ class Embedded:
         """Replace tables of the settings, and have the agent follow."""
 
         def apply():
-            self.node.broker.settings = replace(self.node.broker.settings, **tables)
+            self.node.context.settings = replace(self.node.context.settings, **tables)
             self.node.agent.configure()
+            self.node.routes.configure()
 
         trio.from_thread.run_sync(self._driver.turn, apply, trio_token=self.token)
 

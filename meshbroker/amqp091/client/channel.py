@@ -8,7 +8,7 @@ from meshbroker.amqp091.client.content import Content
 from meshbroker.broker.base.clock import Clock, Timer
 from meshbroker.broker.base.message import address_of
 from meshbroker.wire.amqp091 import methods as m
-from meshbroker.wire.outbox import FRAME_HEADER, FRAME_METHOD, Outbox
+from meshbroker.wire.amqp091.frames import FRAME_HEADER, FRAME_METHOD, FrameWriter
 from meshbroker.wire.values.errors import AmqpError, Code
 
 RETRY_S: Final = 1.0  # after the server has refused something
@@ -35,8 +35,8 @@ class Listener:
 class Channels:
     """Those of one connection."""
 
-    def __init__(self, outbox: Outbox, clock: Clock, max_message_bytes: int) -> None:
-        self.outbox = outbox
+    def __init__(self, writer: FrameWriter, clock: Clock, max_message_bytes: int) -> None:
+        self.writer = writer
         self.clock = clock
         self.max_message_bytes = max_message_bytes
         self.limit = MOST_CHANNELS
@@ -84,11 +84,11 @@ class Channel:
 
     def send(self, method: m.Method) -> None:
         if self.open:
-            self._channels.outbox.method(self._number, method)
+            self._channels.writer.method(self._number, method)
 
     def publish(self, method: m.BasicPublish, properties: bytes, body: bytes) -> None:
         if self.open:
-            self._channels.outbox.content(self._number, method, properties, body)
+            self._channels.writer.content(self._number, method, properties, body)
 
     def close(self) -> None:
         """The listener hears no more."""
@@ -113,7 +113,7 @@ class Channel:
 
     def _on_method(self, method: m.Method) -> None:
         if isinstance(method, m.ChannelClose):
-            self._channels.outbox.method(self._number, m.ChannelCloseOk())
+            self._channels.writer.method(self._number, m.ChannelCloseOk())
             if self.open:  # otherwise the two closes crossed, and ours is still to be answered
                 self.open = False
                 del self._channels.by_number[self._number]

@@ -1,23 +1,28 @@
 """A connection that this node dials: the client's side of the handshake, heartbeats and closing."""
 
+from collections.abc import Callable
 from typing import Final
 
 from meshbroker.amqp091.client.channel import MOST_CHANNELS, Channels
 from meshbroker.amqp091.peers import LINK_CAPABILITY
 from meshbroker.broker.base.clock import Timer
-from meshbroker.broker.broker import Broker
-from meshbroker.config.settings import Url
+from meshbroker.broker.context import Context
+from meshbroker.dialing.dials import HEARTBEAT_S, Caller, Dialled, Ending
 from meshbroker.version import VERSION
 from meshbroker.wire.amqp091 import methods as m
-from meshbroker.wire.endpoint import Endpoint
-from meshbroker.wire.outbox import FRAME_MAX, FRAME_METHOD, FRAME_MIN, PROTOCOL_HEADER
+from meshbroker.wire.amqp091.frames import (
+    FRAME_MAX,
+    FRAME_METHOD,
+    FRAME_MIN,
+    HEARTBEAT,
+    PROTOCOL_HEADER,
+    FrameReader,
+    FrameWriter,
+)
+from meshbroker.wire.endpoint import Handler
 from meshbroker.wire.values.errors import AmqpError, Code
-from meshbroker.wire.values.scalars import to_bytes
 from meshbroker.wire.values.tables import Table
 
-HEARTBEAT_S: Final = 5
-_BULK_BYTES: Final = 512
-_STREAM_S: Final = 2.0
 _CLOSE_WAIT_S: Final = 2.0
 _UNSENT_LIMIT_BYTES: Final = 1 << 30
 _CAPABILITIES: Final = (
@@ -29,67 +34,46 @@ _CAPABILITIES: Final = (
 )
 
 
-class Caller:
-    """Whoever has an outbound connection."""
-
-    def purpose(self) -> str:
-        """For the name that the server shows."""
-        return "link"
-
-    def greeted(self, server: Table) -> str | None:
-        """Look at the server's properties before any password is sent. Return why not to go on."""
-        raise NotImplementedError
-
-    def credentials(self, url: Url) -> tuple[str, bytes]:
-        """A login mechanism and its response."""
-        return ("EXTERNAL", b"") if url.external else ("PLAIN", to_bytes(f"\0{url.user}\0{url.password}"))
-
-    def opened(self, connection: "Outbound") -> None:
-        raise NotImplementedError
-
-    def handle(self, method: m.Method) -> None:
-        """A method on channel 0."""
-        raise NotImplementedError
-
-    def ended(self, reason: str, goodbye: bool) -> None:
-        """Called once. With `goodbye`, what is sent from this call still reaches the server."""
-        raise NotImplementedError
-
-
-class Outbound(Endpoint):
+class ClientConnection(Handler):
     """The server has `patience_s` for its first word, and then the usual time for the handshake."""
 
     def __init__(
-        self, caller: Caller, url: Url, broker: Broker, patience_s: float, attention: list[Endpoint]
+        self,
+        context: Context,
+        endpoint: Dialled,
+        caller: Caller,
+        patience_s: float,
+        opened: Callable[["ClientConnection"], None] | None,
     ) -> None:
-        super().__init__(attention)
-        self.url = url
-        self.busy_at = 0.0  # when more arrived than heartbeats and small talk
-        self.streamed_at = 0.0  # when that had last gone on for a while
-        self._busy_since = 0.0
-        self._clock = broker.clock
-        self.channels = Channels(self.outbox, broker.clock, broker.settings.limits.max_message_bytes)
-        self._caller = caller
-        self._name = f"{caller.purpose()} from {broker.name}"
+        self.endpoint = endpoint
+        self.caller = caller
+        self.on_method: Callable[[m.Method], None] | None = None  # for channel 0, once it is open
+        self.writer = FrameWriter(endpoint)
+        self.channels = Channels(self.writer, context.clock, context.limits.max_message_bytes)
+        self._reader = FrameReader(self.writer)
+        self._opened = opened
+        self._name = f"{caller.purpose()} from {context.name}"
         self._open = False
         self._closing = False
         self._greeted = False
-        self._handshake_s: float = broker.settings.limits.handshake_s
-        self._timer = Timer(broker.clock, self._tick)
+        self._handshake_s: float = context.limits.handshake_s
+        self._timer = Timer(context.clock, self._tick)
         self._timer.after(patience_s)
-        self.outbox.raw(PROTOCOL_HEADER)
+        endpoint.handler = self
+        endpoint.outbox.raw(PROTOCOL_HEADER)
 
     def receive(self, data: bytes) -> None:
-        if len(data) >= _BULK_BYTES:
-            self._note_bulk()
+        frame = self._reader
+        frame.feed(data)
         try:
-            self.split_frames(data)
+            while frame.next():
+                self._on_frame(frame.kind, frame.channel, frame.data, frame.start, frame.stop)
         except AmqpError as error:
             if self._greeted:
                 self.close(error)
             self._end("it does not speak AMQP 0-9-1")
 
-    def on_frame(self, kind: int, channel: int, data: bytes, start: int, stop: int) -> None:
+    def _on_frame(self, kind: int, channel: int, data: bytes, start: int, stop: int) -> None:
         if channel in self.channels.by_number:
             if not self._closing:
                 self.channels.by_number[channel].on_frame(kind, data, start, stop)
@@ -98,48 +82,36 @@ class Outbound(Endpoint):
             raise AmqpError(Code.UNEXPECTED_FRAME, f"unexpected frame on channel {channel}")
         method = m.decode(data[start:stop])
         if isinstance(method, m.ConnectionClose):
-            self._hang_up(f"it closed the connection: {method.text}", True)
-            self.outbox.method(0, m.ConnectionCloseOk())
+            self._hang_up(Ending(f"it closed the connection: {method.text}", method.code, True))
+            self.writer.method(0, m.ConnectionCloseOk())
             self._end("")
         elif self._closing:
             if isinstance(method, m.ConnectionCloseOk):
                 self._end("")
-        elif self._open:
-            self._caller.handle(method)
-        else:
+        elif not self._open:
             self._handshake(method)
-
-    def hand_over(self, caller: Caller) -> None:
-        self._caller = caller
+        elif self.on_method is not None:
+            self.on_method(method)
 
     def lost(self, reason: str) -> None:
         self._end(reason)
-        self.outbox.abandon()
 
     def close(self, error: AmqpError) -> None:
         if not self._greeted:
             self._end(str(error))
         elif not self._closing:
-            self._hang_up(str(error), True)
-            self.outbox.method(0, m.ConnectionClose(code=error.code, text=error.reply_text))
+            self._hang_up(Ending(str(error), error.code, True))
+            self.writer.method(0, m.ConnectionClose(code=error.code, text=error.reply_text))
             self._timer.after(_CLOSE_WAIT_S)
-
-    def _note_bulk(self) -> None:
-        now = self._clock.now
-        if now > self.busy_at + _STREAM_S:
-            self._busy_since = now
-        elif now > self._busy_since + _STREAM_S:
-            self.streamed_at = now
-        self.busy_at = now
 
     def _handshake(self, method: m.Method) -> None:
         if isinstance(method, m.ConnectionStart):
             self._greeted = True
             self._timer.after(self._handshake_s)
-            objection = self._caller.greeted(method.properties)
+            objection = self.caller.greeted(method.properties)
             if objection is not None:
-                self._hang_up(objection, False)
-                self.outbox.method(0, m.ConnectionClose(code=Code.REPLY_SUCCESS, text="wrong node"))
+                self._hang_up(Ending(objection))
+                self.writer.method(0, m.ConnectionClose(code=Code.REPLY_SUCCESS, text="wrong node"))
                 self._end("")
                 return
             properties: Table = {
@@ -148,41 +120,46 @@ class Outbound(Endpoint):
                 "connection_name": self._name,
                 "capabilities": dict.fromkeys(_CAPABILITIES, True),
             }
-            mechanism, response = self._caller.credentials(self.url)
-            self.outbox.method(
+            mechanism, response = self.caller.credentials(self.endpoint.url)
+            self.writer.method(
                 0, m.ConnectionStartOk(properties=properties, mechanism=mechanism, response=response)
             )
         elif isinstance(method, m.ConnectionTune) and self._greeted:
-            frame_max = self.outbox.frame_max = max(FRAME_MIN, min(method.frame_max or FRAME_MAX, FRAME_MAX))
+            frame_max = self.writer.frame_max = max(FRAME_MIN, min(method.frame_max or FRAME_MAX, FRAME_MAX))
             self.channels.limit = method.channel_max or MOST_CHANNELS
             tuned = m.ConnectionTuneOk(
                 channel_max=method.channel_max, frame_max=frame_max, heartbeat=HEARTBEAT_S
             )
-            self.outbox.method(0, tuned)
-            self.outbox.method(0, m.ConnectionOpen(vhost=self.url.vhost))
+            self.writer.method(0, tuned)
+            self.writer.method(0, m.ConnectionOpen(vhost=self.endpoint.url.vhost))
         elif isinstance(method, m.ConnectionOpenOk) and self._greeted:
             self._open = True
             self._timer.after(HEARTBEAT_S / 2)
-            self._caller.opened(self)
+            if self._opened is not None:
+                self._opened(self)
         else:
             raise AmqpError(Code.COMMAND_INVALID, f"unexpected {method.NAME} in the handshake")
 
     def _tick(self) -> None:
         if self._closing or not self._open:
-            self._end("no answer")
-        elif self.outbox.unsent_bytes > _UNSENT_LIMIT_BYTES:
+            self._give_up("no answer")
+        elif self.endpoint.outbox.unsent_bytes > _UNSENT_LIMIT_BYTES:
             self._end("it does not read what this node sends")
-        elif self.pulse():
+        elif self.endpoint.pulse(HEARTBEAT):
             self._timer.after(HEARTBEAT_S / 2)
         else:
-            self._end(f"silent for {2 * HEARTBEAT_S} s")
+            self._give_up(f"silent for {2 * HEARTBEAT_S} s")
 
-    def _hang_up(self, reason: str, goodbye: bool) -> None:
+    def _give_up(self, reason: str) -> None:
+        self.endpoint.unanswered = True
+        self._end(reason)
+
+    def _hang_up(self, ending: Ending) -> None:
         if not self._closing:
             self._closing = True
-            self._caller.ended(reason, goodbye)
+            self.caller.ended(ending)
 
     def _end(self, reason: str) -> None:
-        self._hang_up(reason, False)
+        self._hang_up(Ending(reason))
         self._timer.cancel()
-        self.finish()
+        self.endpoint.finish()

@@ -2,14 +2,12 @@
 
 from typing import Final
 
-from meshbroker.broker.base.message import Message
-from meshbroker.broker.queues.options import MAX_TTL_MS
+from meshbroker.broker.base.message import MAX_TTL_MS, Message
+from meshbroker.wire.amqp091.frames import CONTENT_HEADER_BYTES
 from meshbroker.wire.values import properties as props
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.scalars import advance, u64
 
-HEADER_BYTES: Final = 12  # class, weight and body size
-_PERSISTENT: Final = 2
 NO_PROPERTIES: Final = b"\0\0"
 
 
@@ -27,10 +25,10 @@ class Content:
         """Returns whether the message is whole, as `add_body` does."""
         if self._missing_bytes >= 0:
             raise AmqpError(Code.UNEXPECTED_FRAME, "a second content header")
-        properties = data[advance(start, HEADER_BYTES, stop) : stop]
+        properties = data[advance(start, CONTENT_HEADER_BYTES, stop) : stop]
         size = self._missing_bytes = u64(data, start + 4)
         try:
-            self.message.persistent = props.check(properties) == _PERSISTENT
+            self.message.persistent = props.check(properties) == props.PERSISTENT
         except AmqpError as error:
             self.flaw = f"its properties are malformed: {error.reason}"
         else:

@@ -18,20 +18,18 @@ _LEAST_PAUSE_S: Final = 0.1  # between two consumers, or two counts
 _TAG_BYTES: Final = 230  # leaves room for a number
 
 
-class Receipt:
+class Delivery:
     """What settles one delivery. Once its channel has closed, the server has taken the message back."""
 
     def __init__(
-        self, intake: "Intake", channel: Channel, delivery: m.BasicDeliver | m.BasicGetOk, message: Message
+        self, intake: "Intake", channel: Channel, method: m.BasicDeliver | m.BasicGetOk, message: Message
     ) -> None:
         self.intake = intake
         self.channel = channel
-        self.tag: int = delivery.tag
-        self.consumer_tag: str | None = (
-            delivery.consumer_tag if isinstance(delivery, m.BasicDeliver) else None
-        )
-        self.routing_key: str = delivery.routing_key
-        self.redelivered: bool = delivery.redelivered
+        self.tag: int = method.tag
+        self.consumer_tag: str | None = method.consumer_tag if isinstance(method, m.BasicDeliver) else None
+        self.routing_key: str = method.routing_key
+        self.redelivered: bool = method.redelivered
         returns = message.headers().get("x-delivery-count") if self.redelivered else None
         # How often the server has taken it back, if it counts that, as one with a delivery limit does.
         self.returns: int = max(returns, 0) if isinstance(returns, int) else 0
@@ -93,7 +91,7 @@ class Intake(Listener):
     def counted(self, ready: int) -> None:
         """The queue is there, with this many messages ready."""
 
-    def arrived(self, message: Message, receipt: Receipt) -> None:
+    def arrived(self, message: Message, delivery: Delivery) -> None:
         raise NotImplementedError
 
     def passed_over(self, flaw: str) -> None:
@@ -101,7 +99,7 @@ class Intake(Listener):
         raise NotImplementedError
 
     def interrupted(self, code: int, text: str) -> None:
-        """Every receipt is void."""
+        """Every open delivery is void."""
         raise NotImplementedError
 
     # For the owner
@@ -136,14 +134,14 @@ class Intake(Listener):
         self._renew(0)
         self._cancel_leaver()
 
-    def settle(self, receipt: Receipt, outcome: int) -> None:
-        by_current = receipt.consumer_tag == self._consumer_tag
+    def settle(self, delivery: Delivery, outcome: int) -> None:
+        by_current = delivery.consumer_tag == self._consumer_tag
         self.prefetch.settled(self.clock.now, by_current, outcome != GIVE_BACK)
         leaver = self._leaver
-        if leaver is not None and receipt.consumer_tag == leaver.consumer_tag:
-            leaver.settlements.append((receipt.tag, outcome))
+        if leaver is not None and delivery.consumer_tag == leaver.consumer_tag:
+            leaver.settlements.append((delivery.tag, outcome))
         else:
-            self._send_settlement(receipt.tag, outcome)
+            self._send_settlement(delivery.tag, outcome)
 
     def foresee(self, reason: str, sample: Sample | None) -> None:
         """Say what waits here for room, if anything. No room would get the owner past a flaw."""
@@ -199,24 +197,24 @@ class Intake(Listener):
             super().received(method, content)
             return
         self._open_tags[method.tag] = None
-        receipt = Receipt(self, self._channel, method, content.message)
-        self.standoff.delivered(receipt.redelivered, receipt.returns)
-        by_current = receipt.consumer_tag == self._consumer_tag
+        delivery = Delivery(self, self._channel, method, content.message)
+        self.standoff.delivered(delivery.redelivered, delivery.returns)
+        by_current = delivery.consumer_tag == self._consumer_tag
         leaver = self._leaver
-        if leaver is not None and receipt.consumer_tag == leaver.consumer_tag:
+        if leaver is not None and delivery.consumer_tag == leaver.consumer_tag:
             leaver.free -= 1
             if leaver.free <= 0:
                 self._cancel_leaver()
         if content.flaw:
             self.prefetch.taken += by_current
             self._pace_timer.by(self.clock.now)
-            if receipt.returns:
+            if delivery.returns:
                 self.counted_flaw = f"its first message cannot be taken, as {content.flaw}"
                 self.foresee("", None)
             self.passed_over(content.flaw)
         else:
             self.prefetch.arrived(content.message.size_bytes, by_current)
-            self.arrived(content.message, receipt)
+            self.arrived(content.message, delivery)
         if isinstance(method, m.BasicGetOk):
             self.getting = False
             if content.flaw:

@@ -5,26 +5,26 @@ from collections.abc import Callable
 from typing import Final
 
 from meshbroker.amqp091.client.channel import Channel, Listener
-from meshbroker.amqp091.client.connection import Outbound
-from meshbroker.amqp091.client.content import HEADER_BYTES, Content
+from meshbroker.amqp091.client.connection import ClientConnection
+from meshbroker.amqp091.client.content import Content
 from meshbroker.broker.base.copy_keys import without_copy_keys
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.routing.destination import REFUSED, UNROUTABLE
 from meshbroker.wire.amqp091 import methods as m
-from meshbroker.wire.outbox import FRAME_OVERHEAD
+from meshbroker.wire.amqp091.frames import CONTENT_HEADER_BYTES, FRAME_OVERHEAD
 from meshbroker.wire.values import properties as props
 
 LOST: Final = REFUSED | 16  # the channel closed first, so it may have arrived
 
 
-class Publisher(Listener):
+class Sender(Listener):
     """A return names no publish, so it is charged to the next confirm of one with the same content."""
 
-    def __init__(self, connection: Outbound, on_refusal: Callable[[int, str], None]) -> None:
+    def __init__(self, connection: ClientConnection, on_refusal: Callable[[int, str], None]) -> None:
         self.channel = Channel(connection.channels, self)
         self.unconfirmed_bytes = 0
-        self._user = None if connection.url.external else connection.url.user
-        self._outbox = connection.outbox
+        self._user = None if connection.endpoint.url.external else connection.endpoint.url.user
+        self._writer = connection.writer
         self._on_refusal = on_refusal
         self._last_tag = 0
         self._unconfirmed: OrderedDict[int, tuple[Message, Callable[[int], None]]] = OrderedDict()
@@ -40,7 +40,7 @@ class Publisher(Listener):
         properties = without_copy_keys(message.properties)
         if props.has(properties, props.USER_ID) and props.text(properties, props.USER_ID) != self._user:
             properties = props.replace(properties, props.USER_ID, None)
-        if len(properties) + HEADER_BYTES + FRAME_OVERHEAD > self._outbox.frame_max:
+        if len(properties) + CONTENT_HEADER_BYTES + FRAME_OVERHEAD > self._writer.frame_max:
             done(REFUSED)  # it would cost the whole connection
             return
         sent = Message(address, properties, message.body, message.persistent)

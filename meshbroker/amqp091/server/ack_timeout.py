@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.base.clock import NEVER, Timer
 from meshbroker.broker.base.entry import Entry
+from meshbroker.broker.queues.consumers import Consumer
 
 if TYPE_CHECKING:
     from meshbroker.amqp091.server.channel import Channel
@@ -27,11 +28,11 @@ class AckTimeout:
         transaction = self._channel.transaction
         uncommitted = [] if transaction is None else transaction.settling
         for entry in chain(uncommitted, self._channel.consuming.unacked.values()):
-            if entry.ack_by <= now and entry.holder is not None:
-                queue = entry.holder.queue
+            holder = entry.holder
+            if entry.ack_by <= now and isinstance(holder, Consumer):
                 reason = (
-                    f"delivery acknowledgement timed out after {entry.holder.ack_timeout_for(entry):g} s: "
-                    f"see limits.ack_timeout_s and x-consumer-timeout for queue '{queue.name}'"
+                    f"delivery acknowledgement timed out after {holder.ack_timeout_for(entry):g} s: "
+                    f"see limits.ack_timeout_s and x-consumer-timeout for queue '{holder.queue.name}'"
                     + (", here and at the message's home" if entry.borrowed else "")
                 )
                 self._channel.evict(reason)

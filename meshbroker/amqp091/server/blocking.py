@@ -13,7 +13,7 @@ class Blocking:
     def __init__(self, connection: "Connection") -> None:
         self.channels: dict[Channel, None] = {}
         self._connection = connection
-        self._alarms = connection.broker.alarms
+        self._alarms = connection.context.alarms
         self._told = False
 
     def block(self, channel: "Channel") -> None:
@@ -22,7 +22,7 @@ class Blocking:
         self._alarms.wait(connection.id, self._unblock)
         if not self._told and connection.handshake.client_can("connection.blocked"):
             self._told = True
-            connection.outbox.method(0, m.ConnectionBlocked(reason=self._alarms.reason))
+            connection.writer.method(0, m.ConnectionBlocked(reason=self._alarms.reason))
 
     def release(self) -> None:
         self._alarms.forget(self._connection.id)
@@ -33,7 +33,7 @@ class Blocking:
     def _unblock(self) -> None:
         if self._told:
             self._told = False
-            self._connection.outbox.method(0, m.ConnectionUnblocked())
+            self._connection.writer.method(0, m.ConnectionUnblocked())
         channels, self.channels = self.channels, {}
         for channel in channels:
             channel.unblock()

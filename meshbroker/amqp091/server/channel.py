@@ -13,15 +13,18 @@ from meshbroker.amqp091.server.transaction import Transaction
 from meshbroker.broker.base.message import ACK, REJECT, REQUEUE
 from meshbroker.broker.routing.exchange import Pending
 from meshbroker.broker.vhost import VirtualHost
+from meshbroker.log import log
+from meshbroker.operations.actor import Actor
+from meshbroker.operations.clients import ClientChannel, ClientConsumer
 from meshbroker.wire.amqp091 import methods as m
-from meshbroker.wire.outbox import FRAME_BODY, FRAME_HEADER, FRAME_METHOD
+from meshbroker.wire.amqp091.frames import FRAME_BODY, FRAME_HEADER, FRAME_METHOD, FrameWriter
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.scalars import u32, u64
+from meshbroker.wire.values.tables import Table
 
 if TYPE_CHECKING:
     from meshbroker.amqp091.server.connection import Connection
 
-log: Final = logging.getLogger("meshbroker")
 
 _PUBLISH: Final = 60 << 16 | 40
 _ACK: Final = 60 << 16 | 80
@@ -30,17 +33,17 @@ _SETTLEMENTS: Final = (_ACK, m.BasicNack.ID, m.BasicReject.ID)
 _HELD_FRAME_BYTES: Final = 100  # what holding a frame costs beyond its payload
 
 
-class Channel:
+class Channel(ClientChannel):
     def __init__(self, connection: "Connection", vhost: VirtualHost, number: int) -> None:
+        super().__init__(connection, number)
         self.connection = connection
         self.vhost = vhost
-        self.number = number
-        self.outbox = connection.outbox
+        self.actor = Actor(vhost, connection.access, connection.id)
+        self.writer: FrameWriter = connection.writer
         self.clock = vhost.clock
-        self.access = connection.handshake.access
         self.open = True
         self.transaction: Transaction | None = None
-        self._alarms = vhost.broker.alarms
+        self._alarms = vhost.context.alarms
         self._blocked = False
         self._acked_early = False  # ahead of publishes that are blocked
         self._unstoppable = False
@@ -52,6 +55,20 @@ class Channel:
         self.publishing = Publishing(self)
         self.consuming = Consuming(self)
         self.ack_timeout = AckTimeout(self)
+
+    def details(self) -> Table:
+        return {
+            "state": "flow" if self in self.connection.blocking.channels else "running",
+            "confirm": self.publishing.confirms is not None,
+            "transactional": self.transaction is not None,
+            "consumer_count": len(self.consuming.consumers),
+            "messages_unacknowledged": len(self.consuming.unacked),
+            "prefetch_count": self.consuming.prefetch,
+            "global_prefetch_count": self.consuming.shared_prefetch,
+        }
+
+    def consumers(self) -> list[ClientConsumer]:
+        return list(self.consuming.consumers.values())
 
     def on_frame(self, kind: int, data: bytes, start: int, stop: int) -> None:
         if self._waiting and not self._overtakes(kind, data, start, stop):
@@ -71,7 +88,7 @@ class Channel:
             self._failed(error)
 
     def send(self, method: m.Method) -> None:
-        self.outbox.method(self.number, method)
+        self.writer.method(self.number, method)
 
     def reply(self, method: m.Method, no_wait: bool, ticket: int) -> None:
         if not no_wait:
@@ -159,11 +176,11 @@ class Channel:
 
     def fail(self, error: AmqpError, cause: int) -> None:
         if error.closes_connection:
-            self.connection.close(error, cause)
+            self.connection.fail(error, cause)
             return
         # Clients ask whether a queue exists by declaring it passively, so that is no news.
         level = logging.DEBUG if error.code == Code.NOT_FOUND and cause != _PUBLISH else logging.WARNING
-        log.log(level, "closing channel %d of %s: %s", self.number, self.connection.address, error)
+        log.log(level, "closing channel %d of %s: %s", self.number, self.connection.endpoint.address, error)
         self.release()
         self.send(m.ChannelClose(code=error.code, text=error.reply_text, cause=cause))
         self.resume()
@@ -176,7 +193,7 @@ class Channel:
         """Give up all that the channel holds."""
         if self.open:
             if self.publishing.confirms is not None:
-                self.publishing.confirms.flush()
+                self.publishing.confirms.close()
             self.open = False
             self._retry = None
             self.ack_timeout.timer.cancel()
@@ -187,7 +204,7 @@ class Channel:
 
     def _failed(self, error: Exception) -> None:
         if not isinstance(error, AmqpError):
-            log.error("internal error on a channel of %s", self.connection.address, exc_info=error)
+            log.error("internal error on a channel of %s", self.connection.endpoint.address, exc_info=error)
             error = AmqpError(Code.INTERNAL_ERROR, "see the node's log")
         self.clock.run_soon()
         self.fail(error, self._cause)

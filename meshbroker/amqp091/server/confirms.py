@@ -1,29 +1,30 @@
 """Publisher confirms: in order, each after the commit that holds its message."""
 
 from collections import deque
-from typing import TYPE_CHECKING
 
 from meshbroker.broker.base.clock import Chore
+from meshbroker.broker.context import Context
 from meshbroker.broker.routing.destination import NEEDS_COMMIT, REFUSED
+from meshbroker.broker.storage.journal import Journal
 from meshbroker.wire.amqp091 import methods as m
-
-if TYPE_CHECKING:
-    from meshbroker.amqp091.server.channel import Channel
+from meshbroker.wire.amqp091.frames import FrameWriter
 
 
 class Confirms:
     """Keeps one record for each run of publishes that wait for the same commit."""
 
-    def __init__(self, channel: "Channel") -> None:
+    def __init__(self, context: Context, writer: FrameWriter, channel: int) -> None:
+        self._journal: Journal = context.journal
+        self._writer = writer
         self._channel = channel
-        self._journal = channel.vhost.journal
+        self._open = True
         self._published = 0
         self._answered = 0
         self.ticket = 0  # what the newest run waits for
         self._runs: deque[tuple[int, int, bool]] = deque()  # the older ones: last publish, ticket, accepted
         self._apart: set[int] = set()  # answered by `resolve`, and not yet passed by the runs
         self._unresolved = 0
-        self._at_end_of_turn = Chore(channel.clock.last, self.flush)
+        self._at_end_of_turn = Chore(context.clock.last, self.flush)
 
     def add(self, result: int) -> None:
         """`result` is what the queues said."""
@@ -48,11 +49,15 @@ class Confirms:
 
     def resolve(self, tag: int, accepted: bool) -> None:
         self._unresolved -= 1
-        self._channel.send(m.BasicAck(tag=tag) if accepted else m.BasicNack(tag=tag))
+        self._writer.method(self._channel, m.BasicAck(tag=tag) if accepted else m.BasicNack(tag=tag))
 
     def flush(self) -> None:
-        if self._channel.open:
+        if self._open:
             self.send_committed()
+
+    def close(self) -> None:
+        self.flush()
+        self._open = False
 
     def send_committed(self) -> None:
         committed = self._journal.committed
@@ -61,7 +66,7 @@ class Confirms:
             run = self._runs.popleft()
             if not run[2]:
                 self._ack(last)
-                self._channel.send(m.BasicNack(tag=run[0]))
+                self._writer.method(self._channel, m.BasicNack(tag=run[0]))
                 self._answered = run[0]
             last = run[0]
         self._ack(self._published if self.ticket <= committed else last)
@@ -73,7 +78,7 @@ class Confirms:
                 if self._answered in self._apart:
                     self._apart.remove(self._answered)
                 else:
-                    self._channel.send(m.BasicAck(tag=self._answered))
+                    self._writer.method(self._channel, m.BasicAck(tag=self._answered))
         elif last > self._answered:
-            self._channel.send(m.BasicAck(tag=last, multiple=last > self._answered + 1))
+            self._writer.method(self._channel, m.BasicAck(tag=last, multiple=last > self._answered + 1))
             self._answered = last

@@ -1,13 +1,16 @@
 """A client's consumer."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.base.clock import NEVER, Timer
 from meshbroker.broker.base.entry import Entry
 from meshbroker.broker.base.message import ACK, INTERRUPT, REJECT, Message
-from meshbroker.broker.queues.consumers import Consumer
+from meshbroker.broker.queues.consumers import Consumer, RemoteConsumer
 from meshbroker.broker.queues.queue import Queue
+from meshbroker.operations.clients import ClientConsumer
+from meshbroker.wire.amqp091.frames import FrameWriter
 from meshbroker.wire.values.scalars import short_string
 
 if TYPE_CHECKING:
@@ -21,27 +24,23 @@ PLUGIN_TAG: Final = "federation-link-"  # RabbitMQ's federation plugin
 class Getter(Consumer):
     """Holds what a basic.get took."""
 
-    def __init__(self, owner: "Consuming", queue: Queue) -> None:
-        super().__init__(queue, 0, False)
-        self._channel = owner.channel
+    def __init__(self, queue: Queue, close: Callable[[str], None]) -> None:
+        super().__init__(queue, 0)
+        self._close = close
 
     def evict(self, entries: list[Entry], reason: str) -> None:
-        self._channel.evict(reason)
+        self._close(reason)
 
 
-class ClientConsumer(Consumer):
+class BasicConsumer(ClientConsumer):
     def __init__(self, owner: "Consuming", queue: Queue, tag: str, priority: int, no_ack: bool) -> None:
-        super().__init__(queue, priority, tag.startswith(PLUGIN_TAG))
-        if self.is_link:
-            self.reaches = [""]
-        self.tag = tag
-        self.no_ack = no_ack
+        super().__init__(owner.channel, queue, tag, priority, no_ack)
+        self.plugin: PluginConsumer | None = None  # which the queue knows in its place
         self.prefetch = 0 if no_ack else owner.prefetch
-        self.unsettled = 0
         self.unsettled_bytes = 0
         self.prefetch_bytes = 0 if no_ack else owner.prefetch_bytes
         self._owner = owner
-        self.channel = owner.channel
+        self._writer: FrameWriter = owner.channel.writer
         # What it counts as for borrowing, if it has no prefetch limit.
         self._allowance = _FIRST_ALLOWANCE
         self._settled = 0  # since it was found at its allowance
@@ -49,6 +48,10 @@ class ClientConsumer(Consumer):
         self._starved = Timer(owner.channel.clock, self._grow)
         self._encoded_tag = short_string(tag)
         self._unwritten: deque[Entry] = deque()  # auto-ack loans on their way to the socket
+
+    @property
+    def in_queue(self) -> Consumer:
+        return self if self.plugin is None else self.plugin
 
     def has_credit(self) -> bool:
         if self.prefetch and self.unsettled >= self.prefetch:
@@ -83,8 +86,7 @@ class ClientConsumer(Consumer):
     def deliver(self, entry: Entry, message: Message) -> None:
         owner = self._owner
         owner.last_tag += 1
-        outbox = self.channel.outbox
-        outbox.deliver(
+        self._writer.deliver(
             self.channel.number,
             self._encoded_tag,
             owner.last_tag,
@@ -103,7 +105,7 @@ class ClientConsumer(Consumer):
             self.unsettled += 1
             entry.holder = self
             self._unwritten.append(entry)
-            outbox.when_written(self._written)
+            self._writer.outbox.when_written(self._written)
         else:
             entry.settle(ACK)
             self._count(ACK)
@@ -112,13 +114,13 @@ class ClientConsumer(Consumer):
         self.unsettled -= 1
         self._settled += 1
         self._count(outcome)
-        self.queue.credit(self)
+        self.queue.credit(self.in_queue)
 
     def cancelled(self) -> None:
         self._owner.cancelled(self)
 
     def evict(self, entries: list[Entry], reason: str) -> None:
-        self.channel.evict(reason)
+        self._owner.channel.evict(reason)
 
     def _grow(self) -> None:
         """If it settled nothing, it may be waiting for more. Otherwise more must have helped last time."""
@@ -127,7 +129,7 @@ class ClientConsumer(Consumer):
         if slow and (not settled or 2 * settled > 3 * self._settled_before):
             self._settled_before = max(settled, self._settled_before)
             self._allowance = 2 * max(unsettled, self._allowance)
-        self.queue.credit(self)
+        self.queue.credit(self.in_queue)
 
     def _written(self, reached_socket: bool) -> None:
         outcome = ACK if reached_socket else INTERRUPT
@@ -135,8 +137,26 @@ class ClientConsumer(Consumer):
         self.settled(outcome)
 
     def _count(self, outcome: int) -> None:
-        lending = self.queue.lending
-        if self.is_link and lending is not None:
-            lending.settled(self, outcome)
+        if self.plugin is not None:
+            self.queue.lends().settled(self.plugin, outcome)
         elif outcome in (ACK, REJECT):
             self.queue.consumed += 1
+
+
+class PluginConsumer(RemoteConsumer):
+    """RabbitMQ's federation plugin consumes as any client does, but for another broker's consumers."""
+
+    def __init__(self, inner: BasicConsumer) -> None:
+        super().__init__(inner.queue, inner.priority, "RabbitMQ's federation plugin")
+        self.sole, self.identity = inner.sole, inner.identity
+        self.reaches = [""]
+        self._inner = inner
+
+    def has_credit(self) -> bool:
+        return self._inner.has_credit()
+
+    def deliver(self, entry: Entry, message: Message) -> None:
+        self._inner.deliver(entry, message)
+
+    def cancelled(self) -> None:
+        self._inner.cancelled()

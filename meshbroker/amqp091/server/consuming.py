@@ -1,19 +1,19 @@
 """A channel's consumers, gets and unacknowledged deliveries."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from meshbroker.amqp091.server.consumer import ClientConsumer, Getter
-from meshbroker.auth.access import READ
+from meshbroker.amqp091.server.consumer import PLUGIN_TAG, BasicConsumer, Getter, PluginConsumer
 from meshbroker.broker.base.arguments import Arguments
 from meshbroker.broker.base.clock import NEVER
 from meshbroker.broker.base.entry import Entry
-from meshbroker.broker.base.message import ACK, GIVE_BACK, INTERRUPT, REQUEUE
+from meshbroker.broker.base.message import ACK, INTERRUPT, REQUEUE
+from meshbroker.broker.base.names import DIRECT_REPLY_TO
 from meshbroker.broker.queues.consumers import Consumer
+from meshbroker.broker.queues.dispatch import BUDGET_PER_ENTRY_BYTES
 from meshbroker.broker.queues.options import MAX_INTEGER, QueueSpec
-from meshbroker.broker.queues.queue import BUDGET_PER_ENTRY_BYTES, Queue
-from meshbroker.operations.publishing import DIRECT_REPLY_TO
+from meshbroker.broker.queues.queue import Queue
+from meshbroker.operations.consuming import Get, readable_queue, start_consumer
 from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.values.errors import AmqpError, Code
 
@@ -33,22 +33,18 @@ class Consuming:
         self.prefetched = 0  # unacked deliveries to consumers, which gets are not
         self.prefetched_bytes = 0
         self.reply_queue: Queue | None = None  # behind direct reply-to
-        memory_bytes: int = channel.vhost.broker.settings.limits.memory_bytes
+        memory_bytes: int = channel.vhost.context.limits.memory_bytes
         self._most_prefetched = memory_bytes // BUDGET_PER_ENTRY_BYTES
         self._prefetch_limit = self._most_prefetched
-        self._consumers: dict[str, ClientConsumer] = {}
+        self.consumers: dict[str, BasicConsumer] = {}
         self._identity = channel.vhost.new_identity()
         self._lowest_tag = 1  # none below it is unacked
         self._flowing = True
-        self._forget_get: Callable[[], None] | None = None  # while one waits for a loan
-        self._notices: list[m.Method] | None = None  # held back while this channel deletes a queue
-
-    @property
-    def consumers(self) -> list[ClientConsumer]:
-        return list(self._consumers.values())
+        self._borrowing: Get | None = None
+        self.held_notices: list[m.Method] | None = None  # while this channel deletes a queue
 
     def can_send(self, no_ack: bool) -> bool:
-        if self.channel.outbox.full:
+        if self.channel.writer.outbox.full:
             self.channel.connection.stalled = True
             return False
         if self.prefetched >= self._prefetch_limit and not no_ack:
@@ -56,8 +52,8 @@ class Consuming:
         return self._flowing
 
     def offer_all(self) -> None:
-        for consumer in self._consumers.values():
-            consumer.queue.credit(consumer)
+        for consumer in self.consumers.values():
+            consumer.queue.credit(consumer.in_queue)
 
     def serve(self, method: m.Method) -> bool:
         if isinstance(method, m.BasicGet):
@@ -65,10 +61,10 @@ class Consuming:
         elif isinstance(method, m.BasicConsume):
             self._consume(method)
         elif isinstance(method, m.BasicCancel):
-            consumer = self._consumers.pop(method.consumer_tag, None)
+            consumer = self.consumers.pop(method.consumer_tag, None)
             ticket = 0
             if consumer is not None:
-                consumer.queue.detach(consumer)
+                consumer.queue.detach(consumer.in_queue)
                 if consumer.queue.deleted:  # otherwise the acks behind this need not wait for the disk
                     ticket = self.channel.vhost.ticket_for("queue", consumer.queue.name)
             self.channel.reply(m.BasicCancelOk(consumer_tag=method.consumer_tag), method.no_wait, ticket)
@@ -111,7 +107,7 @@ class Consuming:
         holder = entry.holder
         entry.holder = None
         entry.settle(outcome)
-        if isinstance(holder, ClientConsumer):
+        if isinstance(holder, BasicConsumer):
             holder.unsettled_bytes -= entry.body_bytes
             holder.settled(outcome)
             if self.prefetched == self._prefetch_limit or self.shared_prefetch_bytes:
@@ -126,40 +122,32 @@ class Consuming:
             self.unacked = {tag: merged[tag] for tag in sorted(merged)}
             self._lowest_tag = min(self._lowest_tag, min(deliveries))
 
-    def cancelled(self, consumer: ClientConsumer) -> None:
-        del self._consumers[consumer.tag]
+    def cancelled(self, consumer: BasicConsumer) -> None:
+        del self.consumers[consumer.tag]
         if self.channel.connection.handshake.client_can("consumer_cancel_notify"):
             notice = m.BasicCancel(consumer_tag=consumer.tag, no_wait=True)
-            if self._notices is None:
+            if self.held_notices is None:
                 self.channel.send(notice)
             else:
-                self._notices.append(notice)
-
-    def delete_queue(self, queue: Queue) -> list[m.Method]:
-        """Returns the cancel notices for this channel's consumers, unsent."""
-        notices: list[m.Method] = []
-        self._notices = notices
-        self.channel.vhost.delete_queue(queue)
-        self._notices = None
-        return notices
+                self.held_notices.append(notice)
 
     def review_access(self) -> None:
         """The channel is closed, as a client may not listen for a cancel and would wait for ever."""
         try:
-            for consumer in self._consumers.values():
+            for consumer in self.consumers.values():
                 if consumer.queue is not self.reply_queue:
-                    self.channel.access.require(READ, "queue", consumer.queue.name)
+                    readable_queue(self.channel.actor, consumer.queue.name)
                 self._require_consent(consumer)
         except AmqpError as error:
             self.channel.fail(error, m.BasicConsume.ID)
 
     def release(self) -> None:
-        if self._forget_get is not None:
-            self._forget_get()
+        if self._borrowing is not None:
+            self._borrowing.abandon()
         self._return_all(INTERRUPT if self.channel.vhost.stopping else REQUEUE)
-        while self._consumers:
-            _, consumer = self._consumers.popitem()
-            consumer.queue.detach(consumer)
+        while self.consumers:
+            _, consumer = self.consumers.popitem()
+            consumer.queue.detach(consumer.in_queue)
 
     def _settle_below(self, stop: int, outcome: int) -> None:
         unacked = self.unacked
@@ -195,8 +183,8 @@ class Consuming:
             self.shared_prefetch = self.shared_prefetch_bytes = 0
         self._prefetch_limit = min(self.shared_prefetch or self._most_prefetched, self._most_prefetched)
         # Celery raises its limit for each task that it holds, and asks in this way of all but RabbitMQ.
-        reaches_running = self.channel.connection.handshake.client.get("product") == "py-amqp"
-        for consumer in self._consumers.values():
+        reaches_running = self.channel.connection.properties.get("product") == "py-amqp"
+        for consumer in self.consumers.values():
             if reaches_running and not method.shared and not consumer.no_ack:
                 consumer.prefetch = self.prefetch
                 consumer.prefetch_bytes = self.prefetch_bytes
@@ -206,37 +194,32 @@ class Consuming:
 
     def _consume(self, method: m.BasicConsume) -> None:
         channel = self.channel
-        tag = method.consumer_tag or f"amq.ctag-{channel.vhost.broker.token()}"
-        if tag in self._consumers:
+        tag = method.consumer_tag or f"amq.ctag-{channel.vhost.context.token()}"
+        if tag in self.consumers:
             raise AmqpError(Code.NOT_ALLOWED, f"attempt to reuse consumer tag '{tag}'")
         if method.queue == DIRECT_REPLY_TO:
             queue = self._open_reply_queue(method.no_ack)
         else:
-            queue = channel.topology.queue(method.queue, READ)
-        what = channel.vhost.describe("queue", queue.name)
-        arguments = Arguments(method.arguments, what)
+            queue = readable_queue(channel.actor, channel.topology.queue_name(method.queue))
+        arguments = Arguments(method.arguments, channel.vhost.describe("queue", queue.name))
         priority = arguments.integer("x-priority", -MAX_INTEGER - 1, MAX_INTEGER)
         timeout_ms = arguments.integer("x-consumer-timeout", 1, MAX_INTEGER)
-        consumer = ClientConsumer(self, queue, tag, priority or 0, method.no_ack)
+        consumer = BasicConsumer(self, queue, tag, priority or 0, method.no_ack)
         consumer.sole = method.exclusive
         consumer.identity = self._identity  # it must not wait for what its own channel holds
         consumer.ack_timeout_s = NEVER if timeout_ms is None else timeout_ms / 1000
         consumer.no_local_for = channel.connection.id if method.no_local else 0
         consumer.review_limits()
+        if tag.startswith(PLUGIN_TAG):
+            consumer.plugin = PluginConsumer(consumer)
         self._require_consent(consumer)
-        if consumer.sole and queue.options.single_active:
-            raise AmqpError(Code.ACCESS_REFUSED, f"{what} has a single active consumer, so none is exclusive")
-        sole = queue.consumers.sole
-        taken = (sole is not None and sole.sole) or (consumer.sole and len(queue.consumers.all) > 0)
-        if taken and not consumer.is_link:
-            raise AmqpError(Code.ACCESS_REFUSED, f"{what} in exclusive use")
-        self._consumers[tag] = consumer
-        queue.attach(consumer)
+        start_consumer(consumer.in_queue, channel.connection.id)
+        self.consumers[tag] = consumer
         channel.reply(m.BasicConsumeOk(consumer_tag=tag), method.no_wait, 0)
 
-    def _require_consent(self, consumer: ClientConsumer) -> None:
+    def _require_consent(self, consumer: BasicConsumer) -> None:
         queue = consumer.queue
-        if consumer.is_link and (cause := self.channel.connection.peers.keeps_from_plugin(queue)):
+        if consumer.plugin is not None and (cause := self.channel.connection.peers.keeps_from_plugin(queue)):
             raise AmqpError(
                 Code.ACCESS_REFUSED, f"{queue.vhost.describe('queue', queue.name)} is not lent: {cause}"
             )
@@ -247,47 +230,37 @@ class Consuming:
         if self.reply_queue is not None and not self.reply_queue.deleted:
             raise AmqpError(Code.PRECONDITION_FAILED, "reply consumer already set")
         vhost = self.channel.vhost
-        name = f"{DIRECT_REPLY_TO}.{vhost.broker.token()}"
+        name = f"{DIRECT_REPLY_TO}.{vhost.context.token()}"
         self.reply_queue = vhost.declare_queue(QueueSpec(name, False, True, self.channel.connection.id, {}))
         return self.reply_queue
 
     def _get(self, method: m.BasicGet) -> None:
         channel = self.channel
-        queue = channel.topology.queue(method.queue, READ)
-        if channel.outbox.full:
+        queue = readable_queue(channel.actor, channel.topology.queue_name(method.queue))
+        if channel.writer.outbox.full:
             channel.connection.stalled = True
             channel.postpone(method)
             return
-        entry = queue.get()
-        borrowed = partial(self._borrowed, queue, method.no_ack)
-        if entry is not None:
-            self._answer_get(queue, entry, method.no_ack)
-        elif queue.ready:
+        get = Get(queue, channel.retry, partial(self._borrowed, method.no_ack))
+        if get.reading:
             channel.postpone(method)
-            queue.when_readable(channel.retry)
-        elif queue.supply is not None and queue.supply.borrow_one(borrowed):
-            self._forget_get = partial(queue.supply.forget_get, borrowed)
+        elif get.borrowing:
+            self._borrowing = get
             channel.pause()
         else:
-            channel.send(m.BasicGetEmpty())
+            self._answer_get(queue, get.entry, method.no_ack)
 
-    def _borrowed(self, queue: Queue, no_ack: bool, loan: Entry | None) -> None:
-        self._forget_get = None
-        if not self.channel.open:
-            if loan is not None:
-                loan.settle(GIVE_BACK)
-            return
-        entry = loan or queue.get()
-        if entry is None:
-            self.channel.send(m.BasicGetEmpty())
-        else:
-            self._answer_get(queue, entry, no_ack)
+    def _borrowed(self, no_ack: bool, get: Get) -> None:
+        self._borrowing = None
+        self._answer_get(get.queue, get.entry, no_ack)
         self.channel.resume()
 
-    def _answer_get(self, queue: Queue, entry: Entry, no_ack: bool) -> None:
+    def _answer_get(self, queue: Queue, entry: Entry | None, no_ack: bool) -> None:
         channel = self.channel
+        if entry is None:
+            channel.send(m.BasicGetEmpty())
+            return
         message = queue.as_delivered(entry)
-        queue.delivered += 1
         self.last_tag += 1
         reply = m.BasicGetOk(
             tag=self.last_tag,
@@ -296,10 +269,10 @@ class Consuming:
             routing_key=message.routing_key,
             messages=queue.ready,
         )
-        channel.outbox.content(channel.number, reply, message.properties, message.body)
+        channel.writer.content(channel.number, reply, message.properties, message.body)
         if not no_ack:
-            self.await_ack(entry, Getter(self, queue))
+            self.await_ack(entry, Getter(queue, channel.evict))
         elif entry.borrowed:
-            channel.outbox.when_written(lambda written: entry.settle(ACK if written else INTERRUPT))
+            channel.writer.outbox.when_written(lambda written: entry.settle(ACK if written else INTERRUPT))
         else:
             entry.settle(ACK)

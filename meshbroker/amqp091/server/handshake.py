@@ -1,23 +1,20 @@
 """From connection.start to connection.open-ok."""
 
-from typing import TYPE_CHECKING, Final
+from collections.abc import Callable
+from typing import Final
 
 from meshbroker.amqp091.peers import LINK_CAPABILITY, LINK_NAME_PREFIX, OLD_LINK_CAPABILITY
-from meshbroker.auth.access import Access
 from meshbroker.auth.login import Login, mechanisms
 from meshbroker.broker.vhost import VirtualHost
-from meshbroker.config.settings import PermissionSettings
+from meshbroker.operations.clients import Client
 from meshbroker.version import VERSION
 from meshbroker.wire.amqp091 import methods as m
-from meshbroker.wire.outbox import FRAME_MAX, FRAME_MIN
+from meshbroker.wire.amqp091.frames import FRAME_MAX, FRAME_MIN, FrameWriter
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.tables import Table
 
-if TYPE_CHECKING:
-    from meshbroker.amqp091.server.connection import Connection
-
 CHANNEL_MAX: Final = 2047
-HEARTBEAT_S: Final = 60
+_HEARTBEAT_S: Final = 60
 
 _CAPABILITIES: Final = (
     "authentication_failure_close",
@@ -32,97 +29,94 @@ _CAPABILITIES: Final = (
     LINK_CAPABILITY,
     OLD_LINK_CAPABILITY,
 )
-_NO_ACCESS: Final = Access("", PermissionSettings())
 
 
 class Handshake:
     """Negotiates, then holds what was agreed."""
 
-    def __init__(self, connection: "Connection") -> None:
-        self.user = ""
+    def __init__(self, client: Client, writer: FrameWriter, fail: Callable[[AmqpError, int], None]) -> None:
         self.mechanism = ""
-        self.access = _NO_ACCESS  # until the virtual host is open
-        self.abandoned = False
         self.channel_max = CHANNEL_MAX
         self.heartbeat_s = 0
-        self.client: Table = {}
-        self._connection = connection
+        self._client = client
+        self._writer = writer
+        self._fail = fail
         self._login: Login | None = None
         self._expected: type[m.Method] | None = m.ConnectionStartOk  # None while the login is checked
 
     def client_can(self, capability: str) -> bool:
-        capabilities = self.client.get("capabilities")
+        capabilities = self._client.properties.get("capabilities")
         return isinstance(capabilities, dict) and capabilities.get(capability) is True
 
     @property
     def borrower(self) -> str:
         """The node whose link the client says that it is, if any."""
-        name = self.client.get("connection_name")
+        name = self._client.properties.get("connection_name")
         is_node = self.client_can(LINK_CAPABILITY) or self.client_can(OLD_LINK_CAPABILITY)
         if is_node and isinstance(name, str) and name.startswith(LINK_NAME_PREFIX):
             return name.removeprefix(LINK_NAME_PREFIX)[:255]
         return ""
 
     def start(self) -> None:
-        broker = self._connection.broker
+        context = self._client.context
         properties: Table = {
             "product": "meshbroker",
             "version": VERSION,
             "platform": "Python",
-            "cluster_name": broker.name,
-            "boot_id": broker.boot_id,
+            "cluster_name": context.name,
+            "boot_id": context.boot_id,
             "capabilities": dict.fromkeys(_CAPABILITIES, True),
         }
-        offered = " ".join(mechanisms(self._connection)).encode()
-        self._connection.outbox.method(0, m.ConnectionStart(properties=properties, mechanisms=offered))
+        offered = " ".join(mechanisms(self._client.endpoint)).encode()
+        self._writer.method(0, m.ConnectionStart(properties=properties, mechanisms=offered))
 
     def handle(self, method: m.Method) -> VirtualHost | None:
         """Returns the virtual host once the connection is open."""
         if self._expected is None:
-            self.abandoned = True
+            self.abandon()
             raise AmqpError(Code.COMMAND_INVALID, f"{method.NAME} before connection.tune")
         if not isinstance(method, self._expected):
             raise AmqpError(Code.COMMAND_INVALID, f"expected {self._expected.NAME}, not {method.NAME}")
-        connection = self._connection
+        client = self._client
         if isinstance(method, m.ConnectionStartOk):
-            self.client = method.properties
+            client.properties = method.properties
             self.mechanism = method.mechanism
             self._expected = None
-            self._login = Login(connection, method.mechanism)
+            self._login = Login(
+                client.clients.password_checks, client.endpoint, method.mechanism, self._logged_in
+            )
             self._login.begin(method.response)
         elif isinstance(method, m.ConnectionTuneOk):
             self.channel_max = _agree("channel_max", method.channel_max, 1, CHANNEL_MAX)
-            connection.outbox.frame_max = _agree("frame_max", method.frame_max, FRAME_MIN, FRAME_MAX)
+            self._writer.frame_max = _agree("frame_max", method.frame_max, FRAME_MIN, FRAME_MAX)
             self.heartbeat_s = method.heartbeat
             self._expected = m.ConnectionOpen
         elif isinstance(method, m.ConnectionOpen):
             assert self._login is not None
             self._login.confirm()
-            self._login = None
-            self.access = self._access_to(method.vhost)
+            user, self._login = self._login.user, None
+            client.permit(user, method.vhost)
             if self.borrower and not self.client_can(LINK_CAPABILITY):
                 raise AmqpError(
                     Code.NOT_ALLOWED,
-                    f"upgrade {self.borrower}: its link protocol is older than {connection.broker.name}'s",
+                    f"upgrade {self.borrower}: its link protocol is older than {client.context.name}'s",
                 )
-            connection.outbox.method(0, m.ConnectionOpenOk())
-            return connection.broker.vhosts[method.vhost]
+            self._writer.method(0, m.ConnectionOpenOk())
+            return client.clients.vhosts[method.vhost]
         return None
 
-    def logged_in(self, user: str) -> None:
-        self.user = user
-        self._expected = m.ConnectionTuneOk
-        tune = m.ConnectionTune(channel_max=CHANNEL_MAX, frame_max=FRAME_MAX, heartbeat=HEARTBEAT_S)
-        self._connection.outbox.method(0, tune)
+    def abandon(self) -> None:
+        if self._login is not None:
+            self._login.abandoned = True
 
-    def _access_to(self, vhost: str) -> Access:
-        user = self._connection.logins.users.by_name.get(self.user)
-        if user is not None and vhost in user.access:
-            return user.access[vhost]
-        # The store may hold virtual hosts that the file no longer has.
-        if any(each.name == vhost for each in self._connection.broker.settings.vhosts):
-            raise AmqpError(Code.NOT_ALLOWED, f"access to vhost '{vhost}' refused for user '{self.user}'")
-        raise AmqpError(Code.NOT_ALLOWED, f"vhost {vhost} not found")
+    def _logged_in(self, error: AmqpError | None) -> None:
+        if error is not None:
+            self._fail(error, m.ConnectionStartOk.ID)
+            return
+        self._expected = m.ConnectionTuneOk
+        self._writer.method(
+            0, m.ConnectionTune(channel_max=CHANNEL_MAX, frame_max=FRAME_MAX, heartbeat=_HEARTBEAT_S)
+        )
 
 
 def _agree(name: str, asked: int, lowest: int, highest: int) -> int:

@@ -8,9 +8,9 @@ from meshbroker.amqp091.server.confirms import Confirms
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.routing.destination import FOR_UPSTREAM, REFUSED, UNROUTABLE, Destination
 from meshbroker.broker.routing.exchange import Pending
-from meshbroker.broker.routing.publisher import ClientPublisher
+from meshbroker.operations.publishing import ClientPublisher
 from meshbroker.wire.amqp091 import methods as m
-from meshbroker.wire.outbox import BASIC_CLASS
+from meshbroker.wire.amqp091.frames import BASIC_CLASS, CONTENT_HEADER_BYTES
 from meshbroker.wire.values import properties as props
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.scalars import advance, short_string_at, skip_short, u16, u64
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 
 _MANDATORY: Final = 1
 _IMMEDIATE: Final = 2
-_PERSISTENT: Final = 2
-_HEADER_BYTES: Final = 12  # class, weight and body size
 # Channels may interleave their messages. A connection has room for this many of the largest size.
 _LARGEST_AT_ONCE: Final = 16
 
@@ -31,8 +29,8 @@ class Publishing:
         self.in_progress = False
         self._channel = channel
         self._vhost = channel.vhost
-        self.publisher = ClientPublisher(channel.vhost, channel.access)
-        self._limits = channel.vhost.broker.settings.limits
+        self.publisher = ClientPublisher(channel.actor)
+        self._limits = channel.vhost.context.limits
         self.confirms: Confirms | None = None
         self._address = b""
         self._exchange = ""
@@ -45,7 +43,7 @@ class Publishing:
 
     def select_confirms(self) -> None:
         if self.confirms is None:
-            self.confirms = Confirms(self._channel)
+            self.confirms = Confirms(self._vhost.context, self._channel.writer, self._channel.number)
 
     def release(self) -> None:
         self._take_body()
@@ -66,18 +64,13 @@ class Publishing:
     def on_header(self, data: bytes, start: int, stop: int) -> None:
         if not self.in_progress or self._missing_bytes:
             raise AmqpError(Code.UNEXPECTED_FRAME, "a content header that follows no basic.publish")
-        properties_at = advance(start, _HEADER_BYTES, stop)
+        properties_at = advance(start, CONTENT_HEADER_BYTES, stop)
         if u16(data, start) != BASIC_CLASS:
             raise AmqpError(Code.UNEXPECTED_FRAME, f"a content header for class {u16(data, start)}")
         size = u64(data, start + 4)
-        if size > self._limits.max_message_bytes:
-            raise AmqpError(
-                Code.PRECONDITION_FAILED,
-                f"message size {size} is larger than limits.max_message_bytes, "
-                f"{self._limits.max_message_bytes}",
-            )
+        self.publisher.require_size(size)
         self._properties = data[properties_at:stop]
-        self._persistent = props.check(self._properties) == _PERSISTENT
+        self._persistent = props.check(self._properties) == props.PERSISTENT
         self._missing_bytes = size
         if not size:
             self._complete(b"")
@@ -163,7 +156,7 @@ class Publishing:
                     self._return(message, Code.NO_ROUTE)
                 then(not result & REFUSED)
 
-        self._vhost.mesh.send_reply(message, done)
+        self.publisher.send_reply(message, done)
 
     def _confirm_reply(self, tag: int, accepted: bool) -> None:
         if self.confirms is not None and tag:
@@ -173,4 +166,4 @@ class Publishing:
         method = m.BasicReturn(
             code=code, text=code.name, exchange=message.exchange, routing_key=message.routing_key
         )
-        self._channel.outbox.content(self._channel.number, method, message.properties, message.body)
+        self._channel.writer.content(self._channel.number, method, message.properties, message.body)

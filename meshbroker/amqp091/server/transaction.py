@@ -37,7 +37,7 @@ class Transaction:
         self._publishes.append((message, queues, flags))
         self._size_bytes += size_bytes
         connection.uncommitted_bytes += size_bytes
-        limit = connection.broker.settings.limits.memory_bytes
+        limit = connection.context.limits.memory_bytes
         if connection.uncommitted_bytes > limit:
             raise AmqpError(
                 Code.PRECONDITION_FAILED,

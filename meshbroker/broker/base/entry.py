@@ -1,14 +1,18 @@
 """A message's entry in one queue."""
 
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from meshbroker.broker.base.clock import NEVER
 from meshbroker.broker.base.message import Message
 
-if TYPE_CHECKING:
-    from meshbroker.broker.queues.consumers import Consumer
-
 DURABLE: Final = 1  # set in the identity of a message that its home's restart would keep
+
+
+class Holder:
+    """Whoever has entries that are not settled."""
+
+    def evict(self, entries: list["Entry"], reason: str) -> None:
+        """Make it let go of these, if it can be made to."""
 
 
 class Entry:
@@ -20,7 +24,7 @@ class Entry:
         self.redelivered = message.redelivered
         self.expires_at = NEVER
         self.returns = 0  # how often consumers have requeued it
-        self.holder: Consumer | None = None
+        self.holder: Holder | None = None
         self.ack_by = NEVER  # while a client holds it
 
     @property
@@ -44,3 +48,12 @@ class Entry:
 
     def settle(self, outcome: int) -> None:
         raise NotImplementedError
+
+
+def evict(entries: list[Entry], reason: str) -> None:
+    by_holder: dict[Holder, list[Entry]] = {}
+    for entry in entries:
+        if entry.holder is not None:
+            by_holder.setdefault(entry.holder, []).append(entry)
+    for holder, held in by_holder.items():
+        holder.evict(held, reason)

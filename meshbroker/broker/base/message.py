@@ -18,6 +18,7 @@ INTERRUPT: Final = 4  # a consumer may have seen it, but a node or a link failed
 # What is known of a provisional message.
 FIRST_TRY: Final = 1
 MAYBE_AGAIN: Final = 2  # an earlier arrival may have been lost in a crash
+MAX_TTL_MS: Final = 10 * 365 * 24 * 3600 * 1000
 
 
 class Message:

@@ -4,7 +4,7 @@ from collections import deque
 from typing import TYPE_CHECKING
 
 from meshbroker.broker.base.clock import NEVER
-from meshbroker.broker.base.entry import Entry
+from meshbroker.broker.base.entry import Entry, Holder
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.base.restriction import allows, combine
 
@@ -12,33 +12,19 @@ if TYPE_CHECKING:
     from meshbroker.broker.queues.queue import Queue
 
 
-class Consumer:
-    """Takes messages from one queue: a client's consumer, or a link that borrows."""
+class Consumer(Holder):
+    """Takes messages from one queue."""
 
-    def __init__(self, queue: "Queue", priority: int, is_link: bool) -> None:
+    def __init__(self, queue: "Queue", priority: int) -> None:
         self.queue = queue
         self.priority = priority
-        self.is_link = is_link
-        self.overflow = False
-        self.sole = False  # exclusive, or a link that borrows for a single consumer
-        self.picky = False  # whether it cares for a message's size or publisher
+        self.attached = False
+        self.sole = False  # exclusive, or borrowing for a single consumer
+        self.identity = ""  # for a sole one, the same at every node that borrows for it
         self.no_local_for = 0  # the connection whose messages it must not get
         # The nodes that a message would pass on its way, with "" for one that no login vouches for.
         self.reaches: list[str] = []
         self.ack_timeout_s = NEVER
-        self.attached = False
-        self.in_line = False
-        self.counted = False  # whether `counted_appetite` is up to date
-        self.counted_appetite = 0
-        self.active_at = 0.0  # for a link: when it last had credit or settled something
-        self.loans = 0  # for a link: how many it has not settled
-        self.turn = 0
-        self.origin = ""  # for a link: whose consumers it borrows for
-        self.hops = 1
-        self.identity = ""  # for a sole one, the same on every link that borrows for it
-        self.booked = False  # for a link: whether its loans can be reclaimed after a restart
-        self.ticket = 0  # the commit that says so
-        self.shadow: Consumer | None = None  # a better way to the same origin
 
     def has_credit(self) -> bool:
         raise NotImplementedError
@@ -51,10 +37,6 @@ class Consumer:
             return False
         return not restriction or all(allows(restriction, node) for node in self.reaches)
 
-    def accepts(self, message: Message) -> bool:
-        """Whether it has room for one of this size."""
-        return True
-
     def appetite(self) -> int:
         """How many messages it would take now, with no limit counted as a small one."""
         return 0
@@ -66,54 +48,75 @@ class Consumer:
         """Its queue was deleted."""
         raise NotImplementedError
 
-    def evict(self, entries: list[Entry], reason: str) -> None:
-        """Make it let go of these, if it can be made to."""
+
+class RemoteConsumer(Consumer):
+    """Takes loans for the consumers at another node. `Lending` decides whose turn it is."""
+
+    def __init__(self, queue: "Queue", priority: int, node: str) -> None:
+        super().__init__(queue, priority)
+        self.node = node
+        self.origin = ""  # stands for that node's consumers, by whichever way they ask
+        self.hops = 1
+        self.overflow = False
+        self.shadow: RemoteConsumer | None = None  # a better way to the same origin
+        self.active_at = 0.0  # when it last had credit or settled something
+        self.loans = 0  # not settled
+        self.booked = False  # whether its loans can be reclaimed after a restart
+        self.ticket = 0  # the commit that says so
 
     def recall(self) -> None:
-        """Ask a link for the loans that no consumer holds yet."""
+        """Ask for the loans that no consumer holds yet."""
 
     def advertise(self, count: int) -> None:
-        """Tell a link how many messages wait for it."""
+        """Say how many messages wait for it."""
 
 
-def evict(entries: list[Entry], reason: str) -> None:
-    by_holder: dict[Consumer, list[Entry]] = {}
-    for entry in entries:
-        if entry.holder is not None:
-            by_holder.setdefault(entry.holder, []).append(entry)
-    for holder, held in by_holder.items():
-        holder.evict(held, reason)
+class LocalConsumer(Consumer):
+    """A client's or a route's."""
+
+    def __init__(self, queue: "Queue", priority: int) -> None:
+        super().__init__(queue, priority)
+        self.picky = False  # whether it cares for a message's size or publisher
+        # These are `LocalConsumers`' own.
+        self.turn = 0
+        self.in_line = False
+        self.counted = False  # whether `counted_appetite` is up to date
+        self.counted_appetite = 0
+
+    def accepts(self, message: Message) -> bool:
+        """Whether it has room for one of this size."""
+        return True
 
 
 class _Rank:
     def __init__(self, priority: int) -> None:
         self.priority = priority
         self.members = 0
-        self.line: deque[Consumer] = deque()  # those that may have credit, after `first`
-        self.first: Consumer | None = None
+        self.line: deque[LocalConsumer] = deque()  # those that may have credit, after `first`
+        self.first: LocalConsumer | None = None
 
 
 class LocalConsumers:
     """The highest priority with credit wins, and equals take turns. Busy ones cost nothing to pass."""
 
     def __init__(self) -> None:
-        self.all: dict[Consumer, None] = {}
+        self.all: dict[LocalConsumer, None] = {}
         self.single_active = False
         self.clients = 0  # those whose messages reach no other node
         self._ranks: list[_Rank] = []
         self._turn = 0
-        self._uncounted: dict[Consumer, None] = {}
+        self._uncounted: dict[LocalConsumer, None] = {}
         self._free = 0
         self._excess = 0
 
     @property
-    def sole(self) -> Consumer | None:
+    def sole(self) -> LocalConsumer | None:
         """The exclusive or single active consumer."""
         for consumer in self.all:
             return consumer if self.single_active or consumer.sole else None
         return None
 
-    def active(self) -> list[Consumer]:
+    def active(self) -> list[LocalConsumer]:
         sole = self.sole
         return list(self.all) if sole is None else [sole]
 
@@ -132,14 +135,14 @@ class LocalConsumers:
             self._uncounted = {}
         return self._free + max(margin - self._excess, 0)
 
-    def add(self, consumer: Consumer) -> None:
+    def add(self, consumer: LocalConsumer) -> None:
         self.all[consumer] = None
         self.clients += not consumer.reaches
         self._uncounted[consumer] = None
         self._rank(consumer.priority).members += 1
         self.line_up(consumer)
 
-    def remove(self, consumer: Consumer) -> None:
+    def remove(self, consumer: LocalConsumer) -> None:
         was_active = self.single_active and consumer is self.sole
         del self.all[consumer]
         self.clients -= not consumer.reaches
@@ -156,14 +159,14 @@ class LocalConsumers:
         elif consumer.in_line:
             rank.line.remove(consumer)
 
-    def line_up(self, consumer: Consumer) -> None:
+    def line_up(self, consumer: LocalConsumer) -> None:
         """The consumer may have credit again."""
         self._recount(consumer)
         if not consumer.in_line:
             consumer.in_line = True
             self._rank(consumer.priority).line.append(consumer)
 
-    def next(self) -> Consumer | None:
+    def next(self) -> LocalConsumer | None:
         if self.single_active:
             sole = self.sole
             return sole if sole is not None and sole.has_credit() else None
@@ -181,9 +184,9 @@ class LocalConsumers:
                 rank.first = None
         return None
 
-    def next_for(self, message: Message) -> Consumer | None:
+    def next_for(self, message: Message) -> LocalConsumer | None:
         """Slower than `next`, for when a consumer is picky or the message is restricted."""
-        best: Consumer | None = None
+        best: LocalConsumer | None = None
         for consumer in self.active():
             if not consumer.has_credit() or not consumer.accepts(message):
                 continue
@@ -193,7 +196,7 @@ class LocalConsumers:
                 best = consumer
         return best
 
-    def served(self, consumer: Consumer) -> None:
+    def served(self, consumer: LocalConsumer) -> None:
         """Send the consumer to the back."""
         self._recount(consumer)
         self._turn += 1
@@ -205,12 +208,12 @@ class LocalConsumers:
                     rank.first = None
                 return
 
-    def _recount(self, consumer: Consumer) -> None:
+    def _recount(self, consumer: LocalConsumer) -> None:
         if consumer.counted:
             consumer.counted = False
             self._uncounted[consumer] = None
 
-    def _count(self, consumer: Consumer, appetite: int) -> None:
+    def _count(self, consumer: LocalConsumer, appetite: int) -> None:
         before, consumer.counted_appetite = consumer.counted_appetite, appetite
         self._free += max(appetite, 0) - max(before, 0)
         self._excess += max(-appetite, 0) - max(-before, 0)

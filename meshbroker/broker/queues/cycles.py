@@ -71,4 +71,4 @@ def goes_round(deaths: list[str], target: "Queue") -> bool:
 
 
 def _death(beside: "Queue", name: str) -> str:
-    return f"{beside.vhost.broker.name}\0{beside.vhost.name}\0{name}"
+    return f"{beside.context.name}\0{beside.vhost.name}\0{name}"

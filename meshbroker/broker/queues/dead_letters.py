@@ -1,6 +1,5 @@
 """Dead-lettering: a message that a queue gives up is published again, with its history in `x-death`."""
 
-import logging
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,12 +10,14 @@ from meshbroker.broker.base.clock import NEVER
 from meshbroker.broker.base.copy_keys import without_copy_keys
 from meshbroker.broker.base.message import Message, address_of
 from meshbroker.broker.base.restriction import combine
+from meshbroker.broker.context import Context
 from meshbroker.broker.queues.cycles import deaths_after, deaths_of, must_be_kept, note_deaths, without_cycles
 from meshbroker.broker.queues.kept import GONE, HALTED, STUCK, Kept
 from meshbroker.broker.routing.destination import REFUSED, UNROUTABLE
 from meshbroker.broker.routing.exchange import Pending, Unavailable
 from meshbroker.broker.routing.publisher import Publisher
 from meshbroker.broker.storage.page import ENTRY_BYTES, Stored
+from meshbroker.log import log
 from meshbroker.wire.values import properties as props
 from meshbroker.wire.values.errors import AmqpError
 from meshbroker.wire.values.tables import Encoded, Table, Timestamp, decode_value
@@ -24,7 +25,6 @@ from meshbroker.wire.values.tables import Encoded, Table, Timestamp, decode_valu
 if TYPE_CHECKING:
     from meshbroker.broker.queues.queue import Queue
 
-log: Final = logging.getLogger("meshbroker")
 
 REJECTED: Final = "rejected"
 EXPIRED: Final = "expired"
@@ -62,9 +62,11 @@ class Cascade:
 class DeadLetters:
     """A letter is published, or kept, in the turn that removes the original: the move is one transaction."""
 
-    def __init__(self, queue: "Queue") -> None:
+    def __init__(self, queue: "Queue", cascade: Cascade) -> None:
         self.obstacle = ""  # why a letter last had to be held
         self._queue = queue
+        self._context: Context = queue.context
+        self._cascade = cascade
         self._at_most_once = Publisher(queue.vhost, whole=False, attended=False, moves=True)
         self._at_least_once = Publisher(queue.vhost, whole=True, attended=False, moves=True)
         self._waiting: deque[tuple[Stored, str]] = deque()  # in order, the first for its body
@@ -81,7 +83,7 @@ class DeadLetters:
     def adopt(self, message: Message, redelivered: bool, committed: Callable[[], None]) -> bool:
         """Dead-letter a rejected loan here, if there is room. Its home may let go once that is committed."""
         queue = self._queue
-        blocked = queue.vhost.broker.alarms.raised
+        blocked = self._context.alarms.raised
         self._adopted_bytes = self._adopted_bytes + message.size_bytes + ENTRY_BYTES if blocked else 0
         if not self.can_adopt():
             return False
@@ -100,28 +102,27 @@ class DeadLetters:
     def can_adopt(self) -> bool:
         """A queue that keeps its letters takes any, as it borrows no more once they fill it."""
         queue = self._queue
-        if queue.vhost.broker.alarms.raised and self._adopted_bytes > _MOST_WAITING_BYTES:
+        if self._context.alarms.raised and self._adopted_bytes > _MOST_WAITING_BYTES:
             return False
         return queue.options.keeps_dead_letters or self._has_room()
 
     def _after_commit(self, committed: Callable[[], None]) -> None:
-        journal = self._queue.vhost.journal
+        journal = self._context.journal
         journal.when_committed(journal.ticket, committed)
 
     def pass_on(self, refused: Message) -> None:
         queue = self._queue
         if not self._has_room():
-            self._complain("drops", "too many that it refused wait for its dead-letter exchange")
+            self._complain(False, "too many that it refused wait for its dead-letter exchange")
             return
         letter = self._letter_for(refused, MAXLEN, False)
-        cascade = queue.vhost.cascade
         if queue.options.keeps_dead_letters and queue.options.dead_letter_exchange is not None:
             self._kept.add(letter)
-        elif cascade.admits(queue.id):
-            with cascade.through(queue.id):
+        elif self._cascade.admits(queue.id):
+            with self._cascade.through(queue.id):
                 self._dispose_of(letter)
         else:
-            self._complain("drops", "they are refused by one full queue after another")
+            self._complain(False, "they are refused by one full queue after another")
 
     def would_pass_on(self, refused: Message) -> bool:
         """Whether `pass_on` would keep the letter, or place it whole in this turn."""
@@ -130,12 +131,11 @@ class DeadLetters:
             return False
         if queue.options.keeps_dead_letters:
             return self._has_room()
-        cascade = queue.vhost.cascade
-        if queue.kept.ready or not cascade.admits(queue.id):
+        if queue.kept.ready or not self._cascade.admits(queue.id):
             return False
         letter = self._addressed(self._letter_for(refused, MAXLEN, False))
         publisher = self._at_least_once
-        with cascade.through(queue.id):
+        with self._cascade.through(queue.id):
             try:
                 targets = publisher.route(letter.exchange, letter.routing_key, letter)
             except (Pending, AmqpError):
@@ -152,7 +152,7 @@ class DeadLetters:
             entry, reason = self._waiting[0]
             page = entry.page
             if not page.resident and not page.dropped:
-                self._queue.vhost.journal.fetch(page)
+                self._context.journal.fetch(page)
                 return
             self._waiting.popleft()
             if entry.message is not None:
@@ -186,7 +186,7 @@ class DeadLetters:
         `maybe_again`: a crash or a cut may hide an earlier one.
         """
         queue = self._queue
-        clock = queue.vhost.clock
+        clock = self._context.clock
         headers = props.split_headers(message.properties)
         keys = [message.routing_key, *message.cc_keys()]
         _record_death(headers, message, keys, queue.name, reason, int(clock.wall(clock.now)))
@@ -222,11 +222,10 @@ class DeadLetters:
         queue = self._queue
         deaths = deaths_of(letter)
         keep = must_be_kept(deaths)
-        verb = "holds" if keep else "drops"
         name = queue.options.dead_letter_exchange
         if name is None or name not in queue.vhost.exchanges:
             lack = "is no longer set" if name is None else f"{name!r} does not exist"
-            self._complain(verb, f"its dead-letter exchange {lack}")
+            self._complain(keep, f"its dead-letter exchange {lack}")
             return HALTED if keep else GONE
         publisher = self._at_least_once if keep else self._at_most_once
         outgoing = self._addressed(letter)
@@ -237,23 +236,23 @@ class DeadLetters:
             letter.verdicts = outgoing.verdicts = outgoing.verdicts or {}
             raise
         except Unavailable as error:
-            self._complain("holds", repr(error.reason))
+            self._complain(True, repr(error.reason))
             return HALTED
         onward = without_cycles(targets, deaths, queue)
         result = publisher.place(outgoing, onward)
         if len(onward) < len(targets):
-            self._complain("drops" if onward else verb, "they would go round a cycle for ever")
+            self._complain(keep and not onward, "they would go round a cycle for ever")
         elif result & UNROUTABLE:
-            self._complain(verb, f"its dead-letter exchange {name!r} routes them nowhere")
+            self._complain(keep, f"its dead-letter exchange {name!r} routes them nowhere")
         if result & REFUSED:
-            self._complain(verb, publisher.obstacle if keep else "a queue that they go to is full")
+            self._complain(keep, publisher.obstacle if keep else "a queue that they go to is full")
         return STUCK if keep and result & (REFUSED | UNROUTABLE) else GONE
 
-    def _complain(self, verb: str, complaint: str) -> None:
-        now = self._queue.vhost.clock.now
-        if verb == "holds":
+    def _complain(self, holds: bool, complaint: str) -> None:
+        now = self._context.clock.now
+        if holds:
             self.obstacle = complaint
-        line = f"{verb} dead letters: {complaint}"
+        line = f"{'holds' if holds else 'drops'} dead letters: {complaint}"
         if self._complaints.get(line, -NEVER) < now - _FORGET_S:
             log.warning("queue %r %s", self._queue.name, line)
             self._complaints = {each: at for each, at in self._complaints.items() if at >= now - _FORGET_S}

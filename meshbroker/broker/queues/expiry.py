@@ -15,7 +15,7 @@ class MessageExpiry:
     def __init__(self, queue: "Queue") -> None:
         self._queue = queue
         self._backlog = queue.backlog
-        self._clock = queue.vhost.clock
+        self._clock = queue.context.clock
         self.timer = Timer(self._clock, queue.wake)
         self._moves = -1
         self._next_at = 0.0
@@ -44,12 +44,12 @@ class MessageExpiry:
 
 
 class IdleExpiry:
-    """Deletes a queue that nobody has used for a while. A link that wants it is using it."""
+    """Deletes a queue that nobody has used for a while. A node that wants it is using it."""
 
     def __init__(self, queue: "Queue", after_s: float) -> None:
         self._queue = queue
         self._after_s = after_s
-        self._clock = queue.vhost.clock
+        self._clock = queue.context.clock
         self._at = 0.0
         self.timer = Timer(self._clock, self._check)
         self.used()
@@ -60,7 +60,7 @@ class IdleExpiry:
 
     def _check(self) -> None:
         queue = self._queue
-        if queue.consumers.all or (queue.lending is not None and queue.lending.links) or queue.vhost.stopping:
+        if queue.consumers.all or queue.remote_consumers or queue.vhost.stopping:
             return
         lending = queue.lending
         if queue.kept.ready or (lending is not None and (lending.loans or lending.book.awaited)):
@@ -68,4 +68,4 @@ class IdleExpiry:
         if self._clock.now < self._at:
             self.timer.by(self._at)
         else:
-            queue.vhost.delete_queue(queue)
+            queue.delete(queue)

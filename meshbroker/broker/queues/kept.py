@@ -34,7 +34,7 @@ class Kept:
     def __init__(self, queue: "Queue", send: Callable[[Message], int]) -> None:
         self._queue = queue
         self._backlog = queue.kept
-        self._clock = queue.vhost.clock
+        self._clock = queue.context.clock
         self._send = send
         # In order. The oldest, and one that waits for an answer, hold on to their messages.
         self._aside: OrderedDict[Stored, Message | None] = OrderedDict()
@@ -83,7 +83,7 @@ class Kept:
                 self._due = False
                 return
             if self._aside[entry] is None and not entry.page.resident:
-                self._queue.vhost.journal.fetch(entry.page)
+                self._queue.context.journal.fetch(entry.page)
                 if not oldest:
                     self._round.appendleft(entry)
                 return

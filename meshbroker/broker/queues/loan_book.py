@@ -5,14 +5,14 @@ messages of each lane. After a restart those are *held back* until each borrower
 """
 
 from functools import partial
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 from meshbroker.broker.base.clock import Timer
 from meshbroker.broker.base.entry import Entry
 from meshbroker.broker.base.message import ACK, GIVE_BACK, INTERRUPT
-from meshbroker.broker.definitions import key_of
-from meshbroker.broker.queues.consumers import Consumer
+from meshbroker.broker.queues.consumers import RemoteConsumer
 from meshbroker.broker.storage.backlog import Lane
+from meshbroker.broker.storage.definitions import key_of
 from meshbroker.broker.storage.page import Stored
 from meshbroker.wire.values.tables import Table, encode_table
 
@@ -33,11 +33,18 @@ def uses_of(sole: bool, relayed: bool) -> int:
     return (SOLE if sole else 0) | (RELAYED if relayed else 0)
 
 
+class BorrowerKey(NamedTuple):
+    user: str
+    node: str
+    vhost: str  # its own
+    store_id: str
+
+
 class Signer:
     """A borrower, as the books know it."""
 
-    def __init__(self, names: list[str], memory: str) -> None:
-        self.names = names
+    def __init__(self, key: BorrowerKey, memory: str) -> None:
+        self.key = key
         self.memory = memory  # the same for as long as it remembers all that it was lent
         self.books: dict[LoanBook, None] = {}
         self.awaited_by: dict[LoanBook, None] = {}
@@ -51,7 +58,7 @@ class LoanBook:
         self.queue = queue
         self.deletion = ""  # names it in the store once its queue is deleted, beside any later one's book
         self._is_stored = False
-        self._journal = queue.vhost.journal
+        self._journal = queue.context.journal
         self._signed_with: dict[Signer, int] = {}
         self._unread: dict[Lane, int] = {}  # how many are yet to be held back
         self._in_doubt = False  # whether a consumer may have had one that nobody reclaims
@@ -59,7 +66,7 @@ class LoanBook:
         self._asked = 0  # as it will
         self._peak = 0
         self._purged: set[Entry] = set()
-        self._review = Timer(queue.vhost.clock, self._shrink)
+        self._review = Timer(queue.context.clock, self._shrink)
 
     # Lending
 
@@ -82,22 +89,24 @@ class LoanBook:
         self.release(signer)
         self.save()
 
-    def covers(self, link: Consumer, entry: Stored) -> bool:
+    def covers(self, remote: RemoteConsumer, entry: Stored) -> bool:
         """Whether the store knows enough for this loan. If not, the queue is woken when it does."""
         journal = self._journal
+        if not remote.booked:
+            return True
         if not entry.durable:
-            return not link.sole or journal.has_tried(link.ticket)
+            return not remote.sole or journal.has_tried(remote.ticket)
         lane = entry.page.lane
         reach = lane.ahead + 1
         if reach > self._peak:
             self._peak = reach
         moving = max(reach - len(self.held_back), 1)
         if reach + moving > self._asked:
-            self._ask(reach + 2 * moving + min(link.appetite(), lane.count))
-        return (reach <= self._bound and link.ticket <= journal.committed) or journal.refusal is not None
+            self._ask(reach + 2 * moving + min(remote.appetite(), lane.count))
+        return (reach <= self._bound and remote.ticket <= journal.committed) or journal.refusal is not None
 
     def review_soon(self) -> None:
-        self._review.by(self.queue.vhost.clock.now + _REVIEW_EVERY_S)
+        self._review.by(self.queue.context.clock.now + _REVIEW_EVERY_S)
 
     def purge(self) -> None:
         """What is held back may be loans, so it goes only if nobody reclaims it."""
@@ -113,7 +122,7 @@ class LoanBook:
         if not self.uses:
             self._asked = self._bound = 0
         borrowers = [
-            [uses, each.memory, *each.names]
+            [uses, each.memory, *each.key]
             for each, uses in self.uses.items()
             if self.queue.stored or uses & PASSED_ON
         ]
@@ -132,7 +141,7 @@ class LoanBook:
                 self.strike(signer)
         if self.uses and not self.deletion:
             self._journal.define(self._key(), None)
-            self.deletion = self.queue.vhost.broker.token()
+            self.deletion = self.queue.context.token()
             self.save()
 
     def _key(self) -> bytes:

@@ -1,16 +1,16 @@
 """What a queue's arguments and its policy ask of it."""
 
-import re
 from collections.abc import Callable
 from typing import Final
 
 from meshbroker.broker.base.arguments import Arguments
-from meshbroker.broker.base.restriction import combine, restriction_of
+from meshbroker.broker.base.message import MAX_TTL_MS
+from meshbroker.broker.base.names import BUFFER_PREFIX
+from meshbroker.broker.routing.namespace import Namespace
 from meshbroker.config.settings import PolicySettings
-from meshbroker.wire.values.errors import AmqpError
+from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.tables import Table
 
-MAX_TTL_MS: Final = 10 * 365 * 24 * 3600 * 1000
 MAX_INTEGER: Final = (1 << 63) - 1
 
 DROP_HEAD: Final = "drop-head"
@@ -145,37 +145,7 @@ class QueueOptions:
             self.ack_timeout_ms = _least(self.ack_timeout_ms, policy.consumer_timeout_ms)
             strategy = _first(strategy, policy.dead_letter_strategy)
         self.keeps_dead_letters = strategy == AT_LEAST_ONCE
-
-
-def policy_for(policies: list[PolicySettings], kind: str, name: str) -> PolicySettings | None:
-    """`kind` is queues or exchanges. Of equal priorities the first wins."""
-    return next((policy for policy in _matching(policies, kind, name) if not policy.only_for_links), None)
-
-
-def federated_by(policies: list[PolicySettings], kind: str, name: str) -> bool | None:
-    said = [policy.federated for policy in _matching(policies, kind, name) if policy.federated is not None]
-    return said[0] if said else None
-
-
-def restriction_by(policies: list[PolicySettings], kind: str, name: str) -> str:
-    restriction = ""
-    for policy in _matching(policies, kind, name):
-        if policy.lend_to is not None:
-            restriction = combine(restriction, restriction_of(policy.lend_to))
-    return restriction
-
-
-def is_federated(by_config: bool | None, argument: object, by_policy: bool | None) -> bool | None:
-    """The file wins. A client may keep back what a policy federates, but not offer what one keeps back."""
-    if by_config is not None:
-        return by_config
-    return argument if isinstance(argument, bool) and by_policy is not False else by_policy
-
-
-def _matching(policies: list[PolicySettings], kind: str, name: str) -> list[PolicySettings]:
-    """The highest priority first."""
-    matching = [each for each in policies if each.apply_to in ("all", kind) and re.search(each.pattern, name)]
-    return sorted(matching, key=lambda policy: -policy.priority)
+        self.weighs_whole = False  # for a limit that guards the disk
 
 
 def _least(one: int | None, other: int | None) -> int | None:
@@ -184,3 +154,15 @@ def _least(one: int | None, other: int | None) -> int | None:
 
 def _first(one: str | None, other: str | None) -> str | None:
     return other if one is None else one
+
+
+def options_for(vhost: Namespace, spec: QueueSpec) -> QueueOptions:
+    what = vhost.describe("queue", spec.name)
+    options = QueueOptions(spec.arguments, what, vhost.policies.find("queue", spec.name))
+    options.weighs_whole = spec.name.startswith(BUFFER_PREFIX)
+    if options.quorum and (spec.auto_delete or not spec.durable):
+        raise AmqpError(
+            Code.PRECONDITION_FAILED,
+            f"invalid property for {what}: a quorum queue is durable, not exclusive or auto-delete",
+        )
+    return options

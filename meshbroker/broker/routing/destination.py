@@ -34,6 +34,9 @@ class Destination:
     def describe_full(self) -> str:
         return f"queue {self.name!r} is full"
 
+    def may_dead_letter(self) -> bool:
+        return False
+
     def takes_at_once(self, message: Message) -> bool:
         """Whether a local consumer would be handed this message now."""
         return False

@@ -1,15 +1,13 @@
 """Exchange types from outside the core, and the guard that keeps their faults from the node."""
 
-import logging
 from collections.abc import Callable, Iterable
-from typing import Any, Final
+from typing import Any
 
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.routing.exchange import Binding, Pending, Router, Unavailable
+from meshbroker.log import log
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.tables import Table
-
-log: Final = logging.getLogger("meshbroker")
 
 # Gives a type's class by its name, or None if there is no such type. Raises if it cannot be loaded.
 Finder = Callable[[str], Any]
@@ -19,7 +17,7 @@ def no_plugins(kind: str) -> Any:
     return None
 
 
-class Plugged(Router):
+class GuardedRouter(Router):
     """Whatever the plug-in does, this raises only Pending or an AmqpError that closes one channel."""
 
     def __init__(self, find: Finder, kind: str, what: str) -> None:

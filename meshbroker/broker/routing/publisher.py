@@ -4,20 +4,13 @@ It has two steps, as a transaction or an exchange's late answer can come between
 destinations, and `place` puts the message there. The result is made of the flags in `destination`.
 """
 
-from typing import TYPE_CHECKING
-
-from meshbroker.auth.access import WRITE, Access
 from meshbroker.broker.base.message import Message
-from meshbroker.broker.routing.destination import FOR_UPSTREAM, REFUSED, UNROUTABLE, Destination
+from meshbroker.broker.routing.destination import REFUSED, UNROUTABLE, Destination
 from meshbroker.broker.routing.exchange import Exchange
+from meshbroker.broker.routing.namespace import Namespace
 from meshbroker.broker.routing.route import route
-from meshbroker.operations.publishing import ACTIVE_PROPERTIES, apply_properties, check_copy_keys
 from meshbroker.wire.values import properties as props
 from meshbroker.wire.values.errors import AmqpError, Code
-
-if TYPE_CHECKING:
-    from meshbroker.broker.queues.queue import Queue
-    from meshbroker.broker.vhost import VirtualHost
 
 
 class Publisher:
@@ -29,7 +22,7 @@ class Publisher:
     One that `moves` puts a message in the room that it gives up elsewhere on the node, so no alarm stops it.
     """
 
-    def __init__(self, vhost: "VirtualHost", whole: bool, attended: bool, moves: bool = False) -> None:
+    def __init__(self, vhost: Namespace, whole: bool, attended: bool, moves: bool = False) -> None:
         self.vhost = vhost
         self.whole = whole
         self.obstacle = ""  # what was in the way of the last message that was refused whole
@@ -43,7 +36,7 @@ class Publisher:
 
     def blocked(self) -> str:
         """Why no message should be published now, if that is so."""
-        alarms = self.vhost.broker.alarms
+        alarms = self.vhost.context.alarms
         return f"this node is {alarms.reason}" if alarms.raised and not self._moves else ""
 
     def publish(self, message: Message) -> int:
@@ -80,7 +73,7 @@ class Publisher:
     def copies(self, message: Message, destinations: list[Destination]) -> list[tuple[Destination, Message]]:
         """What goes to other nodes."""
         remote = any(each.remote for each in destinations)
-        return self.vhost.mesh.copies(message, destinations) if remote else []
+        return self.vhost.copies(message, destinations) if remote else []
 
     def _entrance(self, name: str) -> Exchange:
         exchange = self.vhost.exchange(name)
@@ -103,16 +96,12 @@ class Publisher:
             if self.obstacle:
                 return REFUSED
             if len(placements) > 1:  # a dead letter must not take the room that was found for the message
-                placements.sort(key=self._may_dead_letter)
+                placements.sort(key=lambda placement: placement[0].may_dead_letter())
         result = 0 if placements else UNROUTABLE
         for destination, message in placements:
             result |= destination.publish(message)
         # A queue that refuses it now has passed it on as a dead letter.
         return result & ~REFUSED if self.whole else result
-
-    def _may_dead_letter(self, placement: tuple[Destination, Message]) -> bool:
-        queue = self.vhost.queues.get(placement[0].name)
-        return queue is not None and queue.dead_letters is not None
 
     def _obstacle_among(self, placements: list[tuple[Destination, Message]]) -> str:
         obstacle = self.blocked()
@@ -120,31 +109,3 @@ class Publisher:
             if not obstacle and destination.would_lose(message):
                 obstacle = destination.describe_full()
         return obstacle
-
-
-class ClientPublisher(Publisher):
-    """A user, over any protocol. It is for the front end to wait, or to say so, while `blocked`."""
-
-    def __init__(self, vhost: "VirtualHost", access: Access) -> None:
-        super().__init__(vhost, False, True)
-        self._access = access
-
-    def admit(self, name: str, message: Message, reply_queue: "Queue | None") -> None:
-        """Comes first, and once: the rules for what a user may send to the exchange `name`."""
-        self._access.require(WRITE, "exchange", name)
-        raw = message.properties
-        copy_keys = props.has(raw, props.HEADERS) and b"CC" in raw
-        if copy_keys or props.has(raw, ACTIVE_PROPERTIES):
-            self._entrance(name)  # its errors come first
-            apply_properties(message, self._access, reply_queue)
-        if copy_keys:
-            check_copy_keys(message)
-
-    def is_reply(self, message: Message) -> bool:
-        """Whether one that no queue here takes would go to another node."""
-        return not message.exchange and self.vhost.mesh.has_reply_route(message.routing_key)
-
-    def place(self, message: Message, destinations: list[Destination]) -> int:
-        if not destinations and self.is_reply(message):
-            return FOR_UPSTREAM
-        return super().place(message, destinations)

@@ -1,16 +1,12 @@
 """A message's way through the exchanges, to each destination once."""
 
-from typing import TYPE_CHECKING
-
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.base.restriction import combine
 from meshbroker.broker.routing.destination import Destination
 from meshbroker.broker.routing.exchange import Exchange, Unavailable
-from meshbroker.broker.routing.routers import is_plugins
+from meshbroker.broker.routing.namespace import Namespace
+from meshbroker.broker.routing.routers import is_rabbit_federation
 from meshbroker.wire.values.errors import AmqpError
-
-if TYPE_CHECKING:
-    from meshbroker.broker.vhost import VirtualHost
 
 Steps = list[tuple[Exchange, list[Destination | Exchange]]]
 
@@ -26,7 +22,7 @@ class Remote(Destination):
 
 
 def route(
-    vhost: "VirtualHost",
+    vhost: Namespace,
     exchanges: list[Exchange],
     keys: list[str],
     message: Message,
@@ -40,7 +36,7 @@ def route(
     the plug-in fails on takes the alternate exchange, and with none it must wait.
     """
     destinations: list[Destination] = []
-    visit = vhost.broker.next_visit()
+    visit = vhost.context.next_number()
     for exchange in exchanges:
         exchange.visit = visit
     without_alternate = 0 if alternates else len(exchanges)
@@ -68,7 +64,7 @@ def route(
             if destination.visit != visit:
                 if isinstance(destination, Destination):
                     destinations.append(destination)
-                elif exchange.kept_from_plugin and is_plugins(destination):
+                elif exchange.kept_from_plugin and is_rabbit_federation(destination):
                     continue
                 else:
                     exchanges.append(destination)
@@ -83,7 +79,9 @@ def route(
         return destinations
     message.lend_to_by_way = _restrictions(steps)
     for exchange, found in steps:
-        if is_plugins(exchange) and message.restriction_at(exchange):  # the plugin has no name to allow
+        if is_rabbit_federation(exchange) and message.restriction_at(
+            exchange
+        ):  # the plugin has no name to allow
             destinations = [each for each in destinations if each not in found]
     return destinations
 
@@ -102,7 +100,7 @@ def _any_may_have(
         if isinstance(each, Remote):
             if each.may_have(restriction):
                 return True
-        elif not (is_plugins(each) and (restriction or source.kept_from_plugin)):
+        elif not (is_rabbit_federation(each) and (restriction or source.kept_from_plugin)):
             return True
     return False
 

@@ -102,7 +102,7 @@ class HeadersRouter(Router):
         return [binding for binding, test in self._tests.items() if test.passes(headers)]
 
 
-class PluginRouter(FanoutRouter):
+class RabbitFederationRouter(FanoutRouter):
     """What RabbitMQ's federation plugin declares at its upstream: a fanout that ends loops."""
 
     def __init__(self, arguments: Table) -> None:
@@ -126,12 +126,12 @@ def has_travelled(message: Message, max_hops: int, cluster_name: object) -> bool
     return len(hops) >= max_hops or (cluster_name is not None and cluster_name in names)
 
 
-PLUGIN_EXCHANGE: Final = "x-federation-upstream"
+RABBIT_FEDERATION_TYPE: Final = "x-federation-upstream"
 
 
-def is_plugins(destination: object) -> bool:
+def is_rabbit_federation(destination: object) -> bool:
     """Whether it is an exchange by which RabbitMQ's federation plugin takes its copies."""
-    return isinstance(destination, Exchange) and destination.spec.kind == PLUGIN_EXCHANGE
+    return isinstance(destination, Exchange) and destination.spec.kind == RABBIT_FEDERATION_TYPE
 
 
 ROUTERS: Final[dict[str, Callable[[Table], Router]]] = {
@@ -139,5 +139,5 @@ ROUTERS: Final[dict[str, Callable[[Table], Router]]] = {
     "fanout": FanoutRouter,
     "topic": TopicRouter,
     "headers": HeadersRouter,
-    PLUGIN_EXCHANGE: PluginRouter,
+    RABBIT_FEDERATION_TYPE: RabbitFederationRouter,
 }

@@ -1,14 +1,12 @@
 """When publishers must wait: memory is over its budget, or the disk is nearly full."""
 
-import logging
 from collections.abc import Callable
 from typing import Final
 
 from meshbroker.broker.base.clock import Clock
 from meshbroker.broker.storage.journal import Journal
 from meshbroker.config.settings import LimitSettings
-
-log: Final = logging.getLogger("meshbroker")
+from meshbroker.log import log
 
 _MEMORY_LOG_EVERY_S: Final = 60.0  # a slow disk raises and clears that alarm all the time
 

@@ -10,25 +10,42 @@ from meshbroker.broker.base.message import Message
 from meshbroker.broker.storage.page import Page, Stored
 
 if TYPE_CHECKING:
-    from meshbroker.broker.queues.queue import Queue
     from meshbroker.broker.storage.journal import Journal
+
+
+class Owner:
+    """What a backlog needs of its queue."""
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+    def settle(self, entry: Stored, outcome: int) -> None:
+        raise NotImplementedError
+
+    def wake(self) -> None:
+        """A page has been read back."""
+        raise NotImplementedError
+
+    def watch_expiry(self) -> None:
+        """It has messages that expire."""
+        raise NotImplementedError
 
 
 class Lane:
     """The messages of one priority, first in, first out. What comes back goes to its original place."""
 
-    def __init__(self, backlog: "Backlog", queue: "Queue", journal: "Journal", priority: int) -> None:
+    def __init__(self, backlog: "Backlog", journal: "Journal", priority: int) -> None:
         self.priority = priority
         self.key: int = backlog.key
-        names = f"{queue.vhost.broker.boot.store_id} {self.key} {priority}"
+        names = f"{backlog.store_id} {self.key} {priority}"
         self.id = int.from_bytes(hashlib.blake2b(names.encode(), digest_size=7).digest()) + 1
         self.count = 0
         # The durable messages that the store may have ahead of the fresh ones.
         self.taken = 0
         self._returned_durable = 0  # of those
         self.leaving = 0  # removed, but not yet from the store
-        self._backlog = backlog
-        self.queue = queue
+        self.backlog = backlog
+        self.owner: Owner = backlog.owner
         self._journal = journal
         self._pages: dict[int, Page] = {}
         self._later: deque[Page] = deque()  # those after the head, all of whose entries are fresh
@@ -37,14 +54,14 @@ class Lane:
         self._returned: list[tuple[int, Stored]] = []  # a heap; all come before the fresh ones
 
     def count_out(self, count: int, body_bytes: int) -> None:
-        backlog = self._backlog
+        backlog = self.backlog
         self.count -= count
         backlog.count -= count
         backlog.body_bytes -= body_bytes
 
     def append(self, message: Message, durable: bool) -> Stored:
         if not self.count:
-            self._backlog.moves += 1
+            self.backlog.moves += 1
         page = self._tail
         if page is None or page.sealed:
             page = self.add_page(self._journal.next_page_id())
@@ -90,7 +107,7 @@ class Lane:
             if page.resident or page.cold_until >= now:
                 break
             page.expire_cold()
-            self._backlog.moves += 1
+            self.backlog.moves += 1
         return self.count < count
 
     def _first_fresh(self) -> Page | None:
@@ -137,7 +154,7 @@ class Lane:
 
     def remove_ready(self, entries: list[Stored]) -> None:
         """Drop these, wherever they stand."""
-        self._backlog.moves += 1
+        self.backlog.moves += 1
         returned = {entry for entry in entries if entry.slot < entry.page.cursor}
         if returned:
             self._returned = [each for each in self._returned if each[1] not in returned]
@@ -149,7 +166,7 @@ class Lane:
 
     def take(self, entry: Stored) -> None:
         """Remove the entry that `peek` returned."""
-        self._backlog.moves += 1
+        self.backlog.moves += 1
         self.count_out(1, entry.body_bytes)
         if self._returned:
             heapq.heappop(self._returned)
@@ -163,7 +180,7 @@ class Lane:
             self._journal.fetch(self._later[0])  # read ahead from half way
 
     def put_back(self, entry: Stored) -> None:
-        self._backlog.moves += 1
+        self.backlog.moves += 1
         self.count_out(-1, -entry.body_bytes)
         self._returned_durable += entry.durable
         heapq.heappush(self._returned, (entry.position, entry))
@@ -185,7 +202,9 @@ class Lane:
 
 
 class Backlog:
-    def __init__(self, queue: "Queue", journal: "Journal", key: int) -> None:
+    def __init__(self, owner: Owner, journal: "Journal", store_id: str, key: int) -> None:
+        self.owner = owner
+        self.store_id = store_id
         self.key = key  # by which its stored pages name it
         self.count = 0
         self.body_bytes = 0
@@ -193,7 +212,7 @@ class Backlog:
         self.withheld_bytes = 0
         self.moves = 0  # goes up whenever a lane may have a new head
         self.lanes: list[Lane] = []  # highest priority first
-        self._queue = queue
+        self.weighs_whole = False  # otherwise only bodies count, as in RabbitMQ
         self._journal = journal
 
     @property
@@ -204,6 +223,9 @@ class Backlog:
     def ready_bytes(self) -> int:
         return self.body_bytes + self.withheld_bytes
 
+    def weigh(self, message: Message) -> int:
+        return message.size_bytes if self.weighs_whole else len(message.body)
+
     def lane(self, priority: int) -> Lane:
         at = 0
         for lane in self.lanes:
@@ -211,7 +233,7 @@ class Backlog:
                 return lane
             if lane.priority > priority:
                 at += 1
-        self.lanes.insert(at, Lane(self, self._queue, self._journal, priority))
+        self.lanes.insert(at, Lane(self, self._journal, priority))
         return self.lanes[at]
 
     def append(self, message: Message, durable: bool, priority: int) -> Stored:

@@ -1,14 +1,12 @@
 """The node's own record in the store: what each boot must know of those before it."""
 
-import logging
 from typing import Any, Final
 
 from meshbroker.broker.base.clock import Clock
-from meshbroker.broker.definitions import NODE_KEY
+from meshbroker.broker.storage.definitions import NODE_KEY
 from meshbroker.broker.storage.journal import Journal
+from meshbroker.log import log
 from meshbroker.wire.values.tables import encode_table
-
-log: Final = logging.getLogger("meshbroker")
 
 _LEAST_STEP_S: Final = 0.25
 _REFRESH_S: Final = 60.0

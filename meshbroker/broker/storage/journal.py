@@ -4,15 +4,13 @@ One job is with the store at a time. Whatever changes meanwhile joins the next, 
 and all that one turn changes is one transaction. A *ticket* is the number of a commit.
 """
 
-import logging
 from collections.abc import Callable
 from typing import Final
 
 from meshbroker.broker.base.clock import NEVER, Clock, Timer
 from meshbroker.broker.storage.page import Page
+from meshbroker.log import log
 from meshbroker.store.interface import Changes, Contents, Job, Result
-
-log: Final = logging.getLogger("meshbroker")
 
 RETRY_S: Final = 1.0
 REWRITE_AFTER_S: Final = 2.0  # most sparse pages are about to empty by themselves
@@ -214,16 +212,16 @@ class Journal:
             return
         self.admit(page)
         page.fill(contents.payloads)
-        queue = page.lane.queue
+        owner = page.lane.owner
         for first, last in contents.damaged:
             log.error(
-                "queue %r: messages %d to %d of page %d failed their checksum; "
+                "%s: messages %d to %d of page %d failed their checksum; "
                 "they are kept in the store's table 'damaged' and will not be delivered",
-                *(queue.name, first, last, page.id),
+                *(owner.describe(), first, last, page.id),
             )
         if rewrite:
             page.rewrite()
-        queue.wake()
+        owner.wake()
 
     def _rewrite_sparse(self) -> None:
         for page_id in list(self._sparse)[:_REWRITES_PER_SWEEP]:

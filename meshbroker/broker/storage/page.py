@@ -41,7 +41,7 @@ class Stored(Entry):
     def __init__(self, message: Message, page: "Page", slot: int, durable: bool) -> None:
         super().__init__(message)
         if message.trail:
-            self.body_bytes = page.lane.queue.weigh(message)
+            self.body_bytes = page.lane.backlog.weigh(message)
         self.page = page
         self.slot = slot
         self.durable = durable
@@ -57,6 +57,11 @@ class Stored(Entry):
         return (self.page.id << _SLOT_BITS) + self.page.reused + self.slot
 
     @property
+    def rank(self) -> tuple[int, int]:
+        """The least is the first in its queue."""
+        return -self.page.lane.priority, self.position
+
+    @property
     def lane_id(self) -> int:
         return self.page.lane.id
 
@@ -70,7 +75,7 @@ class Stored(Entry):
 
     def settle(self, outcome: int) -> None:
         if not self.page.dropped:
-            self.page.lane.queue.settle(self, outcome)
+            self.page.lane.owner.settle(self, outcome)
 
 
 class _Tally:
@@ -352,7 +357,7 @@ class Page:
         if not self.live:
             self.drop()
         elif self.expiring:
-            self.lane.queue.watch_expiry()
+            self.lane.owner.watch_expiry()
 
     def _state(self) -> bytes:
         """What a restart should find, so transient messages count as settled."""

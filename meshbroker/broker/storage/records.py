@@ -4,8 +4,7 @@ import struct
 from typing import Final
 
 from meshbroker.broker.base.clock import NEVER
-from meshbroker.broker.base.message import Message
-from meshbroker.broker.queues.options import MAX_TTL_MS
+from meshbroker.broker.base.message import MAX_TTL_MS, Message
 from meshbroker.wire.values import properties as props
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.scalars import advance, skip_short, to_bytes, to_text, u16, u32, u64

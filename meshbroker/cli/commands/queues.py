@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 import typer
 
-from meshbroker.auth.access import BUFFER_PREFIX, SHARES_PREFIX
+from meshbroker.broker.base.names import BUFFER_PREFIX, SHARES_PREFIX
 from meshbroker.cli.client import Client, api
 from meshbroker.cli.commands.options import (
     Arguments,

@@ -6,13 +6,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from random import Random
 from typing import Any, get_args, get_type_hints
 
 import tomli_w
 
-from meshbroker.broker.base.clock import Clock
-from meshbroker.broker.broker import Broker
+from meshbroker.broker.broker import trial_broker
 from meshbroker.cli.importing.export import Table
 from meshbroker.config.errors import BadValue, ConfigError
 from meshbroker.config.load import load
@@ -20,7 +18,6 @@ from meshbroker.config.os_errors import in_words
 from meshbroker.config.settings import Address, NodeSettings, Settings
 from meshbroker.config.structure import make_converter
 from meshbroker.exchanges.installed import Installed
-from meshbroker.store.interface import Snapshot
 
 _TABLES = ("vhosts", "users", "exchanges", "queues", "bindings", "policies", "upstreams", "routes")
 _KINDS = {table: get_args(get_type_hints(Settings)[table])[0] for table in _TABLES}
@@ -107,7 +104,7 @@ class Draft:
                         undo.callback(path.unlink)
                         file.write(text)
                 settings = load(self._path)
-                Broker(settings, Snapshot(), Clock(0.0), Random(), Installed(settings).find)
+                trial_broker(settings, Installed(settings).find)
                 undo.pop_all()
         except FileExistsError as error:
             raise ConfigError(

@@ -1,18 +1,15 @@
 """Virtual hosts, exchanges, queues, bindings and policies, from an export."""
 
 import re
-from random import Random
 
-from meshbroker.broker.base.clock import Clock
-from meshbroker.broker.broker import Broker
-from meshbroker.broker.queues.options import QueueSpec, compared, unmet_safeguards
+from meshbroker.broker.broker import trial_broker
+from meshbroker.broker.queues.options import QueueSpec, compared, options_for, unmet_safeguards
 from meshbroker.broker.routing.exchange import ExchangeSpec
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.cli.importing.draft import Draft, label
 from meshbroker.cli.importing.export import Binding, Exchange, Export, Policy, Queue, Table
 from meshbroker.config.settings import PolicySettings, Settings
 from meshbroker.config.topology import BUILT_IN_TYPES, STANDARD_EXCHANGES
-from meshbroker.store.interface import Snapshot
 from meshbroker.wire.values.errors import AmqpError
 
 FEDERATION_KEYS = ("federation-upstream", "federation-upstream-set")
@@ -42,7 +39,7 @@ _CONVERTED_PARAMETERS = ("federation-upstream", "federation-upstream-set", "shov
 
 def add_topology(export: Export, draft: Draft) -> None:
     _add_vhosts(export, draft)
-    broker = Broker(Settings(), Snapshot(), Clock(0.0), Random())  # only a broker can judge arguments
+    broker = trial_broker(Settings())  # only a broker can judge arguments
     for exchange in export.exchanges:
         _add_exchange(exchange, draft, broker.vhost(exchange.vhost))
     for queue in export.queues:
@@ -128,7 +125,7 @@ def _add_queue(queue: Queue, draft: Draft, trial: VirtualHost) -> None:
     if not _lasts(queue, what, draft):
         return
     try:
-        trial.options_for(QueueSpec(queue.name, True, False, 0, queue.arguments))
+        options_for(trial, QueueSpec(queue.name, True, False, 0, queue.arguments))
     except AmqpError as error:
         draft.leave_out(what, error.reason)
         return

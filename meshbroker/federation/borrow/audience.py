@@ -1,11 +1,11 @@
-"""Borrowing for one audience: how many loans to ask each link for, and which to hand out next."""
+"""Whom loans are borrowed for: how many to ask each link for, and which to hand out next."""
 
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.base.clock import NEVER, Chore, Clock, Timer
 from meshbroker.broker.base.message import GIVE_BACK
 from meshbroker.federation.borrow.source import Loan
-from meshbroker.federation.borrow.want import UNKNOWN_BACKLOG, Subscription
+from meshbroker.federation.borrow.want import UNKNOWN_BACKLOG, OutgoingWant
 from meshbroker.federation.replies.routes import ReplyRoute
 from meshbroker.wire.values.tables import Table
 
@@ -16,8 +16,8 @@ HIGHEST_PRIORITY: Final = (1 << 31) - 1
 _DECAY_CHECK_S: Final = 0.25
 
 
-class Borrowing:
-    """A subclass says who the audience is: local consumers, a get, another node, or an exchange."""
+class Audience:
+    """A subclass says who that is: local consumers, a get, another node, or an exchange."""
 
     def __init__(self, clock: Clock, queue_name: str, origin: str, links: list["Link"]) -> None:
         # What the homes are told.
@@ -34,9 +34,9 @@ class Borrowing:
         self.ended = False
         self._review = Chore(clock.last, self.balance)
         self._timer = Timer(clock, self.review)
-        self.subscriptions: list[Subscription] = [Subscription(self, link) for link in links]  # by priority
-        for subscription in self.subscriptions:
-            subscription.link.subscriptions[subscription] = None
+        self.wants: list[OutgoingWant] = [OutgoingWant(self, link) for link in links]  # by priority
+        for want in self.wants:
+            want.link.wants[want] = None
 
     def wanted(self) -> bool:
         return True
@@ -45,7 +45,7 @@ class Borrowing:
         """How many loans the audience could use, with `margin` to cover the round trip."""
         raise NotImplementedError
 
-    def audience(self) -> int:
+    def consumer_count(self) -> int:
         """How many consumers it is for."""
         return 0
 
@@ -72,18 +72,18 @@ class Borrowing:
     def review_by(self, at: float) -> None:
         self._timer.by(at)
 
-    def best(self) -> Subscription | None:
+    def best(self) -> OutgoingWant | None:
         """The one whose first loan is next. An expired loan goes home, as only its home expires it."""
-        best: Subscription | None = None
-        for subscription in self.subscriptions:
-            held = subscription.held
+        best: OutgoingWant | None = None
+        for want in self.wants:
+            held = want.held
             while held and held[0].expires_at < self.clock.now:
-                subscription.release().settle(GIVE_BACK)
+                want.release().settle(GIVE_BACK)
             if held and (
                 best is None
-                or (subscription.priority == best.priority and held[0].arrived_at < best.held[0].arrived_at)
+                or (want.priority == best.priority and held[0].arrived_at < best.held[0].arrived_at)
             ):
-                best = subscription
+                best = want
         if (
             best is not None
             and (best.held[0].reply_route is not None or self.sole)
@@ -92,23 +92,23 @@ class Borrowing:
             return None
         return best
 
-    def take(self, subscription: Subscription) -> Loan:
-        return subscription.release()
+    def take(self, want: OutgoingWant) -> Loan:
+        return want.release()
 
     def give_back(self) -> None:
-        for subscription in self.subscriptions:
-            subscription.recalled()
+        for want in self.wants:
+            want.recalled()
 
     def unwant(self) -> None:
-        for subscription in self.subscriptions:
-            subscription.unwant()
+        for want in self.wants:
+            want.unwant()
 
     def end(self) -> None:
         self.ended = True
         self.unwant()
-        for subscription in self.subscriptions:
-            del subscription.link.subscriptions[subscription]
-        self.subscriptions = []
+        for want in self.wants:
+            del want.link.wants[want]
+        self.wants = []
         self._timer.cancel()
 
     def balance(self) -> None:
@@ -116,62 +116,62 @@ class Borrowing:
             self.unwant()
             return
         busy_links = 0
-        for subscription in self.subscriptions:
-            subscription.want()
-            subscription.recount(self.audience())
+        for want in self.wants:
+            want.want()
+            want.recount(self.consumer_count())
             if not self.patient:
-                self._age(subscription)
-            if 0 < subscription.believed_backlog() < UNKNOWN_BACKLOG:
+                self._age(want)
+            if 0 < want.believed_backlog() < UNKNOWN_BACKLOG:
                 busy_links += 1
-        for subscription in self.subscriptions:
-            if subscription.link.source is not None:
-                round_trip_s = self._round_trip_s(subscription)
-                margin = subscription.window.margin(self.consumed(), self.clock.now, round_trip_s, busy_links)
+        for want in self.wants:
+            if want.link.source is not None:
+                round_trip_s = self._round_trip_s(want)
+                margin = want.window.margin(self.consumed(), self.clock.now, round_trip_s, busy_links)
                 if margin:
                     self._timer.by(self.clock.now + _DECAY_CHECK_S)
-                subscription.offer(self._share(subscription, self.appetite(margin)))
-        for subscription in self.subscriptions:
-            if subscription.backlog and subscription.believed_until > self.clock.now:
-                self._timer.by(subscription.believed_until)
+                want.offer(self._share(want, self.appetite(margin)))
+        for want in self.wants:
+            if want.backlog and want.believed_until > self.clock.now:
+                self._timer.by(want.believed_until)
 
-    def _round_trip_s(self, subscription: Subscription) -> float:
+    def _round_trip_s(self, want: OutgoingWant) -> float:
         """Equals share the farthest one's window, or its loans would leave the nearer no room."""
         longest_s = 0.0
-        for other in self.subscriptions:
+        for other in self.wants:
             source = other.link.source
-            rival = other.priority == subscription.priority and other.believed_backlog() > 0
-            if source is not None and (rival or other is subscription):
+            rival = other.priority == want.priority and other.believed_backlog() > 0
+            if source is not None and (rival or other is want):
                 longest_s = max(longest_s, source.round_trip_s)
         return longest_s
 
-    def _age(self, subscription: Subscription) -> None:
-        held = subscription.held
+    def _age(self, want: OutgoingWant) -> None:
+        held = want.held
         due = held[0].arrived_at + held[0].hold_s if held else NEVER
         if due <= self.clock.now:
-            subscription.rewind()
+            want.rewind()
         else:
             self._timer.by(due)
 
-    def _share(self, subscription: Subscription, count: int) -> int:
+    def _share(self, want: OutgoingWant, count: int) -> int:
         """What is left of `count` after the better links, split with the equal ones that have a backlog."""
-        rivals: list[Subscription] = []
-        for other in self.subscriptions:
-            if other.priority < subscription.priority:
+        rivals: list[OutgoingWant] = []
+        for other in self.wants:
+            if other.priority < want.priority:
                 break
             count -= len(other.held)
             backlog = other.believed_backlog()
-            if other.priority > subscription.priority:
+            if other.priority > want.priority:
                 count -= backlog
             elif backlog:
                 rivals.append(other)
-        if count <= 0 or len(rivals) < 2 or subscription not in rivals:
+        if count <= 0 or len(rivals) < 2 or want not in rivals:
             return count
         # The one served longest ago rounds up, or the nearer link would win every race for a last place.
         rivals.sort(key=lambda rival: rival.served_at)
         left = len(rivals)
         for rival in rivals:
             share = (count + left - 1) // left
-            if rival is subscription:
+            if rival is want:
                 return share
             count -= min(share, rival.backlog)
             left -= 1

@@ -7,36 +7,47 @@ from meshbroker.broker.base.entry import Entry
 from meshbroker.broker.base.message import ACK, INTERRUPT, REJECT, Message
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.federation.protocol.questions import Question
-from meshbroker.federation.protocol.terms import HELD, NO_TERMS, Terms
+from meshbroker.federation.protocol.terms import HELD, NO_TERMS, LoanTerms
 from meshbroker.federation.replies.routes import ReplyRoute
-from meshbroker.wire.amqp091.methods import Method
 from meshbroker.wire.values.tables import Table
 
 if TYPE_CHECKING:
-    from meshbroker.federation.borrow.want import Subscription
+    from meshbroker.federation.borrow.want import OutgoingWant
 
 HOLD_S: Final = 5.0
 
 
-class Source:
+class LoanSource:
     def __init__(self) -> None:
         self.round_trip_s = 0.0
         self.loans = 0  # not settled yet
+        self.lapsed = False  # the home has been away for longer than it would keep a session
 
-    def handle(self, method: Method) -> None:
-        """A method from the upstream, on channel 0."""
+    @property
+    def busy(self) -> bool:
+        """Whether the upstream is still to hear what becomes of something."""
         raise NotImplementedError
 
-    def want(self, subscription: "Subscription") -> None:
+    def measured_round_trip_s(self) -> float:
+        return self.round_trip_s
+
+    def pass_on(self, terms: LoanTerms, identities: list[int]) -> list["Loan"]:
+        """Reclaim what this node had relayed before its restart."""
         raise NotImplementedError
 
-    def unwant(self, subscription: "Subscription") -> None:
+    def review_reclaiming(self) -> None:
+        """There may be nothing more to pass on."""
+
+    def want(self, want: "OutgoingWant") -> None:
         raise NotImplementedError
 
-    def rewind(self, subscription: "Subscription") -> None:
+    def unwant(self, want: "OutgoingWant") -> None:
+        raise NotImplementedError
+
+    def rewind(self, want: "OutgoingWant") -> None:
         """All that it held was given back. What is on its way should follow, to keep the order."""
 
-    def is_sure(self, subscription: "Subscription") -> bool:
+    def is_sure(self, want: "OutgoingWant") -> bool:
         """Whether the home still keeps the queue for a sole consumer here. If not, a wake follows."""
         return True
 
@@ -44,11 +55,11 @@ class Source:
         """Call back once the upstream has every settlement so far, or never will."""
         callback()
 
-    def credit(self, subscription: "Subscription", count: int, room_bytes: int) -> None:
+    def credit(self, want: "OutgoingWant", count: int, room_bytes: int) -> None:
         """How much more may arrive, what is on its way included. Called often, changed or not."""
         raise NotImplementedError
 
-    def recount(self, subscription: "Subscription") -> None:
+    def recount(self, want: "OutgoingWant") -> None:
         """The number of consumers that it is for has changed."""
 
     def ask(self, question: Question) -> None:
@@ -72,7 +83,12 @@ class Source:
 
 class Loan(Entry):
     def __init__(
-        self, message: Message, source: Source, number: int, arrived_at: float, terms: Terms = NO_TERMS
+        self,
+        message: Message,
+        source: LoanSource,
+        number: int,
+        arrived_at: float,
+        terms: LoanTerms = NO_TERMS,
     ) -> None:
         super().__init__(message)
         self.number = number

@@ -1,4 +1,4 @@
-"""One borrowing's dealings with one link."""
+"""A want as the borrower keeps it: one audience's dealings with one link."""
 
 from collections import deque
 from typing import TYPE_CHECKING, Final
@@ -6,27 +6,27 @@ from typing import TYPE_CHECKING, Final
 from meshbroker.broker.base.message import GIVE_BACK
 from meshbroker.federation.borrow.source import Loan
 from meshbroker.federation.borrow.window import Window
-from meshbroker.federation.protocol.terms import Terms
+from meshbroker.federation.protocol.methods import Status
+from meshbroker.federation.protocol.terms import LoanTerms
 from meshbroker.wire.values import properties as props
 
 if TYPE_CHECKING:
-    from meshbroker.federation.borrow.audience import Borrowing
+    from meshbroker.federation.borrow.audience import Audience
     from meshbroker.federation.borrow.link import Link
 
-WINDOW_BYTES: Final = 16 << 20  # for one subscription's unhanded loans
+WINDOW_BYTES: Final = 16 << 20  # for one want's unhanded loans
 ALL_WINDOWS_BYTES: Final = 64 << 20  # for all of a link's
 UNKNOWN_BACKLOG: Final = 1 << 40  # until the home has answered
-UNANSWERED: Final = -1
 _PATIENCE_S: Final = 1.0
 
 
-class Subscription:
-    def __init__(self, borrowing: "Borrowing", link: "Link") -> None:
-        self.borrowing = borrowing
+class OutgoingWant:
+    def __init__(self, audience: "Audience", link: "Link") -> None:
+        self.audience = audience
         self.link = link
         self.priority: int = link.settings.priority
         self.open = False  # whether the home knows that the queue is wanted
-        self.status = UNANSWERED
+        self.status = Status.UNANSWERED
         self.backlog = 0
         self.single_active = False  # as the home last said
         self.held: deque[Loan] = deque()
@@ -38,7 +38,9 @@ class Subscription:
         self.received_bytes = 0
         # These are the source's own.
         self.rewinds = 0  # not yet answered
-        self.terms: tuple[tuple[int, bytes, bool, bool, int, int], Terms] | None = None  # the latest, keyed
+        self.terms: tuple[tuple[int, bytes, bool, bool, int, int], LoanTerms] | None = (
+            None  # the latest, keyed
+        )
         self.id = 0
         self.count_limit = 0
         self.byte_limit = 0
@@ -58,22 +60,22 @@ class Subscription:
     @property
     def heard_at(self) -> float:
         """While the link carries bulk, its next loan may be part of that or behind it."""
-        connection = self.link.connection
-        return max(self._waiting_since, 0.0 if connection is None else connection.busy_at)
+        endpoint = self.link.endpoint
+        return max(self._waiting_since, 0.0 if endpoint is None else endpoint.busy_at)
 
     def may_release(self) -> bool:
         """A request waits until its way home is stored, and a sole consumer's loan for the home's word."""
         loan = self.held[0]
-        route, source, journal = loan.reply_route, self.link.source, self.link.site.vhost.journal
+        route, source, journal = loan.reply_route, self.link.source, self.link.context.journal
         if route is not None and not journal.has_tried(route.ticket):
             if self._awaited_ticket != route.ticket:
                 self._awaited_ticket = route.ticket
-                journal.when_tried(route.ticket, self.borrowing.wake)
+                journal.when_tried(route.ticket, self.audience.wake)
             return False
         return not loan.terms.sole or source is None or source.is_sure(self)
 
     def believed_backlog(self) -> int:
-        waiting = self._has_credit or self._silent or self.status == UNANSWERED
+        waiting = self._has_credit or self._silent or self.status == Status.UNANSWERED
         return 0 if waiting and self._clock.now >= self.believed_until else self.backlog
 
     def want(self) -> None:
@@ -85,7 +87,7 @@ class Subscription:
             self.received = self.received_bytes = self.count_limit = self.byte_limit = self.rewinds = 0
             self.terms = None
             self._waiting_since = self._clock.now
-            self.window.restart(self.borrowing.consumed())
+            self.window.restart(self.audience.consumed())
             source.want(self)
 
     def unwant(self) -> None:
@@ -122,7 +124,7 @@ class Subscription:
     # For the source
 
     def hold(self, loan: Loan) -> None:
-        """Follow a batch of these with `borrowing.wake`."""
+        """Follow a batch of these with `audience.wake`."""
         self.held.append(loan)
         self.served_at = loan.arrived_at
         self.count(loan.size_bytes)
@@ -131,9 +133,9 @@ class Subscription:
         self._account(loan.size_bytes)
         message = loan.message
         if message is not None and props.has(message.properties, props.REPLY_TO):
-            route = loan.reply_route = self.link.site.replies.learn(message, self.link.name)
+            route = loan.reply_route = self.link.replies.learn(message, self.link.name)
             if route is not None:
-                self.borrowing.expects_reply(route)
+                self.audience.expects_reply(route)
 
     def count(self, size_bytes: int) -> None:
         """A loan has arrived, whether or not it is held."""
@@ -142,17 +144,17 @@ class Subscription:
         self._waiting_since = self._clock.now
         self._silent = False
 
-    def report(self, status: int, backlog: int, single_active: bool) -> None:
-        if status != self.status and not self.borrowing.brief:
-            self.link.log_status("queue", self.borrowing.queue_name, status, self.status)
+    def report(self, status: Status, backlog: int, single_active: bool) -> None:
+        if status != self.status and not self.audience.brief:
+            self.link.log_status("queue", self.audience.queue_name, status, self.status)
         self.status = status
         self.backlog = backlog
         self._silent = False
         self._waiting_since = self._clock.now
         if single_active != self.single_active:
             self.single_active = single_active
-            self.borrowing.single_active_changed()
-        self.borrowing.review()
+            self.audience.single_active_changed()
+        self.audience.review()
 
     def rewind(self) -> None:
         """All go home together, or the later ones would overtake."""
@@ -161,16 +163,16 @@ class Subscription:
         source = self.link.source
         if source is not None and self.open:
             source.rewind(self)
-        self.borrowing.review()
+        self.audience.review()
 
     def recalled(self) -> None:
         self.rewind()
-        self.borrowing.recalled()
+        self.audience.recalled()
 
     def closed(self) -> None:
         self.open = self._has_credit = self._silent = False
         self.backlog = 0
-        self.status = UNANSWERED
+        self.status = Status.UNANSWERED
         self.recalled()
 
     def _account(self, delta_bytes: int) -> None:

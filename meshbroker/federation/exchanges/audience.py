@@ -1,39 +1,37 @@
 """Copies from an upstream's exchanges: borrowed from its buffer, published here, acked once committed."""
 
-import logging
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from meshbroker.broker.base.clock import Timer
 from meshbroker.broker.base.message import ACK, REJECT
 from meshbroker.broker.routing.exchange import Pending, Unavailable
-from meshbroker.federation.borrow.audience import Borrowing
+from meshbroker.federation.borrow.audience import Audience
+from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.borrow.source import Loan
 from meshbroker.federation.exchanges.copy_publisher import CopyPublisher
+from meshbroker.federation.exchanges.exchanges import FederatedExchanges
+from meshbroker.log import log
 from meshbroker.wire.values.errors import AmqpError
-
-if TYPE_CHECKING:
-    from meshbroker.federation.borrow.link import Link
-
-log: Final = logging.getLogger("meshbroker")
 
 _WINDOW: Final = 20_000
 _RETRY_S: Final = 0.25
 _COPIES_PER_TURN: Final = 2000
 
 
-class ForCopies(Borrowing):
+class CopyAudience(Audience):
     """When a copy cannot be placed, those that are here wait behind it, and the buffer takes the strain.
 
     Handing them back would cost the link their size each time, and at RabbitMQ a delivery.
     """
 
-    def __init__(self, link: "Link") -> None:
-        super().__init__(link.clock, "", link.site.vhost.origin, [link])
+    def __init__(self, link: Link, exchanges: FederatedExchanges) -> None:
+        super().__init__(link.clock, "", link.vhost.origin, [link])
         self.sole = self.brief = self.patient = True
         self.obstacle = ""  # why copies are waiting
         self._link = link
-        self._vhost = link.site.vhost
-        self._publisher = CopyPublisher(link)
+        self._vhost = link.vhost
+        self._publisher = CopyPublisher(link, exchanges)
+        self._seen = exchanges.seen
         self._uncommitted = 0
         self._refused: Loan | None = None  # the copy that met the obstacle
         self._routing = False  # the first copy waits for an exchange's answer
@@ -72,28 +70,28 @@ class ForCopies(Borrowing):
         taken: list[Loan] = []
         try:
             for _ in range(_COPIES_PER_TURN):
-                subscription = self.best()
-                if subscription is None:
+                want = self.best()
+                if want is None:
                     return ""
-                loan = self._refused = subscription.held[0]
+                loan = self._refused = want.held[0]
                 try:
                     obstacle = self._publisher.admit(loan, False)
                 except Unavailable:
                     raise
                 except AmqpError as error:
                     log.error("a copy from %s is dropped: %s", self._link.name, error.reason)
-                    self.take(subscription).settle(REJECT)
+                    self.take(want).settle(REJECT)
                     continue
                 if obstacle:
                     return obstacle
-                taken.append(self.take(subscription))
+                taken.append(self.take(want))
                 loan.message = None
                 self.clock.run_soon()
             self._retry.after(0)
             return ""
         finally:
             if taken:
-                self._link.site.exchanges.seen.save()
+                self._seen.save()
                 self._uncommitted += len(taken)
                 self._vhost.journal.when_committed(self._publisher.ticket, lambda: self._committed(taken))
 

@@ -1,27 +1,24 @@
 """The durable queue in which a home keeps copies for one borrower, and the taps that feed it."""
 
-import logging
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
-from meshbroker.auth.access import BUFFER_PREFIX, READ, Access
+from meshbroker.auth.access import READ, Access
 from meshbroker.broker.base.clock import NEVER, Timer
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.base.restriction import allows
-from meshbroker.broker.definitions import key_of
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.destination import REFUSED, Destination
 from meshbroker.broker.routing.exchange import Exchange
+from meshbroker.broker.storage.definitions import key_of
+from meshbroker.broker.vhost import VirtualHost
+from meshbroker.federation.consent import HOW_TO_FEDERATE, Consent
 from meshbroker.federation.exchanges.tap import Tap
-from meshbroker.federation.protocol import methods as link
+from meshbroker.federation.lend.session import LendSession
+from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.methods import Status
+from meshbroker.log import log
 from meshbroker.wire.values.errors import AmqpError, Code
-from meshbroker.wire.values.scalars import to_bytes, to_text
 from meshbroker.wire.values.tables import Table, encode_table
-
-if TYPE_CHECKING:
-    from meshbroker.federation.lend.session import Lender
-    from meshbroker.federation.vhost import Site
-
-log: Final = logging.getLogger("meshbroker")
 
 BUFFER_KIND: Final = "buffer"
 TAP_KIND: Final = "tap"
@@ -31,12 +28,20 @@ MAX_TAPS: Final = 1_000_000
 RELAYED_ROOM: Final = 2
 MOST_ROOM: Final = 8  # for relayed copies that are let in one by one, to undo a jam
 _JAM_S: Final = 1.5
-HOW_TO_FEDERATE: Final = "set federated = true in its [[exchanges]] entry or in a policy"
 
 
-def buffer_name(node: str, its_vhost: str, our_vhost: str) -> str:
-    name = BUFFER_PREFIX + node + ("" if its_vhost == our_vhost else f" for {its_vhost}")
-    return to_text(to_bytes(name)[:255])
+class BufferWatcher:
+    def tapped(self, tap: Tap) -> None:
+        """It is new or gone, or something about it has changed."""
+        raise NotImplementedError
+
+    def twinned(self) -> None:
+        """A buffer may be given its first share."""
+        raise NotImplementedError
+
+    def presence_changed(self, buffer: "Buffer") -> None:
+        """Its borrower is back, or has been away for longer than the grace."""
+        raise NotImplementedError
 
 
 class Inlet(Destination):
@@ -52,7 +57,7 @@ class Inlet(Destination):
         buffer = self._buffer
         assert buffer.queue is not None
         held_bytes = buffer.queue.backlog.body_bytes
-        most_bytes: int = buffer.queue.vhost.broker.settings.limits.buffer_bytes
+        most_bytes: int = buffer.queue.context.limits.buffer_bytes
         if held_bytes + message.size_bytes <= self._room * most_bytes:
             # Only when half empty, so that a slow borrower does not fill the log.
             buffer.full = buffer.full and held_bytes * 2 > most_bytes
@@ -60,7 +65,7 @@ class Inlet(Destination):
         # Linked nodes' full buffers can wait for each other in a circle, which only a copy too many undoes.
         if (
             self._room > 1
-            and buffer.lender is not None
+            and buffer.session is not None
             and held_bytes + message.size_bytes <= MOST_ROOM * most_bytes
         ):
             now = buffer.queue.vhost.clock.now
@@ -85,7 +90,15 @@ class Inlet(Destination):
 
 
 class Buffer:
-    def __init__(self, site: "Site", name: str, borrower: str, place: str) -> None:
+    def __init__(
+        self,
+        vhost: VirtualHost,
+        consent: Consent,
+        watcher: BufferWatcher,
+        name: str,
+        borrower: str,
+        place: str,
+    ) -> None:
         self.name = name
         self.borrower = borrower
         self.place = place
@@ -96,19 +109,20 @@ class Buffer:
         self.token = ""
         self.max_hops = 1
         self.queue: Queue | None = None
-        self.lender: Lender | None = None  # while the borrower is connected
+        self.session: LendSession | None = None  # while the borrower is connected
         self.taps: dict[bytes, Tap] = {}
         self.by_exchange: dict[str, dict[Tap, None]] = {}
         self.full = False
         self.refused = 0
         self.for_new = Inlet(self, 1)
         self.for_relayed = Inlet(self, RELAYED_ROOM)
-        self._site = site
-        self._vhost = site.vhost
+        self._vhost = vhost
+        self._consent = consent
+        self._watcher = watcher
         self._stale: dict[bytes, None] = {}
-        self._reported: dict[str, int] = {}
-        self._logged: dict[str, int] = {}
-        self._grace = Timer(site.vhost.clock, self._grace_over)
+        self._reported: dict[str, Status] = {}
+        self._logged: dict[str, Status] = {}
+        self._grace = Timer(vhost.clock, self._grace_over)
         self.disconnect()
 
     def save(self) -> None:
@@ -129,12 +143,12 @@ class Buffer:
 
     def has_room_to_spare(self) -> bool:
         """For shares that another twin has left. They must not get publishers nacked."""
-        most_bytes: int = self._vhost.broker.settings.limits.buffer_bytes
+        most_bytes: int = self._vhost.context.limits.buffer_bytes
         return self.queue is not None and self.queue.backlog.body_bytes * 2 < most_bytes
 
     def not_federated(self) -> list[str]:
         """The exchanges that the borrower wants, and that nobody has said may or may not cross."""
-        return [name for name, consent in self._logged.items() if consent == link.NOT_FEDERATED]
+        return [name for name, consent in self._logged.items() if consent == Status.NOT_FEDERATED]
 
     @property
     def unused(self) -> bool:
@@ -143,26 +157,25 @@ class Buffer:
             queue is None or not (queue.ready or (queue.lending and queue.lending.loans))
         )
 
-    def connect(self, lender: "Lender") -> None:
+    def connect(self, session: LendSession) -> None:
         """The borrower will now list all its interests."""
-        self.lender = lender
+        self.session = session
         self._stale = dict.fromkeys(self.taps)
         self._reported = {}
         self._grace.cancel()
         self.away = False
-        if self.queue is not None:
-            self._site.exchanges.orphans.forget(self.queue)
+        self._watcher.presence_changed(self)
         for tap in self._twins():
             tap.told_of_heir = False
-            self._site.exchanges.tapped(tap)
+            self._watcher.tapped(tap)
 
     def disconnect(self) -> None:
-        self.lender = None
+        self.session = None
         self._stale = {}
-        self._grace.after(self._vhost.broker.settings.limits.grace_s)
+        self._grace.after(self._vhost.context.limits.grace_s)
 
     def end(self) -> None:
-        self.lender = None
+        self.session = None
         self._grace.cancel()
         for raw in list(self.taps):
             self.bind(raw, 0)
@@ -171,9 +184,8 @@ class Buffer:
     def _grace_over(self) -> None:
         self.away = True
         for tap in self._twins():
-            self._site.exchanges.tapped(tap)
-        if self.twinned and self.queue is not None:
-            self._site.exchanges.orphans.watch(self.queue, self.leads_to(), True)
+            self._watcher.tapped(tap)
+        self._watcher.presence_changed(self)
 
     def _twins(self) -> list[Tap]:
         return [tap for tap in self.taps.values() if tap.interest.twin]
@@ -189,7 +201,7 @@ class Buffer:
         known_hops = 0 if tap is None else tap.hops
         tap = tap or Tap(self, raw, hops)
         name = tap.interest.exchange
-        allowed = self.lender is None or self.lender.access.allows(READ, name)
+        allowed = self.session is None or self.session.access.allows(READ, name)
         if hops and allowed:
             if not known_hops and len(self.taps) >= MAX_TAPS:
                 raise AmqpError(Code.RESOURCE_ERROR, f"a link may have at most {MAX_TAPS} bindings")
@@ -198,7 +210,7 @@ class Buffer:
         elif known_hops:
             self._remove(tap)
         if hops and not allowed:
-            self._report(name, link.NOT_LENT)
+            self._report(name, Status.NOT_LENT)
             hops = 0
         if hops != known_hops:
             key = key_of(TAP_KIND, self._vhost.name, self.name, interest=raw)
@@ -208,9 +220,9 @@ class Buffer:
         """Its user's permissions have changed."""
         for tap in list(self.taps.values()):
             if not access.allows(READ, tap.interest.exchange):
-                self.bind(tap.raw, 0 if self.lender is None else tap.hops)
+                self.bind(tap.raw, 0 if self.session is None else tap.hops)
         refused = [name for name in self._reported if name not in self.by_exchange]
-        endpoint = None if self.lender is None else self.lender.endpoint
+        endpoint = None if self.session is None else self.session.endpoint
         if endpoint is not None and any(access.allows(READ, name) for name in refused):
             endpoint.lost("")  # refused interests were not kept: the borrower resumes and lists them again
 
@@ -219,7 +231,7 @@ class Buffer:
         if tap.interest.twin and not self.twinned:
             self.twinned = True
             self.save()
-            self._site.exchanges.copying.seal.prepare()
+            self._watcher.twinned()
         self.by_exchange.setdefault(tap.interest.exchange, {})[tap] = None
         self._connect(tap)
 
@@ -230,21 +242,21 @@ class Buffer:
     def _connect(self, tap: Tap) -> None:
         name = tap.interest.exchange
         exchange = self._vhost.exchanges.get(name)
-        consent = link.SERVING
+        consent = Status.SERVING
         if exchange is not None:
-            neighbour = self._site.consent.believed(self.borrower, self.vouched_name)
-            consent = self._site.consent.for_exchange(exchange, neighbour, [self.vouched_name])
-        if consent != self._logged.pop(name, link.SERVING) and exchange is not None:
+            neighbour = self._consent.believed(self.borrower, self.vouched_name)
+            consent = self._consent.for_exchange(exchange, neighbour, [self.vouched_name])
+        if consent != self._logged.pop(name, Status.SERVING) and exchange is not None:
             self._log_refusal(exchange, consent)
-        if consent != link.SERVING:
+        if consent != Status.SERVING:
             self._logged[name] = consent
         self._report(name, tap.connect(exchange, consent))
-        self._site.exchanges.tapped(tap)
+        self._watcher.tapped(tap)
 
-    def _log_refusal(self, exchange: Exchange, consent: int) -> None:
-        if consent == link.NOT_FEDERATED:
+    def _log_refusal(self, exchange: Exchange, consent: Status) -> None:
+        if consent == Status.NOT_FEDERATED:
             reason = f"this node does not federate it; {HOW_TO_FEDERATE}"
-        elif consent != link.RESTRICTED:
+        elif consent != Status.RESTRICTED:
             return
         elif self.vouched_name or not allows(exchange.lend_to, self.borrower):
             reason = "a policy's lend_to does not allow that node"
@@ -256,16 +268,16 @@ class Buffer:
     def _remove(self, tap: Tap) -> None:
         name = tap.interest.exchange
         tap.connect(None)
-        self._site.exchanges.tapped(tap)
+        self._watcher.tapped(tap)
         del self.taps[tap.raw]
         del self.by_exchange[name][tap]
         if not self.by_exchange[name]:
             del self.by_exchange[name]
             self._logged.pop(name, None)
-            self._report(name, link.SERVING)
+            self._report(name, Status.SERVING)
 
-    def _report(self, exchange: str, status: int) -> None:
-        if self._reported.pop(exchange, link.SERVING) != status and self.lender is not None:
-            self.lender.send(link.ExchangeStatus(exchange=exchange, status=status))
-        if status != link.SERVING and len(self._reported) < MAX_TAPS:
+    def _report(self, exchange: str, status: Status) -> None:
+        if self._reported.pop(exchange, Status.SERVING) != status and self.session is not None:
+            self.session.send(protocol.ExchangeStatus(exchange=exchange, status=status))
+        if status != Status.SERVING and len(self._reported) < MAX_TAPS:
             self._reported[exchange] = status

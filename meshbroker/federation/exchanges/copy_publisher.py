@@ -1,32 +1,28 @@
 """Where a copy from upstream goes: into queues here, and into the buffers of nodes further on."""
 
-from typing import TYPE_CHECKING
-
 from meshbroker.broker.base.message import MAYBE_AGAIN, Message
-from meshbroker.broker.base.restriction import combine
 from meshbroker.broker.queues.cycles import goes_round
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.destination import REFUSED, Destination
 from meshbroker.broker.routing.exchange import Exchange, Pending
 from meshbroker.broker.routing.publisher import Publisher
 from meshbroker.broker.routing.route import route
+from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.borrow.source import Loan
 from meshbroker.federation.exchanges.copying import Load, Loads, add_share
+from meshbroker.federation.exchanges.exchanges import FederatedExchanges
 from meshbroker.federation.exchanges.twins import is_twin
 from meshbroker.federation.protocol.places import MOST_HOPS
 from meshbroker.federation.protocol.trail import Trail, decode_trail, same_place
-
-if TYPE_CHECKING:
-    from meshbroker.federation.borrow.link import Link
 
 
 class CopyPublisher(Publisher):
     """A link, as it publishes what its upstream has copied."""
 
-    def __init__(self, link: "Link") -> None:
-        super().__init__(link.site.vhost, whole=True, attended=False)
+    def __init__(self, link: Link, exchanges: FederatedExchanges) -> None:
+        super().__init__(link.vhost, whole=True, attended=False)
         self._link = link
-        self._site = link.site
+        self._exchanges = exchanges
         # Of the copy in hand.
         self._trail = Trail("", 0, 0)
         self._shares: list[str] = []
@@ -36,7 +32,7 @@ class CopyPublisher(Publisher):
         """Publish one copy, or return what is in its way. A `trial` does only the latter."""
         copy = loan.message
         assert copy is not None
-        seen = self._site.exchanges.seen
+        seen = self._exchanges.seen
         trail = self._trail = decode_trail(copy.trail)
         seen_with = seen.hops_left(trail.origin, trail.number) if trail.origin else -1
         for_all = not trail.only_shares and seen_with < trail.hops_left
@@ -56,9 +52,9 @@ class CopyPublisher(Publisher):
         if loan.redelivered and trail.origin:
             message.provisional = MAYBE_AGAIN
         destinations = self._route(exchanges, message, copy) if for_all else []
-        self._passed_over = self._site.exchanges.twins.passed_over(self._shares, copy, trail)
+        self._passed_over = self._exchanges.twins.passed_over(self._shares, copy, trail)
         if seen_with >= 0:  # one that has been here only goes on, as it now has more hops left than then
-            self._site.exchanges.copying.note_twins_here(destinations, trail)
+            self._exchanges.copying.note_twins_here(destinations, trail)
             destinations = [each for each in destinations if each.remote]
         if trial:
             return self.obstacle_for(message, destinations)
@@ -73,7 +69,7 @@ class CopyPublisher(Publisher):
     def copies(self, message: Message, destinations: list[Destination]) -> list[tuple[Destination, Message]]:
         if not self._shares and not any(each.remote for each in destinations):
             return []
-        copying = self._site.exchanges.copying
+        copying = self._exchanges.copying
         trail = self._trail if self._trail.origin else copying.start(message, self._trail.hops_left)
         loads = copying.plan(message, destinations, trail)
         placements = self._pass_shares_on(message, trail, loads)
@@ -85,14 +81,14 @@ class CopyPublisher(Publisher):
         self, message: Message, trail: Trail, loads: Loads
     ) -> list[tuple[Destination, Message]]:
         """Adds those that go on to `loads`, and returns those that stay at this node."""
-        exchanges = self._site.exchanges
+        exchanges = self._exchanges
         placements: list[tuple[Destination, Message]] = []
         strays = Load()
         for name in self._shares:
             owner = trail.owners[name]
-            if same_place(owner, self._site.place) and (here := exchanges.twins.here(name, trail.exchanges)):
+            if same_place(owner, self._link.here) and (here := exchanges.twins.here(name, message, trail)):
                 if name not in self._passed_over and not goes_round(trail.deaths, here[0]):
-                    placements.append((here[0], message.restricted_to(combine(message.lend_to, here[1]))))
+                    placements.append(here)
                 continue
             ways = [tap for tap in exchanges.twins.ways(name, message, trail) if same_place(tap.owner, owner)]
             if ways:
@@ -124,6 +120,6 @@ class CopyPublisher(Publisher):
         owner = trail.owners.get(queue.name)
         if owner is None:
             return True
-        if same_place(owner, self._site.place):
+        if same_place(owner, self._link.here):
             return queue.name in trail.loose  # or else its parcel brings it
         return not is_twin(queue)

@@ -1,20 +1,17 @@
 """Which buffers get a copy of a message, and what each copy carries."""
 
-from typing import TYPE_CHECKING
-
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.base.restriction import combine
 from meshbroker.broker.queues.cycles import deaths_of
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.destination import Destination
+from meshbroker.broker.vhost import VirtualHost
 from meshbroker.federation.exchanges.buffer import Buffer
 from meshbroker.federation.exchanges.receipts import Receipt, Seal, read_receipt
 from meshbroker.federation.exchanges.tap import Tap
-from meshbroker.federation.protocol.places import MOST_HOPS
+from meshbroker.federation.exchanges.twins import Twins
+from meshbroker.federation.protocol.places import MOST_HOPS, place_of
 from meshbroker.federation.protocol.trail import Trail, same_place
-
-if TYPE_CHECKING:
-    from meshbroker.federation.vhost import Site
 
 
 class Load:
@@ -41,10 +38,11 @@ def add_share(loads: Loads, tap: Tap, lend_to: str) -> None:
 
 
 class Copying:
-    def __init__(self, site: "Site") -> None:
-        self.seal: Seal = Seal(site)
-        self._site = site
-        self._origin = site.vhost.broker.token()  # of the copies and parcels that start here, in this boot
+    def __init__(self, vhost: VirtualHost, twins: Twins) -> None:
+        self.seal = Seal(vhost)
+        self.twins = twins
+        self._here = place_of(vhost.context.name, vhost.name)
+        self._origin = vhost.context.token()  # of the copies and parcels that start here, in this boot
         self._last_number = 0
 
     def start(self, message: Message, hops_left: int = MOST_HOPS) -> Trail:
@@ -57,7 +55,7 @@ class Copying:
 
     def note_twins_here(self, destinations: list[Destination], trail: Trail) -> None:
         for each in destinations:
-            if isinstance(each, Queue) and self._site.exchanges.twins.counts(each):
+            if isinstance(each, Queue) and self.twins.counts(each):
                 trail.owners.setdefault(each.name, "")
 
     def plan(self, message: Message, destinations: list[Destination], trail: Trail) -> Loads:
@@ -94,7 +92,7 @@ class Copying:
         """The copy that goes on from here. `unpack` undoes it."""
         onward = trail.copy()
         onward.hops_left = max(min(trail.hops_left, max_hops) - 1, 0)
-        onward.visited = [*trail.visited, self._site.place]
+        onward.visited = [*trail.visited, self._here]
         onward.exchanges = list(load.exchanges)
         onward.redelivered = trail.redelivered or message.redelivered
         copy = message.copy()

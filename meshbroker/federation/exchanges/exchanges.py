@@ -1,54 +1,56 @@
 """A virtual host's federated exchanges: the interests that go upstream, and the copies that start here."""
 
-import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from meshbroker.broker.base.clock import Timer
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.destination import Destination
 from meshbroker.broker.routing.exchange import Binding, Exchange
-from meshbroker.broker.routing.routers import is_plugins
+from meshbroker.broker.routing.routers import is_rabbit_federation
 from meshbroker.broker.vhost import VirtualHost
-from meshbroker.federation.borrow.interests import Interest
-from meshbroker.federation.exchanges.buffer import HOW_TO_FEDERATE
+from meshbroker.federation.borrow.links import Links
+from meshbroker.federation.consent import HOW_TO_FEDERATE, Consent
+from meshbroker.federation.exchanges.buffer import Buffer, BufferWatcher
+from meshbroker.federation.exchanges.buffers import Buffers
 from meshbroker.federation.exchanges.copying import Copying
 from meshbroker.federation.exchanges.orphans import Orphans
-from meshbroker.federation.exchanges.seen import SEEN_KIND, Seen
+from meshbroker.federation.exchanges.seen import Seen
 from meshbroker.federation.exchanges.tap import Tap
 from meshbroker.federation.exchanges.twins import Twins, is_twin
-from meshbroker.federation.protocol import methods
+from meshbroker.federation.lend.home import Home
+from meshbroker.federation.protocol.interests import Interest
+from meshbroker.federation.protocol.methods import Status
 from meshbroker.federation.protocol.trail import same_place
-
-if TYPE_CHECKING:
-    from meshbroker.federation.vhost import Site
-
-log: Final = logging.getLogger("meshbroker")
+from meshbroker.log import log
 
 BIND_WAIT_S: Final = 1.0
 
 
-class FederatedExchanges:
-    def __init__(self, site: "Site") -> None:
-        vhost = site.vhost
-        self.seen: Seen = Seen(vhost.journal, vhost.name, site.stored(SEEN_KIND))
-        self.copying: Copying = Copying(site)
-        self.twins: Twins = Twins(site)
-        self.orphans: Orphans = Orphans(site)
-        self._site = site
-        self._vhost = vhost
+class FederatedExchanges(BufferWatcher):
+    def __init__(self, home: Home) -> None:
+        self._vhost: VirtualHost = home.vhost
+        self._links: Links = home.links
+        self._consent: Consent = home.consent
+        self.seen = Seen(home.vhost)
+        self.twins = Twins(home.vhost, home.consent)
+        self.copying = Copying(home.vhost, self.twins)
+        self.orphans = Orphans(home.vhost, self.copying, home.links, self.seen)
+        self.buffers = Buffers(home, self.orphans, self)
+        self.twins.on_movable = self.orphans.retry
+        home.exports = self.buffers
 
     def review(self) -> None:
         """The settings are new."""
         for exchange in self._vhost.exchanges.values():
             self._follow(exchange)
-        self._site.buffers.review()
+        self.buffers.review()
         self.orphans.retry_all()
 
     def changed(self, exchange: Exchange) -> None:
         self._follow(exchange)
-        for buffer in self._site.buffers.by_name.values():
+        for buffer in self.buffers.by_name.values():
             buffer.exchange_changed(exchange.name)
 
     def _follow(self, exchange: Exchange) -> None:
@@ -56,20 +58,20 @@ class FederatedExchanges:
         exchange.kept_from_plugin = self._why_not_for_plugin(exchange)
         for binding in exchange.outgoing.values():
             self.bound(binding)
-        taken = any(is_plugins(binding.destination) for binding in exchange.outgoing.values())
+        taken = any(is_rabbit_federation(binding.destination) for binding in exchange.outgoing.values())
         if taken and exchange.kept_from_plugin not in ("", before):
             log.warning("%s %s", self._vhost.describe("exchange", exchange.name), exchange.kept_from_plugin)
 
     def _why_not_for_plugin(self, exchange: Exchange) -> str:
-        status = self._site.consent.for_exchange(exchange, None, [""])
+        status = self._consent.for_exchange(exchange, None, [""])
         open_to_all = not (
-            self._vhost.broker.settings.users or exchange.lend_to or exchange.federated is False
+            self._vhost.context.settings.users or exchange.lend_to or exchange.federated is False
         )
-        if status == methods.SERVING or open_to_all:  # the plugin takes from an internal exchange too
+        if status == Status.SERVING or open_to_all:  # the plugin takes from an internal exchange too
             return ""
         reasons = {
-            methods.NOT_FEDERATED: f"this node does not federate it; {HOW_TO_FEDERATE}",
-            methods.RESTRICTED: "a policy has lend_to",
+            Status.NOT_FEDERATED: f"this node does not federate it; {HOW_TO_FEDERATE}",
+            Status.RESTRICTED: "a policy has lend_to",
         }
         reason = reasons.get(status, "it is internal, or set not to be federated")
         return f"gives RabbitMQ's federation no copies: {reason}"
@@ -77,10 +79,10 @@ class FederatedExchanges:
     def bound(self, binding: Binding) -> None:
         source, destination = binding.source, binding.destination
         # RabbitMQ's plugin is a link: a binding of its own is one hop further away.
-        hops = 2 if is_plugins(destination) else 1
+        hops = 2 if is_rabbit_federation(destination) else 1
         twin = destination.name if isinstance(destination, Queue) and is_twin(destination) else ""
-        owner = self._site.place if twin else ""
-        for link in self._site.links.values():
+        owner = self._links.here if twin else ""
+        for link in self._links.by_name.values():
             if hops <= link.export_hops and link.federates_exchange(source):
                 interest = Interest(
                     source.name, source.spec.kind, binding.key, binding.arguments, twin, owner
@@ -92,12 +94,12 @@ class FederatedExchanges:
             self.twins.changed(destination.name)
 
     def unbound(self, binding: Binding) -> None:
-        for link in self._site.links.values():
+        for link in self._links.by_name.values():
             link.interests.remove(binding)
 
     def tapped(self, tap: Tap) -> None:
         """A downstream node's interest has changed. Pass it on, to any place but that one."""
-        for link in self._site.links.values():
+        for link in self._links.by_name.values():
             back = link.place == tap.buffer.place or (tap.interest.twin and same_place(link.place, tap.owner))
             onward = tap.hops < link.export_hops and not back
             if onward and tap.binding is not None and link.federates_exchange(tap.binding.source):
@@ -107,8 +109,17 @@ class FederatedExchanges:
         if tap.interest.twin:
             self.twins.tapped(tap)
 
+    def twinned(self) -> None:
+        self.copying.seal.prepare()
+
+    def presence_changed(self, buffer: Buffer) -> None:
+        if buffer.queue is not None and not buffer.away:
+            self.orphans.forget(buffer.queue)
+        elif buffer.queue is not None and buffer.twinned:
+            self.orphans.watch(buffer.queue, buffer.leads_to(), True)
+
     def when_bound_upstream(self, binding: Binding, callback: Callable[[], None]) -> bool:
-        links = [link for link in self._site.links.values() if link.federates_exchange(binding.source)]
+        links = [link for link in self._links.by_name.values() if link.federates_exchange(binding.source)]
         waiting = [link.interests for link in links if link.interests.pending]
         if waiting:
             gate = _Gate(self._vhost, len(waiting), callback)

@@ -4,29 +4,24 @@ A share leaves its copy in the turn that places it elsewhere, so the move is one
 the copy is for stays where it stands.
 """
 
-import logging
 from functools import partial
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from meshbroker.broker.base.clock import Timer
 from meshbroker.broker.base.message import Message
-from meshbroker.broker.base.restriction import combine
 from meshbroker.broker.queues.cycles import goes_round
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.destination import REFUSED, UNROUTABLE, Destination
 from meshbroker.broker.routing.exchange import Pending, Unavailable
 from meshbroker.broker.routing.publisher import Publisher
 from meshbroker.broker.storage.page import Page, Stored
-from meshbroker.federation.exchanges.copying import Load, Loads, add_share, unpack
+from meshbroker.federation.borrow.links import Links
+from meshbroker.federation.exchanges.copying import Copying, Load, Loads, add_share, unpack
 from meshbroker.federation.exchanges.tap import Tap, way_of
 from meshbroker.federation.protocol.places import MOST_HOPS
 from meshbroker.federation.protocol.trail import Trail, decode_trail, same_place
+from meshbroker.log import log
 from meshbroker.wire.values.errors import AmqpError
-
-if TYPE_CHECKING:
-    from meshbroker.federation.vhost import Site
-
-log: Final = logging.getLogger("meshbroker")
 
 _GATHER_S: Final = 0.05
 _RETRY_S: Final = 0.25
@@ -34,15 +29,26 @@ _MOST_NAMED: Final = 3
 
 
 class Handover:
-    def __init__(self, site: "Site", queue: Queue, leads_to: list[str], is_buffer: bool) -> None:
+    def __init__(
+        self,
+        queue: Queue,
+        leads_to: list[str],
+        is_buffer: bool,
+        copying: Copying,
+        links: Links,
+        strays: Destination,
+    ) -> None:
         self.waiting: set[str] = set()  # the queues whose shares it has passed over
         self.needs_link = False  # some of those would go back upstream
-        self._site = site
-        self._vhost = site.vhost
+        self._copying = copying
+        self._twins = copying.twins
+        self._links = links
+        self._strays = strays
+        self._vhost = queue.vhost
         self._queue = queue
         self._leads_to = leads_to
         self._is_buffer = is_buffer
-        self._mover = Publisher(site.vhost, whole=True, attended=False, moves=True)
+        self._mover = Publisher(queue.vhost, whole=True, attended=False, moves=True)
         self._page_id = 0
         self._position = -1  # of the last entry that is dealt with
         self._tried_through = -1  # likewise, in earlier rounds
@@ -55,7 +61,7 @@ class Handover:
         self._sent = False  # so must this one, once the upstream has answered for it
         self._moved = 0
         self._stopped = False
-        self._timer = Timer(site.vhost.clock, self._step)
+        self._timer = Timer(queue.vhost.clock, self._step)
         self._timer.after(0)
         queue.observer = self._observe
 
@@ -149,7 +155,7 @@ class Handover:
             log.info("%d shares from queue %r have gone to living twins", self._moved, self._queue.name)
             self._moved = 0
         if not self._is_buffer and not self._queue.backlog.live():
-            self._vhost.delete_queue(self._queue)
+            self._queue.delete(self._queue)
 
     def _visit(self, entry: Stored, copy: Message) -> bool:
         """Returns whether anything is left of the copy."""
@@ -189,8 +195,6 @@ class Handover:
 
     def _hand_over(self, entry: Stored, copy: Message, trail: Trail, names: list[str]) -> list[str]:
         """Returns the shares that are gone."""
-        exchanges = self._site.exchanges
-        twins = exchanges.twins
         message = trail.unwrap(copy, entry.expires_at - self._vhost.clock.now)
         gone: list[str] = []
         left: list[str] = []
@@ -199,11 +203,10 @@ class Handover:
         if passed_over is None:
             return []
         for name in names:
-            here = twins.here(name, trail.exchanges)
-            if here is not None and twins.counts(here[0]):
-                restricted = message.restricted_to(combine(message.lend_to, here[1]))
+            here = self._twins.here(name, message, trail)
+            if here is not None and self._twins.counts(here[0]):
                 unwanted = name in passed_over or goes_round(trail.deaths, here[0])
-                if unwanted or self._place(restricted, here[0]):
+                if unwanted or self._place(here[1], here[0]):
                     gone.append(name)
             elif (tap := self._heir(entry, name, message, trail)) is not None:
                 trail.owners[name] = tap.owner
@@ -213,9 +216,7 @@ class Handover:
         for buffer, load in loads.items():
             if not buffer.has_room_to_spare():
                 self._stalled = True
-            elif self._place(
-                exchanges.copying.pack(message, trail, load, buffer.max_hops), buffer.for_relayed
-            ):
+            elif self._place(self._copying.pack(message, trail, load, buffer.max_hops), buffer.for_relayed):
                 gone += load.shares
         if gone and not self._moved and self._is_buffer:
             log.warning("the twins' shares in buffer %r go to living twins", self._queue.name)
@@ -227,7 +228,7 @@ class Handover:
     def _passed_over(self, names: list[str], copy: Message, trail: Trail) -> set[str] | None:
         """None, if an exchange cannot say yet."""
         try:
-            return self._site.exchanges.twins.passed_over(names, copy, trail)
+            return self._twins.passed_over(names, copy, trail)
         except Pending as pending:
             self._awaited += 1
             pending.then(self._go_on)
@@ -237,7 +238,7 @@ class Handover:
         return None
 
     def _heir(self, entry: Stored, name: str, message: Message, trail: Trail) -> Tap | None:
-        ways = [tap for tap in self._site.exchanges.twins.ways(name, message, trail) if tap.lives]
+        ways = [tap for tap in self._twins.ways(name, message, trail) if tap.lives]
         open_ways = [tap for tap in ways if tap.way not in trail.dead_ends]
         if not open_ways and entry.position <= self._tried_through:  # something has changed since
             open_ways = ways
@@ -245,19 +246,18 @@ class Handover:
 
     def _without_heir(self, entry: Stored, message: Message, trail: Trail, names: list[str]) -> list[str]:
         """Returns the shares that are gone."""
-        exchanges = self._site.exchanges
         gone: list[str] = []
         if self._is_buffer:
             # They leave the buffer first, or their owner could return for them while they go upstream.
             load = Load()
-            load.shares = {name: None for name in names if exchanges.twins.wanted_upstream(name)}
+            load.shares = {name: None for name in names if self._twins.wanted_upstream(name)}
             if load.shares and trail.receipts:
-                stray = exchanges.copying.pack(message, trail, load, MOST_HOPS)
-                gone = list(load.shares) if self._place(stray, exchanges.orphans) else []
+                stray = self._copying.pack(message, trail, load, MOST_HOPS)
+                gone = list(load.shares) if self._place(stray, self._strays) else []
         elif trail.receipts:
             self._send_back(entry, message, trail, names)
         elif not message.persistent:  # with no twin anywhere, it is as good as unroutable
-            gone = [name for name in names if name not in exchanges.twins.taps]
+            gone = [name for name in names if name not in self._twins.taps]
         self.waiting.update([name for name in names if name not in gone])
         return gone
 
@@ -269,8 +269,9 @@ class Handover:
     # Back upstream
 
     def _send_back(self, entry: Stored, message: Message, trail: Trail, names: list[str]) -> None:
-        site = self._site
-        links = [each for each in site.links.values() if each.place in trail.visited[-1:] and each.native]
+        links = [
+            each for each in self._links.by_name.values() if each.place in trail.visited[-1:] and each.native
+        ]
         if not links or links[0].source is None:
             self.needs_link = True
             return
@@ -279,8 +280,8 @@ class Handover:
         back.hops_left = 0
         for name in names:
             # The upstream takes these for heirs, and would send the share here again.
-            taps = [tap for tap in site.exchanges.twins.taps.get(name, ()) if tap.lives]
-            ways = [way_of(tap.owner, site.place) for tap in taps]
+            taps = [tap for tap in self._twins.taps.get(name, ()) if tap.lives]
+            ways = [way_of(tap.owner, self._links.here) for tap in taps]
             back.dead_ends = list(dict.fromkeys([*back.dead_ends, *ways]))
         copy = message.copy()
         copy.trail = back.encode()

@@ -4,25 +4,24 @@ They are in the buffer of a borrower that is away, or in a *share queue*, which 
 that was deleted, or the one for shares that have arrived with no way on, or have come back.
 """
 
-import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
-from meshbroker.auth.access import SHARES_PREFIX
 from meshbroker.broker.base.message import FIRST_TRY, Message, strings_in
+from meshbroker.broker.base.names import SHARES_PREFIX
 from meshbroker.broker.queues.options import QueueSpec
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.destination import REFUSED, UNROUTABLE, Destination
 from meshbroker.broker.routing.publisher import Publisher
+from meshbroker.broker.vhost import VirtualHost
+from meshbroker.federation.borrow.links import Links
 from meshbroker.federation.exchanges.buffer import RELAYED_ROOM, Buffer
+from meshbroker.federation.exchanges.copying import Copying
 from meshbroker.federation.exchanges.handover import Handover
 from meshbroker.federation.exchanges.receipts import read_receipt
+from meshbroker.federation.exchanges.seen import Seen
 from meshbroker.federation.protocol.trail import decode_trail
-
-if TYPE_CHECKING:
-    from meshbroker.federation.vhost import Site
-
-log: Final = logging.getLogger("meshbroker")
+from meshbroker.log import log
 
 _STRAYS: Final = SHARES_PREFIX + ")"
 _LED_TO: Final = "x-led-to"  # the argument in which a deleted buffer keeps `Buffer.leads_to`
@@ -31,12 +30,14 @@ _LED_TO: Final = "x-led-to"  # the argument in which a deleted buffer keeps `Buf
 class Orphans(Destination):
     """As a destination, it is the share queue for strays, which exists while it holds any."""
 
-    def __init__(self, site: "Site") -> None:
+    def __init__(self, vhost: VirtualHost, copying: Copying, links: Links, seen: Seen) -> None:
         super().__init__(_STRAYS, True, False)
         self.handovers: dict[Queue, Handover] = {}
-        self._site = site
-        self._vhost = site.vhost
-        self._mover = Publisher(site.vhost, whole=True, attended=False, moves=True)
+        self._vhost = vhost
+        self._copying = copying
+        self._links = links
+        self._seen = seen
+        self._mover = Publisher(vhost, whole=True, attended=False, moves=True)
 
     def restore(self) -> None:
         for name, queue in self._vhost.queues.items():
@@ -45,7 +46,7 @@ class Orphans(Destination):
 
     def watch(self, queue: Queue, leads_to: list[str], is_buffer: bool) -> None:
         self.forget(queue)
-        self.handovers[queue] = Handover(self._site, queue, leads_to, is_buffer)
+        self.handovers[queue] = Handover(queue, leads_to, is_buffer, self._copying, self._links, self)
 
     def forget(self, queue: Queue) -> None:
         if queue in self.handovers:
@@ -76,15 +77,14 @@ class Orphans(Destination):
 
     def take_back(self, message: Message, done: Callable[[int], None]) -> None:
         """Shares from a borrower that cannot deliver them. `done` gets what a reply's would."""
-        exchanges = self._site.exchanges
         trail = decode_trail(message.trail)
-        if not trail.receipts or not exchanges.copying.seal.is_on(trail.receipts[-1], message, trail):
+        if not trail.receipts or not self._copying.seal.is_on(trail.receipts[-1], message, trail):
             done(UNROUTABLE)
             return
         receipt = read_receipt(trail.receipts[-1])
         origins = {name: f"{receipt.parcel_origin} {name}" for name in trail.shares if name in receipt.shares}
         number = receipt.parcel_number
-        trail.shares = [name for name in origins if exchanges.seen.hops_left(origins[name], number) < 0]
+        trail.shares = [name for name in origins if self._seen.hops_left(origins[name], number) < 0]
         if trail.shares:
             message.trail = trail.encode()
             message.lend_to = receipt.lend_to
@@ -93,13 +93,13 @@ class Orphans(Destination):
                 done(REFUSED)
                 return
             for name in trail.shares:
-                exchanges.seen.mark(origins[name], number, 0)
-            exchanges.seen.save()
+                self._seen.mark(origins[name], number, 0)
+            self._seen.save()
         self._vhost.journal.when_committed(self._mover.ticket, lambda: done(0))
 
     def would_lose(self, message: Message) -> bool:
         queue = self._vhost.queues.get(_STRAYS)
-        most_bytes: int = RELAYED_ROOM * self._vhost.broker.settings.limits.buffer_bytes
+        most_bytes: int = RELAYED_ROOM * self._vhost.context.limits.buffer_bytes
         return queue is not None and queue.backlog.body_bytes + message.size_bytes > most_bytes
 
     def publish(self, message: Message) -> int:

@@ -5,16 +5,14 @@ A borrower may only read from an exchange. Without the proof it could hand back 
 
 import hashlib
 import hmac
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from meshbroker.broker.base.message import Message, strings_in
-from meshbroker.broker.definitions import key_of
+from meshbroker.broker.storage.definitions import key_of
+from meshbroker.broker.vhost import VirtualHost
 from meshbroker.federation.protocol.trail import Trail
 from meshbroker.wire.values.scalars import sized, to_bytes
 from meshbroker.wire.values.tables import decode_table, encode_table
-
-if TYPE_CHECKING:
-    from meshbroker.federation.vhost import Site
 
 SEAL_KIND: Final = "seal"
 _SEAL_BYTES: Final = 16
@@ -42,16 +40,16 @@ def read_receipt(raw: bytes) -> Receipt:
 
 
 class Seal:
-    def __init__(self, site: "Site") -> None:
-        stored = site.stored(SEAL_KIND)
-        self._vhost = site.vhost
+    def __init__(self, vhost: VirtualHost) -> None:
+        stored = vhost.restored(SEAL_KIND)
+        self._vhost = vhost
         self._key: bytes = stored[0]["key"] if stored else b""
 
     def prepare(self) -> None:
         """Well before the first receipt, so that no crash leaves one without its key."""
         if not self._key:
             vhost = self._vhost
-            self._key = to_bytes(vhost.broker.token())
+            self._key = to_bytes(vhost.context.token())
             vhost.journal.define(key_of(SEAL_KIND, vhost.name, ""), encode_table({"key": self._key}))
 
     def write(self, receipt: Receipt, message: Message, trail: Trail) -> bytes:

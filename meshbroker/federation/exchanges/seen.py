@@ -3,10 +3,10 @@
 A high-water mark would not do: two ways deliver out of step, and one may carry what the other never does.
 """
 
-from typing import Any, Final
+from typing import Final
 
-from meshbroker.broker.definitions import key_of
-from meshbroker.broker.storage.journal import Journal
+from meshbroker.broker.storage.definitions import key_of
+from meshbroker.broker.vhost import VirtualHost
 from meshbroker.wire.values.tables import encode_table
 
 CHUNK: Final = 1024  # consecutive numbers of one origin
@@ -17,13 +17,13 @@ SEEN_KIND: Final = "seen"
 class Seen:
     """One byte for each message: 0 if unseen, or one more than the most hops that it had left."""
 
-    def __init__(self, journal: Journal, vhost: str, stored: list[dict[str, Any]]) -> None:
-        self._journal = journal
-        self._vhost = vhost
+    def __init__(self, vhost: VirtualHost) -> None:
+        self._journal = vhost.journal
+        self._vhost = vhost.name
         self._chunks: dict[str, bytearray] = {}  # the stalest first
         self._changed: dict[str, None] = {}
         self._serial = 0
-        for fields in sorted(stored, key=lambda fields: fields["serial"]):
+        for fields in sorted(vhost.restored(SEEN_KIND), key=lambda fields: fields["serial"]):
             self._chunks[fields["name"]] = bytearray(fields["marks"])
             self._serial = fields["serial"]
 

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 from meshbroker.broker.base.restriction import allows
 from meshbroker.broker.routing.exchange import Binding, Exchange
 from meshbroker.broker.routing.route import Remote
-from meshbroker.federation.borrow.interests import Interest, decode_interest
-from meshbroker.federation.protocol import methods as link
+from meshbroker.federation.protocol.interests import Interest, decode_interest
+from meshbroker.federation.protocol.methods import Status
 from meshbroker.federation.protocol.places import node_at
 from meshbroker.federation.protocol.trail import Trail
 from meshbroker.wire.values.errors import AmqpError
@@ -58,7 +58,7 @@ class Tap(Remote):
 
     @property
     def lives(self) -> bool:
-        return self.buffer.lender is not None and not self.interest.away
+        return self.buffer.session is not None and not self.interest.away
 
     @property
     def way(self) -> str:
@@ -113,24 +113,24 @@ class Tap(Remote):
     def _owner_vouched(self) -> bool:
         return self.buffer.vouched_name != "" if self.hops == 1 else self.interest.vouched
 
-    def connect(self, exchange: Exchange | None, consent: int = link.SERVING) -> int:
+    def connect(self, exchange: Exchange | None, consent: Status = Status.SERVING) -> Status:
         """Returns the status to report."""
         interest = self.interest
-        if self.binding is not None and (self.binding.source is not exchange or consent != link.SERVING):
+        if self.binding is not None and (self.binding.source is not exchange or consent != Status.SERVING):
             self.binding.source.router.remove(self.binding)
             self.binding = None
         if exchange is None:
-            return link.MISSING
-        if consent != link.SERVING:
+            return Status.MISSING
+        if consent != Status.SERVING:
             return consent
         if exchange.spec.kind != interest.kind:
-            return link.OTHER_TYPE
+            return Status.OTHER_TYPE
         if self.binding is None:
             self.tentative = False
             binding = TapBinding(exchange, self)
             try:
                 exchange.router.add(binding)
             except AmqpError:
-                return link.NOT_LENT
+                return Status.NOT_LENT
             self.binding = binding
-        return link.SERVING
+        return Status.SERVING

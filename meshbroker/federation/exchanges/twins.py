@@ -4,45 +4,46 @@ An *heir* is a living twin that can take the shares of one that is away.
 """
 
 from collections import OrderedDict
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from meshbroker.broker.base.clock import Chore
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.base.restriction import combine
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import Unavailable
+from meshbroker.broker.vhost import VirtualHost
+from meshbroker.federation.consent import Consent
 from meshbroker.federation.exchanges.tap import Kin, Tap
-from meshbroker.federation.protocol import methods as link
+from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.methods import Status
 from meshbroker.federation.protocol.trail import Trail
 from meshbroker.wire.values.errors import AmqpError
 
-if TYPE_CHECKING:
-    from meshbroker.federation.vhost import Site
-
 
 class Twins:
-    def __init__(self, site: "Site") -> None:
+    def __init__(self, vhost: VirtualHost, consent: Consent) -> None:
         # By the queue's name. One tap stands for all its kin, as a twin may have thousands of routing keys.
         self.taps: dict[str, dict[Tap, None]] = {}
+        self.on_movable: Callable[[set[str]], None] = lambda names: None  # their shares may have a way now
         self._by_kin: dict[Kin, OrderedDict[Tap, None]] = {}  # all that are in force
         self._kin_of: dict[Tap, Kin] = {}
         self._heirs_upstream: set[str] = set()
-        self._site = site
-        self._vhost = site.vhost
+        self._vhost = vhost
+        self._consent = consent
         self._changed: dict[str, None] = {}
-        self._at_end_of_turn = Chore(site.vhost.clock.last, self._review)
+        self._at_end_of_turn = Chore(vhost.clock.last, self._review)
 
     def counts(self, queue: Queue) -> bool:
         """Whether a queue here is one with those of its name elsewhere. A private one is not."""
-        return self._site.consent.for_queue(queue, None, []) == link.SERVING
+        return self._consent.for_queue(queue, None, []) == Status.SERVING
 
-    def here(self, name: str, exchanges: list[str]) -> tuple[Queue, str] | None:
-        """The queue, if any binding leads to it from one of the exchanges, and that one's restriction."""
+    def here(self, name: str, message: Message, trail: Trail) -> tuple[Queue, Message] | None:
+        """The twin, if one of the trail's exchanges is bound to it, and the share as it would take it."""
         queue = self._vhost.queues.get(name)
         if queue is not None:
             for binding in queue.incoming:
-                if binding.source.name in exchanges:
-                    return queue, binding.source.lend_to
+                if binding.source.name in trail.exchanges:
+                    return queue, message.restricted_to(combine(message.lend_to, binding.source.lend_to))
         return None
 
     def passed_over(self, names: list[str], copy: Message, trail: Trail) -> set[str]:
@@ -122,12 +123,12 @@ class Twins:
             if beyond_taps or living or not taps:
                 movable.add(name)
             for tap in taps:
-                lender = tap.buffer.lender
+                session = tap.buffer.session
                 untold = tap.interest.away and not tap.told_of_heir
-                if untold and lender is not None and (beyond_taps or living - {tap.buffer}):
+                if untold and session is not None and (beyond_taps or living - {tap.buffer}):
                     tap.told_of_heir = True
-                    lender.send(link.Heir(twin=name))
-        self._site.exchanges.orphans.retry(movable)
+                    session.send(protocol.Heir(twin=name))
+        self.on_movable(movable)
 
 
 def is_twin(queue: Queue) -> bool:

@@ -1,23 +1,25 @@
 """Borrowers that are not connected, and why, so that an operator sees it at the home too."""
 
-from typing import Final
+from enum import StrEnum
+from typing import Final, NamedTuple
 
 from meshbroker.broker.base.clock import Clock
-
-CUT: Final = "cut"
-SILENT: Final = "silent"
-PAUSED: Final = "paused"
-STOPPED: Final = "stopped"
-REFUSED: Final = "refused"
 
 _MOST: Final = 100
 
 
-class Absence:
-    def __init__(self, cause: str, since: float, until: float) -> None:
-        self.cause = cause
-        self.since = since
-        self.until = until
+class Cause(StrEnum):
+    CUT = "cut"
+    SILENT = "silent"
+    PAUSED = "paused"
+    STOPPED = "stopped"
+    REFUSED = "refused"
+
+
+class Absence(NamedTuple):
+    cause: Cause
+    since: float
+    until: float
 
 
 class Absences:
@@ -28,7 +30,7 @@ class Absences:
         self._keep_s = keep_s
         self._by_name: dict[str, Absence] = {}
 
-    def note(self, name: str, cause: str, since: float) -> None:
+    def note(self, name: str, cause: Cause, since: float) -> None:
         earlier = self._by_name.pop(name, None)
         if earlier is not None and earlier.cause == cause and earlier.until > self._clock.now:
             since = earlier.since

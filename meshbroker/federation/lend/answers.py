@@ -1,133 +1,94 @@
-"""Asking upstreams what they could lend. A question goes where demand would, but is none."""
+"""Telling a borrower what it would be lent. Its question travels on as a want would, but lends nothing."""
 
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from meshbroker.broker.base.restriction import allows
-from meshbroker.broker.queues.consumers import Consumer
 from meshbroker.broker.queues.lending import has_local_for
+from meshbroker.broker.queues.looking import ready_by_restriction
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.queues.withheld import ready_by_restriction
-from meshbroker.federation.lend.want import LinkConsumer, LinkHolder, status_of
-from meshbroker.federation.protocol import methods as link
-from meshbroker.federation.protocol.places import names_on, node_at
-from meshbroker.federation.protocol.questions import MOST_NAMES, Answer, Finding, Question, write_findings
-from meshbroker.federation.queues.supply import QueueSupply
+from meshbroker.federation.borrow.links import Links
+from meshbroker.federation.lend.session import LendSession
+from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.methods import Status
+from meshbroker.federation.protocol.places import names_on
+from meshbroker.federation.protocol.questions import MOST_NAMES, Answer, Question, QueueReport, write_reports
 from meshbroker.wire.values.errors import AmqpError, Code
 
-if TYPE_CHECKING:
-    from meshbroker.federation.borrow.link import Link
-    from meshbroker.federation.lend.session import Lender
-    from meshbroker.federation.vhost import Site
-
-_REMEMBERED: Final = 20_000  # pairs of a survey and a queue
+_REMEMBERED: Final = 20_000  # pairs of a question and a queue
 
 
-class Surveys:
-    def __init__(self, site: "Site") -> None:
-        self._site = site
+class Answers:
+    def __init__(self, links: Links) -> None:
+        self._links = links
         self._relayed: dict[tuple[str, str], int] = {}  # after how few hops
 
-    def ask(self, queues: list[Queue], question: Question) -> None:
-        """Put the question to each link that would borrow for any of at most MOST_NAMES queues."""
-        waiting = 1
-
-        def arrive() -> None:
-            nonlocal waiting
-            waiting -= 1
-            if not waiting:
-                question.done()
-
-        for upstream in self._site.links.values():
-            source = upstream.source
-            if source is None or upstream.silent or upstream.place in question.path:
-                continue
-            part = Question(question.survey, question.origin, question.heard, arrive)
-            part.names = [queue.name for queue in queues if _borrows(queue, upstream)]
-            part.path = question.path
-            part.priority = min(question.priority, upstream.settings.priority)
-            if part.names and len(question.path) < upstream.settings.max_hops:
-                waiting += 1
-                source.ask(part)
-        arrive()
-
-    def answer(self, lender: "Lender", ask: link.Ask) -> None:
+    def answer(self, session: LendSession, ask: protocol.Ask) -> None:
         if len(ask.queues) > MOST_NAMES:
             raise AmqpError(Code.COMMAND_INVALID, "a malformed link.ask")
-        vhost = self._site.vhost
-        endpoint = lender.endpoint
-        path = lender.vouch(ask.path)
+        vhost = session.vhost
+        endpoint = session.endpoint
+        path = session.vouch(ask.path)
 
         def tell(answer: Answer) -> None:
-            if lender.endpoint is endpoint:
-                findings = write_findings(answer.findings)
-                lender.send(
-                    link.Tell(
-                        question=ask.question, place=answer.place, alarm=answer.alarm, findings=findings
+            if session.endpoint is endpoint:
+                reports = write_reports(answer.reports)
+                session.send(
+                    protocol.Tell(
+                        question=ask.question, place=answer.place, alarm=answer.alarm, reports=reports
                     )
                 )
 
         def done() -> None:
-            if lender.endpoint is endpoint:
-                lender.send(link.AskOk(question=ask.question))
+            if session.endpoint is endpoint:
+                session.send(protocol.AskOk(question=ask.question))
 
-        findings: list[Finding] = []
+        reports: list[QueueReport] = []
         onward: list[Queue] = []
         for name in ask.queues:
             queue = vhost.queues.get(name)
-            status = status_of(lender, name, path)
-            if queue is None or status != link.SERVING:
-                findings.append(Finding(name, status))
+            status = session.status_of(name, path)
+            if queue is None or status != Status.SERVING:
+                reports.append(QueueReport(name, status))
             else:
-                findings.append(_look_at(queue, ask, names_on(path)))
+                reports.append(_look_at(queue, ask, names_on(path)))
                 if queue.supply is not None and not queue.consumers.all and self._is_news(ask, name):
                     onward.append(queue)
-        alarms = vhost.broker.alarms
-        tell(Answer(self._site.place, alarms.reason if alarms.raised else "", findings))
-        question = Question(ask.survey, ask.origin, tell, done)
+        alarms = vhost.context.alarms
+        tell(Answer(self._links.here, alarms.reason if alarms.raised else "", reports))
+        question = Question(ask.question_id, ask.origin, tell, done)
         question.path = path
-        question.priority = ask.biased_priority - link.PRIORITY_BIAS
-        self.ask(onward, question)
+        question.priority = ask.biased_priority - protocol.PRIORITY_BIAS
+        self._links.ask(onward, question)
 
-    def _is_news(self, ask: link.Ask, name: str) -> bool:
+    def _is_news(self, ask: protocol.Ask, name: str) -> bool:
         """Only a shorter way is passed on again, or a mesh would carry every path."""
         hops = len(ask.path)
-        if self._relayed.get((ask.survey, name), 256) <= hops:
+        if self._relayed.get((ask.question_id, name), 256) <= hops:
             return False
         if len(self._relayed) >= _REMEMBERED:
             self._relayed.clear()
-        self._relayed[ask.survey, name] = hops
+        self._relayed[ask.question_id, name] = hops
         return True
 
 
-def borrower_of(consumer: Consumer) -> str:
-    """The node whose consumers a link borrows for."""
-    if isinstance(consumer, LinkConsumer):
-        return node_at(next(iter(consumer.demand.path)))
-    return consumer.lender.borrower if isinstance(consumer, LinkHolder) else "RabbitMQ's federation plugin"
-
-
-def _borrows(queue: Queue, upstream: "Link") -> bool:
-    return isinstance(queue.supply, QueueSupply) and upstream in queue.supply.links
-
-
-def _look_at(queue: Queue, ask: link.Ask, reached: list[str]) -> Finding:
-    finding = Finding(queue.name, link.SERVING)
-    finding.ready = queue.ready
-    finding.consumers = len(queue.consumers.all)
+def _look_at(queue: Queue, ask: protocol.Ask, reached: list[str]) -> QueueReport:
+    report = QueueReport(queue.name, Status.SERVING)
+    report.ready = queue.ready
+    report.consumers = len(queue.consumers.all)
     lending = queue.lending
     shares = (
         ask.overflow and queue.consumers.sole is None and (lending is None or not lending.has_one_holder())
     )
-    priority = ask.biased_priority - link.PRIORITY_BIAS
+    priority = ask.biased_priority - protocol.PRIORITY_BIAS
     for restriction, count in (ready_by_restriction(queue) or {queue.lend_to: 0}).items():
         if not all(allows(restriction, node) for node in reached):
-            finding.barred += count
+            report.barred += count
         elif shares:
-            finding.lendable += count
+            report.lendable += count
         elif not has_local_for(queue, restriction):
             rival = None if lending is None else lending.ahead_of(ask.origin, priority, restriction)
             if rival is None:
-                finding.lendable += count
+                report.lendable += count
             else:
-                finding.rival = borrower_of(rival)
-    return finding
+                report.rival = rival.node
+    return report

@@ -1,38 +1,39 @@
 """Loans on their way to one borrower, gathered into as few frames as their terms allow."""
 
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
-from meshbroker.broker.base.clock import NEVER, Chore
+from meshbroker.broker.base.clock import NEVER, Chore, Clock
 from meshbroker.broker.base.entry import Entry
 from meshbroker.broker.base.message import Message
+from meshbroker.broker.context import Context
 from meshbroker.broker.storage.page import Stored
 from meshbroker.broker.storage.records import write_record
 from meshbroker.federation.borrow.source import Loan
-from meshbroker.federation.lend.want import LinkConsumer
-from meshbroker.federation.protocol import methods as link
+from meshbroker.federation.lend.loans import LoanHolder
+from meshbroker.federation.protocol import methods as protocol
 from meshbroker.federation.protocol.pieces import PIECE_BYTES, split
 from meshbroker.federation.protocol.terms import hop_of
-
-if TYPE_CHECKING:
-    from meshbroker.federation.lend.session import Lender
+from meshbroker.wire.amqp091.frames import FrameWriter
+from meshbroker.wire.amqp091.methods import Method
 
 _BATCH_BYTES: Final = 96 << 10
 _LONGEST_S: Final = 1e12
 
 
 class Batches:
-    def __init__(self, lender: "Lender") -> None:
-        self._lender = lender
-        self._clock = lender.vhost.clock
+    def __init__(self, context: Context) -> None:
+        self.writer: FrameWriter | None = None  # None during a cut
+        self._clock: Clock = context.clock
+        self._grace_s: float = context.limits.grace_s
         self._records: list[bytes] = []
         self._size_bytes = 0
-        self._consumer: LinkConsumer | None = None
+        self._consumer: LoanHolder | None = None
         self._kind: object = None  # the lane or the terms that the batch's loans share
         self._ordered = False
         self._first: Entry | None = None
         self._at_end_of_turn = Chore(self._clock.last, self.flush)
 
-    def add(self, consumer: LinkConsumer, entry: Entry, message: Message) -> None:
+    def add(self, consumer: LoanHolder, entry: Entry, message: Message) -> None:
         kind: object = None
         ordered = False
         if isinstance(entry, Stored):
@@ -58,29 +59,35 @@ class Batches:
         else:
             self._at_end_of_turn.schedule()
 
+    def send(self, method: Method) -> None:
+        """It follows the loans so far."""
+        if self.writer is not None:
+            self.flush()
+            self.writer.method(0, method)
+
     def drop(self) -> None:
         self._records = []
         self._size_bytes = 0
         self._consumer = self._kind = self._first = None
 
     def flush(self) -> None:
-        consumer, first, endpoint = self._consumer, self._first, self._lender.endpoint
-        if consumer is None or first is None or endpoint is None:
+        consumer, first, writer = self._consumer, self._first, self.writer
+        if consumer is None or first is None or writer is None:
             return
         records = b"".join(self._records)
         self.drop()
         queue = consumer.queue
         dead_letters = queue.options.dead_letter_exchange is not None
         via = b""
-        grace_s: float = queue.vhost.broker.settings.limits.grace_s
+        grace_s = self._grace_s
         if isinstance(first, Loan):
             via = hop_of(first.upstream, dead_letters and not first.terms.dead_letters) + first.terms.via
             grace_s = min(grace_s, first.terms.grace_s)
             dead_letters = dead_letters or first.terms.dead_letters
         timeout_s = consumer.ack_timeout_for(first)
         for piece, more in split(records, PIECE_BYTES):
-            lend = link.Lend(
-                subscription=consumer.demand.id,
+            lend = protocol.Lend(
+                want=consumer.want_id,
                 more=more,
                 dead_letters=dead_letters,
                 ordered=self._ordered,
@@ -90,7 +97,7 @@ class Batches:
                 via=via,
                 records=piece,
             )
-            endpoint.outbox.push(0, lend)
+            writer.push(0, lend)
 
 
 def _ms(seconds: float) -> int:

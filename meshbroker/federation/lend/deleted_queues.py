@@ -6,30 +6,22 @@ settled. It has nothing to do with a later queue of the same name.
 
 from collections.abc import Callable
 
-from meshbroker.broker.base.clock import Chore
+from meshbroker.broker.base.clock import Chore, Clock
 from meshbroker.broker.queues.loan_book import LoanBook, Signer
-from meshbroker.broker.queues.options import QueueSpec
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.vhost import VirtualHost
 
 
 class DeletedQueues:
-    def __init__(self, vhost: VirtualHost, finish: Callable[[set[Signer]], None]) -> None:
+    def __init__(self, clock: Clock, finish: Callable[[set[Signer]], None]) -> None:
         """`finish` is told which borrowers may leave a book once the upstreams have their settlements."""
         self.books: dict[str, list[LoanBook]] = {}  # by queue name
-        self.review = Chore(vhost.clock.last, self._review)
-        self._vhost = vhost
+        self.review = Chore(clock.last, self._review)
         self._finish = finish
 
     def add(self, queue: Queue) -> None:
         if queue.lending is not None and queue.lending.book.uses:
             self.books.setdefault(queue.name, []).append(queue.lending.book)
             queue.observer = self.review.schedule
-
-    def stand_in(self, name: str) -> Queue:
-        """For a stored book whose queue is gone, as loans are counted on a queue."""
-        vhost, spec = self._vhost, QueueSpec(name, False, False, 0, {})
-        return Queue(vhost, vhost.broker.next_queue_id(), spec, vhost.options_for(spec))
 
     def settled(self) -> list[LoanBook]:
         return [

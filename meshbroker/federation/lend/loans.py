@@ -1,22 +1,21 @@
 """The loans that one borrower has from this node, by their numbers."""
 
-from typing import TYPE_CHECKING, Final
+from collections.abc import Callable
+from typing import Final
 
-from meshbroker.broker.base.clock import Chore, Timer
+from meshbroker.broker.base.clock import Chore, Clock, Timer
 from meshbroker.broker.base.entry import Entry
 from meshbroker.broker.base.message import ACK, GIVE_BACK, INTERRUPT, REJECT, Message
+from meshbroker.broker.queues.consumers import RemoteConsumer
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.storage.page import Stored
-from meshbroker.federation.borrow.source import Loan, Source
-from meshbroker.federation.lend.want import LinkHolder
-from meshbroker.federation.protocol import methods as link
+from meshbroker.federation.borrow.source import Loan, LoanSource
+from meshbroker.federation.protocol import methods as protocol
 from meshbroker.federation.protocol.settlements import Settlements
 from meshbroker.federation.replies.routes import ReplyRoute
+from meshbroker.wire.amqp091.methods import Method
 from meshbroker.wire.values import properties as props
 from meshbroker.wire.values.errors import AmqpError, Code, shortened
-
-if TYPE_CHECKING:
-    from meshbroker.federation.lend.session import Lender
 
 _REVOKE_WAIT_S: Final = 5.0
 _MOST_LOANS: Final = 4_000_000
@@ -24,17 +23,20 @@ _SEVERAL: Final = "*"
 
 
 class Loans:
-    def __init__(self, lender: "Lender") -> None:
+    def __init__(
+        self, clock: Clock, send: Callable[[Method], None], allow_reply: Callable[[str], ReplyRoute]
+    ) -> None:
         self.open: dict[int, Entry] = {}
         self.last = 0
-        self._lender = lender
+        self._send = send
+        self._allow_reply = allow_reply
         self._void: set[int] = set()  # taken back, though the borrower has yet to settle them
         self._revoked: dict[int, str] = {}  # with why; kept, as a cut may swallow the word
         self._reply_routes: dict[int, ReplyRoute] = {}
         self._to_revoke: dict[Entry, str] = {}
-        self._sources: dict[Source, None] = {}  # upstreams that were passed a settlement
-        self._at_end_of_turn = Chore(lender.vhost.clock.last, self._revoke_chosen)
-        self._overdue = Timer(lender.vhost.clock, self.take_back_revoked)
+        self._sources: dict[LoanSource, None] = {}  # upstreams that were passed a settlement
+        self._at_end_of_turn = Chore(clock.last, self._revoke_chosen)
+        self._overdue = Timer(clock, self.take_back_revoked)
 
     def __len__(self) -> int:
         return len(self.open)
@@ -43,8 +45,7 @@ class Loans:
         self.open[number] = entry
         name = None if message is None else props.text(message.properties, props.REPLY_TO)
         if name:
-            lender = self._lender
-            self._reply_routes[number] = lender.site.replies.lent.open(name, lender.reply_identity)
+            self._reply_routes[number] = self._allow_reply(name)
 
     def require_free(self, number: int) -> None:
         if (
@@ -73,14 +74,13 @@ class Loans:
                 route.close()
         if isinstance(entry, Loan):
             self._sources[entry.source] = None
-        holder = entry.holder
+        holder = holder_of(entry)
         entry.holder = None
-        if isinstance(holder, LinkHolder) and holder.queue.lending is not None:
-            holder.queue.lending.settled(holder, outcome)
-            if outcome in (ACK, REJECT):
-                holder.consumed += 1
-            elif outcome == GIVE_BACK and isinstance(entry, Stored):
-                entry.declined_by = holder.region if entry.declined_by in ("", holder.region) else _SEVERAL
+        holder.queue.lends().settled(holder, outcome)
+        if outcome in (ACK, REJECT):
+            holder.consumed += 1
+        elif outcome == GIVE_BACK and isinstance(entry, Stored):
+            entry.declined_by = holder.region if entry.declined_by in ("", holder.region) else _SEVERAL
         return entry
 
     def take_back_unreceived(self, last_received: int) -> None:
@@ -89,7 +89,7 @@ class Loans:
             self.settle(number, GIVE_BACK)
         self.last = min(self.last, last_received)
 
-    def take_back_ignored(self, holder: LinkHolder, last_received: int) -> None:
+    def take_back_ignored(self, holder: "LoanHolder", last_received: int) -> None:
         """At once, as what is lent next must not overtake them."""
         if holder.last_loan > last_received:
             for number in range(
@@ -112,10 +112,10 @@ class Loans:
     def take_back_from(self, queue: Queue) -> None:
         """At once, and flagged."""
         for number, entry in list(self.open.items()):
-            if entry.holder is not None and entry.holder.queue is queue:
+            if holder_of(entry).queue is queue:
                 self._take_back(number, INTERRUPT)
 
-    def take_sources(self) -> list[Source]:
+    def take_sources(self) -> list[LoanSource]:
         sources, self._sources = self._sources, {}
         return list(sources)
 
@@ -147,7 +147,7 @@ class Loans:
             self._revoked[number] = reason
             runs.add(number, INTERRUPT)
         for payload in runs.take():
-            self._lender.send(link.Revoke(runs=payload, reason=shortened(reason)))
+            self._send(protocol.Revoke(runs=payload, reason=shortened(reason)))
 
     def _take_back(self, number: int, outcome: int) -> None:
         self._void.add(number)
@@ -158,5 +158,32 @@ class Loans:
         for number in self._revoked:
             entry = self.open.get(number)
             # A sole consumer may be at work until its node says otherwise, or the session ends.
-            if entry is not None and entry.holder is not None and not entry.holder.sole:
+            if entry is not None and not holder_of(entry).sole:
                 self._take_back(number, INTERRUPT)
+
+
+class LoanHolder(RemoteConsumer):
+    """Whom some loans are for: a want, or one from before a restart."""
+
+    def __init__(self, loans: Loans, queue: Queue, node: str, origin: str, identity: str, sole: bool) -> None:
+        super().__init__(queue, 0, node)
+        self.origin = origin
+        self.region = origin.partition("/")[0]  # the same for its consumers and its gets
+        self.identity = identity or origin
+        self.sole = sole
+        self.booked = True
+        self.want_id = 0
+        self.consumed = 0
+        self.first_loan = 0
+        self.last_loan = 0
+        self._loans = loans
+
+    def evict(self, entries: list[Entry], reason: str) -> None:
+        self.recall()
+        self._loans.revoke(entries, reason)
+
+
+def holder_of(loan: Entry) -> LoanHolder:
+    holder = loan.holder
+    assert isinstance(holder, LoanHolder)
+    return holder

@@ -1,19 +1,15 @@
 """How a home carries one borrower's loans from a session to the next, where the borrower reclaims them."""
 
-from typing import TYPE_CHECKING
-
 from meshbroker.broker.base.entry import Entry
 from meshbroker.broker.base.message import ACK, GIVE_BACK, INTERRUPT, REJECT
-from meshbroker.broker.queues.loan_book import PASSED_ON, LoanBook, uses_of
+from meshbroker.broker.queues.loan_book import PASSED_ON, LoanBook, Signer, uses_of
 from meshbroker.broker.storage.page import Stored
-from meshbroker.federation.lend.want import LinkHolder
-from meshbroker.federation.protocol import methods as link
+from meshbroker.federation.borrow.links import Links
+from meshbroker.federation.lend.loans import LoanHolder, Loans, holder_of
+from meshbroker.federation.protocol import methods as protocol
 from meshbroker.federation.protocol.places import MOST_HOPS
-from meshbroker.federation.protocol.terms import HELD, HOP_BYTES, NO_MESSAGE, Terms, hop_of, read_claims
+from meshbroker.federation.protocol.terms import HELD, HOP_BYTES, NO_MESSAGE, LoanTerms, hop_of, read_claims
 from meshbroker.wire.values.errors import AmqpError, Code
-
-if TYPE_CHECKING:
-    from meshbroker.federation.lend.session import Lender
 
 
 class _Gone(Entry):
@@ -23,14 +19,13 @@ class _Gone(Entry):
         pass
 
 
-def hold_back(lender: "Lender", memory: str) -> None:
+def hold_back(signer: Signer, loans: Loans, memory: str) -> None:
     """Its session is over. With another `memory`, it can reclaim only what it had passed on to others."""
-    signer, loans = lender.signer, lender.loans
     remembers = memory == signer.memory
     for number, entry in list(loans.open.items()):
-        holder = entry.holder
+        holder = holder_of(entry)
         loans.remove(number, INTERRUPT)
-        book = holder.queue.lends().book if holder is not None and (remembers or holder.hops > 1) else None
+        book = holder.queue.lends().book if remembers or holder.hops > 1 else None
         if book is not None and book in signer.books and entry.lane_id:
             book.held_back[entry.lane_id, entry.identity] = entry
             book.wait_for(signer)
@@ -46,13 +41,12 @@ def hold_back(lender: "Lender", memory: str) -> None:
             book.save()
 
 
-def tidy_books(lender: "Lender", keeping: bool) -> None:
+def tidy_books(signer: Signer, loans: Loans, keeping: bool) -> None:
     """The node stops, and leaves in its books only what may be reclaimed."""
-    signer, loans = lender.signer, lender.loans
     lending = dict.fromkeys([book.queue for book in signer.awaited_by])
     for number, entry in list(loans.open.items()):
-        if entry.holder is not None and entry.holder.booked:
-            lending[entry.holder.queue] = None
+        if holder_of(entry).booked:
+            lending[holder_of(entry).queue] = None
         else:
             loans.settle(number, INTERRUPT)
     unheard = keeping or len(loans.take_sources()) > 0  # the borrower must tell those settlements again
@@ -61,17 +55,20 @@ def tidy_books(lender: "Lender", keeping: bool) -> None:
             book.strike(signer)
 
 
-def reclaim(lender: "Lender", method: link.Reclaim) -> None:
+def reclaim(
+    signer: Signer, loans: Loans, method: protocol.Reclaim, named: list[LoanBook], links: Links
+) -> None:
+    """`named` are the books of all queues that have had the name which it gives."""
     if len(method.via) % HOP_BYTES or len(method.via) > MOST_HOPS * HOP_BYTES:
         raise AmqpError(Code.SYNTAX_ERROR, "link.reclaim holds a malformed way")
     claims = read_claims(method.claims)
-    books = _books_for(lender, method)
+    books = _books_for(signer, named, method)
     # A user that has since lost its right to read keeps what it holds, as it would through a reload.
     if not books:
         numbers = [number for number, _, outcome in claims if outcome == HELD]
         for number in numbers:
-            lender.loans.require_free(number)
-        lender.loans.refuse(numbers)
+            loans.require_free(number)
+        loans.refuse(numbers)
         return
     book = books[0]
     taken = [each for each in claims if each[2] in (HELD, ACK, REJECT)]
@@ -87,24 +84,23 @@ def reclaim(lender: "Lender", method: link.Reclaim) -> None:
         for _, identity, _ in taken
         if (method.lane, identity) in each.held_back
     }
-    passed_on = _pass_on(lender, book, method, [each[1] for each in taken if each[1] not in held_in])
-    holder = LinkHolder(lender, book.queue, method.origin, method.holder, method.sole)
+    passed_on = _pass_on(links, book, method, [each[1] for each in taken if each[1] not in held_in])
+    holder = LoanHolder(loans, book.queue, signer.key.node, method.origin, method.holder, method.sole)
     holder.hops = 2 if method.relayed else 1
     for number, identity, outcome in taken:
-        lender.loans.require_free(number)
+        loans.require_free(number)
         entry = held_in.get(identity, book).held_back.pop((method.lane, identity), None)
         entry = entry or passed_on.pop(identity, None) or _Gone(NO_MESSAGE)
         entry.holder = holder
         book.queue.lends().lent(holder)
-        lender.loans.add(number, entry, entry.message if isinstance(entry, Stored) else None)
+        loans.add(number, entry, entry.message if isinstance(entry, Stored) else None)
         if outcome != HELD:
-            lender.loans.settle(number, outcome)
+            loans.settle(number, outcome)
 
 
-def _books_for(lender: "Lender", method: link.Reclaim) -> list[LoanBook]:
+def _books_for(signer: Signer, named: list[LoanBook], method: protocol.Reclaim) -> list[LoanBook]:
     """Those that await the borrower, the likeliest first. A deleted queue's has only what was passed on."""
-    signer = lender.signer
-    books = [book for book in lender.site.books_named(method.queue) if signer in book.awaited]
+    books = [book for book in named if signer in book.awaited]
     if not method.via:
         return [book for book in books if not book.queue.deleted]
     uses = uses_of(method.sole, method.relayed)
@@ -112,14 +108,14 @@ def _books_for(lender: "Lender", method: link.Reclaim) -> list[LoanBook]:
 
 
 def _pass_on(
-    lender: "Lender", book: LoanBook, method: link.Reclaim, identities: list[int]
+    links: Links, book: LoanBook, method: protocol.Reclaim, identities: list[int]
 ) -> dict[int, Entry]:
     """Those that this node had only relayed are reclaimed from where they came."""
     hop, queue = method.via[:HOP_BYTES], book.queue
-    for upstream in lender.site.links.values():
+    for upstream in links.by_name.values():
         adopts = hop == hop_of(upstream.name, True)
         if identities and upstream.native and (adopts or hop == hop_of(upstream.name, False)):
-            terms = Terms(method.queue, method.lane, method.via[HOP_BYTES:])
+            terms = LoanTerms(method.queue, method.lane, method.via[HOP_BYTES:])
             terms.origin, terms.holder, terms.sole = method.origin, method.holder, method.sole
             terms.relayed = True
             loans = upstream.session.pass_on(terms, list(dict.fromkeys(identities)))

@@ -1,23 +1,31 @@
 """The replies that one borrower sends home, and the answers that it has yet to hear."""
 
-from typing import TYPE_CHECKING, Final
+from collections.abc import Callable
+from functools import partial
+from typing import Final
 
+from meshbroker.auth.access import Access
 from meshbroker.broker.base.clock import Timer
-from meshbroker.broker.routing.destination import REFUSED
+from meshbroker.broker.base.message import Message
+from meshbroker.broker.routing.destination import NEEDS_COMMIT, REFUSED
+from meshbroker.broker.routing.publisher import Publisher
 from meshbroker.broker.storage.records import RecordReader
-from meshbroker.federation.protocol import methods as link
+from meshbroker.broker.vhost import VirtualHost
+from meshbroker.federation.borrow.links import Links
+from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.methods import MAX_OPEN_REPLIES
 from meshbroker.federation.protocol.pieces import Joiner
 from meshbroker.federation.protocol.places import checked_path
 from meshbroker.federation.protocol.trail import carries_shares
-from meshbroker.wire.outbox import FRAME_MAX
+from meshbroker.wire.amqp091.frames import FRAME_MAX
+from meshbroker.wire.amqp091.methods import Method
 from meshbroker.wire.values import properties as props
 from meshbroker.wire.values.errors import AmqpError, Code
+from meshbroker.wire.values.tables import Table
 
-if TYPE_CHECKING:
-    from meshbroker.federation.lend.session import Lender
-
-MAX_OPEN_REPLIES: Final = 200_000
 _ALARM_CHECK_S: Final = 0.1
+
+TakeBack = Callable[[Message, Callable[[int], None]], None]  # for shares, which come back as replies do
 
 
 class ReplyInbox:
@@ -26,17 +34,23 @@ class ReplyInbox:
     That holds the borrower back, as it keeps only so many unanswered.
     """
 
-    def __init__(self, lender: "Lender") -> None:
-        self._lender = lender
-        self._joiner = Joiner(lender.vhost.broker.settings.limits.max_message_bytes + 2 * FRAME_MAX)
+    def __init__(
+        self, vhost: VirtualHost, links: Links, send: Callable[[Method], None], take_back: TakeBack
+    ) -> None:
+        self._vhost = vhost
+        self._links = links
+        self._send = send
+        self._take_back = take_back
+        self._publisher = Publisher(vhost, whole=False, attended=True)
+        self._joiner = Joiner(vhost.context.limits.max_message_bytes + 2 * FRAME_MAX)
         self._answers: dict[int, int] = {}  # kept, as a cut may swallow them
         self._delayed: list[tuple[int, int]] = []
         self._last = 0
         self._oldest_open = 0
         self._closed = False
-        self._timer = Timer(lender.vhost.clock, self._send_delayed)
+        self._timer = Timer(vhost.clock, self._send_delayed)
 
-    def receive(self, method: link.Reply) -> None:
+    def receive(self, method: protocol.Reply, access: Access, borrower: str) -> None:
         record = self._joiner.add(method.record, method.more)
         if record is None:
             return
@@ -54,22 +68,32 @@ class ReplyInbox:
         reply.ttl_s = reader.expires_at
         reply.redelivered = reader.redelivered
         if carries_shares(reply):
-            self._lender.site.exchanges.orphans.take_back(reply, lambda r: self._answer(number, r))
+            self._take_back(reply, partial(self._answer, number))
             return
         reply.trail = b""  # a reply goes to one queue
-        lender = self._lender
-        if (
-            props.text(reply.properties, props.USER_ID) != lender.access.user
-            and not lender.access.may_impersonate
-        ):
+        if not access.may_claim(props.text(reply.properties, props.USER_ID)):
             reply.properties = props.replace(reply.properties, props.USER_ID, None)
-        lender.site.replies.receive(
-            reply, lender.reply_identity, checked_path(method.path), lambda r: self._answer(number, r)
-        )
+        self._deliver(reply, borrower, checked_path(method.path), partial(self._answer, number))
+
+    def _deliver(self, reply: Message, borrower: str, path: Table, done: Callable[[int], None]) -> None:
+        vhost = self._vhost
+        name = reply.routing_key
+        queue = vhost.addressed(name)
+        too_large = len(reply.body) > vhost.context.limits.max_message_bytes
+        if reply.exchange or too_large or self._links.replies.lent.get(name, borrower) is None:
+            done(REFUSED)
+        elif queue is None:
+            self._links.send_reply(reply, path, done)
+        else:
+            result = self._publisher.place(reply, [queue])
+            if result & NEEDS_COMMIT:
+                vhost.journal.when_committed(self._publisher.ticket, lambda: done(0))
+            else:
+                done(result)
 
     def repeat(self) -> None:
         for number, result in self._answers.items():
-            self._lender.send(link.ReplyOk(reply=number, result=result))
+            self._send(protocol.ReplyOk(reply=number, result=result))
 
     def close(self) -> None:
         """Its session is over, and the next numbers its replies afresh."""
@@ -82,12 +106,12 @@ class ReplyInbox:
             self._send_delayed()
 
     def _send_delayed(self) -> None:
-        vhost = self._lender.vhost
-        if vhost.broker.alarms.raised:
+        vhost = self._vhost
+        if vhost.context.alarms.raised:
             self._timer.by(vhost.clock.now + _ALARM_CHECK_S)
             return
         for number, result in self._delayed:
             if number >= self._oldest_open:
                 self._answers[number] = result
-                self._lender.send(link.ReplyOk(reply=number, result=result))
+                self._send(protocol.ReplyOk(reply=number, result=result))
         self._delayed = []

@@ -1,62 +1,60 @@
 """The home's end of a link's sessions: it lends what the borrower wants, and applies its orders."""
 
-import logging
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.auth.access import Access
+from meshbroker.auth.access import READ, Access
 from meshbroker.broker.base.clock import Timer
 from meshbroker.broker.base.entry import Entry
 from meshbroker.broker.base.message import INTERRUPT, Message
-from meshbroker.broker.queues.loan_book import RELAYED, Signer
+from meshbroker.broker.queues.loan_book import RELAYED, BorrowerKey, Signer
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.settings import PermissionSettings
-from meshbroker.federation.borrow.interests import decode_interest
-from meshbroker.federation.exchanges.buffer import Buffer, buffer_name
-from meshbroker.federation.lend.absences import CUT, PAUSED, SILENT, STOPPED
+from meshbroker.federation.lend.absences import Cause
 from meshbroker.federation.lend.batches import Batches
-from meshbroker.federation.lend.loans import Loans
+from meshbroker.federation.lend.loans import Loans, holder_of
 from meshbroker.federation.lend.reclaiming import hold_back, reclaim, tidy_books
 from meshbroker.federation.lend.reply_inbox import ReplyInbox
-from meshbroker.federation.lend.want import Demand, LinkConsumer
-from meshbroker.federation.protocol import methods as link
-from meshbroker.federation.protocol.places import checked_path, place_of
+from meshbroker.federation.lend.want import IncomingWant, WantConsumer
+from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.methods import Status
+from meshbroker.federation.protocol.places import buffer_name, checked_path, names_on, place_of
 from meshbroker.federation.protocol.settlements import read_runs
-from meshbroker.federation.upstreams.node.lease import LEAST_GRACE_S
+from meshbroker.federation.protocol.terms import LEAST_GRACE_S
+from meshbroker.federation.replies.routes import ReplyRoute
+from meshbroker.log import log
+from meshbroker.wire.amqp091.frames import FrameWriter
 from meshbroker.wire.amqp091.methods import Method
 from meshbroker.wire.endpoint import Endpoint
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.tables import Table
 
 if TYPE_CHECKING:
-    from meshbroker.federation.vhost import Site
+    from meshbroker.federation.lend.home import Home
 
-log: Final = logging.getLogger("meshbroker")
 
-MAX_SUBSCRIPTIONS: Final = 100_000
+MAX_WANTS: Final = 100_000
 _READ_BACK_S: Final = 0.005
 _MOST_COMPLAINTS: Final = 1000
 
 
-class Lender:
-    """`key` is the user, and the borrower's name, virtual host and store."""
+class LendSession:
+    """It lasts from the first attach until the grace after a cut is over."""
 
-    def __init__(self, site: "Site", key: tuple[str, str, str, str], memory: str) -> None:
-        self.site = site
-        self.vhost: VirtualHost = site.vhost
-        self.key = key
-        self.signer = Signer([key[0], key[1], key[2], key[3]], memory)
-        self.access = Access(key[0], PermissionSettings(site.vhost.name))  # no rights until it attaches
-        self.borrower: str = key[1]
-        self.place = place_of(key[1], key[2])
-        self.reply_identity = f"{key[0]}\0{self.place}"
-        self.session = ""
+    def __init__(self, home: "Home", key: BorrowerKey, memory: str) -> None:
+        self.home = home
+        self.vhost: VirtualHost = home.vhost
+        self.signer = Signer(key, memory)
+        self.access = Access(key.user, PermissionSettings(home.vhost.name))  # no rights until it attaches
+        self.borrower: str = key.node
+        self.place = place_of(key.node, key.vhost)
+        self.reply_identity = f"{key.user}\0{self.place}"
+        self.id = ""
         self.attached_as = (0, 0)  # the boot and the attempt of the newest attach
         self.endpoint: Endpoint | None = None  # None during a cut
-        self.since = site.vhost.clock.now  # when that last changed
-        self.absence = CUT  # why there is no connection
-        self.buffer_name = buffer_name(key[1], key[2], site.vhost.name)
-        self.buffer: Buffer | None = None
-        self.demands: dict[int, Demand] = {}
+        self.since = home.vhost.clock.now  # when that last changed
+        self.absence = Cause.CUT  # why there is no connection
+        self.buffer_name = buffer_name(key.node, key.vhost, home.vhost.name)
+        self.wants: dict[int, IncomingWant] = {}
         self.lent = 0
         self._orders = 0
         self._orders_to_keep = 0  # as of the last ping
@@ -64,12 +62,12 @@ class Lender:
         self._ended = False
         self._stalled = False
         self._complaints: dict[str, str] = {}  # by queue
-        self._grace = Timer(site.vhost.clock, self._grace_over)
-        self._greeting = Timer(site.vhost.clock, self._greet)
-        self._reclaiming = Timer(site.vhost.clock, self._reclaiming_over)
-        self.loans: Loans = Loans(self)
-        self._batches: Batches = Batches(self)
-        self._replies: ReplyInbox = ReplyInbox(self)
+        self._grace = Timer(home.vhost.clock, self._grace_over)
+        self._greeting = Timer(home.vhost.clock, self._greet)
+        self._reclaiming = Timer(home.vhost.clock, self._reclaiming_over)
+        self._batches: Batches = Batches(home.vhost.context)
+        self.loans: Loans = Loans(home.vhost.clock, self.send, self.allow_reply)
+        self._replies: ReplyInbox = self._new_inbox()
 
     @property
     def vouched_name(self) -> str:
@@ -78,9 +76,21 @@ class Lender:
 
     def vouch(self, path: Table) -> Table:
         """A path says of each place whether the next could vouch for it. This node judges the last."""
-        if not path or list(path)[-1] != self.place or self.site.place in path:
+        if not path or list(path)[-1] != self.place or self.home.links.here in path:
             raise AmqpError(Code.COMMAND_INVALID, f"a path must end at {self.place}, and not have been here")
         return checked_path(path) | {self.place: bool(path[self.place]) and self.vouched_name != ""}
+
+    def status_of(self, queue_name: str, path: Table) -> Status:
+        """What a want for that queue would be told."""
+        queue, consent = self.vhost.queues.get(queue_name), self.home.consent
+        if not self.access.allows(READ, queue_name):
+            return Status.NOT_LENT
+        if queue is None:
+            return Status.MISSING
+        return consent.for_queue(queue, consent.believed(self.borrower, self.vouched_name), names_on(path))
+
+    def allow_reply(self, name: str) -> ReplyRoute:
+        return self.home.links.replies.lent.open(name, self.reply_identity)
 
     def complain(self, queue_name: str, complaint: str) -> None:
         if self._complaints.get(queue_name) != complaint and len(self._complaints) < _MOST_COMPLAINTS:
@@ -89,20 +99,20 @@ class Lender:
 
     # The session's life
 
-    def connect(self, endpoint: Endpoint, attach: link.Attach) -> None:
+    def connect(self, writer: FrameWriter, attach: protocol.Attach) -> None:
         self._grace.cancel()
-        if attach.session and attach.session == self.session:
+        if attach.session and attach.session == self.id:
             log.info("%s has resumed its link to this node", self.borrower)
             self.loans.take_back_unreceived(attach.last_loan)
         else:
             log.info("%s has linked to this node", self.borrower)
             self._close_session(attach.memory)
-            self.session = self.vhost.broker.token()
+            self.id = self.vhost.context.token()
             self.loans.last = attach.last_loan
-        self.endpoint = endpoint
-        self.absence = CUT
-        self.site.absences.forget(self.borrower)
-        self.site.agent.refusals.forget(self.borrower)
+        self.endpoint, self._batches.writer = writer.endpoint, writer
+        self.absence = Cause.CUT
+        self.home.absences.forget(self.borrower)
+        self.home.refusals.forget(self.borrower)
         self.since = self.vhost.clock.now
         if self.signer.awaited_by:
             self._reclaiming.after(self._grace_s())
@@ -110,16 +120,15 @@ class Lender:
 
     def change_user(self, user: str) -> None:
         before = self.reply_identity
-        self.key = (user, self.key[1], self.key[2], self.key[3])
-        self.signer.names[0] = user
+        self.signer.key = self.signer.key._replace(user=user)
         self.reply_identity = f"{user}\0{self.place}"
-        self.site.replies.lent.requalify(before, self.reply_identity)
+        self.home.links.replies.lent.requalify(before, self.reply_identity)
         for book in self.signer.books:
             book.save()
 
     def expel(self) -> None:
         """Its user is gone, so it will not be back to settle anything."""
-        reason = f"{self.vhost.broker.name} has removed the link's user, and takes its loans back"
+        reason = f"{self.vhost.context.name} has removed the link's user, and takes its loans back"
         self.loans.revoke(list(self.loans.open.values()), reason)
         self.loans.take_back_revoked()
 
@@ -136,7 +145,7 @@ class Lender:
 
     def cut(self) -> None:
         if self.endpoint is not None and self.endpoint.silent:
-            self.absence = SILENT
+            self.absence = Cause.SILENT
         self._disconnect()
         if not self._ended:
             if not self.vhost.stopping:
@@ -148,7 +157,7 @@ class Lender:
                     self._grace_s(),
                 )
             self.wait()
-        self.site.agent.lender_left()
+        self.home.on_disconnect()
 
     def wait(self) -> None:
         self._grace.after(self._grace_s())
@@ -166,41 +175,42 @@ class Lender:
         self.loans.forget()
         for book in list(self.signer.books):
             book.strike(self.signer)
-        self.site.lender_ended(self)
+        self.home.session_ended(self)
 
     def seal(self) -> None:
-        tidy_books(self, self._keeping)
+        tidy_books(self.signer, self.loans, self._keeping)
 
     def _close_session(self, memory: str) -> None:
-        hold_back(self, memory)
-        self.session = ""
+        hold_back(self.signer, self.loans, memory)
+        self.id = ""
         self._orders = self._orders_to_keep = 0
         self._replies.close()
-        self._replies = ReplyInbox(self)
+        self._replies = self._new_inbox()
+
+    def _new_inbox(self) -> ReplyInbox:
+        return ReplyInbox(self.vhost, self.home.links, self.send, self.home.exports.take_back)
 
     def _greet(self) -> None:
         if any(book.reading for book in self.signer.awaited_by):
             self._greeting.after(_READ_BACK_S)
             return
-        grace_ms = int(self.vhost.broker.settings.limits.grace_s * 1000)
-        self.send(link.AttachOk(session=self.session, orders=self._orders, grace_ms=grace_ms, features={}))
+        grace_ms = int(self.vhost.context.limits.grace_s * 1000)
+        self.send(protocol.AttachOk(session=self.id, orders=self._orders, grace_ms=grace_ms, features={}))
         self.loans.repeat()
         self._replies.repeat()
-        self.site.deleted.review.schedule()
+        self.home.deleted.review.schedule()
 
     def _grace_s(self) -> float:
-        grace_s: float = self.vhost.broker.settings.limits.grace_s
+        grace_s: float = self.vhost.context.limits.grace_s
         if grace_s < LEAST_GRACE_S and (
             any(book.awaits_sole() for book in self.signer.awaited_by)
-            or any(
-                e.holder is not None and e.holder.sole and e.holder.booked for e in self.loans.open.values()
-            )
+            or any(holder_of(each).sole and holder_of(each).booked for each in self.loans.open.values())
         ):
             return LEAST_GRACE_S
         return grace_s
 
     def _grace_over(self) -> None:
-        if self.site.agent.stopping:
+        if self.vhost.context.stopping:
             return  # the absence is this node's doing, and the grace starts afresh with its next boot
         log.warning("%s did not come back within limits.grace_s", self.borrower)
         self.end()
@@ -214,78 +224,63 @@ class Lender:
         for book in list(self.signer.awaited_by):
             if not (more and book.uses[self.signer] & RELAYED):
                 book.release(self.signer)
-        self.site.review_reclaiming()
+        self.home.review_reclaiming()
 
     def _disconnect(self) -> None:
         if self.endpoint is not None:
             self.since = self.vhost.clock.now
-        self.endpoint = None
+        self.endpoint = self._batches.writer = None
         self._stalled = False
         self._greeting.cancel()
         self._reclaiming.cancel()
         self._batches.drop()
-        for demand in list(self.demands.values()):
-            self._unwant(demand)
-        if self.buffer is not None:
-            self.buffer.disconnect()
-            self.buffer = None
+        for want in list(self.wants.values()):
+            self._unwant(want)
+        self.home.exports.disconnected(self)
 
     # From the borrower
 
     def handle(self, method: Method) -> None:
-        if isinstance(method, link.Settle):
+        if isinstance(method, protocol.Settle):
             self._orders += 1
             for first, count, outcome in read_runs(method.runs):
                 for loan in range(first, first + count):
                     self.loans.settle(loan, outcome)
-        elif isinstance(method, link.Credit):
-            self._demand(method.subscription).credit(method.count_limit, method.byte_limit)
-        elif isinstance(method, link.Reply):
+        elif isinstance(method, protocol.Credit):
+            self._numbered(method.want).credit(method.count_limit, method.byte_limit)
+        elif isinstance(method, protocol.Reply):
             self._orders += 1
-            self._replies.receive(method)
-        elif isinstance(method, link.Want):
+            self._replies.receive(method, self.access, self.reply_identity)
+        elif isinstance(method, protocol.Want):
             self._want(method)
-        elif isinstance(method, link.Unwant):
-            demand = self._demand(method.subscription)
-            self._log_demand(demand, "no longer wants")
-            demand.rewind(method.last_loan)
-            self._unwant(demand)
-        elif isinstance(method, link.Rewind):
-            self.send(link.RewindOk(subscription=method.subscription))
-            self._demand(method.subscription).rewind(method.last_loan)
-        elif isinstance(method, link.Audience):
-            self._demand(method.subscription).recount(method.consumers)
-        elif isinstance(method, link.Ask):
-            self.site.surveys.answer(self, method)
-        elif isinstance(method, link.Ping):
-            self.send(link.Pong(orders=self._orders))
+        elif isinstance(method, protocol.Unwant):
+            want = self._numbered(method.want)
+            self._log_want(want, "no longer wants")
+            want.rewind(method.last_loan)
+            self._unwant(want)
+        elif isinstance(method, protocol.Rewind):
+            self.send(protocol.RewindOk(want=method.want))
+            self._numbered(method.want).rewind(method.last_loan)
+        elif isinstance(method, protocol.ConsumerCount):
+            self._numbered(method.want).recount(method.consumers)
+        elif isinstance(method, protocol.Ping):
+            self.send(protocol.Pong(orders=self._orders))
             self._orders_to_keep = self._orders
             self.keep()
-        elif isinstance(method, link.Reclaim):
+        elif isinstance(method, protocol.Reclaim):
             self._orders += 1
-            reclaim(self, method)
-        elif isinstance(method, link.Reclaimed):
+            reclaim(self.signer, self.loans, method, self.home.books_named(method.queue), self.home.links)
+        elif isinstance(method, protocol.Reclaimed):
             self._orders += 1
             self._reclaimed(method.more)
-        elif isinstance(method, link.Export):
-            self.buffer = self.site.buffers.open(self, method.max_hops, method.token)
-            self.site.reconnect_demands(self.buffer_name)
-        elif isinstance(method, link.Bind):
-            if self.buffer is not None:
-                self.buffer.bind(method.interest, method.hops)
-            elif method.hops:
-                exchange = decode_interest(method.interest).exchange
-                self.send(link.ExchangeStatus(exchange=exchange, status=self.site.buffers.refusal(self)))
-        elif isinstance(method, link.Sync):
-            self._sync()
-        elif isinstance(method, link.Detach):
+        elif isinstance(method, protocol.Detach):
             self._detach(method)
         else:
             raise AmqpError(Code.COMMAND_INVALID, f"unexpected {method.NAME}")
 
-    def _detach(self, detach: link.Detach) -> None:
+    def _detach(self, detach: protocol.Detach) -> None:
         self.loans.take_back_unreceived(detach.last_loan)
-        self.absence = STOPPED if detach.final else PAUSED if detach.paused else CUT
+        self.absence = Cause.STOPPED if detach.final else Cause.PAUSED if detach.paused else Cause.CUT
         if detach.final:
             self._close_session("")
         if (detach.final and not self.signer.awaited_by) or self.access.revoked:
@@ -300,7 +295,7 @@ class Lender:
         self._keeping = True
         journal = self.vhost.journal
         endpoint, orders, sources = self.endpoint, self._orders_to_keep, self.loans.take_sources()
-        settled = self.site.deleted.settled()
+        settled = self.home.deleted.settled()
 
         def step() -> None:
             if sources:
@@ -310,9 +305,9 @@ class Lender:
             for book in settled:
                 if self.signer in book.uses:
                     book.strike(self.signer)
-            self.site.deleted.review.schedule()
+            self.home.deleted.review.schedule()
             if self.endpoint is endpoint and orders:  # with none, it may not have been greeted yet
-                self.send(link.Kept(orders=orders))
+                self.send(protocol.Kept(orders=orders))
             if self.endpoint is not endpoint or self._orders_to_keep != orders:
                 self.keep()
 
@@ -321,47 +316,33 @@ class Lender:
         else:
             journal.when_committed(journal.ticket, step)
 
-    def _demand(self, subscription: int) -> Demand:
-        demand = self.demands.get(subscription)
-        if demand is None:
-            raise AmqpError(Code.COMMAND_INVALID, f"unknown subscription {subscription}")
-        return demand
+    def _numbered(self, number: int) -> IncomingWant:
+        if number not in self.wants:
+            raise AmqpError(Code.COMMAND_INVALID, f"unknown want {number}")
+        return self.wants[number]
 
-    def _want(self, want: link.Want) -> None:
-        if want.subscription in self.demands:
-            raise AmqpError(Code.COMMAND_INVALID, f"subscription {want.subscription} is in use")
-        if len(self.demands) >= MAX_SUBSCRIPTIONS:
-            raise AmqpError(Code.RESOURCE_ERROR, f"a link may want at most {MAX_SUBSCRIPTIONS} queues")
-        demand = self.demands[want.subscription] = Demand(self, want)
-        self.site.demands.setdefault(demand.queue_name, {})[demand] = None
-        self._log_demand(demand, "wants")
-        demand.connect()
+    def _want(self, method: protocol.Want) -> None:
+        if method.want in self.wants:
+            raise AmqpError(Code.COMMAND_INVALID, f"want {method.want} is in use")
+        if len(self.wants) >= MAX_WANTS:
+            raise AmqpError(Code.RESOURCE_ERROR, f"a link may want at most {MAX_WANTS} queues")
+        want = self.wants[method.want] = IncomingWant(self, method)
+        self.home.wants.setdefault(want.queue_name, {})[want] = None
+        self._log_want(want, "wants")
+        want.connect()
 
-    def _unwant(self, demand: Demand) -> None:
-        del self.demands[demand.id]
-        same_name = self.site.demands[demand.queue_name]
-        del same_name[demand]
+    def _unwant(self, want: IncomingWant) -> None:
+        del self.wants[want.id]
+        same_name = self.home.wants[want.queue_name]
+        del same_name[want]
         if not same_name:
-            del self.site.demands[demand.queue_name]
-        demand.disconnect()
+            del self.home.wants[want.queue_name]
+        want.disconnect()
 
-    def _log_demand(self, demand: Demand, verb: str) -> None:
-        if not demand.brief:
-            through = f" through {self.borrower}" if len(demand.path) > 1 else ""
-            log.info("%s %s queue %r%s", next(iter(demand.path)), verb, demand.queue_name, through)
-
-    def _sync(self) -> None:
-        endpoint = self.endpoint
-
-        def committed() -> None:
-            if self.endpoint is endpoint:
-                self.send(link.SyncOk())
-
-        if self.buffer is None:
-            committed()
-        else:
-            self.buffer.sweep()
-            self.vhost.journal.when_committed(self.vhost.journal.ticket, committed)
+    def _log_want(self, want: IncomingWant, verb: str) -> None:
+        if not want.brief:
+            through = f" through {self.borrower}" if len(want.path) > 1 else ""
+            log.info("%s %s queue %r%s", next(iter(want.path)), verb, want.queue_name, through)
 
     # To the borrower
 
@@ -375,16 +356,14 @@ class Lender:
     def drained(self) -> None:
         if self._stalled:
             self._stalled = False
-            for demand in self.demands.values():
-                if demand.consumer is not None:
-                    demand.consumer.queue.credit(demand.consumer)
+            for want in self.wants.values():
+                if want.consumer is not None:
+                    want.consumer.queue.credit(want.consumer)
 
     def send(self, method: Method) -> None:
-        if self.endpoint is not None:
-            self._batches.flush()
-            self.endpoint.outbox.method(0, method)
+        self._batches.send(method)
 
-    def lend(self, consumer: LinkConsumer, entry: Entry, message: Message) -> int:
+    def lend(self, consumer: WantConsumer, entry: Entry, message: Message) -> int:
         """Returns the loan's number."""
         self.lent += 1
         self.loans.last += 1

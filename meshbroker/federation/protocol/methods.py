@@ -2,30 +2,43 @@
 
 The borrower dials the home and attaches to a *session*, which outlives a cut. The home numbers a
 session's loans, and the borrower its *orders* (Reclaim, Reclaimed, Settle and Reply), so that on resuming
-each can tell the other how far it got. Subscriptions last for one connection. When either end has restarted
+each can tell the other how far it got. Wants last for one connection. When either end has restarted
 the session is new, and the borrower's first orders reclaim the loans that it still has.
 
 A later addition is a *feature*: a key in the `features` of Attach, used only if AttachOk repeats it.
 """
 
+from enum import IntEnum
+
 from meshbroker.amqp091.peers import LINK_CLASS
 from meshbroker.wire.amqp091.methods import Bit, Blob, Fields, Long, LongLong, Method, Octet, Text
 
 PRIORITY_BIAS = 1 << 31  # AMQP's integers have no sign
+MAX_OPEN_REPLIES = 200_000
 
-# The status of a wanted queue or exchange at the home.
-SERVING = 0
-MISSING = 1
-NOT_LENT = 2
-OTHER_TYPE = 3
-NOT_FEDERATED = 4  # the home has users, and does not federate it
-RESTRICTED = 5  # by a policy's lend_to
-BUFFER_TAKEN = 6  # the buffer for a node of this name belongs to another user
+
+class Status(IntEnum):
+    """Of a wanted queue or exchange at the home."""
+
+    UNANSWERED = -1  # never sent
+    SERVING = 0
+    MISSING = 1
+    NOT_LENT = 2
+    OTHER_TYPE = 3
+    NOT_FEDERATED = 4  # the home has users, and does not federate it
+    RESTRICTED = 5  # by a policy's lend_to
+    BUFFER_TAKEN = 6  # the buffer for a node of this name belongs to another user
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Status":
+        return cls.NOT_LENT  # for a reason that a later version has added
+
 
 REMEDIES = {
-    NOT_FEDERATED: "it needs federated = true there too, in its own entry or in a policy",
-    RESTRICTED: "lend_to there bars this node or one behind it, or the link's user lacks nodes = [...]",
-    BUFFER_TAKEN: "its buffer for a node of this name belongs to another user; "
+    Status.NOT_FEDERATED: "it needs federated = true there too, in its own entry or in a policy",
+    Status.RESTRICTED: "lend_to there bars this node or one behind it, "
+    "or the link's user lacks nodes = [...]",
+    Status.BUFFER_TAKEN: "its buffer for a node of this name belongs to another user; "
     "rename this node, or have an administrator there delete that queue",
 }
 
@@ -71,11 +84,11 @@ class Detach(Method, number=(LINK_CLASS, 12), name="link.detach"):
 
 
 class Want(Method, number=(LINK_CLASS, 20), name="link.want"):
-    subscription: Long
+    want: Long
     queue: Text  # empty for the link's buffer of copies
     origin: Text  # whose consumers it is for
     holder: Text  # which of them, if it is for a sole one
-    path: Fields  # the places that the demand has passed, the origin first, and whether each is vouched for
+    path: Fields  # the places that it has passed, the origin first, and whether each is vouched for
     biased_priority: Long  # the lowest on that path
     overflow: Bit
     sole: Bit  # for an exclusive or single active consumer
@@ -83,29 +96,29 @@ class Want(Method, number=(LINK_CLASS, 20), name="link.want"):
 
 
 class Unwant(Method, number=(LINK_CLASS, 21), name="link.unwant"):
-    subscription: Long
+    want: Long
     last_loan: LongLong  # its later loans are ignored
 
 
 class Rewind(Method, number=(LINK_CLASS, 27), name="link.rewind"):
     """Its loans after `last_loan` are ignored until RewindOk, so that they overtake none that went back."""
 
-    subscription: Long
+    want: Long
     last_loan: LongLong
 
 
 class Credit(Method, number=(LINK_CLASS, 22), name="link.credit"):
-    """Lend while the subscription's totals are below both limits. A limit may go down."""
+    """Lend while the want's totals are below both limits. A limit may go down."""
 
-    subscription: Long
+    want: Long
     count_limit: LongLong
     byte_limit: LongLong
 
 
-class Audience(Method, number=(LINK_CLASS, 26), name="link.audience"):
+class ConsumerCount(Method, number=(LINK_CLASS, 26), name="link.consumer-count"):
     """How many consumers the origin has. Only operators care."""
 
-    subscription: Long
+    want: Long
     consumers: Long
 
 
@@ -144,10 +157,10 @@ class Sync(Method, number=(LINK_CLASS, 52), name="link.sync"):
 
 
 class Ask(Method, number=(LINK_CLASS, 60), name="link.ask"):
-    """What would a Want like this be lent? It creates no demand."""
+    """What would a Want like this be lent? Nothing is lent for it."""
 
     question: LongLong
-    survey: Text  # the same along every path
+    question_id: Text  # the same along every path
     queues: Fields  # its keys are their names
     origin: Text
     path: Fields
@@ -165,8 +178,8 @@ class AttachOk(Method, number=(LINK_CLASS, 11), name="link.attach-ok"):
     features: Fields
 
 
-class Status(Method, number=(LINK_CLASS, 23), name="link.status"):
-    subscription: Long
+class WantStatus(Method, number=(LINK_CLASS, 23), name="link.status"):
+    want: Long
     status: Octet
     backlog: LongLong  # how many messages the home would lend, given credit
     single_active: Bit  # the queue is for one consumer at a time
@@ -175,7 +188,7 @@ class Status(Method, number=(LINK_CLASS, 23), name="link.status"):
 class Lend(Method, number=(LINK_CLASS, 24), name="link.lend"):
     """The next loans, as message records. With `more`, the records go on in the next of these."""
 
-    subscription: Long
+    want: Long
     more: Bit
     dead_letters: Bit  # whether a reject is dead-lettered upstream
     ordered: Bit  # whether no other node's consumers had them first
@@ -187,11 +200,11 @@ class Lend(Method, number=(LINK_CLASS, 24), name="link.lend"):
 
 
 class Recall(Method, number=(LINK_CLASS, 25), name="link.recall"):
-    subscription: Long
+    want: Long
 
 
 class RewindOk(Method, number=(LINK_CLASS, 28), name="link.rewind-ok"):
-    subscription: Long
+    want: Long
 
 
 class Revoke(Method, number=(LINK_CLASS, 29), name="link.revoke"):
@@ -226,7 +239,7 @@ class Tell(Method, number=(LINK_CLASS, 61), name="link.tell"):
     question: LongLong
     place: Text
     alarm: Text
-    findings: Blob
+    reports: Blob
 
 
 class AskOk(Method, number=(LINK_CLASS, 62), name="link.ask-ok"):

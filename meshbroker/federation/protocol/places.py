@@ -3,8 +3,9 @@
 import hashlib
 from typing import Final
 
+from meshbroker.broker.base.names import BUFFER_PREFIX
 from meshbroker.wire.values.errors import AmqpError, Code
-from meshbroker.wire.values.scalars import to_bytes
+from meshbroker.wire.values.scalars import to_bytes, to_text
 from meshbroker.wire.values.tables import Table
 
 MOST_HOPS: Final = 255
@@ -36,3 +37,8 @@ def names_on(path: Table) -> list[str]:
 
 def node_at(place: str) -> str:
     return place.partition(" ")[0]
+
+
+def buffer_name(node: str, its_vhost: str, our_vhost: str) -> str:
+    name = BUFFER_PREFIX + node + ("" if its_vhost == our_vhost else f" for {its_vhost}")
+    return to_text(to_bytes(name)[:255])

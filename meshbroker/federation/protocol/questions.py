@@ -4,6 +4,7 @@ import struct
 from collections.abc import Callable
 from typing import Final
 
+from meshbroker.federation.protocol.methods import Status
 from meshbroker.federation.protocol.places import node_at
 from meshbroker.wire.values.scalars import advance, short_string, short_string_at, skip_short, u32, u64
 from meshbroker.wire.values.tables import Table
@@ -14,10 +15,10 @@ _NUMBERS: Final = struct.Struct(">BQQIQ").pack
 _NUMBERS_BYTES: Final = 29
 
 
-class Finding:
+class QueueReport:
     """One queue at one node, as it stands towards whoever asked."""
 
-    def __init__(self, queue: str, status: int) -> None:
+    def __init__(self, queue: str, status: Status) -> None:
         self.queue = queue
         self.status = status
         self.ready = 0
@@ -28,11 +29,11 @@ class Finding:
 
 
 class Answer:
-    def __init__(self, place: str, alarm: str, findings: list[Finding]) -> None:
+    def __init__(self, place: str, alarm: str, reports: list[QueueReport]) -> None:
         self.place = place
         self.node = node_at(place)
         self.alarm = alarm
-        self.findings = findings
+        self.reports = reports
         self.link = ""  # the upstream that it came through
 
 
@@ -40,9 +41,9 @@ class Question:
     """Each node that it reaches gives one answer. `done` follows the last, or the loss of the link."""
 
     def __init__(
-        self, survey: str, origin: str, heard: Callable[[Answer], None], done: Callable[[], None]
+        self, question_id: str, origin: str, heard: Callable[[Answer], None], done: Callable[[], None]
     ) -> None:
-        self.survey = survey  # the same along every path
+        self.id = question_id  # the same along every path
         self.origin = origin
         self.heard = heard
         self.done = done
@@ -51,28 +52,28 @@ class Question:
         self.priority = (1 << 31) - 1  # the lowest on that path
 
 
-def write_findings(findings: list[Finding]) -> bytes:
+def write_reports(reports: list[QueueReport]) -> bytes:
     parts: list[bytes] = []
-    for each in findings:
+    for each in reports:
         parts.append(short_string(each.queue))
         parts.append(short_string(each.rival))
         parts.append(_NUMBERS(each.status, each.ready, each.lendable, each.consumers, each.barred))
     return b"".join(parts)
 
 
-def read_findings(data: bytes) -> list[Finding]:
-    findings: list[Finding] = []
+def read_reports(data: bytes) -> list[QueueReport]:
+    reports: list[QueueReport] = []
     at = 0
     while at < len(data):
         rival_at = skip_short(data, at, len(data))
         numbers_at = skip_short(data, rival_at, len(data))
         stop = advance(numbers_at, _NUMBERS_BYTES, len(data))
-        finding = Finding(short_string_at(data, at), data[numbers_at])
-        finding.rival = short_string_at(data, rival_at)
-        finding.ready = u64(data, numbers_at + 1)
-        finding.lendable = u64(data, numbers_at + 9)
-        finding.consumers = u32(data, numbers_at + 17)
-        finding.barred = u64(data, numbers_at + 21)
-        findings.append(finding)
+        report = QueueReport(short_string_at(data, at), Status(data[numbers_at]))
+        report.rival = short_string_at(data, rival_at)
+        report.ready = u64(data, numbers_at + 1)
+        report.lendable = u64(data, numbers_at + 9)
+        report.consumers = u32(data, numbers_at + 17)
+        report.barred = u64(data, numbers_at + 21)
+        reports.append(report)
         at = stop
-    return findings
+    return reports

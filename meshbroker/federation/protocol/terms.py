@@ -11,12 +11,13 @@ from meshbroker.wire.values.scalars import to_bytes
 
 HELD: Final = INTERRUPT + 1  # in place of an outcome: it is not settled
 HOP_BYTES: Final = 5
+LEAST_GRACE_S: Final = 4.0  # for a sole consumer, as a shorter lease would lapse between two pings
 
 _CLAIM: Final = struct.Struct(">QQB")
 NO_MESSAGE: Final = Message(b"", b"", b"", False)  # for an entry that stands only for its loan
 
 
-class Terms:
+class LoanTerms:
     def __init__(self, queue_name: str, lane_id: int, via: bytes) -> None:
         self.queue_name = queue_name  # empty for loans that are never reclaimed
         self.lane_id = lane_id
@@ -32,7 +33,7 @@ class Terms:
         self.relayed = False
 
 
-NO_TERMS: Final = Terms("", 0, b"")
+NO_TERMS: Final = LoanTerms("", 0, b"")
 
 
 def hop_of(upstream: str, adopts: bool) -> bytes:

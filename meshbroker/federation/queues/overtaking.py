@@ -11,7 +11,7 @@ from meshbroker.federation.borrow.source import Loan
 _MOST_LANES: Final = 65_536
 
 
-class Order:
+class OvertakeCheck:
     def __init__(self) -> None:
         self._latest: dict[int, int] = {}  # identities, by lane
 

@@ -5,15 +5,16 @@ from typing import Final
 
 from meshbroker.broker.base.clock import Chore, Timer
 from meshbroker.broker.base.entry import Entry
-from meshbroker.broker.queues.consumers import Consumer
+from meshbroker.broker.queues.consumers import Consumer, RemoteConsumer
 from meshbroker.broker.queues.loan_book import PASSED_ON
-from meshbroker.broker.queues.queue import Queue, Supply
-from meshbroker.federation.borrow.audience import Borrowing
+from meshbroker.broker.queues.queue import Queue
+from meshbroker.broker.queues.supply import Supply
+from meshbroker.federation.borrow.audience import Audience
 from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.borrow.source import Loan
-from meshbroker.federation.borrow.want import UNKNOWN_BACKLOG, Subscription
-from meshbroker.federation.lend.want import LinkConsumer
-from meshbroker.federation.queues.overtaking import Order
+from meshbroker.federation.borrow.want import UNKNOWN_BACKLOG, OutgoingWant
+from meshbroker.federation.lend.want import WantConsumer
+from meshbroker.federation.queues.overtaking import OvertakeCheck
 from meshbroker.federation.replies.routes import ReplyRoute
 
 GET_WAIT_S: Final = 2.0  # of silence
@@ -21,7 +22,7 @@ _LONGEST_GET_S: Final = 600.0
 _REASSURE_EVERY_S: Final = 0.4
 
 
-class ForQueue(Borrowing):
+class QueueAudience(Audience):
     def __init__(self, queue: Queue, origin: str, links: list[Link]) -> None:
         super().__init__(queue.vhost.clock, queue.name, origin, links)
         self.queue = queue
@@ -29,29 +30,29 @@ class ForQueue(Borrowing):
     def wake(self) -> None:
         self.queue.wake()
 
-    def take(self, subscription: Subscription) -> Loan:
-        loan = super().take(subscription)
+    def take(self, want: OutgoingWant) -> Loan:
+        loan = super().take(want)
         adopts = not loan.terms.dead_letters and self.queue.options.dead_letter_exchange is not None
         loan.handed_by(self.queue, adopts)
         return loan
 
-    def hand(self, subscription: Subscription, consumer: Consumer) -> None:
-        loan = self.take(subscription)
+    def hand(self, want: OutgoingWant, consumer: Consumer) -> None:
+        loan = self.take(want)
         self.queue.hand(loan, consumer)
         loan.drop_body()
 
 
-class ForConsumers(ForQueue):
-    def __init__(self, queue: Queue, links: list[Link], order: Order) -> None:
+class LocalAudience(QueueAudience):
+    def __init__(self, queue: Queue, links: list[Link], overtakes: OvertakeCheck) -> None:
         super().__init__(queue, queue.vhost.origin, links)
-        self._order = order
+        self._overtakes = overtakes
         self._sole_consumer: Consumer | None = None
 
     def wanted(self) -> bool:
         consumers = self.queue.consumers
         return consumers.clients > 0 or (len(consumers.all) > 0 and not self.queue.lend_to)
 
-    def audience(self) -> int:
+    def consumer_count(self) -> int:
         return len(self.queue.consumers.all)
 
     def consumed(self) -> int:
@@ -61,7 +62,7 @@ class ForConsumers(ForQueue):
         return 0 if self.queue.clogged else self.queue.consumers.appetite(margin) - self.queue.backlog.count
 
     def single_active_changed(self) -> None:
-        self.queue.follow_upstream(any(each.single_active for each in self.subscriptions))
+        self.queue.follow_upstream(any(each.single_active for each in self.wants))
         self.queue.wake()
 
     def balance(self) -> None:
@@ -82,18 +83,18 @@ class ForConsumers(ForQueue):
             return
         if queue.lending is not None and queue.lending.excludes_locals():
             return
-        while (subscription := self.best()) is not None:
+        while (want := self.best()) is not None:
             consumer = queue.consumers.next()
-            message = subscription.held[0].message
+            message = want.held[0].message
             if consumer is not None and message is not None and (consumer.picky or consumer.reaches):
                 consumer = queue.consumers.next_for(message)
             if consumer is None:
                 return
-            self._order.check(subscription.held[0], self.sole or len(queue.consumers.all) == 1)
-            self.hand(subscription, consumer)
+            self._overtakes.check(want.held[0], self.sole or len(queue.consumers.all) == 1)
+            self.hand(want, consumer)
 
 
-class ForGet(ForQueue):
+class GetAudience(QueueAudience):
     """Asks for one message, until it has it, every home has said that it has none, or time is up."""
 
     def __init__(self, supply: "QueueSupply", callback: Callable[[Entry | None], None]) -> None:
@@ -113,22 +114,20 @@ class ForGet(ForQueue):
         self.review()
 
     def balance(self) -> None:
-        subscription = self.best()
-        if subscription is not None and not self.queue.ready:
+        want = self.best()
+        if want is not None and not self.queue.ready:
             alone = len(self._supply.gets) == 1 and not self.queue.consumers.all
-            self._supply.order.check(subscription.held[0], alone)
-            self._finish(self.take(subscription))
+            self._supply.overtakes.check(want.held[0], alone)
+            self._finish(self.take(want))
             return
         super().balance()
-        if self.queue.ready or not any(each.backlog or each.held for each in self.subscriptions):
+        if self.queue.ready or not any(each.backlog or each.held for each in self.wants):
             self.give_up()
 
     def _wait_on(self) -> None:
         """A large message may take long to cross, and would only begin again for the next get."""
         heard = [
-            self.clock.now if each.held else each.heard_at
-            for each in self.subscriptions
-            if each.backlog or each.held
+            self.clock.now if each.held else each.heard_at for each in self.wants if each.backlog or each.held
         ]
         until = min(max(heard, default=0.0) + GET_WAIT_S, self._give_up_at)
         if until > self.clock.now:
@@ -147,97 +146,96 @@ class ForGet(ForQueue):
             self.callback(loan)
 
 
-class ForRelay(ForQueue):
-    """Passes one origin's demand on, to the upstreams that it has not been through."""
+class RelayAudience(QueueAudience):
+    """Passes one origin's want on, to the upstreams that it has not been through."""
 
     def __init__(
-        self, queue: Queue, link: LinkConsumer, upstreams: list[Link], said: dict[Link, bool]
+        self, queue: Queue, remote: WantConsumer, upstreams: list[Link], said: dict[Link, bool]
     ) -> None:
-        super().__init__(queue, link.origin, upstreams)
+        super().__init__(queue, remote.origin, upstreams)
         # A borrower that hears of a single active consumer subscribes anew, and must not then hear otherwise.
         self._said = said
-        for each in self.subscriptions:
+        for each in self.wants:
             each.single_active = said.get(each.link, False)
-        link.relays_single_active = any(each.single_active for each in self.subscriptions)
-        self.link = link
-        self.path = link.demand.path
-        self.priority = link.priority
-        self.sole = link.sole or queue.options.single_active
-        self.holder = link.identity
+        remote.relays_single_active = any(each.single_active for each in self.wants)
+        self.remote = remote
+        self.path = remote.want.path
+        self.priority = remote.priority
+        self.sole = remote.sole or queue.options.single_active
+        self.holder = remote.identity
         if upstreams:
-            link.ticket = queue.lends().book.sign(link.lender.signer, PASSED_ON)
-        self.brief = link.demand.brief
+            remote.ticket = queue.lends().book.sign(remote.want.session.signer, PASSED_ON)
+        self.brief = remote.want.brief
         self._reassured_at = self.clock.now
 
-    def audience(self) -> int:
-        return self.link.demand.consumers
+    def consumer_count(self) -> int:
+        return self.remote.want.consumers
 
     def consumed(self) -> int:
-        return self.link.consumed
+        return self.remote.consumed
 
     def appetite(self, margin: int) -> int:
-        return 0 if self.queue.clogged else self.link.appetite() + margin - self.queue.backlog.count
+        return 0 if self.queue.clogged else self.remote.appetite() + margin - self.queue.backlog.count
 
     def expects_reply(self, route: ReplyRoute) -> None:
         """The borrower's right to reply goes into the same commit."""
-        lender = self.link.lender
-        right = lender.site.replies.lent.open(route.name, lender.reply_identity)
+        right = self.remote.want.session.allow_reply(route.name)
         right.close()
         route.ticket = max(route.ticket, right.ticket)
 
     def recalled(self) -> None:
-        if self.link.attached and self.link.loans:
-            self.link.recall()
+        if self.remote.attached and self.remote.loans:
+            self.remote.recall()
 
     def single_active_changed(self) -> None:
-        self._said.update({each.link: each.single_active for each in self.subscriptions})
-        self.link.relays_single_active = any(each.single_active for each in self.subscriptions)
-        self.link.advertise(0)
+        self._said.update({each.link: each.single_active for each in self.wants})
+        self.remote.relays_single_active = any(each.single_active for each in self.wants)
+        self.remote.advertise(0)
 
     def balance(self) -> None:
         if not self.ended:
             super().balance()
-            backlog = sum([len(each.held) + each.believed_backlog() for each in self.subscriptions])
-            self.link.relay_backlog(
+            backlog = sum([len(each.held) + each.believed_backlog() for each in self.wants])
+            self.remote.relay_backlog(
                 min(backlog, UNKNOWN_BACKLOG), backlog > 0 and self._is_time_to_reassure()
             )
 
     def _is_time_to_reassure(self) -> bool:
         """The borrower hears nothing while a large message crosses the link before this one."""
-        if not self.link.has_credit():
+        if not self.remote.has_credit():
             return False
         since, now = self._reassured_at, self.clock.now
         due = now >= since + _REASSURE_EVERY_S
         if due:
             self._reassured_at = now
         self.review_by(self._reassured_at + _REASSURE_EVERY_S)
-        return due and any(each.backlog and each.heard_at > since for each in self.subscriptions)
+        return due and any(each.backlog and each.heard_at > since for each in self.wants)
 
     def end(self) -> None:
         super().end()
-        self.link.relay_backlog(0, False)
+        self.remote.relay_backlog(0, False)
 
     def serve(self) -> None:
-        link = self.link
-        if not self.queue.vhost.journal.has_tried(link.ticket):
+        remote = self.remote
+        if not self.queue.vhost.journal.has_tried(remote.ticket):
             return
-        while link.attached and link.has_credit() and (subscription := self.best()) is not None:
-            message = subscription.held[0].message
-            if message is not None and not link.may_have(0, message.lend_to):
+        while remote.attached and remote.has_credit() and (want := self.best()) is not None:
+            message = want.held[0].message
+            if message is not None and not remote.may_have(0, message.lend_to):
                 return
-            self.hand(subscription, link)
+            self.hand(want, remote)
 
 
 class QueueSupply(Supply):
-    def __init__(self, queue: Queue, links: list[Link], order: Order) -> None:
+    def __init__(self, queue: Queue, links: list[Link], overtakes: OvertakeCheck) -> None:
         self.queue = queue
         self.links = links  # by priority
-        self.order = order
+        self.overtakes = overtakes
         self._single_active: dict[Link, bool] = {}  # as each last said to a relay
-        self.local = ForConsumers(queue, links, self.order)
+        self.local = LocalAudience(queue, links, self.overtakes)
         self._ranks = [link.rank for link in links]
-        self.relays: dict[str, ForRelay] = {}  # by origin
-        self.gets: dict[ForGet, None] = {}
+        self.relays: dict[str, RelayAudience] = {}  # by origin
+        self.gets: dict[GetAudience, None] = {}
         self._max_hops: int = max([link.settings.max_hops for link in links])
         self._review = Chore(queue.vhost.clock.last, self._balance)
 
@@ -253,7 +251,7 @@ class QueueSupply(Supply):
     def borrow_one(self, callback: Callable[[Entry | None], None]) -> bool:
         if self.queue.clogged or all(link.source is None for link in self.links):
             return False
-        self.gets[ForGet(self, callback)] = None
+        self.gets[GetAudience(self, callback)] = None
         return True
 
     def forget_get(self, callback: Callable[[Entry | None], None]) -> None:
@@ -263,11 +261,11 @@ class QueueSupply(Supply):
     def is_for(self, links: list[Link]) -> bool:
         return self.links == links and self._ranks == [link.rank for link in links]
 
-    def rewind(self, link: Consumer) -> None:
-        relay = self.relays.get(link.origin)
-        if relay is not None and relay.link is link:
-            for subscription in relay.subscriptions:
-                subscription.rewind()
+    def rewind(self, remote: RemoteConsumer) -> None:
+        relay = self.relays.get(remote.origin)
+        if relay is not None and relay.remote is remote:
+            for want in relay.wants:
+                want.rewind()
 
     def give_back(self) -> None:
         self.local.give_back()
@@ -297,22 +295,21 @@ class QueueSupply(Supply):
                 relay.balance()
 
     def _choose_relays(self) -> None:
-        """One demand for each origin, the one with the most hops left, or a mesh would carry every path."""
-        chosen: dict[str, LinkConsumer] = {}
-        lending = self.queue.lending
-        if lending is not None and not self.queue.consumers.all:
-            for link in lending.links:
-                if isinstance(link, LinkConsumer) and link.hops < self._max_hops:
-                    rival = chosen.get(link.origin)
-                    if rival is None or link.way < rival.way:
-                        chosen[link.origin] = link
+        """One want for each origin, the one with the most hops left, or a mesh would carry every path."""
+        chosen: dict[str, WantConsumer] = {}
+        if not self.queue.consumers.all:
+            for remote in self.queue.remote_consumers:
+                if isinstance(remote, WantConsumer) and remote.hops < self._max_hops:
+                    rival = chosen.get(remote.origin)
+                    if rival is None or remote.way < rival.way:
+                        chosen[remote.origin] = remote
         for origin, relay in list(self.relays.items()):
-            if chosen.get(origin) is not relay.link:
+            if chosen.get(origin) is not relay.remote:
                 self.relays.pop(origin).end()
         for origin, way in chosen.items():
             if origin not in self.relays:
-                visited = way.demand.path
+                visited = way.want.path
                 upstreams = [each for each in self.links if way.hops < each.settings.max_hops]
-                self.relays[origin] = ForRelay(
+                self.relays[origin] = RelayAudience(
                     self.queue, way, [u for u in upstreams if u.place not in visited], self._single_active
                 )

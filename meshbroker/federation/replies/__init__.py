@@ -1,1 +1,1 @@
-"""Replies go back the way that their requests came."""
+"""ReplyWays go back the way that their requests came."""

@@ -6,8 +6,8 @@ from typing import Final
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.routing.destination import REFUSED
 from meshbroker.broker.storage.records import write_record
-from meshbroker.federation.lend.reply_inbox import MAX_OPEN_REPLIES
-from meshbroker.federation.protocol import methods as link
+from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.methods import MAX_OPEN_REPLIES
 from meshbroker.federation.protocol.pieces import split
 from meshbroker.wire.values.tables import Table
 
@@ -28,7 +28,7 @@ class ReplyOutbox:
         self._last = 0
         self._sent_through = 0
 
-    def add(self, message: Message, path: Table, done: Callable[[int], None]) -> list[link.Reply]:
+    def add(self, message: Message, path: Table, done: Callable[[int], None]) -> list[protocol.Reply]:
         """Returns the orders that carry it."""
         if self._last + 1 - next(iter(self.open), self._last + 1) > MAX_OPEN_REPLIES:
             done(REFUSED)
@@ -43,7 +43,7 @@ class ReplyOutbox:
         if reply is not None:
             reply.done(result)
 
-    def restart(self) -> list[link.Reply]:
+    def restart(self) -> list[protocol.Reply]:
         """For a new session. One that was sent in the last may have arrived, so it goes flagged."""
         replies, self.open = self.open, {}
         for number, reply in replies.items():
@@ -55,13 +55,15 @@ class ReplyOutbox:
         for number in list(self.open):
             self.answered(number, REFUSED)
 
-    def _number(self, reply: _Reply) -> list[link.Reply]:
+    def _number(self, reply: _Reply) -> list[protocol.Reply]:
         self._last += 1
         self.open[self._last] = reply
         parts: list[bytes] = []
         write_record(parts, 0, reply.message, reply.flagged, reply.message.ttl_s, 0.0)
         oldest_open = next(iter(self.open))
         return [
-            link.Reply(reply=self._last, oldest_open=oldest_open, path=reply.path, more=more, record=piece)
+            protocol.Reply(
+                reply=self._last, oldest_open=oldest_open, path=reply.path, more=more, record=piece
+            )
             for piece, more in split(b"".join(parts), _PIECE_BYTES)
         ]

@@ -1,10 +1,10 @@
 """A bounded, stored table of the reply-to names that requests have carried."""
 
 from collections import OrderedDict
-from typing import Any, Final
+from typing import Final
 
 from meshbroker.broker.base.clock import Clock, Timer
-from meshbroker.broker.definitions import key_of
+from meshbroker.broker.storage.definitions import key_of
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.wire.values.tables import encode_table
 
@@ -33,14 +33,14 @@ class ReplyRoutes:
     When the table is full, the stalest goes.
     """
 
-    def __init__(self, vhost: VirtualHost, kind: str, stored: list[dict[str, Any]]) -> None:
+    def __init__(self, vhost: VirtualHost, kind: str) -> None:
         self.table: OrderedDict[tuple[str, str], ReplyRoute] = OrderedDict()
         self._vhost = vhost
         self._kind = kind
         self._clock = vhost.clock
-        self._lifetime_s: float = vhost.broker.settings.limits.reply_route_s
+        self._lifetime_s: float = vhost.context.limits.reply_route_s
         self._timer = Timer(vhost.clock, self._sweep)
-        for fields in sorted(stored, key=lambda fields: fields["serial"]):
+        for fields in sorted(vhost.restored(kind), key=lambda fields: fields["serial"]):
             self._add(fields["name"], fields["qualifier"]).ways = fields["ways"]
 
     def open(self, name: str, qualifier: str) -> ReplyRoute:
@@ -59,7 +59,7 @@ class ReplyRoutes:
     def save(self, route: ReplyRoute) -> None:
         journal = self._vhost.journal
         route.ticket = journal.ticket
-        serial = [self._vhost.broker.boot.number, journal.ticket]
+        serial = [self._vhost.context.boot.number, journal.ticket]
         journal.define(self._key(route), encode_table({"ways": route.ways, "serial": serial}))
 
     def requalify(self, old: str, new: str) -> None:

@@ -3,35 +3,33 @@
 The node remembers where the upstream was, and a token that is good for nothing else. It keeps no password.
 """
 
-import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final
 
-from meshbroker.amqp091.client.connection import Outbound
+from meshbroker.amqp091.client.connection import ClientConnection
 from meshbroker.amqp091.peers import FAREWELL, NOT_YET
-from meshbroker.broker.definitions import key_of
+from meshbroker.broker.context import Context
+from meshbroker.broker.storage.definitions import key_of
 from meshbroker.config.addresses import TlsFiles, Url
 from meshbroker.dialing.dialer import FIRST_REDIAL_S, Dialer
+from meshbroker.dialing.dials import Dialled, Dials, Ending
+from meshbroker.log import log
+from meshbroker.wire.values.errors import Code
 from meshbroker.wire.values.scalars import to_bytes
 from meshbroker.wire.values.tables import Table, encode_table
-
-if TYPE_CHECKING:
-    from meshbroker.federation.agent import Agent
-
-log: Final = logging.getLogger("meshbroker")
 
 UPSTREAM_KIND: Final = "upstream"
 _TRY_FOR_S: Final = 3600.0  # in each boot
 
 
-def remember(agent: "Agent", vhost: str, name: str, token: str, urls: tuple[Url, ...]) -> None:
+def remember(context: Context, vhost: str, name: str, token: str, urls: tuple[Url, ...]) -> None:
     places: list[object] = []
     for url in urls:
         files = url.tls_files
         paths = [str(path or "") for path in (files.ca, files.certificate, files.key)]
         places.append([url.host, url.port, url.tls, *paths])
     value = encode_table({"token": token, "places": places})
-    agent.broker.journal.define(key_of(UPSTREAM_KIND, vhost, name), value)
+    context.journal.define(key_of(UPSTREAM_KIND, vhost, name), value)
 
 
 def urls_of(fields: dict[str, Any]) -> tuple[Url, ...]:
@@ -43,10 +41,10 @@ def urls_of(fields: dict[str, Any]) -> tuple[Url, ...]:
 
 
 class Farewell(Dialer):
-    def __init__(self, agent: "Agent", vhost: str, name: str, token: str, urls: tuple[Url, ...]) -> None:
-        super().__init__(agent, f"the removed link to {name}", urls)
+    def __init__(self, dials: Dials, vhost: str, name: str, token: str, urls: tuple[Url, ...]) -> None:
+        super().__init__(dials, f"the removed link to {name}", urls)
         self.token = token
-        self.follows: Outbound | None = None  # the link's last connection, which may yet make the buffer
+        self.follows: Dialled | None = None  # the link's last connection, which may yet make the buffer
         self._vhost = vhost
         self._name = name
         self._give_up_at = self.clock.now + _TRY_FOR_S
@@ -61,19 +59,22 @@ class Farewell(Dialer):
     def credentials(self, url: Url) -> tuple[str, bytes]:
         return FAREWELL, to_bytes(self.token)
 
-    def is_news(self, reason: str) -> bool:
-        return not reason.endswith(NOT_YET)
+    def speak(self, endpoint: Dialled, patience_s: float) -> None:
+        ClientConnection(self.context, endpoint, self, patience_s, None)
 
-    def disconnected(self, goodbye: bool) -> None:
+    def is_news(self, ending: Ending) -> bool:
+        return ending.code != NOT_YET
+
+    def disconnected(self, ending: Ending) -> None:
         if self.stopped:
             return
-        done = self.reason.endswith("REPLY_SUCCESS - farewell")
+        done = ending.code == Code.REPLY_SUCCESS
         if done:
             log.info("%s has dropped this node's buffer", self._name)
         elif self._foreign:
             log.warning("%s is no meshbroker node; delete its 'meshbroker: ...' queues by hand", self._name)
         if done or self._foreign:
-            self.agent.broker.journal.define(key_of(UPSTREAM_KIND, self._vhost, self._name), None)
+            self.context.journal.define(key_of(UPSTREAM_KIND, self._vhost, self._name), None)
         if done or self._foreign or self.clock.now > self._give_up_at:
             self.stopped = True
 

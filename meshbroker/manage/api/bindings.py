@@ -7,17 +7,19 @@ from urllib.parse import quote, quote_plus
 
 from starlette.responses import Response
 
-from meshbroker.broker.definitions import binding_key
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import Binding, Exchange
 from meshbroker.broker.vhost import VirtualHost
-from meshbroker.manage.api.topology import binding_of, require_binding_rights
+from meshbroker.manage.api.specs import binding_spec
 from meshbroker.manage.backend.backend import queues_in
 from meshbroker.manage.http.errors import ApiError
 from meshbroker.manage.http.replies import Row, plain
 from meshbroker.manage.http.waiting import Event, Paced
 from meshbroker.manage.requests.calls import Call, route
 from meshbroker.manage.requests.listing import listing, single
+from meshbroker.operations import topology
+from meshbroker.operations.actor import Actor, Done
+from meshbroker.operations.topology import BindingSpec
 from meshbroker.wire.values.scalars import to_bytes, to_text
 
 
@@ -82,15 +84,20 @@ def _between(call: Call) -> list[Binding]:
     return [binding for binding in destination.incoming if binding.source is source]
 
 
+def _kind(call: Call) -> str:
+    return "queue" if call.path.has("queue") else "exchange"
+
+
 def _named(call: Call) -> Binding:
+    """Or else one that is not in force."""
     key = to_text(call.path.raw("key"))
-    bindings = _between(call)
     # People give rabbitmqadmin the routing key itself.
-    found = [each for each in bindings if _properties_key(each) == key]
-    found += [each for each in bindings if each.key == key and not each.arguments]
-    if not found:
-        raise ApiError(404, f"no binding with the properties_key '{key}' between those two")
-    return found[0]
+    literal = Binding(*_ends(call), key, {})
+    return next((each for each in _between(call) if _properties_key(each) == key), literal)
+
+
+def _missing(binding: Binding) -> ApiError:
+    return ApiError(404, f"no binding with the properties_key '{binding.key}' between those two")
 
 
 async def _list_between(call: Call) -> Response:
@@ -98,36 +105,37 @@ async def _list_between(call: Call) -> Response:
 
 
 async def _show(call: Call) -> Response:
-    return single(call, describe_binding(call.vhost(), _named(call)))
+    binding = _named(call)
+    if binding.identity not in binding.source.outgoing:
+        raise _missing(binding)
+    return single(call, describe_binding(call.vhost(), binding))
 
 
 async def _bind(call: Call) -> Response:
     fields = await call.body()
-    vhost, ends = call.vhost(), _ends(call)
-    require_binding_rights(call.caller.access(vhost), *ends)
-    binding = binding_of(*ends, fields)
+    source, destination = ends = _ends(call)
+    spec = binding_spec(source.name, _kind(call), destination.name, fields)
     upstream = Event()
 
-    def bind() -> None:
+    def bind(actor: Actor) -> Done:
         if _ends(call) != ends:
             raise ApiError(409, "an end of the binding was deleted while it was being checked")
-        vhost.bind(binding)
-        if not vhost.mesh.when_bound_upstream(binding, upstream.set):
-            upstream.set()
+        return topology.bind(actor, spec, upstream.set)
 
-    await call.backend.patient_turn(bind)
-    await call.backend.committed(vhost.journal.ticket_for(binding_key(vhost.name, binding)))
-    await upstream.wait()
-    location = f"{quote(to_bytes(ends[1].name), safe='')}/{quote(_properties_key(binding), safe='')}"
+    if (await call.operate(bind)).awaits_upstream:
+        await upstream.wait()
+    key = _properties_key(Binding(*ends, spec.key, spec.arguments))
+    location = f"{quote(to_bytes(destination.name), safe='')}/{quote(key, safe='')}"
     return Response(status_code=201, headers={"location": location})
 
 
 async def _unbind(call: Call) -> Response:
-    vhost = call.vhost()
-    require_binding_rights(call.caller.access(vhost), *_ends(call), "unbind")
-    binding = _named(call)
-    call.backend.turn(lambda: vhost.unbind(binding))
-    await call.backend.committed(vhost.journal.ticket_for(binding_key(vhost.name, binding)))
+    each = _named(call)
+    existed = each.identity in each.source.outgoing
+    spec = BindingSpec(each.source.name, _kind(call), each.destination.name, each.key, each.arguments)
+    await call.operate(topology.unbind, spec)
+    if not existed:
+        raise _missing(each)
     return Response(status_code=204)
 
 

@@ -18,20 +18,20 @@ _NOT_DEFINITION = ("name", "pattern", "vhost", "priority", "apply_to")
 def users(call: Call) -> list[Row]:
     return [
         {"name": name, "tags": user.tags}
-        for name, user in call.backend.node.connections.logins.users.by_name.items()
+        for name, user in call.backend.node.password_checks.users.by_name.items()
     ]
 
 
 def permissions(call: Call) -> list[Row]:
     return [
         {"user": name, **vars(access.permissions)}
-        for name, user in call.backend.node.connections.logins.users.by_name.items()
+        for name, user in call.backend.node.password_checks.users.by_name.items()
         for access in user.access.values()
     ]
 
 
 def policies(call: Call) -> list[Row]:
-    return [_describe_policy(policy) for vhost in call.vhosts() for policy in vhost.policies]
+    return [_describe_policy(policy) for vhost in call.vhosts() for policy in vhost.policies.all]
 
 
 def parameters(call: Call) -> list[Row]:
@@ -43,7 +43,7 @@ def parameters(call: Call) -> list[Row]:
             "name": each.name,
             "value": {"uri": [str(url) for url in each.url], "max-hops": each.max_hops},
         }
-        for each in call.broker.settings.upstreams
+        for each in call.context.settings.upstreams
         if each.vhost in vhosts
     ]
 

@@ -1,40 +1,35 @@
 """Connections, channels and consumers. A user sees others' only with the tag monitoring."""
 
-import logging
-
 from starlette.responses import Response
 
-from meshbroker.amqp091.server.channel import Channel
-from meshbroker.amqp091.server.connection import Connection
-from meshbroker.amqp091.server.consumer import ClientConsumer
+from meshbroker.log import log
 from meshbroker.manage.http.errors import ApiError
 from meshbroker.manage.http.replies import Row, plain
 from meshbroker.manage.http.waiting import Paced
 from meshbroker.manage.requests.calls import Call, route
 from meshbroker.manage.requests.listing import listing, single
 from meshbroker.manage.requests.logins import ADMINISTRATOR, MONITORING
+from meshbroker.operations.clients import Client, ClientChannel, ClientConsumer
 from meshbroker.wire.values.errors import AmqpError, Code
 
-log = logging.getLogger("meshbroker")
+
+def may_see(call: Call, connection: Client) -> bool:
+    return connection.access.user == call.caller.name or call.caller.is_at_least(MONITORING)
 
 
-def may_see(call: Call, connection: Connection) -> bool:
-    return connection.handshake.user == call.caller.name or call.caller.is_at_least(MONITORING)
-
-
-async def connections_for(call: Call) -> list[Connection]:
+async def connections_for(call: Call) -> list[Client]:
     """Those that are open, the oldest first."""
     vhosts = set(call.vhosts())
     return [
         each
-        async for each in Paced(call.backend.node.connections.all.values())
+        async for each in Paced(call.backend.node.clients.all.values())
         if each.vhost in vhosts and not each.closing and may_see(call, each)
     ]
 
 
 def describe_consumer(consumer: ClientConsumer) -> Row:
     channel, queue = consumer.channel, consumer.queue
-    connection = channel.connection
+    connection = channel.client
     active = queue.consumers.sole in (None, consumer)
     alone = "single_active" if active else "waiting"
     return {
@@ -50,19 +45,19 @@ def describe_consumer(consumer: ClientConsumer) -> Row:
             "name": _channel_name(channel),
             "number": channel.number,
             "connection_name": _name(connection),
-            "user": connection.handshake.user,
-            "node": connection.broker.name,
-            **_place(connection.address, "peer_"),
+            "user": connection.access.user,
+            "node": connection.context.name,
+            **_place(connection.endpoint.address, "peer_"),
         },
     }
 
 
-def _name(connection: Connection) -> str:
-    return f"{connection.address} -> {connection.local_address}"
+def _name(connection: Client) -> str:
+    return f"{connection.endpoint.address} -> {connection.endpoint.local_address}"
 
 
-def _channel_name(channel: Channel) -> str:
-    return f"{_name(channel.connection)} ({channel.number})"
+def _channel_name(channel: ClientChannel) -> str:
+    return f"{_name(channel.client)} ({channel.number})"
 
 
 def _place(address: str, prefix: str) -> Row:
@@ -70,51 +65,39 @@ def _place(address: str, prefix: str) -> Row:
     return {f"{prefix}host": host.strip("[]"), f"{prefix}port": int(port)}
 
 
-def _describe_connection(connection: Connection) -> Row:
-    handshake = connection.handshake
+def _describe_connection(connection: Client) -> Row:
+    endpoint = connection.endpoint
     return {
         "name": _name(connection),
-        "vhost": handshake.access.vhost,
-        "user": handshake.user,
-        "node": connection.broker.name,
+        "vhost": connection.access.vhost,
+        "user": connection.access.user,
+        "node": connection.context.name,
         "type": "network",
-        "protocol": "AMQP 0-9-1",
-        "state": "blocked" if connection.blocking.channels else "running",
-        "channels": len(connection.channels),
-        "channel_max": handshake.channel_max,
-        "frame_max": connection.outbox.frame_max,
-        "timeout": handshake.heartbeat_s,
-        "auth_mechanism": handshake.mechanism,
-        "ssl": connection.encrypted,
-        "connected_at": int(connection.clock.wall(connection.connected_at) * 1000),
-        "send_pend": connection.outbox.unsent_bytes,
-        "user_provided_name": plain(handshake.client.get("connection_name")),
-        "client_properties": plain(handshake.client),
-        **_place(connection.local_address, ""),
-        **_place(connection.address, "peer_"),
+        **connection.details(),
+        "ssl": endpoint.encrypted,
+        "connected_at": int(connection.context.clock.wall(endpoint.accepted_at) * 1000),
+        "send_pend": endpoint.outbox.unsent_bytes,
+        "user_provided_name": plain(connection.properties.get("connection_name")),
+        "client_properties": plain(connection.properties),
+        **_place(endpoint.local_address, ""),
+        **_place(endpoint.address, "peer_"),
     }
 
 
-def _describe_channel(channel: Channel) -> Row:
-    connection, consuming = channel.connection, channel.consuming
+def _describe_channel(channel: ClientChannel) -> Row:
+    connection = channel.client
     return {
         "name": _channel_name(channel),
         "number": channel.number,
-        "vhost": channel.vhost.name,
-        "user": connection.handshake.user,
-        "node": connection.broker.name,
-        "state": "flow" if channel in connection.blocking.channels else "running",
-        "confirm": channel.publishing.confirms is not None,
-        "transactional": channel.transaction is not None,
-        "consumer_count": len(consuming.consumers),
-        "messages_unacknowledged": len(consuming.unacked),
-        "prefetch_count": consuming.prefetch,
-        "global_prefetch_count": consuming.shared_prefetch,
-        "connection_details": {"name": _name(connection), **_place(connection.address, "peer_")},
+        "vhost": connection.access.vhost,
+        "user": connection.access.user,
+        "node": connection.context.name,
+        **channel.details(),
+        "connection_details": {"name": _name(connection), **_place(connection.endpoint.address, "peer_")},
     }
 
 
-async def _connection(call: Call) -> Connection:
+async def _connection(call: Call) -> Client:
     name = call.path.name("connection")
     async for connection in Paced(await connections_for(call)):
         if _name(connection) == name:
@@ -122,9 +105,9 @@ async def _connection(call: Call) -> Connection:
     raise ApiError(404, f"no connection '{name}'")
 
 
-async def _channels(call: Call) -> list[Channel]:
+async def _channels(call: Call) -> list[ClientChannel]:
     connections = [await _connection(call)] if call.path.has("connection") else await connections_for(call)
-    return [each async for connection in Paced(connections) for each in connection.channels.values()]
+    return [each async for connection in Paced(connections) for each in connection.open_channels()]
 
 
 async def _list_connections(call: Call) -> Response:
@@ -137,11 +120,11 @@ async def _show_connection(call: Call) -> Response:
 
 async def _close(call: Call) -> Response:
     connection = await _connection(call)
-    if connection.handshake.user != call.caller.name:
+    if connection.access.user != call.caller.name:
         call.caller.require(ADMINISTRATOR)
     reason = call.request.headers.get("x-reason", "closed by an operator")
-    log.info("user %r closes the connection from %s", call.caller.name, connection.address)
-    call.backend.turn(lambda: connection.close(AmqpError(Code.CONNECTION_FORCED, reason), 0))
+    log.info("user %r closes the connection from %s", call.caller.name, connection.endpoint.address)
+    call.backend.turn(lambda: connection.close(AmqpError(Code.CONNECTION_FORCED, reason)))
     return Response(status_code=204)
 
 
@@ -153,15 +136,13 @@ async def _show_channel(call: Call) -> Response:
     name = call.path.name("channel")
     async for channel in Paced(await _channels(call)):
         if _channel_name(channel) == name:
-            consumers = [describe_consumer(each) async for each in Paced(channel.consuming.consumers)]
+            consumers = [describe_consumer(each) async for each in Paced(channel.consumers())]
             return single(call, _describe_channel(channel) | {"consumer_details": consumers})
     raise ApiError(404, f"no channel '{name}'")
 
 
 async def _list_consumers(call: Call) -> Response:
-    consumers = [
-        each async for channel in Paced(await _channels(call)) for each in channel.consuming.consumers
-    ]
+    consumers = [each async for channel in Paced(await _channels(call)) for each in channel.consumers()]
     return await listing(call, consumers, describe_consumer, lambda consumer: consumer.tag)
 
 

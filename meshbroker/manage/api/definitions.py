@@ -1,27 +1,19 @@
 """Exporting the node's definitions, and importing the queues, exchanges and bindings of an export."""
 
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
 from starlette.responses import Response
 
-from meshbroker.auth.access import Access
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import Exchange
-from meshbroker.broker.vhost import VirtualHost
+from meshbroker.broker.routing.namespace import Namespace
+from meshbroker.log import log
 from meshbroker.manage.api import configured
 from meshbroker.manage.api.bindings import bindings_in, describe_binding
 from meshbroker.manage.api.exchanges import describe_exchange
-from meshbroker.manage.api.topology import (
-    binding_of,
-    declare_exchange,
-    declare_queue,
-    exchange_spec,
-    queue_spec,
-    require_binding_rights,
-)
+from meshbroker.manage.api.specs import binding_spec, exchange_spec, queue_spec
 from meshbroker.manage.backend.backend import queues_in
 from meshbroker.manage.http.errors import ApiError
 from meshbroker.manage.http.fields import Fields
@@ -29,10 +21,10 @@ from meshbroker.manage.http.replies import Row, encoded_reply, plain, reply, to_
 from meshbroker.manage.http.waiting import Paced
 from meshbroker.manage.requests.calls import Call, route
 from meshbroker.manage.requests.logins import ADMINISTRATOR
+from meshbroker.operations import topology
+from meshbroker.operations.actor import Actor
 from meshbroker.version import VERSION
 from meshbroker.wire.values.errors import AmqpError
-
-log = logging.getLogger("meshbroker")
 
 _MOST_BYTES = 16 << 20
 _LEFT_OUT = ("policy", "federated", "properties_key", "problem", "routing_errors")
@@ -45,9 +37,9 @@ def _is_declarable(what: object) -> bool:
     return isinstance(what, Exchange) and what.name != "" and not what.name.startswith("amq.")
 
 
-def _arguments(vhost: VirtualHost, kind: str, what: Queue | Exchange) -> object:
+def _arguments(vhost: Namespace, kind: str, what: Queue | Exchange) -> object:
     """Its entry in the file may federate it, and that does not travel with the export as a policy does."""
-    federated = vhost.federated_by_config.get((kind, what.name))
+    federated = vhost.policies.federated_by_entry.get((kind, what.name))
     return plain(what.spec.arguments) | ({} if federated is None else {"x-federated": federated})
 
 
@@ -81,7 +73,9 @@ async def _export(call: Call) -> Response:
     }
     for vhost in call.vhosts():
         async for exchange in Paced(filter(_is_declarable, vhost.exchanges.values())):
-            row = describe_exchange(vhost, exchange) | {"arguments": _arguments(vhost, "exchange", exchange)}
+            row = describe_exchange(call.backend, vhost, exchange) | {
+                "arguments": _arguments(vhost, "exchange", exchange)
+            }
             sections["exchanges"].append(encode(row))
         async for binding in Paced(await bindings_in(vhost)):
             if isinstance(binding.destination, Exchange) or _is_declarable(binding.destination):
@@ -95,24 +89,18 @@ async def _export(call: Call) -> Response:
     return encoded_reply(f"{to_json(head)[:-1]},{arrays}}}")
 
 
-def _exchange_step(vhost: VirtualHost, access: Access, fields: Fields) -> Callable[[], object]:
-    return partial(declare_exchange, vhost, access, exchange_spec(fields.name("name"), fields))
+def _exchange_step(actor: Actor, fields: Fields) -> Callable[[], object]:
+    return partial(topology.declare_exchange, actor, exchange_spec(fields.name("name"), fields))
 
 
-def _queue_step(vhost: VirtualHost, access: Access, fields: Fields) -> Callable[[], object]:
-    return partial(declare_queue, vhost, access, queue_spec(fields.name("name"), fields))
+def _queue_step(actor: Actor, fields: Fields) -> Callable[[], object]:
+    return partial(topology.declare_queue, actor, queue_spec(fields.name("name"), fields))
 
 
-def _binding_step(vhost: VirtualHost, access: Access, fields: Fields) -> Callable[[], object]:
+def _binding_step(actor: Actor, fields: Fields) -> Callable[[], object]:
     source, name = fields.name("source"), fields.name("destination")
-    to_queue = fields.choice("destination_type", ("queue", "exchange")) == "queue"
-
-    def bind() -> None:
-        destination = vhost.queue(name) if to_queue else vhost.exchange(name)
-        require_binding_rights(access, vhost.exchange(source), destination)
-        vhost.bind(binding_of(vhost.exchange(source), destination, fields))
-
-    return bind
+    kind = fields.choice("destination_type", ("queue", "exchange"))
+    return lambda: topology.bind(actor, binding_spec(source, kind, name, fields), None)
 
 
 @contextmanager
@@ -125,7 +113,7 @@ def _blame(place: str, consequence: str) -> Iterator[None]:
 
 async def _import(call: Call) -> Response:
     document = await call.body(_MOST_BYTES)
-    vhosts = {vhost.name: (vhost, call.caller.full_access(vhost)) for vhost in call.vhosts()}
+    actors = {vhost.name: call.caller.administrator(vhost) for vhost in call.vhosts()}
     steps: list[tuple[str, Callable[[], object]]] = []
     for section, plan in (
         ("exchanges", _exchange_step),
@@ -137,15 +125,15 @@ async def _import(call: Call) -> Response:
             with _blame(place, "nothing was imported"):
                 fields = Fields(item, "it")
                 name = (call.path if call.path.has("vhost") else fields).name("vhost")
-                if name not in vhosts:
+                if name not in actors:
                     raise ApiError(400, f"no vhost '{name}', and those come from the config file")
-                steps.append((place, plan(*vhosts[name], fields)))
+                steps.append((place, plan(actors[name], fields)))
     ignored = [section for section in _IN_THE_FILE if document.items(section)]
     async for place, step in Paced(steps):
         with _blame(place, "those before it were imported"):
             await call.backend.patient_turn(step)
-    if not call.broker.journal.settled:
-        await call.backend.committed(call.broker.journal.ticket)
+    if not call.context.journal.settled:
+        await call.backend.committed(call.context.journal.ticket)
     if ignored:
         log.warning(
             "an import left out %s; `meshbroker import` turns those into a config", ", ".join(ignored)

@@ -7,8 +7,8 @@ from starlette.responses import Response
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import Exchange
 from meshbroker.federation.borrow.link import Link
+from meshbroker.federation.protocol.methods import Status
 from meshbroker.federation.queues.supply import QueueSupply
-from meshbroker.federation.vhost import Site
 from meshbroker.manage.api.mesh import OBSTACLES
 from meshbroker.manage.backend.backend import Backend, queues_in
 from meshbroker.manage.backend.health import health_of
@@ -18,11 +18,11 @@ from meshbroker.manage.requests.calls import Call, route
 from meshbroker.manage.requests.listing import listing
 
 
-def _status_there(backend: Backend, link: Link, what: Queue | Exchange) -> int | None:
+def _status_there(backend: Backend, link: Link, what: Queue | Exchange) -> Status | None:
     if isinstance(what, Exchange):
         return link.exchange_status.get(what.name)
-    findings = backend.upstreams.findings(what)
-    return next((finding.status for answer, finding in findings if answer.node == link.name), None)
+    reports = backend.upstreams.reports(what)
+    return next((report.status for answer, report in reports if answer.node == link.name), None)
 
 
 def _describe(backend: Backend, link: Link, what: Queue | Exchange) -> Row:
@@ -32,8 +32,8 @@ def _describe(backend: Backend, link: Link, what: Queue | Exchange) -> Row:
     if not error and (status := _status_there(backend, link, what)) in OBSTACLES:
         error = f"{kind} '{what.name}' {OBSTACLES[status]} {link.name}"
     row = {
-        "node": backend.broker.name,
-        "vhost": link.site.vhost.name,
+        "node": backend.context.name,
+        "vhost": link.vhost.name,
         "upstream": link.name,
         "uri": str(link.url),
         "type": kind,
@@ -54,7 +54,7 @@ async def _list(call: Call) -> Response:
         async for queue in Paced(queues_in([vhost])):
             if isinstance(queue.supply, QueueSupply):
                 pairs += [(link, queue) for link in queue.supply.links]
-        links = vhost.mesh.links.values() if isinstance(vhost.mesh, Site) else ()
+        links = backend.federation(vhost).links.by_name.values()
         async for exchange in Paced(vhost.exchanges.values()):
             pairs += [(link, exchange) for link in links if link.federates_exchange(exchange)]
     return await listing(call, pairs, lambda pair: _describe(backend, *pair), lambda pair: pair[1].name)

@@ -1,25 +1,25 @@
 """Looking at a queue's first messages, or taking them."""
 
 import base64
-from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from starlette.responses import Response
 
-from meshbroker.auth.access import READ
 from meshbroker.broker.base.entry import Entry
 from meshbroker.broker.base.message import ACK, GIVE_BACK, REJECT, Message
+from meshbroker.broker.queues.looking import look
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.storage.page import ENTRY_BYTES, Page, Stored
+from meshbroker.broker.storage.page import ENTRY_BYTES
 from meshbroker.manage.api.properties import decode_properties
-from meshbroker.manage.api.topology import refuse_exclusive
 from meshbroker.manage.backend.backend import Backend
 from meshbroker.manage.backend.holds import HOLD_S, MOST_HOLDS
 from meshbroker.manage.http.errors import ApiError
 from meshbroker.manage.http.replies import Row, encoded_reply, to_json
 from meshbroker.manage.http.waiting import Event, Paced, sleep, within
 from meshbroker.manage.requests.calls import Call, route
+from meshbroker.operations.consuming import Get, readable_queue
 
 _OUTCOMES = {
     "ack_requeue_true": None,
@@ -58,95 +58,49 @@ class _Basket:
         self.seen.append(_Seen(message, entry.redelivered, left))
         self._room_bytes -= message.size_bytes + ENTRY_BYTES
 
-    def look(self) -> bool:
-        """Fill it without touching the queue. False if the store must first read something back."""
-        queue = self.queue
-        aside = deque(queue.withheld.first(self.count) if queue.withheld else ())
-        cold: Page | None = None
-
-        def see(entry: Stored) -> bool:
-            nonlocal cold
-            if not entry.page.resident:
-                cold = entry.page
-            elif entry.message is not None and entry.expires_at > queue.vhost.clock.now:
-                self.add(entry, queue.ready - len(self.seen) - 1)
-            return cold is None and not self.full
-
-        def visit(entry: Stored) -> bool:
-            while aside and _place(aside[0]) < _place(entry):
-                if not see(aside.popleft()):
-                    return False
-            return see(entry)
-
-        for lane in queue.backlog.lanes:
-            if cold is None and not self.full:
-                cold = lane.glance(visit, self.count) or cold
-        while aside and cold is None and not self.full:
-            see(aside.popleft())
-        if cold is not None:
-            queue.vhost.journal.fetch(cold)
-        return cold is None
-
-
-def _place(entry: Stored) -> tuple[int, int]:
-    return -entry.page.lane.priority, entry.position
+    def see(self, entry: Entry) -> bool:
+        self.add(entry, self.queue.ready - len(self.seen) - 1)
+        return not self.full
 
 
 async def _peek(backend: Backend, queue: Queue, count: int) -> list[_Seen]:
     basket = _Basket(queue, count)
     with within(_PATIENCE_S):
-        while not backend.turn(basket.look):
+        while not backend.turn(partial(look, queue, count, basket.see)):
             await sleep(_READ_BACK_S)
             basket = _Basket(queue, count)
     return basket.seen
 
 
 class _Taking:
-    """Like basic.get, it borrows when the queue has nothing of its own."""
-
     def __init__(self, queue: Queue, count: int) -> None:
         self.basket = _Basket(queue, count)
         self.entries: list[Entry] = []
         self.over = False
-        self.borrowing = False
+        self.get: Get | None = None
 
     def step(self) -> Event:
-        queue = self.basket.queue
-        done = Event()
+        queue, done = self.basket.queue, Event()
 
-        def borrowed(loan: Entry | None) -> None:
-            self.borrowing = False
-            if loan is None:
-                self.over = self.over or not queue.ready
-            elif self.over:
-                loan.settle(GIVE_BACK)
+        def answered(get: Get) -> None:
+            if get.entry is None:
+                self.over = not queue.ready
             else:
-                self._add(loan)
+                self.basket.add(get.entry, queue.ready)
+                self.entries.append(get.entry)
             done.set()
 
-        entry = queue.get()
-        if entry is not None:
-            self._add(entry)
-            done.set()
-        elif queue.ready:
-            queue.when_readable(done.set)
-        else:
-            self.borrowing = True
-            if queue.supply is None or not queue.supply.borrow_one(borrowed):
-                borrowed(None)
+        get = self.get = Get(queue, done.set, answered)
+        if not get.reading and not get.borrowing:
+            answered(get)
         return done
 
     def settle(self, outcome: int) -> None:
-        self.over = True
+        if self.get is not None:
+            self.get.abandon()
         entries, self.entries = self.entries, []
         for entry in entries:
             entry.settle(outcome)
-
-    def _add(self, entry: Entry) -> None:
-        queue = self.basket.queue
-        self.basket.add(entry, queue.ready)
-        queue.delivered += 1
-        self.entries.append(entry)
 
 
 async def _take(call: Call, queue: Queue, count: int) -> _Taking:
@@ -157,7 +111,8 @@ async def _take(call: Call, queue: Queue, count: int) -> _Taking:
             while not taking.basket.full and not taking.over and not queue.deleted:
                 done = call.backend.turn(taking.step)
                 await done.wait()
-        if taking.borrowing:  # on a slow link, giving up would leave a large message at the head for ever
+        # On a slow link, giving up would leave a large message at the head for ever.
+        if taking.get is not None and taking.get.borrowing:
             await done.wait()
         with within(_GLANCE_S):
             await call.request.receive()  # after the body, the only event is the caller's leaving
@@ -191,16 +146,9 @@ def _as_text(body: bytes) -> str | None:
         return None
 
 
-def _readable_queue(call: Call) -> Queue:
-    queue = call.queue()
-    call.caller.access(queue.vhost).require(READ, "queue", queue.name)
-    refuse_exclusive(queue)
-    return queue
-
-
 async def _get(call: Call) -> Response:
     fields = await call.body()
-    queue = _readable_queue(call)
+    queue = readable_queue(call.actor(), call.queue().name)
     count = min(fields.integer("count", 1, 1 << 63, 1), _MOST_MESSAGES)
     outcome = _OUTCOMES[fields.choice("ackmode", tuple(_OUTCOMES))]
     as_base64 = fields.choice("encoding", ("auto", "base64"), "auto") == "base64"
@@ -211,9 +159,9 @@ async def _get(call: Call) -> Response:
         taking = await _take(call, queue, count)
         call.backend.turn(lambda: taking.settle(outcome))
         found = taking.basket.seen
-    if outcome is not None and found and not call.broker.journal.settled:
+    if outcome is not None and found and not call.context.journal.settled:
         with suppress(ApiError):  # the messages are gone from the queue, so they must reach the caller
-            await call.backend.committed(call.broker.journal.ticket)
+            await call.backend.committed(call.context.journal.ticket)
     rows = [to_json(_describe(seen, as_base64, most_bytes)) async for seen in Paced(found)]
     return encoded_reply(f"[{','.join(rows)}]")
 
@@ -221,7 +169,7 @@ async def _get(call: Call) -> Response:
 async def _hold(call: Call) -> Response:
     """Unlike a get, it removes nothing until the caller says what it has dealt with."""
     count = (await call.body()).integer("count", 1, _MOST_MESSAGES, 1)
-    queue = _readable_queue(call)
+    queue = readable_queue(call.actor(), call.queue().name)
     backend, holds = call.backend, call.backend.holds
     taking = await _take(call, queue, count)
     if len(holds.by_id) >= MOST_HOLDS:

@@ -37,7 +37,7 @@ async def _reload(call: Call) -> Response:
 async def _backup(call: Call) -> Response:
     try:
         # Beside the store, as the system's temporary folder may be small, or in memory.
-        with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=call.broker.settings.node.data_dir) as folder:
+        with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=call.context.settings.node.data_dir) as folder:
             path = Path(folder, "store")
             await call.backend.controls.backup(path)
             copy = path.open("rb")  # it outlives its name, so nothing is left however the download ends

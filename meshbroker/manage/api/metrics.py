@@ -8,7 +8,7 @@ from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from starlette.responses import Response
 
-from meshbroker.broker.routing.guard import Plugged
+from meshbroker.broker.routing.guard import GuardedRouter
 from meshbroker.manage.api.connections import connections_for
 from meshbroker.manage.api.mesh import describe_mesh
 from meshbroker.manage.api.overview import describe_certificates
@@ -115,7 +115,7 @@ def _labels(*names: str) -> list[str]:
 
 async def _metrics(call: Call) -> Response:
     upstreams = call.backend.upstreams
-    alarms = call.broker.alarms
+    alarms = call.context.alarms
     queues = [(_labels(each.vhost.name, each.name), each) async for each in Paced(queues_in(call.vhosts()))]
     await upstreams.refresh(queue for _, queue in queues)
     page = _Page()
@@ -125,7 +125,7 @@ async def _metrics(call: Call) -> Response:
         (_labels(vhost.name, each.name), each.router)
         for vhost in call.vhosts()
         async for each in Paced(vhost.exchanges.values())
-        if isinstance(each.router, Plugged)
+        if isinstance(each.router, GuardedRouter)
     ]
     await page.add("exchange_", ["vhost", "exchange"], plugged, _EXCHANGE)
     mesh = await describe_mesh(call)
@@ -157,7 +157,7 @@ async def _metrics(call: Call) -> Response:
         ("connections", "Open AMQP connections, borrowers' included.", len(await connections_for(call))),
         ("disk_free_bytes", "Free space where the store is.", alarms.free_disk_bytes),
     ):
-        if name == "disk_free_bytes" and call.broker.settings.node.store is not None:
+        if name == "disk_free_bytes" and call.context.settings.node.store is not None:
             continue  # a database does not tell
         await page.add("", [], [([], value)], [(name, about, float)])
     return Response(b"".join(page.parts), media_type="text/plain; version=0.0.4; charset=utf-8")

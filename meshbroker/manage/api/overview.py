@@ -51,18 +51,18 @@ class _Totals:
 
 
 async def _overview(call: Call) -> Response:
-    broker = call.broker
+    context = call.context
     totals = await _Totals().add(call.backend, call.vhosts())
     connections = await connections_for(call)
     protocols = {"amqp": "amqp", "tls": "amqp/ssl"}
     kinds = [kind for kind in ROUTERS if not kind.startswith("x-")]
-    kinds += ["x-consistent-hash", *broker.settings.node.plugins]
+    kinds += ["x-consistent-hash", *context.settings.node.plugins]
     row = {
         "product_name": "meshbroker",
         "product_version": VERSION,
         "management_version": VERSION,
-        "cluster_name": broker.name,
-        "node": broker.name,
+        "cluster_name": context.name,
+        "node": context.name,
         "rates_mode": "basic",
         "exchange_types": [{"name": kind, "enabled": True} for kind in kinds],
         "message_stats": message_stats(totals.counts, totals.rates),
@@ -72,11 +72,11 @@ async def _overview(call: Call) -> Response:
             "consumers": totals.consumers,
             "exchanges": sum(len(vhost.exchanges) for vhost in call.vhosts()),
             "connections": len(connections),
-            "channels": sum(len(connection.channels) for connection in connections),
+            "channels": sum(len(connection.open_channels()) for connection in connections),
         },
         "listeners": [
-            {"node": broker.name, "protocol": protocols[table], "ip_address": at.host, "port": at.port}
-            for table, at in broker.settings.listeners.items()
+            {"node": context.name, "protocol": protocols[table], "ip_address": at.host, "port": at.port}
+            for table, at in context.settings.listeners.items()
         ],
         "certificates": describe_certificates(call.backend),
     }
@@ -93,21 +93,21 @@ def describe_certificates(backend: Backend) -> list[Row]:
 
 
 def _describe_node(backend: Backend) -> Row:
-    broker = backend.broker
-    limits = broker.settings.limits
+    context = backend.context
+    limits = context.limits
     process = {each.name: each.samples[0].value for each in ProcessCollector(registry=None).collect()}
-    alarms = broker.alarms.kinds
+    alarms = context.alarms.kinds
     return {
-        "name": broker.name,
+        "name": context.name,
         "type": "disc",
         "running": True,
         "partitions": [],
         "os_pid": str(os.getpid()),
-        "uptime": int((broker.clock.now - backend.started_at) * 1000),
+        "uptime": int((context.clock.now - backend.started_at) * 1000),
         "mem_used": int(process.get("process_resident_memory_bytes", 0)),
         "mem_limit": limits.memory_bytes,
         "mem_alarm": "memory" in alarms,
-        "disk_free": broker.alarms.free_disk_bytes if broker.settings.node.store is None else None,
+        "disk_free": context.alarms.free_disk_bytes if context.settings.node.store is None else None,
         "disk_free_limit": limits.min_free_disk_bytes,
         "disk_free_alarm": "disk" in alarms or "store" in alarms,
         "fd_used": int(process.get("process_open_fds", 0)),
@@ -120,8 +120,8 @@ async def _nodes(call: Call) -> Response:
 
 
 async def _node(call: Call) -> Response:
-    if call.path.name("node") != call.broker.name:
-        raise ApiError(404, f"this node is '{call.broker.name}', and answers only for itself")
+    if call.path.name("node") != call.context.name:
+        raise ApiError(404, f"this node is '{call.context.name}', and answers only for itself")
     return single(call, _describe_node(call.backend))
 
 
@@ -145,12 +145,12 @@ async def _whoami(call: Call) -> Response:
 
 
 async def _cluster_name(call: Call) -> Response:
-    return reply({"name": call.broker.name})
+    return reply({"name": call.context.name})
 
 
 async def _check_alarms(call: Call) -> Response:
-    if alarms := alarms_of(call.broker):
-        raised = [{"node": call.broker.name, "resource": kind} for kind in call.broker.alarms.kinds]
+    if alarms := alarms_of(call.context):
+        raised = [{"node": call.context.name, "resource": kind} for kind in call.context.alarms.kinds]
         return reply({"status": "failed", "reason": "; ".join(alarms), "alarms": raised}, 503)
     return reply({"status": "ok"})
 

@@ -4,31 +4,27 @@ import base64
 
 from starlette.responses import Response
 
-from meshbroker.auth.access import WRITE
 from meshbroker.broker.base.message import Message, address_of
 from meshbroker.broker.routing.destination import FOR_UPSTREAM, NEEDS_COMMIT, REFUSED, UNROUTABLE
-from meshbroker.broker.routing.publisher import ClientPublisher
 from meshbroker.manage.api.properties import encode_properties
 from meshbroker.manage.http.errors import ApiError
 from meshbroker.manage.http.fields import Fields
 from meshbroker.manage.http.replies import reply
 from meshbroker.manage.http.waiting import Event, wait
 from meshbroker.manage.requests.calls import SMALL_BODY_BYTES, Call, route
+from meshbroker.operations.publishing import ClientPublisher
 from meshbroker.wire.values import properties as props
 
-_PERSISTENT = 2
 _REPLY_WAIT_S = 30.0
 
 
 async def _publish(call: Call) -> Response:
-    access = call.caller.access(call.vhost())
-    access.require(WRITE, "exchange", call.exchange_name())  # before the body is read
-    most_bytes = call.broker.settings.limits.max_message_bytes
+    ClientPublisher(call.actor()).require_right(call.exchange_name())  # before the body is read
+    most_bytes = call.context.limits.max_message_bytes
     fields = await call.body(2 * most_bytes + SMALL_BODY_BYTES, mostly_text=True)
-    message = _message(call.exchange_name(), fields, most_bytes)
+    publisher = ClientPublisher(call.actor())
+    message = _message(call.exchange_name(), fields, publisher)
     del fields  # it holds a second copy of the payload
-    vhost = call.vhost()
-    publisher = ClientPublisher(vhost, access)
     publisher.admit(message.exchange, message, None)
     results: list[int] = []
     answered = Event()
@@ -43,7 +39,7 @@ async def _publish(call: Call) -> Response:
             raise ApiError(503, f"publishers are blocked: {obstacle}")
         result = publisher.place(message, destinations)
         if result & FOR_UPSTREAM:
-            vhost.mesh.send_reply(message, done)
+            publisher.send_reply(message, done)
         else:
             done(result)
         return publisher.ticket
@@ -58,18 +54,17 @@ async def _publish(call: Call) -> Response:
     return reply({"routed": not results[0] & UNROUTABLE})
 
 
-def _message(exchange: str, fields: Fields, most_bytes: int) -> Message:
+def _message(exchange: str, fields: Fields, publisher: ClientPublisher) -> Message:
     body = fields.raw("payload")
     if fields.choice("payload_encoding", ("string", "base64"), "string") == "base64":
         try:
             body = base64.b64decode(body.translate(None, b"\r\n"), validate=True)
         except ValueError:
             raise ApiError(400, "payload is not base64") from None
-    if len(body) > most_bytes:
-        raise ApiError(413, f"message size {len(body)} is larger than limits.max_message_bytes, {most_bytes}")
+    publisher.require_size(len(body))
     properties = encode_properties(fields.inner("properties"))
     address = address_of(exchange, fields.name("routing_key"))
-    return Message(address, properties, body, props.check(properties) == _PERSISTENT)
+    return Message(address, properties, body, props.check(properties) == props.PERSISTENT)
 
 
 ROUTES = [

@@ -4,18 +4,16 @@ from datetime import UTC, datetime
 
 from starlette.responses import Response
 
-from meshbroker.amqp091.server.consumer import ClientConsumer
-from meshbroker.auth.access import CONFIGURE, READ
-from meshbroker.broker.queues.options import policy_for
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.manage.api.connections import describe_consumer, may_see
-from meshbroker.manage.api.topology import declare_queue, queue_spec, refuse_exclusive
+from meshbroker.manage.api.specs import queue_spec
 from meshbroker.manage.backend.backend import Backend, queues_in
-from meshbroker.manage.http.errors import ApiError
 from meshbroker.manage.http.replies import Row, plain
 from meshbroker.manage.http.waiting import Paced
 from meshbroker.manage.requests.calls import Call, route
 from meshbroker.manage.requests.listing import listing, shows, single
+from meshbroker.operations import topology
+from meshbroker.operations.clients import ClientConsumer
 
 
 def lent(queue: Queue) -> int:
@@ -24,7 +22,7 @@ def lent(queue: Queue) -> int:
 
 def is_federated(queue: Queue) -> bool:
     """Whether it is declared so, borrows, or lends."""
-    lends = queue.federated is None and queue.lending is not None and len(queue.lending.links) > 0
+    lends = queue.federated is None and len(queue.remote_consumers) > 0
     return queue.federated is True or queue.supply is not None or lends
 
 
@@ -38,13 +36,13 @@ def message_stats(totals: list[int], rates: list[float]) -> Row:
 
 def describe_queue(backend: Backend, queue: Queue) -> Row:
     ready, unacked = queue.ready, queue.unacked
-    policy = policy_for(queue.vhost.policies, "queues", queue.name)
+    policy = queue.vhost.policies.find("queue", queue.name)
     sole = queue.consumers.sole
     tag = sole.tag if isinstance(sole, ClientConsumer) else None
     row = {
         "name": queue.name,
         "vhost": queue.vhost.name,
-        "node": backend.broker.name,
+        "node": backend.context.name,
         "type": "quorum" if queue.options.quorum else "classic",
         "state": "running",
         "durable": queue.spec.durable,
@@ -91,42 +89,28 @@ async def _show(call: Call) -> Response:
     consumers = [
         describe_consumer(each)
         async for each in Paced(queue.consumers.all)
-        if isinstance(each, ClientConsumer) and may_see(call, each.channel.connection)
+        if isinstance(each, ClientConsumer) and may_see(call, each.channel.client)
     ]
     return single(call, describe_queue(call.backend, queue) | {"consumer_details": consumers})
 
 
 async def _declare(call: Call) -> Response:
     spec = queue_spec(call.path.name("queue"), await call.body())
-    vhost = call.vhost()
-    new = call.backend.turn(lambda: declare_queue(vhost, call.caller.access(vhost), spec))
-    await call.backend.committed(vhost.ticket_for("queue", spec.name))
-    return Response(status_code=201 if new else 204)
+    done = await call.operate(topology.declare_queue, spec)
+    return Response(status_code=201 if done.created else 204)
 
 
 async def _delete(call: Call) -> Response:
     queue = call.queue()
-    vhost = queue.vhost
-    call.caller.access(vhost).require(CONFIGURE, "queue", queue.name, "delete")
-    refuse_exclusive(queue)
-    if call.query.flag("if-unused") and queue.consumers.all:
-        raise ApiError(400, f"{vhost.describe('queue', queue.name)} in use")
-    if call.query.flag("if-empty") and queue.contents:
-        raise ApiError(400, f"{vhost.describe('queue', queue.name)} not empty")
     messages = queue.ready + queue.unacked + queue.kept.ready
-    call.backend.turn(lambda: vhost.delete_queue(queue))
-    await call.backend.committed(vhost.ticket_for("queue", queue.name))
+    await call.operate(
+        topology.delete_queue, queue.name, call.query.flag("if-unused"), call.query.flag("if-empty")
+    )
     return _removed(messages)
 
 
 async def _purge(call: Call) -> Response:
-    queue = call.queue()
-    call.caller.access(queue.vhost).require(READ, "queue", queue.name, "purge")
-    refuse_exclusive(queue)
-    ticket = call.broker.journal.ticket
-    if (messages := call.backend.turn(queue.purge)) and queue.stored:
-        await call.backend.committed(ticket)
-    return _removed(messages)
+    return _removed((await call.operate(topology.purge_queue, call.queue().name)).messages)
 
 
 def _removed(messages: int) -> Response:

@@ -1,14 +1,11 @@
 """Taking a queue's loans back from consumers in other regions."""
 
-import logging
-
 from starlette.responses import Response
 
+from meshbroker.log import log
 from meshbroker.manage.http.replies import reply
 from meshbroker.manage.requests.calls import Call, route
 from meshbroker.manage.requests.logins import ADMINISTRATOR
-
-log = logging.getLogger("meshbroker")
 
 
 async def _recall(call: Call) -> Response:
@@ -16,7 +13,7 @@ async def _recall(call: Call) -> Response:
 
     def recall() -> int:
         queue = call.queue()
-        count = call.backend.node.agent.sites[queue.vhost.name].recall(queue, node)
+        count = call.backend.federation(queue.vhost).home.recall(queue, node)
         log.warning("user %r recalls %d loans of queue %r", call.caller.name, count, queue.name)
         return count
 

@@ -7,7 +7,9 @@ from typing import NoReturn, Protocol, TypeVar
 
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import Pending
+from meshbroker.broker.routing.namespace import Namespace
 from meshbroker.broker.vhost import VirtualHost
+from meshbroker.federation.vhost import VhostFederation
 from meshbroker.manage.backend.certificates import CertificateFile
 from meshbroker.manage.backend.holds import Holds
 from meshbroker.manage.backend.rates import SAMPLE_EVERY_S, Rates
@@ -33,7 +35,7 @@ class Controls(Protocol):
 class Backend:
     def __init__(self, node: Node, turn: Callable[..., None], controls: Controls, token: str) -> None:
         self.node = node
-        self.broker = node.broker
+        self.context = node.context
         self.controls = controls
         self.token = token
         self._turn = turn
@@ -42,6 +44,9 @@ class Backend:
         self.holds = Holds()
         self.rates = Rates(node)
         self.upstreams = Upstreams(node, turn)
+
+    def federation(self, vhost: Namespace) -> VhostFederation:
+        return self.node.agent.vhosts[vhost.name]
 
     def now(self) -> float:
         """The node's clock moves only in a turn."""
@@ -87,7 +92,7 @@ class Backend:
         return results[0]
 
     async def committed(self, ticket: int) -> None:
-        journal = self.broker.journal
+        journal = self.context.journal
         if ticket <= journal.committed:
             return
         done = Event()

@@ -2,28 +2,25 @@
 
 from dataclasses import dataclass
 
-from meshbroker.amqp091.client.connection import HEARTBEAT_S
 from meshbroker.broker.base.clock import Clock
-from meshbroker.broker.broker import Broker
+from meshbroker.broker.context import Context
 from meshbroker.dialing.dialer import Dialer
+from meshbroker.dialing.dials import HEARTBEAT_S
 from meshbroker.federation.agent import Agent
 from meshbroker.federation.borrow.link import Link
-from meshbroker.federation.lend import absences
-from meshbroker.federation.lend.session import Lender
+from meshbroker.federation.lend.absences import Cause
+from meshbroker.federation.lend.session import LendSession
 from meshbroker.wire.endpoint import Endpoint
 
 LINK_STATES = ("up", "silent", "down", "refused", "paused")
 
 _OVERDUE = "its heartbeat is overdue"
 _ABSENCES = {
-    absences.CUT: ("cut", "its connection was lost"),
-    absences.STOPPED: ("stopped", "it was shut down, or has removed its link"),
-    absences.SILENT: ("silent", "it stopped answering"),
-    absences.PAUSED: ("paused", "paused by an operator there"),
-    absences.REFUSED: (
-        "refused",
-        "this node refuses its login, or its version is too old; the log says which",
-    ),
+    Cause.CUT: "its connection was lost",
+    Cause.STOPPED: "it was shut down, or has removed its link",
+    Cause.SILENT: "it stopped answering",
+    Cause.PAUSED: "paused by an operator there",
+    Cause.REFUSED: "this node refuses its login, or its version is too old; the log says which",
 }
 
 
@@ -38,20 +35,19 @@ class Health:
 class BorrowerHealth(Health):
     name: str
     vhost: str
-    lender: Lender | None  # until its session ends
+    session: LendSession | None  # until its session ends
 
 
 def health_of(dialer: Dialer) -> Health:
     if dialer.paused:
         return Health("paused", dialer.reason, dialer.since)
-    if dialer.silent and dialer.connection is not None:
-        return Health("silent", _OVERDUE, _last_heard(dialer.connection, dialer.clock))
+    if dialer.silent and dialer.endpoint is not None:
+        return Health("silent", _OVERDUE, _last_heard(dialer.endpoint, dialer.clock))
     if dialer.up:
         return Health("up", "", dialer.since)
     if dialer.refusal:
         return Health("refused", dialer.refusal, dialer.refused_since)
-    silent = dialer.reason.startswith(("silent", "no answer"))
-    return Health("silent" if silent else "down", dialer.reason, dialer.since)
+    return Health("silent" if dialer.unanswered else "down", dialer.reason, dialer.since)
 
 
 def loans_of(link: Link) -> int:
@@ -63,36 +59,36 @@ def borrowers_of(agent: Agent) -> list[BorrowerHealth]:
     found: dict[tuple[str, str], BorrowerHealth] = {}
     refusals = agent.refusals.current()
 
-    def note_absent(vhost: str, name: str, cause: str, since: float, lender: Lender | None) -> None:
+    def note_absent(vhost: str, name: str, cause: Cause, since: float, session: LendSession | None) -> None:
         if name in refusals:
-            cause, since = absences.REFUSED, refusals[name].since
-        found[vhost, name] = BorrowerHealth(*_ABSENCES[cause], since, name, vhost, lender)
+            cause, since = Cause.REFUSED, refusals[name].since
+        found[vhost, name] = BorrowerHealth(cause.value, _ABSENCES[cause], since, name, vhost, session)
 
-    for vhost, site in agent.sites.items():
-        for name, absence in site.absences.current().items():
+    for vhost, federation in agent.vhosts.items():
+        for name, absence in federation.home.absences.current().items():
             note_absent(vhost, name, absence.cause, absence.since, None)
-        for lender in sorted(site.lenders.values(), key=lambda each: each.endpoint is not None):
-            name, endpoint = lender.borrower, lender.endpoint
+        for session in sorted(federation.home.sessions.values(), key=lambda each: each.endpoint is not None):
+            name, endpoint = session.borrower, session.endpoint
             if endpoint is None:
-                note_absent(vhost, name, lender.absence, lender.since, lender)
+                note_absent(vhost, name, session.absence, session.since, session)
             elif endpoint.silent:
-                since = _last_heard(endpoint, agent.broker.clock)
-                found[vhost, name] = BorrowerHealth("silent", _OVERDUE, since, name, vhost, lender)
+                since = _last_heard(endpoint, agent.context.clock)
+                found[vhost, name] = BorrowerHealth("silent", _OVERDUE, since, name, vhost, session)
             else:
-                found[vhost, name] = BorrowerHealth("up", "", lender.since, name, vhost, lender)
+                found[vhost, name] = BorrowerHealth("up", "", session.since, name, vhost, session)
     for name in refusals.keys() - {name for _, name in found}:
-        note_absent("/", name, absences.REFUSED, 0.0, None)  # it never got as far as naming a vhost
+        note_absent("/", name, Cause.REFUSED, 0.0, None)  # it never got as far as naming a vhost
     return [found[key] for key in sorted(found)]
 
 
-def alarms_of(broker: Broker) -> list[str]:
+def alarms_of(context: Context) -> list[str]:
     causes = {
         "memory": "low on memory: messages past limits.memory_bytes are on their way to the store",
-        "disk": f"low on disk: {broker.alarms.free_disk_bytes} bytes are free, "
+        "disk": f"low on disk: {context.alarms.free_disk_bytes} bytes are free, "
         "less than limits.min_free_disk_bytes",
-        "store": f"the store takes no commits: {broker.journal.refusal}",
+        "store": f"the store takes no commits: {context.journal.refusal}",
     }
-    return [causes[kind] for kind in broker.alarms.kinds]
+    return [causes[kind] for kind in context.alarms.kinds]
 
 
 def _last_heard(endpoint: Endpoint, clock: Clock) -> float:

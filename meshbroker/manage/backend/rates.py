@@ -2,14 +2,14 @@
 
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.federation.borrow.link import Link
-from meshbroker.federation.lend.session import Lender
+from meshbroker.federation.lend.session import LendSession
 from meshbroker.manage.http.waiting import Paced
 from meshbroker.node import Node
 from meshbroker.routes.route import Route
 
 SAMPLE_EVERY_S = 2.5
 
-Counted = Queue | Link | Lender | Route
+Counted = Queue | Link | LendSession | Route
 
 
 class _Samples:
@@ -30,9 +30,9 @@ class Rates:
 
     async def sample(self) -> None:
         agent = self._node.agent
-        counted: list[Counted] = [*agent.links.values(), *agent.routes.values()]
-        for site in agent.sites.values():
-            counted += [*site.vhost.queues.values(), *site.lenders.values()]
+        counted: list[Counted] = [*agent.links.values(), *self._node.routes.by_key.values()]
+        for federation in agent.vhosts.values():
+            counted += [*federation.vhost.queues.values(), *federation.home.sessions.values()]
         kept: dict[Counted, _Samples] = {}
         began = self._node.clock.now
         async for each in Paced(counted):
@@ -66,4 +66,4 @@ def _totals(counted: Counted) -> tuple[int, ...]:
         return counted.published, counted.delivered, counted.acked
     if isinstance(counted, Link):
         return (counted.borrowed,)
-    return (counted.lent if isinstance(counted, Lender) else counted.moved,)
+    return (counted.lent if isinstance(counted, LendSession) else counted.moved,)

@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.federation.protocol.questions import MOST_NAMES, Answer, Finding, Question
+from meshbroker.federation.protocol.questions import MOST_NAMES, Answer, Question, QueueReport
 from meshbroker.federation.queues.supply import QueueSupply
-from meshbroker.federation.vhost import Site
 from meshbroker.manage.http.waiting import Event, Paced, within
 from meshbroker.node import Node
 
@@ -22,7 +21,7 @@ class _Knowledge:
     def __init__(self, asked_at: float, done: Event) -> None:
         self.asked_at = asked_at
         self.done = done
-        self.by_node: dict[str, tuple[float, Answer, Finding]] = {}  # with when it was asked for
+        self.by_node: dict[str, tuple[float, Answer, QueueReport]] = {}  # with when it was asked for
 
 
 class Upstreams:
@@ -50,23 +49,22 @@ class Upstreams:
             for done in awaited:
                 await done.wait()
 
-    def findings(self, queue: Queue) -> list[tuple[Answer, Finding]]:
+    def reports(self, queue: Queue) -> list[tuple[Answer, QueueReport]]:
         """One for each node, however many ways lead to it."""
         known = self._known.get(queue)
-        site = queue.vhost.mesh
-        if known is None or queue.supply is None or not isinstance(site, Site):
+        if known is None or queue.supply is None:
             return []
         return [
-            (answer, finding)
-            for asked_at, answer, finding in known.by_node.values()
+            (answer, report)
+            for asked_at, answer, report in known.by_node.values()
             if self._node.clock.now < asked_at + _BELIEVED_S
-            and (link := site.links.get(answer.link)) is not None
+            and (link := self._node.agent.vhosts[queue.vhost.name].links.by_name.get(answer.link)) is not None
             and link.up
             and not link.silent
         ]
 
     def lendable(self, queue: Queue) -> int:
-        return sum(finding.lendable for _, finding in self.findings(queue))
+        return sum(report.lendable for _, report in self.reports(queue))
 
     async def forget_old(self) -> None:
         async for queue in Paced(self._known):
@@ -84,14 +82,14 @@ class Upstreams:
         own = Counter(key for queue in queues for key in _own_consumers(queue))
 
         def heard(answer: Answer) -> None:
-            for finding in answer.findings:
-                known = by_name.get(finding.queue)
+            for report in answer.reports:
+                known = by_name.get(report.queue)
                 if known is None or len(known.by_node) > _MOST_NODES:
                     continue
-                finding.consumers = max(0, finding.consumers - own[answer.link, finding.queue])
+                report.consumers = max(0, report.consumers - own[answer.link, report.queue])
                 rival = known.by_node.get(answer.place)
-                if rival is None or rival[0] < now or _worth(answer, finding) > _worth(rival[1], rival[2]):
-                    known.by_node[answer.place] = (now, answer, finding)
+                if rival is None or rival[0] < now or _worth(answer, report) > _worth(rival[1], rival[2]):
+                    known.by_node[answer.place] = (now, answer, report)
 
         def finished() -> None:
             for known in by_name.values():
@@ -99,23 +97,19 @@ class Upstreams:
             done.set()
 
         vhost = queues[0].vhost
-        site = self._node.agent.sites.get(vhost.name)
         question = Question(vhost.new_identity(), vhost.origin, heard, finished)
-        if site is None:
-            finished()
-        else:
-            self._turn(site.surveys.ask, queues, question)
+        self._turn(self._node.agent.vhosts[vhost.name].links.ask, queues, question)
         return done
 
 
 def _own_consumers(queue: Queue) -> Iterator[tuple[str, str]]:
     """By link and queue: RabbitMQ counts this node's link among its consumers."""
     if isinstance(queue.supply, QueueSupply):
-        for borrowing in (queue.supply.local, *queue.supply.relays.values()):
-            for each in borrowing.subscriptions:
+        for audience in (queue.supply.local, *queue.supply.relays.values()):
+            for each in audience.wants:
                 if each.open and not each.link.native:
                     yield each.link.name, queue.name
 
 
-def _worth(answer: Answer, finding: Finding) -> tuple[int, bool]:
-    return finding.lendable, answer.node == answer.link
+def _worth(answer: Answer, report: QueueReport) -> tuple[int, bool]:
+    return report.lendable, answer.node == answer.link

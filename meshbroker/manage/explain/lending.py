@@ -3,16 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from meshbroker.auth.access import BUFFER_PREFIX, READ, Access
-from meshbroker.broker.queues.consumers import Consumer
+from meshbroker.auth.access import READ, Access
+from meshbroker.broker.base.names import BUFFER_PREFIX
+from meshbroker.broker.queues.consumers import RemoteConsumer
 from meshbroker.broker.queues.lending import Lending, has_local_for
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.federation.consent import HOW_TO_FEDERATE_QUEUE
-from meshbroker.federation.lend.answers import borrower_of
-from meshbroker.federation.lend.want import LinkConsumer
-from meshbroker.federation.protocol import methods
+from meshbroker.federation.lend.want import WantConsumer
+from meshbroker.federation.protocol.methods import Status
 from meshbroker.federation.queues.supply import QueueSupply
-from meshbroker.federation.vhost import Site
 from meshbroker.manage.backend.backend import Backend
 from meshbroker.manage.backend.health import BorrowerHealth, borrowers_of
 from meshbroker.manage.explain.phrases import INFO, OK, PROBLEM, Line, count, since
@@ -33,34 +32,33 @@ def outgoing(queue: Queue, restriction: str) -> str:
             if holder not in entitled or lending.stuck(holder):
                 return f"waits for the loans of {_who(holder)}, as the queue is for one consumer at a time"
             entitled = [holder]
-    for link in entitled:
-        if link.has_credit():
-            return f"goes to {_who(link)}"
+    for remote in entitled:
+        if remote.has_credit():
+            return f"goes to {_who(remote)}"
     if has_local_for(queue, restriction):
         return ""
-    awaited = [link for link in entitled if not lending.stuck(link)] or entitled
-    return f"waits until {' or '.join(dict.fromkeys(map(borrower_of, awaited[:5])))} has room for it"
+    awaited = [remote for remote in entitled if not lending.stuck(remote)] or entitled
+    return f"waits until {' or '.join(dict.fromkeys(each.node for each in awaited[:5]))} has room for it"
 
 
-def lent_to_none(queue: Queue) -> str:
+def lent_to_none(backend: Backend, queue: Queue) -> str:
     """The setting by which a node with users would refuse every link, whether or not one is asking."""
-    site = queue.vhost.mesh
-    if not _guards(queue) or not isinstance(site, Site):
+    if not _guards(queue):
         return ""
     if queue.federated is False:
         return "it is exclusive, has a reserved name, or is set to federated = false"
-    if site.consent.for_queue(queue, None, []) == methods.NOT_FEDERATED:
+    if backend.federation(queue.vhost).home.consent.for_queue(queue, None, []) == Status.NOT_FEDERATED:
         return f"this node does not federate it; to lend it, {HOW_TO_FEDERATE_QUEUE}"
     return ""
 
 
 def _guards(queue: Queue) -> bool:
-    return bool(queue.vhost.broker.settings.users) and not queue.name.startswith(BUFFER_PREFIX)
+    return bool(queue.vhost.context.settings.users) and not queue.name.startswith(BUFFER_PREFIX)
 
 
-def _limits(queue: Queue) -> Iterator[str]:
+def _limits(backend: Backend, queue: Queue) -> Iterator[str]:
     """None of them is a problem: nobody is asking, and most queues are private on purpose."""
-    if cause := lent_to_none(queue):
+    if cause := lent_to_none(backend, queue):
         yield f"no link may borrow the queue: {cause}"
         return
     if queue.lend_to:
@@ -72,7 +70,7 @@ def _limits(queue: Queue) -> Iterator[str]:
         yield f"this node federates the queue only with {names}; for other nodes, {HOW_TO_FEDERATE_QUEUE}"
     if not any(
         Access(user.name, grant).allows(READ, queue.name)
-        for user in queue.vhost.broker.settings.users
+        for user in queue.vhost.context.settings.users
         for grant in user.grants
         if "link" in user.tags and grant.vhost == queue.vhost.name
     ):
@@ -80,8 +78,9 @@ def _limits(queue: Queue) -> Iterator[str]:
 
 
 def barred_borrowers(queue: Queue, restriction: str) -> list[str]:
-    links = queue.lending.links if queue.lending else []
-    return list(dict.fromkeys(borrower_of(link) for link in links if not link.may_have(0, restriction)))
+    return list(
+        dict.fromkeys(remote.node for remote in queue.remote_consumers if not remote.may_have(0, restriction))
+    )
 
 
 def _barred_lines(queue: Queue, lending: Lending, restrictions: dict[str, int]) -> list[Line]:
@@ -98,23 +97,22 @@ def _barred_lines(queue: Queue, lending: Lending, restrictions: dict[str, int]) 
     ]
 
 
-def lending_lines(queue: Queue, restrictions: dict[str, int]) -> list[Line]:
-    site = queue.vhost.mesh
-    demands = site.demands.get(queue.name, ()) if isinstance(site, Site) else ()
+def lending_lines(backend: Backend, queue: Queue, restrictions: dict[str, int]) -> list[Line]:
+    wants = backend.federation(queue.vhost).home.wants.get(queue.name, ())
     lines = [
-        Line(f"{demand.lender.borrower} wants the queue, but {demand.refusal}", PROBLEM)
-        for demand in demands
-        if demand.refusal
+        Line(f"{want.session.borrower} wants the queue, but {want.refusal}", PROBLEM)
+        for want in wants
+        if want.refusal
     ]
     lending = queue.lending
-    if not (lines or queue.consumers.all or (lending and lending.links)):
-        lines += [Line(text, INFO) for text in _limits(queue)]
+    if not (lines or queue.consumers.all or queue.remote_consumers):
+        lines += [Line(text, INFO) for text in _limits(backend, queue)]
     if lending is not None:
-        entitled = [link for each in (queue.lend_to, *restrictions) for link in lending.entitled(each)]
-        lines += [_standing(queue, lending, link, entitled) for link in lending.links[:_MOST_LINES]]
+        entitled = [remote for each in (queue.lend_to, *restrictions) for remote in lending.entitled(each)]
+        lines += [_standing(queue, lending, remote, entitled) for remote in lending.consumers[:_MOST_LINES]]
         lines += _barred_lines(queue, lending, restrictions)
         if lending.book.awaited:
-            names = ", ".join(sorted({signer.names[1] for signer in lending.book.awaited}))
+            names = ", ".join(sorted({signer.key.node for signer in lending.book.awaited}))
             held = count(len(lending.book.held_back), "message")
             text = f"{held} held back after a restart, until {names} reclaims its loans or the grace is over"
             lines.append(Line(text, INFO))
@@ -123,8 +121,7 @@ def lending_lines(queue: Queue, restrictions: dict[str, int]) -> list[Line]:
 
 def absent_borrowers(backend: Backend, queue: Queue) -> list[BorrowerHealth]:
     """Their wants ended with their connections, so any of them may be the one that is missed."""
-    site = queue.vhost.mesh
-    buffer = site.buffers.by_name.get(queue.name) if isinstance(site, Site) else None
+    buffer = backend.federation(queue.vhost).exchanges.buffers.by_name.get(queue.name)
     return [
         each
         for each in borrowers_of(backend.node.agent)
@@ -143,42 +140,42 @@ def absent_lines(backend: Backend, queue: Queue) -> list[Line]:
     lines = []
     for each in absent_borrowers(backend, queue)[:_MOST_LINES]:
         text = f"{absence(each, queue)}: {each.reason}"
-        if each.lender is not None and each.lender.loans:
-            loans = count(len(each.lender.loans), "loan")
+        if each.session is not None and each.session.loans:
+            loans = count(len(each.session.loans), "loan")
             text += f"; it keeps {loans}, of all queues together, until limits.grace_s is over"
         lines.append(Line(text, INFO if queue.consumers.all or each.state == "stopped" else PROBLEM))
     return lines
 
 
-def _who(link: Consumer) -> str:
-    path = list(link.demand.path) if isinstance(link, LinkConsumer) else []
+def _who(remote: RemoteConsumer) -> str:
+    path = list(remote.want.path) if isinstance(remote, WantConsumer) else []
     through = f", through {', '.join(path[:0:-1])}" if len(path) > 1 else ""
-    return f"{borrower_of(link)} (priority {link.priority}{through})"
+    return f"{remote.node} (priority {remote.priority}{through})"
 
 
-def _standing(queue: Queue, lending: Lending, link: Consumer, entitled: list[Consumer]) -> Line:
-    has = f"has {count(link.loans, 'loan')}"
-    if isinstance(link, LinkConsumer) and link.demand.consumers:
-        consumers = "a sole consumer" if link.sole else count(link.demand.consumers, "consumer")
-        has = f"has {consumers} and {count(link.loans, 'loan')}"
-    text = f"{_who(link)} {has}"
+def _standing(queue: Queue, lending: Lending, remote: RemoteConsumer, entitled: list[RemoteConsumer]) -> Line:
+    has = f"has {count(remote.loans, 'loan')}"
+    if isinstance(remote, WantConsumer) and remote.want.consumers:
+        consumers = "a sole consumer" if remote.sole else count(remote.want.consumers, "consumer")
+        has = f"has {consumers} and {count(remote.loans, 'loan')}"
+    text = f"{_who(remote)} {has}"
     holder = lending.holder
-    if link not in entitled:
+    if remote not in entitled:
         if queue.consumers.all:
             cause = "local consumers come first"
-        elif link.shadow is not None:
+        elif remote.shadow is not None:
             cause = "it is served by a better way"
         else:
             ahead = next((each for each in entitled if not lending.stuck(each)), None)
-            cause = "another link comes first" if ahead is None else f"{borrower_of(ahead)} comes first"
+            cause = "another link comes first" if ahead is None else f"{ahead.node} comes first"
         return Line(f"{text}, and is waiting: {cause}", INFO)
-    if holder is not None and holder is not link and (holder.loans or holder in entitled):
-        return Line(f"{text}, and is waiting: {borrower_of(holder)} has the queue to itself", INFO)
-    if lending.stuck(link):
-        idle = f"has had no room and settled nothing {since(link.active_at, queue.vhost.clock)}"
+    if holder is not None and holder is not remote and (holder.loans or holder in entitled):
+        return Line(f"{text}, and is waiting: {holder.node} has the queue to itself", INFO)
+    if lending.stuck(remote):
+        idle = f"has had no room and settled nothing {since(remote.active_at, queue.vhost.clock)}"
         return Line(
             f"{text}, but is stuck: it {idle}, so other links may pass it", PROBLEM if queue.ready else INFO
         )
-    if link.overflow and queue.consumers.all:
+    if remote.overflow and queue.consumers.all:
         return Line(f"{text}, and takes what local consumers have no room for", OK)
-    return Line(text if link.has_credit() else f"{text}, with no room for more just now", OK)
+    return Line(text if remote.has_credit() else f"{text}, with no room for more just now", OK)

@@ -2,11 +2,10 @@
 
 from starlette.responses import Response
 
-from meshbroker.amqp091.server.consumer import ClientConsumer
-from meshbroker.auth.access import SHARES_PREFIX
+from meshbroker.broker.base.names import SHARES_PREFIX
+from meshbroker.broker.queues.looking import ready_by_restriction
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.queues.withheld import ready_by_restriction
-from meshbroker.broker.vhost import VirtualHost
+from meshbroker.broker.routing.namespace import Namespace
 from meshbroker.config.remotes import PULL
 from meshbroker.federation.exchanges.handover import Handover
 from meshbroker.manage.api.connections import may_see
@@ -27,19 +26,20 @@ from meshbroker.manage.explain.phrases import INFO, OK, PROBLEM, Line, count
 from meshbroker.manage.http.errors import ApiError
 from meshbroker.manage.http.replies import reply
 from meshbroker.manage.requests.calls import Call, route
+from meshbroker.operations.clients import ClientConsumer
 
 
 def explain(call: Call, queue: Queue) -> tuple[str, list[Line]]:
     backend = call.backend
     restrictions = ready_by_restriction(queue)
     lines = [
-        *(Line(f"publishers are blocked; {alarm}", PROBLEM) for alarm in alarms_of(backend.broker)),
+        *(Line(f"publishers are blocked; {alarm}", PROBLEM) for alarm in alarms_of(backend.context)),
         *_contents(queue),
         *_kept(queue),
         *([] if queue.name.startswith(SHARES_PREFIX) else [_consumers(queue)]),
         *_shares(backend, queue),
         *_routes(backend, queue),
-        *lending_lines(queue, restrictions),
+        *lending_lines(backend, queue, restrictions),
         *absent_lines(backend, queue),
         *borrowing_lines(backend, queue),
     ]
@@ -72,7 +72,7 @@ def _verdict(call: Call, queue: Queue, restriction: str) -> str:
     if queue.supply is not None and (upstream := backend.upstreams.lendable(queue)):
         waiting = count(upstream, "message")
         return f"The next message waits for a consumer here, which could borrow {waiting} from upstream."
-    if lent_to_none(queue):
+    if lent_to_none(backend, queue):
         return "The next message waits here: there is no consumer, and the queue is not federated."
     for each in absent_borrowers(backend, queue):
         return f"The next message waits here: there is no consumer, and {absence(each, queue)}."
@@ -83,8 +83,8 @@ def _local(call: Call, queue: Queue) -> str:
     sole = queue.consumers.sole
     if isinstance(sole, ClientConsumer):
         kind = "exclusive" if sole.sole else "single active"
-        connection = sole.channel.connection
-        place = f" at {connection.address}" if may_see(call, connection) else ""
+        connection = sole.channel.client
+        place = f" at {connection.endpoint.address}" if may_see(call, connection) else ""
         return f"the {kind} consumer '{sole.tag}'{place}"
     if all(isinstance(each, ClientConsumer) for each in queue.consumers.all):
         return "a local consumer"
@@ -112,8 +112,8 @@ def _kept(queue: Queue) -> list[Line]:
     return [Line(f"{held}: {obstacle}", PROBLEM) if obstacle else Line(held, INFO)]
 
 
-def _handovers(backend: Backend, vhost: VirtualHost) -> dict[Queue, Handover]:
-    return backend.node.agent.sites[vhost.name].exchanges.orphans.handovers
+def _handovers(backend: Backend, vhost: Namespace) -> dict[Queue, Handover]:
+    return backend.federation(vhost).exchanges.orphans.handovers
 
 
 def _shares(backend: Backend, queue: Queue) -> list[Line]:
@@ -129,7 +129,7 @@ def _shares(backend: Backend, queue: Queue) -> list[Line]:
     return lines
 
 
-def _shares_elsewhere(backend: Backend, vhost: VirtualHost, name: str) -> list[str]:
+def _shares_elsewhere(backend: Backend, vhost: Namespace, name: str) -> list[str]:
     holders = [queue for queue, handover in _handovers(backend, vhost).items() if name in handover.waiting]
     return [f"its shares wait in queue {queue.name!r} for a living twin" for queue in holders]
 
@@ -137,8 +137,7 @@ def _shares_elsewhere(backend: Backend, vhost: VirtualHost, name: str) -> list[s
 def _consumers(queue: Queue) -> Line:
     total = len(queue.consumers.all)
     if not total:
-        wanted = queue.lending is not None and len(queue.lending.links) > 0
-        return Line("no local consumer", PROBLEM if queue.ready and not wanted else INFO)
+        return Line("no local consumer", PROBLEM if queue.ready and not queue.remote_consumers else INFO)
     active = queue.consumers.active()
     text = count(total, "local consumer")
     if len(active) < total:
@@ -146,7 +145,7 @@ def _consumers(queue: Queue) -> Line:
     if free := sum(each.has_credit() for each in active):
         return Line(f"{text}; {free} with room for more", OK)
     clients = [each for each in active if isinstance(each, ClientConsumer)]
-    if any(each.channel.outbox.full for each in clients):
+    if any(each.channel.client.endpoint.outbox.full for each in clients):
         return Line(f"{text}; none has room, and a client is not reading its connection", PROBLEM)
     held = sum(each.unsettled for each in clients)
     return Line(f"{text}; none has room, with {count(held, 'message')} unacknowledged", INFO)
@@ -154,7 +153,7 @@ def _consumers(queue: Queue) -> Line:
 
 def _routes(backend: Backend, queue: Queue) -> list[Line]:
     lines = []
-    for each in backend.node.agent.routes.values():
+    for each in backend.node.routes.by_key.values():
         pulls = each.settings.direction == PULL
         here = (None if each.exchange_name else each.key) if pulls else each.queue_name
         if each.vhost is queue.vhost and here == queue.name:
@@ -168,8 +167,8 @@ async def _explain(call: Call) -> Response:
     name = call.path.name("queue")
     vhost = call.vhost()
     if name not in vhost.queues:
-        site = backend.node.agent.sites[vhost.name]
-        waiting = sorted({next(iter(demand.path)) for demand in site.demands.get(name, ())})
+        home = backend.federation(vhost).home
+        waiting = sorted({next(iter(want.path)) for want in home.wants.get(name, ())})
         also = f"; {', '.join(waiting)} would borrow from it once it is declared here" if waiting else ""
         also += "".join(f"; {text}" for text in _shares_elsewhere(backend, vhost, name))
         raise ApiError(404, f"no {vhost.describe('queue', name)}{also}")

@@ -1,5 +1,6 @@
 """Refusals, in the form that RabbitMQ's tools read."""
 
+from meshbroker.operations.publishing import TooLarge
 from meshbroker.wire.values.errors import AmqpError, Code
 
 _NAMES = {
@@ -34,4 +35,6 @@ class Denied(ApiError):
 def from_amqp(error: AmqpError) -> ApiError:
     if error.code == Code.ACCESS_REFUSED:
         return Denied(error.reason)
+    if isinstance(error, TooLarge):
+        return ApiError(413, error.reason)
     return ApiError(404 if error.code == Code.NOT_FOUND else 400, error.reason)

@@ -1,6 +1,7 @@
 """One request from a user who has logged in, and the routes that lead to its handler."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from urllib.parse import parse_qsl, unquote
 
 from starlette.requests import Request
@@ -15,6 +16,7 @@ from meshbroker.manage.http.errors import ApiError
 from meshbroker.manage.http.fields import Fields
 from meshbroker.manage.http.waiting import within
 from meshbroker.manage.requests.logins import MANAGEMENT, Caller, log_in
+from meshbroker.operations.actor import Actor, Done
 from meshbroker.wire.values.scalars import to_text
 
 SMALL_BODY_BYTES = 256 << 10
@@ -26,7 +28,8 @@ class Call:
     def __init__(self, request: Request, backend: Backend, caller: Caller) -> None:
         self.request = request
         self.backend = backend
-        self.broker = backend.broker
+        self.context = backend.context
+        self._vhosts = backend.node.broker.vhosts
         self.caller = caller
         self.path = Fields(
             {key: unquote(raw, errors="surrogateescape") for key, raw in request.path_params.items()}
@@ -35,15 +38,15 @@ class Call:
 
     def vhost(self) -> VirtualHost:
         name = self.path.name("vhost")
-        if name not in self.broker.vhosts or not self.caller.sees(name):
+        if name not in self._vhosts or not self.caller.sees(name):
             raise ApiError(404, f"no vhost '{name}' that user '{self.caller.name}' may use")
-        return self.broker.vhosts[name]
+        return self._vhosts[name]
 
     def vhosts(self) -> list[VirtualHost]:
         """The one in the path, or else all that the caller may see."""
         if self.path.has("vhost"):
             return [self.vhost()]
-        return [vhost for name, vhost in sorted(self.broker.vhosts.items()) if self.caller.sees(name)]
+        return [vhost for name, vhost in sorted(self._vhosts.items()) if self.caller.sees(name)]
 
     def queue(self) -> Queue:
         return self.vhost().queue(self.path.name("queue"))
@@ -55,6 +58,15 @@ class Call:
     def exchange(self, key: str = "exchange") -> Exchange:
         return self.vhost().exchange(self.exchange_name(key))
 
+    def actor(self) -> Actor:
+        return self.caller.actor(self.vhost())
+
+    async def operate(self, operation: Callable[..., Done], *arguments: object) -> Done:
+        """Run one as the caller, and wait for its commit."""
+        done = await self.backend.patient_turn(partial(operation, self.actor(), *arguments))
+        await self.backend.committed(done.ticket)
+        return done
+
     async def body(self, most_bytes: int = SMALL_BODY_BYTES, mostly_text: bool = False) -> Fields:
         """With `mostly_text`, only strings may make it large."""
         body = bytearray()
@@ -63,13 +75,11 @@ class Call:
                 body += message.get("body", b"")
                 if len(body) > most_bytes:
                     raise ApiError(413, f"the body is larger than {most_bytes} bytes")
-                self.backend.bodies.hold(
-                    self.request, len(body), self.broker.settings.limits.memory_bytes // 4
-                )
+                self.backend.bodies.hold(self.request, len(body), self.context.limits.memory_bytes // 4)
                 if not message.get("more_body"):
                     if mostly_text and not _is_mostly_text(body):
                         raise ApiError(413, "apart from its strings, the body is too large, or not UTF-8")
-                    self.caller.confirm(self.backend.node.connections.logins.users)
+                    self.caller.confirm(self.backend.node.password_checks.users)
                     return Fields.parse(body)
         raise ApiError(408, f"the whole body did not arrive within {_BODY_WAIT_S:g} s")
 

@@ -2,22 +2,23 @@
 
 import base64
 import hmac
-import ipaddress
-import logging
 
 from starlette.requests import Request
 
 from meshbroker.auth.access import Access
 from meshbroker.auth.applicants import Enquiry
+from meshbroker.auth.password_checks import TOO_MANY_LOGINS
 from meshbroker.auth.users import User, Users
 from meshbroker.broker.vhost import VirtualHost
+from meshbroker.config.addresses import is_loopback
 from meshbroker.config.settings import PermissionSettings
+from meshbroker.log import log
 from meshbroker.manage.backend.backend import Backend
 from meshbroker.manage.http.errors import ApiError, Denied
 from meshbroker.manage.http.waiting import Event, wait
+from meshbroker.operations.actor import Actor
+from meshbroker.wire.values.errors import Code
 from meshbroker.wire.values.scalars import to_text
-
-log = logging.getLogger("meshbroker")
 
 # Each includes those before it.
 MANAGEMENT = "management"
@@ -54,17 +55,14 @@ class Caller:
     def sees(self, vhost: str) -> bool:
         return self._user is None or vhost in self._user.access or self.is_at_least(MONITORING)
 
-    def access(self, vhost: VirtualHost) -> Access:
+    def actor(self, vhost: VirtualHost) -> Actor:
         if self._user is None:
-            return self.full_access(vhost)
-        if vhost.name not in self._user.access:
-            raise Denied(f"access to vhost '{vhost.name}' refused for user '{self.name}'")
-        return self._user.access[vhost.name]
+            return self.administrator(vhost)
+        return Actor(vhost, self._user.access_to(vhost.name, Code.ACCESS_REFUSED))
 
-    def full_access(self, vhost: VirtualHost) -> Access:
-        return Access(
-            self.name, PermissionSettings(vhost.name, ".*", ".*", ".*"), ("administrator", "impersonator")
-        )
+    def administrator(self, vhost: VirtualHost) -> Actor:
+        everything = PermissionSettings(vhost.name, ".*", ".*", ".*")
+        return Actor(vhost, Access(self.name, everything, ("administrator", "impersonator")))
 
 
 async def log_in(request: Request, backend: Backend) -> Caller:
@@ -86,25 +84,21 @@ async def log_in(request: Request, backend: Backend) -> Caller:
 
 
 async def _check(backend: Backend, host: str, name: str, password: bytes) -> User:
-    logins = backend.node.connections.logins
-    users = logins.users
-    ip = ipaddress.ip_address(host)
-    if users.only_guest and not (getattr(ip, "ipv4_mapped", None) or ip).is_loopback:
-        raise _refusal(host, "guest may log in from loopback only")
+    checks = backend.node.password_checks
+    if objection := checks.users.objection_to_host(is_loopback(host)):
+        raise _refusal(host, objection)
     answered = Event()
     attempt = Enquiry(answered.set)
     try:
-        backend.turn(lambda: logins.checks.submit(host, name, password, attempt))
-        await wait(answered, backend.broker.settings.limits.handshake_s)
+        backend.turn(lambda: checks.submit(host, name, password, attempt))
+        await wait(answered, backend.context.limits.handshake_s)
     finally:
         attempt.waiting = False
     if not attempt.checked:
-        raise ApiError(503, "too many logins are waiting; try again")
+        raise ApiError(503, TOO_MANY_LOGINS)
     if attempt.user is None:
-        # An unknown name is left out, as it may be a password in the wrong place.
-        known = name in logins.users.by_name
-        raise _refusal(host, f"wrong password for user {name!r}" if known else "no user has that name")
-    if logins.users.by_name.get(name) is not attempt.user:  # reloaded since the answer
+        raise _refusal(host, checks.users.why_refused(name))
+    if checks.users.by_name.get(name) is not attempt.user:  # reloaded since the answer
         return await _check(backend, host, name, password)
     return attempt.user
 

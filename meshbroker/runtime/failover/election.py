@@ -7,12 +7,11 @@ from typing import TypeVar
 
 import trio
 
+from meshbroker.log import log
 from meshbroker.store.interface import CommitError, SessionLost, Snapshot
 from meshbroker.store.lease import LEASE_S, SILENCE_S
 from meshbroker.store.postgres.session import Database
 from meshbroker.store.postgres.store import PostgresStore
-
-log = logging.getLogger("meshbroker")
 
 _ASK_EVERY_S = 0.25
 _RECONNECT_S = 0.5

@@ -1,22 +1,20 @@
 """A process whose store is in PostgreSQL: a standby, then the leader, and a standby again if it must."""
 
-import logging
 from contextlib import ExitStack, suppress
 
 import trio
 
 from meshbroker.config.errors import ConfigError
+from meshbroker.log import log
 from meshbroker.runtime.controls import prepare_reload
 from meshbroker.runtime.driver import plain_errors
 from meshbroker.runtime.failover.election import Election, off_thread
 from meshbroker.runtime.http.server import serve_standby_http
-from meshbroker.runtime.process import Process, listen_amqp, serve_term
+from meshbroker.runtime.process import Process, listen_amqp, serve_node
 from meshbroker.store.interface import CommitError, SessionLost, Snapshot, StoreError
 from meshbroker.store.postgres.session import Database
 from meshbroker.store.postgres.store import PostgresStore
 from meshbroker.store.sqlite import FILE_NAME
-
-log = logging.getLogger("meshbroker")
 
 _RESIGN_S = 2.0
 
@@ -75,7 +73,7 @@ async def _lead(process: Process, store: PostgresStore, snapshot: Snapshot, stac
             "%s is not used, as node.store is set; see `meshbroker store copy`", node.data_dir / FILE_NAME
         )
     try:
-        await serve_term(process, store, listen_amqp(process.settings, stack), snapshot, store.lease)
+        await serve_node(process, store, listen_amqp(process.settings, stack), snapshot, store.lease)
     except SessionLost as error:
         log.warning("node %s no longer leads: %s", node.name, error)
         return

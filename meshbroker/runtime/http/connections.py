@@ -1,6 +1,5 @@
 """HTTP connections: Hypercorn speaks the protocol, within this node's bounds on their number and time."""
 
-import logging
 import math
 import socket
 import ssl
@@ -18,8 +17,7 @@ from hypercorn.typing import ASGIFramework, ConnectionState
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from meshbroker.config.settings import Address
-
-log = logging.getLogger("meshbroker")
+from meshbroker.log import log
 
 MOST_CONNECTIONS = 256
 _IDLE_S = 10.0  # for a TLS handshake, or for the head of the next request

@@ -2,7 +2,6 @@
 
 import fcntl
 import json
-import logging
 import os
 import tempfile
 from collections.abc import Iterator
@@ -10,8 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from meshbroker.config.os_errors import in_words
-
-log = logging.getLogger("meshbroker")
+from meshbroker.log import log
 
 FILE_NAME = "http.json"
 

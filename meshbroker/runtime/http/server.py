@@ -1,6 +1,5 @@
 """The HTTP listener."""
 
-import logging
 import secrets
 import socket
 from collections.abc import AsyncIterator, Callable
@@ -13,6 +12,7 @@ import trio
 from meshbroker.config.errors import ConfigError
 from meshbroker.config.os_errors import in_words
 from meshbroker.config.settings import Address, Settings
+from meshbroker.log import log
 from meshbroker.runtime.controls import Controls
 from meshbroker.runtime.driver import Driver
 from meshbroker.runtime.http.contact import announced
@@ -21,8 +21,6 @@ from meshbroker.runtime.net.listeners import accept_forever, listen
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
-
-log = logging.getLogger("meshbroker")
 
 _ANY_FREE_PORT = Address("127.0.0.1", 0)
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -55,7 +53,7 @@ async def serve_http(
     from meshbroker.manage.app import build_app
     from meshbroker.manage.backend.backend import Backend
 
-    settings = driver.node.broker.settings
+    settings = driver.node.context.settings
     remove_unfinished_backups(settings.node.data_dir)
     backend = Backend(driver.node, driver.turn, controls, secrets.token_urlsafe(32))
     async with _serving(build_app(backend), settings, sock, lambda: driver.contexts, backend.token):

@@ -1,6 +1,5 @@
 """The limit on connections."""
 
-import logging
 import math
 import resource
 from contextlib import suppress
@@ -8,8 +7,7 @@ from contextlib import suppress
 import trio
 
 from meshbroker.config.settings import Address, Settings
-
-log = logging.getLogger("meshbroker")
+from meshbroker.log import log
 
 _SPARE_FILES = 64  # for the store, listeners and name look-ups
 _FILES_PER_LINK = 4  # a dial tries several addresses at once

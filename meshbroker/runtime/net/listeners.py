@@ -1,7 +1,6 @@
 """Listening sockets."""
 
 import errno
-import logging
 import socket
 from collections.abc import Callable
 
@@ -10,8 +9,7 @@ import trio
 from meshbroker.config.errors import ConfigError
 from meshbroker.config.os_errors import in_words
 from meshbroker.config.settings import Address, Settings
-
-log = logging.getLogger("meshbroker")
+from meshbroker.log import log
 
 _BACKLOG = 4096
 _OUT_OF_RESOURCES = {errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS}

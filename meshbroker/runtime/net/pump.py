@@ -1,19 +1,15 @@
 """Moves bytes between one socket and its endpoint."""
 
-import logging
 import socket
+from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 import trio
 
 from meshbroker.config.os_errors import in_words
+from meshbroker.log import log
 from meshbroker.wire.endpoint import Endpoint
-
-if TYPE_CHECKING:
-    from meshbroker.runtime.driver import Driver
-
-log = logging.getLogger("meshbroker")
 
 # A turn's work goes by frames, so a peer that sends large ones is read in larger pieces.
 READ_BYTES = 256 << 10
@@ -22,13 +18,21 @@ _BULK_FRAME_BYTES = 2 << 10
 LINGER_S = 1.0
 
 
+class Host(Protocol):
+    """What the pumps of one node share."""
+
+    read_buffer: memoryview
+
+    def turn(self, step: Callable[..., object], *arguments: Any) -> None: ...
+
+
 class Pump:
     """Writes at once while the socket takes it, which saves a task switch on every message."""
 
-    def __init__(self, driver: "Driver", endpoint: Endpoint) -> None:
+    def __init__(self, host: Host, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.scope = trio.CancelScope()  # covers the socket's whole life, dialling included
-        self._driver = driver
+        self._host = host
         self._socket: socket.socket | None = None
         self._unsent: memoryview | None = None
         self._writer = trio.lowlevel.ParkingLot()
@@ -59,7 +63,7 @@ class Pump:
         self._socket = sock
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._write, sock)
-            self._driver.turn(self.endpoint.ask_attention)
+            self._host.turn(self.endpoint.ask_attention)
             await self._read(sock)
             nursery.cancel_scope.cancel()
 
@@ -71,7 +75,7 @@ class Pump:
 
     async def _read(self, sock: socket.socket) -> None:
         endpoint = self.endpoint
-        buffer = self._driver.read_buffer
+        buffer = self._host.read_buffer
         bulk = False
         while True:
             if not endpoint.reading and not endpoint.finished:
@@ -88,7 +92,7 @@ class Pump:
                 return
             if not endpoint.finished:
                 frames = endpoint.frames
-                self._driver.turn(self._receive, bytes(buffer[:size]))
+                self._host.turn(self._receive, bytes(buffer[:size]))
                 bulk = size >= _BULK_FRAME_BYTES * (endpoint.frames - frames)
 
     def _receive(self, data: bytes) -> None:
@@ -104,7 +108,7 @@ class Pump:
                 await self._writer.park()
             await trio.lowlevel.wait_writable(sock)
             if self._unsent is not None:
-                self._driver.turn(self._send, sock, self._unsent)
+                self._host.turn(self._send, sock, self._unsent)
 
     def _send(self, sock: socket.socket, data: bytes | memoryview) -> None:
         try:

@@ -1,19 +1,13 @@
 """Pumps that encrypt. TLS runs in memory, so the socket is handled just as a plain one is."""
 
-import logging
 import ssl
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from meshbroker.amqp091.client.connection import Outbound
-from meshbroker.amqp091.server.connection import Connection
-from meshbroker.runtime.net.pump import Pump
-from meshbroker.wire.endpoint import Endpoint
-
-if TYPE_CHECKING:
-    from meshbroker.runtime.driver import Driver
-
-log = logging.getLogger("meshbroker")
+from meshbroker.dialing.dials import Dialled
+from meshbroker.log import log
+from meshbroker.runtime.net.pump import Host, Pump
+from meshbroker.wire.endpoint import Accepted, Endpoint
 
 _RECORD_BYTES = 16 << 10
 # A memory buffer never shrinks, so it is given only this much at a time.
@@ -24,9 +18,9 @@ class _TlsPump(Pump):
     """The endpoint's own handshake limit is already running, and so covers TLS too."""
 
     def __init__(
-        self, driver: "Driver", endpoint: Endpoint, context: ssl.SSLContext, server_name: str | None
+        self, host: Host, endpoint: Endpoint, context: ssl.SSLContext, server_name: str | None
     ) -> None:
-        super().__init__(driver, endpoint)
+        super().__init__(host, endpoint)
         self._incoming = ssl.MemoryBIO()
         self._outgoing = ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_name is None, server_name)
@@ -98,24 +92,24 @@ class _TlsPump(Pump):
 
 
 class ServerPump(_TlsPump):
-    def __init__(self, driver: "Driver", connection: Connection, context: ssl.SSLContext) -> None:
-        super().__init__(driver, connection, context, None)
-        self._connection = connection
+    def __init__(self, host: Host, endpoint: Accepted, context: ssl.SSLContext) -> None:
+        super().__init__(host, endpoint, context, None)
+        self._accepted = endpoint
 
     def _on_secured(self) -> None:
         certificate: dict[str, Any] = self._tls.getpeercert() or {}  # empty unless it was verified
         subject = certificate.get("subject", ())
         names = [value for part in subject for key, value in part if key == "commonName"]
         if len(names) == 1:
-            self._connection.certificate_name = names[0]
+            self._accepted.certificate_name = names[0]
 
     def _on_failure(self, reason: str) -> None:
         if not self._secured:  # the connection has heard nothing yet, and would end in silence
-            log.warning("lost the connection from %s: %s", self._connection.address, reason)
+            log.warning("lost the connection from %s: %s", self._accepted.address, reason)
         super()._on_failure(reason)
 
 
-class LinkPump(_TlsPump):
-    def __init__(self, driver: "Driver", connection: Outbound, context: ssl.SSLContext) -> None:
-        super().__init__(driver, connection, context, connection.url.host.removesuffix("."))
+class ClientPump(_TlsPump):
+    def __init__(self, host: Host, endpoint: Dialled, context: ssl.SSLContext) -> None:
+        super().__init__(host, endpoint, context, endpoint.url.host.removesuffix("."))
         self._decrypt([])  # the client speaks first

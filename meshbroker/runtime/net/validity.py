@@ -7,9 +7,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from meshbroker.config.errors import ConfigError
+from meshbroker.log import log
 from meshbroker.manage.backend.certificates import VALID, Certificate, CertificateFile
-
-log = logging.getLogger("meshbroker")
 
 _PEM_BLOCK = re.compile(rb"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
 

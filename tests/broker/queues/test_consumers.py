@@ -16,7 +16,7 @@ def test_the_running_total_of_appetites_is_what_asking_everyone_would_give(seed)
         wire = rig.connect()
         wire.send(b"".join(OPENING))
         consumers = rig.node.broker.vhosts["/"].queues["q"].consumers
-        consuming = wire.endpoint.channels[1].consuming
+        consuming = wire.endpoint.handler.channels[1].consuming
         tags = []
         for step in range(200):
             action = random.choices(["consume", "cancel", "publish", "ack"], [2, 1, 5, 5])[0]

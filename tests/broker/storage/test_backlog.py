@@ -9,6 +9,7 @@ import pytest
 from meshbroker.broker.base.clock import NEVER, Clock
 from meshbroker.broker.base.message import ACK, GIVE_BACK, REQUEUE, Message, address_of
 from meshbroker.broker.broker import Broker
+from meshbroker.broker.context import Context
 from meshbroker.broker.storage.page import Page
 from meshbroker.config.settings import QueueSettings, Settings
 from tests.support.memory_store import MemoryStore
@@ -23,8 +24,10 @@ class Rig:
     def __init__(self, store):
         self.store = store
         self.clock = Clock(0.0)
-        self.broker = Broker(Settings(queues=(QueueSettings("q"),)), store.load(), self.clock, Random(0))
-        self.journal = self.broker.journal
+        snapshot = store.load()
+        self.context = Context(Settings(queues=(QueueSettings("q"),)), snapshot, self.clock, Random(0))
+        self.broker = Broker(self.context, snapshot)
+        self.journal = self.context.journal
         self.journal.cache_bytes = CACHE_BYTES
         self.queue = self.broker.vhosts["/"].queues["q"]
         self.job = None
@@ -54,7 +57,7 @@ class Rig:
                 self.step()
 
     def get(self):
-        while (entry := self.queue.get()) is None and self.queue.backlog.count:
+        while (entry := self.queue.dispatcher.get()) is None and self.queue.backlog.count:
             self.step()
         return entry
 
@@ -107,7 +110,7 @@ def test_a_queue_behaves_like_a_list_through_paging_full_disks_and_restarts(seed
         else:
             clean = not out and random.random() < 0.7
             if clean:
-                rig.broker.boot.record(running=False)
+                rig.context.boot.record(running=False)
             rig.quiesce()
             assert rig.journal.resident_bytes <= CACHE_BYTES
             rig = Rig(rig.store)
@@ -227,4 +230,7 @@ def test_purging_an_emptied_queue_leaves_no_page_behind():
         rig.queue.purge()
     rig.quiesce()
     gc.collect()
-    assert sum(isinstance(each, Page) and each.lane.queue is rig.queue for each in gc.get_objects()) <= 1
+    assert (
+        sum(isinstance(each, Page) and each.lane.owner is rig.queue.dispatcher for each in gc.get_objects())
+        <= 1
+    )

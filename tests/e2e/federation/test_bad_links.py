@@ -70,11 +70,9 @@ def peer(home):
     peer = HandMadeLink(home)
     flags = {"overflow": False, "sole": False, "brief": False}
     peer.send(
-        link.Want(
-            subscription=1, queue="orders", origin="x", holder="", path={"x": 1}, biased_priority=0, **flags
-        )
+        link.Want(want=1, queue="orders", origin="x", holder="", path={"x": 1}, biased_priority=0, **flags)
     )
-    peer.send(link.Credit(subscription=1, count_limit=1, byte_limit=1))
+    peer.send(link.Credit(want=1, count_limit=1, byte_limit=1))
     peer.wait_for(link.Lend)
     return peer
 
@@ -110,9 +108,7 @@ def test_a_buffer_that_nothing_feeds_goes_with_its_link(home, peer):
 
 def test_a_want_that_claims_to_have_been_here_is_refused(peer):
     flags = {"overflow": False, "sole": False, "brief": False, "biased_priority": 0}
-    peer.send(
-        link.Want(subscription=2, queue="orders", origin="x", holder="", path={"home": 1, "x": 1}, **flags)
-    )
+    peer.send(link.Want(want=2, queue="orders", origin="x", holder="", path={"home": 1, "x": 1}, **flags))
     assert peer.wait_for(methods.ConnectionClose).code == 503
 
 
@@ -160,10 +156,10 @@ def test_a_relay_does_not_pass_on_a_path_that_would_cost_it_its_own_link(mesh, h
     flags = {"overflow": False, "sole": False, "brief": False, "biased_priority": 0}
     peer.send(
         filling_a_frame(
-            lambda path: link.Want(subscription=1, queue="orders", origin="x", holder="", path=path, **flags)
+            lambda path: link.Want(want=1, queue="orders", origin="x", holder="", path=path, **flags)
         )
     )
-    peer.send(link.Credit(subscription=1, count_limit=1, byte_limit=1))
+    peer.send(link.Credit(want=1, count_limit=1, byte_limit=1))
     peer.wait_for(link.Lend)
     record = reply_record()
     peer.send(

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from meshbroker.broker.storage.records import RecordReader, write_record
-from meshbroker.federation.borrow.interests import Interest
 from meshbroker.federation.protocol import methods as link
+from meshbroker.federation.protocol.interests import Interest
 from meshbroker.federation.protocol.trail import decode_trail
 from tests.e2e.federation.test_bad_links import HandMadeLink
 from tests.e2e.federation.test_exchanges import publish, regions
@@ -309,10 +309,8 @@ def test_a_borrower_can_hand_back_only_a_share_that_it_was_sent_and_only_once(me
     peer.wait_for(link.SyncOk)
     publish(home, [b"genuine"])
     flags = {"overflow": False, "sole": False, "brief": False}
-    peer.send(
-        link.Want(subscription=1, queue="", origin="x", holder="", path={"x": 1}, biased_priority=0, **flags)
-    )
-    peer.send(link.Credit(subscription=1, count_limit=1, byte_limit=1))
+    peer.send(link.Want(want=1, queue="", origin="x", holder="", path={"x": 1}, biased_priority=0, **flags))
+    peer.send(link.Credit(want=1, count_limit=1, byte_limit=1))
     share = RecordReader(peer.wait_for(link.Lend).records, 0.0).read()
     subscribe(home, home.declare("tasks"))
     genuine, with_keys = (b"genuine", share.trail), decode_trail(share.trail)

@@ -347,7 +347,7 @@ def test_new_settings_add_and_remove_routes_and_leave_the_others_alone(source, t
     source.start().publish("more", JOBS)
     target.add("routes", name="out", url=source.url, to_queue="in")
     with embedded(target) as running:
-        routes = running.node.agent.routes
+        routes = running.node.routes.by_key
         first = routes["/", "out"]
         running.configure(routes=(first.settings, replace(first.settings, name="more", to_queue="absent")))
         assert (routes["/", "out"], len(routes)) == (first, 2)

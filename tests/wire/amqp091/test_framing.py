@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meshbroker.broker.base.message import address_of
-from meshbroker.wire.outbox import Outbox
+from meshbroker.wire.amqp091.frames import FrameWriter
+from meshbroker.wire.endpoint import Endpoint
 from meshbroker.wire.values.scalars import short_string
 from tests.support.raw import NO_PROPERTIES
 
@@ -11,9 +12,9 @@ from tests.support.raw import NO_PROPERTIES
 @given(st.integers(0, 13000), st.integers(1, 2**63 - 1), st.booleans())
 def test_a_delivery_is_split_at_frame_max_and_counted_exactly(size, tag, redelivered):
     body = bytes(index % 251 for index in range(size))
-    outbox = Outbox(lambda: None)
-    outbox.frame_max = 4096
-    outbox.deliver(7, short_string("c"), tag, redelivered, address_of("x", "k"), NO_PROPERTIES, body)
+    writer = FrameWriter(Endpoint([]))
+    outbox, writer.frame_max = writer.outbox, 4096
+    writer.deliver(7, short_string("c"), tag, redelivered, address_of("x", "k"), NO_PROPERTIES, body)
     unsent_bytes, data = outbox.unsent_bytes, outbox.take()
     assert unsent_bytes == len(data)
     frames = []

@@ -4,8 +4,8 @@ from collections import deque
 from typing import Final
 
 from meshbroker.amqp091.client.channel import Channel, Channels, Listener
-from meshbroker.federation.protocol import methods as link
-from meshbroker.federation.protocol.questions import Answer, Finding, Question
+from meshbroker.federation.protocol.methods import Status
+from meshbroker.federation.protocol.questions import Answer, Question, QueueReport
 from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.values.errors import Code
 
@@ -13,7 +13,7 @@ _MOST_WAITING: Final = 100_000
 _MOST_IN_FLIGHT: Final = 256
 
 
-class Census(Listener):
+class QueueCounter(Listener):
     """A missing queue closes the channel and voids the declares behind it, so their number grows slowly."""
 
     def __init__(self, channels: Channels, upstream: str) -> None:
@@ -23,7 +23,7 @@ class Census(Listener):
         self._waiting: deque[tuple[Question, str]] = deque()
         self._in_flight: deque[tuple[Question, str]] = deque()
         self._window = 8
-        self._findings: list[Finding] = []  # of the oldest question
+        self._reports: list[QueueReport] = []  # of the oldest question
 
     def ask(self, question: Question) -> None:
         if len(self._waiting) >= _MOST_WAITING:
@@ -44,7 +44,9 @@ class Census(Listener):
     def refused(self, code: int, text: str) -> None:
         self._channel = None
         self._window = 1
-        self._note(Finding(self._in_flight[0][1], link.MISSING if code == Code.NOT_FOUND else link.NOT_LENT))
+        self._note(
+            QueueReport(self._in_flight[0][1], Status.MISSING if code == Code.NOT_FOUND else Status.NOT_LENT)
+        )
         while self._in_flight:
             self._waiting.appendleft(self._in_flight.pop())
         self._send()
@@ -52,22 +54,22 @@ class Census(Listener):
     def _declared(self, reply: m.Method) -> None:
         if not self._in_flight:
             return
-        finding = Finding(self._in_flight[0][1], link.SERVING)
+        report = QueueReport(self._in_flight[0][1], Status.SERVING)
         if isinstance(reply, m.QueueDeclareOk):
             # A link gets whatever the consumers there have no room for, which is all that is ready.
-            finding.ready = finding.lendable = reply.messages
-            finding.consumers = reply.consumers
+            report.ready = report.lendable = reply.messages
+            report.consumers = reply.consumers
         self._window = min(self._window + 1, _MOST_IN_FLIGHT)
-        self._note(finding)
+        self._note(report)
         self._send()
 
-    def _note(self, finding: Finding) -> None:
+    def _note(self, report: QueueReport) -> None:
         question = self._in_flight.popleft()[0]
-        self._findings.append(finding)
-        if len(self._findings) == len(question.names):
-            answer = Answer(self._upstream, "", self._findings)
+        self._reports.append(report)
+        if len(self._reports) == len(question.names):
+            answer = Answer(self._upstream, "", self._reports)
             answer.link = self._upstream
-            self._findings = []
+            self._reports = []
             question.heard(answer)
             question.done()
 

@@ -8,17 +8,15 @@ bound, and the interim one emptied and deleted. Every step can be repeated after
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from meshbroker.amqp091.client.channel import RETRY_S, Channel
 from meshbroker.broker.base.clock import NEVER, Timer
 from meshbroker.dialing.standoff import LINGER_S
 from meshbroker.federation.upstreams.foreign.declaration import Declaration, declare_fanout
 from meshbroker.federation.upstreams.foreign.feeds import CopyFeed
+from meshbroker.federation.upstreams.foreign.loans import ForeignLoans
 from meshbroker.wire.amqp091 import methods as m
-
-if TYPE_CHECKING:
-    from meshbroker.federation.upstreams.foreign.source import PlainSource
 
 _EMPTY_COUNTS: Final = 3  # in a row, as copies may be on their way in or out
 _IN_TRANSIT_S: Final = 0.5  # for a copy that has been routed to a queue to count there
@@ -28,7 +26,7 @@ class Detour:
     """`emptied` is called each second while the buffer that is to go is surely empty."""
 
     def __init__(
-        self, source: "PlainSource", buffer: Declaration, feed: CopyFeed, emptied: Callable[[], None]
+        self, source: ForeignLoans, buffer: Declaration, feed: CopyFeed, emptied: Callable[[], None]
     ) -> None:
         self.switch = f"{buffer.name} (switch)"
         self.interim = Declaration(f"{buffer.name} (interim)", buffer.limit_bytes)

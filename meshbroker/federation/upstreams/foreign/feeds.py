@@ -1,57 +1,38 @@
-"""Deliveries from another kind of broker, turned into loans."""
+"""Takes from one of another broker's queues, for one want."""
 
-import logging
-from typing import TYPE_CHECKING, Final
+from collections.abc import Callable
+from typing import Final
 
-from meshbroker.amqp091.client.intake import Intake, Receipt
+from meshbroker.amqp091.client.intake import Delivery, Intake
 from meshbroker.broker.base.clock import Chore, Timer
 from meshbroker.broker.base.message import ACK, GIVE_BACK, INTERRUPT, Message
 from meshbroker.broker.routing.exchange import Pending, Unavailable
 from meshbroker.broker.routing.routers import has_travelled
-from meshbroker.dialing.standoff import Sample, Standoff
-from meshbroker.federation.borrow.source import HOLD_S, Loan, Source
-from meshbroker.federation.borrow.want import WINDOW_BYTES, Subscription
+from meshbroker.dialing.standoff import Sample, Standoff, taker_of
+from meshbroker.federation.borrow.source import Loan, LoanSource
+from meshbroker.federation.borrow.want import WINDOW_BYTES, OutgoingWant
 from meshbroker.federation.exchanges.copy_publisher import CopyPublisher
-from meshbroker.federation.protocol import methods as link
+from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.methods import Status
 from meshbroker.federation.protocol.trail import Trail
-from meshbroker.federation.upstreams.foreign.ledger import taker_of
+from meshbroker.federation.upstreams.foreign.loans import ForeignLoan, ForeignLoans, hold_s_of
+from meshbroker.log import log
 from meshbroker.wire.values.errors import AmqpError, Code
 
-if TYPE_CHECKING:
-    from meshbroker.federation.upstreams.foreign.source import PlainSource
-
-log: Final = logging.getLogger("meshbroker")
-
 _OVERRUN_BYTES: Final = 4 * WINDOW_BYTES  # a prefetch counts messages, which may turn out large
-_MOST_DOUBLINGS: Final = 8
-
-
-def _hold_s(receipt: Receipt) -> float:
-    """How long a message waits here for a consumer: the longer, the more of its deliveries are used up."""
-    return HOLD_S * (1 << min(receipt.returns, _MOST_DOUBLINGS))
-
-
-class PlainLoan(Loan):
-    def __init__(self, message: Message, source: Source, number: int, receipt: Receipt) -> None:
-        now = receipt.intake.clock.now
-        super().__init__(message, source, number, now)
-        self.receipt = receipt
-        self.redelivered = receipt.redelivered
-        self.expires_at = now + message.ttl_s
-        self.hold_s = _hold_s(receipt)
 
 
 class Feed(Intake):
-    def __init__(self, source: "PlainSource", queue_name: str) -> None:
-        agent = source.link.agent
-        self._standoffs = agent.ledger.standoffs
-        self._key = (source.link.site.vhost.name, taker_of(source.link.settings), queue_name)
-        standoff = self._standoffs.get(self._key) or Standoff(agent.broker, self._key)
-        super().__init__(source.channels, queue_name, f"federation-link-{agent.broker.name}", standoff)
+    def __init__(self, source: ForeignLoans, queue_name: str) -> None:
+        context = source.link.context
+        self._standoffs = source.ledger.standoffs
+        self._key = (source.link.vhost.name, taker_of(source.link.settings), queue_name)
+        standoff = self._standoffs.get(self._key) or Standoff(context, self._key)
+        super().__init__(source.channels, queue_name, f"federation-link-{context.name}", standoff)
         self.source = source
-        self.subscription: Subscription | None = None
+        self.want: OutgoingWant | None = None
         self._complaint = ""
-        self._wake = Chore(self.clock.soon, self._wake_borrowing)
+        self._wake = Chore(self.clock.soon, self._wake_audience)
 
     def close(self) -> None:
         super().close()
@@ -64,12 +45,12 @@ class Feed(Intake):
         if self.standoff.reason:
             self.complain(f"nothing is taken for now: {self.standoff.reason}")
 
-    def arrived(self, message: Message, receipt: Receipt) -> None:
-        subscription = self.subscription
-        if subscription is None or subscription.held_bytes > _OVERRUN_BYTES:
-            receipt.settle(GIVE_BACK)
+    def arrived(self, message: Message, delivery: Delivery) -> None:
+        want = self.want
+        if want is None or want.held_bytes > _OVERRUN_BYTES:
+            delivery.settle(GIVE_BACK)
         else:
-            subscription.hold(self.source.loan_of(message, receipt))
+            want.hold(self.source.loan_of(message, delivery))
             self._wake.schedule()
 
     def passed_over(self, flaw: str) -> None:
@@ -84,27 +65,28 @@ class Feed(Intake):
             self._complaint = complaint
             log.warning("queue %r at %s: %s", self.queue_name, self.source.link.name, complaint)
 
-    def _wake_borrowing(self) -> None:
-        if self.subscription is not None:
-            self.subscription.borrowing.wake()
+    def _wake_audience(self) -> None:
+        if self.want is not None:
+            self.want.audience.wake()
 
 
 class QueueFeed(Feed):
-    """It outlasts its subscription until the loans are settled, and meanwhile may be given another."""
+    """It outlasts its want until the loans are settled, and meanwhile may be given another."""
 
-    def __init__(self, source: "PlainSource", queue_name: str) -> None:
+    def __init__(self, source: ForeignLoans, queue_name: str, ended: Callable[["QueueFeed"], None]) -> None:
         super().__init__(source, queue_name)
+        self._ended = ended
         self._for_get = False  # then no consumer is started, whose end could delete an auto-delete queue
         self._asked = False
-        self._late: tuple[Message, Receipt] | None = None  # the answer to a get that had given up
+        self._late: tuple[Message, Delivery] | None = None  # the answer to a get that had given up
         self._late_timer = Timer(self.clock, self._pass_on_late)
 
-    def serve(self, subscription: Subscription) -> None:
-        self.subscription = subscription
-        priority = min(subscription.priority, subscription.borrowing.priority)
+    def serve(self, want: OutgoingWant) -> None:
+        self.want = want
+        priority = min(want.priority, want.audience.priority)
         # Below 0, or RabbitMQ would take the link for a local consumer and borrow on its behalf.
-        self.arguments = {"x-priority": priority - link.PRIORITY_BIAS}
-        self._for_get = subscription.borrowing.brief
+        self.arguments = {"x-priority": priority - protocol.PRIORITY_BIAS}
+        self._for_get = want.audience.brief
         self._asked = False
         if not self._for_get:
             self.look()
@@ -120,38 +102,38 @@ class QueueFeed(Feed):
             self.get()
 
     def retire(self) -> None:
-        self.subscription = None
+        self.want = None
         self.withdraw()
         self._end_if_done()
 
     def counted(self, ready: int) -> None:
         super().counted(ready)
         self.source.round_trip_s = self.channels.round_trip_s
-        if self.subscription is not None:
-            self.subscription.report(link.SERVING, 0 if self.standoff.reason else ready, False)
+        if self.want is not None:
+            self.want.report(Status.SERVING, 0 if self.standoff.reason else ready, False)
         self._end_if_done()
 
-    def arrived(self, message: Message, receipt: Receipt) -> None:
-        if self.subscription is None and receipt.consumer_tag is None:
-            self._late = (message, receipt)  # or each get would fetch it, and give it back
-            self._late_timer.after(_hold_s(receipt))
+    def arrived(self, message: Message, delivery: Delivery) -> None:
+        if self.want is None and delivery.consumer_tag is None:
+            self._late = (message, delivery)  # or each get would fetch it, and give it back
+            self._late_timer.after(hold_s_of(delivery))
             return
-        super().arrived(message, receipt)
-        if self.subscription is not None and not self._for_get:
+        super().arrived(message, delivery)
+        if self.want is not None and not self._for_get:
             self.look_soon()  # nothing else tells how many more are waiting
 
-    def settle(self, receipt: Receipt, outcome: int) -> None:
-        if outcome == INTERRUPT and receipt.returns:
+    def settle(self, delivery: Delivery, outcome: int) -> None:
+        if outcome == INTERRUPT and delivery.returns:
             self._wait_for_dead_letters()
-        super().settle(receipt, outcome)
+        super().settle(delivery, outcome)
         self._end_if_done()
 
     def interrupted(self, code: int, text: str) -> None:
         super().interrupted(code, text)
-        subscription = self.subscription
-        if subscription is not None:
-            subscription.recalled()
-            subscription.report(link.MISSING if code == Code.NOT_FOUND else link.NOT_LENT, 0, False)
+        want = self.want
+        if want is not None:
+            want.recalled()
+            want.report(Status.MISSING if code == Code.NOT_FOUND else Status.NOT_LENT, 0, False)
         self._end_if_done()
 
     def close(self) -> None:
@@ -161,7 +143,7 @@ class QueueFeed(Feed):
 
     def _wait_for_dead_letters(self) -> None:
         """A reject that cannot be dead-lettered here goes back, and would come again at once."""
-        queue = self.source.link.site.vhost.queues.get(self.queue_name)
+        queue = self.source.link.vhost.queues.get(self.queue_name)
         letters = None if queue is None else queue.dead_letters
         if letters is not None and not letters.can_adopt():
             self.standoff.begin("this node has no room for more dead letters", [], letters.can_adopt)
@@ -174,15 +156,15 @@ class QueueFeed(Feed):
             super().arrived(late[0], late[1])
 
     def _end_if_done(self) -> None:
-        if self.subscription is None and not self.prefetch.unsettled and not self.getting:
+        if self.want is None and not self.prefetch.unsettled and not self.getting:
             self.close()
-            self.source.feed_ended(self)
+            self._ended(self)
 
 
 class CopyFeed(Feed):
     """Empties the buffer of one exchange."""
 
-    def __init__(self, source: "PlainSource", queue_name: str, exchange: str) -> None:
+    def __init__(self, source: ForeignLoans, queue_name: str, exchange: str) -> None:
         super().__init__(source, queue_name)
         self.exchange = exchange
         self.empty_counts = 0  # in a row, with nothing unsettled
@@ -192,8 +174,8 @@ class CopyFeed(Feed):
         self._asking = False  # an exchange, about a sample
 
     def offer(self, count: int, room_bytes: int) -> None:
-        if self.subscription is not None:
-            self._note_stuck(self.subscription)
+        if self.want is not None:
+            self._note_stuck(self.want)
         super().offer(count, room_bytes)
 
     def counted(self, ready: int) -> None:
@@ -205,8 +187,8 @@ class CopyFeed(Feed):
         self.set_caught_up(not ready and not self.prefetch.unsettled and self.clock.now >= self.fed_until)
 
     def set_caught_up(self, caught_up: bool) -> None:
-        if caught_up != self.caught_up and self.subscription is not None:
-            self.subscription.borrowing.review()
+        if caught_up != self.caught_up and self.want is not None:
+            self.want.audience.review()
         self.caught_up = caught_up
 
     def close(self) -> None:
@@ -221,43 +203,43 @@ class CopyFeed(Feed):
     def interrupted(self, code: int, text: str) -> None:
         """The copies that wait here will come again."""
         super().interrupted(code, text)
-        subscription = self.subscription
-        if subscription is not None:
-            for _ in range(len(subscription.held)):
-                loan = subscription.held[0]
-                if isinstance(loan, PlainLoan) and not loan.receipt.channel.open:
-                    subscription.release().settle(GIVE_BACK)
+        want = self.want
+        if want is not None:
+            for _ in range(len(want.held)):
+                loan = want.held[0]
+                if isinstance(loan, ForeignLoan) and not loan.delivery.channel.open:
+                    want.release().settle(GIVE_BACK)
                 else:
-                    subscription.held.rotate(-1)
-            subscription.borrowing.review()
+                    want.held.rotate(-1)
+            want.audience.review()
 
-    def arrived(self, message: Message, receipt: Receipt) -> None:
+    def arrived(self, message: Message, delivery: Delivery) -> None:
         max_hops = self.source.link.export_hops
-        if has_travelled(message, max_hops, self.source.link.agent.broker.name):
-            receipt.settle(ACK)
+        if has_travelled(message, max_hops, self.source.link.context.name):
+            delivery.settle(ACK)
             return
         crossed = message.headers().get("x-received-from") if max_hops > 1 else None
         trail = Trail("", 0, max_hops - 1 - (len(crossed) if isinstance(crossed, list) else 0))
         trail.exchanges = [self.exchange]
         trail.extra_keys = message.cc_keys()
         message.trail = trail.encode()
-        super().arrived(message, receipt)
+        super().arrived(message, delivery)
 
-    def _note_stuck(self, subscription: Subscription) -> None:
+    def _note_stuck(self, want: OutgoingWant) -> None:
         """Only a buffer that has yet to be replaced by a classic queue counts deliveries."""
-        copies = self.source.link.copies
-        obstacle = "" if copies is None else copies.obstacle
-        loan = subscription.held[0] if obstacle and subscription.held else None
+        obstacle = self.source.link.copies_obstacle
+        loan = want.held[0] if obstacle and want.held else None
         self._stuck = None
-        if isinstance(loan, PlainLoan) and loan.message is not None:
-            receipt = loan.receipt
-            if receipt.intake is self and receipt.channel.open and receipt.returns:
-                self._stuck = (obstacle, Sample(loan.message, receipt.routing_key, receipt.returns))
+        if isinstance(loan, ForeignLoan) and loan.message is not None:
+            delivery = loan.delivery
+            if delivery.intake is self and delivery.channel.open and delivery.returns:
+                self._stuck = (obstacle, Sample(loan.message, delivery.routing_key, delivery.returns))
         self.foresee(*(self._stuck or ("", None)))
 
     def _would_fit(self, copy: Message) -> bool:
         try:
-            return not CopyPublisher(self.source.link).admit(Loan(copy, Source(), 0, self.clock.now), True)
+            publisher = CopyPublisher(self.source.link, self.source.exchanges)
+            return not publisher.admit(Loan(copy, LoanSource(), 0, self.clock.now), True)
         except Pending as pending:
             if not self._asking:
                 self._asking = True

@@ -5,29 +5,25 @@ a fanout in front of the buffer, which is deleted and made anew while a spare on
 """
 
 import hashlib
-import logging
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from meshbroker.amqp091.client.channel import RETRY_S, Channel, Listener
 from meshbroker.broker.base.clock import Timer
-from meshbroker.federation.borrow.interests import Interest
-from meshbroker.federation.borrow.want import Subscription
-from meshbroker.federation.protocol import methods as link
+from meshbroker.federation.borrow.want import OutgoingWant
+from meshbroker.federation.protocol.interests import Interest
+from meshbroker.federation.protocol.methods import Status
 from meshbroker.federation.upstreams.foreign.declaration import Declaration, declare_fanout
 from meshbroker.federation.upstreams.foreign.detour import Detour
 from meshbroker.federation.upstreams.foreign.feeds import CopyFeed
 from meshbroker.federation.upstreams.foreign.ledger import BEGUN, NO_DETOUR, SWITCHED
+from meshbroker.federation.upstreams.foreign.loans import ForeignLoans
+from meshbroker.log import log
 from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.values.errors import Code
 from meshbroker.wire.values.scalars import to_bytes
 from meshbroker.wire.values.tables import Table, fingerprint
-
-if TYPE_CHECKING:
-    from meshbroker.federation.upstreams.foreign.source import PlainSource
-
-log: Final = logging.getLogger("meshbroker")
 
 _SPARE: Final = " (spare)"
 _NAME_BYTES: Final = 240
@@ -36,7 +32,7 @@ _REFRESH_S: Final = 5.0
 _REFRESH_PER_BINDING_S: Final = 0.05
 
 
-def buffer_name(exchange: str, node: str, vhost: str) -> str:
+def _buffer_name(exchange: str, node: str, vhost: str) -> str:
     name = f"meshbroker: {exchange} -> {node}" + ("" if vhost == "/" else f" for {vhost}")
     raw = to_bytes(name)
     if len(raw) <= _NAME_BYTES:
@@ -45,13 +41,14 @@ def buffer_name(exchange: str, node: str, vhost: str) -> str:
 
 
 class Mirror(Listener):
-    def __init__(self, source: "PlainSource", exchange: str) -> None:
-        owner = source.link
+    def __init__(self, source: ForeignLoans, exchange: str, ended: Callable[["Mirror"], None]) -> None:
+        link = source.link
+        self._ended = ended
         self.exchange = exchange
         self._source = source
-        self._link = owner
-        self._name = buffer_name(exchange, owner.agent.broker.name, owner.site.vhost.name)
-        self._buffer = Declaration(self._name, owner.agent.broker.settings.limits.buffer_bytes)
+        self._link = link
+        self._name = _buffer_name(exchange, link.context.name, link.vhost.name)
+        self._buffer = Declaration(self._name, link.context.limits.buffer_bytes)
         self._feed = CopyFeed(source, self._name, exchange)
         self._detour: Detour | None = None
         self._stage = NO_DETOUR
@@ -65,17 +62,17 @@ class Mirror(Listener):
         self._complaint = ""
         self._rounds = 0  # not yet answered
         self._waiters: list[Callable[[], None]] = []
-        self._timer = Timer(owner.clock, self._refresh)
-        self._set_detour(owner.agent.ledger.detour(owner.site.vhost.name, owner.name, exchange))
+        self._timer = Timer(link.clock, self._refresh)
+        self._set_detour(source.ledger.detour(link.vhost.name, link.name, exchange))
 
     @property
     def _feeds(self) -> list[CopyFeed]:
         return [self._feed] if self._detour is None else self._detour.feeds
 
-    def serve(self, subscription: Subscription | None) -> None:
+    def serve(self, want: OutgoingWant | None) -> None:
         for feed in self._feeds:
-            feed.subscription = subscription
-        if subscription is None:
+            feed.want = want
+        if want is None:
             self.offer(0, 0)
 
     def offer(self, count: int, room_bytes: int) -> None:
@@ -137,7 +134,9 @@ class Mirror(Listener):
         if code != Code.NOT_FOUND and text != self._complaint:
             self._complaint = text
             log.warning("exchange %r at %s: %r", self.exchange, self._link.name, text)
-        self._link.report_exchange(self.exchange, link.MISSING if code == Code.NOT_FOUND else link.NOT_LENT)
+        self._link.report_exchange(
+            self.exchange, Status.MISSING if code == Code.NOT_FOUND else Status.NOT_LENT
+        )
         self._timer.after(RETRY_S)
         self._release_waiters()
         self._start_feeds()  # the buffer may hold copies from before
@@ -248,8 +247,8 @@ class Mirror(Listener):
         if str(interest.arguments.get("x-match")).endswith("-with-x"):
             return interest.arguments  # the mark would be one more header to match
         origin: Table = {
-            "cluster-name": self._link.agent.broker.name,
-            "vhost": self._link.site.vhost.name,
+            "cluster-name": self._link.context.name,
+            "vhost": self._link.vhost.name,
             "hops": self._link.export_hops,
         }
         return interest.arguments | {"x-bound-from": [origin]}
@@ -265,13 +264,13 @@ class Mirror(Listener):
             return
         self._complaint = ""
         if self.exchange in self._link.exchange_status:
-            self._link.report_exchange(self.exchange, link.SERVING)
+            self._link.report_exchange(self.exchange, Status.SERVING)
         if self._wanted:
             self._timer.after(_REFRESH_S + _REFRESH_PER_BINDING_S * len(self._bound))
             if not self._storing:
                 self._release_waiters()
         else:
-            self._source.mirror_ended(self)
+            self._ended(self)
             self.close()
 
     def _release_waiters(self) -> None:
@@ -284,12 +283,12 @@ class Mirror(Listener):
     def _set_detour(self, stage: int) -> None:
         self._note(stage)
         self._detour = Detour(self._source, self._buffer, self._feed, self._advance_detour) if stage else None
-        self.serve(self._feed.subscription)
+        self.serve(self._feed.want)
 
     def _note(self, stage: int) -> None:
         link = self._link
         self._stage = stage
-        link.agent.ledger.set(link.site.vhost.name, link.name, self.exchange, stage)
+        self._source.ledger.set(link.vhost.name, link.name, self.exchange, stage)
 
     def _begin_detour(self) -> None:
         log.warning(
@@ -301,7 +300,7 @@ class Mirror(Listener):
     def _build_once_stored(self) -> None:
         self._built = False
         self._storing = True
-        journal = self._link.agent.broker.journal
+        journal = self._link.context.journal
         journal.when_committed(journal.ticket, self._detour_stored)
 
     def _detour_stored(self) -> None:

@@ -1,62 +1,53 @@
-"""A link's source when its upstream speaks plain AMQP, as RabbitMQ does. It lasts for one connection."""
+"""A link's source when its upstream is another kind of broker. It lasts for one connection."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
-from meshbroker.amqp091.client.connection import Outbound
-from meshbroker.amqp091.client.intake import Receipt
-from meshbroker.amqp091.client.sender import LOST, Publisher
+from meshbroker.amqp091.client.connection import ClientConnection
+from meshbroker.amqp091.client.sender import LOST, Sender
 from meshbroker.broker.base.message import Message, address_of
+from meshbroker.broker.base.names import DIRECT_REPLY_TO
 from meshbroker.broker.routing.destination import REFUSED
-from meshbroker.federation.borrow.interests import Interest, decode_interest
-from meshbroker.federation.borrow.source import Loan, Source
-from meshbroker.federation.borrow.want import Subscription
+from meshbroker.federation.borrow.link import Link
+from meshbroker.federation.borrow.want import OutgoingWant
+from meshbroker.federation.exchanges.exchanges import FederatedExchanges
+from meshbroker.federation.protocol.interests import Interest, decode_interest
 from meshbroker.federation.protocol.questions import Question
-from meshbroker.federation.upstreams.foreign.counter import Census
-from meshbroker.federation.upstreams.foreign.feeds import PlainLoan, QueueFeed
+from meshbroker.federation.upstreams.foreign.counter import QueueCounter
+from meshbroker.federation.upstreams.foreign.feeds import QueueFeed
+from meshbroker.federation.upstreams.foreign.ledger import MirrorLedger
+from meshbroker.federation.upstreams.foreign.loans import ForeignLoans
 from meshbroker.federation.upstreams.foreign.mirror import Mirror
-from meshbroker.wire.amqp091.methods import Method
 from meshbroker.wire.values.tables import Table
 
-if TYPE_CHECKING:
-    from meshbroker.federation.borrow.link import Link
-
-_DIRECT_REPLY_PREFIX: Final = "amq.rabbitmq.reply-to."
 _COPIES_EACH: Final = 2000  # credit for one buffer; were it all of the link's, idle ones would follow it
 
 
-class PlainSource(Source):
-    def __init__(self, owner: "Link", connection: Outbound) -> None:
-        super().__init__()
-        self.link = owner
-        self.channels = connection.channels
-        self._connection = connection
-        self._vhost = owner.site.vhost
-        self._feeds: dict[Subscription, QueueFeed] = {}
+class ForeignSource(ForeignLoans):
+    def __init__(
+        self, link: Link, connection: ClientConnection, exchanges: FederatedExchanges, ledger: MirrorLedger
+    ) -> None:
+        super().__init__(link, connection, exchanges, ledger)
+        self._vhost = link.vhost
+        self._feeds: dict[OutgoingWant, QueueFeed] = {}
         self._retired: dict[str, list[QueueFeed]] = {}  # with loans still out, by queue name
         self._mirrors: dict[str, Mirror] = {}  # by exchange
-        self._copies: Subscription | None = None
-        self._unsettled: dict[int, PlainLoan] = {}
-        self._last_loan = 0
-        self._publisher: Publisher | None = None
-        self._census = Census(self.channels, owner.name)
+        self._copies: OutgoingWant | None = None
+        self._sender: Sender | None = None
+        self._counter = QueueCounter(self.channels, link.name)
 
     @property
     def busy(self) -> bool:
-        """Whether closing the connection would cost a loan or a reply."""
-        return len(self._unsettled) > 0 or (self._publisher is not None and self._publisher.unconfirmed > 0)
+        return len(self.unsettled) > 0 or (self._sender is not None and self._sender.unconfirmed > 0)
 
     def part(self) -> None:
         """Take no more. The buffers stay there, for the link's next connection."""
         for mirror in self._mirrors.values():
             mirror.close()
         self._mirrors = {}
-        self._census.close()
-        for subscription in list(self.link.subscriptions):
-            subscription.unwant()
-
-    def handle(self, method: Method) -> None:
-        """Being blocked changes nothing here: the link bounds the replies that wait."""
+        self._counter.close()
+        for want in list(self.link.wants):
+            want.unwant()
 
     def disconnected(self, goodbye: bool, final: bool) -> None:
         feeds, self._feeds = self._feeds, {}
@@ -64,73 +55,65 @@ class PlainSource(Source):
             feed.close()
         for mirror in self._mirrors.values():
             mirror.close()
-        for subscription in feeds:
-            subscription.closed()
+        for want in feeds:
+            want.closed()
         if self._copies is not None:
             self._copies.closed()
-        if self._publisher is not None:
-            self._publisher.close()
-        self._census.close()
+        if self._sender is not None:
+            self._sender.close()
+        self._counter.close()
 
     # Loans
 
-    def want(self, subscription: Subscription) -> None:
-        name = subscription.borrowing.queue_name
+    def want(self, want: OutgoingWant) -> None:
+        name = want.audience.queue_name
         if not name:
-            self._copies = subscription
+            self._copies = want
             for mirror in self._mirrors.values():
-                mirror.serve(subscription)
+                mirror.serve(want)
             return
         # Reused, or every get that is not acked yet would hold a channel.
-        feed = self._retired[name][-1] if name in self._retired else QueueFeed(self, name)
-        self.feed_ended(feed)
-        self._feeds[subscription] = feed
-        feed.serve(subscription)
+        feed = self._retired[name][-1] if name in self._retired else QueueFeed(self, name, self._feed_ended)
+        self._feed_ended(feed)
+        self._feeds[want] = feed
+        feed.serve(want)
 
-    def unwant(self, subscription: Subscription) -> None:
-        if subscription is self._copies:
+    def unwant(self, want: OutgoingWant) -> None:
+        if want is self._copies:
             self._copies = None
             for mirror in self._mirrors.values():
                 mirror.serve(None)
         else:
-            feed = self._feeds.pop(subscription)
+            feed = self._feeds.pop(want)
             self._retired.setdefault(feed.queue_name, []).append(feed)
             feed.retire()
 
-    def credit(self, subscription: Subscription, count: int, room_bytes: int) -> None:
-        if subscription is self._copies:
+    def credit(self, want: OutgoingWant, count: int, room_bytes: int) -> None:
+        if want is self._copies:
             for mirror in self._mirrors.values():
                 mirror.offer(min(count, _COPIES_EACH), room_bytes)
         else:
-            self._feeds[subscription].offer(count, room_bytes)
+            self._feeds[want].offer(count, room_bytes)
 
     def ask(self, question: Question) -> None:
-        self._census.ask(question)
+        self._counter.ask(question)
 
-    def settle(self, loan: int, outcome: int) -> None:
-        self._unsettled.pop(loan).receipt.settle(outcome)
-
-    def loan_of(self, message: Message, receipt: Receipt) -> Loan:
-        self._last_loan += 1
-        loan = self._unsettled[self._last_loan] = PlainLoan(message, self, self._last_loan, receipt)
-        return loan
-
-    def feed_ended(self, feed: QueueFeed) -> None:
+    def _feed_ended(self, feed: QueueFeed) -> None:
         others = [each for each in self._retired.pop(feed.queue_name, []) if each is not feed]
         if others:
             self._retired[feed.queue_name] = others
 
-    # Replies
+    # ReplyWays
 
     def reply_names(self) -> set[str]:
-        return {loan.reply_route.name for loan in self._unsettled.values() if loan.reply_route is not None}
+        return {loan.reply_route.name for loan in self.unsettled.values() if loan.reply_route is not None}
 
     def reply(self, message: Message, path: Table, done: Callable[[int], None]) -> None:
-        if self._publisher is None or not self._publisher.channel.open:
-            self._publisher = Publisher(self._connection, lambda code, text: None)
+        if self._sender is None or not self._sender.channel.open:
+            self._sender = Sender(self.connection, lambda code, text: None)
         key = message.routing_key
-        mandatory = not key.startswith(_DIRECT_REPLY_PREFIX)  # RabbitMQ returns those even as it delivers
-        self._publisher.publish(
+        mandatory = not key.startswith(DIRECT_REPLY_TO + ".")  # RabbitMQ returns those even as it delivers
+        self._sender.publish(
             message,
             address_of("", key),
             mandatory,
@@ -142,7 +125,7 @@ class PlainSource(Source):
     def export(self, changes: dict[bytes, int], everything: bool, done: Callable[[], None]) -> None:
         changed: dict[Mirror, None] = {}
         if everything:
-            for exchange in self.link.agent.ledger.exchanges(self._vhost.name, self.link.name):
+            for exchange in self.ledger.exchanges(self._vhost.name, self.link.name):
                 mirror = self._mirror(exchange)
                 mirror.start_over()
                 changed[mirror] = None
@@ -168,18 +151,18 @@ class PlainSource(Source):
     def drop_buffers(self) -> None:
         for mirror in self._mirrors.values():
             mirror.drop()
-            self.link.agent.ledger.remove(self._vhost.name, self.link.name, mirror.exchange)
+            self.ledger.remove(self._vhost.name, self.link.name, mirror.exchange)
 
-    def mirror_ended(self, mirror: Mirror) -> None:
+    def _mirror_ended(self, mirror: Mirror) -> None:
         del self._mirrors[mirror.exchange]
-        self.link.agent.ledger.remove(self._vhost.name, self.link.name, mirror.exchange)
+        self.ledger.remove(self._vhost.name, self.link.name, mirror.exchange)
 
     def _mirror(self, exchange: str) -> Mirror:
         if exchange not in self._mirrors:
-            mirror = self._mirrors[exchange] = Mirror(self, exchange)
+            mirror = self._mirrors[exchange] = Mirror(self, exchange, self._mirror_ended)
             mirror.serve(self._copies)
             if self._copies is not None:
-                self._copies.borrowing.review()
+                self._copies.audience.review()
         return self._mirrors[exchange]
 
     def _is_for_twin(self, interest: Interest) -> bool:

@@ -6,8 +6,8 @@ from typing import Final
 from meshbroker.broker.base.entry import DURABLE
 from meshbroker.broker.base.message import GIVE_BACK
 from meshbroker.federation.borrow.source import Loan
-from meshbroker.federation.protocol import methods as link
-from meshbroker.federation.protocol.terms import Terms, write_claim
+from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.terms import LoanTerms, write_claim
 
 _CLAIMS_PER_FRAME: Final = 4096
 _MOST_UNKEPT: Final = 100_000  # for an upstream that can keep none for now
@@ -56,7 +56,7 @@ class Claims:
         while self._settled and self._settled[0][0] <= orders:
             self.unkept -= len(self._settled.popleft()[1])
 
-    def reclaim(self) -> list[link.Reclaim]:
+    def reclaim(self) -> list[protocol.Reclaim]:
         """For a new session, whose orders are counted afresh."""
         self._settling = [loan for _, loans in self._settled for loan in loans] + self._settling
         self._settled.clear()
@@ -64,12 +64,12 @@ class Claims:
         return reclaims_of([*self.open.values(), *self._settling])
 
 
-def reclaims_of(loans: list[Loan]) -> list[link.Reclaim]:
-    by_terms: dict[Terms, list[bytes]] = {}
+def reclaims_of(loans: list[Loan]) -> list[protocol.Reclaim]:
+    by_terms: dict[LoanTerms, list[bytes]] = {}
     for loan in loans:
         by_terms.setdefault(loan.terms, []).append(write_claim(loan.number, loan.identity, loan.outcome))
     return [
-        link.Reclaim(
+        protocol.Reclaim(
             queue=terms.queue_name,
             lane=terms.lane_id,
             via=terms.via,

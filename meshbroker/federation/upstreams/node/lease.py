@@ -8,20 +8,20 @@ what the upstream wrote before a cut may still be on its way.
 from collections.abc import Callable
 from typing import Final
 
-from meshbroker.amqp091.client.connection import Outbound
 from meshbroker.broker.base.clock import NEVER, Clock, Timer
+from meshbroker.dialing.dials import Dialled
+from meshbroker.federation.protocol.terms import LEAST_GRACE_S
 
-LEAST_GRACE_S: Final = 4.0  # for such loans, as a shorter lease would lapse between two pings
 _SHARE: Final = 0.9  # of the grace; the rest is for closing the consumer's channel
 _LOOK_AGAIN_S: Final = 0.5
 
 
-class Lease:
+class SoleLease:
     def __init__(self, clock: Clock, ping: Callable[[], None], lapsed: Callable[[], None]) -> None:
         self._clock = clock
         self._ping = ping
         self._lapsed = lapsed
-        self._connection: Outbound | None = None
+        self._endpoint: Dialled | None = None
         self._length_s = NEVER
         self._pinged_at = 0.0
         self._answered_at = 0.0
@@ -33,8 +33,8 @@ class Lease:
         length_s = _SHARE * max(grace_s, LEAST_GRACE_S)
         self._length_s = length_s if alone else min(self._length_s, length_s)
 
-    def renew(self, connection: Outbound | None, pinged_at: float, needed: bool) -> None:
-        self._connection = connection
+    def renew(self, endpoint: Dialled | None, pinged_at: float, needed: bool) -> None:
+        self._endpoint = endpoint
         self._pinged_at = pinged_at
         self._answered_at = self._clock.now
         self._timer.cancel()
@@ -55,7 +55,7 @@ class Lease:
         return False
 
     def _streamed_at(self) -> float:
-        return 0.0 if self._connection is None else self._connection.streamed_at
+        return 0.0 if self._endpoint is None else self._endpoint.streamed_at
 
     def _wake(self) -> None:
         waiters, self._waiters = self._waiters, {}

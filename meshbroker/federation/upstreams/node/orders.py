@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Final
 
 from meshbroker.broker.base.clock import Clock, Timer
-from meshbroker.federation.protocol import methods as link
+from meshbroker.federation.protocol import methods as protocol
+from meshbroker.wire.amqp091.frames import FrameWriter
 from meshbroker.wire.amqp091.methods import Method
-from meshbroker.wire.outbox import Outbox
 
 _PING_EVERY_S: Final = 1.0
 _URGENT_PING_EVERY_S: Final = 0.01
@@ -20,7 +20,7 @@ class Orders:
         self.urgent = False  # much memory waits for the home's answer
         self.pinged_at = 0.0
         self._clock = clock
-        self._outbox: Outbox | None = None
+        self._writer: FrameWriter | None = None
         self._applied = 0
         self._listeners: list[tuple[int, Callable[[], None]]] = []  # each waits for so many to be applied
         self._awaiting_pong = False
@@ -33,8 +33,8 @@ class Orders:
 
     def add(self, order: Method) -> None:
         self.unapplied.append(order)
-        if self._outbox is not None:
-            self._outbox.method(0, order)
+        if self._writer is not None:
+            self._writer.method(0, order)
             self.ping_soon()
 
     def restart(self, first: list[Method]) -> None:
@@ -43,15 +43,15 @@ class Orders:
         self._applied = 0
         self._listeners = [(len(first), callback) for _, callback in self._listeners]
 
-    def connect(self, outbox: Outbox) -> None:
-        self._outbox = outbox
+    def connect(self, writer: FrameWriter) -> None:
+        self._writer = writer
         for order in self.unapplied:
-            outbox.method(0, order)
+            writer.method(0, order)
         if self.unapplied:
             self.ping_soon()
 
     def disconnect(self) -> None:
-        self._outbox = None
+        self._writer = None
         self._timer.cancel()
 
     def when_applied(self, callback: Callable[[], None]) -> None:
@@ -71,11 +71,11 @@ class Orders:
             self._timer.by(self.pinged_at + (_URGENT_PING_EVERY_S if self.urgent else _PING_EVERY_S))
 
     def ping(self) -> None:
-        if self._outbox is not None and not self._awaiting_pong:
+        if self._writer is not None and not self._awaiting_pong:
             self._timer.cancel()
             self._awaiting_pong = True
             self.pinged_at = self._clock.now
-            self._outbox.method(0, link.Ping())
+            self._writer.method(0, protocol.Ping())
 
     def answered(self, applied: int) -> float:
         """Returns the round trip: the least, or loans that queue on the wire would ask for more loans."""

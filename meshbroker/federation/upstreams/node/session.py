@@ -1,35 +1,31 @@
 """The borrower's end of a link's sessions: wants, credit and orders go out, loans come in."""
 
-import logging
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from meshbroker.broker.base.clock import NEVER, Chore, Timer
-from meshbroker.broker.base.entry import Entry
+from meshbroker.broker.base.entry import Entry, evict
 from meshbroker.broker.base.message import GIVE_BACK, Message
-from meshbroker.broker.queues.consumers import evict
 from meshbroker.broker.storage.records import RecordReader
-from meshbroker.federation.borrow.source import Loan, Source
-from meshbroker.federation.borrow.want import Subscription
-from meshbroker.federation.protocol import methods as link
+from meshbroker.federation.borrow.link import Link
+from meshbroker.federation.borrow.source import Loan, LoanSource
+from meshbroker.federation.borrow.want import OutgoingWant
+from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.methods import Status
 from meshbroker.federation.protocol.pieces import MOST_BYTES, Joiner
-from meshbroker.federation.protocol.questions import Answer, Question, read_findings
+from meshbroker.federation.protocol.questions import Answer, Question, read_reports
 from meshbroker.federation.protocol.settlements import Settlements, read_runs
-from meshbroker.federation.protocol.terms import NO_MESSAGE, Terms
+from meshbroker.federation.protocol.terms import NO_MESSAGE, LoanTerms
 from meshbroker.federation.replies.outbox import ReplyOutbox
 from meshbroker.federation.upstreams.node.claims import Claims, reclaims_of
-from meshbroker.federation.upstreams.node.lease import Lease
+from meshbroker.federation.upstreams.node.lease import SoleLease
 from meshbroker.federation.upstreams.node.orders import Orders
+from meshbroker.log import log
+from meshbroker.wire.amqp091.frames import FrameWriter
 from meshbroker.wire.amqp091.methods import Method
-from meshbroker.wire.outbox import Outbox
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.tables import Table
-
-if TYPE_CHECKING:
-    from meshbroker.federation.borrow.link import Link
-
-log: Final = logging.getLogger("meshbroker")
 
 _MANY_UNKEPT: Final = 4096
 _EVERY_ORDER: Final = 1 << 60
@@ -38,26 +34,29 @@ _NOTICE_S: Final = 15.0  # the home may notice a cut this much later than the bo
 _FIRST_LOAN: Final = 1 << 40  # lower numbers are for what a relay reclaims after its own restart
 
 
-class Borrower(Source):
+class BorrowSession(LoanSource):
     """It lasts as long as its link. When the home has a new session for it, it reclaims its loans."""
 
-    def __init__(self, owner: "Link") -> None:
+    def __init__(
+        self, link: Link, awaits_claims: Callable[[Link], bool], heir: Callable[[str], None]
+    ) -> None:
         super().__init__()
-        self.lapsed = False  # the home has been away for longer than it would keep a session
         self._ended = False
-        self._link = owner
-        self._clock = owner.clock
-        self._memory = owner.agent.broker.token()
+        self._link = link
+        self._awaits_claims = awaits_claims
+        self._heir = heir
+        self._clock = link.clock
+        self._memory = link.context.token()
         self._session = ""
-        self._outbox: Outbox | None = None  # while attached
-        self._attaching: Outbox | None = None
-        self._subscriptions: dict[int, Subscription] = {}
-        self._last_subscription = 0
+        self._writer: FrameWriter | None = None  # while attached
+        self._attaching: FrameWriter | None = None
+        self._wants: dict[int, OutgoingWant] = {}
+        self._last_want = 0
         self._last_loan = _FIRST_LOAN
         self._last_passed_on = 0
         self._reclaiming = False  # the home has yet to hear that there are no more claims
         self._claims = Claims()
-        self._lease = Lease(self._clock, self._ping_for_lease, self._lease_lapsed)
+        self._lease = SoleLease(self._clock, self._ping_for_lease, self._lease_lapsed)
         self._joiner = Joiner(MOST_BYTES)
         self._settlements = Settlements()
         self._orders = Orders(self._clock)
@@ -66,49 +65,48 @@ class Borrower(Source):
         self._questions: dict[int, Question] = {}
         self._last_question = 0
         self._at_end_of_turn = Chore(self._clock.last, self._flush)
-        self._grace_s: float = owner.agent.broker.settings.limits.grace_s  # until the home has said its own
+        self._grace_s: float = link.context.limits.grace_s  # until the home has said its own
         self._grace = Timer(self._clock, self._grace_over)
         self._grace.after(self._grace_s + _NOTICE_S)
 
     @property
     def busy(self) -> bool:
-        """Whether the home is still to hear what becomes of something."""
         return not self.lapsed and bool(
             self._claims.open or self._claims.unkept or self._orders.unapplied or self._replies.open
         )
 
     # The session's life
 
-    def attach(self, outbox: Outbox) -> None:
-        broker = self._link.site.vhost.broker
-        self._attaching = outbox
+    def attach(self, writer: FrameWriter) -> None:
+        context = self._link.context
+        self._attaching = writer
         self._orders.pinged_at = self._clock.now
         self._joiner = Joiner(MOST_BYTES)
-        attach = link.Attach(
-            node=broker.name,
-            vhost=self._link.site.vhost.name,
-            store_id=broker.boot.store_id,
-            boots=broker.boot.number,
-            attempt=broker.next_visit(),
+        attach = protocol.Attach(
+            node=context.name,
+            vhost=self._link.vhost.name,
+            store_id=context.boot.store_id,
+            boots=context.boot.number,
+            attempt=context.next_number(),
             memory=self._memory,
             session=self._session,
             last_loan=self._last_loan,
             features={},
         )
-        outbox.method(0, attach)
+        writer.method(0, attach)
 
     def disconnected(self, goodbye: bool, final: bool) -> None:
-        subscriptions, self._subscriptions = self._subscriptions, {}
-        for subscription in subscriptions.values():
-            subscription.closed()
-        if self._outbox is not None:
+        wants, self._wants = self._wants, {}
+        for want in wants.values():
+            want.closed()
+        if self._writer is not None:
             if goodbye:
                 self._flush()
-                self._outbox.method(
-                    0, link.Detach(last_loan=self._last_loan, final=final, paused=self._link.paused)
+                self._writer.method(
+                    0, protocol.Detach(last_loan=self._last_loan, final=final, paused=self._link.paused)
                 )
             self._grace.after(self._grace_s + _NOTICE_S)
-        self._outbox = self._attaching = None
+        self._writer = self._attaching = None
         self._orders.disconnect()
         syncs, self._syncs = self._syncs, deque()
         for done in syncs:
@@ -139,9 +137,9 @@ class Borrower(Source):
         else:
             self._grace.after(1.0)
 
-    def _on_attached(self, attached: link.AttachOk) -> None:
-        outbox = self._attaching
-        if outbox is None:
+    def _on_attached(self, attached: protocol.AttachOk) -> None:
+        writer = self._attaching
+        if writer is None:
             raise AmqpError(Code.COMMAND_INVALID, "a second link.attach-ok")
         self._attaching = None
         if attached.session != self._session:
@@ -150,9 +148,9 @@ class Borrower(Source):
         self._grace_s = attached.grace_ms / 1000
         self._lease.limit(self._grace_s, False)
         self._grace.cancel()
-        self._outbox = outbox
+        self._writer = writer
         self._on_pong(attached.orders)
-        self._orders.connect(outbox)
+        self._orders.connect(writer)
         self._replies.sent()
         if self._claims.unkept:
             self._orders.ping_soon()
@@ -161,15 +159,15 @@ class Borrower(Source):
     def _begin(self, session: str) -> None:
         self._session = session
         self._settlements = Settlements()
-        self._reclaiming = self._link.site.awaits_claims_for(self._link)
-        self._orders.restart([*self._claims.reclaim(), link.Reclaimed(more=self._reclaiming)])
+        self._reclaiming = self._awaits_claims(self._link)
+        self._orders.restart([*self._claims.reclaim(), protocol.Reclaimed(more=self._reclaiming)])
         self._claims.ordered(self._orders.count)
         for order in self._replies.restart():
             self._orders.add(order)
 
     # For a relay that has restarted
 
-    def pass_on(self, terms: Terms, identities: list[int]) -> list[Loan]:
+    def pass_on(self, terms: LoanTerms, identities: list[int]) -> list[Loan]:
         loans: list[Loan] = []
         for identity in identities:
             self._last_passed_on += 1
@@ -183,53 +181,51 @@ class Borrower(Source):
         return loans
 
     def review_reclaiming(self) -> None:
-        if self._reclaiming and not self._link.site.awaits_claims_for(self._link):
+        if self._reclaiming and not self._awaits_claims(self._link):
             self._reclaiming = False
             self._flush()
-            self._orders.add(link.Reclaimed(more=False))
+            self._orders.add(protocol.Reclaimed(more=False))
 
     # To the home
 
-    def want(self, subscription: Subscription) -> None:
-        self._last_subscription = self._last_subscription % 0xFFFFFFFF + 1
-        subscription.id = self._last_subscription
-        self._subscriptions[subscription.id] = subscription
-        borrowing = subscription.borrowing
-        want = link.Want(
-            subscription=subscription.id,
-            queue=borrowing.queue_name,
-            origin=borrowing.origin,
-            holder=borrowing.holder,
-            path=borrowing.path | {self._link.site.place: borrowing.stays},
-            biased_priority=min(subscription.priority, borrowing.priority) + link.PRIORITY_BIAS,
+    def want(self, want: OutgoingWant) -> None:
+        self._last_want = self._last_want % 0xFFFFFFFF + 1
+        want.id = self._last_want
+        self._wants[want.id] = want
+        audience = want.audience
+        method = protocol.Want(
+            want=want.id,
+            queue=audience.queue_name,
+            origin=audience.origin,
+            holder=audience.holder,
+            path=audience.path | {self._link.here: audience.stays},
+            biased_priority=min(want.priority, audience.priority) + protocol.PRIORITY_BIAS,
             overflow=self._link.settings.overflow,
-            sole=borrowing.sole,
-            brief=borrowing.brief,
+            sole=audience.sole,
+            brief=audience.brief,
         )
-        self._send(want)
+        self._send(method)
 
-    def unwant(self, subscription: Subscription) -> None:
-        del self._subscriptions[subscription.id]
-        self._send(link.Unwant(subscription=subscription.id, last_loan=self._last_loan))
+    def unwant(self, want: OutgoingWant) -> None:
+        del self._wants[want.id]
+        self._send(protocol.Unwant(want=want.id, last_loan=self._last_loan))
 
-    def rewind(self, subscription: Subscription) -> None:
-        subscription.rewinds += 1
+    def rewind(self, want: OutgoingWant) -> None:
+        want.rewinds += 1
         self._flush()
-        self._send(link.Rewind(subscription=subscription.id, last_loan=self._last_loan))
+        self._send(protocol.Rewind(want=want.id, last_loan=self._last_loan))
 
-    def credit(self, subscription: Subscription, count: int, room_bytes: int) -> None:
-        if _differs(subscription.count_limit - subscription.received, count) or _differs(
-            subscription.byte_limit - subscription.received_bytes, room_bytes
+    def credit(self, want: OutgoingWant, count: int, room_bytes: int) -> None:
+        if _differs(want.count_limit - want.received, count) or _differs(
+            want.byte_limit - want.received_bytes, room_bytes
         ):
             self._flush()  # what was given back must be in its place before the home lends more
-            count_limit = subscription.count_limit = subscription.received + count
-            byte_limit = subscription.byte_limit = subscription.received_bytes + room_bytes
-            self._send(
-                link.Credit(subscription=subscription.id, count_limit=count_limit, byte_limit=byte_limit)
-            )
+            count_limit = want.count_limit = want.received + count
+            byte_limit = want.byte_limit = want.received_bytes + room_bytes
+            self._send(protocol.Credit(want=want.id, count_limit=count_limit, byte_limit=byte_limit))
 
-    def recount(self, subscription: Subscription) -> None:
-        self._send(link.Audience(subscription=subscription.id, consumers=subscription.consumers))
+    def recount(self, want: OutgoingWant) -> None:
+        self._send(protocol.ConsumerCount(want=want.id, consumers=want.consumers))
 
     def ask(self, question: Question) -> None:
         if len(self._questions) >= _MOST_QUESTIONS:
@@ -237,13 +233,13 @@ class Borrower(Source):
             return
         self._last_question += 1
         self._questions[self._last_question] = question
-        ask = link.Ask(
+        ask = protocol.Ask(
             question=self._last_question,
-            survey=question.survey,
+            question_id=question.id,
             queues=dict.fromkeys(question.names, True),
             origin=question.origin,
-            path=question.path | {self._link.site.place: True},
-            biased_priority=question.priority + link.PRIORITY_BIAS,
+            path=question.path | {self._link.here: True},
+            biased_priority=question.priority + protocol.PRIORITY_BIAS,
             overflow=self._link.settings.overflow,
         )
         self._send(ask)
@@ -260,31 +256,31 @@ class Borrower(Source):
         else:
             callback()
 
-    def is_sure(self, subscription: Subscription) -> bool:
-        return self._lease.allows(subscription.borrowing, subscription.borrowing.wake)
+    def is_sure(self, want: OutgoingWant) -> bool:
+        return self._lease.allows(want.audience, want.audience.wake)
 
     def reply(self, message: Message, path: Table, done: Callable[[int], None]) -> None:
         for order in self._replies.add(message, path, done):
             self._orders.add(order)
-        if self._outbox is not None:
+        if self._writer is not None:
             self._replies.sent()
 
     def export(self, changes: dict[bytes, int], everything: bool, done: Callable[[], None]) -> None:
         if everything:
-            self._send(link.Export(max_hops=self._link.export_hops, token=self._link.token))
+            self._send(protocol.Export(max_hops=self._link.export_hops, token=self._link.token))
         for interest, hops in changes.items():
-            self._send(link.Bind(interest=interest, hops=hops))
-        self._send(link.Sync())
+            self._send(protocol.Bind(interest=interest, hops=hops))
+        self._send(protocol.Sync())
         self._syncs.append(done)
 
     def _send(self, method: Method) -> None:
-        if self._outbox is not None:
-            self._outbox.method(0, method)
+        if self._writer is not None:
+            self._writer.method(0, method)
 
     def _flush(self) -> None:
         self._orders.urgent = self._claims.unkept >= _MANY_UNKEPT
         for runs in self._settlements.take():
-            self._orders.add(link.Settle(runs=runs))
+            self._orders.add(protocol.Settle(runs=runs))
         self._claims.ordered(self._orders.count)
 
     def _ping_for_lease(self) -> None:
@@ -294,81 +290,81 @@ class Borrower(Source):
     # From the home
 
     def handle(self, method: Method) -> None:
-        if isinstance(method, link.AttachOk):
+        if isinstance(method, protocol.AttachOk):
             self._on_attached(method)
-        elif self._outbox is None:
+        elif self._writer is None:
             raise AmqpError(Code.COMMAND_INVALID, f"{method.NAME} before link.attach-ok")
-        elif isinstance(method, link.Lend):
+        elif isinstance(method, protocol.Lend):
             self._on_lend(method)
-        elif isinstance(method, link.Status | link.Recall | link.RewindOk):
-            subscription = self._subscriptions.get(method.subscription)
-            if subscription is None:
+        elif isinstance(method, protocol.WantStatus | protocol.Recall | protocol.RewindOk):
+            want = self._wants.get(method.want)
+            if want is None:
                 return  # it crossed our unwant
-            if isinstance(method, link.Status):
-                subscription.report(method.status, method.backlog, method.single_active)
-            elif isinstance(method, link.Recall):
-                subscription.recalled()
-            elif subscription.rewinds:
-                subscription.rewinds -= 1
-        elif isinstance(method, link.ReplyOk):
+            if isinstance(method, protocol.WantStatus):
+                want.report(Status(method.status), method.backlog, method.single_active)
+            elif isinstance(method, protocol.Recall):
+                want.recalled()
+            elif want.rewinds:
+                want.rewinds -= 1
+        elif isinstance(method, protocol.ReplyOk):
             self._replies.answered(method.reply, method.result)
-        elif isinstance(method, link.Pong):
+        elif isinstance(method, protocol.Pong):
             self._on_pong(method.orders)
-        elif isinstance(method, link.Kept):
+        elif isinstance(method, protocol.Kept):
             self._claims.kept(method.orders)
-        elif isinstance(method, link.Revoke):
+        elif isinstance(method, protocol.Revoke):
             self._on_revoke(method)
-        elif isinstance(method, link.SyncOk) and self._syncs:
+        elif isinstance(method, protocol.SyncOk) and self._syncs:
             self._syncs.popleft()()
-        elif isinstance(method, link.Tell) and method.question in self._questions:
-            answer = Answer(method.place, method.alarm, read_findings(method.findings))
+        elif isinstance(method, protocol.Tell) and method.question in self._questions:
+            answer = Answer(method.place, method.alarm, read_reports(method.reports))
             answer.link = self._link.name
             self._questions[method.question].heard(answer)
-        elif isinstance(method, link.AskOk) and method.question in self._questions:
+        elif isinstance(method, protocol.AskOk) and method.question in self._questions:
             self._questions.pop(method.question).done()
-        elif isinstance(method, link.Heir):
-            self._link.site.exchanges.twins.hear_of_heir(method.twin)
-        elif isinstance(method, link.ExchangeStatus):
-            self._link.report_exchange(method.exchange, method.status)
+        elif isinstance(method, protocol.Heir):
+            self._heir(method.twin)
+        elif isinstance(method, protocol.ExchangeStatus):
+            self._link.report_exchange(method.exchange, Status(method.status))
         else:
             raise AmqpError(Code.COMMAND_INVALID, f"unexpected {method.NAME}")
 
     def _on_pong(self, applied: int) -> None:
         self.round_trip_s = self._orders.answered(applied)
-        self._lease.renew(self._link.connection, self._orders.pinged_at, self._claims.sole > 0)
+        self._lease.renew(self._link.endpoint, self._orders.pinged_at, self._claims.sole > 0)
         self._orders.release_listeners(applied)
 
-    def _on_lend(self, lend: link.Lend) -> None:
+    def _on_lend(self, lend: protocol.Lend) -> None:
         records = self._joiner.add(lend.records, lend.more)
         if records is None:
             return
         if not records:
             raise AmqpError(Code.RESOURCE_ERROR, "a batch of loans is empty or too large")
-        subscription = self._subscriptions.get(lend.subscription)
-        terms = None if subscription is None or subscription.rewinds else _terms_of(subscription, lend)
+        want = self._wants.get(lend.want)
+        terms = None if want is None or want.rewinds else _terms_of(want, lend)
         if terms is not None and terms.sole:
             self._lease.limit(terms.grace_s, not self._claims.sole)
         now = self._clock.now
         reader = RecordReader(records, now)
         while (message := reader.read_checked()) is not None:
             self._last_loan += 1
-            if subscription is not None and terms is not None:
+            if want is not None and terms is not None:
                 loan = Loan(message, self, self._last_loan, now, terms)
                 loan.identify(reader.identity)
                 loan.redelivered = reader.redelivered
                 loan.returns = reader.number
                 loan.expires_at = reader.expires_at
                 self._claims.add(loan)
-                subscription.hold(loan)
+                want.hold(loan)
                 continue
             self._settlements.add(self._last_loan, GIVE_BACK)
             self._at_end_of_turn.schedule()
-            if subscription is not None:
-                subscription.count(message.size_bytes)
-        if subscription is not None:
-            subscription.borrowing.wake()
+            if want is not None:
+                want.count(message.size_bytes)
+        if want is not None:
+            want.audience.wake()
 
-    def _on_revoke(self, revoke: link.Revoke) -> None:
+    def _on_revoke(self, revoke: protocol.Revoke) -> None:
         loans: list[Loan] = []
         for first, count, _ in read_runs(revoke.runs):
             numbers = range(first, first + count) if count <= len(self._claims.open) else self._claims.open
@@ -396,21 +392,21 @@ class Borrower(Source):
         evict(sole, reason)
 
 
-def _terms_of(subscription: Subscription, lend: link.Lend) -> Terms:
+def _terms_of(want: OutgoingWant, lend: protocol.Lend) -> LoanTerms:
     key = (lend.lane, lend.via, lend.dead_letters, lend.ordered, lend.ack_timeout_ms, lend.grace_ms)
-    if subscription.terms is None or subscription.terms[0] != key:
-        borrowing = subscription.borrowing
-        terms = Terms(borrowing.queue_name, lend.lane, lend.via)
+    if want.terms is None or want.terms[0] != key:
+        audience = want.audience
+        terms = LoanTerms(audience.queue_name, lend.lane, lend.via)
         terms.dead_letters = lend.dead_letters
         terms.ordered = lend.ordered
         terms.ack_timeout_s = lend.ack_timeout_ms / 1000 or NEVER
         terms.grace_s = lend.grace_ms / 1000
-        terms.origin = borrowing.origin
-        terms.holder = borrowing.holder
-        terms.sole = borrowing.sole and borrowing.queue_name != ""
-        terms.relayed = len(borrowing.path) > 0
-        subscription.terms = (key, terms)
-    return subscription.terms[1]
+        terms.origin = audience.origin
+        terms.holder = audience.holder
+        terms.sole = audience.sole and audience.queue_name != ""
+        terms.relayed = len(audience.path) > 0
+        want.terms = (key, terms)
+    return want.terms[1]
 
 
 def _differs(current: int, wanted: int) -> bool:

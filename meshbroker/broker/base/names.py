@@ -1,0 +1,15 @@
+"""Names that only the broker itself gives out."""
+
+from typing import Final
+
+from meshbroker.wire.values.errors import AmqpError, Code
+
+BUFFER_PREFIX: Final = "amq.link."  # queues that hold copies for another node
+SHARES_PREFIX: Final = BUFFER_PREFIX + "(shares"  # those of them that wait for a twin
+HELPER_PREFIXES: Final = ("amq.", "federation: ")  # ours, and those of RabbitMQ's federation plugin
+DIRECT_REPLY_TO: Final = "amq.rabbitmq.reply-to"
+
+
+def refuse_reserved(kind: str, name: str) -> None:
+    if name.startswith("amq."):
+        raise AmqpError(Code.ACCESS_REFUSED, f"{kind} name '{name}' contains reserved prefix 'amq.*'")

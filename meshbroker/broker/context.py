@@ -1,0 +1,42 @@
+"""What any part of a node may use. It leads to no queue, connection or link, so it stands in for a parent."""
+
+import base64
+from collections import defaultdict
+from random import Random
+from typing import Any
+
+from meshbroker.broker.base.clock import Clock
+from meshbroker.broker.storage import definitions
+from meshbroker.broker.storage.alarms import Alarms
+from meshbroker.broker.storage.boot import Boot
+from meshbroker.broker.storage.journal import Journal
+from meshbroker.config.settings import LimitSettings, Settings
+from meshbroker.store.interface import Snapshot
+
+
+class Context:
+    def __init__(self, settings: Settings, snapshot: Snapshot, clock: Clock, random: Random) -> None:
+        self.settings = settings  # replaced at a reload, which changes neither the name nor the limits
+        self.name: str = settings.node.name
+        self.limits: LimitSettings = settings.limits
+        self.clock = clock
+        self.random = random
+        self.stopping = False
+        self.journal = Journal(clock, self.limits.memory_bytes // 4)
+        self.journal.last_page_id = snapshot.states[-1][0] if snapshot.states else 0
+        self.alarms = Alarms(self.limits, self.journal, clock)
+        self.restored: dict[str, list[dict[str, Any]]] = defaultdict(list)  # the definitions, by kind
+        for key, value in snapshot.definitions.items():
+            fields = definitions.read(key, value)
+            self.restored[fields["kind"]].append(fields)
+        self.boot = Boot(self.journal, clock, self.token(), self.restored.pop("node", [{}])[0])
+        self.boot_id = self.token()
+        self._last_number = 0
+
+    def token(self) -> str:
+        return base64.urlsafe_b64encode(self.random.randbytes(16)).decode().rstrip("=")
+
+    def next_number(self) -> int:
+        """Higher than any before in this boot."""
+        self._last_number += 1
+        return self._last_number

@@ -1,0 +1,71 @@
+"""Looking at a queue's first messages without taking them."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Final
+
+from meshbroker.broker.base.restriction import combine
+from meshbroker.broker.queues.queue import Queue
+from meshbroker.broker.storage.page import Page, Stored
+
+_HEAD_MESSAGES: Final = 100
+
+
+def look(queue: Queue, count: int, see: Callable[[Stored], bool]) -> bool:
+    """Show up to `count` in order, while `see` says so. False if the store must first read something back."""
+    withheld = queue.dispatcher.withheld
+    aside = deque(withheld.first(count) if withheld is not None else ())
+    cold: Page | None = None
+    more = True
+
+    def show(entry: Stored) -> bool:
+        nonlocal cold, more
+        if not entry.page.resident:
+            cold = entry.page
+        elif entry.message is not None and entry.expires_at > queue.context.clock.now:
+            more = see(entry)
+        return cold is None and more
+
+    def visit(entry: Stored) -> bool:
+        while aside and aside[0].rank < entry.rank:
+            if not show(aside.popleft()):
+                return False
+        return show(entry)
+
+    for lane in queue.backlog.lanes:
+        if cold is None and more:
+            cold = lane.glance(visit, count) or cold
+    while aside and cold is None and more:
+        show(aside.popleft())
+    if cold is not None:
+        queue.context.journal.fetch(cold)
+    return cold is None
+
+
+def ready_by_restriction(queue: Queue) -> dict[str, int]:
+    """How many ready messages have each restriction, the queue's own included, starting at the front.
+
+    It reads nothing back. What lies behind those set aside and the head counts as having none of its own.
+    """
+    head: list[str] = []
+
+    def visit(entry: Stored) -> bool:
+        if entry.message is not None:
+            head.append(entry.message.lend_to)
+        return len(head) < _HEAD_MESSAGES
+
+    for lane in queue.backlog.lanes:
+        if len(head) >= _HEAD_MESSAGES or lane.glance(visit, _HEAD_MESSAGES) is not None:
+            break
+    withheld = queue.dispatcher.withheld
+    found = [] if withheld is None else withheld.restrictions()
+    if head and queue.dispatcher.withholds_no_more:  # nothing can pass the first
+        found.append((head[0], queue.backlog.count))
+    else:
+        found += [(each, 1) for each in head] + [("", queue.backlog.count - len(head))]
+    counts: dict[str, int] = {}
+    for own, count in found:
+        if count:
+            restriction = combine(own, queue.lend_to)
+            counts[restriction] = counts.get(restriction, 0) + count
+    return counts

@@ -1,0 +1,68 @@
+"""Taking messages from a queue: as a consumer, or one at a time."""
+
+from collections.abc import Callable
+
+from meshbroker.auth.access import READ
+from meshbroker.broker.base.entry import Entry
+from meshbroker.broker.base.message import GIVE_BACK
+from meshbroker.broker.queues.consumers import Consumer, LocalConsumer
+from meshbroker.broker.queues.queue import Queue
+from meshbroker.operations.actor import Actor, locked
+from meshbroker.wire.values.errors import AmqpError, Code
+
+
+def readable_queue(actor: Actor, name: str) -> Queue:
+    actor.access.require(READ, "queue", name)
+    return actor.queue(name)
+
+
+def start_consumer(consumer: Consumer, connection: int) -> None:
+    queue = consumer.queue
+    what, sole = queue.vhost.describe("queue", queue.name), queue.consumers.sole
+    if queue.spec.owner not in (0, connection):
+        raise locked(queue, connection)
+    if consumer.sole and queue.options.single_active:
+        raise AmqpError(Code.ACCESS_REFUSED, f"{what} has a single active consumer, so none is exclusive")
+    taken = (sole is not None and sole.sole) or (consumer.sole and len(queue.consumers.all) > 0)
+    if taken and isinstance(consumer, LocalConsumer):
+        raise AmqpError(Code.ACCESS_REFUSED, f"{what} in exclusive use")
+    queue.attach(consumer)
+
+
+class Get:
+    """Takes a queue's first message, or borrows one if it has none. The caller settles `entry`.
+
+    It has its answer at once, unless it is `reading` or `borrowing`.
+    """
+
+    def __init__(self, queue: Queue, again: Callable[[], None], answered: Callable[["Get"], None]) -> None:
+        self.queue = queue
+        self.entry: Entry | None = None
+        self.reading = False  # the store must read something back, and then `again` is called
+        self.borrowing = False  # `answered` is called within a bounded time
+        self._answered: Callable[[Get], None] | None = answered
+        self._supply = queue.supply
+        self._on_loan: Callable[[Entry | None], None] = self._borrowed  # one object, to be found again
+        self._take(queue.dispatcher.get())
+        if self.entry is None and queue.ready:
+            self.reading = True
+            queue.dispatcher.when_readable(again)
+        elif self.entry is None and self._supply is not None:
+            self.borrowing = self._supply.borrow_one(self._on_loan)
+
+    def abandon(self) -> None:
+        self._answered = None
+        if self.borrowing and self._supply is not None:
+            self._supply.forget_get(self._on_loan)
+
+    def _take(self, entry: Entry | None) -> None:
+        self.entry = entry
+        self.queue.delivered += entry is not None
+
+    def _borrowed(self, loan: Entry | None) -> None:
+        self.borrowing = False
+        if self._answered is not None:
+            self._take(loan or self.queue.dispatcher.get())
+            self._answered(self)
+        elif loan is not None:
+            loan.settle(GIVE_BACK)

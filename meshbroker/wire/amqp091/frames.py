@@ -1,0 +1,159 @@
+"""AMQP 0-9-1's frames, on their way out of an endpoint and into it."""
+
+import struct
+from typing import Final
+
+from meshbroker.wire.amqp091.methods import Method
+from meshbroker.wire.endpoint import Endpoint
+from meshbroker.wire.outbox import Outbox
+from meshbroker.wire.values.errors import AmqpError, Code
+from meshbroker.wire.values.scalars import u16, u32
+
+PROTOCOL_HEADER: Final = b"AMQP\x00\x00\x09\x01"
+FRAME_METHOD: Final = 1
+FRAME_HEADER: Final = 2
+FRAME_BODY: Final = 3
+FRAME_HEARTBEAT: Final = 8
+FRAME_END: Final = 0xCE
+FRAME_OVERHEAD: Final = 8
+FRAME_MIN: Final = 4096
+FRAME_MAX: Final = 131072
+BASIC_CLASS: Final = 60
+CONTENT_HEADER_BYTES: Final = 12  # class, weight and body size
+HEARTBEAT: Final = b"\x08\0\0\0\0\0\0\xce"
+
+_HEAD_BYTES: Final = 7
+_END: Final = b"\xce"
+_FRAME: Final = struct.Struct(">BHI").pack
+_END_AND_FRAME: Final = struct.Struct(">BBHI").pack
+_END_AND_HEADER: Final = struct.Struct(">BBHIHHQ").pack
+_DELIVER: Final = struct.Struct(">BHIHH").pack
+_TAG: Final = struct.Struct(">Q?").pack
+
+
+class FrameWriter:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self.outbox: Outbox = endpoint.outbox
+        self.frame_max = FRAME_MAX  # in both directions
+
+    def method(self, channel: int, method: Method) -> None:
+        """Send a reply or a request."""
+        self.outbox.reply_bytes += self.push(channel, method)
+
+    def push(self, channel: int, method: Method) -> int:
+        """Send a method whose sender stops by itself while the outbox is full. Returns its size."""
+        payload = method.encode()
+        self.outbox.raw(_FRAME(FRAME_METHOD, channel, len(payload)) + payload + _END)
+        return len(payload) + FRAME_OVERHEAD
+
+    def content(self, channel: int, method: Method, properties: bytes, body: bytes) -> None:
+        before = self.outbox.unsent_bytes
+        payload = method.encode()
+        self.outbox.raw(_FRAME(FRAME_METHOD, channel, len(payload)) + payload)
+        self._content(channel, properties, body)
+        self.outbox.reply_bytes += self.outbox.unsent_bytes - before
+
+    def deliver(
+        self,
+        channel: int,
+        consumer_tag: bytes,
+        tag: int,
+        redelivered: bool,
+        address: bytes,
+        properties: bytes,
+        body: bytes,
+    ) -> None:
+        """basic.deliver, from parts that are encoded already."""
+        size = 13 + len(consumer_tag) + len(address)
+        parts = self.outbox.open()
+        parts.append(_DELIVER(FRAME_METHOD, channel, size, BASIC_CLASS, 60))
+        parts.append(consumer_tag)
+        parts.append(_TAG(tag, redelivered))
+        parts.append(address)
+        self.outbox.unsent_bytes += size + 7
+        self._content(channel, properties, body)
+
+    def _content(self, channel: int, properties: bytes, body: bytes) -> None:
+        """Follows a method frame that lacks only its end byte."""
+        parts = self.outbox.open()
+        size = len(body)
+        parts.append(
+            _END_AND_HEADER(FRAME_END, FRAME_HEADER, channel, 12 + len(properties), BASIC_CLASS, 0, size)
+        )
+        parts.append(properties)
+        self.outbox.unsent_bytes += 21 + len(properties) + size
+        step = self.frame_max - FRAME_OVERHEAD
+        at = 0
+        while at < size:
+            piece = body if size <= step else body[at : at + step]
+            parts.append(_END_AND_FRAME(FRAME_END, FRAME_BODY, channel, len(piece)))
+            parts.append(piece)
+            self.outbox.unsent_bytes += FRAME_OVERHEAD
+            at += step
+        parts.append(_END)
+
+
+class FrameReader:
+    """After `feed`, each `next` leaves a frame in the attributes. Its payload is data[start:stop]."""
+
+    def __init__(self, writer: FrameWriter) -> None:
+        self.kind = self.channel = self.start = self.stop = 0
+        self.data = b""
+        self._writer = writer
+        self._input = b""
+        self._at = 0
+        self._partial = bytearray()
+        self._needed_bytes = 0
+
+    def feed(self, data: bytes) -> None:
+        self._input, self._at = data, 0
+
+    def next(self) -> bool:
+        """Heartbeats are passed over. An error from here means that the framing is lost for good."""
+        while self._at < len(self._input) and not self._writer.endpoint.finished:
+            if self._needed_bytes:  # only the frame that spans two reads is copied
+                piece = self._input[self._at : self._at + self._needed_bytes - len(self._partial)]
+                self._at += len(piece)
+                if len(self._partial) + len(piece) < self._needed_bytes:
+                    self._partial += piece
+                    break
+                frame, self._partial, self._needed_bytes = b"".join([self._partial, piece]), bytearray(), 0
+                self._take(frame, 0)
+            else:
+                self._at = self._take(self._input, self._at)
+            if not self._needed_bytes and self.kind != FRAME_HEARTBEAT:
+                return True
+        self._input = self.data = b""
+        return False
+
+    def _take(self, data: bytes, at: int) -> int:
+        """Returns where the frame ends."""
+        if len(data) - at < _HEAD_BYTES:
+            return self._keep(data, at, _HEAD_BYTES)
+        kind, channel, size, most = data[at], u16(data, at + 1), u32(data, at + 3), self._writer.frame_max
+        if kind not in (FRAME_METHOD, FRAME_HEADER, FRAME_BODY, FRAME_HEARTBEAT):
+            raise AmqpError(Code.FRAME_ERROR, f"unknown frame type {kind}")
+        # Like RabbitMQ, forgive clients that leave the frame's own 8 bytes out of frame_max.
+        if size > most:
+            raise AmqpError(Code.FRAME_ERROR, f"a frame of {size} bytes is over frame_max, {most}")
+        stop = at + _HEAD_BYTES + size
+        if stop >= len(data):
+            return self._keep(data, at, stop + 1 - at)
+        if data[stop] != FRAME_END:
+            raise AmqpError(Code.FRAME_ERROR, "a frame does not end with 0xCE")
+        if kind == FRAME_HEARTBEAT and channel:
+            raise AmqpError(Code.UNEXPECTED_FRAME, f"a heartbeat on channel {channel}")
+        self._writer.endpoint.frames += 1
+        self.kind, self.channel, self.data, self.start, self.stop = (
+            kind,
+            channel,
+            data,
+            at + _HEAD_BYTES,
+            stop,
+        )
+        return stop + 1
+
+    def _keep(self, data: bytes, at: int, needed_bytes: int) -> int:
+        self._partial, self._needed_bytes = bytearray(data[at:]), needed_bytes
+        return len(data)

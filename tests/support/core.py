@@ -1,0 +1,13 @@
+"""Prints the file of each module of the core, from wherever that is installed."""
+
+import sys
+
+import meshbroker.node  # noqa: F401
+
+# These only declare things.
+PLAIN = ("config", "store", "log", "version", "methods")
+
+for name, module in sorted(sys.modules.items()):
+    parts = name.split(".")
+    if parts[0] == "meshbroker" and not hasattr(module, "__path__") and not {parts[1], parts[-1]} & {*PLAIN}:
+        print(module.__file__)
