@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 
-from meshbroker.auth.applicants import Applicant
+from meshbroker.auth.pacing import Applicant
 from meshbroker.auth.password_checks import TOO_MANY_LOGINS, PasswordChecks
-from meshbroker.auth.users import User
 from meshbroker.log import log
 from meshbroker.wire.endpoint import Accepted
 from meshbroker.wire.values.errors import AmqpError, Code
@@ -16,7 +15,7 @@ def mechanisms(endpoint: Accepted) -> list[str]:
     return ["PLAIN", "AMQPLAIN", "EXTERNAL"] if endpoint.certificate_name else ["PLAIN", "AMQPLAIN"]
 
 
-class Login(Applicant):
+class Login:
     """One connection's attempt. `done` gets None, or the error to close the connection with."""
 
     def __init__(
@@ -26,12 +25,12 @@ class Login(Applicant):
         mechanism: str,
         done: Callable[[AmqpError | None], None],
     ) -> None:
-        self.abandoned = False
+        self.user = ""
+        self.applicant = Applicant(self._answered)
         self._checks = checks
         self._endpoint = endpoint
         self._mechanism = mechanism
         self._done = done
-        self.user = ""
         self._admitted_by = checks.users
 
     def begin(self, response: bytes) -> None:
@@ -47,24 +46,19 @@ class Login(Applicant):
                 Code.ACCESS_REFUSED, f"the login mechanism {self._mechanism} is not supported; use {offered}"
             )
 
-    def is_waiting(self) -> bool:
-        return not self._endpoint.finished and not self.abandoned
-
-    def admit(self, user: User) -> None:
-        self.user = user.name
-        self._admitted_by = self._checks.users
-        self._done(None)
+    def _answered(self) -> None:
+        if not self.applicant.checked:
+            self._done(AmqpError(Code.RESOURCE_ERROR, TOO_MANY_LOGINS))
+        elif self.applicant.user is None:
+            self._refuse(self._checks.users.why_refused(self.user))
+        else:
+            self._admitted_by = self._checks.users
+            self._done(None)
 
     def confirm(self) -> None:
         """On opening a virtual host, which a client can put off until after a reload."""
         if not self._checks.users.agrees_with(self._admitted_by, self.user):
             raise self._refusal(f"user {self.user!r} was removed or given another password meanwhile")
-
-    def refuse(self) -> None:
-        self._refuse(self._checks.users.why_refused(self.user))
-
-    def turn_away(self) -> None:
-        self._done(AmqpError(Code.RESOURCE_ERROR, TOO_MANY_LOGINS))
 
     def _by_certificate(self) -> None:
         name = self._endpoint.certificate_name
@@ -74,7 +68,8 @@ class Login(Applicant):
         elif users.only_guest or name not in users.by_name:
             self._refuse(f"no user has the certificate's common name, {name!r}")
         else:
-            self.admit(users.by_name[name])
+            self.user = name
+            self.applicant.answer(users.by_name[name])
 
     def _by_password(self, credentials: tuple[str, bytes] | None) -> None:
         if credentials is None:
@@ -83,7 +78,9 @@ class Login(Applicant):
             self._refuse(objection)
         else:
             self.user, password = credentials
-            self._checks.submit(self._endpoint.address.rpartition(":")[0], self.user, password, self)
+            self._checks.submit(
+                self._endpoint.address.rpartition(":")[0], self.user, password, self.applicant
+            )
 
     def _refuse(self, cause: str) -> None:
         self._done(self._refusal(cause))

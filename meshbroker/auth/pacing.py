@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
-from meshbroker.auth.applicants import Applicant
+from meshbroker.auth.users import User
 from meshbroker.broker.base.clock import Clock, Timer
 from meshbroker.log import log
 
@@ -27,6 +27,20 @@ _LONGER_THAN_ANY_NAME: Final = 256
 RIGHT: Final = 0
 UNKNOWN: Final = 1  # it now waits for its hash
 SHARED: Final = 2  # it waits for the hash of an identical one
+
+
+class Applicant:
+    """Whoever gave a password. It hears one answer, perhaps before `submit` returns."""
+
+    def __init__(self, answered: Callable[[], None]) -> None:
+        self.waiting = True
+        self.checked = False  # stays so if too many were waiting
+        self.user: User | None = None  # if the password is right
+        self.answered = answered
+
+    def answer(self, user: User | None) -> None:
+        self.user, self.checked = user, True
+        self.answered()
 
 
 class Attempt:
@@ -95,7 +109,7 @@ class Pacing:
         while lane.held and now >= lane.opens_at:
             attempt = lane.held.pop(0)
             self._held -= 1
-            if not attempt.applicant.is_waiting():
+            if not attempt.applicant.waiting:
                 continue
             found = self._look(attempt)
             if found != RIGHT and lane.is_new(attempt.digest):
@@ -132,9 +146,9 @@ class Pacing:
         """From the longest lane: those who have left, or else the oldest."""
         lane = max(self._holding, key=lambda each: len(each.held))
         before = len(lane.held)
-        lane.held = [attempt for attempt in lane.held if attempt.applicant.is_waiting()]
+        lane.held = [attempt for attempt in lane.held if attempt.applicant.waiting]
         if len(lane.held) == before:
-            lane.held.pop(0).applicant.turn_away()
+            lane.held.pop(0).applicant.answered()
         self._held -= before - len(lane.held)
 
 

@@ -7,8 +7,7 @@ take turns, by host and then by name, so that a flood from one host or for one n
 from typing import Final
 
 from meshbroker.auth.access import Access
-from meshbroker.auth.applicants import Applicant
-from meshbroker.auth.pacing import RIGHT, SHARED, UNKNOWN, Attempt, Pacing
+from meshbroker.auth.pacing import RIGHT, SHARED, UNKNOWN, Applicant, Attempt, Pacing
 from meshbroker.auth.users import Users
 from meshbroker.broker.base.clock import Clock
 from meshbroker.config.settings import Settings
@@ -38,7 +37,7 @@ class Check:
         self.applicants.append(applicant)
 
     def remaining(self) -> list[Applicant]:
-        self.applicants = [each for each in self.applicants if each.is_waiting()]
+        self.applicants = [each for each in self.applicants if each.waiting]
         return self.applicants
 
 
@@ -66,11 +65,11 @@ class PasswordChecks:
     def submit(self, host: str, name: str, password: bytes, applicant: Applicant) -> None:
         attempt = Attempt(host, name, password, self.users.digest(name, password), applicant)
         if not password:
-            applicant.refuse()
+            applicant.answer(None)
         elif not self.users.only_guest:
             self._pacing.submit(attempt)
         elif not self._recognise(attempt):  # everybody knows guest's password
-            applicant.refuse()
+            applicant.answer(None)
 
     def take(self) -> Check | None:
         """The next check that anyone still waits for. The caller owes it a `finish`."""
@@ -93,15 +92,12 @@ class PasswordChecks:
         if user is not None:
             user.known_digest = check.digest
         for applicant in check.remaining():
-            if user is not None:
-                applicant.admit(user)
-            else:
-                applicant.refuse()
+            applicant.answer(user)
 
     def _recognise(self, attempt: Attempt) -> bool:
         user = self.users.recognise(attempt.name, attempt.digest)
         if user is not None:
-            attempt.applicant.admit(user)
+            attempt.applicant.answer(user)
         return user is not None
 
     def _look(self, attempt: Attempt) -> int:
@@ -130,7 +126,7 @@ class PasswordChecks:
         check = self._remove(host, max(by_name, key=lambda each: len(by_name[each])))
         del self._unfinished[check.digest]
         for applicant in check.remaining():
-            applicant.turn_away()
+            applicant.answered()
 
     def _remove(self, host: str, name: str) -> Check:
         """Take the oldest, and send both the name and the host to the back."""

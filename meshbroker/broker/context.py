@@ -10,15 +10,15 @@ from meshbroker.broker.storage import definitions
 from meshbroker.broker.storage.alarms import Alarms
 from meshbroker.broker.storage.boot import Boot
 from meshbroker.broker.storage.journal import Journal
-from meshbroker.config.settings import LimitSettings, Settings
+from meshbroker.config.settings import Settings
 from meshbroker.store.interface import Snapshot
 
 
 class Context:
     def __init__(self, settings: Settings, snapshot: Snapshot, clock: Clock, random: Random) -> None:
         self.settings = settings  # replaced at a reload, which changes neither the name nor the limits
-        self.name: str = settings.node.name
-        self.limits: LimitSettings = settings.limits
+        self.name = settings.node.name
+        self.limits = settings.limits
         self.clock = clock
         self.random = random
         self.stopping = False

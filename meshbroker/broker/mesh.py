@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.routing.destination import Destination
-from meshbroker.broker.routing.exchange import Binding, Exchange
+from meshbroker.broker.routing.exchange import Binding, Destination, Exchange
 
 
 class Mesh:
@@ -19,11 +18,8 @@ class Mesh:
     def queue_deleted(self, queue: Queue) -> None:
         pass
 
-    def exchange_declared(self, exchange: Exchange) -> None:
-        pass
-
-    def exchange_deleted(self, exchange: Exchange) -> None:
-        pass
+    def exchange_changed(self, exchange: Exchange) -> None:
+        """It is new, gone, or declared otherwise."""
 
     def bound(self, binding: Binding) -> None:
         pass

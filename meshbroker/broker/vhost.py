@@ -19,8 +19,14 @@ from meshbroker.broker.queues.options import (
     unmet_safeguards,
 )
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.routing.destination import Destination
-from meshbroker.broker.routing.exchange import Binding, Exchange, ExchangeSpec, Router, Unavailable
+from meshbroker.broker.routing.exchange import (
+    Binding,
+    Destination,
+    Exchange,
+    ExchangeSpec,
+    Router,
+    Unavailable,
+)
 from meshbroker.broker.routing.guard import Finder, GuardedRouter
 from meshbroker.broker.routing.namespace import Namespace
 from meshbroker.broker.routing.routers import ROUTERS, is_rabbit_federation
@@ -104,7 +110,7 @@ class VirtualHost(Namespace):
         spec.arguments = spec.arguments | {"x-federated": federated}
         self.configure_exchange(exchange)
         self.save_exchange(exchange)
-        self.mesh.exchange_declared(exchange)
+        self.mesh.exchange_changed(exchange)
 
     def restore_exchange(self, spec: ExchangeSpec) -> None:
         """One whose plug-in has gone, or fails, is kept and says so."""
@@ -130,7 +136,7 @@ class VirtualHost(Namespace):
         exchange = Exchange(spec, router)
         self.configure_exchange(exchange)
         self.exchanges[spec.name] = exchange
-        self.mesh.exchange_declared(exchange)
+        self.mesh.exchange_changed(exchange)
         return exchange
 
     def configure_exchange(self, exchange: Exchange) -> None:
@@ -318,7 +324,7 @@ class VirtualHost(Namespace):
         del self.exchanges[exchange.name]
         if exchange.stored:
             self._define("exchange", exchange.name, None)
-        self.mesh.exchange_deleted(exchange)
+        self.mesh.exchange_changed(exchange)
 
     def _define(self, kind: str, name: str, value: bytes | None) -> None:
         self.journal.define(key_of(kind, self.name, name), value)

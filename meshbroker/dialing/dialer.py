@@ -2,8 +2,7 @@
 
 from typing import Final
 
-from meshbroker.broker.base.clock import Clock, Timer
-from meshbroker.broker.context import Context
+from meshbroker.broker.base.clock import Timer
 from meshbroker.config.settings import Url
 from meshbroker.dialing.dials import Caller, Dialled, Dials, Ending
 from meshbroker.log import log
@@ -19,8 +18,8 @@ class Dialer(Caller):
     """A subclass calls `mark_up` once the connection is of use, and cleans up in `disconnected`."""
 
     def __init__(self, dials: Dials, label: str, urls: tuple[Url, ...]) -> None:
-        self.context: Context = dials.context
-        self.clock: Clock = dials.context.clock
+        self.context = dials.context
+        self.clock = dials.context.clock
         self.label = label
         self.urls = urls
         self.endpoint: Dialled | None = None

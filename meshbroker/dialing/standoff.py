@@ -11,6 +11,7 @@ from typing import Any, Final
 from meshbroker.broker.base.clock import NEVER
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.context import Context
+from meshbroker.broker.routing.exchange import Pending
 from meshbroker.broker.storage.definitions import key_of
 from meshbroker.config.settings import RouteSettings, UpstreamSettings
 from meshbroker.dialing.dials import HEARTBEAT_S
@@ -60,6 +61,7 @@ class Standoff:
         self._key = key
         self._until: Callable[[], bool] | None = None
         self._since = -NEVER
+        self._asking = False
         self._most_ready = 0
         self._foreseen: tuple[str, Sample | None] = ("", None)
         self._stored: tuple[str, int, bool] | None = None
@@ -97,6 +99,15 @@ class Standoff:
         if reason or self._foreseen[0]:
             self._foreseen = (reason, sample)
             self._store()
+
+    def ask(self, pending: Pending) -> None:
+        """Have an exchange work out its answer for a sample, one at a time."""
+        if not self._asking:
+            self._asking = True
+            pending.then(self._answered)
+
+    def _answered(self) -> None:
+        self._asking = False
 
     def end(self) -> None:
         self.reason = ""

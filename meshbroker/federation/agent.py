@@ -6,7 +6,6 @@ from typing import Final
 from meshbroker.amqp091.peers import Peer, PeerAcceptor
 from meshbroker.auth.access import Access
 from meshbroker.broker.base.clock import Timer
-from meshbroker.broker.context import Context
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.storage.definitions import key_of
 from meshbroker.broker.vhost import VirtualHost
@@ -33,7 +32,7 @@ class Agent(PeerAcceptor):
         self, dials: Dials, vhosts: dict[str, VirtualHost], standoffs: dict[StandoffKey, Standoff]
     ) -> None:
         context = dials.context
-        self.context: Context = context
+        self.context = context
         self.vhosts: dict[str, VhostFederation] = {}
         self.links: dict[tuple[str, str], Link] = {}  # by vhost and name
         self.refusals = Absences(context.clock, _REFUSAL_S)  # a login comes before its vhost
@@ -59,23 +58,16 @@ class Agent(PeerAcceptor):
         changed: list[Link] = []
         for key, settings in wanted.items():
             federation = self.vhosts[settings.vhost]
-            for link in federation.links.leaving:
-                if (
-                    key not in self.links
-                    and link.name == settings.name
-                    and _same_place(link.settings, settings)
-                ):
+            for link in list(federation.links.leaving):
+                if key not in self.links and link.name == key[1] and _same_place(link.settings, settings):
+                    federation.links.leaving.remove(link)
                     self.links[key] = link
             if key not in self.links:
                 token = self._token_for(settings, "")
-                self.links[key] = AmqpLink(
-                    self._dials, federation.home, federation.exchanges, self._ledger, settings
-                )
+                self.links[key] = AmqpLink(self._dials, federation, self._ledger, settings)
                 self.links[key].configure(settings, token)
                 continue
             link = self.links[key]
-            if link in federation.links.leaving:
-                federation.links.leaving.remove(link)
             before = link.settings
             if before != settings:
                 link.configure(settings, self._token_for(settings, link.token))

@@ -14,7 +14,6 @@ from meshbroker.federation.protocol import methods as protocol
 from meshbroker.federation.vhost import VhostFederation
 from meshbroker.wire.amqp091.frames import FRAME_MAX, FrameWriter
 from meshbroker.wire.amqp091.methods import Method
-from meshbroker.wire.endpoint import Endpoint
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.scalars import to_bytes
 
@@ -26,7 +25,7 @@ class Inbound(Peer):
     def __init__(self, federation: VhostFederation, writer: FrameWriter, access: Access) -> None:
         self._federation = federation
         self._writer = writer
-        self._endpoint: Endpoint = writer.endpoint
+        self._endpoint = writer.endpoint
         self._access = access
         self._session: LendSession | None = None
 

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.mesh import Mesh
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.routing.destination import Destination
-from meshbroker.broker.routing.exchange import Binding, Exchange
+from meshbroker.broker.routing.exchange import Binding, Destination, Exchange
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.borrow.links import Links
@@ -68,10 +67,7 @@ class VhostFederation(Mesh):
 
     # Exchanges
 
-    def exchange_declared(self, exchange: Exchange) -> None:
-        self.exchanges.changed(exchange)
-
-    def exchange_deleted(self, exchange: Exchange) -> None:
+    def exchange_changed(self, exchange: Exchange) -> None:
         self.exchanges.changed(exchange)
 
     def bound(self, binding: Binding) -> None:
@@ -86,7 +82,7 @@ class VhostFederation(Mesh):
     def copies(self, message: Message, destinations: list[Destination]) -> list[tuple[Destination, Message]]:
         return self.exchanges.copies(message, destinations)
 
-    # ReplyWays
+    # Replies
 
     def has_reply_route(self, name: str) -> bool:
         return self.links.replies.routes.get(name, "") is not None

@@ -49,7 +49,7 @@ class Client(Handler):
 
     def __init__(self, clients: Clients, client_id: int, endpoint: Accepted) -> None:
         self.clients = clients
-        self.context: Context = clients.context
+        self.context = clients.context
         self.id = client_id
         self.endpoint = endpoint
         self.access: Access = _NO_ACCESS  # until it has opened a virtual host

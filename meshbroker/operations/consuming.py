@@ -3,8 +3,7 @@
 from collections.abc import Callable
 
 from meshbroker.auth.access import READ
-from meshbroker.broker.base.entry import Entry
-from meshbroker.broker.base.message import GIVE_BACK
+from meshbroker.broker.base.message import GIVE_BACK, Entry
 from meshbroker.broker.queues.consumers import Consumer, LocalConsumer
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.operations.actor import Actor, locked

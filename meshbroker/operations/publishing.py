@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Final
 
 from meshbroker.auth.access import WRITE, Access
-from meshbroker.broker.base.message import MAX_TTL_MS, Message, strings_in
+from meshbroker.broker.base.message import MAX_TTL_MS, Message, expiration_ms, strings_in
 from meshbroker.broker.base.names import DIRECT_REPLY_TO
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.routing.destination import FOR_UPSTREAM, Destination
+from meshbroker.broker.routing.exchange import FOR_UPSTREAM, Destination
 from meshbroker.broker.routing.publisher import Publisher
 from meshbroker.operations.actor import Actor
 from meshbroker.wire.values import properties as props
@@ -28,7 +28,7 @@ class ClientPublisher(Publisher):
         super().__init__(actor.vhost, False, True)
         self._access = actor.access
         self._mesh = actor.vhost.mesh
-        self._most_bytes: int = actor.vhost.context.limits.max_message_bytes
+        self._most_bytes = actor.vhost.context.limits.max_message_bytes
 
     def require_size(self, body_bytes: int) -> None:
         if body_bytes > self._most_bytes:
@@ -66,10 +66,10 @@ def _apply_properties(message: Message, access: Access, reply_queue: Queue | Non
     raw = message.properties
     expiration = props.text(raw, props.EXPIRATION)
     if expiration is not None:
-        digits = expiration.removeprefix("+")
-        if not (digits.isascii() and digits.isdigit() and int(digits) <= MAX_TTL_MS):
+        ttl_ms = expiration_ms(expiration)
+        if ttl_ms is None or ttl_ms > MAX_TTL_MS:
             raise _refusal(f"invalid expiration '{expiration}': expected milliseconds, up to {MAX_TTL_MS}")
-        message.ttl_s = int(digits) / 1000
+        message.ttl_s = ttl_ms / 1000
     claimed = props.text(raw, props.USER_ID)
     if not access.may_claim(claimed):
         raise _refusal(f"user_id property set to '{claimed}' but authenticated user was '{access.user}'")

@@ -8,10 +8,8 @@ from meshbroker.amqp091.client.connection import ClientConnection
 from meshbroker.amqp091.client.content import NO_PROPERTIES
 from meshbroker.amqp091.client.intake import Delivery, Intake
 from meshbroker.broker.base.clock import NEVER, Chore, Timer
-from meshbroker.broker.base.copy_keys import without_copy_keys
-from meshbroker.broker.base.message import ACK, GIVE_BACK, Message
-from meshbroker.broker.routing.destination import REFUSED, UNROUTABLE, Destination
-from meshbroker.broker.routing.exchange import Pending
+from meshbroker.broker.base.message import ACK, GIVE_BACK, Message, without_copy_keys
+from meshbroker.broker.routing.exchange import REFUSED, UNROUTABLE, Destination, Pending
 from meshbroker.broker.routing.publisher import Publisher
 from meshbroker.broker.storage.page import ENTRY_BYTES
 from meshbroker.broker.vhost import VirtualHost
@@ -40,7 +38,7 @@ class Pull(Route):
     ) -> None:
         super().__init__(dials, vhost, settings)
         key = (settings.vhost, taker_of(settings), self.queue_name)
-        self.standoff: Standoff = standoffs.setdefault(key, Standoff(self.context, key))
+        self.standoff = standoffs.setdefault(key, Standoff(self.context, key))
         for sample in self.standoff.samples:  # they may have waited for another destination
             sample.message = sample.message.copy()
             sample.message.address = self.address_for(sample.routing_key)
@@ -95,7 +93,6 @@ class Mover(Intake):
         self._unrouted_bytes = 0
         self._placed: list[Delivery] = []  # in this turn
         self._serving = False
-        self._asking = False  # an exchange, about a sample
         self._halt = ""  # why no message can be placed
         self._hitch = ""  # why the first that waits could not
         self._flaw = ""
@@ -203,15 +200,10 @@ class Mover(Intake):
         try:
             return self._publisher.route(message.exchange, message.routing_key, message)
         except Pending as pending:
-            if not self._asking:
-                self._asking = True
-                pending.then(self._answered)
+            self.standoff.ask(pending)
         except AmqpError:
             pass
         return None
-
-    def _answered(self) -> None:
-        self._asking = False
 
     def _retry(self) -> None:
         if self._route.finishing:

@@ -13,11 +13,10 @@ from meshbroker.amqp091.client.channel import RETRY_S
 from meshbroker.amqp091.client.connection import ClientConnection
 from meshbroker.amqp091.client.sender import LOST, Sender
 from meshbroker.broker.base.clock import Chore, Timer
-from meshbroker.broker.base.entry import Entry
-from meshbroker.broker.base.message import ACK, GIVE_BACK, INTERRUPT, Message
+from meshbroker.broker.base.message import ACK, GIVE_BACK, INTERRUPT, Entry, Message
 from meshbroker.broker.queues.consumers import LocalConsumer
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.routing.destination import UNROUTABLE
+from meshbroker.broker.routing.exchange import UNROUTABLE
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.settings import RouteSettings
 from meshbroker.dialing.dials import Dials, Ending

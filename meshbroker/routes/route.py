@@ -24,11 +24,11 @@ class Route(Dialer):
         where = "" if settings.vhost == "/" else f" in vhost {settings.vhost!r}"
         super().__init__(dials, f"route {settings.name}{where}", settings.url)
         self.settings = settings
-        self.name: str = settings.name
+        self.name = settings.name
         self.vhost = vhost
         self.moved = 0  # in this boot
-        self.queue_name: str = settings.source
-        self.exchange_name: str = settings.to_exchange or ""
+        self.queue_name = settings.source
+        self.exchange_name = settings.to_exchange or ""
         self.key: str | None = settings.destination_key  # None leaves each message its own
         self.destination = f"exchange {self.exchange_name!r}" if self.exchange_name else f"queue {self.key!r}"
         self.finishing = ""  # why it will hang up, once it is no longer busy; until then it takes no more

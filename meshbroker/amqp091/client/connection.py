@@ -56,7 +56,7 @@ class ClientConnection(Handler):
         self._open = False
         self._closing = False
         self._greeted = False
-        self._handshake_s: float = context.limits.handshake_s
+        self._handshake_s = context.limits.handshake_s
         self._timer = Timer(context.clock, self._tick)
         self._timer.after(patience_s)
         endpoint.handler = self

@@ -7,9 +7,8 @@ from typing import Final
 from meshbroker.amqp091.client.channel import Channel, Listener
 from meshbroker.amqp091.client.connection import ClientConnection
 from meshbroker.amqp091.client.content import Content
-from meshbroker.broker.base.copy_keys import without_copy_keys
-from meshbroker.broker.base.message import Message
-from meshbroker.broker.routing.destination import REFUSED, UNROUTABLE
+from meshbroker.broker.base.message import Message, without_copy_keys
+from meshbroker.broker.routing.exchange import REFUSED, UNROUTABLE
 from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.amqp091.frames import CONTENT_HEADER_BYTES, FRAME_OVERHEAD
 from meshbroker.wire.values import properties as props

@@ -4,7 +4,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.base.clock import NEVER, Timer
-from meshbroker.broker.base.entry import Entry
+from meshbroker.broker.base.message import Entry
 from meshbroker.broker.queues.consumers import Consumer
 
 if TYPE_CHECKING:

@@ -4,8 +4,7 @@ from collections import deque
 
 from meshbroker.broker.base.clock import Chore
 from meshbroker.broker.context import Context
-from meshbroker.broker.routing.destination import NEEDS_COMMIT, REFUSED
-from meshbroker.broker.storage.journal import Journal
+from meshbroker.broker.routing.exchange import NEEDS_COMMIT, REFUSED
 from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.amqp091.frames import FrameWriter
 
@@ -14,7 +13,7 @@ class Confirms:
     """Keeps one record for each run of publishes that wait for the same commit."""
 
     def __init__(self, context: Context, writer: FrameWriter, channel: int) -> None:
-        self._journal: Journal = context.journal
+        self._journal = context.journal
         self._writer = writer
         self._channel = channel
         self._open = True

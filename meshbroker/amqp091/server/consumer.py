@@ -5,8 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.base.clock import NEVER, Timer
-from meshbroker.broker.base.entry import Entry
-from meshbroker.broker.base.message import ACK, INTERRUPT, REJECT, Message
+from meshbroker.broker.base.message import ACK, INTERRUPT, REJECT, Entry, Message
 from meshbroker.broker.queues.consumers import Consumer, RemoteConsumer
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.operations.clients import ClientConsumer

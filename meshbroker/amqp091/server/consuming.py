@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 from meshbroker.amqp091.server.consumer import PLUGIN_TAG, BasicConsumer, Getter, PluginConsumer
 from meshbroker.broker.base.arguments import Arguments
 from meshbroker.broker.base.clock import NEVER
-from meshbroker.broker.base.entry import Entry
-from meshbroker.broker.base.message import ACK, INTERRUPT, REQUEUE
+from meshbroker.broker.base.message import ACK, INTERRUPT, REQUEUE, Entry
 from meshbroker.broker.base.names import DIRECT_REPLY_TO
 from meshbroker.broker.queues.consumers import Consumer
 from meshbroker.broker.queues.dispatch import BUDGET_PER_ENTRY_BYTES

@@ -107,7 +107,7 @@ class Handshake:
 
     def abandon(self) -> None:
         if self._login is not None:
-            self._login.abandoned = True
+            self._login.applicant.waiting = False
 
     def _logged_in(self, error: AmqpError | None) -> None:
         if error is not None:

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Final
 
 from meshbroker.amqp091.server.confirms import Confirms
 from meshbroker.broker.base.message import Message
-from meshbroker.broker.routing.destination import FOR_UPSTREAM, REFUSED, UNROUTABLE, Destination
-from meshbroker.broker.routing.exchange import Pending
+from meshbroker.broker.routing.exchange import FOR_UPSTREAM, REFUSED, UNROUTABLE, Destination, Pending
 from meshbroker.operations.publishing import ClientPublisher
 from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.amqp091.frames import BASIC_CLASS, CONTENT_HEADER_BYTES

@@ -6,9 +6,8 @@ Replies to other nodes cannot be part of that. They go first, and the rest follo
 from typing import TYPE_CHECKING
 
 from meshbroker.broker.base.clock import Chore
-from meshbroker.broker.base.entry import Entry
-from meshbroker.broker.base.message import Message
-from meshbroker.broker.routing.destination import REFUSED, Destination
+from meshbroker.broker.base.message import Entry, Message
+from meshbroker.broker.routing.exchange import REFUSED, Destination
 from meshbroker.broker.storage.page import ENTRY_BYTES
 from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.values.errors import AmqpError, Code

@@ -80,6 +80,10 @@ class Timer:
             self.at = at
             self.serial = self._clock.add(self, at)
 
+    def hasten(self) -> None:
+        if self.at != NEVER:
+            self.after(0)
+
     def cancel(self) -> None:
         self.at = NEVER
         self.serial = 0
@@ -101,3 +105,20 @@ class Chore:
     def run(self) -> None:
         self._scheduled = False
         self._callback()
+
+
+class Countdown:
+    """Calls back once its maker has arrived, and all whom it has been told to expect."""
+
+    def __init__(self, callback: Callable[[], None]) -> None:
+        self._callback = callback
+        self._left = 1
+
+    def expect(self) -> Callable[[], None]:
+        self._left += 1
+        return self.arrive
+
+    def arrive(self) -> None:
+        self._left -= 1
+        if not self._left:
+            self._callback()

@@ -1,4 +1,4 @@
-"""A message, and what can become of it."""
+"""A message, its entry in a queue, and what can become of that."""
 
 from typing import Final
 
@@ -19,6 +19,8 @@ INTERRUPT: Final = 4  # a consumer may have seen it, but a node or a link failed
 FIRST_TRY: Final = 1
 MAYBE_AGAIN: Final = 2  # an earlier arrival may have been lost in a crash
 MAX_TTL_MS: Final = 10 * 365 * 24 * 3600 * 1000
+
+DURABLE: Final = 1  # set in the identity of a message that its home's restart would keep
 
 
 class Message:
@@ -101,9 +103,75 @@ class Message:
         return message
 
 
+def expiration_ms(expiration: str) -> int | None:
+    """None if the property is no number."""
+    digits = expiration.removeprefix("+")
+    return int(digits) if digits.isascii() and digits.isdigit() else None
+
+
 def strings_in(value: object) -> list[str]:
     return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
 
 
 def address_of(exchange: str, routing_key: str) -> bytes:
     return short_string(exchange) + short_string(routing_key)
+
+
+class Holder:
+    """Whoever has entries that are not settled."""
+
+    def evict(self, entries: list["Entry"], reason: str) -> None:
+        """Make it let go of these, if it can be made to."""
+
+
+class Entry:
+    """A message's place in a queue: at home, or on loan from there."""
+
+    def __init__(self, message: Message) -> None:
+        self.message: Message | None = message  # None while it is only in the store, or elsewhere
+        self.body_bytes = len(message.body)
+        self.redelivered = message.redelivered
+        self.expires_at = NEVER
+        self.returns = 0  # how often consumers have requeued it
+        self.holder: Holder | None = None
+        self.ack_by = NEVER  # while a client holds it
+
+    @property
+    def borrowed(self) -> bool:
+        return False
+
+    @property
+    def lane_id(self) -> int:
+        """With `identity`, this names the message in the whole mesh and across boots. 0 if nothing does."""
+        return 0
+
+    @property
+    def identity(self) -> int:
+        """Those of one lane rise in its order."""
+        return 0
+
+    @property
+    def ack_timeout_s(self) -> float:
+        """What the nodes that it came through allow a consumer."""
+        return NEVER
+
+    def settle(self, outcome: int) -> None:
+        raise NotImplementedError
+
+
+def evict(entries: list[Entry], reason: str) -> None:
+    by_holder: dict[Holder, list[Entry]] = {}
+    for entry in entries:
+        if entry.holder is not None:
+            by_holder.setdefault(entry.holder, []).append(entry)
+    for holder, held in by_holder.items():
+        holder.evict(held, reason)
+
+
+def without_copy_keys(properties: bytes) -> bytes:
+    """CC and BCC have been acted on. Published again, they would send the message to more queues."""
+    if b"CC" not in properties:
+        return properties
+    headers = props.split_headers(properties)
+    kept = {name: value for name, value in headers.items() if name not in ("CC", "BCC")}
+    return properties if len(kept) == len(headers) else props.with_headers(properties, kept)

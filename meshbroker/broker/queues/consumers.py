@@ -4,8 +4,7 @@ from collections import deque
 from typing import TYPE_CHECKING
 
 from meshbroker.broker.base.clock import NEVER
-from meshbroker.broker.base.entry import Entry, Holder
-from meshbroker.broker.base.message import Message
+from meshbroker.broker.base.message import Entry, Holder, Message
 from meshbroker.broker.base.restriction import allows, combine
 
 if TYPE_CHECKING:

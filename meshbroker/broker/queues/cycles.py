@@ -8,7 +8,7 @@ republish.
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.base.message import Message, strings_in
-from meshbroker.broker.routing.destination import Destination
+from meshbroker.broker.routing.exchange import Destination
 from meshbroker.wire.values.tables import decode_table, encode_table
 
 if TYPE_CHECKING:

@@ -7,14 +7,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.base.clock import NEVER
-from meshbroker.broker.base.copy_keys import without_copy_keys
-from meshbroker.broker.base.message import Message, address_of
+from meshbroker.broker.base.message import Message, address_of, without_copy_keys
 from meshbroker.broker.base.restriction import combine
-from meshbroker.broker.context import Context
 from meshbroker.broker.queues.cycles import deaths_after, deaths_of, must_be_kept, note_deaths, without_cycles
 from meshbroker.broker.queues.kept import GONE, HALTED, STUCK, Kept
-from meshbroker.broker.routing.destination import REFUSED, UNROUTABLE
-from meshbroker.broker.routing.exchange import Pending, Unavailable
+from meshbroker.broker.routing.exchange import REFUSED, UNROUTABLE, Pending, Unavailable
 from meshbroker.broker.routing.publisher import Publisher
 from meshbroker.broker.storage.page import ENTRY_BYTES, Stored
 from meshbroker.log import log
@@ -65,7 +62,7 @@ class DeadLetters:
     def __init__(self, queue: "Queue", cascade: Cascade) -> None:
         self.obstacle = ""  # why a letter last had to be held
         self._queue = queue
-        self._context: Context = queue.context
+        self._context = queue.context
         self._cascade = cascade
         self._at_most_once = Publisher(queue.vhost, whole=False, attended=False, moves=True)
         self._at_least_once = Publisher(queue.vhost, whole=True, attended=False, moves=True)

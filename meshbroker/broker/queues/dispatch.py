@@ -6,9 +6,8 @@ A change schedules a dispatch instead of running it, so a batch of requeues is b
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.base.clock import Chore, Clock, Timer
-from meshbroker.broker.base.entry import Entry
-from meshbroker.broker.base.message import ACK, GIVE_BACK, REJECT, REQUEUE, Message
+from meshbroker.broker.base.clock import Chore, Timer
+from meshbroker.broker.base.message import ACK, GIVE_BACK, REJECT, REQUEUE, Entry, Message
 from meshbroker.broker.base.restriction import combine
 from meshbroker.broker.context import Context
 from meshbroker.broker.queues.consumers import Consumer, LocalConsumer, LocalConsumers, RemoteConsumer
@@ -35,7 +34,7 @@ class Dispatcher(Owner):
         self.expiry: MessageExpiry | None = None
         self._queue = queue
         self._consumers: LocalConsumers = queue.consumers
-        self._clock: Clock = context.clock
+        self._clock = context.clock
         self._refilled = False  # by a requeue, which meets the length limit before any consumer
         self._getters: list[Callable[[], None]] = []
         self._chore = Chore(context.clock.soon, self._run)

@@ -8,8 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Final, NamedTuple
 
 from meshbroker.broker.base.clock import Timer
-from meshbroker.broker.base.entry import Entry
-from meshbroker.broker.base.message import ACK, GIVE_BACK, INTERRUPT
+from meshbroker.broker.base.message import ACK, GIVE_BACK, INTERRUPT, Entry
 from meshbroker.broker.queues.consumers import RemoteConsumer
 from meshbroker.broker.storage.backlog import Lane
 from meshbroker.broker.storage.definitions import key_of

@@ -4,27 +4,49 @@ from collections.abc import Callable
 from typing import Final
 
 from meshbroker.broker.base.clock import NEVER
-from meshbroker.broker.base.entry import Entry
-from meshbroker.broker.base.message import MAYBE_AGAIN, Message
-from meshbroker.broker.context import Context
+from meshbroker.broker.base.message import MAYBE_AGAIN, Entry, Message
 from meshbroker.broker.queues.consumers import Consumer, LocalConsumer, LocalConsumers, RemoteConsumer
-from meshbroker.broker.queues.dead_letters import (
-    Cascade,
-    DeadLetters,
-)
+from meshbroker.broker.queues.dead_letters import Cascade, DeadLetters
 from meshbroker.broker.queues.dispatch import Dispatcher
 from meshbroker.broker.queues.expiry import IdleExpiry
 from meshbroker.broker.queues.lending import Lending
 from meshbroker.broker.queues.length_limit import LengthLimit
 from meshbroker.broker.queues.options import QueueOptions, QueueSpec, options_for
-from meshbroker.broker.queues.supply import Supply
-from meshbroker.broker.routing.destination import NEEDS_COMMIT, REFUSED, Destination
+from meshbroker.broker.routing.exchange import NEEDS_COMMIT, REFUSED, Destination
 from meshbroker.broker.routing.namespace import Namespace
 from meshbroker.broker.storage.backlog import Backlog
 from meshbroker.broker.storage.page import Stored
 from meshbroker.wire.values import properties as props
 
 _KEPT: Final = 1 << 62  # with a queue's id, the key of its kept dead letters
+
+
+class Supply:
+    """The messages that a queue borrows."""
+
+    def serve(self) -> None:
+        """Hand out what can be; the queue has no ready message of its own."""
+        raise NotImplementedError
+
+    def review(self) -> None:
+        """The queue's consumers, their credit or its backlog may have changed."""
+        raise NotImplementedError
+
+    def borrow_one(self, callback: Callable[[Entry | None], None]) -> bool:
+        """For basic.get. Returns whether any home can be asked; if so, calls back within a bounded time."""
+        raise NotImplementedError
+
+    def forget_get(self, callback: Callable[[Entry | None], None]) -> None:
+        """Whoever asked has gone, and what was borrowed for it would reach a consumer late."""
+        raise NotImplementedError
+
+    def rewind(self, remote: RemoteConsumer) -> None:
+        """It has given back what it was relayed, so what is held for it must not go first."""
+        raise NotImplementedError
+
+    def give_back(self) -> None:
+        """Send home every loan that no consumer was handed."""
+        raise NotImplementedError
 
 
 class Queue(Destination):
@@ -38,7 +60,7 @@ class Queue(Destination):
     ) -> None:
         super().__init__(spec.name, spec.durable, False)
         self.vhost = vhost
-        self.context: Context = vhost.context
+        self.context = vhost.context
         self.id = queue_id
         self.spec = spec
         self.options: QueueOptions = options_for(vhost, spec)

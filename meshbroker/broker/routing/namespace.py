@@ -1,22 +1,19 @@
 """As much of a virtual host as routing and queues may know."""
 
-from meshbroker.broker.base.clock import Clock
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.base.policies import Policies
 from meshbroker.broker.context import Context
-from meshbroker.broker.routing.destination import Destination
-from meshbroker.broker.routing.exchange import Exchange
-from meshbroker.broker.storage.journal import Journal
+from meshbroker.broker.routing.exchange import Destination, Exchange
 from meshbroker.wire.values.errors import AmqpError, Code
 
 
 class Namespace:
     def __init__(self, context: Context, name: str) -> None:
         self.context = context
-        self.clock: Clock = context.clock
-        self.journal: Journal = context.journal
+        self.clock = context.clock
+        self.journal = context.journal
         self.name = name
-        self.origin: str = context.token()  # stands for its consumers in the mesh, until the node stops
+        self.origin = context.token()  # stands for its consumers in the mesh, until the node stops
         self.stopping = False
         self.policies = Policies(context.settings, name)
         self.exchanges: dict[str, Exchange] = {}

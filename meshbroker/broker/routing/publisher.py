@@ -1,12 +1,11 @@
 """Publishing: the one way into queues and buffers, for clients, routes, copies, replies and dead letters.
 
 It has two steps, as a transaction or an exchange's late answer can come between them: `route` finds the
-destinations, and `place` puts the message there. The result is made of the flags in `destination`.
+destinations, and `place` puts the message there. The result is made of the flags in `exchange`.
 """
 
 from meshbroker.broker.base.message import Message
-from meshbroker.broker.routing.destination import REFUSED, UNROUTABLE, Destination
-from meshbroker.broker.routing.exchange import Exchange
+from meshbroker.broker.routing.exchange import REFUSED, UNROUTABLE, Destination, Exchange
 from meshbroker.broker.routing.namespace import Namespace
 from meshbroker.broker.routing.route import route
 from meshbroker.wire.values import properties as props

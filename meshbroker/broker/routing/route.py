@@ -2,8 +2,7 @@
 
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.base.restriction import combine
-from meshbroker.broker.routing.destination import Destination
-from meshbroker.broker.routing.exchange import Exchange, Unavailable
+from meshbroker.broker.routing.exchange import Destination, Exchange, Unavailable
 from meshbroker.broker.routing.namespace import Namespace
 from meshbroker.broker.routing.routers import is_rabbit_federation
 from meshbroker.wire.values.errors import AmqpError

@@ -14,8 +14,8 @@ _MEMORY_LOG_EVERY_S: Final = 60.0  # a slow disk raises and clears that alarm al
 class Alarms:
     def __init__(self, limits: LimitSettings, journal: Journal, clock: Clock) -> None:
         self.free_disk_bytes = 0
-        self._memory_bytes: int = limits.memory_bytes
-        self._min_free_bytes: int = limits.min_free_disk_bytes
+        self._memory_bytes = limits.memory_bytes
+        self._min_free_bytes = limits.min_free_disk_bytes
         self._journal = journal
         self._clock = clock
         self._disk_low = False

@@ -8,8 +8,7 @@ import struct
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.base.clock import NEVER
-from meshbroker.broker.base.entry import DURABLE, Entry
-from meshbroker.broker.base.message import Message
+from meshbroker.broker.base.message import DURABLE, Entry, Message
 from meshbroker.broker.storage.records import RecordReader, write_record
 from meshbroker.store.interface import Batch, Changes
 

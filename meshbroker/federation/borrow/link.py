@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.routing.destination import REFUSED
-from meshbroker.broker.routing.exchange import Exchange
+from meshbroker.broker.routing.exchange import REFUSED, Exchange
 from meshbroker.broker.storage.page import ENTRY_BYTES
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.settings import UpstreamSettings
@@ -43,6 +42,7 @@ class Link(Dialer):
         self.session = LoanSource()  # the one that outlives a cut
         self.wants: dict[OutgoingWant, None] = {}
         self.exchange_status: dict[str, Status] = {}  # of those that the upstream does not serve
+        self.copies_obstacle = ""  # why copies are waiting
         self.held_bytes = 0
         self.reply_bytes = 0
         self.borrowed = 0
@@ -64,11 +64,6 @@ class Link(Dialer):
     @property
     def busy(self) -> bool:
         return (self.source or self.session).busy
-
-    @property
-    def copies_obstacle(self) -> str:
-        """Why copies are waiting, if they are."""
-        return ""
 
     @property
     def place(self) -> str:

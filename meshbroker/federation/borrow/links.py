@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
+from meshbroker.broker.base.clock import Countdown
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.routing.destination import UNROUTABLE
+from meshbroker.broker.routing.exchange import UNROUTABLE
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.protocol.places import MOST_HOPS, place_of
@@ -33,26 +34,19 @@ class Links:
 
     def ask(self, queues: list[Queue], question: Question) -> None:
         """Put the question to each link that would borrow for any of at most MOST_NAMES queues."""
-        waiting = 1
-
-        def arrive() -> None:
-            nonlocal waiting
-            waiting -= 1
-            if not waiting:
-                question.done()
-
+        answers = Countdown(question.done)
         for link in self.by_name.values():
             source = link.source
             if source is None or link.silent or link.place in question.path:
                 continue
-            part = Question(question.id, question.origin, question.heard, arrive)
+            part = Question(question.id, question.origin, question.heard, answers.arrive)
             part.names = [queue.name for queue in queues if link.federates(queue)]
             part.path = question.path
             part.priority = min(question.priority, link.settings.priority)
             if part.names and len(question.path) < link.settings.max_hops:
-                waiting += 1
+                answers.expect()
                 source.ask(part)
-        arrive()
+        answers.arrive()
 
     def _try(self, reply: Message, path: Table, ways: list[Link], done: Callable[[int], None]) -> None:
         if not ways:

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.base.entry import Entry
-from meshbroker.broker.base.message import ACK, INTERRUPT, REJECT, Message
+from meshbroker.broker.base.message import ACK, INTERRUPT, REJECT, Entry, Message
 from meshbroker.broker.queues.queue import Queue
+from meshbroker.federation.protocol.loans import HELD, NO_TERMS, LoanTerms
 from meshbroker.federation.protocol.questions import Question
-from meshbroker.federation.protocol.terms import HELD, NO_TERMS, LoanTerms
 from meshbroker.federation.replies.routes import ReplyRoute
 from meshbroker.wire.values.tables import Table
 

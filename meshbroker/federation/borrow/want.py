@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Final
 from meshbroker.broker.base.message import GIVE_BACK
 from meshbroker.federation.borrow.source import Loan
 from meshbroker.federation.borrow.window import Window
+from meshbroker.federation.protocol.loans import LoanTerms
 from meshbroker.federation.protocol.methods import Status
-from meshbroker.federation.protocol.terms import LoanTerms
 from meshbroker.wire.values import properties as props
 
 if TYPE_CHECKING:

@@ -27,7 +27,6 @@ class CopyAudience(Audience):
     def __init__(self, link: Link, exchanges: FederatedExchanges) -> None:
         super().__init__(link.clock, "", link.vhost.origin, [link])
         self.sole = self.brief = self.patient = True
-        self.obstacle = ""  # why copies are waiting
         self._link = link
         self._vhost = link.vhost
         self._publisher = CopyPublisher(link, exchanges)
@@ -41,7 +40,7 @@ class CopyAudience(Audience):
         return not self._vhost.stopping
 
     def appetite(self, margin: int) -> int:
-        return 0 if self.obstacle else _WINDOW - self._uncommitted
+        return 0 if self._link.copies_obstacle else _WINDOW - self._uncommitted
 
     def wake(self) -> None:
         if self._routing:
@@ -51,16 +50,16 @@ class CopyAudience(Audience):
         except Pending as pending:
             self._routing = True
             pending.then(self._routed)
-            obstacle = self.obstacle
+            obstacle = self._link.copies_obstacle
         except Unavailable as unavailable:
             obstacle = unavailable.reason
         if obstacle:
-            if obstacle != self.obstacle:
+            if obstacle != self._link.copies_obstacle:
                 log.warning("copies wait at %s: %s", self._link.name, obstacle)
             self._retry.by(self.clock.now + _RETRY_S)
         else:
             self._refused = None
-        self.obstacle = obstacle
+        self._link.copies_obstacle = obstacle
         self.review()
 
     def _admit_held(self) -> str:

@@ -1,14 +1,14 @@
 """The durable queue in which a home keeps copies for one borrower, and the taps that feed it."""
 
-from typing import Final
+from collections.abc import Callable
+from typing import Final, NamedTuple
 
 from meshbroker.auth.access import READ, Access
 from meshbroker.broker.base.clock import NEVER, Timer
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.base.restriction import allows
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.routing.destination import REFUSED, Destination
-from meshbroker.broker.routing.exchange import Exchange
+from meshbroker.broker.routing.exchange import REFUSED, Destination, Exchange
 from meshbroker.broker.storage.definitions import key_of
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.federation.consent import HOW_TO_FEDERATE, Consent
@@ -30,18 +30,10 @@ MOST_ROOM: Final = 8  # for relayed copies that are let in one by one, to undo a
 _JAM_S: Final = 1.5
 
 
-class BufferWatcher:
-    def tapped(self, tap: Tap) -> None:
-        """It is new or gone, or something about it has changed."""
-        raise NotImplementedError
-
-    def twinned(self) -> None:
-        """A buffer may be given its first share."""
-        raise NotImplementedError
-
-    def presence_changed(self, buffer: "Buffer") -> None:
-        """Its borrower is back, or has been away for longer than the grace."""
-        raise NotImplementedError
+class BufferHooks(NamedTuple):
+    tapped: Callable[[Tap], None]  # it is new, gone or changed
+    presence_changed: Callable[["Buffer"], None]
+    twinned: Callable[[], None]  # it may be given its first share
 
 
 class Inlet(Destination):
@@ -57,7 +49,7 @@ class Inlet(Destination):
         buffer = self._buffer
         assert buffer.queue is not None
         held_bytes = buffer.queue.backlog.body_bytes
-        most_bytes: int = buffer.queue.context.limits.buffer_bytes
+        most_bytes = buffer.limit_bytes
         if held_bytes + message.size_bytes <= self._room * most_bytes:
             # Only when half empty, so that a slow borrower does not fill the log.
             buffer.full = buffer.full and held_bytes * 2 > most_bytes
@@ -68,7 +60,7 @@ class Inlet(Destination):
             and buffer.session is not None
             and held_bytes + message.size_bytes <= MOST_ROOM * most_bytes
         ):
-            now = buffer.queue.vhost.clock.now
+            now = buffer.queue.context.clock.now
             self._refusing_since = min(self._refusing_since, now)
             if now >= self._refusing_since + _JAM_S:
                 return False
@@ -94,7 +86,7 @@ class Buffer:
         self,
         vhost: VirtualHost,
         consent: Consent,
-        watcher: BufferWatcher,
+        hooks: BufferHooks,
         name: str,
         borrower: str,
         place: str,
@@ -108,6 +100,7 @@ class Buffer:
         self.user = ""
         self.token = ""
         self.max_hops = 1
+        self.limit_bytes = vhost.context.limits.buffer_bytes
         self.queue: Queue | None = None
         self.session: LendSession | None = None  # while the borrower is connected
         self.taps: dict[bytes, Tap] = {}
@@ -118,7 +111,7 @@ class Buffer:
         self.for_relayed = Inlet(self, RELAYED_ROOM)
         self._vhost = vhost
         self._consent = consent
-        self._watcher = watcher
+        self._hooks = hooks
         self._stale: dict[bytes, None] = {}
         self._reported: dict[str, Status] = {}
         self._logged: dict[str, Status] = {}
@@ -143,8 +136,7 @@ class Buffer:
 
     def has_room_to_spare(self) -> bool:
         """For shares that another twin has left. They must not get publishers nacked."""
-        most_bytes: int = self._vhost.context.limits.buffer_bytes
-        return self.queue is not None and self.queue.backlog.body_bytes * 2 < most_bytes
+        return self.queue is not None and self.queue.backlog.body_bytes * 2 < self.limit_bytes
 
     def not_federated(self) -> list[str]:
         """The exchanges that the borrower wants, and that nobody has said may or may not cross."""
@@ -164,10 +156,10 @@ class Buffer:
         self._reported = {}
         self._grace.cancel()
         self.away = False
-        self._watcher.presence_changed(self)
+        self._hooks.presence_changed(self)
         for tap in self._twins():
             tap.told_of_heir = False
-            self._watcher.tapped(tap)
+            self._hooks.tapped(tap)
 
     def disconnect(self) -> None:
         self.session = None
@@ -184,8 +176,8 @@ class Buffer:
     def _grace_over(self) -> None:
         self.away = True
         for tap in self._twins():
-            self._watcher.tapped(tap)
-        self._watcher.presence_changed(self)
+            self._hooks.tapped(tap)
+        self._hooks.presence_changed(self)
 
     def _twins(self) -> list[Tap]:
         return [tap for tap in self.taps.values() if tap.interest.twin]
@@ -231,7 +223,7 @@ class Buffer:
         if tap.interest.twin and not self.twinned:
             self.twinned = True
             self.save()
-            self._watcher.twinned()
+            self._hooks.twinned()
         self.by_exchange.setdefault(tap.interest.exchange, {})[tap] = None
         self._connect(tap)
 
@@ -251,7 +243,7 @@ class Buffer:
         if consent != Status.SERVING:
             self._logged[name] = consent
         self._report(name, tap.connect(exchange, consent))
-        self._watcher.tapped(tap)
+        self._hooks.tapped(tap)
 
     def _log_refusal(self, exchange: Exchange, consent: Status) -> None:
         if consent == Status.NOT_FEDERATED:
@@ -268,7 +260,7 @@ class Buffer:
     def _remove(self, tap: Tap) -> None:
         name = tap.interest.exchange
         tap.connect(None)
-        self._watcher.tapped(tap)
+        self._hooks.tapped(tap)
         del self.taps[tap.raw]
         del self.by_exchange[name][tap]
         if not self.by_exchange[name]:

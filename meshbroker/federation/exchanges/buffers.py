@@ -9,9 +9,8 @@ from meshbroker.broker.base.message import Message
 from meshbroker.broker.base.names import BUFFER_PREFIX, SHARES_PREFIX
 from meshbroker.broker.queues.options import REJECT_PUBLISH, QueueSpec
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.settings import PermissionSettings
-from meshbroker.federation.exchanges.buffer import BUFFER_KIND, MOST_ROOM, TAP_KIND, Buffer, BufferWatcher
+from meshbroker.federation.exchanges.buffer import BUFFER_KIND, MOST_ROOM, TAP_KIND, Buffer, BufferHooks
 from meshbroker.federation.exchanges.orphans import Orphans
 from meshbroker.federation.exchanges.tap import Tap
 from meshbroker.federation.lend.home import Exports, Home
@@ -28,12 +27,12 @@ MAX_BUFFERS: Final = 1000
 
 
 class Buffers(Exports):
-    def __init__(self, home: Home, orphans: Orphans, watcher: BufferWatcher) -> None:
+    def __init__(self, home: Home, orphans: Orphans, hooks: BufferHooks) -> None:
         self.by_name: dict[str, Buffer] = {}
         self._home = home
-        self._vhost: VirtualHost = home.vhost
+        self._vhost = home.vhost
         self._orphans = orphans
-        self._watcher = watcher
+        self._hooks = hooks
         self._dropped_with = 0  # the commit that removes the last buffer to go
 
     def restore(self) -> None:
@@ -43,7 +42,7 @@ class Buffers(Exports):
             its_vhost = name.removeprefix(BUFFER_PREFIX + borrower).removeprefix(" for ") or self._vhost.name
             place = fields.get("place") or place_of(borrower, its_vhost)
             buffer = self.by_name[name] = Buffer(
-                self._vhost, self._home.consent, self._watcher, name, borrower, place
+                self._vhost, self._home.consent, self._hooks, name, borrower, place
             )
             buffer.user = fields["user"]
             buffer.vouched_name = fields.get("vouched_name", "")
@@ -92,7 +91,7 @@ class Buffers(Exports):
             return
         if buffer is None:
             buffer = self.by_name[name] = Buffer(
-                self._vhost, self._home.consent, self._watcher, name, session.borrower, session.place
+                self._vhost, self._home.consent, self._hooks, name, session.borrower, session.place
             )
         buffer.user = user
         buffer.vouched_name = session.vouched_name
@@ -216,8 +215,10 @@ class Buffers(Exports):
             buffer.save()
 
     def _declare_queue(self, buffer: Buffer) -> None:
-        most_bytes: int = self._vhost.context.limits.buffer_bytes
-        arguments: Table = {"x-max-length-bytes": MOST_ROOM * most_bytes, "x-overflow": REJECT_PUBLISH}
+        arguments: Table = {
+            "x-max-length-bytes": MOST_ROOM * buffer.limit_bytes,
+            "x-overflow": REJECT_PUBLISH,
+        }
         buffer.queue = self._vhost.enforce_queue(QueueSpec(buffer.name, True, False, 0, arguments))
 
 

@@ -3,8 +3,7 @@
 from meshbroker.broker.base.message import MAYBE_AGAIN, Message
 from meshbroker.broker.queues.cycles import goes_round
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.routing.destination import REFUSED, Destination
-from meshbroker.broker.routing.exchange import Exchange, Pending
+from meshbroker.broker.routing.exchange import REFUSED, Destination, Exchange, Pending
 from meshbroker.broker.routing.publisher import Publisher
 from meshbroker.broker.routing.route import route
 from meshbroker.federation.borrow.link import Link

@@ -4,7 +4,7 @@ from meshbroker.broker.base.message import Message
 from meshbroker.broker.base.restriction import combine
 from meshbroker.broker.queues.cycles import deaths_of
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.routing.destination import Destination
+from meshbroker.broker.routing.exchange import Destination
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.federation.exchanges.buffer import Buffer
 from meshbroker.federation.exchanges.receipts import Receipt, Seal, read_receipt

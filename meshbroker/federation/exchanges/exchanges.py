@@ -3,16 +3,13 @@
 from collections.abc import Callable
 from typing import Final
 
-from meshbroker.broker.base.clock import Timer
+from meshbroker.broker.base.clock import Countdown, Timer
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.routing.destination import Destination
-from meshbroker.broker.routing.exchange import Binding, Exchange
+from meshbroker.broker.routing.exchange import Binding, Destination, Exchange
 from meshbroker.broker.routing.routers import is_rabbit_federation
-from meshbroker.broker.vhost import VirtualHost
-from meshbroker.federation.borrow.links import Links
-from meshbroker.federation.consent import HOW_TO_FEDERATE, Consent
-from meshbroker.federation.exchanges.buffer import Buffer, BufferWatcher
+from meshbroker.federation.consent import HOW_TO_FEDERATE
+from meshbroker.federation.exchanges.buffer import BufferHooks
 from meshbroker.federation.exchanges.buffers import Buffers
 from meshbroker.federation.exchanges.copying import Copying
 from meshbroker.federation.exchanges.orphans import Orphans
@@ -28,16 +25,18 @@ from meshbroker.log import log
 BIND_WAIT_S: Final = 1.0
 
 
-class FederatedExchanges(BufferWatcher):
+class FederatedExchanges:
     def __init__(self, home: Home) -> None:
-        self._vhost: VirtualHost = home.vhost
-        self._links: Links = home.links
-        self._consent: Consent = home.consent
+        self._vhost = home.vhost
+        self._links = home.links
+        self._consent = home.consent
         self.seen = Seen(home.vhost)
         self.twins = Twins(home.vhost, home.consent)
         self.copying = Copying(home.vhost, self.twins)
         self.orphans = Orphans(home.vhost, self.copying, home.links, self.seen)
-        self.buffers = Buffers(home, self.orphans, self)
+        self.buffers = Buffers(
+            home, self.orphans, BufferHooks(self.tapped, self.orphans.follow, self.copying.seal.prepare)
+        )
         self.twins.on_movable = self.orphans.retry
         home.exports = self.buffers
 
@@ -109,45 +108,21 @@ class FederatedExchanges(BufferWatcher):
         if tap.interest.twin:
             self.twins.tapped(tap)
 
-    def twinned(self) -> None:
-        self.copying.seal.prepare()
-
-    def presence_changed(self, buffer: Buffer) -> None:
-        if buffer.queue is not None and not buffer.away:
-            self.orphans.forget(buffer.queue)
-        elif buffer.queue is not None and buffer.twinned:
-            self.orphans.watch(buffer.queue, buffer.leads_to(), True)
-
     def when_bound_upstream(self, binding: Binding, callback: Callable[[], None]) -> bool:
         links = [link for link in self._links.by_name.values() if link.federates_exchange(binding.source)]
         waiting = [link.interests for link in links if link.interests.pending]
-        if waiting:
-            gate = _Gate(self._vhost, len(waiting), callback)
-            for interests in waiting:
-                interests.when_in_force(gate.arrive)
-        return len(waiting) > 0
+        if not waiting:
+            return False
+        timer = Timer(self._vhost.clock, callback)  # so that it is not called from inside a link's own work
+        timer.after(BIND_WAIT_S)
+        in_force = Countdown(timer.hasten)
+        for interests in waiting:
+            interests.when_in_force(in_force.expect())
+        in_force.arrive()
+        return True
 
     def copies(self, message: Message, destinations: list[Destination]) -> list[tuple[Destination, Message]]:
         copying = self.copying
         trail = copying.start(message)
         loads = copying.plan(message, destinations, trail)
         return [(each.for_new, copying.pack(message, trail, loads[each], each.max_hops)) for each in loads]
-
-
-class _Gate:
-    """Calls back once all have arrived, or time is up."""
-
-    def __init__(self, vhost: VirtualHost, count: int, callback: Callable[[], None]) -> None:
-        self._count = count
-        self._callback = callback
-        self._timer = Timer(vhost.clock, self._open)
-        self._timer.after(BIND_WAIT_S)
-
-    def arrive(self) -> None:
-        self._count -= 1
-        if not self._count:
-            self._timer.after(0)  # not from inside the link's own work
-
-    def _open(self) -> None:
-        self._count = -1
-        self._callback()

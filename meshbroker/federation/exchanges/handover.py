@@ -11,8 +11,7 @@ from meshbroker.broker.base.clock import Timer
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.queues.cycles import goes_round
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.routing.destination import REFUSED, UNROUTABLE, Destination
-from meshbroker.broker.routing.exchange import Pending, Unavailable
+from meshbroker.broker.routing.exchange import REFUSED, UNROUTABLE, Destination, Pending, Unavailable
 from meshbroker.broker.routing.publisher import Publisher
 from meshbroker.broker.storage.page import Page, Stored
 from meshbroker.federation.borrow.links import Links

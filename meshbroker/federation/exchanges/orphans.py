@@ -11,7 +11,7 @@ from meshbroker.broker.base.message import FIRST_TRY, Message, strings_in
 from meshbroker.broker.base.names import SHARES_PREFIX
 from meshbroker.broker.queues.options import QueueSpec
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.routing.destination import REFUSED, UNROUTABLE, Destination
+from meshbroker.broker.routing.exchange import REFUSED, UNROUTABLE, Destination
 from meshbroker.broker.routing.publisher import Publisher
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.federation.borrow.links import Links
@@ -51,6 +51,13 @@ class Orphans(Destination):
     def forget(self, queue: Queue) -> None:
         if queue in self.handovers:
             self.handovers.pop(queue).stop()
+
+    def follow(self, buffer: Buffer) -> None:
+        """Its borrower is back, or has been away for longer than the grace."""
+        if buffer.queue is not None and not buffer.away:
+            self.forget(buffer.queue)
+        elif buffer.queue is not None and buffer.twinned:
+            self.watch(buffer.queue, buffer.leads_to(), True)
 
     def inherit(self, buffer: Buffer, queue: Queue) -> None:
         """The buffer's queue is to go. It does so under another name, once its shares have."""

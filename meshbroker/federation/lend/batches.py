@@ -2,17 +2,16 @@
 
 from typing import Final
 
-from meshbroker.broker.base.clock import NEVER, Chore, Clock
-from meshbroker.broker.base.entry import Entry
-from meshbroker.broker.base.message import Message
+from meshbroker.broker.base.clock import NEVER, Chore
+from meshbroker.broker.base.message import Entry, Message
 from meshbroker.broker.context import Context
 from meshbroker.broker.storage.page import Stored
 from meshbroker.broker.storage.records import write_record
 from meshbroker.federation.borrow.source import Loan
 from meshbroker.federation.lend.loans import LoanHolder
 from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.loans import hop_of
 from meshbroker.federation.protocol.pieces import PIECE_BYTES, split
-from meshbroker.federation.protocol.terms import hop_of
 from meshbroker.wire.amqp091.frames import FrameWriter
 from meshbroker.wire.amqp091.methods import Method
 
@@ -23,8 +22,8 @@ _LONGEST_S: Final = 1e12
 class Batches:
     def __init__(self, context: Context) -> None:
         self.writer: FrameWriter | None = None  # None during a cut
-        self._clock: Clock = context.clock
-        self._grace_s: float = context.limits.grace_s
+        self._clock = context.clock
+        self._grace_s = context.limits.grace_s
         self._records: list[bytes] = []
         self._size_bytes = 0
         self._consumer: LoanHolder | None = None

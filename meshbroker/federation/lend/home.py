@@ -4,8 +4,7 @@ from collections.abc import Callable
 from typing import Final
 
 from meshbroker.auth.access import Access
-from meshbroker.broker.base.entry import evict
-from meshbroker.broker.base.message import Message
+from meshbroker.broker.base.message import Message, evict
 from meshbroker.broker.queues.loan_book import LOANS_KIND, PASSED_ON, SOLE, BorrowerKey, LoanBook, Signer
 from meshbroker.broker.queues.options import QueueSpec
 from meshbroker.broker.queues.queue import Queue

@@ -4,14 +4,13 @@ from collections.abc import Callable
 from typing import Final
 
 from meshbroker.broker.base.clock import Chore, Clock, Timer
-from meshbroker.broker.base.entry import Entry
-from meshbroker.broker.base.message import ACK, GIVE_BACK, INTERRUPT, REJECT, Message
+from meshbroker.broker.base.message import ACK, GIVE_BACK, INTERRUPT, REJECT, Entry, Message
 from meshbroker.broker.queues.consumers import RemoteConsumer
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.storage.page import Stored
 from meshbroker.federation.borrow.source import Loan, LoanSource
 from meshbroker.federation.protocol import methods as protocol
-from meshbroker.federation.protocol.settlements import Settlements
+from meshbroker.federation.protocol.loans import Settlements
 from meshbroker.federation.replies.routes import ReplyRoute
 from meshbroker.wire.amqp091.methods import Method
 from meshbroker.wire.values import properties as props

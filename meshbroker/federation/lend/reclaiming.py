@@ -1,14 +1,13 @@
 """How a home carries one borrower's loans from a session to the next, where the borrower reclaims them."""
 
-from meshbroker.broker.base.entry import Entry
-from meshbroker.broker.base.message import ACK, GIVE_BACK, INTERRUPT, REJECT
+from meshbroker.broker.base.message import ACK, GIVE_BACK, INTERRUPT, REJECT, Entry
 from meshbroker.broker.queues.loan_book import PASSED_ON, LoanBook, Signer, uses_of
 from meshbroker.broker.storage.page import Stored
 from meshbroker.federation.borrow.links import Links
 from meshbroker.federation.lend.loans import LoanHolder, Loans, holder_of
 from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.loans import HELD, HOP_BYTES, NO_MESSAGE, LoanTerms, hop_of, read_claims
 from meshbroker.federation.protocol.places import MOST_HOPS
-from meshbroker.federation.protocol.terms import HELD, HOP_BYTES, NO_MESSAGE, LoanTerms, hop_of, read_claims
 from meshbroker.wire.values.errors import AmqpError, Code
 
 

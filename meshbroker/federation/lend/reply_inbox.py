@@ -7,7 +7,7 @@ from typing import Final
 from meshbroker.auth.access import Access
 from meshbroker.broker.base.clock import Timer
 from meshbroker.broker.base.message import Message
-from meshbroker.broker.routing.destination import NEEDS_COMMIT, REFUSED
+from meshbroker.broker.routing.exchange import NEEDS_COMMIT, REFUSED
 from meshbroker.broker.routing.publisher import Publisher
 from meshbroker.broker.storage.records import RecordReader
 from meshbroker.broker.vhost import VirtualHost

@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING, Final
 
 from meshbroker.auth.access import READ, Access
 from meshbroker.broker.base.clock import Timer
-from meshbroker.broker.base.entry import Entry
-from meshbroker.broker.base.message import INTERRUPT, Message
+from meshbroker.broker.base.message import INTERRUPT, Entry, Message
 from meshbroker.broker.queues.loan_book import RELAYED, BorrowerKey, Signer
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.settings import PermissionSettings
@@ -16,10 +15,9 @@ from meshbroker.federation.lend.reclaiming import hold_back, reclaim, tidy_books
 from meshbroker.federation.lend.reply_inbox import ReplyInbox
 from meshbroker.federation.lend.want import IncomingWant, WantConsumer
 from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.loans import LEAST_GRACE_S, read_runs
 from meshbroker.federation.protocol.methods import Status
 from meshbroker.federation.protocol.places import buffer_name, checked_path, names_on, place_of
-from meshbroker.federation.protocol.settlements import read_runs
-from meshbroker.federation.protocol.terms import LEAST_GRACE_S
 from meshbroker.federation.replies.routes import ReplyRoute
 from meshbroker.log import log
 from meshbroker.wire.amqp091.frames import FrameWriter

@@ -2,8 +2,7 @@
 
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.base.entry import Entry
-from meshbroker.broker.base.message import Message
+from meshbroker.broker.base.message import Entry, Message
 from meshbroker.broker.base.restriction import combine
 from meshbroker.broker.queues.loan_book import uses_of
 from meshbroker.broker.queues.queue import Queue

@@ -4,11 +4,10 @@ from collections.abc import Callable
 from typing import Final
 
 from meshbroker.broker.base.clock import Chore, Timer
-from meshbroker.broker.base.entry import Entry
+from meshbroker.broker.base.message import Entry
 from meshbroker.broker.queues.consumers import Consumer, RemoteConsumer
 from meshbroker.broker.queues.loan_book import PASSED_ON
-from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.queues.supply import Supply
+from meshbroker.broker.queues.queue import Queue, Supply
 from meshbroker.federation.borrow.audience import Audience
 from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.borrow.source import Loan
@@ -236,7 +235,7 @@ class QueueSupply(Supply):
         self._ranks = [link.rank for link in links]
         self.relays: dict[str, RelayAudience] = {}  # by origin
         self.gets: dict[GetAudience, None] = {}
-        self._max_hops: int = max([link.settings.max_hops for link in links])
+        self._max_hops = max([link.settings.max_hops for link in links])
         self._review = Chore(queue.vhost.clock.last, self._balance)
 
     def serve(self) -> None:

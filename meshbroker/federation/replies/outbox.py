@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Final
 
 from meshbroker.broker.base.message import Message
-from meshbroker.broker.routing.destination import REFUSED
+from meshbroker.broker.routing.exchange import REFUSED
 from meshbroker.broker.storage.records import write_record
 from meshbroker.federation.protocol import methods as protocol
 from meshbroker.federation.protocol.methods import MAX_OPEN_REPLIES

@@ -38,7 +38,7 @@ class ReplyRoutes:
         self._vhost = vhost
         self._kind = kind
         self._clock = vhost.clock
-        self._lifetime_s: float = vhost.context.limits.reply_route_s
+        self._lifetime_s = vhost.context.limits.reply_route_s
         self._timer = Timer(vhost.clock, self._sweep)
         for fields in sorted(vhost.restored(kind), key=lambda fields: fields["serial"]):
             self._add(fields["name"], fields["qualifier"]).ways = fields["ways"]

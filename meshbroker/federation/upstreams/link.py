@@ -8,30 +8,26 @@ from meshbroker.dialing.dials import Dialled, Dials, Ending
 from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.borrow.source import LoanSource
 from meshbroker.federation.exchanges.audience import CopyAudience
-from meshbroker.federation.exchanges.exchanges import FederatedExchanges
-from meshbroker.federation.lend.home import Home
 from meshbroker.federation.upstreams.foreign.ledger import MirrorLedger
 from meshbroker.federation.upstreams.foreign.parting import Parting
 from meshbroker.federation.upstreams.foreign.source import ForeignSource
 from meshbroker.federation.upstreams.node.session import BorrowSession
+from meshbroker.federation.vhost import VhostFederation
 from meshbroker.wire.values.tables import Table
 
 
 class AmqpLink(Link):
     def __init__(
-        self,
-        dials: Dials,
-        home: Home,
-        exchanges: FederatedExchanges,
-        ledger: MirrorLedger,
-        settings: UpstreamSettings,
+        self, dials: Dials, federation: VhostFederation, ledger: MirrorLedger, settings: UpstreamSettings
     ) -> None:
-        super().__init__(dials, home.vhost, home.links.replies, settings)
+        super().__init__(dials, federation.vhost, federation.links.replies, settings)
         self.copies: CopyAudience | None = None
-        self._exchanges = exchanges
+        self._exchanges = federation.exchanges
         self._ledger = ledger
         self._partings: list[Parting] = []
-        self._session = BorrowSession(self, home.awaits_claims_for, exchanges.twins.hear_of_heir)
+        self._session = BorrowSession(
+            self, federation.home.awaits_claims_for, self._exchanges.twins.hear_of_heir
+        )
         self.session = self._session
 
     def configure(self, settings: UpstreamSettings, token: str) -> None:
@@ -41,15 +37,11 @@ class AmqpLink(Link):
             self.copies.review()
         elif not settings.exchanges and self.copies is not None:
             self.copies.end()
-            self.copies = None
+            self.copies, self.copies_obstacle = None, ""
 
     @property
     def busy(self) -> bool:
         return len(self._partings) > 0 or (self.source or self.session).busy
-
-    @property
-    def copies_obstacle(self) -> str:
-        return "" if self.copies is None else self.copies.obstacle
 
     def source_for(self, reply: Message) -> LoanSource | None:
         for parting in reversed(self._partings):

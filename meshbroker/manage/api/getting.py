@@ -7,8 +7,7 @@ from functools import partial
 
 from starlette.responses import Response
 
-from meshbroker.broker.base.entry import Entry
-from meshbroker.broker.base.message import ACK, GIVE_BACK, REJECT, Message
+from meshbroker.broker.base.message import ACK, GIVE_BACK, REJECT, Entry, Message
 from meshbroker.broker.queues.looking import look
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.storage.page import ENTRY_BYTES

@@ -5,7 +5,7 @@ import base64
 from starlette.responses import Response
 
 from meshbroker.broker.base.message import Message, address_of
-from meshbroker.broker.routing.destination import FOR_UPSTREAM, NEEDS_COMMIT, REFUSED, UNROUTABLE
+from meshbroker.broker.routing.exchange import FOR_UPSTREAM, NEEDS_COMMIT, REFUSED, UNROUTABLE
 from meshbroker.manage.api.properties import encode_properties
 from meshbroker.manage.http.errors import ApiError
 from meshbroker.manage.http.fields import Fields

@@ -3,8 +3,7 @@
 import secrets
 from dataclasses import dataclass
 
-from meshbroker.broker.base.entry import Entry
-from meshbroker.broker.base.message import ACK, INTERRUPT
+from meshbroker.broker.base.message import ACK, INTERRUPT, Entry
 
 HOLD_S = 60.0
 MOST_HOLDS = 64

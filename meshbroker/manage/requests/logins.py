@@ -6,7 +6,7 @@ import hmac
 from starlette.requests import Request
 
 from meshbroker.auth.access import Access
-from meshbroker.auth.applicants import Enquiry
+from meshbroker.auth.pacing import Applicant
 from meshbroker.auth.password_checks import TOO_MANY_LOGINS
 from meshbroker.auth.users import User, Users
 from meshbroker.broker.vhost import VirtualHost
@@ -88,7 +88,7 @@ async def _check(backend: Backend, host: str, name: str, password: bytes) -> Use
     if objection := checks.users.objection_to_host(is_loopback(host)):
         raise _refusal(host, objection)
     answered = Event()
-    attempt = Enquiry(answered.set)
+    attempt = Applicant(answered.set)
     try:
         backend.turn(lambda: checks.submit(host, name, password, attempt))
         await wait(answered, backend.context.limits.handshake_s)

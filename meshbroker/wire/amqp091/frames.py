@@ -5,7 +5,6 @@ from typing import Final
 
 from meshbroker.wire.amqp091.methods import Method
 from meshbroker.wire.endpoint import Endpoint
-from meshbroker.wire.outbox import Outbox
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.scalars import u16, u32
 
@@ -34,7 +33,7 @@ _TAG: Final = struct.Struct(">Q?").pack
 class FrameWriter:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
-        self.outbox: Outbox = endpoint.outbox
+        self.outbox = endpoint.outbox
         self.frame_max = FRAME_MAX  # in both directions
 
     def method(self, channel: int, method: Method) -> None:

@@ -2,8 +2,14 @@
 
 import pytest
 
-from meshbroker.auth.applicants import Enquiry
-from meshbroker.auth.pacing import FORGET_AFTER_S, FREE_FAILURES, LONGEST_PAUSE_S, MAX_HELD, MAX_LANES
+from meshbroker.auth.pacing import (
+    FORGET_AFTER_S,
+    FREE_FAILURES,
+    LONGEST_PAUSE_S,
+    MAX_HELD,
+    MAX_LANES,
+    Applicant,
+)
 from meshbroker.auth.password_checks import PasswordChecks
 from meshbroker.auth.users import Users
 from meshbroker.broker.base.clock import Clock
@@ -21,9 +27,9 @@ class Door:
         self.checks = PasswordChecks(self.clock, users)
 
     def knock(self, password, host=HOST, name="app"):
-        enquiry = Enquiry(lambda: None)
-        self.checks.submit(host, name, password.encode(), enquiry)
-        return enquiry
+        applicant = Applicant(lambda: None)
+        self.checks.submit(host, name, password.encode(), applicant)
+        return applicant
 
     def wait(self, seconds):
         self.clock.now += seconds

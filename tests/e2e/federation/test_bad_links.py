@@ -7,7 +7,7 @@ from meshbroker.amqp091.peers import LINK_CAPABILITY
 from meshbroker.broker.base.message import Message, address_of
 from meshbroker.broker.storage.records import write_record
 from meshbroker.federation.protocol import methods as link
-from meshbroker.federation.protocol.terms import HELD, write_claim
+from meshbroker.federation.protocol.loans import HELD, write_claim
 from meshbroker.wire.amqp091 import methods
 from tests.support import raw
 from tests.support.clients import persistent, refused

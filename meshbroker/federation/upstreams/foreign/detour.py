@@ -35,7 +35,7 @@ class Detour:
         self._feed = feed
         self._emptied = emptied
         self._clock = source.channels.clock
-        self._settled_at: float = source.link.since + LINGER_S
+        self._settled_at = source.link.since + LINGER_S
         self._timer = Timer(self._clock, self._check)
 
     @property

@@ -171,7 +171,6 @@ class CopyFeed(Feed):
         self.caught_up = False  # whether all that could be taken from it has been
         self.fed_until = 0.0  # before then, that it is empty says nothing
         self._stuck: tuple[str, Sample] | None = None  # a copy that waits here, and is counted there
-        self._asking = False  # an exchange, about a sample
 
     def offer(self, count: int, room_bytes: int) -> None:
         if self.want is not None:
@@ -241,12 +240,7 @@ class CopyFeed(Feed):
             publisher = CopyPublisher(self.source.link, self.source.exchanges)
             return not publisher.admit(Loan(copy, LoanSource(), 0, self.clock.now), True)
         except Pending as pending:
-            if not self._asking:
-                self._asking = True
-                pending.then(self._answered)
+            self.standoff.ask(pending)
             return False
         except AmqpError as error:
             return not isinstance(error, Unavailable)  # any other gets it dropped, and holds up nothing
-
-    def _answered(self) -> None:
-        self._asking = False

@@ -2,7 +2,6 @@
 
 from typing import Final
 
-from meshbroker.amqp091.client.channel import Channels
 from meshbroker.amqp091.client.connection import ClientConnection
 from meshbroker.amqp091.client.intake import Delivery
 from meshbroker.broker.base.message import Message
@@ -38,7 +37,7 @@ class ForeignLoans(LoanSource):
         super().__init__()
         self.link = link
         self.connection = connection
-        self.channels: Channels = connection.channels
+        self.channels = connection.channels
         self.exchanges = exchanges
         self.ledger = ledger
         self.unsettled: dict[int, ForeignLoan] = {}

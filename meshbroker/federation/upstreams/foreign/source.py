@@ -5,9 +5,10 @@ from typing import Final
 
 from meshbroker.amqp091.client.connection import ClientConnection
 from meshbroker.amqp091.client.sender import LOST, Sender
+from meshbroker.broker.base.clock import Countdown
 from meshbroker.broker.base.message import Message, address_of
 from meshbroker.broker.base.names import DIRECT_REPLY_TO
-from meshbroker.broker.routing.destination import REFUSED
+from meshbroker.broker.routing.exchange import REFUSED
 from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.borrow.want import OutgoingWant
 from meshbroker.federation.exchanges.exchanges import FederatedExchanges
@@ -136,17 +137,10 @@ class ForeignSource(ForeignLoans):
                 mirror = self._mirror(interest.exchange)
                 mirror.change(raw, interest, wanted)
                 changed[mirror] = None
-        waiting = len(changed) + 1
-
-        def arrive() -> None:
-            nonlocal waiting
-            waiting -= 1
-            if not waiting:
-                done()
-
+        applied = Countdown(done)
         for mirror in changed:
-            mirror.apply(arrive)
-        arrive()
+            mirror.apply(applied.expect())
+        applied.arrive()
 
     def drop_buffers(self) -> None:
         for mirror in self._mirrors.values():

@@ -3,11 +3,10 @@
 from collections import deque
 from typing import Final
 
-from meshbroker.broker.base.entry import DURABLE
-from meshbroker.broker.base.message import GIVE_BACK
+from meshbroker.broker.base.message import DURABLE, GIVE_BACK
 from meshbroker.federation.borrow.source import Loan
 from meshbroker.federation.protocol import methods as protocol
-from meshbroker.federation.protocol.terms import LoanTerms, write_claim
+from meshbroker.federation.protocol.loans import LoanTerms, write_claim
 
 _CLAIMS_PER_FRAME: Final = 4096
 _MOST_UNKEPT: Final = 100_000  # for an upstream that can keep none for now

@@ -10,7 +10,7 @@ from typing import Final
 
 from meshbroker.broker.base.clock import NEVER, Clock, Timer
 from meshbroker.dialing.dials import Dialled
-from meshbroker.federation.protocol.terms import LEAST_GRACE_S
+from meshbroker.federation.protocol.loans import LEAST_GRACE_S
 
 _SHARE: Final = 0.9  # of the grace; the rest is for closing the consumer's channel
 _LOOK_AGAIN_S: Final = 0.5

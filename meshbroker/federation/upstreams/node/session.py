@@ -5,18 +5,16 @@ from collections.abc import Callable
 from typing import Final
 
 from meshbroker.broker.base.clock import NEVER, Chore, Timer
-from meshbroker.broker.base.entry import Entry, evict
-from meshbroker.broker.base.message import GIVE_BACK, Message
+from meshbroker.broker.base.message import GIVE_BACK, Entry, Message, evict
 from meshbroker.broker.storage.records import RecordReader
 from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.borrow.source import Loan, LoanSource
 from meshbroker.federation.borrow.want import OutgoingWant
 from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.loans import NO_MESSAGE, LoanTerms, Settlements, read_runs
 from meshbroker.federation.protocol.methods import Status
 from meshbroker.federation.protocol.pieces import MOST_BYTES, Joiner
 from meshbroker.federation.protocol.questions import Answer, Question, read_reports
-from meshbroker.federation.protocol.settlements import Settlements, read_runs
-from meshbroker.federation.protocol.terms import NO_MESSAGE, LoanTerms
 from meshbroker.federation.replies.outbox import ReplyOutbox
 from meshbroker.federation.upstreams.node.claims import Claims, reclaims_of
 from meshbroker.federation.upstreams.node.lease import SoleLease
@@ -65,7 +63,7 @@ class BorrowSession(LoanSource):
         self._questions: dict[int, Question] = {}
         self._last_question = 0
         self._at_end_of_turn = Chore(self._clock.last, self._flush)
-        self._grace_s: float = link.context.limits.grace_s  # until the home has said its own
+        self._grace_s = link.context.limits.grace_s  # until the home has said its own
         self._grace = Timer(self._clock, self._grace_over)
         self._grace.after(self._grace_s + _NOTICE_S)
 
