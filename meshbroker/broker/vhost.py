@@ -1,6 +1,6 @@
 """A virtual host: one namespace of exchanges and queues, and the bindings between them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Final
 
 from meshbroker.broker import definitions
@@ -9,7 +9,6 @@ from meshbroker.broker.base.message import Message
 from meshbroker.broker.base.names import BUFFER_PREFIX, refuse_reserved
 from meshbroker.broker.base.policies import Policies
 from meshbroker.broker.context import Context
-from meshbroker.broker.mesh import Mesh
 from meshbroker.broker.queues.dead_letters import Cascade
 from meshbroker.broker.queues.options import (
     QueueSpec,
@@ -21,7 +20,6 @@ from meshbroker.broker.queues.options import (
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import (
     Binding,
-    Destination,
     Exchange,
     ExchangeSpec,
     Router,
@@ -44,11 +42,32 @@ _STANDARD_EXCHANGES: Final = {
 }
 
 
+class QueueMesh:
+    """What queues and replies need of federation. This base class is a node with no neighbours."""
+
+    def queue_declared(self, queue: Queue) -> None:
+        """It is new, or its declaration has changed."""
+
+    def sees_to_deletion(self, queue: Queue) -> bool:
+        """A buffer cannot simply go, as it may hold the only share of a federated queue."""
+        return False
+
+    def queue_deleted(self, queue: Queue) -> None:
+        pass
+
+    def has_reply_route(self, name: str) -> bool:
+        return False
+
+    def send_reply(self, message: Message, done: Callable[[int], None]) -> None:
+        """Carry it to the queue that its routing key names. `done` gets 0, REFUSED or UNROUTABLE."""
+        raise NotImplementedError
+
+
 class VirtualHost(Namespace):
     def __init__(self, context: Context, name: str, queue_ids: Iterator[int], find_type: Finder) -> None:
         super().__init__(context, name)
         self.queues: dict[str, Queue] = {}
-        self.mesh = Mesh()
+        self.queue_mesh = QueueMesh()
         self._queue_ids = queue_ids
         self._find_type = find_type
         self._cascade = Cascade()
@@ -71,9 +90,6 @@ class VirtualHost(Namespace):
             queue.follow_link_policies()
             if before.find("queue", name) != self.policies.find("queue", name):
                 queue.configure(options_for(self, queue.spec))
-
-    def copies(self, message: Message, destinations: list[Destination]) -> list[tuple[Destination, Message]]:
-        return self.mesh.copies(message, destinations)
 
     # Exchanges
 
@@ -110,7 +126,7 @@ class VirtualHost(Namespace):
         spec.arguments = spec.arguments | {"x-federated": federated}
         self.configure_exchange(exchange)
         self.save_exchange(exchange)
-        self.mesh.exchange_changed(exchange)
+        self.exchange_mesh.exchange_changed(exchange)
 
     def restore_exchange(self, spec: ExchangeSpec) -> None:
         """One whose plug-in has gone, or fails, is kept and says so."""
@@ -136,7 +152,7 @@ class VirtualHost(Namespace):
         exchange = Exchange(spec, router)
         self.configure_exchange(exchange)
         self.exchanges[spec.name] = exchange
-        self.mesh.exchange_changed(exchange)
+        self.exchange_mesh.exchange_changed(exchange)
         return exchange
 
     def configure_exchange(self, exchange: Exchange) -> None:
@@ -207,7 +223,7 @@ class VirtualHost(Namespace):
     def save_queue(self, queue: Queue) -> None:
         if queue.stored:
             self._define("queue", queue.name, definitions.queue_value(queue.id, queue.spec))
-        self.mesh.queue_declared(queue)
+        self.queue_mesh.queue_declared(queue)
 
     def delete_queues_of(self, owner: int) -> None:
         for queue in list(self._owned.get(owner, ())):
@@ -215,7 +231,7 @@ class VirtualHost(Namespace):
         self._owned.pop(owner, None)
 
     def delete_queue(self, queue: Queue) -> None:
-        if queue.deleted or self.mesh.sees_to_deletion(queue):
+        if queue.deleted or self.queue_mesh.sees_to_deletion(queue):
             return
         del self.queues[queue.name]
         if queue.spec.owner:
@@ -224,7 +240,7 @@ class VirtualHost(Namespace):
         self._remove_bindings(list(queue.incoming))
         if queue.stored:
             self._define("queue", queue.name, None)
-        self.mesh.queue_deleted(queue)
+        self.queue_mesh.queue_deleted(queue)
 
     def rename_queue(self, queue: Queue, name: str) -> None:
         """To those who know it by its old name, it is as if deleted."""
@@ -295,7 +311,7 @@ class VirtualHost(Namespace):
             source.router.add(binding)
             source.outgoing[binding.identity] = binding
             binding.destination.incoming[binding] = None
-            self.mesh.bound(binding)
+            self.exchange_mesh.bound(binding)
         return source.outgoing[binding.identity]
 
     def unbind(self, like: Binding) -> None:
@@ -312,7 +328,7 @@ class VirtualHost(Namespace):
                 continue
             source.router.remove(binding)
             del binding.destination.incoming[binding]
-            self.mesh.unbound(binding)
+            self.exchange_mesh.unbound(binding)
             if binding.saved:
                 self.journal.define(definitions.binding_key(self.name, binding), None)
             if source.spec.auto_delete and not source.outgoing and self.exchanges.get(source.name) is source:
@@ -324,7 +340,7 @@ class VirtualHost(Namespace):
         del self.exchanges[exchange.name]
         if exchange.stored:
             self._define("exchange", exchange.name, None)
-        self.mesh.exchange_changed(exchange)
+        self.exchange_mesh.exchange_changed(exchange)
 
     def _define(self, kind: str, name: str, value: bytes | None) -> None:
         self.journal.define(key_of(kind, self.name, name), value)

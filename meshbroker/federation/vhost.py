@@ -1,12 +1,10 @@
-"""Federation in one virtual host: it ties links to queues and exchanges as those come and go."""
+"""Federation in one virtual host: it joins the parts, and ties links to queues as those come and go."""
 
 from collections.abc import Callable
 
 from meshbroker.broker.base.message import Message
-from meshbroker.broker.mesh import Mesh
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.routing.exchange import Binding, Destination, Exchange
-from meshbroker.broker.vhost import VirtualHost
+from meshbroker.broker.vhost import QueueMesh, VirtualHost
 from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.borrow.links import Links
 from meshbroker.federation.exchanges.exchanges import FederatedExchanges
@@ -17,14 +15,14 @@ from meshbroker.federation.queues.overtaking import OvertakeCheck
 from meshbroker.federation.queues.supply import QueueSupply
 
 
-class VhostFederation(Mesh):
+class VhostFederation(QueueMesh):
     def __init__(self, vhost: VirtualHost, refusals: Absences, on_disconnect: Callable[[], None]) -> None:
         self.vhost = vhost
         self.links = Links(vhost)
         self.home = Home(vhost, self.links, refusals, on_disconnect)
         self.exchanges = FederatedExchanges(self.home)
         self.answers = Answers(self.links)
-        vhost.mesh = self
+        vhost.queue_mesh, vhost.exchange_mesh = self, self.exchanges
         self.exchanges.buffers.restore()
         self.home.restore()
 
@@ -37,8 +35,6 @@ class VhostFederation(Mesh):
             self.queue_declared(queue)
         self.exchanges.review()
 
-    # Queues
-
     def queue_declared(self, queue: Queue) -> None:
         links = [link for link in self.links.by_name.values() if link.federates(queue)]
         if not isinstance(queue.supply, QueueSupply) or not queue.supply.is_for(links):
@@ -48,7 +44,7 @@ class VhostFederation(Mesh):
                 queue.supply = QueueSupply(queue, links, overtakes)
                 queue.wake()
         for binding in queue.incoming:
-            self.bound(binding)
+            self.exchanges.bound(binding)
         self.home.reconnect_wants(queue.name)
 
     def sees_to_deletion(self, queue: Queue) -> bool:
@@ -64,25 +60,6 @@ class VhostFederation(Mesh):
         if isinstance(queue.supply, QueueSupply):
             queue.supply.end()
             queue.supply = None
-
-    # Exchanges
-
-    def exchange_changed(self, exchange: Exchange) -> None:
-        self.exchanges.changed(exchange)
-
-    def bound(self, binding: Binding) -> None:
-        self.exchanges.bound(binding)
-
-    def unbound(self, binding: Binding) -> None:
-        self.exchanges.unbound(binding)
-
-    def when_bound_upstream(self, binding: Binding, callback: Callable[[], None]) -> bool:
-        return self.exchanges.when_bound_upstream(binding, callback)
-
-    def copies(self, message: Message, destinations: list[Destination]) -> list[tuple[Destination, Message]]:
-        return self.exchanges.copies(message, destinations)
-
-    # Replies
 
     def has_reply_route(self, name: str) -> bool:
         return self.links.replies.routes.get(name, "") is not None

@@ -27,7 +27,7 @@ class ClientPublisher(Publisher):
     def __init__(self, actor: Actor) -> None:
         super().__init__(actor.vhost, False, True)
         self._access = actor.access
-        self._mesh = actor.vhost.mesh
+        self._mesh = actor.vhost.queue_mesh
         self._most_bytes = actor.vhost.context.limits.max_message_bytes
 
     def require_size(self, body_bytes: int) -> None:

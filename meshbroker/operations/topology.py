@@ -94,7 +94,7 @@ def bind(actor: Actor, spec: BindingSpec, in_force: Callable[[], None] | None) -
     binding = Binding(source, destination, spec.key, spec.arguments)
     vhost.bind(binding)
     done = Done(vhost.journal.ticket_for(binding_key(vhost.name, binding)))
-    done.awaits_upstream = in_force is not None and vhost.mesh.when_bound_upstream(binding, in_force)
+    done.awaits_upstream = in_force is not None and vhost.exchange_mesh.when_bound_upstream(binding, in_force)
     return done
 
 

@@ -3,6 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.amqp091.server.ack_timeout import AckTimeout
@@ -114,7 +115,7 @@ class Channel(ClientChannel):
         """Later frames wait for `resume` or `reply_after_pause`."""
         self._waiting = True
 
-    def wait_for(self, pending: Pending, again: Callable[[], None], size_bytes: int) -> None:
+    def wait_for(self, pending: Pending, again: Callable[[], object], size_bytes: int) -> None:
         """Later frames wait their turn. What waits counts as held, which also delays a close."""
         connection = self.connection
         held_bytes = size_bytes + _HELD_FRAME_BYTES
@@ -122,13 +123,7 @@ class Channel(ClientChannel):
         def answered() -> None:
             connection.held_bytes -= held_bytes
             if self.open:
-                self._waiting = False
-                try:
-                    again()
-                except Exception as error:
-                    self._failed(error)
-                if not self._waiting:
-                    self.resume()
+                self._go_on(again)
             connection.caught_up()
 
         pending.then(answered)
@@ -137,10 +132,7 @@ class Channel(ClientChannel):
 
     def reply_after_pause(self, method: m.Method, ticket: int) -> None:
         if self.open:
-            self._waiting = False
-            self.reply(method, False, ticket)
-            if not self._waiting:
-                self.resume()
+            self._go_on(partial(self.reply, method, False, ticket))
 
     def postpone(self, method: m.Method) -> None:
         """Serve this method again at `retry`. Later frames wait their turn."""
@@ -151,13 +143,17 @@ class Channel(ClientChannel):
         method = self._retry
         if method is not None:
             self._retry = None
-            self._waiting = False
-            try:
-                self._serve(method)
-            except Exception as error:
-                self._failed(error)
-            if not self._waiting:
-                self.resume()
+            self._go_on(partial(self._serve, method))
+
+    def _go_on(self, step: Callable[[], object]) -> None:
+        """With what was waiting, and then with the frames behind it."""
+        self._waiting = False
+        try:
+            step()
+        except Exception as error:
+            self._failed(error)
+        if not self._waiting:
+            self.resume()
 
     def unblock(self) -> None:
         if self._blocked:

@@ -26,11 +26,8 @@ class Topology:
         try:
             return self._serve(method)
         except Pending as pending:
-            self._channel.wait_for(pending, partial(self._serve_again, method), 0)
+            self._channel.wait_for(pending, partial(self.serve, method), 0)
             return True
-
-    def _serve_again(self, method: m.Method) -> None:
-        self.serve(method)
 
     def _serve(self, method: m.Method) -> bool:
         channel, actor = self._channel, self._actor
@@ -73,7 +70,7 @@ class Topology:
         actor, name, ticket = self._actor, method.queue, 0
         if name == DIRECT_REPLY_TO or name.startswith(DIRECT_REPLY_TO + "."):
             # Servers ask this way whether a caller still waits.
-            if name != DIRECT_REPLY_TO and not actor.vhost.mesh.has_reply_route(name):
+            if name != DIRECT_REPLY_TO and not actor.vhost.queue_mesh.has_reply_route(name):
                 actor.vhost.queue(name)
             self._channel.reply(m.QueueDeclareOk(queue=name, messages=0, consumers=1), method.no_wait, 0)
             return

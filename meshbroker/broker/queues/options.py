@@ -37,14 +37,6 @@ _COMPARED: Final = (
 )
 
 
-def _check_timeout(arguments: Arguments, name: str) -> None:
-    arguments.integer(name, 1, MAX_INTEGER)
-
-
-def _check_strategy(arguments: Arguments, name: str) -> None:
-    arguments.choice(name, ("at-most-once", AT_LEAST_ONCE))
-
-
 def _check_replicas(arguments: Arguments, name: str) -> None:
     if (arguments.integer(name, 0, MAX_INTEGER) or 0) > 1:
         raise arguments.invalid(name, "a node does not replicate queues; leave it out, or set it to 1")
@@ -56,9 +48,9 @@ def _check_retry(arguments: Arguments, name: str) -> None:
 
 
 # A store of format 1 can hold any value for these, and its queues must open all the same.
-_SAFEGUARDS: Final[dict[str, Callable[[Arguments, str], None]]] = {
-    "x-consumer-timeout": _check_timeout,
-    "x-dead-letter-strategy": _check_strategy,
+_SAFEGUARDS: Final[dict[str, Callable[[Arguments, str], object]]] = {
+    "x-consumer-timeout": lambda arguments, name: arguments.integer(name, 1, MAX_INTEGER),
+    "x-dead-letter-strategy": lambda arguments, name: arguments.choice(name, ("at-most-once", AT_LEAST_ONCE)),
     "x-delayed-retry-type": _check_retry,
     "x-quorum-initial-group-size": _check_replicas,
     "x-quorum-target-group-size": _check_replicas,

@@ -33,7 +33,7 @@ class Supply:
         raise NotImplementedError
 
     def borrow_one(self, callback: Callable[[Entry | None], None]) -> bool:
-        """For basic.get. Returns whether any home can be asked; if so, calls back within a bounded time."""
+        """For a get. Returns whether any home can be asked; if so, calls back within a bounded time."""
         raise NotImplementedError
 
     def forget_get(self, callback: Callable[[Entry | None], None]) -> None:

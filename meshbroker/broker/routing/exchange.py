@@ -11,7 +11,7 @@ from meshbroker.wire.values.tables import Table, fingerprint
 NEEDS_COMMIT: Final = 1
 REFUSED: Final = 2
 UNROUTABLE: Final = 4
-FOR_UPSTREAM: Final = 8  # it is a reply for a queue at another node: nothing is done until `Mesh.send_reply`
+FOR_UPSTREAM: Final = 8  # it is a reply for a queue at another node: nothing is done until `send_reply`
 
 
 class Destination:

@@ -1,10 +1,33 @@
 """As much of a virtual host as routing and queues may know."""
 
+from collections.abc import Callable
+
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.base.policies import Policies
 from meshbroker.broker.context import Context
-from meshbroker.broker.routing.exchange import Destination, Exchange
+from meshbroker.broker.routing.exchange import Binding, Destination, Exchange
 from meshbroker.wire.values.errors import AmqpError, Code
+
+
+class ExchangeMesh:
+    """What routing tells federation, and asks of it. This base class is a node with no neighbours."""
+
+    def exchange_changed(self, exchange: Exchange) -> None:
+        """It is new, gone, or declared otherwise."""
+
+    def bound(self, binding: Binding) -> None:
+        pass
+
+    def unbound(self, binding: Binding) -> None:
+        pass
+
+    def when_bound_upstream(self, binding: Binding, callback: Callable[[], None]) -> bool:
+        """Returns whether there is anything to wait for. If so, calls back within a bounded time."""
+        return False
+
+    def copies(self, message: Message, destinations: list[Destination]) -> list[tuple[Destination, Message]]:
+        """The copies for those of the destinations that are remote, and the buffer for each."""
+        return []
 
 
 class Namespace:
@@ -16,6 +39,7 @@ class Namespace:
         self.origin = context.token()  # stands for its consumers in the mesh, until the node stops
         self.stopping = False
         self.policies = Policies(context.settings, name)
+        self.exchange_mesh = ExchangeMesh()
         self.exchanges: dict[str, Exchange] = {}
 
     def describe(self, kind: str, name: str) -> str:
@@ -33,8 +57,4 @@ class Namespace:
 
     def addressed(self, key: str) -> Destination | None:
         """The queue that the default exchange leads to."""
-        raise NotImplementedError
-
-    def copies(self, message: Message, destinations: list[Destination]) -> list[tuple[Destination, Message]]:
-        """The copies for those of the destinations that are remote, and the buffer for each."""
         raise NotImplementedError

@@ -72,7 +72,7 @@ class Publisher:
     def copies(self, message: Message, destinations: list[Destination]) -> list[tuple[Destination, Message]]:
         """What goes to other nodes."""
         remote = any(each.remote for each in destinations)
-        return self.vhost.copies(message, destinations) if remote else []
+        return self.vhost.exchange_mesh.copies(message, destinations) if remote else []
 
     def _entrance(self, name: str) -> Exchange:
         exchange = self.vhost.exchange(name)

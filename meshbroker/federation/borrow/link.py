@@ -118,8 +118,6 @@ class Link(Dialer):
         elif before != Status.UNANSWERED:
             log.info("no longer waiting for %s %r at %s", kind, name, self.name)
 
-    # The connection
-
     def attached(self, source: LoanSource) -> None:
         self.source = source
         self.mark_up()

@@ -43,7 +43,7 @@ class CopyAudience(Audience):
         return 0 if self._link.copies_obstacle else _WINDOW - self._uncommitted
 
     def wake(self) -> None:
-        if self._routing:
+        if self._routing or self.ended:
             return
         try:
             obstacle = self._admit_held()
@@ -106,7 +106,7 @@ class CopyAudience(Audience):
         self._go_on()
 
     def _go_on(self) -> None:
-        if not self._vhost.stopping and not self.ended:
+        if not self._vhost.stopping:
             self.wake()
 
     def _committed(self, loans: list[Loan]) -> None:

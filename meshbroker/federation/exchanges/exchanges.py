@@ -7,6 +7,7 @@ from meshbroker.broker.base.clock import Countdown, Timer
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import Binding, Destination, Exchange
+from meshbroker.broker.routing.namespace import ExchangeMesh
 from meshbroker.broker.routing.routers import is_rabbit_federation
 from meshbroker.federation.consent import HOW_TO_FEDERATE
 from meshbroker.federation.exchanges.buffer import BufferHooks
@@ -25,7 +26,7 @@ from meshbroker.log import log
 BIND_WAIT_S: Final = 1.0
 
 
-class FederatedExchanges:
+class FederatedExchanges(ExchangeMesh):
     def __init__(self, home: Home) -> None:
         self._vhost = home.vhost
         self._links = home.links
@@ -47,7 +48,7 @@ class FederatedExchanges:
         self.buffers.review()
         self.orphans.retry_all()
 
-    def changed(self, exchange: Exchange) -> None:
+    def exchange_changed(self, exchange: Exchange) -> None:
         self._follow(exchange)
         for buffer in self.buffers.by_name.values():
             buffer.exchange_changed(exchange.name)

@@ -68,7 +68,7 @@ class LocalAudience(QueueAudience):
         sole = self.queue.consumers.sole
         stays = self.queue.consumers.clients > 0
         if sole is not self._sole_consumer or stays != self.stays:
-            # A new sole consumer subscribes anew, so that the homes wait for what another channel holds.
+            # A new sole consumer sends new wants, so that the homes wait for what another channel holds.
             self.unwant()
             self._sole_consumer = sole
             self.sole = sole is not None
@@ -152,7 +152,7 @@ class RelayAudience(QueueAudience):
         self, queue: Queue, remote: WantConsumer, upstreams: list[Link], said: dict[Link, bool]
     ) -> None:
         super().__init__(queue, remote.origin, upstreams)
-        # A borrower that hears of a single active consumer subscribes anew, and must not then hear otherwise.
+        # A borrower that hears of a single active consumer wants anew, and must not then hear otherwise.
         self._said = said
         for each in self.wants:
             each.single_active = said.get(each.link, False)

@@ -1,1 +1,1 @@
-"""ReplyWays go back the way that their requests came."""
+"""Replies go back the way that their requests came."""

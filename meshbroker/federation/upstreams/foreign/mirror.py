@@ -197,14 +197,7 @@ class Mirror(Listener):
                 self._bind(channel, self._name, interest)
         for binding, interest in self._bound.items():
             if binding not in wanted:
-                channel.call(
-                    m.ExchangeUnbind(
-                        destination=self._name,
-                        source=self.exchange,
-                        routing_key=interest.key,
-                        arguments=self._arguments_of(interest),
-                    )
-                )
+                self._bind(channel, self._name, interest, wanted=False)
 
     def _declare_buffers(self, channel: Channel) -> None:
         for each in [self._buffer] if self._detour is None else [self._buffer, self._detour.interim]:
@@ -234,12 +227,11 @@ class Mirror(Listener):
         for interest in wanted.values():
             self._bind(channel, fanout, interest)
 
-    def _bind(self, channel: Channel, fanout: str, interest: Interest) -> None:
+    def _bind(self, channel: Channel, fanout: str, interest: Interest, wanted: bool = True) -> None:
+        method = m.ExchangeBind if wanted else m.ExchangeUnbind
         arguments = self._arguments_of(interest)
         channel.call(
-            m.ExchangeBind(
-                destination=fanout, source=self.exchange, routing_key=interest.key, arguments=arguments
-            )
+            method(destination=fanout, source=self.exchange, routing_key=interest.key, arguments=arguments)
         )
 
     def _arguments_of(self, interest: Interest) -> Table:
