@@ -9,12 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from meshbroker.config.addresses import AMQP_PORT, AMQPS_PORT, Address, Url, is_host
-from meshbroker.config.checks import (
-    check_node_name,
-    check_range,
-    check_seconds,
-    check_unique,
-)
+from meshbroker.config.checks import check_node_name, check_range, check_seconds, check_unique
 from meshbroker.config.errors import BadValue
 from meshbroker.config.remotes import RouteSettings, UpstreamSettings
 from meshbroker.config.store import check_store

@@ -1,43 +1,37 @@
 """`meshbroker bench`."""
 
 from dataclasses import asdict
-from typing import Annotated, Any
-
-import typer
+from typing import Annotated
 
 from meshbroker.bench.workload import STAMP_BYTES, BenchError, Outcome, Workload
-from meshbroker.cli.commands.options import AsJson
+from meshbroker.cli.options import AsJson, argument, option
 from meshbroker.cli.terminal.failures import Failure, Status
 from meshbroker.cli.terminal.output import done
 from meshbroker.config.addresses import Url
 from meshbroker.config.errors import BadValue
 
 
-def _number(name: str, short: str, help: str, least: int, most: int | None = None) -> Any:
-    return typer.Option(name, short, metavar="N", help=help, min=least, max=most)
-
-
 def bench(
-    url: Annotated[str, typer.Argument(metavar="URL", help="The broker to publish at, as an AMQP URL.")],
-    other: Annotated[
-        str | None, typer.Argument(metavar="[URL]", help="Consume here instead, to cross a link.")
-    ] = None,
-    count: Annotated[int, _number("--count", "-n", "Messages.", 1, 100_000_000)] = Workload.count,
-    size: Annotated[int, _number("--size", "-s", "Bytes in a body.", STAMP_BYTES, 512 << 20)] = Workload.size,
-    persistent: Annotated[bool, typer.Option("--persistent", "-d", help="Delivery mode 2.")] = False,
-    confirms: Annotated[int, _number("--confirms", "-w", "Use confirms, with at most N awaited.", 0)] = 0,
-    in_flight: Annotated[int, _number("--in-flight", "-i", "At most N sent and not yet received.", 0)] = 0,
-    prefetch: Annotated[int, _number("--prefetch", "-f", "The consumer's.", 0, 65535)] = Workload.prefetch,
-    quorum: Annotated[bool, typer.Option("--quorum", "-Q", help="Declare a quorum queue.")] = False,
+    url: Annotated[str, argument("URL", "The broker to publish at, as an AMQP URL.")],
+    other: Annotated[str | None, argument("[URL]", "Consume here instead, to cross a link.")] = None,
+    count: Annotated[int, option("--count -n N", "Messages.", min=1, max=100_000_000)] = Workload.count,
+    size: Annotated[
+        int, option("--size -s N", "Bytes in a body.", min=STAMP_BYTES, max=512 << 20)
+    ] = Workload.size,
+    persistent: Annotated[bool, option("--persistent -d", "Delivery mode 2.")] = False,
+    confirms: Annotated[int, option("--confirms -w N", "Use confirms, with at most N awaited.", min=0)] = 0,
+    in_flight: Annotated[int, option("--in-flight -i N", "At most N sent and not yet received.", min=0)] = 0,
+    prefetch: Annotated[
+        int, option("--prefetch -f N", "The consumer's.", min=0, max=65535)
+    ] = Workload.prefetch,
+    quorum: Annotated[bool, option("--quorum -Q", "Declare a quorum queue.")] = False,
     features: Annotated[
-        bool, typer.Option("--features", help="Use a topic exchange, headers, a TTL and dead-lettering.")
+        bool, option("--features", "Use a topic exchange, headers, a TTL and dead-lettering.")
     ] = False,
-    queue: Annotated[
-        str | None, typer.Option("--queue", "-q", metavar="NAME", help="Use and keep this empty queue.")
-    ] = None,
-    publish_only: Annotated[bool, typer.Option("--publish-only", help="Start no consumer.")] = False,
+    queue: Annotated[str | None, option("--queue -q NAME", "Use and keep this empty queue.")] = None,
+    publish_only: Annotated[bool, option("--publish-only", "Start no consumer.")] = False,
     stall: Annotated[
-        float, typer.Option("--stall", metavar="SECONDS", min=0.1, help="Give up after this long a halt.")
+        float, option("--stall SECONDS", "Give up after this long a halt.", min=0.1)
     ] = Workload.stall_s,
     as_json: AsJson = False,
 ) -> None:

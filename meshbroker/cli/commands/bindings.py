@@ -3,15 +3,15 @@
 from typing import Annotated, Any
 from urllib.parse import quote
 
-import typer
-
 from meshbroker.cli.client import Client, api
-from meshbroker.cli.commands.options import (
+from meshbroker.cli.options import (
     Arguments,
     AsJson,
     ExchangeName,
     Vhost,
+    argument,
     name_argument,
+    option,
     pairs,
     remote,
 )
@@ -19,8 +19,8 @@ from meshbroker.cli.terminal.failures import Failure, Status
 from meshbroker.cli.terminal.output import done
 
 Destination = Annotated[str, name_argument("QUEUE", "Where its messages go.")]
-Key = Annotated[str, typer.Argument(metavar="KEY", help="The routing key or pattern.", show_default=False)]
-ToExchange = Annotated[bool, typer.Option("--to-exchange", help="QUEUE names an exchange.")]
+Key = Annotated[str, argument("KEY", "The routing key or pattern.", show_default=False)]
+ToExchange = Annotated[bool, option("--to-exchange", "QUEUE names an exchange.")]
 
 
 @remote

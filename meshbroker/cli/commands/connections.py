@@ -4,7 +4,7 @@ import time
 from typing import Annotated
 
 from meshbroker.cli.client import Client, api
-from meshbroker.cli.commands.options import AsJson, VhostFilter, name_argument, remote
+from meshbroker.cli.options import AsJson, VhostFilter, name_argument, remote
 from meshbroker.cli.terminal import views
 from meshbroker.cli.terminal.failures import Failure, Status
 from meshbroker.cli.terminal.output import done, show, show_json

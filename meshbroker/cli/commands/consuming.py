@@ -8,10 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated
 
-import typer
-
 from meshbroker.cli.client import Client, api
-from meshbroker.cli.commands.options import QueueName, Vhost, remote
+from meshbroker.cli.options import QueueName, Vhost, option, remote
 from meshbroker.cli.terminal.escaping import escaped
 from meshbroker.cli.terminal.failures import Failure, Status
 from meshbroker.cli.terminal.output import (
@@ -37,23 +35,17 @@ Printer = Callable[[Item], None]
 def consume(
     client: Client,
     queue: QueueName,
-    count: Annotated[
-        int | None, typer.Option("--count", "-n", metavar="N", min=1, help="At most so many. Default: 1.")
-    ] = None,
-    drain: Annotated[bool, typer.Option("--all", help="Go on until the queue is empty.")] = False,
-    follow: Annotated[bool, typer.Option("--follow", help="Go on, and wait for more, until Ctrl-C.")] = False,
-    wait_s: Annotated[
-        float, typer.Option("--wait", metavar="SECONDS", min=0, help="How long to wait at an empty queue.")
-    ] = 0,
-    peek: Annotated[bool, typer.Option("--peek", help="Leave them in the queue.")] = False,
+    count: Annotated[int | None, option("--count -n N", "At most so many. Default: 1.", min=1)] = None,
+    drain: Annotated[bool, option("--all", "Go on until the queue is empty.")] = False,
+    follow: Annotated[bool, option("--follow", "Go on, and wait for more, until Ctrl-C.")] = False,
+    wait_s: Annotated[float, option("--wait SECONDS", "How long to wait at an empty queue.", min=0)] = 0,
+    peek: Annotated[bool, option("--peek", "Leave them in the queue.")] = False,
     remove: Annotated[
-        bool, typer.Option("--remove", help="Remove them even where the output may not keep them.")
+        bool, option("--remove", "Remove them even where the output may not keep them.")
     ] = False,
-    raw: Annotated[bool, typer.Option("--raw", help="Write exact bytes, to a file or a pipe.")] = False,
+    raw: Annotated[bool, option("--raw", "Write exact bytes, to a file or a pipe.")] = False,
     vhost: Vhost = "/",
-    as_json: Annotated[
-        bool, typer.Option("--json", help="A line of JSON for each, with properties.")
-    ] = False,
+    as_json: Annotated[bool, option("--json", "A line of JSON for each, with properties.")] = False,
 ) -> None:
     """Print messages, and remove those that were printed.
 

@@ -2,16 +2,15 @@
 
 from typing import Annotated
 
-import typer
-
 from meshbroker.cli.client import Client, api
-from meshbroker.cli.commands.options import (
+from meshbroker.cli.options import (
     Arguments,
     AsJson,
     ExchangeName,
     Transient,
     Vhost,
     VhostFilter,
+    option,
     pairs,
     remote,
 )
@@ -41,9 +40,9 @@ def declare(
     client: Client,
     exchange: ExchangeName,
     kind: Annotated[
-        str, typer.Option("--type", "-t", help="direct, fanout, topic, headers or a plug-in's type.")
+        str, option("--type -t", "direct, fanout, topic, headers or a plug-in's type.")
     ] = "direct",
-    internal: Annotated[bool, typer.Option("--internal", help="Clients cannot publish to it.")] = False,
+    internal: Annotated[bool, option("--internal", "Clients cannot publish to it.")] = False,
     transient: Transient = False,
     arguments: Arguments = None,
     vhost: Vhost = "/",
@@ -63,9 +62,7 @@ def declare(
 def delete(
     client: Client,
     exchange: ExchangeName,
-    if_unused: Annotated[
-        bool, typer.Option("--if-unused", help="Refuse if anything is bound to it.")
-    ] = False,
+    if_unused: Annotated[bool, option("--if-unused", "Refuse if anything is bound to it.")] = False,
     vhost: Vhost = "/",
     as_json: AsJson = False,
 ) -> None:

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from meshbroker.cli.client import Client, api
-from meshbroker.cli.commands.options import AsJson, Vhost, VhostFilter, name_argument, remote
+from meshbroker.cli.options import AsJson, Vhost, VhostFilter, name_argument, remote
 from meshbroker.cli.terminal import views
 from meshbroker.cli.terminal.output import done, show, show_json, text
 

@@ -6,10 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from meshbroker.cli.client import Client, api
-from meshbroker.cli.commands.options import AsJson, remote
+from meshbroker.cli.options import AsJson, file_argument, option, remote
 from meshbroker.cli.terminal.failures import Failure
 from meshbroker.cli.terminal.output import done, show, show_json, text
 from meshbroker.cli.terminal.wording import size
@@ -32,8 +30,8 @@ def reload(client: Client, as_json: AsJson = False) -> None:
 @remote
 def backup(
     client: Client,
-    file: Annotated[Path, typer.Argument(metavar="FILE", readable=False, help="Where to write the copy.")],
-    force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
+    file: Annotated[Path, file_argument("Where to write the copy.")],
+    force: Annotated[bool, option("--force", "Replace FILE if it exists.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Save a consistent copy of a running node's store."""

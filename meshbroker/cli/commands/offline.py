@@ -6,26 +6,21 @@ from typing import Annotated
 
 import typer
 
+from meshbroker.cli.options import file_argument
 from meshbroker.cli.running import run_node
 
 
 def run(
     file: Annotated[
         Path | None,
-        typer.Argument(
-            metavar="FILE",
-            readable=False,
-            help="The node's TOML file. Without one: 127.0.0.1:5672, with data in ./meshbroker-data.",
-        ),
+        file_argument("The node's TOML file. Without one: 127.0.0.1:5672, with data in ./meshbroker-data."),
     ] = None,
 ) -> None:
     """Run a node until Ctrl-C or SIGTERM."""
     raise typer.Exit(run_node(file))
 
 
-def check(
-    file: Annotated[Path, typer.Argument(metavar="FILE", readable=False, help="The node's TOML file.")],
-) -> None:
+def check(file: Annotated[Path, file_argument("The node's TOML file.")]) -> None:
     """Check a node's file and its ports, without starting it."""
     from meshbroker.config.load import load
 

@@ -9,7 +9,7 @@ from typing import Annotated, BinaryIO
 import typer
 
 from meshbroker.cli.client import Client, api
-from meshbroker.cli.commands.options import AsJson, Vhost, pairs, remote
+from meshbroker.cli.options import AsJson, Vhost, argument, option, pairs, remote
 from meshbroker.cli.terminal.failures import Failure, Status
 from meshbroker.cli.terminal.output import done
 from meshbroker.cli.terminal.wording import counted
@@ -23,25 +23,16 @@ Property = Annotated[str | None, typer.Option(metavar="TEXT", help="The property
 @remote
 def publish(
     client: Client,
-    key: Annotated[str, typer.Argument(metavar="KEY", help="The queue, or with --exchange the routing key.")],
-    body: Annotated[
-        str | None, typer.Argument(metavar="BODY", help="Without this or --file: standard input.")
-    ] = None,
-    file: Annotated[
-        Path | None, typer.Option("--file", "-f", metavar="FILE", readable=False, help="Send this file.")
-    ] = None,
-    exchange: Annotated[
-        str, typer.Option("--exchange", "-e", metavar="NAME", help="Publish to this.", show_default=False)
-    ] = "",
+    key: Annotated[str, argument("KEY", "The queue, or with --exchange the routing key.")],
+    body: Annotated[str | None, argument("BODY", "Without this or --file: standard input.")] = None,
+    file: Annotated[Path | None, option("--file -f FILE", "Send this file.", readable=False)] = None,
+    exchange: Annotated[str, option("--exchange -e NAME", "Publish to this.", show_default=False)] = "",
     headers: Annotated[
-        list[str] | None,
-        typer.Option("--header", "-H", metavar="KEY=VALUE", help="A header; repeat it for more."),
+        list[str] | None, option("--header -H KEY=VALUE", "A header; repeat it for more.")
     ] = None,
-    transient: Annotated[
-        bool, typer.Option("--transient", help="Not persistent: a restart loses it.")
-    ] = False,
-    priority: Annotated[int | None, typer.Option(metavar="N", min=0, max=255, help="Its priority.")] = None,
-    ttl_ms: Annotated[int | None, typer.Option(metavar="N", min=0, help="Its time to live.")] = None,
+    transient: Annotated[bool, option("--transient", "Not persistent: a restart loses it.")] = False,
+    priority: Annotated[int | None, option("--priority N", "Its priority.", min=0, max=255)] = None,
+    ttl_ms: Annotated[int | None, option("--ttl-ms N", "Its time to live.", min=0)] = None,
     content_type: Property = None,
     correlation_id: Property = None,
     message_id: Property = None,

@@ -3,17 +3,16 @@
 from typing import Annotated
 from urllib.parse import urlencode
 
-import typer
-
 from meshbroker.broker.base.names import BUFFER_PREFIX, SHARES_PREFIX
 from meshbroker.cli.client import Client, api
-from meshbroker.cli.commands.options import (
+from meshbroker.cli.options import (
     Arguments,
     AsJson,
     QueueName,
     Transient,
     Vhost,
     VhostFilter,
+    option,
     pairs,
     remote,
 )
@@ -38,7 +37,7 @@ def list_queues(client: Client, vhost: VhostFilter = None, as_json: AsJson = Fal
 def declare(
     client: Client,
     queue: QueueName,
-    federated: Annotated[bool, typer.Option("--federated", help="Borrow for it from upstreams.")] = False,
+    federated: Annotated[bool, option("--federated", "Borrow for it from upstreams.")] = False,
     transient: Transient = False,
     arguments: Arguments = None,
     vhost: Vhost = "/",
@@ -63,9 +62,7 @@ def purge(client: Client, queue: QueueName, vhost: Vhost = "/", as_json: AsJson 
 def recall(
     client: Client,
     queue: QueueName,
-    node: Annotated[
-        str | None, typer.Option("--from", metavar="NODE", help="Only the loans that this borrower holds.")
-    ] = None,
+    node: Annotated[str | None, option("--from NODE", "Only the loans that this borrower holds.")] = None,
     vhost: Vhost = "/",
     as_json: AsJson = False,
 ) -> None:
@@ -86,8 +83,8 @@ def recall(
 def delete(
     client: Client,
     queue: QueueName,
-    if_empty: Annotated[bool, typer.Option("--if-empty", help="Refuse if it has ready messages.")] = False,
-    if_unused: Annotated[bool, typer.Option("--if-unused", help="Refuse if it has consumers.")] = False,
+    if_empty: Annotated[bool, option("--if-empty", "Refuse if it has ready messages.")] = False,
+    if_unused: Annotated[bool, option("--if-unused", "Refuse if it has consumers.")] = False,
     vhost: Vhost = "/",
     as_json: AsJson = False,
 ) -> None:

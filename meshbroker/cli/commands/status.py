@@ -4,7 +4,7 @@ import typer
 from rich.text import Text
 
 from meshbroker.cli.client import Client, api
-from meshbroker.cli.commands.options import AsJson, QueueName, Vhost, remote
+from meshbroker.cli.options import AsJson, QueueName, Vhost, remote
 from meshbroker.cli.terminal import views
 from meshbroker.cli.terminal.failures import Status
 from meshbroker.cli.terminal.output import hanging, show, show_json, text

@@ -6,8 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
+from meshbroker.cli.options import file_argument, option
 from meshbroker.cli.terminal.failures import Failure
 
 _LOCK_TRIES = 10  # the server takes a moment to see that a process has gone
@@ -20,11 +19,8 @@ class Kind(StrEnum):
 
 
 def copy(
-    file: Annotated[
-        Path,
-        typer.Argument(metavar="FILE", readable=False, help="The node's TOML file, with node.store set."),
-    ],
-    to: Annotated[Kind, typer.Option(help="The store to fill, which must be empty.")],
+    file: Annotated[Path, file_argument("The node's TOML file, with node.store set.")],
+    to: Annotated[Kind, option("--to", "The store to fill, which must be empty.")],
 ) -> None:
     """Copy a stopped node's data between its data folder and its database."""
     from meshbroker.config.load import load

@@ -4,13 +4,12 @@ import time
 from contextlib import suppress
 from typing import Annotated
 
-import typer
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.live import Live
 from rich.text import Text
 
 from meshbroker.cli.client import Client, api
-from meshbroker.cli.commands.options import VhostFilter, remote
+from meshbroker.cli.options import VhostFilter, option, remote
 from meshbroker.cli.terminal import views
 from meshbroker.cli.terminal.failures import Failure, Status
 from meshbroker.cli.terminal.keyboard import keyboard
@@ -28,9 +27,7 @@ _QUEUE_FIELDS = (
 @remote
 def top(
     client: Client,
-    interval_s: Annotated[
-        float, typer.Option("--interval", metavar="SECONDS", min=0.1, max=3600, help="Between updates.")
-    ] = 2,
+    interval_s: Annotated[float, option("--interval SECONDS", "Between updates.", min=0.1, max=3600)] = 2,
     vhost: VhostFilter = None,
 ) -> None:
     """Watch a node's links and busiest queues, until q or Ctrl-C."""

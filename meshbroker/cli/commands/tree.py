@@ -22,6 +22,7 @@ from meshbroker.cli.commands import (
 )
 from meshbroker.cli.importing.convert import import_definitions
 from meshbroker.cli.init.create import init
+from meshbroker.cli.options import option
 from meshbroker.cli.terminal.failures import Failure, Status, report
 
 app = typer.Typer(
@@ -53,11 +54,11 @@ def _options(
     context: typer.Context,
     version: Annotated[
         bool,
-        typer.Option(
+        option(
             "--version",
+            "Show the version, and whether the core is compiled.",
             callback=_print_version,
             is_eager=True,
-            help="Show the version, and whether the core is compiled.",
         ),
     ] = False,
 ) -> None:

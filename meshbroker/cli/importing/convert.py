@@ -3,22 +3,18 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from meshbroker.cli.options import file_argument, option
+
+Output = Annotated[Path, option("--output -o", "The file to write. Password files go beside it.")]
 
 
 def import_definitions(
-    file: Annotated[
-        Path, typer.Argument(metavar="FILE", readable=False, help="The JSON that RabbitMQ exported.")
-    ],
-    output: Annotated[
-        Path, typer.Option("--output", "-o", help="The file to write. Password files go beside it.")
-    ] = Path("node.toml"),
-    name: Annotated[str, typer.Option(help="The node's name.")] = "local",
-    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where clients connect.")] = (
-        "127.0.0.1:5672"
-    ),
+    file: Annotated[Path, file_argument("The JSON that RabbitMQ exported.")],
+    output: Output = Path("node.toml"),
+    name: Annotated[str, option("--name", "The node's name.")] = "local",
+    listen: Annotated[str, option("--listen HOST:PORT", "Where clients connect.")] = "127.0.0.1:5672",
     vhost: Annotated[
-        str | None, typer.Option(help="For an export of one virtual host, which may not say its name.")
+        str | None, option("--vhost", "For an export of one virtual host, which may not say its name.")
     ] = None,
 ) -> None:
     """Turn RabbitMQ's exported definitions into a node's file."""

@@ -1,4 +1,4 @@
-"""Options that many commands share."""
+"""How commands declare their options and arguments, and those that many share."""
 
 import inspect
 import json
@@ -13,6 +13,23 @@ from meshbroker.cli.finding import find_node
 from meshbroker.cli.terminal.failures import Failure, Status
 
 
+def option(usage: str, help: str, **details: Any) -> Any:
+    """`usage` has the option's names, then any word for its value: "--count -n N"."""
+    *names, last = usage.split()
+    if last.startswith("-"):
+        return typer.Option(*names, last, help=help, **details)
+    return typer.Option(*names, metavar=last, help=help, **details)
+
+
+def argument(metavar: str, help: str, **details: Any) -> Any:
+    return typer.Argument(metavar=metavar, help=help, **details)
+
+
+def file_argument(help: str) -> Any:
+    """The command, and not the parser, says what is wrong with the file."""
+    return argument("FILE", help, readable=False)
+
+
 def _not_empty(name: str) -> str:
     if not name:
         raise typer.BadParameter("it is empty")
@@ -21,18 +38,17 @@ def _not_empty(name: str) -> str:
 
 def name_argument(metavar: str, help: str) -> Any:
     """An empty name, as from an unset shell variable, would address the collection and not an item."""
-    return typer.Argument(metavar=metavar, help=help, callback=_not_empty, show_default=False)
+    return argument(metavar, help, callback=_not_empty, show_default=False)
 
 
 QueueName = Annotated[str, name_argument("QUEUE", "The queue's name.")]
 ExchangeName = Annotated[str, name_argument("EXCHANGE", "The exchange's name.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
-Vhost = Annotated[str, typer.Option("--vhost", metavar="NAME", help="The virtual host.", callback=_not_empty)]
-VhostFilter = Annotated[str | None, typer.Option("--vhost", metavar="NAME", help="Only this virtual host.")]
-Transient = Annotated[bool, typer.Option("--transient", help="Not durable: gone when the node restarts.")]
+AsJson = Annotated[bool, option("--json", "Print JSON, for scripts.")]
+Vhost = Annotated[str, option("--vhost NAME", "The virtual host.", callback=_not_empty)]
+VhostFilter = Annotated[str | None, option("--vhost NAME", "Only this virtual host.")]
+Transient = Annotated[bool, option("--transient", "Not durable: gone when the node restarts.")]
 Arguments = Annotated[
-    list[str] | None,
-    typer.Option("--argument", "-a", metavar="KEY=VALUE", help="An AMQP argument; repeat it for more."),
+    list[str] | None, option("--argument -a KEY=VALUE", "An AMQP argument; repeat it for more.")
 ]
 
 
@@ -53,24 +69,17 @@ def pairs(items: list[str] | None, option: str) -> dict[str, Any]:
 def _connect(
     config: Annotated[
         str | None,
-        typer.Option(
-            "--config",
-            "-c",
-            metavar="FILE",
-            help="The file of a node on this machine. Default: ./node.toml, or else the default node.",
+        option(
+            "--config -c FILE",
+            "The file of a node on this machine. Default: ./node.toml, or else the default node.",
         ),
     ] = None,
     url: Annotated[
         str | None,
-        typer.Option(
-            "--url",
-            metavar="URL",
-            help="Any node, as http://USER@HOST:PORT, with the password in MESHBROKER_PASSWORD.",
-        ),
+        option("--url URL", "Any node, as http://USER@HOST:PORT, with the password in MESHBROKER_PASSWORD."),
     ] = None,
     ca_file: Annotated[
-        Path | None,
-        typer.Option("--ca-file", metavar="FILE", readable=False, help="The authorities to trust for https."),
+        Path | None, option("--ca-file FILE", "The authorities to trust for https.", readable=False)
     ] = None,
 ) -> Client:
     return Client(lambda: find_node(config, url, ca_file))
