@@ -1,15 +1,10 @@
 """How commands declare their options and arguments, and those that many share."""
 
-import inspect
 import json
-from collections.abc import Callable
-from pathlib import Path
-from typing import Annotated, Any, Concatenate
+from typing import Annotated, Any
 
 import typer
 
-from meshbroker.cli.client import Client
-from meshbroker.cli.finding import find_node
 from meshbroker.cli.terminal.failures import Failure, Status
 
 
@@ -64,38 +59,3 @@ def pairs(items: list[str] | None, option: str) -> dict[str, Any]:
         except (ValueError, RecursionError):
             table[key] = value
     return table
-
-
-def _connect(
-    config: Annotated[
-        str | None,
-        option(
-            "--config -c FILE",
-            "The file of a node on this machine. Default: ./node.toml, or else the default node.",
-        ),
-    ] = None,
-    url: Annotated[
-        str | None,
-        option("--url URL", "Any node, as http://USER@HOST:PORT, with the password in MESHBROKER_PASSWORD."),
-    ] = None,
-    ca_file: Annotated[
-        Path | None, option("--ca-file FILE", "The authorities to trust for https.", readable=False)
-    ] = None,
-) -> Client:
-    return Client(lambda: find_node(config, url, ca_file))
-
-
-def remote(command: Callable[Concatenate[Client, ...], None]) -> Callable[..., None]:
-    """Give a command the options that name a node, in place of its first parameter."""
-    shared = inspect.signature(_connect).parameters
-    _, *own = inspect.signature(command).parameters.values()
-    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *shared.values())]
-
-    def connected(**values: Any) -> None:
-        client = _connect(**{name: values.pop(name) for name in shared})
-        command(client, **values)
-
-    connected.__doc__ = command.__doc__
-    connected.__annotations__ = {each.name: each.annotation for each in parameters}
-    connected.__dict__["__signature__"] = inspect.Signature(parameters)
-    return connected

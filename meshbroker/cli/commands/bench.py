@@ -6,7 +6,7 @@ from typing import Annotated
 from meshbroker.bench.workload import STAMP_BYTES, BenchError, Outcome, Workload
 from meshbroker.cli.options import AsJson, argument, option
 from meshbroker.cli.terminal.failures import Failure, Status
-from meshbroker.cli.terminal.output import done
+from meshbroker.cli.terminal.output import Result
 from meshbroker.config.addresses import Url
 from meshbroker.config.errors import BadValue
 
@@ -67,7 +67,7 @@ def bench(
         raise Failure(f"the URL {error.problem}", Status.USAGE) from None
     except BenchError as error:
         raise Failure(str(error)) from None
-    done(_in_words(outcome), asdict(outcome), as_json)
+    Result(asdict(outcome), _in_words(outcome)).show(as_json)
     if outcome.faults:
         raise Failure(f"of {count} messages: {', '.join(outcome.faults)}", Status.PROBLEM)
 

@@ -4,19 +4,10 @@ from typing import Annotated, Any
 from urllib.parse import quote
 
 from meshbroker.cli.client import Client, api
-from meshbroker.cli.options import (
-    Arguments,
-    AsJson,
-    ExchangeName,
-    Vhost,
-    argument,
-    name_argument,
-    option,
-    pairs,
-    remote,
-)
+from meshbroker.cli.commands.remote import remote
+from meshbroker.cli.options import Arguments, ExchangeName, Vhost, argument, name_argument, option, pairs
 from meshbroker.cli.terminal.failures import Failure, Status
-from meshbroker.cli.terminal.output import done
+from meshbroker.cli.terminal.output import Result
 
 Destination = Annotated[str, name_argument("QUEUE", "Where its messages go.")]
 Key = Annotated[str, argument("KEY", "The routing key or pattern.", show_default=False)]
@@ -32,12 +23,11 @@ def bind(
     to_exchange: ToExchange = False,
     arguments: Arguments = None,
     vhost: Vhost = "/",
-    as_json: AsJson = False,
-) -> None:
+) -> Result:
     """Route an exchange's messages to a queue."""
     binding = _binding(vhost, source, destination, to_exchange, key, arguments)
     client.post(_path(binding), {"routing_key": key, "arguments": binding["arguments"]})
-    done(f"made the {_describe(binding)}", binding, as_json)
+    return Result(binding, f"made the {_describe(binding)}")
 
 
 @remote
@@ -49,16 +39,14 @@ def unbind(
     to_exchange: ToExchange = False,
     arguments: Arguments = None,
     vhost: Vhost = "/",
-    as_json: AsJson = False,
-) -> None:
+) -> Result:
     """Remove the binding that has this key and these arguments."""
     binding = _binding(vhost, source, destination, to_exchange, key, arguments)
     present = client.get(_path(binding))
     for each in present:
         if (each["routing_key"], each["arguments"]) == (key, binding["arguments"]):
             client.delete(f"{_path(binding)}/{quote(each['properties_key'], safe='')}")
-            done(f"removed the {_describe(binding)}", binding, as_json)
-            return
+            return Result(binding, f"removed the {_describe(binding)}")
     others = f"; those two are bound with {', '.join(map(_terms, present[:10]))}" if present else ""
     raise Failure(f"there is no {_describe(binding)}{others}", Status.NOT_FOUND)
 
@@ -87,6 +75,5 @@ def _describe(binding: dict[str, Any]) -> str:
 
 
 def _terms(binding: dict[str, Any]) -> str:
-    return f"key {binding['routing_key']!r}" + (
-        f" and {binding['arguments']}" if binding["arguments"] else ""
-    )
+    arguments = f" and {binding['arguments']}" if binding["arguments"] else ""
+    return f"key {binding['routing_key']!r}{arguments}"

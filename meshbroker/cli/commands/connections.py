@@ -4,23 +4,20 @@ import time
 from typing import Annotated
 
 from meshbroker.cli.client import Client, api
-from meshbroker.cli.options import AsJson, VhostFilter, name_argument, remote
+from meshbroker.cli.commands.remote import remote
+from meshbroker.cli.options import VhostFilter, name_argument
 from meshbroker.cli.terminal import views
 from meshbroker.cli.terminal.failures import Failure, Status
-from meshbroker.cli.terminal.output import done, show, show_json
+from meshbroker.cli.terminal.output import Result
 from meshbroker.cli.terminal.wording import counted, duration
 
 
 @remote
-def list_connections(client: Client, vhost: VhostFilter = None, as_json: AsJson = False) -> None:
+def list_connections(client: Client, vhost: VhostFilter = None) -> Result:
     """List clients' and borrowers' connections."""
     connections = [each for each in client.get(api("connections")) if vhost in (None, each["vhost"])]
-    if as_json:
-        show_json(connections)
-    else:
-        show(
-            views.listing(["PEER", "USER", "STATE", ">FOR", ">CHANNELS", "TLS", "CLIENT"], connections, _row)
-        )
+    headings = ["PEER", "USER", "STATE", ">FOR", ">CHANNELS", "TLS", "CLIENT"]
+    return Result(connections, lambda: views.listing(headings, connections, _row))
 
 
 def _row(connection: views.Item) -> list[str]:
@@ -44,8 +41,7 @@ def _peer(connection: views.Item) -> str:
 def close(
     client: Client,
     peer: Annotated[str, name_argument("PEER", "The client's HOST:PORT, as `connection list` shows it.")],
-    as_json: AsJson = False,
-) -> None:
+) -> Result:
     """Close a connection. Its unacked messages are requeued."""
     matches = [each for each in client.get(api("connections")) if peer in (each["name"], _peer(each))]
     if not matches:
@@ -55,8 +51,5 @@ def close(
     (found,) = matches
     client.delete(api("connections", found["name"]))
     channels = counted(found["channels"], "channel")
-    done(
-        f"closed the connection of user {found['user']!r} from {_peer(found)}, with {channels}",
-        found,
-        as_json,
-    )
+    sentence = f"closed the connection of user {found['user']!r} from {_peer(found)}, with {channels}"
+    return Result(found, sentence)

@@ -9,18 +9,11 @@ from contextlib import suppress
 from typing import Annotated
 
 from meshbroker.cli.client import Client, api
-from meshbroker.cli.options import QueueName, Vhost, option, remote
+from meshbroker.cli.commands.remote import remote
+from meshbroker.cli.options import QueueName, Vhost, option
+from meshbroker.cli.terminal import output
 from meshbroker.cli.terminal.escaping import escaped
 from meshbroker.cli.terminal.failures import Failure, Status
-from meshbroker.cli.terminal.output import (
-    is_file,
-    is_pipe,
-    is_terminal,
-    show_json,
-    sync,
-    wait_until_read,
-    write,
-)
 from meshbroker.cli.terminal.views import Item
 
 _BATCH = 100
@@ -72,11 +65,11 @@ def consume(
 
 
 def _require_keeping(wanted: int) -> None:
-    if is_file() or (is_terminal() and wanted <= _BATCH) or (is_pipe() and wanted == 1):
+    if output.is_file() or (output.is_terminal() and wanted <= _BATCH) or (output.is_pipe() and wanted == 1):
         return
     risk = (
         f"more than {_BATCH} messages could scroll off the terminal unread"
-        if is_terminal()
+        if output.is_terminal()
         else "the output is not a file, and what reads it could drop messages"
     )
     raise Failure(
@@ -116,12 +109,12 @@ def _print_and_settle(client: Client, hold: Item, print_message: Printer) -> Non
             for message in hold["messages"]:
                 print_message(message)
                 printed += 1
-            if is_pipe():
-                wait_until_read()
+            if output.is_pipe():
+                output.wait_until_read()
         finally:
             # Only a file keeps part of a batch: a broken pipe, and a terminal at Ctrl-C, drop what they hold.
-            if is_file():
-                sync()
+            if output.is_file():
+                output.sync()
                 kept = printed
     except BaseException:
         with suppress(Failure):  # then the hold lapses, and they all go back
@@ -136,17 +129,18 @@ def _print_and_settle(client: Client, hold: Item, print_message: Printer) -> Non
 def _printer(raw: bool, as_json: bool) -> Printer:
     if raw and as_json:
         raise Failure("give --raw or --json, not both", Status.USAGE)
-    if raw and is_terminal():
+    if raw and output.is_terminal():
         raise Failure(
             "--raw would let a message drive the terminal; send it to a file or a pipe", Status.USAGE
         )
     if as_json:
-        return lambda message: show_json(message, indent=None)
-    return (lambda message: write(_body(message))) if raw else _print_as_text
+        return lambda message: output.show_json(message, indent=None)
+    return (lambda message: output.write(_body(message))) if raw else _print_as_text
 
 
 def _print_as_text(message: Item) -> None:
-    write(escaped(_body(message).decode(errors="backslashreplace"), keep="\n\t").removesuffix("\n") + "\n")
+    text = escaped(_body(message).decode(errors="backslashreplace"), keep="\n\t")
+    output.write(text.removesuffix("\n") + "\n")
 
 
 def _body(message: Item) -> bytes:

@@ -3,31 +3,19 @@
 from typing import Annotated
 
 from meshbroker.cli.client import Client, api
-from meshbroker.cli.options import (
-    Arguments,
-    AsJson,
-    ExchangeName,
-    Transient,
-    Vhost,
-    VhostFilter,
-    option,
-    pairs,
-    remote,
-)
+from meshbroker.cli.commands.remote import remote
+from meshbroker.cli.options import Arguments, ExchangeName, Transient, Vhost, VhostFilter, option, pairs
 from meshbroker.cli.terminal import views
-from meshbroker.cli.terminal.output import done, show, show_json
+from meshbroker.cli.terminal.output import Result
 from meshbroker.cli.terminal.wording import counted
 
 
 @remote
-def list_exchanges(client: Client, vhost: VhostFilter = None, as_json: AsJson = False) -> None:
+def list_exchanges(client: Client, vhost: VhostFilter = None) -> Result:
     """List exchanges."""
     exchanges = client.get(api("exchanges", vhost))
-    if as_json:
-        show_json(exchanges)
-    else:
-        exchanges.sort(key=lambda each: (each["vhost"], each["name"]))
-        show(views.listing(["EXCHANGE", "TYPE", "FEATURES"], exchanges, _row))
+    headings = ["EXCHANGE", "TYPE", "FEATURES"]
+    return Result(exchanges, lambda: views.listing(headings, views.by_name(exchanges), _row))
 
 
 def _row(exchange: views.Item) -> list[str]:
@@ -46,16 +34,14 @@ def declare(
     transient: Transient = False,
     arguments: Arguments = None,
     vhost: Vhost = "/",
-    as_json: AsJson = False,
-) -> None:
+) -> Result:
     """Declare a durable exchange."""
     table = pairs(arguments, "--argument")
     body = {"type": kind, "durable": not transient, "internal": internal, "arguments": table}
     created = client.put(api("exchanges", vhost, exchange), body)
-    sentence = (
-        f"declared {kind} exchange {exchange!r}" if created else f"exchange {exchange!r} already exists"
-    )
-    done(sentence, {"vhost": vhost, "name": exchange, "created": created}, as_json)
+    what = f"exchange {exchange!r}"
+    sentence = f"declared {kind} {what}" if created else f"{what} already exists"
+    return Result({"vhost": vhost, "name": exchange, "created": created}, sentence)
 
 
 @remote
@@ -64,12 +50,11 @@ def delete(
     exchange: ExchangeName,
     if_unused: Annotated[bool, option("--if-unused", "Refuse if anything is bound to it.")] = False,
     vhost: Vhost = "/",
-    as_json: AsJson = False,
-) -> None:
+) -> Result:
     """Delete an exchange and its bindings."""
     path = api("exchanges", vhost, exchange)
     bindings = client.get(f"{path}/bindings/source")
     bindings += [each for each in client.get(f"{path}/bindings/destination") if each["source"] != exchange]
     client.delete(f"{path}?if-unused=true" if if_unused else path)
     sentence = f"deleted exchange {exchange!r} with {counted(len(bindings), 'binding')}"
-    done(sentence, {"vhost": vhost, "name": exchange, "bindings": bindings}, as_json)
+    return Result({"vhost": vhost, "name": exchange, "bindings": bindings}, sentence)

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Annotated
 
 from meshbroker.cli.client import Client, api
-from meshbroker.cli.options import AsJson, file_argument, option, remote
+from meshbroker.cli.commands.remote import remote
+from meshbroker.cli.options import file_argument, option
 from meshbroker.cli.terminal.failures import Failure
-from meshbroker.cli.terminal.output import done, show, show_json, text
+from meshbroker.cli.terminal.output import Result, text
 from meshbroker.cli.terminal.wording import size
 from meshbroker.config.os_errors import in_words
 
@@ -18,13 +19,10 @@ _SQLITE_MAGIC = b"SQLite format 3\0"
 
 
 @remote
-def reload(client: Client, as_json: AsJson = False) -> None:
+def reload(client: Client) -> Result:
     """Make a running node apply its changed file."""
     answer = client.post(api("reload"))
-    if as_json:
-        show_json(answer)
-    else:
-        show(map(text, answer["changes"] or ["nothing has changed"]))
+    return Result(answer, lambda: map(text, answer["changes"] or ["nothing has changed"]))
 
 
 @remote
@@ -32,8 +30,7 @@ def backup(
     client: Client,
     file: Annotated[Path, file_argument("Where to write the copy.")],
     force: Annotated[bool, option("--force", "Replace FILE if it exists.")] = False,
-    as_json: AsJson = False,
-) -> None:
+) -> Result:
     """Save a consistent copy of a running node's store."""
     client.timeout_s = _COPY_TIMEOUT_S
     try:
@@ -46,7 +43,7 @@ def backup(
         written = _save(client.download(api("backup")), file)
     except OSError as error:
         raise Failure(f"cannot write {file}: {in_words(error)}") from None
-    done(f"wrote {file} ({size(written)})", {"file": str(file), "bytes": written}, as_json)
+    return Result({"file": str(file), "bytes": written}, f"wrote {file} ({size(written)})")
 
 
 def _save(chunks: Iterable[bytes], file: Path) -> int:

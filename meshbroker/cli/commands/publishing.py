@@ -9,9 +9,10 @@ from typing import Annotated, BinaryIO
 import typer
 
 from meshbroker.cli.client import Client, api
-from meshbroker.cli.options import AsJson, Vhost, argument, option, pairs, remote
+from meshbroker.cli.commands.remote import remote
+from meshbroker.cli.options import Vhost, argument, option, pairs
 from meshbroker.cli.terminal.failures import Failure, Status
-from meshbroker.cli.terminal.output import done
+from meshbroker.cli.terminal.output import Result
 from meshbroker.cli.terminal.wording import counted
 from meshbroker.config.os_errors import in_words
 
@@ -38,8 +39,7 @@ def publish(
     message_id: Property = None,
     reply_to: Property = None,
     vhost: Vhost = "/",
-    as_json: AsJson = False,
-) -> None:
+) -> Result:
     """Publish one persistent message, and wait for its confirm.
 
     Exits with 7 if no queue takes it.
@@ -68,7 +68,7 @@ def publish(
         raise Failure(f"the message was not delivered: {cause}", Status.UNROUTABLE)
     where = f"exchange {exchange!r} with key {key!r}" if exchange else f"queue {key!r}"
     facts = {"vhost": vhost, "exchange": exchange, "routing_key": key, "bytes": len(payload)}
-    done(f"published {counted(len(payload), 'byte')} to {where}", facts, as_json)
+    return Result(facts, f"published {counted(len(payload), 'byte')} to {where}")
 
 
 def _payload(body: str | None, file: Path | None) -> bytes:

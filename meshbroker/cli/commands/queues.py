@@ -5,32 +5,23 @@ from urllib.parse import urlencode
 
 from meshbroker.broker.base.names import BUFFER_PREFIX, SHARES_PREFIX
 from meshbroker.cli.client import Client, api
-from meshbroker.cli.options import (
-    Arguments,
-    AsJson,
-    QueueName,
-    Transient,
-    Vhost,
-    VhostFilter,
-    option,
-    pairs,
-    remote,
-)
+from meshbroker.cli.commands.remote import remote
+from meshbroker.cli.options import Arguments, QueueName, Transient, Vhost, VhostFilter, option, pairs
 from meshbroker.cli.terminal import views
-from meshbroker.cli.terminal.output import done, show, show_json
+from meshbroker.cli.terminal.output import Result
 from meshbroker.cli.terminal.wording import counted
 
 
 @remote
-def list_queues(client: Client, vhost: VhostFilter = None, as_json: AsJson = False) -> None:
+def list_queues(client: Client, vhost: VhostFilter = None) -> Result:
     """List queues, with their depths and consumers."""
     queues = client.get(api("queues", vhost))
-    if as_json:
-        show_json(queues)
-    else:
-        queues.sort(key=lambda each: (each["vhost"], each["name"]))
-        headings = [*views.QUEUE_HEADINGS, "FEATURES"]
-        show(views.listing(headings, queues, lambda each: [*views.queue_cells(each), views.features(each)]))
+    headings = [*views.QUEUE_HEADINGS, "FEATURES"]
+    return Result(queues, lambda: views.listing(headings, views.by_name(queues), _row))
+
+
+def _row(queue: views.Item) -> list[str]:
+    return [*views.queue_cells(queue), views.features(queue)]
 
 
 @remote
@@ -41,21 +32,20 @@ def declare(
     transient: Transient = False,
     arguments: Arguments = None,
     vhost: Vhost = "/",
-    as_json: AsJson = False,
-) -> None:
+) -> Result:
     """Declare a durable queue."""
     table = pairs(arguments, "--argument") | ({"x-federated": True} if federated else {})
     created = client.put(api("queues", vhost, queue), {"durable": not transient, "arguments": table})
     sentence = f"declared queue {queue!r}" if created else f"queue {queue!r} already exists"
-    done(sentence, {"vhost": vhost, "name": queue, "created": created}, as_json)
+    return Result({"vhost": vhost, "name": queue, "created": created}, sentence)
 
 
 @remote
-def purge(client: Client, queue: QueueName, vhost: Vhost = "/", as_json: AsJson = False) -> None:
+def purge(client: Client, queue: QueueName, vhost: Vhost = "/") -> Result:
     """Remove a queue's ready messages. Unacked and lent ones stay."""
     count = client.delete(api("queues", vhost, queue, "contents"))
     sentence = f"purged {counted(count, 'message')} from queue {queue!r}"
-    done(sentence, {"vhost": vhost, "name": queue, "messages": count}, as_json)
+    return Result({"vhost": vhost, "name": queue, "messages": count}, sentence)
 
 
 @remote
@@ -64,8 +54,7 @@ def recall(
     queue: QueueName,
     node: Annotated[str | None, option("--from NODE", "Only the loans that this borrower holds.")] = None,
     vhost: Vhost = "/",
-    as_json: AsJson = False,
-) -> None:
+) -> Result:
     """Take back a queue's loans, at its home.
 
     The remote channels that hold them are closed, and the messages are delivered again, flagged.
@@ -76,7 +65,7 @@ def recall(
     if not count:
         sentence += "; run this at the node that the messages were published to"
         sentence += ", and name a borrower that `link list` shows with loans there" if node else ""
-    done(sentence, {"vhost": vhost, "name": queue, "recalled": count}, as_json)
+    return Result({"vhost": vhost, "name": queue, "recalled": count}, sentence)
 
 
 @remote
@@ -86,8 +75,7 @@ def delete(
     if_empty: Annotated[bool, option("--if-empty", "Refuse if it has ready messages.")] = False,
     if_unused: Annotated[bool, option("--if-unused", "Refuse if it has consumers.")] = False,
     vhost: Vhost = "/",
-    as_json: AsJson = False,
-) -> None:
+) -> Result:
     """Delete a queue and its messages."""
     path = api("queues", vhost, queue)
     consumers = client.get(f"{path}?columns=consumers")["consumers"]
@@ -102,4 +90,4 @@ def delete(
         )
     if consumers:
         sentence += f", and cancelled {counted(consumers, 'consumer')}"
-    done(sentence, {"vhost": vhost, "name": queue, "messages": messages, "consumers": consumers}, as_json)
+    return Result({"vhost": vhost, "name": queue, "messages": messages, "consumers": consumers}, sentence)

@@ -1,20 +1,19 @@
 """`status` and `explain`: whether messages move, and why not."""
 
-import typer
 from rich.text import Text
 
 from meshbroker.cli.client import Client, api
-from meshbroker.cli.options import AsJson, QueueName, Vhost, remote
+from meshbroker.cli.commands.remote import remote
+from meshbroker.cli.options import QueueName, Vhost
 from meshbroker.cli.terminal import views
-from meshbroker.cli.terminal.failures import Status
-from meshbroker.cli.terminal.output import hanging, show, show_json, text
+from meshbroker.cli.terminal.output import Result, hanging, text
 from meshbroker.cli.terminal.wording import counted
 
 _LEVEL_STYLES = {"ok": "green", "info": "dim", "problem": "bold red"}
 
 
 @remote
-def status(client: Client, as_json: AsJson = False) -> None:
+def status(client: Client) -> Result:
     """Show a node, its alarms and its neighbours.
 
     Exits with 6 if there is an alarm or a full buffer, a link, borrower or route is not up,
@@ -26,17 +25,15 @@ def status(client: Client, as_json: AsJson = False) -> None:
     certificates = overview.get("certificates", [])  # a node that is not upgraded yet lists none
     problems = _problems(mesh)
     problems += [f"{each['setting']}: {each['summary']}" for each in certificates if each["state"] != "valid"]
-    if as_json:
-        totals = {key: overview[key] for key in ("object_totals", "queue_totals")}
-        show_json(mesh | totals | {"certificates": certificates, "problems": problems})
-    else:
-        summary = f"{counted(len(problems), 'problem')}: {'; '.join(problems)}"
-        verdict = text(summary, "bold red") if problems else text("no problems", "green")
-        show(
-            views.spaced([views.headline(mesh, overview), *views.neighbours(mesh), hanging(Text(), verdict)])
-        )
-    if problems:
-        raise typer.Exit(Status.PROBLEM)
+    totals = {key: overview[key] for key in ("object_totals", "queue_totals")}
+    facts = mesh | totals | {"certificates": certificates, "problems": problems}
+    return Result(facts, lambda: _status_lines(mesh, overview, problems), has_problem=bool(problems))
+
+
+def _status_lines(mesh: views.Item, overview: views.Item, problems: list[str]) -> list[Text]:
+    summary = f"{counted(len(problems), 'problem')}: {'; '.join(problems)}"
+    verdict = text(summary, "bold red") if problems else text("no problems", "green")
+    return views.spaced([views.headline(mesh, overview), *views.neighbours(mesh), hanging(Text(), verdict)])
 
 
 def _problems(mesh: views.Item) -> list[str]:
@@ -67,18 +64,18 @@ def _first_of(items: list[str]) -> str:
 
 
 @remote
-def explain(client: Client, queue: QueueName, vhost: Vhost = "/", as_json: AsJson = False) -> None:
+def explain(client: Client, queue: QueueName, vhost: Vhost = "/") -> Result:
     """Say where a queue's next message goes, and why.
 
     Exits with 6 if it finds a problem.
     """
     answer = client.get(api("explain", vhost, queue))
-    if as_json:
-        show_json(answer)
-    else:
-        lines = hanging(Text(), text(answer["verdict"], "bold"))
-        for each in answer["lines"]:
-            lines += hanging(text(f"  {each['level']:9}", _LEVEL_STYLES[each["level"]]), text(each["text"]))
-        show(lines)
-    if any(each["level"] == "problem" for each in answer["lines"]):
-        raise typer.Exit(Status.PROBLEM)
+    has_problem = any(each["level"] == "problem" for each in answer["lines"])
+    return Result(answer, lambda: _explanation_lines(answer), has_problem)
+
+
+def _explanation_lines(answer: views.Item) -> list[Text]:
+    lines = hanging(Text(), text(answer["verdict"], "bold"))
+    for each in answer["lines"]:
+        lines += hanging(text(f"  {each['level']:9}", _LEVEL_STYLES[each["level"]]), text(each["text"]))
+    return lines

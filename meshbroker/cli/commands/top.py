@@ -9,7 +9,8 @@ from rich.live import Live
 from rich.text import Text
 
 from meshbroker.cli.client import Client, api
-from meshbroker.cli.options import VhostFilter, option, remote
+from meshbroker.cli.commands.remote import remote
+from meshbroker.cli.options import VhostFilter, option
 from meshbroker.cli.terminal import views
 from meshbroker.cli.terminal.failures import Failure, Status
 from meshbroker.cli.terminal.keyboard import keyboard
@@ -52,7 +53,7 @@ def top(
 class _Screen:
     def __init__(self, client: Client, vhost: str | None) -> None:
         self._client = client
-        self._vhost = vhost
+        self._queues_path = f"{api('queues', vhost)}?columns={_QUEUE_FIELDS}"
         self._trouble = ""
         self._fetch()
 
@@ -67,11 +68,8 @@ class _Screen:
             self._trouble = str(failure)
 
     def _fetch(self) -> None:
-        get = self._client.get
-        self._mesh, self._overview = self._client.mesh(), get(api("overview"))
-        self._queues = sorted(
-            get(f"{api('queues', self._vhost)}?columns={_QUEUE_FIELDS}"), key=_busiest_first
-        )
+        self._mesh, self._overview = self._client.mesh(), self._client.get(api("overview"))
+        self._queues = sorted(self._client.get(self._queues_path), key=_busiest_first)
         self._fetched_at = time.strftime("%H:%M:%S")
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
@@ -82,9 +80,8 @@ class _Screen:
             yield text(f"No answer since {self._fetched_at}. Still trying; q quits.", "bold red")
             yield text(self._trouble)
             return
-        lines = views.spaced(
-            [views.headline(self._mesh, self._overview), *views.neighbours(self._mesh, widest)]
-        )
+        headline = views.headline(self._mesh, self._overview)
+        lines = views.spaced([headline, *views.neighbours(self._mesh, widest)])
         shown = self._queues[: max(0, height - len(lines) - 3)]
         if shown:
             lines += [Text(), *views.listing([*views.QUEUE_HEADINGS, ">IN/S", ">OUT/S"], shown, _row, widest)]
@@ -96,12 +93,14 @@ class _Screen:
 
 
 def _busiest_first(queue: views.Item) -> tuple[float, int, str]:
-    traffic = views.queue_rate(queue, "publish") + views.queue_rate(queue, "deliver_get")
-    return -traffic, -queue["messages"], queue["name"]
+    return -sum(_rates(queue)), -queue["messages"], queue["name"]
 
 
-def _row(queue: views.Item) -> list[Text | str]:
-    return [
-        *views.queue_cells(queue),
-        *(rate(views.queue_rate(queue, n)) for n in ("publish", "deliver_get")),
-    ]
+def _rates(queue: views.Item) -> list[float]:
+    """Messages a second, in and out."""
+    stats = queue.get("message_stats", {})
+    return [float(stats.get(key, {}).get("rate", 0)) for key in ("publish_details", "deliver_get_details")]
+
+
+def _row(queue: views.Item) -> list[str]:
+    return [*views.queue_cells(queue), *map(rate, _rates(queue))]

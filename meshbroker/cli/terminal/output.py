@@ -7,7 +7,8 @@ import select
 import stat
 import sys
 import termios
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 from rich.console import Console
 from rich.text import Text
@@ -59,7 +60,7 @@ def hanging(label: Text, sentence: Text) -> list[Text]:
     return [Text.assemble(label, first), *(Text.assemble(" " * label.cell_len, line) for line in rest)]
 
 
-def show(lines: Iterable[Text]) -> None:
+def _show_lines(lines: Iterable[Text]) -> None:
     console = Console()
     if console.is_terminal:
         with console.capture() as captured:
@@ -74,12 +75,21 @@ def show_json(value: object, indent: int | None = 2) -> None:
     write(json.dumps(value, indent=indent) + "\n")  # ASCII only, so no control character gets through
 
 
-def done(sentence: str, facts: object, as_json: bool) -> None:
-    """Say what a command did."""
-    if as_json:
-        show_json(facts)
-    else:
-        write(escaped(sentence) + "\n")
+@dataclass(frozen=True)
+class Result:
+    """What a command did or found: facts for a script, and for a person a sentence, or what makes lines."""
+
+    facts: object
+    words: str | Callable[[], Iterable[Text]]
+    has_problem: bool = False
+
+    def show(self, as_json: bool) -> None:
+        if as_json:
+            show_json(self.facts)
+        elif isinstance(self.words, str):
+            write(escaped(self.words) + "\n")
+        else:
+            _show_lines(self.words())
 
 
 def is_file() -> bool:

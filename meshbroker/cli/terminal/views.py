@@ -28,6 +28,10 @@ def listing(
     return table(headings, rows, widest)
 
 
+def by_name(items: Sequence[Item]) -> list[Item]:
+    return sorted(items, key=lambda each: (each["vhost"], each["name"]))
+
+
 def features(item: Item) -> str:
     flags = ("durable", "federated", "exclusive", "auto_delete", "internal")
     words = [flag.replace("_", "-") for flag in flags if item.get(flag)]
@@ -39,14 +43,10 @@ def features(item: Item) -> str:
     return " ".join(words)
 
 
-def queue_rate(queue: Item, counter: str) -> float:
-    return float(queue.get("message_stats", {}).get(f"{counter}_details", {}).get("rate", 0))
-
-
 QUEUE_HEADINGS = ("QUEUE", ">READY", ">UNACKED", ">LENT", ">UPSTREAM", ">CONSUMERS")
 
 
-def queue_cells(queue: Item) -> list[Text | str]:
+def queue_cells(queue: Item) -> list[str]:
     return [
         queue["name"],
         f"{queue['messages_ready']:,}",
