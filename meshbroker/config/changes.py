@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from meshbroker.config.errors import BadValue, ConfigError
-from meshbroker.config.settings import BindingSettings, Settings
+from meshbroker.config.settings import BindingSettings, Settings, UserSettings, VhostSettings
 
 # The arrays of tables, and what an item of each is called. Any other table is read once, at the start.
 _RELOADED = {
@@ -69,7 +69,7 @@ def _identity(item: Any) -> str:
 
 
 def _label(noun: str, item: Any) -> str:
-    vhost = "/" if hasattr(item, "grants") else getattr(item, "vhost", "/")  # a user belongs to none
+    vhost = "/" if isinstance(item, UserSettings | VhostSettings) else item.vhost  # these belong to none
     where = "" if vhost == "/" else f" in vhost {vhost!r}"
     if isinstance(item, BindingSettings):
         return f"{noun} of {item.queue or item.exchange!r} to {item.source!r} by {item.routing_key!r}{where}"

@@ -17,7 +17,7 @@ Remote = TypeVar("Remote", bound=RemoteSettings)
 
 def with_credentials(remote: Remote, key: str) -> Remote:
     """Put all that a link or a route needs to log in into each URL."""
-    password = _outside_password(remote, key)
+    password = _read(remote.password_file, remote.password_env, f"{key}.")
     files = TlsFiles(remote.ca_file, remote.certificate_file, remote.key_file)
 
     def complete(url: Url) -> Url:
@@ -31,23 +31,18 @@ def with_credentials(remote: Remote, key: str) -> Remote:
 def with_secret(user: UserSettings, key: str) -> UserSettings:
     if user.password_hash is not None:
         check_form(user.password_hash, f"{key}.password_hash")
-    return replace(user, secret=_outside_password(user, key))
+    return replace(user, secret=_read(user.password_file, user.password_env, f"{key}."))
 
 
 def with_store_password(node: NodeSettings) -> NodeSettings:
-    return replace(
-        node, store_password=_read(node.store_password_file, node.store_password_env, "node.store_")
-    )
+    password = _read(node.store_password_file, node.store_password_env, "node.store_")
+    return replace(node, store_password=password)
 
 
-def _outside_password(item: RemoteSettings | UserSettings, key: str) -> str | None:
-    return _read(item.password_file, item.password_env, f"{key}.")
-
-
-def _read(file: Path | None, variable: str | None, key: str) -> str | None:
+def _read(file: Path | None, variable: str | None, key_prefix: str) -> str | None:
     """Errors do not repeat either key's value, in case the password itself was put there by mistake."""
     if file is not None:
-        key += "password_file"
+        key = f"{key_prefix}password_file"
         try:
             password = read_text(file).rstrip("\r\n")
         except BadValue as error:
@@ -56,7 +51,7 @@ def _read(file: Path | None, variable: str | None, key: str) -> str | None:
             raise BadValue("names a file that is not one line; put the password alone in it", key=key)
         return password
     if variable is not None:
-        key += "password_env"
+        key = f"{key_prefix}password_env"
         password = os.environ.get(variable, "")
         if not password:
             raise BadValue("names an environment variable that is unset or empty; set it", key=key)

@@ -3,15 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from meshbroker.config import checks
 from meshbroker.config.addresses import Url
-from meshbroker.config.checks import (
-    check_at_most_one,
-    check_choice,
-    check_name,
-    check_node_name,
-    check_range,
-    check_short_string,
-)
 from meshbroker.config.errors import BadValue
 
 PULL = "pull"
@@ -32,13 +25,11 @@ class RemoteSettings:
     key_file: Path | None = None
 
     def __post_init__(self) -> None:
-        check_node_name(self.name)
+        checks.node_name(self.name)
         if not self.url:
             raise BadValue("is an empty list; give at least one URL", key="url")
-        check_at_most_one(self, "password_file", "password_env")
-        for key, partner in (("certificate_file", "key_file"), ("key_file", "certificate_file")):
-            if getattr(self, key) is not None and getattr(self, partner) is None:
-                raise BadValue(f"is set without {partner}; add that too", key=key)
+        checks.at_most_one(self, "password_file", "password_env")
+        checks.both_or_neither(self, "certificate_file", "key_file")
         for key in ("ca_file", "certificate_file"):
             if getattr(self, key) is not None and not all(url.tls for url in self.url):
                 raise BadValue("is set, but amqp:// in url means no TLS; use amqps://", key=key)
@@ -57,11 +48,11 @@ class UpstreamSettings(RemoteSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_range("priority", self.priority, -(2**31), 2**31 - 1)
-        check_range("max_hops", self.max_hops, 1, 255)
+        checks.in_range("priority", self.priority, -(2**31), 2**31 - 1)
+        checks.in_range("max_hops", self.max_hops, 1, 255)
         for key in ("queues", "exchanges", "exclude"):
             for index, pattern in enumerate(getattr(self, key)):
-                check_name(f"{key}[{index}]", pattern)
+                checks.name(f"{key}[{index}]", pattern)
 
 
 @dataclass(frozen=True)
@@ -76,12 +67,12 @@ class RouteSettings(RemoteSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("direction", self.direction, (PULL, PUSH))
+        checks.one_of("direction", self.direction, (PULL, PUSH))
         for key in ("queue", "to_queue", "to_exchange"):
             if getattr(self, key) is not None:
-                check_name(key, getattr(self, key))
-        check_at_most_one(self, "to_queue", "to_exchange")
-        check_short_string("routing_key", self.routing_key)
+                checks.name(key, getattr(self, key))
+        checks.at_most_one(self, "to_queue", "to_exchange")
+        checks.short_string("routing_key", self.routing_key)
         if self.routing_key is not None and self.to_exchange is None:
             raise BadValue("is set without to_exchange; add that, or name a to_queue", key="routing_key")
 

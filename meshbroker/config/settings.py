@@ -4,15 +4,15 @@ To add a table, write its dataclass and give `Settings` a field for it. The load
 defaults from the fields; any other rule goes in `__post_init__`, as a `BadValue`.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from meshbroker.config import checks
 from meshbroker.config.addresses import AMQP_PORT, AMQPS_PORT, Address, Url, is_host
-from meshbroker.config.checks import check_node_name, check_range, check_seconds, check_unique
 from meshbroker.config.errors import BadValue
 from meshbroker.config.remotes import RouteSettings, UpstreamSettings
-from meshbroker.config.store import check_store
 from meshbroker.config.topology import (
     STANDARD_EXCHANGES,
     BindingSettings,
@@ -48,6 +48,8 @@ DATA_ROOT = Path("meshbroker-data")
 DERIVED = {"derived": True}
 
 _MIB = 1024 * 1024
+# With an @ anywhere else, libpq would take part of a password for the host, and quote it in its errors.
+_STORE_URL = re.compile(r"postgres(ql)?://([^@/\s]*@)?[^@\s]*")
 
 
 @dataclass(frozen=True)
@@ -62,13 +64,24 @@ class NodeSettings:
     store_password: str | None = field(default=None, repr=False, metadata=DERIVED)
 
     def __post_init__(self) -> None:
-        check_node_name(self.name)
-        for plugin in self.plugins:
-            if plugin != "xml":
-                raise BadValue(
-                    'can only hold "xml"; other exchange types are on once installed', key="plugins"
-                )
-        check_store(self.store, self.store_password_file, self.store_password_env)
+        checks.node_name(self.name)
+        if set(self.plugins) - {"xml"}:
+            raise BadValue('can only hold "xml"; other exchange types are on once installed', key="plugins")
+        _check_store(self.store, self.store_password_file, self.store_password_env)
+
+
+def _check_store(url: str | None, password_file: Path | None, password_env: str | None) -> None:
+    """No error quotes these keys' values."""
+    if url is None and (password_file is not None or password_env is not None):
+        raise BadValue("is missing, though its password is set; add it, or remove that key", key="store")
+    if url is not None and not (_STORE_URL.fullmatch(url) and url.isprintable()):
+        raise BadValue(
+            'must look like "postgresql://user@host:5432/database", with any / @ % or space in the user or '
+            "password percent-encoded; remove it to use the embedded store",
+            key="store",
+        )
+    if password_file is not None and password_env is not None:
+        raise BadValue("is set with store_password_file; keep one", key="store_password_env")
 
 
 @dataclass(frozen=True)
@@ -102,9 +115,7 @@ class HttpSettings:
     key_file: Path | None = None
 
     def __post_init__(self) -> None:
-        for key, partner in (("certificate_file", "key_file"), ("key_file", "certificate_file")):
-            if getattr(self, key) is not None and getattr(self, partner) is None:
-                raise BadValue(f"is set without {partner}; add that too", key=key)
+        checks.both_or_neither(self, "certificate_file", "key_file")
         for index, host in enumerate(self.hosts):
             if not is_host(host):
                 raise BadValue('must be a host name alone, such as "mq.example.com"', key=f"hosts[{index}]")
@@ -127,15 +138,15 @@ class LimitSettings:
     buffer_bytes: int = 1024 * _MIB
 
     def __post_init__(self) -> None:
-        check_range("max_message_bytes", self.max_message_bytes, 1, 512 * _MIB)
-        check_seconds("handshake_s", self.handshake_s)
-        check_range("memory_bytes", self.memory_bytes, 4 * _MIB)
-        check_range("min_free_disk_bytes", self.min_free_disk_bytes, 0)
-        check_seconds("ack_timeout_s", self.ack_timeout_s)
-        check_range("max_connections", self.max_connections, 1, 2**31 - 1)
-        check_seconds("grace_s", self.grace_s)
-        check_seconds("reply_route_s", self.reply_route_s)
-        check_range("buffer_bytes", self.buffer_bytes, 1)
+        checks.in_range("max_message_bytes", self.max_message_bytes, 1, 512 * _MIB)
+        checks.seconds("handshake_s", self.handshake_s)
+        checks.in_range("memory_bytes", self.memory_bytes, 4 * _MIB)
+        checks.in_range("min_free_disk_bytes", self.min_free_disk_bytes, 0)
+        checks.seconds("ack_timeout_s", self.ack_timeout_s)
+        checks.in_range("max_connections", self.max_connections, 1, 2**31 - 1)
+        checks.seconds("grace_s", self.grace_s)
+        checks.seconds("reply_route_s", self.reply_route_s)
+        checks.in_range("buffer_bytes", self.buffer_bytes, 1)
 
 
 @dataclass(frozen=True)
@@ -160,9 +171,9 @@ class Settings:
         if VhostSettings("/") not in self.vhosts:
             object.__setattr__(self, "vhosts", (*self.vhosts, VhostSettings("/")))
         for table in ("vhosts", "users"):
-            check_unique(table, (("", item.name) for item in getattr(self, table)))
+            checks.unique(table, (("", item.name) for item in getattr(self, table)))
         for table in ("queues", "exchanges", "policies", "upstreams", "routes"):
-            check_unique(table, ((item.vhost, item.name) for item in getattr(self, table)))
+            checks.unique(table, ((item.vhost, item.name) for item in getattr(self, table)))
         self._check_vhosts()
         self._check_bindings()
         self._check_exposure()

@@ -12,8 +12,8 @@ from typing import Any, get_args, get_origin
 
 import cattrs
 
+from meshbroker.config import checks
 from meshbroker.config.addresses import Address, Url
-from meshbroker.config.checks import check_range, check_short_string
 from meshbroker.config.errors import BadValue
 
 _MAX_NESTING = 16
@@ -46,10 +46,8 @@ def make_converter(folder: Path) -> cattrs.Converter:
         converter.register_structure_hook(kind, _exactly)
     converter.register_structure_hook(float, _number)
     converter.register_structure_hook(Path, partial(_path, folder))
-    for kind_from_text in (Address, Url):
-        converter.register_structure_hook(
-            kind_from_text, lambda value, kind: kind.parse(_exactly(value, str))
-        )
+    for parsed in (Address, Url):
+        converter.register_structure_hook(parsed, lambda value, kind: kind.parse(_exactly(value, str)))
     return converter
 
 
@@ -120,7 +118,7 @@ def _field_value(value: object, depth: int) -> object:
     if isinstance(value, date | time):
         raise BadValue("is a date or time, which an argument cannot be; write a number or a string")
     if isinstance(value, int):
-        check_range("", value, -(2**63))
+        checks.in_range("", value, -(2**63))
     if depth > _MAX_NESTING:
         raise BadValue(f"is nested more than {_MAX_NESTING} deep; simplify it")
     if isinstance(value, list):
@@ -128,7 +126,7 @@ def _field_value(value: object, depth: int) -> object:
             _under(f"[{index}]", _field_value, item, depth + 1)
     if isinstance(value, dict):
         for key, item in value.items():
-            check_short_string(_show_key(key), key)
+            checks.short_string(_show_key(key), key)
             _under(_show_key(key), _field_value, item, depth + 1)
     return value
 

@@ -2,15 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from meshbroker.config.checks import (
-    check_at_most_one,
-    check_choice,
-    check_name,
-    check_node_patterns,
-    check_pattern,
-    check_range,
-    check_short_string,
-)
+from meshbroker.config import checks
 from meshbroker.config.errors import BadValue
 
 STANDARD_EXCHANGES = ("amq.direct", "amq.fanout", "amq.topic", "amq.headers", "amq.match")
@@ -22,7 +14,7 @@ class VhostSettings:
     name: str
 
     def __post_init__(self) -> None:
-        check_name("name", self.name)
+        checks.name("name", self.name)
 
 
 @dataclass(frozen=True)
@@ -55,9 +47,9 @@ class ExchangeSettings:
 
     def __post_init__(self) -> None:
         _check_own_name(self.name)
-        check_name("type", self.type)
+        checks.name("type", self.type)
         if self.type.lower() in BUILT_IN_TYPES:  # any other may be a plug-in's, which the node looks for
-            check_choice("type", self.type, BUILT_IN_TYPES)
+            checks.one_of("type", self.type, BUILT_IN_TYPES)
 
 
 @dataclass(frozen=True)
@@ -72,10 +64,10 @@ class BindingSettings:
     arguments: dict[str, object] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        check_at_most_one(self, "queue", "exchange")
+        checks.at_most_one(self, "queue", "exchange")
         if self.queue is None and self.exchange is None:
             raise BadValue('has no destination; add queue = "..." or exchange = "..."')
-        check_short_string("routing_key", self.routing_key)
+        checks.short_string("routing_key", self.routing_key)
 
 
 @dataclass(frozen=True)
@@ -103,19 +95,19 @@ class PolicySettings:
     lend_to: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
-        check_name("name", self.name)
-        check_pattern("pattern", self.pattern)
-        check_range("priority", self.priority, -(2**31), 2**31 - 1)
-        check_choice("apply_to", self.apply_to, ("all", "queues", "exchanges"))
-        check_choice("overflow", self.overflow, ("drop-head", "reject-publish", "reject-publish-dlx"))
+        checks.name("name", self.name)
+        checks.pattern("pattern", self.pattern)
+        checks.in_range("priority", self.priority, -(2**31), 2**31 - 1)
+        checks.one_of("apply_to", self.apply_to, ("all", "queues", "exchanges"))
+        checks.one_of("overflow", self.overflow, ("drop-head", "reject-publish", "reject-publish-dlx"))
         for key in ("expires_ms", "consumer_timeout_ms"):
-            check_range(key, getattr(self, key), 1)
+            checks.in_range(key, getattr(self, key), 1)
         for key in ("message_ttl_ms", "max_length", "max_length_bytes", "delivery_limit"):
-            check_range(key, getattr(self, key), 0)
+            checks.in_range(key, getattr(self, key), 0)
         for key in ("dead_letter_exchange", "dead_letter_routing_key", "alternate_exchange"):
-            check_short_string(key, getattr(self, key))
-        check_choice("dead_letter_strategy", self.dead_letter_strategy, ("at-most-once", "at-least-once"))
-        check_node_patterns("lend_to", self.lend_to)
+            checks.short_string(key, getattr(self, key))
+        checks.one_of("dead_letter_strategy", self.dead_letter_strategy, ("at-most-once", "at-least-once"))
+        checks.node_patterns("lend_to", self.lend_to)
 
     @property
     def only_for_links(self) -> bool:
@@ -125,6 +117,6 @@ class PolicySettings:
 
 
 def _check_own_name(name: str) -> None:
-    check_name("name", name)
+    checks.name("name", name)
     if name.startswith("amq."):
         raise BadValue('starts with "amq.", which is reserved; choose another name', key="name")

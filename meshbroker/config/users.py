@@ -4,14 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
-from meshbroker.config.checks import (
-    check_at_most_one,
-    check_choice,
-    check_name,
-    check_node_patterns,
-    check_pattern,
-    check_unique,
-)
+from meshbroker.config import checks
 from meshbroker.config.errors import BadValue
 
 TAGS = ("administrator", "monitoring", "management", "impersonator", "link")
@@ -29,7 +22,7 @@ class PermissionSettings:
 
     def __post_init__(self) -> None:
         for key in _RIGHTS:
-            check_pattern(key, getattr(self, key))
+            checks.pattern(key, getattr(self, key))
 
 
 @dataclass(frozen=True)
@@ -56,16 +49,16 @@ class UserSettings:
     secret: str | None = field(default=None, repr=False, metadata={"derived": True})
 
     def __post_init__(self) -> None:
-        check_name("name", self.name)
+        checks.name("name", self.name)
         if not self.name.isprintable():
             raise BadValue("holds a control character; remove it", key="name")
-        check_at_most_one(self, "password_hash", "password_file", "password_env")
+        checks.at_most_one(self, "password_hash", "password_file", "password_env")
         for index, tag in enumerate(self.tags):
-            check_choice(f"tags[{index}]", tag, TAGS)
-        check_node_patterns("nodes", self.nodes)
+            checks.one_of(f"tags[{index}]", tag, TAGS)
+        checks.node_patterns("nodes", self.nodes)
         if self.nodes and "link" not in self.tags:
             raise BadValue('is set for a user that may open no link; add "link" to its tags', key="nodes")
-        check_unique("permissions", (("", each.vhost) for each in self.permissions), key="vhost")
+        checks.unique("permissions", (("", each.vhost) for each in self.permissions), key="vhost")
         for key in ("vhost", *_RIGHTS):
             if self.permissions and getattr(self, key) is not None:
                 raise BadValue("is set beside permissions; move it into a [[users.permissions]]", key=key)

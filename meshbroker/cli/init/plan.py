@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from meshbroker.config import checks
 from meshbroker.config.addresses import AMQP_PORT, AMQPS_PORT, Address
-from meshbroker.config.checks import check_node_name
 from meshbroker.config.errors import BadValue, ConfigError
 from meshbroker.config.topology import QueueSettings
 
@@ -100,7 +100,7 @@ def make_plan(
 
 def _check_name(name: str, earlier: list[str]) -> None:
     try:
-        check_node_name(name)
+        checks.node_name(name)
     except BadValue as error:
         raise ConfigError(f"the node name {name!r} {error.problem}") from None
     if len(name.encode()) > _MAX_NAME_BYTES:
