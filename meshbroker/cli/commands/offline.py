@@ -48,3 +48,15 @@ def hash_password(context: typer.Context) -> None:
     from meshbroker.config import hashes
 
     print(hashes.hash_password(read_password()))
+
+
+def print_version(wanted: bool) -> None:
+    if wanted:
+        import platform
+        from importlib import machinery, metadata, util
+
+        core = util.find_spec("meshbroker.node")
+        compiled = core and isinstance(core.loader, machinery.ExtensionFileLoader)
+        build = "compiled" if compiled else "plain Python"
+        print(f"meshbroker {metadata.version('meshbroker')} ({build}) on Python {platform.python_version()}")
+        raise typer.Exit

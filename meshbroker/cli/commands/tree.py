@@ -25,6 +25,9 @@ from meshbroker.cli.init.create import init
 from meshbroker.cli.options import option
 from meshbroker.cli.terminal.failures import Failure, Status, report
 
+_VERSION_HELP = "Show the version, and whether the core is compiled."
+Version = Annotated[bool, option("--version", _VERSION_HELP, callback=offline.print_version, is_eager=True)]
+
 app = typer.Typer(
     help="A federated AMQP 0-9-1 message broker.",
     add_completion=False,
@@ -35,14 +38,6 @@ app = typer.Typer(
 )
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from meshbroker.cli.commands.version import describe
-
-        print(describe())
-        raise typer.Exit
-
-
 def _help_if_bare(context: typer.Context) -> None:
     if context.invoked_subcommand is None:
         typer.echo(context.get_help(), err=True)
@@ -50,18 +45,7 @@ def _help_if_bare(context: typer.Context) -> None:
 
 
 @app.callback(invoke_without_command=True)
-def _options(
-    context: typer.Context,
-    version: Annotated[
-        bool,
-        option(
-            "--version",
-            "Show the version, and whether the core is compiled.",
-            callback=_print_version,
-            is_eager=True,
-        ),
-    ] = False,
-) -> None:
+def _options(context: typer.Context, version: Version = False) -> None:
     _help_if_bare(context)
 
 
