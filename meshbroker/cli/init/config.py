@@ -63,20 +63,13 @@ def _upstreams(plan: Plan, member: Member) -> Iterator[str]:
 
 
 def _users(plan: Plan, member: Member, hashes: dict[str, str]) -> Iterator[str]:
-    yield _table(
-        "[[users]]", name="admin", password_hash=hashes["admin"], tags=["administrator"], **_EVERY_RIGHT
-    )
-    yield _table("[[users]]", name="app", password_hash=hashes["app"], **_EVERY_RIGHT)
-    yield _table("[[users]]", name="metrics", password_hash=hashes["metrics"], tags=["monitoring"])
+    def user(name: str, **keys: Any) -> str:
+        return _table("[[users]]", name=name, password_hash=hashes[name], **keys)
+
+    yield user("admin", tags=["administrator"], **_EVERY_RIGHT)
+    yield user("app", **_EVERY_RIGHT)
+    yield user("metrics", tags=["monitoring"])
     yield "# Who borrows from this node. A link gets only what it may read and this node federates.\n"
     read = f"^({'|'.join(map(re.escape, plan.queues))})$" if plan.queues else ".*"
     for borrower in plan.others(member):
-        user = link_user(borrower)
-        yield _table(
-            "[[users]]",
-            name=user,
-            password_hash=hashes[user],
-            tags=["link"],
-            nodes=[borrower.name],
-            read=read,
-        )
+        yield user(link_user(borrower), tags=["link"], nodes=[borrower.name], read=read)

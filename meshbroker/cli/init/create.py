@@ -50,18 +50,12 @@ def init(
     ] = None,
 ) -> None:
     """Write a ready mesh of nodes, with passwords."""
-    from meshbroker.cli.init import files as init_files
-    from meshbroker.cli.init import plan as init_plan
-    from meshbroker.cli.init import summary as init_summary
+    from meshbroker.cli.init.files import write_mesh
+    from meshbroker.cli.init.plan import make_plan
+    from meshbroker.cli.init.summary import summary
 
-    plan = init_plan.make_plan(
-        nodes,
-        tls=tls,
-        queues=queues or [],
-        port=port,
-        http_port=http_port,
-        expose_http=expose_http,
-        data_dir=data_dir,
+    plan = make_plan(
+        nodes, queues or [], data_dir, tls=tls, port=port, http_port=http_port, expose_http=expose_http
     )
-    init_files.write_mesh(plan, folder)
-    print(init_summary.summary(plan, folder))
+    write_mesh(plan, folder)
+    print(summary(plan, folder))

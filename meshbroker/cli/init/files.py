@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from meshbroker.cli.init import config as init_config
+from meshbroker.cli.init.config import SHARED_USERS, link_user, node_toml, password_file
 from meshbroker.cli.init.plan import AUTHORITY, LOOPBACK, SECRETS, Plan
 from meshbroker.config.errors import ConfigError
 from meshbroker.config.hashes import hash_password
@@ -40,7 +40,7 @@ def write_mesh(plan: Plan, folder: Path) -> None:
 
 def _files(plan: Plan) -> Iterator[tuple[str, str]]:
     shared = {}
-    for user in init_config.SHARED_USERS:
+    for user in SHARED_USERS:
         password, shared[user] = _new_password()
         yield f"{SECRETS}/{user}.password", password
     yield f"{SECRETS}/.gitignore", _IGNORED
@@ -48,9 +48,9 @@ def _files(plan: Plan) -> Iterator[tuple[str, str]]:
         hashes = dict(shared)
         # One for each link, so that no node learns a password that another accepts.
         for borrower in plan.others(home):
-            password, hashes[init_config.link_user(borrower)] = _new_password()
-            yield f"{borrower.name}/{init_config.password_file(home)}", password
-        yield f"{home.name}/node.toml", init_config.node_toml(plan, home, hashes)
+            password, hashes[link_user(borrower)] = _new_password()
+            yield f"{borrower.name}/{password_file(home)}", password
+        yield f"{home.name}/node.toml", node_toml(plan, home, hashes)
         yield f"{home.name}/.gitignore", _IGNORED
     if plan.tls:
         yield from _certificates(plan)

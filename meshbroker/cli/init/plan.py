@@ -59,13 +59,13 @@ class Plan:
 
 def make_plan(
     nodes: list[str],
+    queues: list[str],
+    data_dir: Path | None,
     *,
     tls: bool | None,
-    queues: list[str],
     port: int | None,
     http_port: int | None,
     expose_http: bool,
-    data_dir: Path | None,
 ) -> Plan:
     if len(nodes) > _MAX_NODES:
         raise ConfigError(f"init writes a full mesh of at most {_MAX_NODES} nodes; for more, use relays")
