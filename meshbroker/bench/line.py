@@ -45,11 +45,8 @@ class Line(Generic[C]):
         capabilities = {"authentication_failure_close": True, "consumer_cancel_notify": True}
         properties: Table = {"product": "meshbroker bench", "capabilities": capabilities}
         response = to_bytes(f"\0{url.user}\0{url.password}")
-        tune = self.call(
-            m.ConnectionStartOk(properties=properties, mechanism="PLAIN", response=response),
-            m.ConnectionTune,
-            0,
-        )
+        login = m.ConnectionStartOk(properties=properties, mechanism="PLAIN", response=response)
+        tune = self.call(login, m.ConnectionTune, 0)
         frame_max = self.client.writer.frame_max = min(tune.frame_max or FRAME_MAX, FRAME_MAX)
         self.client.writer.method(0, m.ConnectionTuneOk(channel_max=1, frame_max=frame_max, heartbeat=0))
         self.call(m.ConnectionOpen(vhost=url.vhost), m.ConnectionOpenOk, 0)

@@ -40,7 +40,7 @@ def run(workload: Workload, to: Url, source: Url, progress: Callable[[int], None
 
         try:
             out = connect(to, Publisher(workload.count))
-            back = connect(source, Receiver(workload.count, filler)) if workload.consume else None
+            back = None if workload.publish_only else connect(source, Receiver(workload.count, filler))
             _prepare(out, back, workload, queue, filler)
             outcome = _load(out, back, workload, progress)
             if back is not None and not outcome.missing:

@@ -20,7 +20,7 @@ class Workload:
     quorum: bool = False
     features: bool = False  # through a topic exchange, with headers, a TTL and a dead-letter exchange
     queue: str | None = None  # by default one of its own, deleted afterwards
-    consume: bool = True
+    publish_only: bool = False
     stall_s: float = 30.0
 
 

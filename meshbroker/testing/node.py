@@ -113,7 +113,7 @@ class Node(Lifetime):
         async def look() -> list[str]:
             return [
                 f"{self.name}'s {link.label} is not up: {link.reason or 'its bindings are on their way'}"
-                for link in run.node.agent.links.values()
+                for link in run.agent.links.values()
                 if link.name not in excused and (not link.up or link.interests.pending)
             ]
 

@@ -42,7 +42,7 @@ class Run:
 
     def pause_links(self) -> None:
         async def pause() -> None:
-            for link in self.node.agent.links.values():
+            for link in self.agent.links.values():
                 self._turn(link.pause)
 
         if self._failure is None:
@@ -72,7 +72,7 @@ class Run:
             tls = settings.tls and stack.enter_context(listen(settings, "tls.listen", settings.tls.listen))
             async with open_driver(settings, store, contexts) as driver, trio.open_nursery() as serving:
                 driver.goodbye_s = _GOODBYE_S
-                self.node = driver.node
+                self.agent = driver.node.agent
                 self._turn = driver.turn
                 self.controls = Controls(driver)
                 serving.start_soon(accept_forever, listener, driver.accept)

@@ -44,17 +44,7 @@ def bench(
     if queue is not None and not 0 < len(queue.encode(errors="surrogateescape")) <= 255:
         raise Failure("--queue takes a name of 1 to 255 bytes", Status.USAGE)
     workload = Workload(
-        count,
-        size,
-        persistent,
-        confirms,
-        in_flight,
-        prefetch,
-        quorum,
-        features,
-        queue,
-        not publish_only,
-        stall,
+        count, size, persistent, confirms, in_flight, prefetch, quorum, features, queue, publish_only, stall
     )
     console = Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
