@@ -16,7 +16,6 @@ from meshbroker.broker.context import Context
 from meshbroker.broker.routing.guard import Finder, no_plugins
 from meshbroker.config.settings import Settings
 from meshbroker.dialing.dials import Dialled, Dials
-from meshbroker.dialing.standoff import restore_standoffs
 from meshbroker.federation.agent import Agent
 from meshbroker.greeting import Greeting
 from meshbroker.operations.clients import Client, Clients
@@ -40,9 +39,8 @@ class Node:
         self.broker = Broker(self.context, snapshot, find_type)
         self._attention: list[Endpoint] = []
         self._dials = Dials(self.context, self._attention)
-        standoffs = restore_standoffs(self.context)
-        self.agent = Agent(self._dials, self.broker.vhosts, standoffs)
-        self.routes = Routes(self._dials, self.broker.vhosts, standoffs)
+        self.agent = Agent(self._dials, self.broker.vhosts)
+        self.routes = Routes(self._dials, self.broker.vhosts)
         self.clients = Clients(self.context, self.broker.vhosts)
         self.password_checks = self.clients.password_checks
         self._protocols: dict[bytes, Callable[[int, Accepted], Client]] = dict.fromkeys(

@@ -7,7 +7,7 @@ from typing import Any
 
 from meshbroker.broker.queues.options import QueueSpec
 from meshbroker.broker.routing.exchange import Binding, Exchange, ExchangeSpec
-from meshbroker.wire.values.tables import encode_table, fingerprint
+from meshbroker.wire.values.tables import Table, encode_table, fingerprint
 
 
 def binding_key(vhost: str, binding: Binding) -> bytes:
@@ -31,14 +31,8 @@ def queue_value(queue_id: int, spec: QueueSpec) -> bytes:
 
 
 def exchange_value(spec: ExchangeSpec) -> bytes:
-    return encode_table(
-        {
-            "type": spec.kind,
-            "auto_delete": spec.auto_delete,
-            "internal": spec.internal,
-            "arguments": encode_table(spec.arguments),
-        }
-    )
+    fields: Table = {"type": spec.kind, "auto_delete": spec.auto_delete, "internal": spec.internal}
+    return encode_table(fields | {"arguments": encode_table(spec.arguments)})
 
 
 def queue_spec(fields: dict[str, Any]) -> QueueSpec:

@@ -18,13 +18,7 @@ from meshbroker.broker.queues.options import (
     unmet_safeguards,
 )
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.routing.exchange import (
-    Binding,
-    Exchange,
-    ExchangeSpec,
-    Router,
-    Unavailable,
-)
+from meshbroker.broker.routing.exchange import Binding, Exchange, ExchangeSpec, Router, Unavailable
 from meshbroker.broker.routing.guard import Finder, GuardedRouter
 from meshbroker.broker.routing.namespace import Namespace
 from meshbroker.broker.routing.routers import ROUTERS, is_rabbit_federation
@@ -116,9 +110,7 @@ class VirtualHost(Namespace):
     def _federate(self, exchange: Exchange, federated: bool) -> None:
         """As for a queue: if nobody has said yet, the first client to do so decides."""
         spec = exchange.spec
-        said = self.policies.federated_by_entry.get(
-            ("exchange", spec.name), spec.arguments.get("x-federated")
-        )
+        said = self.policies.declared("exchange", spec.name, spec.arguments)
         if said is not None:
             require_same(self.describe("exchange", spec.name), "x-federated", federated, said)
             return
@@ -269,9 +261,7 @@ class VirtualHost(Namespace):
             received = {}
         federated = spec.arguments.get("x-federated")
         if federated is not None and not spec.owner:
-            said = self.policies.federated_by_entry.get(
-                ("queue", spec.name), queue.spec.arguments.get("x-federated")
-            )
+            said = self.policies.declared("queue", spec.name, queue.spec.arguments)
             if said is None:
                 received["x-federated"] = federated
             else:

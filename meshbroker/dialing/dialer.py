@@ -33,7 +33,7 @@ class Dialer(Caller):
         self.refused_since = 0.0
         self.reconnects = -1
         self.round_trip_s = 0.0  # as last known
-        self._dials = dials
+        self.dials = dials
         self._url_index = 0
         self._refusing_index = 0
         self._rounds = 0
@@ -163,5 +163,5 @@ class Dialer(Caller):
         settled_down = self.reconnects < 0 or self.clock.now - self.since > self.context.limits.grace_s
         if settled_down and self._rounds % _PATIENT_EVERY == _PATIENT_EVERY - 1:
             patience_s = self.context.limits.handshake_s
-        self.endpoint = self._dials.dial(self.url)
+        self.endpoint = self.dials.dial(self.url)
         self.speak(self.endpoint, patience_s)

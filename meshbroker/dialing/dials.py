@@ -5,11 +5,11 @@ from typing import Final, NamedTuple
 from meshbroker.broker.base.clock import Clock
 from meshbroker.broker.context import Context
 from meshbroker.config.addresses import Url
+from meshbroker.dialing.standoff import restore_standoffs
 from meshbroker.wire.endpoint import Endpoint
 from meshbroker.wire.values.scalars import to_bytes
 from meshbroker.wire.values.tables import Table
 
-HEARTBEAT_S: Final = 5
 _BULK_BYTES: Final = 512
 _STREAM_S: Final = 2.0
 
@@ -41,6 +41,7 @@ class Dials:
     def __init__(self, context: Context, attention: list[Endpoint]) -> None:
         self.context = context
         self.waiting: list[Dialled] = []
+        self.standoffs = restore_standoffs(context)
         self._attention = attention
 
     def dial(self, url: Url) -> Dialled:

@@ -14,7 +14,7 @@ from meshbroker.broker.context import Context
 from meshbroker.broker.routing.exchange import Pending
 from meshbroker.broker.storage.definitions import key_of
 from meshbroker.config.settings import RouteSettings, UpstreamSettings
-from meshbroker.dialing.dials import HEARTBEAT_S
+from meshbroker.wire.endpoint import HEARTBEAT_S
 from meshbroker.wire.values.tables import encode_table
 
 # By then the server has noticed that an earlier connection is dead, and taken back what that held.

@@ -11,7 +11,6 @@ from meshbroker.broker.storage.definitions import key_of
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.settings import UpstreamSettings, Url
 from meshbroker.dialing.dials import Dials
-from meshbroker.dialing.standoff import Standoff, StandoffKey
 from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.consent import refusal
 from meshbroker.federation.inbound import Inbound
@@ -28,9 +27,7 @@ _REFUSAL_S: Final = 10.0  # a link that is refused tries again well within this
 
 
 class Agent(PeerAcceptor):
-    def __init__(
-        self, dials: Dials, vhosts: dict[str, VirtualHost], standoffs: dict[StandoffKey, Standoff]
-    ) -> None:
+    def __init__(self, dials: Dials, vhosts: dict[str, VirtualHost]) -> None:
         context = dials.context
         self.context = context
         self.vhosts: dict[str, VhostFederation] = {}
@@ -38,7 +35,7 @@ class Agent(PeerAcceptor):
         self.refusals = Absences(context.clock, _REFUSAL_S)  # a login comes before its vhost
         self._dials = dials
         self._served = vhosts
-        self._ledger = MirrorLedger(context, standoffs)
+        self._ledger = MirrorLedger(context)
         self._links_needed: Callable[[], bool] | None = None  # once the node is stopping
         self._seeing_off = Timer(context.clock, self._see_links_off)
         self._farewells: dict[tuple[str, str], Farewell] = {}

@@ -5,6 +5,7 @@ from typing import Final
 from meshbroker.auth.access import Access
 from meshbroker.auth.password_checks import PasswordChecks
 from meshbroker.auth.users import Users
+from meshbroker.broker.base.clock import Timer
 from meshbroker.broker.context import Context
 from meshbroker.broker.queues.consumers import LocalConsumer
 from meshbroker.broker.queues.queue import Queue
@@ -56,7 +57,29 @@ class Client(Handler):
         self.vhost: VirtualHost | None = None
         self.properties: Table = {}  # what it says of itself
         self.closing = False
+        self.timer = Timer(self.context.clock, self.tick)
+        self.timer.by(endpoint.accepted_at + self.context.limits.handshake_s)
         endpoint.handler = clients.all[client_id] = self
+
+    def tick(self) -> None:
+        self.end(f"no handshake within {self.context.limits.handshake_s:g} s")
+
+    def lost(self, reason: str) -> None:
+        self.end(reason)
+        self.timer.cancel()
+        self.clients.all.pop(self.id, None)
+
+    def end(self, complaint: str) -> None:
+        if not self.endpoint.finished:
+            if complaint and not self.closing:
+                log.warning("lost the connection from %s: %s", self.endpoint.address, complaint)
+            self.closing = True
+            self.ended()
+            self.timer.cancel()
+            self.endpoint.finish()
+
+    def ended(self) -> None:
+        """Give up all that it holds."""
 
     def permit(self, user_name: str, vhost: str) -> None:
         # The store may hold virtual hosts that the file no longer has.

@@ -15,7 +15,7 @@ from meshbroker.broker.storage.page import ENTRY_BYTES
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.settings import RouteSettings
 from meshbroker.dialing.dials import Dials, Ending
-from meshbroker.dialing.standoff import NONE_CAN_PASS, Sample, Standoff, StandoffKey, taker_of
+from meshbroker.dialing.standoff import NONE_CAN_PASS, Sample, Standoff, taker_of
 from meshbroker.routes.route import Route, refusal_there
 from meshbroker.wire.values.errors import AmqpError
 
@@ -29,16 +29,10 @@ _LINGER_S: Final = 0.5  # a quorum queue drops acks that a close follows at once
 
 
 class Pull(Route):
-    def __init__(
-        self,
-        dials: Dials,
-        vhost: VirtualHost,
-        settings: RouteSettings,
-        standoffs: dict[StandoffKey, Standoff],
-    ) -> None:
+    def __init__(self, dials: Dials, vhost: VirtualHost, settings: RouteSettings) -> None:
         super().__init__(dials, vhost, settings)
         key = (settings.vhost, taker_of(settings), self.queue_name)
-        self.standoff = standoffs.setdefault(key, Standoff(self.context, key))
+        self.standoff = dials.standoffs.setdefault(key, Standoff(self.context, key))
         for sample in self.standoff.samples:  # they may have waited for another destination
             sample.message = sample.message.copy()
             sample.message.address = self.address_for(sample.routing_key)

@@ -7,6 +7,7 @@ A loan from a broker that counts its returns does not go back. It is sent again 
 """
 
 from collections import deque
+from functools import partial
 from typing import Final
 
 from meshbroker.amqp091.client.channel import RETRY_S
@@ -103,12 +104,7 @@ class Push(Route):
         if isinstance(entry, ForeignLoan) and entry.delivery.returns:
             self._counted[entry] = message
         key = message.routing_key if self.key is None else self.key
-        self._sender.publish(
-            message,
-            self.address_for(message.routing_key),
-            True,
-            lambda result: self._answered(entry, key, result),
-        )
+        self._sender.publish(message, self.address_for(key), True, partial(self._answered, entry, key))
 
     def queue_deleted(self) -> None:
         self._taker = None

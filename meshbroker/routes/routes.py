@@ -6,22 +6,17 @@ from dataclasses import replace
 from meshbroker.broker.base.clock import Timer
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.remotes import PUSH, RemoteSettings
-from meshbroker.config.settings import RouteSettings
 from meshbroker.dialing.dials import Dials
-from meshbroker.dialing.standoff import Standoff, StandoffKey
 from meshbroker.routes.pull import Pull
 from meshbroker.routes.push import Push
 from meshbroker.routes.route import Route
 
 
 class Routes:
-    def __init__(
-        self, dials: Dials, vhosts: dict[str, VirtualHost], standoffs: dict[StandoffKey, Standoff]
-    ) -> None:
+    def __init__(self, dials: Dials, vhosts: dict[str, VirtualHost]) -> None:
         self.by_key: dict[tuple[str, str], Route] = {}  # by vhost and name
         self._dials = dials
         self._vhosts = vhosts
-        self._standoffs = standoffs
         self._when_stopped: Callable[[], None] | None = None
         self._replacing = Timer(dials.context.clock, self.configure)
         self.configure()
@@ -43,7 +38,8 @@ class Routes:
             del self.by_key[key]
         for key, settings in wanted.items():
             if key not in self.by_key:
-                self.by_key[key] = self._new_route(settings)
+                kind = Push if settings.direction == PUSH else Pull
+                self.by_key[key] = kind(self._dials, self._vhosts[settings.vhost], settings)
                 self.by_key[key].on_finished = self._finished
                 if key in paused:
                     self.by_key[key].pause()
@@ -62,12 +58,6 @@ class Routes:
             self._replacing.after(0)
         else:
             self._when_stopped()
-
-    def _new_route(self, settings: RouteSettings) -> Route:
-        vhost = self._vhosts[settings.vhost]
-        if settings.direction == PUSH:
-            return Push(self._dials, vhost, settings)
-        return Pull(self._dials, vhost, settings, self._standoffs)
 
 
 def _only_moved(old: RemoteSettings, new: RemoteSettings) -> bool:

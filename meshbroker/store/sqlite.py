@@ -7,14 +7,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from meshbroker.store.formats import FORMAT, check_format
-from meshbroker.store.interface import (
-    BackupError,
-    Changes,
-    CommitError,
-    Contents,
-    Snapshot,
-    StoreError,
-)
+from meshbroker.store.interface import BackupError, Changes, CommitError, Contents, Snapshot, StoreError
 from meshbroker.store.reserve import Reserve
 from meshbroker.store.rows import TABLES, Row, Rows, batch_ids, batch_row, check_whole, verified
 

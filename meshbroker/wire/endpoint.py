@@ -8,6 +8,7 @@ from meshbroker.wire.values.errors import AmqpError
 # `pulse` runs twice per heartbeat interval, and a peer is dead after two silent intervals.
 _SILENT_PULSES: Final = 4
 _OVERDUE_PULSES: Final = 3
+HEARTBEAT_S: Final = 5  # what this node asks for when it dials
 
 
 class Handler:

@@ -7,7 +7,7 @@ from meshbroker.amqp091.client.channel import MOST_CHANNELS, Channels
 from meshbroker.amqp091.peers import LINK_CAPABILITY
 from meshbroker.broker.base.clock import Timer
 from meshbroker.broker.context import Context
-from meshbroker.dialing.dials import HEARTBEAT_S, Caller, Dialled, Ending
+from meshbroker.dialing.dials import Caller, Dialled, Ending
 from meshbroker.version import VERSION
 from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.amqp091.frames import (
@@ -19,7 +19,7 @@ from meshbroker.wire.amqp091.frames import (
     FrameReader,
     FrameWriter,
 )
-from meshbroker.wire.endpoint import Handler
+from meshbroker.wire.endpoint import HEARTBEAT_S, Handler
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.tables import Table
 

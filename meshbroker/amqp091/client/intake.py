@@ -279,11 +279,8 @@ class Intake(Listener):
             self._consumers += 1
             tag = self._consumer_tag = f"{self._tag}-{self._consumers}"
             channel.call(m.BasicQos(prefetch=prefetch))
-            channel.send(
-                m.BasicConsume(
-                    queue=self.queue_name, consumer_tag=tag, no_wait=True, arguments=self.arguments
-                )
-            )
+            name, arguments = self.queue_name, self.arguments
+            channel.send(m.BasicConsume(queue=name, consumer_tag=tag, no_wait=True, arguments=arguments))
         if leaver.consumer_tag:
             self._leaver = leaver
             if leaver.free <= 0:

@@ -7,7 +7,6 @@ from meshbroker.amqp091.server.blocking import Blocking
 from meshbroker.amqp091.server.channel import Channel
 from meshbroker.amqp091.server.confirms import Confirms
 from meshbroker.amqp091.server.handshake import Handshake
-from meshbroker.broker.base.clock import Timer
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.log import log
 from meshbroker.operations.clients import Client, ClientChannel, Clients
@@ -36,6 +35,7 @@ class Connection(Client):
         super().__init__(clients, client_id, endpoint)
         self.peers = peers
         self.writer = FrameWriter(endpoint)
+        self.outbox = endpoint.outbox
         self.channels: dict[int, Channel] = {}
         self.held_bytes = 0  # frames that wait for their channel
         self.assembling_bytes = 0  # messages whose bodies are still arriving
@@ -48,17 +48,13 @@ class Connection(Client):
         self._owes_close_ok = False
         self._owed_close: m.ConnectionClose | None = None  # it follows these confirms
         self._owed_confirms: list[Confirms] = []
-        self._timer = Timer(self.context.clock, self._tick)
-        self._timer.by(endpoint.accepted_at + self.context.limits.handshake_s)
         self.handshake: Handshake = Handshake(self, self.writer, self.fail)
         self.blocking = Blocking(self)
         self.handshake.start()
 
     @property
     def reading(self) -> bool:
-        return (
-            self.held_bytes < HELD_LIMIT_BYTES and self.endpoint.outbox.reply_bytes < UNREAD_REPLY_LIMIT_BYTES
-        )
+        return self.held_bytes < HELD_LIMIT_BYTES and self.outbox.reply_bytes < UNREAD_REPLY_LIMIT_BYTES
 
     def details(self) -> Table:
         return {
@@ -86,7 +82,7 @@ class Connection(Client):
                 self._on_frame(frame.kind, frame.channel, frame.data, frame.start, frame.stop)
         except AmqpError as error:
             self.close(error)
-            self._end("")
+            self.end("")
 
     def _on_frame(self, kind: int, channel: int, data: bytes, start: int, stop: int) -> None:
         open_channel = self.channels.get(channel)
@@ -99,7 +95,7 @@ class Connection(Client):
             self.fail(error, u32(data, start) if kind == FRAME_METHOD and stop - start >= 4 else 0)
 
     def written(self) -> None:
-        if self.endpoint.outbox.full:
+        if self.outbox.full:
             return
         if self._peer is not None:
             self._peer.drained()
@@ -107,11 +103,6 @@ class Connection(Client):
             self.stalled = False
             for channel in list(self.channels.values()):
                 channel.drained()
-
-    def lost(self, reason: str) -> None:
-        self._end(reason)
-        self._timer.cancel()
-        self.clients.all.pop(self.id, None)
 
     def close(self, error: AmqpError) -> None:
         self.fail(error, 0)
@@ -134,7 +125,7 @@ class Connection(Client):
             self._owed_confirms = [each for each in confirms if each and each.ticket > journal.committed]
         if self._owed_confirms:
             journal.when_committed(max([each.ticket for each in self._owed_confirms]), self._say_close)
-            self._timer.after(CLOSE_WAIT_S)
+            self.timer.after(CLOSE_WAIT_S)
         else:
             self._say_close()
 
@@ -146,18 +137,13 @@ class Connection(Client):
     def caught_up(self) -> None:
         """A channel has worked through frames that it held."""
         self.endpoint.ask_attention()
-        if (
-            self._close_asked
-            and not self._owes_close_ok
-            and not self.endpoint.finished
-            and not self.held_bytes
-        ):
+        if self._close_asked and not (self._owes_close_ok or self.endpoint.finished or self.held_bytes):
             self._owes_close_ok = self.closing = True
             self._owed_close = None
             self._release()
             # So that a client that closes properly has stored its publishes and acks, confirms or not.
             self.context.journal.when_committed(self.context.journal.ticket, self._close_committed)
-            self._timer.after(CLOSE_WAIT_S)
+            self.timer.after(CLOSE_WAIT_S)
 
     def _say_close(self) -> None:
         close, self._owed_close = self._owed_close, None
@@ -165,11 +151,11 @@ class Connection(Client):
             for confirms in self._owed_confirms:
                 confirms.send_committed()
             self.writer.method(0, close)
-            self._timer.after(CLOSE_WAIT_S)
+            self.timer.after(CLOSE_WAIT_S)
 
     def _close_committed(self) -> None:
         if self._owes_close_ok and not self.endpoint.finished:
-            self._timer.after(_CLOSE_OK_PAUSE_S)
+            self.timer.after(_CLOSE_OK_PAUSE_S)
 
     def _on_other_frame(self, kind: int, channel: int, payload: bytes) -> None:
         """Any frame but one for an open channel."""
@@ -201,7 +187,7 @@ class Connection(Client):
             self._peer.handle(method)  # also while closing: a link's last words settle its loans
         elif self.closing:
             if isinstance(method, m.ConnectionCloseOk):
-                self._end("")
+                self.end("")
         elif self.vhost is None and isinstance(method, m.ConnectionStartOk) and method.mechanism == FAREWELL:
             gone = self.peers.farewell(method.response)
             self.close(AmqpError(Code.REPLY_SUCCESS, "farewell") if gone else AmqpError(NOT_YET, "ask again"))
@@ -215,33 +201,33 @@ class Connection(Client):
             raise AmqpError(Code.COMMAND_INVALID, f"unexpected {method.NAME} on channel 0")
 
     def _opened(self, vhost: VirtualHost) -> None:
-        self._timer.cancel()
+        self.timer.cancel()
         if self.handshake.heartbeat_s:
-            self._timer.after(self.handshake.heartbeat_s / 2)
+            self.timer.after(self.handshake.heartbeat_s / 2)
         if self.handshake.client_can(LINK_CAPABILITY):
             self._peer = self.peers.accept(vhost, self.writer, self.access)
         log.debug("%s logged in from %s", self.access.user, self.endpoint.address)
 
-    def _tick(self) -> None:
+    def tick(self) -> None:
         if self._owes_close_ok:
             # Committed, or the store is slow or full, and closing must not hang.
             self._owes_close_ok = False
             self.writer.method(0, m.ConnectionCloseOk())
-            self._timer.after(CLOSE_WAIT_S)  # the client closes the socket; some take our EOF for a failure
+            self.timer.after(CLOSE_WAIT_S)  # the client closes the socket; some take our EOF for a failure
         elif self._owed_close is not None:
             log.warning("the store is too slow to confirm the last publishes from %s", self.endpoint.address)
             self._say_close()
         elif self.closing:
-            self._end("")
+            self.end("")
         elif self.vhost is None:
-            self._end(f"no handshake within {self.context.limits.handshake_s:g} s")
+            super().tick()
         else:
             if self.held_bytes >= HELD_LIMIT_BYTES:
                 self.endpoint.heard()  # its silence is our doing
             if self.endpoint.pulse(HEARTBEAT):
-                self._timer.after(self.handshake.heartbeat_s / 2)
+                self.timer.after(self.handshake.heartbeat_s / 2)
             else:
-                self._end(f"missed heartbeats, timeout {self.handshake.heartbeat_s} s")
+                self.end(f"missed heartbeats, timeout {self.handshake.heartbeat_s} s")
 
     def _release(self) -> None:
         self.handshake.abandon()
@@ -254,15 +240,8 @@ class Connection(Client):
         if self.vhost is not None:
             self.vhost.delete_queues_of(self.id)
 
-    def _end(self, complaint: str) -> None:
-        if self.endpoint.finished:
-            return
-        if complaint and not self.closing:
-            log.warning("lost the connection from %s: %s", self.endpoint.address, complaint)
-        self.closing = True
+    def ended(self) -> None:
         self._release()
         if self._peer is not None:
             self._peer.closed()
             self._peer = None
-        self._timer.cancel()
-        self.endpoint.finish()

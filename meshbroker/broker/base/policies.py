@@ -25,10 +25,13 @@ class Policies:
                 restriction = combine(restriction, restriction_of(policy.lend_to))
         return restriction
 
+    def declared(self, kind: str, name: str, arguments: Table) -> object:
+        """What its entry, or else a client, has said about federating it."""
+        return self.federated_by_entry.get((kind, name), arguments.get("x-federated"))
+
     def federated_by_policy(self, kind: str, name: str) -> bool | None:
-        return next(
-            (each.federated for each in self._matching(kind, name) if each.federated is not None), None
-        )
+        said = [each.federated for each in self._matching(kind, name) if each.federated is not None]
+        return said[0] if said else None
 
     def federated(self, kind: str, name: str, arguments: Table, by_policy: bool | None) -> bool | None:
         """Its entry wins. A client may keep back what a policy federates, but not the reverse."""

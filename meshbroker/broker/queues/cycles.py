@@ -33,11 +33,8 @@ def note_deaths(message: Message, deaths: list[str]) -> None:
 
 def deaths_after(message: Message, queue: "Queue", rejected: bool) -> list[str]:
     """Those that count once the queue has given it up."""
-    deaths = (
-        []
-        if rejected
-        else [*[each for each in deaths_of(message) if each != _KEEP], _death(queue, queue.name)]
-    )
+    earlier = [each for each in deaths_of(message) if each != _KEEP]
+    deaths = [] if rejected else [*earlier, _death(queue, queue.name)]
     return [*deaths, _KEEP] if queue.options.keeps_dead_letters else deaths
 
 
@@ -57,13 +54,8 @@ def goes_round(deaths: list[str], target: "Queue") -> bool:
     So one that must be kept enters, as any does a queue that keeps its letters. That queue holds it when it
     dies there again.
     """
-    options = target.options
-    if (
-        not deaths
-        or options.dead_letter_exchange is None
-        or options.keeps_dead_letters
-        or must_be_kept(deaths)
-    ):
+    may_drop = target.options.dead_letter_exchange is not None and not target.options.keeps_dead_letters
+    if not deaths or not may_drop or must_be_kept(deaths):
         return False
     # Or it would pass through every region's queue of that name, in every order.
     namesakes = [death for death in deaths if death.endswith(f"\0{target.name}")]

@@ -162,22 +162,15 @@ class Dispatcher(Owner):
             return False
         message = entry.message
         restriction = combine(message.lend_to, self._queue.lend_to)
-        if (
-            consumer is None
-            or (isinstance(consumer, LocalConsumer) and consumer.picky)
-            or not consumer.may_have(0, restriction)
-        ):
+        picky = isinstance(consumer, LocalConsumer) and consumer.picky
+        if consumer is None or picky or not consumer.may_have(0, restriction):
             passed = consumer
             consumer = self.local_consumer_for(message)
             if consumer is None and lending is not None:
                 consumer = lending.next(restriction)
             if consumer is None:
                 return passed is not None and self._withhold(entry, message, passed)
-        if (
-            isinstance(consumer, RemoteConsumer)
-            and lending is not None
-            and not lending.book.covers(consumer, entry)
-        ):
+        if isinstance(consumer, RemoteConsumer) and not self._queue.lends().book.covers(consumer, entry):
             return False
         self.backlog.take(entry)
         self._queue.hand(entry, consumer)

@@ -115,12 +115,8 @@ class Lending:
         holder = self.holder
         for remote in self.consumers:
             first = remote.priority > priority or (remote is holder and remote.priority == priority)
-            if (
-                first
-                and remote.origin != origin
-                and remote.may_have(0, restriction)
-                and not self.stuck(remote)
-            ):
+            rival = first and remote.origin != origin and remote.may_have(0, restriction)
+            if rival and not self.stuck(remote):
                 return remote
         return None
 

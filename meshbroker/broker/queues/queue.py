@@ -85,7 +85,7 @@ class Queue(Destination):
         self.borrowed = 0  # loans that were handed out here and are not settled
         self.ack_timeout_s = NEVER
         self._cascade = cascade
-        self._federated_by_policy: bool | None = None
+        self._by_policy: bool | None = None  # whether it is federated
         self._single_active_upstream = False
         self._ttl_s = NEVER
         self._awaited_ticket = 0
@@ -96,10 +96,8 @@ class Queue(Destination):
     @property
     def federated(self) -> bool | None:
         """What was said about federating it. None leaves that to the upstreams' patterns."""
-        spec, policies = self.spec, self.vhost.policies
-        return not spec.owner and policies.federated(
-            "queue", self.name, spec.arguments, self._federated_by_policy
-        )
+        said = self.vhost.policies.federated("queue", self.name, self.spec.arguments, self._by_policy)
+        return not self.spec.owner and said
 
     @property
     def ready(self) -> int:
@@ -112,9 +110,8 @@ class Queue(Destination):
     @property
     def contents(self) -> int:
         """The messages that no consumer is known to have."""
-        return (
-            self.ready + self.kept.ready + (0 if self.lending is None else len(self.lending.book.held_back))
-        )
+        held_back = 0 if self.lending is None else len(self.lending.book.held_back)
+        return self.ready + self.kept.ready + held_back
 
     @property
     def clogged(self) -> bool:
@@ -142,7 +139,7 @@ class Queue(Destination):
 
     def follow_link_policies(self) -> None:
         self.lend_to = self.vhost.policies.restriction("queue", self.name)
-        self._federated_by_policy = self.vhost.policies.federated_by_policy("queue", self.name)
+        self._by_policy = self.vhost.policies.federated_by_policy("queue", self.name)
         self.wake()
 
     def follow_upstream(self, single_active: bool) -> None:

@@ -42,6 +42,9 @@ class Destination:
         return False
 
 
+Placement = tuple[Destination, Message]
+
+
 class Refusal(AmqpError):
     """An exchange type turns down a declare, a bind or a publish. The client is told the reason."""
 

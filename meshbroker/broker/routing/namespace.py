@@ -5,7 +5,7 @@ from collections.abc import Callable
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.base.policies import Policies
 from meshbroker.broker.context import Context
-from meshbroker.broker.routing.exchange import Binding, Destination, Exchange
+from meshbroker.broker.routing.exchange import Binding, Destination, Exchange, Placement
 from meshbroker.wire.values.errors import AmqpError, Code
 
 
@@ -25,7 +25,7 @@ class ExchangeMesh:
         """Returns whether there is anything to wait for. If so, calls back within a bounded time."""
         return False
 
-    def copies(self, message: Message, destinations: list[Destination]) -> list[tuple[Destination, Message]]:
+    def copies(self, message: Message, destinations: list[Destination]) -> list[Placement]:
         """The copies for those of the destinations that are remote, and the buffer for each."""
         return []
 

@@ -5,7 +5,7 @@ destinations, and `place` puts the message there. The result is made of the flag
 """
 
 from meshbroker.broker.base.message import Message
-from meshbroker.broker.routing.exchange import REFUSED, UNROUTABLE, Destination, Exchange
+from meshbroker.broker.routing.exchange import REFUSED, UNROUTABLE, Destination, Exchange, Placement
 from meshbroker.broker.routing.namespace import Namespace
 from meshbroker.broker.routing.route import route
 from meshbroker.wire.values import properties as props
@@ -69,7 +69,7 @@ class Publisher:
         """What would keep it from being placed whole. Nothing is placed."""
         return self._obstacle_among(self._placements(message, destinations))
 
-    def copies(self, message: Message, destinations: list[Destination]) -> list[tuple[Destination, Message]]:
+    def copies(self, message: Message, destinations: list[Destination]) -> list[Placement]:
         """What goes to other nodes."""
         remote = any(each.remote for each in destinations)
         return self.vhost.exchange_mesh.copies(message, destinations) if remote else []
@@ -81,15 +81,13 @@ class Publisher:
             raise AmqpError(Code.ACCESS_REFUSED, f"cannot publish to internal {what}")
         return exchange
 
-    def _placements(
-        self, message: Message, destinations: list[Destination]
-    ) -> list[tuple[Destination, Message]]:
+    def _placements(self, message: Message, destinations: list[Destination]) -> list[Placement]:
         placements = [(each, message.as_routed_to(each)) for each in destinations if not each.remote]
         placements += self.copies(message, destinations)
         message.lend_to_by_way = None
         return placements
 
-    def _place_each(self, placements: list[tuple[Destination, Message]]) -> int:
+    def _place_each(self, placements: list[Placement]) -> int:
         if self.whole:
             self.obstacle = self._obstacle_among(placements)
             if self.obstacle:
@@ -102,7 +100,7 @@ class Publisher:
         # A queue that refuses it now has passed it on as a dead letter.
         return result & ~REFUSED if self.whole else result
 
-    def _obstacle_among(self, placements: list[tuple[Destination, Message]]) -> str:
+    def _obstacle_among(self, placements: list[Placement]) -> str:
         obstacle = self.blocked()
         for destination, message in placements:
             if not obstacle and destination.would_lose(message):

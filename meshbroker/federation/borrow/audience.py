@@ -84,12 +84,8 @@ class Audience:
                 or (want.priority == best.priority and held[0].arrived_at < best.held[0].arrived_at)
             ):
                 best = want
-        if (
-            best is not None
-            and (best.held[0].reply_route is not None or self.sole)
-            and not best.may_release()
-        ):
-            return None
+        if best is not None and (best.held[0].reply_route is not None or self.sole):
+            return best if best.may_release() else None
         return best
 
     def take(self, want: OutgoingWant) -> Loan:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.base.message import ACK, INTERRUPT, REJECT, Entry, Message
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.federation.protocol.loans import HELD, NO_TERMS, LoanTerms
+from meshbroker.federation.protocol.loans import HELD, LoanTerms
 from meshbroker.federation.protocol.questions import Question
 from meshbroker.federation.replies.routes import ReplyRoute
 from meshbroker.wire.values.tables import Table
@@ -82,12 +82,7 @@ class LoanSource:
 
 class Loan(Entry):
     def __init__(
-        self,
-        message: Message,
-        source: LoanSource,
-        number: int,
-        arrived_at: float,
-        terms: LoanTerms = NO_TERMS,
+        self, message: Message, source: LoanSource, number: int, arrived_at: float, terms: LoanTerms
     ) -> None:
         super().__init__(message)
         self.number = number

@@ -38,9 +38,7 @@ class OutgoingWant:
         self.received_bytes = 0
         # These are the source's own.
         self.rewinds = 0  # not yet answered
-        self.terms: tuple[tuple[int, bytes, bool, bool, int, int], LoanTerms] | None = (
-            None  # the latest, keyed
-        )
+        self.terms: tuple[tuple[int, bytes, bool, bool, int, int], LoanTerms] | None = None  # the latest
         self.id = 0
         self.count_limit = 0
         self.byte_limit = 0

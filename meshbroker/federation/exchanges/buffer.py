@@ -10,9 +10,9 @@ from meshbroker.broker.base.restriction import allows
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import REFUSED, Destination, Exchange
 from meshbroker.broker.storage.definitions import key_of
-from meshbroker.broker.vhost import VirtualHost
-from meshbroker.federation.consent import HOW_TO_FEDERATE, Consent
+from meshbroker.federation.consent import HOW_TO_FEDERATE
 from meshbroker.federation.exchanges.tap import Tap
+from meshbroker.federation.lend.home import Home
 from meshbroker.federation.lend.session import LendSession
 from meshbroker.federation.protocol import methods as protocol
 from meshbroker.federation.protocol.methods import Status
@@ -48,18 +48,14 @@ class Inlet(Destination):
     def would_lose(self, message: Message) -> bool:
         buffer = self._buffer
         assert buffer.queue is not None
-        held_bytes = buffer.queue.backlog.body_bytes
-        most_bytes = buffer.limit_bytes
-        if held_bytes + message.size_bytes <= self._room * most_bytes:
+        held_bytes, most_bytes = buffer.queue.backlog.body_bytes, buffer.limit_bytes
+        then_bytes = held_bytes + message.size_bytes
+        if then_bytes <= self._room * most_bytes:
             # Only when half empty, so that a slow borrower does not fill the log.
             buffer.full = buffer.full and held_bytes * 2 > most_bytes
             return False
         # Linked nodes' full buffers can wait for each other in a circle, which only a copy too many undoes.
-        if (
-            self._room > 1
-            and buffer.session is not None
-            and held_bytes + message.size_bytes <= MOST_ROOM * most_bytes
-        ):
+        if self._room > 1 and buffer.session is not None and then_bytes <= MOST_ROOM * most_bytes:
             now = buffer.queue.context.clock.now
             self._refusing_since = min(self._refusing_since, now)
             if now >= self._refusing_since + _JAM_S:
@@ -82,15 +78,7 @@ class Inlet(Destination):
 
 
 class Buffer:
-    def __init__(
-        self,
-        vhost: VirtualHost,
-        consent: Consent,
-        hooks: BufferHooks,
-        name: str,
-        borrower: str,
-        place: str,
-    ) -> None:
+    def __init__(self, home: Home, hooks: BufferHooks, name: str, borrower: str, place: str) -> None:
         self.name = name
         self.borrower = borrower
         self.place = place
@@ -100,7 +88,7 @@ class Buffer:
         self.user = ""
         self.token = ""
         self.max_hops = 1
-        self.limit_bytes = vhost.context.limits.buffer_bytes
+        self.limit_bytes = home.vhost.context.limits.buffer_bytes
         self.queue: Queue | None = None
         self.session: LendSession | None = None  # while the borrower is connected
         self.taps: dict[bytes, Tap] = {}
@@ -109,13 +97,13 @@ class Buffer:
         self.refused = 0
         self.for_new = Inlet(self, 1)
         self.for_relayed = Inlet(self, RELAYED_ROOM)
-        self._vhost = vhost
-        self._consent = consent
+        self._vhost = home.vhost
+        self._consent = home.consent
         self._hooks = hooks
         self._stale: dict[bytes, None] = {}
         self._reported: dict[str, Status] = {}
         self._logged: dict[str, Status] = {}
-        self._grace = Timer(vhost.clock, self._grace_over)
+        self._grace = Timer(home.vhost.clock, self._grace_over)
         self.disconnect()
 
     def save(self) -> None:

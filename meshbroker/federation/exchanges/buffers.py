@@ -41,9 +41,7 @@ class Buffers(Exports):
             # Format 1 has the borrower's vhost only in the name.
             its_vhost = name.removeprefix(BUFFER_PREFIX + borrower).removeprefix(" for ") or self._vhost.name
             place = fields.get("place") or place_of(borrower, its_vhost)
-            buffer = self.by_name[name] = Buffer(
-                self._vhost, self._home.consent, self._hooks, name, borrower, place
-            )
+            buffer = self.by_name[name] = Buffer(self._home, self._hooks, name, borrower, place)
             buffer.user = fields["user"]
             buffer.vouched_name = fields.get("vouched_name", "")
             buffer.token = fields["token"]
@@ -91,7 +89,7 @@ class Buffers(Exports):
             return
         if buffer is None:
             buffer = self.by_name[name] = Buffer(
-                self._vhost, self._home.consent, self._hooks, name, session.borrower, session.place
+                self._home, self._hooks, name, session.borrower, session.place
             )
         buffer.user = user
         buffer.vouched_name = session.vouched_name
@@ -118,9 +116,8 @@ class Buffers(Exports):
                 other = self.by_name.get(session.buffer_name)
                 taken = other is not None and other.user != session.access.user
                 status = Status.BUFFER_TAKEN if taken else Status.NOT_LENT
-                session.send(
-                    protocol.ExchangeStatus(exchange=decode_interest(method.interest).exchange, status=status)
-                )
+                exchange = decode_interest(method.interest).exchange
+                session.send(protocol.ExchangeStatus(exchange=exchange, status=status))
         elif buffer is None:
             synced()
         else:
@@ -215,10 +212,8 @@ class Buffers(Exports):
             buffer.save()
 
     def _declare_queue(self, buffer: Buffer) -> None:
-        arguments: Table = {
-            "x-max-length-bytes": MOST_ROOM * buffer.limit_bytes,
-            "x-overflow": REJECT_PUBLISH,
-        }
+        most_bytes = MOST_ROOM * buffer.limit_bytes
+        arguments: Table = {"x-max-length-bytes": most_bytes, "x-overflow": REJECT_PUBLISH}
         buffer.queue = self._vhost.enforce_queue(QueueSpec(buffer.name, True, False, 0, arguments))
 
 

@@ -3,7 +3,7 @@
 from meshbroker.broker.base.message import MAYBE_AGAIN, Message
 from meshbroker.broker.queues.cycles import goes_round
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.routing.exchange import REFUSED, Destination, Exchange, Pending
+from meshbroker.broker.routing.exchange import REFUSED, Destination, Exchange, Pending, Placement
 from meshbroker.broker.routing.publisher import Publisher
 from meshbroker.broker.routing.route import route
 from meshbroker.federation.borrow.link import Link
@@ -65,7 +65,7 @@ class CopyPublisher(Publisher):
             seen.mark(trail.parcel_origin, trail.parcel_number, 0)
         return ""
 
-    def copies(self, message: Message, destinations: list[Destination]) -> list[tuple[Destination, Message]]:
+    def copies(self, message: Message, destinations: list[Destination]) -> list[Placement]:
         if not self._shares and not any(each.remote for each in destinations):
             return []
         copying = self._exchanges.copying
@@ -76,12 +76,10 @@ class CopyPublisher(Publisher):
             placements.append((buffer.for_relayed, copying.pack(message, trail, load, buffer.max_hops)))
         return placements
 
-    def _pass_shares_on(
-        self, message: Message, trail: Trail, loads: Loads
-    ) -> list[tuple[Destination, Message]]:
+    def _pass_shares_on(self, message: Message, trail: Trail, loads: Loads) -> list[Placement]:
         """Adds those that go on to `loads`, and returns those that stay at this node."""
         exchanges = self._exchanges
-        placements: list[tuple[Destination, Message]] = []
+        placements: list[Placement] = []
         strays = Load()
         for name in self._shares:
             owner = trail.owners[name]

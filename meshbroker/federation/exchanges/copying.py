@@ -6,11 +6,12 @@ from meshbroker.broker.queues.cycles import deaths_of
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import Destination
 from meshbroker.broker.vhost import VirtualHost
+from meshbroker.federation.borrow.links import Links
 from meshbroker.federation.exchanges.buffer import Buffer
 from meshbroker.federation.exchanges.receipts import Receipt, Seal, read_receipt
 from meshbroker.federation.exchanges.tap import Tap
 from meshbroker.federation.exchanges.twins import Twins
-from meshbroker.federation.protocol.places import MOST_HOPS, place_of
+from meshbroker.federation.protocol.places import MOST_HOPS
 from meshbroker.federation.protocol.trail import Trail, same_place
 
 
@@ -38,10 +39,10 @@ def add_share(loads: Loads, tap: Tap, lend_to: str) -> None:
 
 
 class Copying:
-    def __init__(self, vhost: VirtualHost, twins: Twins) -> None:
+    def __init__(self, vhost: VirtualHost, links: Links, twins: Twins) -> None:
         self.seal = Seal(vhost)
         self.twins = twins
-        self._here = place_of(vhost.context.name, vhost.name)
+        self.links = links
         self._origin = vhost.context.token()  # of the copies and parcels that start here, in this boot
         self._last_number = 0
 
@@ -92,7 +93,7 @@ class Copying:
         """The copy that goes on from here. `unpack` undoes it."""
         onward = trail.copy()
         onward.hops_left = max(min(trail.hops_left, max_hops) - 1, 0)
-        onward.visited = [*trail.visited, self._here]
+        onward.visited = [*trail.visited, self.links.here]
         onward.exchanges = list(load.exchanges)
         onward.redelivered = trail.redelivered or message.redelivered
         copy = message.copy()

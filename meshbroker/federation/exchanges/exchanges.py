@@ -6,7 +6,7 @@ from typing import Final
 from meshbroker.broker.base.clock import Countdown, Timer
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.routing.exchange import Binding, Destination, Exchange
+from meshbroker.broker.routing.exchange import Binding, Destination, Exchange, Placement
 from meshbroker.broker.routing.namespace import ExchangeMesh
 from meshbroker.broker.routing.routers import is_rabbit_federation
 from meshbroker.federation.consent import HOW_TO_FEDERATE
@@ -33,11 +33,10 @@ class FederatedExchanges(ExchangeMesh):
         self._consent = home.consent
         self.seen = Seen(home.vhost)
         self.twins = Twins(home.vhost, home.consent)
-        self.copying = Copying(home.vhost, self.twins)
-        self.orphans = Orphans(home.vhost, self.copying, home.links, self.seen)
-        self.buffers = Buffers(
-            home, self.orphans, BufferHooks(self.tapped, self.orphans.follow, self.copying.seal.prepare)
-        )
+        self.copying = Copying(home.vhost, home.links, self.twins)
+        self.orphans = Orphans(home.vhost, self.copying, self.seen)
+        hooks = BufferHooks(self.tapped, self.orphans.follow, self.copying.seal.prepare)
+        self.buffers = Buffers(home, self.orphans, hooks)
         self.twins.on_movable = self.orphans.retry
         home.exports = self.buffers
 
@@ -122,7 +121,7 @@ class FederatedExchanges(ExchangeMesh):
         in_force.arrive()
         return True
 
-    def copies(self, message: Message, destinations: list[Destination]) -> list[tuple[Destination, Message]]:
+    def copies(self, message: Message, destinations: list[Destination]) -> list[Placement]:
         copying = self.copying
         trail = copying.start(message)
         loads = copying.plan(message, destinations, trail)

@@ -14,7 +14,6 @@ from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import REFUSED, UNROUTABLE, Destination, Pending, Unavailable
 from meshbroker.broker.routing.publisher import Publisher
 from meshbroker.broker.storage.page import Page, Stored
-from meshbroker.federation.borrow.links import Links
 from meshbroker.federation.exchanges.copying import Copying, Load, Loads, add_share, unpack
 from meshbroker.federation.exchanges.tap import Tap, way_of
 from meshbroker.federation.protocol.places import MOST_HOPS
@@ -29,19 +28,13 @@ _MOST_NAMED: Final = 3
 
 class Handover:
     def __init__(
-        self,
-        queue: Queue,
-        leads_to: list[str],
-        is_buffer: bool,
-        copying: Copying,
-        links: Links,
-        strays: Destination,
+        self, queue: Queue, leads_to: list[str], is_buffer: bool, copying: Copying, strays: Destination
     ) -> None:
         self.waiting: set[str] = set()  # the queues whose shares it has passed over
         self.needs_link = False  # some of those would go back upstream
         self._copying = copying
         self._twins = copying.twins
-        self._links = links
+        self._links = copying.links
         self._strays = strays
         self._vhost = queue.vhost
         self._queue = queue

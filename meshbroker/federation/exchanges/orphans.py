@@ -14,7 +14,6 @@ from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import REFUSED, UNROUTABLE, Destination
 from meshbroker.broker.routing.publisher import Publisher
 from meshbroker.broker.vhost import VirtualHost
-from meshbroker.federation.borrow.links import Links
 from meshbroker.federation.exchanges.buffer import RELAYED_ROOM, Buffer
 from meshbroker.federation.exchanges.copying import Copying
 from meshbroker.federation.exchanges.handover import Handover
@@ -30,12 +29,11 @@ _LED_TO: Final = "x-led-to"  # the argument in which a deleted buffer keeps `Buf
 class Orphans(Destination):
     """As a destination, it is the share queue for strays, which exists while it holds any."""
 
-    def __init__(self, vhost: VirtualHost, copying: Copying, links: Links, seen: Seen) -> None:
+    def __init__(self, vhost: VirtualHost, copying: Copying, seen: Seen) -> None:
         super().__init__(_STRAYS, True, False)
         self.handovers: dict[Queue, Handover] = {}
         self._vhost = vhost
         self._copying = copying
-        self._links = links
         self._seen = seen
         self._mover = Publisher(vhost, whole=True, attended=False, moves=True)
 
@@ -46,7 +44,7 @@ class Orphans(Destination):
 
     def watch(self, queue: Queue, leads_to: list[str], is_buffer: bool) -> None:
         self.forget(queue)
-        self.handovers[queue] = Handover(queue, leads_to, is_buffer, self._copying, self._links, self)
+        self.handovers[queue] = Handover(queue, leads_to, is_buffer, self._copying, self)
 
     def forget(self, queue: Queue) -> None:
         if queue in self.handovers:

@@ -5,7 +5,7 @@ A borrower may only read from an exchange. Without the proof it could hand back 
 
 import hashlib
 import hmac
-from typing import Final
+from typing import Final, NamedTuple
 
 from meshbroker.broker.base.message import Message, strings_in
 from meshbroker.broker.storage.definitions import key_of
@@ -18,18 +18,15 @@ SEAL_KIND: Final = "seal"
 _SEAL_BYTES: Final = 16
 
 
-class Receipt:
+class Receipt(NamedTuple):
     """What a node needs to send the shares another way."""
 
-    def __init__(
-        self, parcel: str, number: int, hops_left: int, exchanges: list[str], shares: list[str], lend_to: str
-    ):
-        self.parcel_origin = parcel
-        self.parcel_number = number
-        self.hops_left = hops_left
-        self.exchanges = exchanges
-        self.shares = shares
-        self.lend_to = lend_to  # as they left, since a relay's own binds only what goes on from there
+    parcel_origin: str
+    parcel_number: int
+    hops_left: int
+    exchanges: list[str]
+    shares: list[str]
+    lend_to: str  # as they left, since a relay's own binds only what goes on from there
 
 
 def read_receipt(raw: bytes) -> Receipt:
@@ -54,10 +51,7 @@ class Seal:
 
     def write(self, receipt: Receipt, message: Message, trail: Trail) -> bytes:
         self.prepare()
-        parcel = [receipt.parcel_origin, receipt.parcel_number]
-        terms = encode_table(
-            {"": [*parcel, receipt.hops_left, receipt.exchanges, receipt.shares, receipt.lend_to]}
-        )
+        terms = encode_table({"": list(receipt)})
         return self._digest(terms, message, trail) + terms
 
     def is_on(self, raw: bytes, message: Message, trail: Trail) -> bool:

@@ -71,16 +71,8 @@ class Tap(Remote):
     @property
     def kin(self) -> Kin:
         """Equal for taps that differ only in what they match."""
-        interest = self.interest
-        return (
-            self.buffer,
-            interest.twin,
-            interest.exchange,
-            self.owner,
-            self.hops,
-            interest.away,
-            interest.vouched,
-        )
+        wanted = self.interest
+        return self.buffer, wanted.twin, wanted.exchange, self.owner, self.hops, wanted.away, wanted.vouched
 
     def rank(self) -> tuple[bool, bool, bool, int, str, str]:
         """Of a queue's twins, the least gets the share: one that lives, and is near."""

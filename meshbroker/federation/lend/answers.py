@@ -32,11 +32,8 @@ class Answers:
         def tell(answer: Answer) -> None:
             if session.endpoint is endpoint:
                 reports = write_reports(answer.reports)
-                session.send(
-                    protocol.Tell(
-                        question=ask.question, place=answer.place, alarm=answer.alarm, reports=reports
-                    )
-                )
+                place, alarm = answer.place, answer.alarm
+                session.send(protocol.Tell(question=ask.question, place=place, alarm=alarm, reports=reports))
 
         def done() -> None:
             if session.endpoint is endpoint:

@@ -24,12 +24,8 @@ class DeletedQueues:
             queue.observer = self.review.schedule
 
     def settled(self) -> list[LoanBook]:
-        return [
-            book
-            for books in self.books.values()
-            for book in books
-            if not book.awaited and not book.queue.lends().loans
-        ]
+        books = [book for named in self.books.values() for book in named]
+        return [book for book in books if not book.awaited and not book.queue.lends().loans]
 
     def _review(self) -> None:
         signers: set[Signer] = set()

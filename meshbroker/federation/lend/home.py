@@ -129,13 +129,9 @@ class Home:
                     log.info("what %s may have borrowed is held back, for it to reclaim", node)
                 borrowers[self.sessions[key].signer] = uses
             name, deletion = fields["name"], fields.get("deletion", "")
-            # Loans are counted on a queue, so one that is gone has a stand-in.
             is_gone = deletion or name not in self.vhost.queues
-            queue = (
-                self.vhost.new_queue(QueueSpec(name, False, False, 0, {}), 0)
-                if is_gone
-                else self.vhost.queues[name]
-            )
+            stand_in = QueueSpec(name, False, False, 0, {})  # as loans are counted on a queue
+            queue = self.vhost.new_queue(stand_in, 0) if is_gone else self.vhost.queues[name]
             book = queue.lends().book
             book.deletion = deletion
             book.restore(fields["bound"], fields["in_doubt"], borrowers)

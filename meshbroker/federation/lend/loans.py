@@ -47,12 +47,8 @@ class Loans:
             self._reply_routes[number] = self._allow_reply(name)
 
     def require_free(self, number: int) -> None:
-        if (
-            number > self.last
-            or number in self.open
-            or number in self._void
-            or len(self._void) + len(self.open) >= _MOST_LOANS
-        ):
+        taken = number in self.open or number in self._void
+        if taken or number > self.last or len(self._void) + len(self.open) >= _MOST_LOANS:
             raise AmqpError(Code.COMMAND_INVALID, f"loan {number} cannot be reclaimed")
 
     def settle(self, number: int, outcome: int) -> None:

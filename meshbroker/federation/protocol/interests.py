@@ -34,11 +34,8 @@ def decode_interest(raw: bytes) -> Interest:
     table = decode_table(raw)
     names = strings_in(table.get(""))
     arguments = table.get("arguments")
-    if (
-        len(names) != 5
-        or any(len(to_bytes(name)) > 255 for name in names)
-        or not isinstance(arguments, bytes)
-    ):
+    too_long = any(len(to_bytes(name)) > 255 for name in names)
+    if len(names) != 5 or too_long or not isinstance(arguments, bytes):
         raise AmqpError(Code.SYNTAX_ERROR, "link.bind holds a malformed interest")
     interest = Interest(names[0], names[1], names[2], decode_table(arguments), names[3], names[4])
     if interest.twin and "away" not in table:

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from meshbroker.broker.base.clock import Clock
 from meshbroker.broker.context import Context
 from meshbroker.dialing.dialer import Dialer
-from meshbroker.dialing.dials import HEARTBEAT_S
 from meshbroker.federation.agent import Agent
 from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.lend.absences import Cause
 from meshbroker.federation.lend.session import LendSession
-from meshbroker.wire.endpoint import Endpoint
+from meshbroker.wire.endpoint import HEARTBEAT_S, Endpoint
 
 LINK_STATES = ("up", "silent", "down", "refused", "paused")
 

@@ -144,13 +144,8 @@ class FrameReader:
         if kind == FRAME_HEARTBEAT and channel:
             raise AmqpError(Code.UNEXPECTED_FRAME, f"a heartbeat on channel {channel}")
         self._writer.endpoint.frames += 1
-        self.kind, self.channel, self.data, self.start, self.stop = (
-            kind,
-            channel,
-            data,
-            at + _HEAD_BYTES,
-            stop,
-        )
+        self.kind, self.channel = kind, channel
+        self.data, self.start, self.stop = data, at + _HEAD_BYTES, stop
         return stop + 1
 
     def _keep(self, data: bytes, at: int, needed_bytes: int) -> int:

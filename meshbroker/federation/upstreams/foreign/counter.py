@@ -6,8 +6,8 @@ from typing import Final
 from meshbroker.amqp091.client.channel import Channel, Channels, Listener
 from meshbroker.federation.protocol.methods import Status
 from meshbroker.federation.protocol.questions import Answer, Question, QueueReport
+from meshbroker.federation.upstreams.foreign.declaration import status_for
 from meshbroker.wire.amqp091 import methods as m
-from meshbroker.wire.values.errors import Code
 
 _MOST_WAITING: Final = 100_000
 _MOST_IN_FLIGHT: Final = 256
@@ -44,9 +44,7 @@ class QueueCounter(Listener):
     def refused(self, code: int, text: str) -> None:
         self._channel = None
         self._window = 1
-        self._note(
-            QueueReport(self._in_flight[0][1], Status.MISSING if code == Code.NOT_FOUND else Status.NOT_LENT)
-        )
+        self._note(QueueReport(self._in_flight[0][1], status_for(code)))
         while self._in_flight:
             self._waiting.appendleft(self._in_flight.pop())
         self._send()

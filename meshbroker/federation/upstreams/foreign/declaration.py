@@ -5,7 +5,9 @@ from typing import Final
 
 from meshbroker.amqp091.client.channel import Channel
 from meshbroker.broker.queues.options import REJECT_PUBLISH
+from meshbroker.federation.protocol.methods import Status
 from meshbroker.wire.amqp091 import methods as m
+from meshbroker.wire.values.errors import Code
 from meshbroker.wire.values.tables import Table
 
 _LEAST_MESSAGE_BYTES: Final = 64  # a byte limit counts only bodies, so there is one on the count too
@@ -63,3 +65,7 @@ def declare_fanout(channel: Channel, name: str, arguments: Table) -> None:
     channel.call(
         m.ExchangeDeclare(exchange=name, type="fanout", durable=True, internal=True, arguments=arguments)
     )
+
+
+def status_for(refusal: int) -> Status:
+    return Status.MISSING if refusal == Code.NOT_FOUND else Status.NOT_LENT

@@ -13,8 +13,10 @@ from meshbroker.federation.borrow.source import Loan, LoanSource
 from meshbroker.federation.borrow.want import WINDOW_BYTES, OutgoingWant
 from meshbroker.federation.exchanges.copy_publisher import CopyPublisher
 from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.loans import NO_TERMS
 from meshbroker.federation.protocol.methods import Status
 from meshbroker.federation.protocol.trail import Trail
+from meshbroker.federation.upstreams.foreign.declaration import status_for
 from meshbroker.federation.upstreams.foreign.loans import ForeignLoan, ForeignLoans, hold_s_of
 from meshbroker.log import log
 from meshbroker.wire.values.errors import AmqpError, Code
@@ -25,7 +27,7 @@ _OVERRUN_BYTES: Final = 4 * WINDOW_BYTES  # a prefetch counts messages, which ma
 class Feed(Intake):
     def __init__(self, source: ForeignLoans, queue_name: str) -> None:
         context = source.link.context
-        self._standoffs = source.ledger.standoffs
+        self._standoffs = source.link.dials.standoffs
         self._key = (source.link.vhost.name, taker_of(source.link.settings), queue_name)
         standoff = self._standoffs.get(self._key) or Standoff(context, self._key)
         super().__init__(source.channels, queue_name, f"federation-link-{context.name}", standoff)
@@ -133,7 +135,7 @@ class QueueFeed(Feed):
         want = self.want
         if want is not None:
             want.recalled()
-            want.report(Status.MISSING if code == Code.NOT_FOUND else Status.NOT_LENT, 0, False)
+            want.report(status_for(code), 0, False)
         self._end_if_done()
 
     def close(self) -> None:
@@ -238,7 +240,7 @@ class CopyFeed(Feed):
     def _would_fit(self, copy: Message) -> bool:
         try:
             publisher = CopyPublisher(self.source.link, self.source.exchanges)
-            return not publisher.admit(Loan(copy, LoanSource(), 0, self.clock.now), True)
+            return not publisher.admit(Loan(copy, LoanSource(), 0, self.clock.now, NO_TERMS), True)
         except Pending as pending:
             self.standoff.ask(pending)
             return False

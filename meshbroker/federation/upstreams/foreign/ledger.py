@@ -7,7 +7,6 @@ from typing import Final
 
 from meshbroker.broker.context import Context
 from meshbroker.broker.storage.definitions import key_of
-from meshbroker.dialing.standoff import Standoff, StandoffKey
 from meshbroker.wire.values.tables import encode_table
 
 _KIND: Final = "mirror"
@@ -19,8 +18,7 @@ SWITCHED: Final = 2  # every binding leads through the switch
 
 
 class MirrorLedger:
-    def __init__(self, context: Context, standoffs: dict[StandoffKey, Standoff]) -> None:
-        self.standoffs = standoffs  # they store themselves
+    def __init__(self, context: Context) -> None:
         self._journal = context.journal
         self._entries: dict[tuple[str, str, str], int] = {
             (each["vhost"], each["name"], each["exchange"]): int(each.get("detour", NO_DETOUR))

@@ -8,6 +8,7 @@ from meshbroker.broker.base.message import Message
 from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.borrow.source import HOLD_S, Loan, LoanSource
 from meshbroker.federation.exchanges.exchanges import FederatedExchanges
+from meshbroker.federation.protocol.loans import NO_TERMS
 from meshbroker.federation.upstreams.foreign.ledger import MirrorLedger
 
 _MOST_DOUBLINGS: Final = 8
@@ -21,7 +22,7 @@ def hold_s_of(delivery: Delivery) -> float:
 class ForeignLoan(Loan):
     def __init__(self, message: Message, source: LoanSource, number: int, delivery: Delivery) -> None:
         now = delivery.intake.clock.now
-        super().__init__(message, source, number, now)
+        super().__init__(message, source, number, now, NO_TERMS)
         self.delivery = delivery
         self.redelivered = delivery.redelivered
         self.expires_at = now + message.ttl_s

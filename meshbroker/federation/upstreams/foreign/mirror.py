@@ -14,7 +14,7 @@ from meshbroker.broker.base.clock import Timer
 from meshbroker.federation.borrow.want import OutgoingWant
 from meshbroker.federation.protocol.interests import Interest
 from meshbroker.federation.protocol.methods import Status
-from meshbroker.federation.upstreams.foreign.declaration import Declaration, declare_fanout
+from meshbroker.federation.upstreams.foreign.declaration import Declaration, declare_fanout, status_for
 from meshbroker.federation.upstreams.foreign.detour import Detour
 from meshbroker.federation.upstreams.foreign.feeds import CopyFeed
 from meshbroker.federation.upstreams.foreign.ledger import BEGUN, NO_DETOUR, SWITCHED
@@ -134,9 +134,7 @@ class Mirror(Listener):
         if code != Code.NOT_FOUND and text != self._complaint:
             self._complaint = text
             log.warning("exchange %r at %s: %r", self.exchange, self._link.name, text)
-        self._link.report_exchange(
-            self.exchange, Status.MISSING if code == Code.NOT_FOUND else Status.NOT_LENT
-        )
+        self._link.report_exchange(self.exchange, status_for(code))
         self._timer.after(RETRY_S)
         self._release_waiters()
         self._start_feeds()  # the buffer may hold copies from before
@@ -238,11 +236,8 @@ class Mirror(Listener):
         """Marked as a link's, so that RabbitMQ's plugin does not fetch our own messages for it."""
         if str(interest.arguments.get("x-match")).endswith("-with-x"):
             return interest.arguments  # the mark would be one more header to match
-        origin: Table = {
-            "cluster-name": self._link.context.name,
-            "vhost": self._link.vhost.name,
-            "hops": self._link.export_hops,
-        }
+        link = self._link
+        origin = {"cluster-name": link.context.name, "vhost": link.vhost.name, "hops": link.export_hops}
         return interest.arguments | {"x-bound-from": [origin]}
 
     def _start_feeds(self) -> None:
