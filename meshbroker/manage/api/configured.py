@@ -17,15 +17,14 @@ _NOT_DEFINITION = ("name", "pattern", "vhost", "priority", "apply_to")
 
 def users(call: Call) -> list[Row]:
     return [
-        {"name": name, "tags": user.tags}
-        for name, user in call.backend.node.password_checks.users.by_name.items()
+        {"name": name, "tags": user.tags} for name, user in call.backend.password_checks.users.by_name.items()
     ]
 
 
 def permissions(call: Call) -> list[Row]:
     return [
         {"user": name, **vars(access.permissions)}
-        for name, user in call.backend.node.password_checks.users.by_name.items()
+        for name, user in call.backend.password_checks.users.by_name.items()
         for access in user.access.values()
     ]
 

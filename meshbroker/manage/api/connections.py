@@ -22,7 +22,7 @@ async def connections_for(call: Call) -> list[Client]:
     vhosts = set(call.vhosts())
     return [
         each
-        async for each in Paced(call.backend.node.clients.all.values())
+        async for each in Paced(call.backend.clients.values())
         if each.vhost in vhosts and not each.closing and may_see(call, each)
     ]
 

@@ -46,7 +46,7 @@ class _Basket:
         self.count = count
         self.seen: list[_Seen] = []
         # Within the cache, or the first pages would leave memory before the last are read back.
-        self._room_bytes = min(_MOST_BYTES, queue.vhost.journal.cache_bytes // 2)
+        self._room_bytes = min(_MOST_BYTES, queue.context.journal.cache_bytes // 2)
 
     @property
     def full(self) -> bool:

@@ -146,11 +146,10 @@ def _describe_shares(queue: Queue, handover: Handover) -> Row:
 
 async def describe_mesh(call: Call) -> Row:
     backend = call.backend
-    agent = backend.node.agent
     federations = [backend.federation(vhost) for vhost in call.vhosts()]
     vhosts = {federation.vhost.name for federation in federations}
     links = [link for federation in federations for link in federation.links.by_name.values()]
-    borrowers = [each for each in borrowers_of(agent) if each.vhost in vhosts]
+    borrowers = [each for each in borrowers_of(backend.agent) if each.vhost in vhosts]
     return {
         "node": call.context.name,
         "version": VERSION,
@@ -160,9 +159,7 @@ async def describe_mesh(call: Call) -> Row:
         "links": [await _describe_link(backend, link) async for link in Paced(links)],
         "borrowers": [await _describe_borrower(backend, each) async for each in Paced(borrowers)],
         "routes": [
-            _describe_route(backend, each)
-            for each in backend.node.routes.by_key.values()
-            if each.vhost.name in vhosts
+            _describe_route(backend, each) for each in backend.routes.values() if each.vhost.name in vhosts
         ],
         "buffers": [
             _describe_buffer(federation.vhost.name, each)
@@ -183,9 +180,9 @@ async def _mesh(call: Call) -> Response:
 
 
 def _dialers(call: Call) -> list[Dialer]:
-    node = call.backend.node
     key = call.vhost().name, call.path.name("name")
-    found: list[Dialer] = [table[key] for table in (node.agent.links, node.routes.by_key) if key in table]
+    tables = call.backend.agent.links, call.backend.routes
+    found: list[Dialer] = [table[key] for table in tables if key in table]
     if not found:
         raise ApiError(404, f"no upstream or {call.vhost().describe('route', key[1])}")
     return found

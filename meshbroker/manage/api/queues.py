@@ -66,7 +66,7 @@ def describe_queue(backend: Backend, queue: Queue) -> Row:
         ),
     }
     if (idle_since := backend.rates.idle_since(queue)) is not None:
-        moment = datetime.fromtimestamp(queue.vhost.clock.wall(idle_since), UTC)
+        moment = datetime.fromtimestamp(queue.context.clock.wall(idle_since), UTC)
         row["idle_since"] = moment.isoformat(timespec="milliseconds")
     return row
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NoReturn, Protocol, TypeVar
+from typing import Generic, NoReturn, Protocol, TypeVar
 
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import Pending
@@ -32,10 +32,38 @@ class Controls(Protocol):
     async def backup(self, path: Path) -> None: ...
 
 
+class _Attempt(Generic[Result]):
+    """Keeps what a step returns or raises until its turn is over."""
+
+    def __init__(self, step: Callable[[], Result]) -> None:
+        self.finished = Event()
+        self._step = step
+        self._errors: list[Exception] = []
+
+    def run(self) -> None:
+        try:
+            self._result = self._step()
+        except Pending as pending:
+            pending.then(self.run)
+            return
+        except Exception as error:
+            self._errors.append(error)
+        self.finished.set()
+
+    def result(self) -> Result:
+        if self._errors:
+            raise self._errors.pop()  # if kept, it would form a cycle with its traceback
+        return self._result
+
+
 class Backend:
     def __init__(self, node: Node, turn: Callable[..., None], controls: Controls, token: str) -> None:
-        self.node = node
         self.context = node.context
+        self.vhosts = node.broker.vhosts
+        self.agent = node.agent
+        self.routes = node.routes.by_key
+        self.clients = node.clients.all
+        self.password_checks = node.password_checks
         self.controls = controls
         self.token = token
         self._turn = turn
@@ -43,53 +71,28 @@ class Backend:
         self.bodies = Bodies()
         self.holds = Holds()
         self.rates = Rates(node)
-        self.upstreams = Upstreams(node, turn)
+        self.upstreams = Upstreams(node.agent, node.clock, turn)
 
     def federation(self, vhost: Namespace) -> VhostFederation:
-        return self.node.agent.vhosts[vhost.name]
+        return self.agent.vhosts[vhost.name]
 
     def now(self) -> float:
         """The node's clock moves only in a turn."""
-        return self.turn(lambda: self.node.clock.now)
+        return self.turn(lambda: self.context.clock.now)
 
     def turn(self, step: Callable[[], Result]) -> Result:
         """Run a step in a turn of the node, which is finished even if the step raises."""
-        results: list[Result] = []
-        errors: list[Exception] = []
-
-        def guarded() -> None:
-            try:
-                results.append(step())
-            except Exception as error:
-                errors.append(error)
-
-        self._turn(guarded)
-        if errors:
-            raise errors.pop()
-        return results[0]
+        attempt = _Attempt(step)
+        self._turn(attempt.run)
+        return attempt.result()
 
     async def patient_turn(self, step: Callable[[], Result]) -> Result:
         """For a step that routes or binds: it is run again once an exchange has worked out its answer."""
-        results: list[Result] = []
-        errors: list[Exception] = []
-        finished = Event()
-
-        def attempt() -> None:
-            try:
-                results.append(step())
-            except Pending as pending:
-                pending.then(attempt)
-                return
-            except Exception as error:
-                errors.append(error)
-            finished.set()
-
-        self._turn(attempt)
-        if not finished.is_set():
-            await finished.wait()
-        if errors:
-            raise errors.pop()
-        return results[0]
+        attempt = _Attempt(step)
+        self._turn(attempt.run)
+        if not attempt.finished.is_set():
+            await attempt.finished.wait()
+        return attempt.result()
 
     async def committed(self, ticket: int) -> None:
         journal = self.context.journal

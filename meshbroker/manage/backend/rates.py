@@ -24,22 +24,21 @@ class Rates:
     """A rate is the mean since the sample before last, so over 2.5 to 5 s."""
 
     def __init__(self, node: Node) -> None:
-        self._node = node
+        self._agent, self._routes, self._clock = node.agent, node.routes, node.clock
         self._samples: dict[Counted, _Samples] = {}
         self._sampled_at = node.clock.now
 
     async def sample(self) -> None:
-        agent = self._node.agent
-        counted: list[Counted] = [*agent.links.values(), *self._node.routes.by_key.values()]
-        for federation in agent.vhosts.values():
+        counted: list[Counted] = [*self._agent.links.values(), *self._routes.by_key.values()]
+        for federation in self._agent.vhosts.values():
             counted += [*federation.vhost.queues.values(), *federation.home.sessions.values()]
         kept: dict[Counted, _Samples] = {}
-        began = self._node.clock.now
+        began = self._clock.now
         async for each in Paced(counted):
             totals = _totals(each)
             samples = kept[each] = self._samples_of(each)
             samples.older, samples.older_at = samples.newer, samples.newer_at
-            samples.newer_at = self._node.clock.now
+            samples.newer_at = self._clock.now
             if totals != samples.newer:
                 samples.newer, samples.changed_at = totals, samples.newer_at
         self._samples = kept
@@ -48,7 +47,7 @@ class Rates:
     def of(self, counted: Counted) -> list[float]:
         """Per second: a queue's published, delivered and acked, or the one total of anything else."""
         samples = self._samples_of(counted)
-        span_s = max(self._node.clock.now - samples.older_at, 1.0)
+        span_s = max(self._clock.now - samples.older_at, 1.0)
         pairs = zip(_totals(counted), samples.older, strict=True)
         return [round((total - before) / span_s, 1) for total, before in pairs]
 

@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
+from meshbroker.broker.base.clock import Clock
 from meshbroker.broker.queues.queue import Queue
+from meshbroker.federation.agent import Agent
 from meshbroker.federation.protocol.questions import MOST_NAMES, Answer, Question, QueueReport
 from meshbroker.federation.queues.supply import QueueSupply
 from meshbroker.manage.http.waiting import Event, Paced, within
-from meshbroker.node import Node
 
 FRESH_S = 1.0
 WAIT_S = 1.5
@@ -25,8 +26,9 @@ class _Knowledge:
 
 
 class Upstreams:
-    def __init__(self, node: Node, turn: Callable[..., None]) -> None:
-        self._node = node
+    def __init__(self, agent: Agent, clock: Clock, turn: Callable[..., None]) -> None:
+        self._federations = agent.vhosts
+        self._clock = clock
         self._turn = turn
         self._known: dict[Queue, _Knowledge] = {}
 
@@ -36,7 +38,7 @@ class Upstreams:
         batch: list[Queue] = []
         async for queue in Paced(queue for queue in queues if queue.supply is not None):
             known = self._known.get(queue)
-            if known and (not known.done.is_set() or self._node.clock.now < known.asked_at + FRESH_S):
+            if known and (not known.done.is_set() or self._clock.now < known.asked_at + FRESH_S):
                 awaited[known.done] = None
                 continue
             if batch and (len(batch) == MOST_NAMES or batch[0].vhost is not queue.vhost):
@@ -57,8 +59,8 @@ class Upstreams:
         return [
             (answer, report)
             for asked_at, answer, report in known.by_node.values()
-            if self._node.clock.now < asked_at + _BELIEVED_S
-            and (link := self._node.agent.vhosts[queue.vhost.name].links.by_name.get(answer.link)) is not None
+            if self._clock.now < asked_at + _BELIEVED_S
+            and (link := self._federations[queue.vhost.name].links.by_name.get(answer.link)) is not None
             and link.up
             and not link.silent
         ]
@@ -68,11 +70,11 @@ class Upstreams:
 
     async def forget_old(self) -> None:
         async for queue in Paced(self._known):
-            if self._node.clock.now > self._known[queue].asked_at + _BELIEVED_S:
+            if self._clock.now > self._known[queue].asked_at + _BELIEVED_S:
                 del self._known[queue]
 
     def _ask(self, queues: list[Queue]) -> Event:
-        now = self._node.clock.now
+        now = self._clock.now
         done = Event()
         by_name: dict[str, _Knowledge] = {}
         for queue in queues:
@@ -98,7 +100,7 @@ class Upstreams:
 
         vhost = queues[0].vhost
         question = Question(vhost.new_identity(), vhost.origin, heard, finished)
-        self._turn(self._node.agent.vhosts[vhost.name].links.ask, queues, question)
+        self._turn(self._federations[vhost.name].links.ask, queues, question)
         return done
 
 

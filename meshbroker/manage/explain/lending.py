@@ -53,7 +53,7 @@ def lent_to_none(backend: Backend, queue: Queue) -> str:
 
 
 def _guards(queue: Queue) -> bool:
-    return bool(queue.vhost.context.settings.users) and not queue.name.startswith(BUFFER_PREFIX)
+    return bool(queue.context.settings.users) and not queue.name.startswith(BUFFER_PREFIX)
 
 
 def _limits(backend: Backend, queue: Queue) -> Iterator[str]:
@@ -70,7 +70,7 @@ def _limits(backend: Backend, queue: Queue) -> Iterator[str]:
         yield f"this node federates the queue only with {names}; for other nodes, {HOW_TO_FEDERATE_QUEUE}"
     if not any(
         Access(user.name, grant).allows(READ, queue.name)
-        for user in queue.vhost.context.settings.users
+        for user in queue.context.settings.users
         for grant in user.grants
         if "link" in user.tags and grant.vhost == queue.vhost.name
     ):
@@ -124,7 +124,7 @@ def absent_borrowers(backend: Backend, queue: Queue) -> list[BorrowerHealth]:
     buffer = backend.federation(queue.vhost).exchanges.buffers.by_name.get(queue.name)
     return [
         each
-        for each in borrowers_of(backend.node.agent)
+        for each in borrowers_of(backend.agent)
         if each.state != "up"
         and each.vhost == queue.vhost.name
         and (queue.federated is not False or (buffer is not None and buffer.borrower == each.name))
@@ -132,7 +132,7 @@ def absent_borrowers(backend: Backend, queue: Queue) -> list[BorrowerHealth]:
 
 
 def absence(borrower: BorrowerHealth, queue: Queue) -> str:
-    when = since(borrower.since, queue.vhost.clock)
+    when = since(borrower.since, queue.context.clock)
     return f"the link from {borrower.name} has been {borrower.state} {when}"
 
 
@@ -172,7 +172,7 @@ def _standing(queue: Queue, lending: Lending, remote: RemoteConsumer, entitled: 
     if holder is not None and holder is not remote and (holder.loans or holder in entitled):
         return Line(f"{text}, and is waiting: {holder.node} has the queue to itself", INFO)
     if lending.stuck(remote):
-        idle = f"has had no room and settled nothing {since(remote.active_at, queue.vhost.clock)}"
+        idle = f"has had no room and settled nothing {since(remote.active_at, queue.context.clock)}"
         return Line(
             f"{text}, but is stuck: it {idle}, so other links may pass it", PROBLEM if queue.ready else INFO
         )

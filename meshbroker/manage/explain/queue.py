@@ -153,7 +153,7 @@ def _consumers(queue: Queue) -> Line:
 
 def _routes(backend: Backend, queue: Queue) -> list[Line]:
     lines = []
-    for each in backend.node.routes.by_key.values():
+    for each in backend.routes.values():
         pulls = each.settings.direction == PULL
         here = (None if each.exchange_name else each.key) if pulls else each.queue_name
         if each.vhost is queue.vhost and here == queue.name:

@@ -29,7 +29,6 @@ class Call:
         self.request = request
         self.backend = backend
         self.context = backend.context
-        self._vhosts = backend.node.broker.vhosts
         self.caller = caller
         self.path = Fields(
             {key: unquote(raw, errors="surrogateescape") for key, raw in request.path_params.items()}
@@ -38,15 +37,15 @@ class Call:
 
     def vhost(self) -> VirtualHost:
         name = self.path.name("vhost")
-        if name not in self._vhosts or not self.caller.sees(name):
+        if name not in self.backend.vhosts or not self.caller.sees(name):
             raise ApiError(404, f"no vhost '{name}' that user '{self.caller.name}' may use")
-        return self._vhosts[name]
+        return self.backend.vhosts[name]
 
     def vhosts(self) -> list[VirtualHost]:
         """The one in the path, or else all that the caller may see."""
         if self.path.has("vhost"):
             return [self.vhost()]
-        return [vhost for name, vhost in sorted(self._vhosts.items()) if self.caller.sees(name)]
+        return [vhost for name, vhost in sorted(self.backend.vhosts.items()) if self.caller.sees(name)]
 
     def queue(self) -> Queue:
         return self.vhost().queue(self.path.name("queue"))
@@ -79,7 +78,7 @@ class Call:
                 if not message.get("more_body"):
                     if mostly_text and not _is_mostly_text(body):
                         raise ApiError(413, "apart from its strings, the body is too large, or not UTF-8")
-                    self.caller.confirm(self.backend.node.password_checks.users)
+                    self.caller.confirm(self.backend.password_checks.users)
                     return Fields.parse(body)
         raise ApiError(408, f"the whole body did not arrive within {_BODY_WAIT_S:g} s")
 

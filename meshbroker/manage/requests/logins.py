@@ -84,7 +84,7 @@ async def log_in(request: Request, backend: Backend) -> Caller:
 
 
 async def _check(backend: Backend, host: str, name: str, password: bytes) -> User:
-    checks = backend.node.password_checks
+    checks = backend.password_checks
     if objection := checks.users.objection_to_host(is_loopback(host)):
         raise _refusal(host, objection)
     answered = Event()
