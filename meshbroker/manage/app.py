@@ -24,21 +24,18 @@ from meshbroker.manage.api import (
     overview,
     publishing,
     queues,
-    recall,
 )
 from meshbroker.manage.backend.backend import Backend
 from meshbroker.manage.explain import queue as explain
 from meshbroker.manage.http.errors import ApiError, from_amqp
 from meshbroker.manage.http.guard import Guard
-from meshbroker.manage.http.probes import probes
-from meshbroker.manage.http.replies import refusal
+from meshbroker.manage.http.replies import refusal, reply
 from meshbroker.store.interface import SessionLost
 from meshbroker.wire.values.errors import AmqpError
 
 _CONSOLE = Path(__file__).with_name("console")
 _PARTS = (
     queues,
-    recall,
     mesh,
     explain,
     overview,
@@ -58,8 +55,8 @@ _PARTS = (
 def build_app(backend: Backend) -> ASGIApp:
     app = Starlette(
         routes=[
-            # An alarm leaves a node ready: only its consumers can clear it.
-            *probes(lambda: not backend.context.stopping),
+            Route("/health", _health),
+            Route("/ready", _ready),
             *(route for part in _PARTS for route in part.ROUTES),
             Route("/", _index),
             Mount("/console", StaticFiles(directory=_CONSOLE, html=True)),
@@ -71,6 +68,17 @@ def build_app(backend: Backend) -> ASGIApp:
     app.router.redirect_slashes = False
     app.state.backend = backend
     return Guard(app, lambda: backend.context.settings)
+
+
+async def _health(request: Request) -> Response:
+    """For supervisors and load balancers, as `_ready` is. They need no login, and tell nothing else."""
+    return reply({"status": "ok"})
+
+
+async def _ready(request: Request) -> Response:
+    """An alarm leaves a node ready: only its consumers can clear it."""
+    backend: Backend = request.app.state.backend
+    return reply({"status": "not ready"}, 503) if backend.context.stopping else reply({"status": "ok"})
 
 
 async def _index(request: Request) -> Response:

@@ -10,9 +10,9 @@ from starlette.responses import Response
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import Binding, Exchange
 from meshbroker.broker.vhost import VirtualHost
-from meshbroker.manage.api.specs import binding_spec
 from meshbroker.manage.backend.backend import queues_in
 from meshbroker.manage.http.errors import ApiError
+from meshbroker.manage.http.fields import Fields
 from meshbroker.manage.http.replies import Row, plain
 from meshbroker.manage.http.waiting import Event, Paced
 from meshbroker.manage.requests.calls import Call, route
@@ -34,6 +34,10 @@ def describe_binding(vhost: VirtualHost, item: Binding | Queue) -> Row:
         "arguments": plain(binding.arguments),
         "properties_key": _properties_key(binding),
     }
+
+
+def binding_spec(source: str, kind: str, destination: str, fields: Fields) -> BindingSpec:
+    return BindingSpec(source, kind, destination, fields.name("routing_key", ""), fields.table("arguments"))
 
 
 async def bindings_in(vhost: VirtualHost) -> list[Binding]:

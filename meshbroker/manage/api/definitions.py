@@ -11,9 +11,9 @@ from meshbroker.broker.routing.exchange import Exchange
 from meshbroker.broker.routing.namespace import Namespace
 from meshbroker.log import log
 from meshbroker.manage.api import configured
-from meshbroker.manage.api.bindings import bindings_in, describe_binding
-from meshbroker.manage.api.exchanges import describe_exchange
-from meshbroker.manage.api.specs import binding_spec, exchange_spec, queue_spec
+from meshbroker.manage.api.bindings import binding_spec, bindings_in, describe_binding
+from meshbroker.manage.api.exchanges import describe_exchange, exchange_spec
+from meshbroker.manage.api.queues import queue_spec
 from meshbroker.manage.backend.backend import queues_in
 from meshbroker.manage.http.errors import ApiError
 from meshbroker.manage.http.fields import Fields

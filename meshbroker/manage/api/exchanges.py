@@ -2,10 +2,10 @@
 
 from starlette.responses import Response
 
-from meshbroker.broker.routing.exchange import Exchange
+from meshbroker.broker.routing.exchange import Exchange, ExchangeSpec
 from meshbroker.broker.vhost import VirtualHost
-from meshbroker.manage.api.specs import exchange_spec
 from meshbroker.manage.backend.backend import Backend
+from meshbroker.manage.http.fields import Fields
 from meshbroker.manage.http.replies import Row, plain
 from meshbroker.manage.requests.calls import Call, route
 from meshbroker.manage.requests.listing import listing, single
@@ -29,6 +29,11 @@ def describe_exchange(backend: Backend, vhost: VirtualHost, exchange: Exchange) 
         "problem": exchange.router.problem() or None,
         "routing_errors": exchange.router.errors(),
     }
+
+
+def exchange_spec(name: str, fields: Fields) -> ExchangeSpec:
+    flags = fields.flag("durable"), fields.flag("auto_delete"), fields.flag("internal")
+    return ExchangeSpec(name, fields.name("type"), *flags, fields.table("arguments"))
 
 
 async def _list(call: Call) -> Response:

@@ -4,14 +4,18 @@ from datetime import UTC, datetime
 
 from starlette.responses import Response
 
+from meshbroker.broker.queues.options import QueueSpec
 from meshbroker.broker.queues.queue import Queue
+from meshbroker.log import log
 from meshbroker.manage.api.connections import describe_consumer, may_see
-from meshbroker.manage.api.specs import queue_spec
 from meshbroker.manage.backend.backend import Backend, queues_in
-from meshbroker.manage.http.replies import Row, plain
+from meshbroker.manage.http.errors import ApiError
+from meshbroker.manage.http.fields import Fields
+from meshbroker.manage.http.replies import Row, plain, reply
 from meshbroker.manage.http.waiting import Paced
 from meshbroker.manage.requests.calls import Call, route
 from meshbroker.manage.requests.listing import listing, shows, single
+from meshbroker.manage.requests.logins import ADMINISTRATOR
 from meshbroker.operations import topology
 from meshbroker.operations.clients import ClientConsumer
 
@@ -71,6 +75,12 @@ def describe_queue(backend: Backend, queue: Queue) -> Row:
     return row
 
 
+def queue_spec(name: str, fields: Fields) -> QueueSpec:
+    if not name:
+        raise ApiError(400, "a queue needs a name")
+    return QueueSpec(name, fields.flag("durable"), fields.flag("auto_delete"), 0, fields.table("arguments"))
+
+
 async def _list(call: Call) -> Response:
     backend = call.backend
     return await listing(
@@ -117,6 +127,19 @@ def _removed(messages: int) -> Response:
     return Response(status_code=204, headers={"meshbroker-messages-removed": str(messages)})
 
 
+async def _recall(call: Call) -> Response:
+    """Take the queue's loans back from consumers in other regions."""
+    node = (await call.body()).name("node", "")
+
+    def recall() -> int:
+        queue = call.queue()
+        count = call.backend.federation(queue.vhost).home.recall(queue, node)
+        log.warning("user %r recalls %d loans of queue %r", call.caller.name, count, queue.name)
+        return count
+
+    return reply({"recalled": call.backend.turn(recall)})
+
+
 ROUTES = [
     route("GET", "/api/queues", _list),
     route("GET", "/api/queues/{vhost}", _list),
@@ -124,4 +147,5 @@ ROUTES = [
     route("PUT", "/api/queues/{vhost}/{queue}", _declare),
     route("DELETE", "/api/queues/{vhost}/{queue}", _delete),
     route("DELETE", "/api/queues/{vhost}/{queue}/contents", _purge),
+    route("POST", "/api/queues/{vhost}/{queue}/recall", _recall, ADMINISTRATOR),
 ]
