@@ -1,7 +1,6 @@
 """What lives in the config file alone, in RabbitMQ's terms. It can be read here, and holds no secret."""
 
 from collections.abc import Callable
-from dataclasses import fields
 
 from starlette.responses import Response
 
@@ -10,7 +9,7 @@ from meshbroker.manage.http.errors import ApiError
 from meshbroker.manage.http.replies import Row
 from meshbroker.manage.requests.calls import Call, Handler, route
 from meshbroker.manage.requests.listing import listing
-from meshbroker.manage.requests.logins import ADMINISTRATOR, MANAGEMENT
+from meshbroker.manage.requests.logins import ADMINISTRATOR
 
 _NOT_DEFINITION = ("name", "pattern", "vhost", "priority", "apply_to")
 
@@ -48,7 +47,6 @@ def parameters(call: Call) -> list[Row]:
 
 
 def _describe_policy(policy: PolicySettings) -> Row:
-    values = {each.name: getattr(policy, each.name) for each in fields(policy)}
     return {
         "vhost": policy.vhost,
         "name": policy.name,
@@ -57,7 +55,7 @@ def _describe_policy(policy: PolicySettings) -> Row:
         "priority": policy.priority,
         "definition": {
             key.removesuffix("_ms").replace("_", "-"): value
-            for key, value in values.items()
+            for key, value in vars(policy).items()
             if key not in _NOT_DEFINITION and value is not None
         },
     }
@@ -75,8 +73,8 @@ ROUTES = [
     route("GET", "/api/users", _lister(users), ADMINISTRATOR),
     route("GET", "/api/permissions", _lister(permissions), ADMINISTRATOR),
     route("GET", "/api/parameters", _lister(parameters), ADMINISTRATOR),
-    route("GET", "/api/policies", _lister(policies), MANAGEMENT),
-    route("GET", "/api/policies/{vhost}", _lister(policies), MANAGEMENT),
+    route("GET", "/api/policies", _lister(policies)),
+    route("GET", "/api/policies/{vhost}", _lister(policies)),
     *(
         route(method, f"/api/{path}", _refuse)
         for method in ("PUT", "DELETE")

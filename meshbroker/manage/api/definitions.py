@@ -44,12 +44,11 @@ def _arguments(vhost: Namespace, kind: str, what: Queue | Exchange) -> object:
 
 
 def _describe_queue(queue: Queue) -> Row:
-    spec = queue.spec
     return {
-        "name": spec.name,
+        "name": queue.spec.name,
         "vhost": queue.vhost.name,
-        "durable": spec.durable,
-        "auto_delete": spec.auto_delete,
+        "durable": queue.spec.durable,
+        "auto_delete": queue.spec.auto_delete,
         "arguments": _arguments(queue.vhost, "queue", queue),
     }
 
@@ -73,9 +72,8 @@ async def _export(call: Call) -> Response:
     }
     for vhost in call.vhosts():
         async for exchange in Paced(filter(_is_declarable, vhost.exchanges.values())):
-            row = describe_exchange(call.backend, vhost, exchange) | {
-                "arguments": _arguments(vhost, "exchange", exchange)
-            }
+            row = describe_exchange(call.backend, vhost, exchange)
+            row["arguments"] = _arguments(vhost, "exchange", exchange)
             sections["exchanges"].append(encode(row))
         async for binding in Paced(await bindings_in(vhost)):
             if isinstance(binding.destination, Exchange) or _is_declarable(binding.destination):
@@ -89,15 +87,11 @@ async def _export(call: Call) -> Response:
     return encoded_reply(f"{to_json(head)[:-1]},{arrays}}}")
 
 
-def _exchange_step(actor: Actor, fields: Fields) -> Callable[[], object]:
-    return partial(topology.declare_exchange, actor, exchange_spec(fields.name("name"), fields))
-
-
-def _queue_step(actor: Actor, fields: Fields) -> Callable[[], object]:
-    return partial(topology.declare_queue, actor, queue_spec(fields.name("name"), fields))
-
-
-def _binding_step(actor: Actor, fields: Fields) -> Callable[[], object]:
+def _step(section: str, actor: Actor, fields: Fields) -> Callable[[], object]:
+    if section == "exchanges":
+        return partial(topology.declare_exchange, actor, exchange_spec(fields.name("name"), fields))
+    if section == "queues":
+        return partial(topology.declare_queue, actor, queue_spec(fields.name("name"), fields))
     source, name = fields.name("source"), fields.name("destination")
     kind = fields.choice("destination_type", ("queue", "exchange"))
     return lambda: topology.bind(actor, binding_spec(source, kind, name, fields), None)
@@ -115,11 +109,7 @@ async def _import(call: Call) -> Response:
     document = await call.body(_MOST_BYTES)
     actors = {vhost.name: call.caller.administrator(vhost) for vhost in call.vhosts()}
     steps: list[tuple[str, Callable[[], object]]] = []
-    for section, plan in (
-        ("exchanges", _exchange_step),
-        ("queues", _queue_step),
-        ("bindings", _binding_step),
-    ):
+    for section in ("exchanges", "queues", "bindings"):
         async for index, item in Paced(enumerate(document.items(section))):
             place = f"{section}[{index}]"
             with _blame(place, "nothing was imported"):
@@ -127,7 +117,7 @@ async def _import(call: Call) -> Response:
                 name = (call.path if call.path.has("vhost") else fields).name("vhost")
                 if name not in actors:
                     raise ApiError(400, f"no vhost '{name}', and those come from the config file")
-                steps.append((place, plan(actors[name], fields)))
+                steps.append((place, _step(section, actors[name], fields)))
     ignored = [section for section in _IN_THE_FILE if document.items(section)]
     async for place, step in Paced(steps):
         with _blame(place, "those before it were imported"):

@@ -124,8 +124,6 @@ async def _take(call: Call, queue: Queue, count: int) -> _Taking:
 
 def _describe(seen: _Seen, as_base64: bool, most_bytes: int) -> Row:
     message = seen.message
-    body = message.body[:most_bytes]
-    text = None if as_base64 else _as_text(body)
     return {
         "exchange": message.exchange,
         "routing_key": message.routing_key,
@@ -133,16 +131,15 @@ def _describe(seen: _Seen, as_base64: bool, most_bytes: int) -> Row:
         "message_count": seen.left,
         "properties": decode_properties(message.properties),
         "payload_bytes": len(message.body),
-        "payload": base64.b64encode(body).decode() if text is None else text,
-        "payload_encoding": "base64" if text is None else "string",
+        **_payload(message.body[:most_bytes], as_base64),
     }
 
 
-def _as_text(body: bytes) -> str | None:
-    try:
-        return body.decode()
-    except UnicodeDecodeError:
-        return None
+def _payload(body: bytes, as_base64: bool) -> Row:
+    if not as_base64:
+        with suppress(UnicodeDecodeError):
+            return {"payload": body.decode(), "payload_encoding": "string"}
+    return {"payload": base64.b64encode(body).decode(), "payload_encoding": "base64"}
 
 
 async def _get(call: Call) -> Response:
@@ -158,9 +155,9 @@ async def _get(call: Call) -> Response:
         taking = await _take(call, queue, count)
         call.backend.turn(lambda: taking.settle(outcome))
         found = taking.basket.seen
-    if outcome is not None and found and not call.context.journal.settled:
-        with suppress(ApiError):  # the messages are gone from the queue, so they must reach the caller
-            await call.backend.committed(call.context.journal.ticket)
+        if found and not call.context.journal.settled:
+            with suppress(ApiError):  # the messages are gone from the queue, so they must reach the caller
+                await call.backend.committed(call.context.journal.ticket)
     rows = [to_json(_describe(seen, as_base64, most_bytes)) async for seen in Paced(found)]
     return encoded_reply(f"[{','.join(rows)}]")
 

@@ -1,5 +1,7 @@
 """This node's neighbours: its links, borrowers, routes and buffers."""
 
+from functools import partial
+
 from starlette.responses import Response
 
 from meshbroker.broker.base.names import SHARES_PREFIX
@@ -12,14 +14,7 @@ from meshbroker.federation.protocol import methods
 from meshbroker.federation.protocol.methods import Status
 from meshbroker.log import log
 from meshbroker.manage.backend.backend import Backend
-from meshbroker.manage.backend.health import (
-    BorrowerHealth,
-    Health,
-    alarms_of,
-    borrowers_of,
-    health_of,
-    loans_of,
-)
+from meshbroker.manage.backend.health import BorrowerHealth, Health, alarms_of, borrowers_of, health_of
 from meshbroker.manage.http.errors import ApiError
 from meshbroker.manage.http.replies import Row, reply
 from meshbroker.manage.http.waiting import Paced
@@ -53,8 +48,8 @@ async def _waiting_for(link: Link) -> list[str]:
 
 async def _not_federated(link: Link) -> list[str]:
     """What this node wants, and the upstream has not said may or may not cross."""
-    statuses = {f"exchange '{name}'": why for name, why in link.exchange_status.items()}
-    found = [what for what, why in statuses.items() if why == Status.NOT_FEDERATED]
+    statuses = link.exchange_status.items()
+    found = [f"exchange '{name}'" for name, why in statuses if why == Status.NOT_FEDERATED]
     async for want in Paced(link.wants):
         if want.status == Status.NOT_FEDERATED:
             found.append(f"queue '{want.audience.queue_name}'")
@@ -77,7 +72,7 @@ async def _describe_link(backend: Backend, link: Link) -> Row:
         **_state(backend, health_of(link)),
         "round_trip_ms": round(1000 * (round_trip_s or link.round_trip_s), 3),
         "reconnects": max(link.reconnects, 0),
-        "loans": loans_of(link),
+        "loans": (link.source or link.session).loans,
         "borrowed": link.borrowed,
         "rate": backend.rates.of(link)[0],
         "waiting_for": waiting_for,
@@ -179,31 +174,21 @@ async def _mesh(call: Call) -> Response:
     return reply(await describe_mesh(call))
 
 
-def _dialers(call: Call) -> list[Dialer]:
+async def _set_paused(paused: bool, call: Call) -> Response:
+    """The name may be an upstream's, a route's, or both."""
+    backend = call.backend
     key = call.vhost().name, call.path.name("name")
-    tables = call.backend.agent.links, call.backend.routes
-    found: list[Dialer] = [table[key] for table in tables if key in table]
-    if not found:
+    dialers: list[Dialer] = [table[key] for table in (backend.agent.links, backend.routes) if key in table]
+    if not dialers:
         raise ApiError(404, f"no upstream or {call.vhost().describe('route', key[1])}")
-    return found
-
-
-async def _pause(call: Call) -> Response:
-    for dialer in _dialers(call):
-        log.info("user %r pauses the %s", call.caller.name, dialer.label)
-        call.backend.turn(dialer.pause)
-    return Response(status_code=204)
-
-
-async def _resume(call: Call) -> Response:
-    for dialer in _dialers(call):
-        log.info("user %r resumes the %s", call.caller.name, dialer.label)
-        call.backend.turn(dialer.resume)
+    for dialer in dialers:
+        log.info("user %r %s the %s", call.caller.name, "pauses" if paused else "resumes", dialer.label)
+        backend.turn(dialer.pause if paused else dialer.resume)
     return Response(status_code=204)
 
 
 ROUTES = [
     route("GET", "/api/mesh", _mesh),
-    route("POST", "/api/links/{vhost}/{name}/pause", _pause, ADMINISTRATOR),
-    route("POST", "/api/links/{vhost}/{name}/resume", _resume, ADMINISTRATOR),
+    route("POST", "/api/links/{vhost}/{name}/pause", partial(_set_paused, True), ADMINISTRATOR),
+    route("POST", "/api/links/{vhost}/{name}/resume", partial(_set_paused, False), ADMINISTRATOR),
 ]

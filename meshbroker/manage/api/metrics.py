@@ -1,6 +1,6 @@
 """Metrics for Prometheus."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -26,6 +26,8 @@ _SAMPLES_AT_ONCE = 100
 
 # After the prefix: a name, its help, and how to read it. A name that ends in _total is a counter's.
 Family = tuple[str, str, Callable[[Any], float]]
+# For each of a family's series: its labels' values, and what to read it from.
+Series = Sequence[tuple[list[str], Any]]
 
 
 def _is_up(row: Row) -> bool:
@@ -91,13 +93,7 @@ class _Page:
     def __init__(self) -> None:
         self.parts = [generate_latest(ProcessCollector(registry=None))]
 
-    async def add(
-        self,
-        prefix: str,
-        labels: list[str],
-        items: Sequence[tuple[list[str], Any]],
-        families: Iterable[Family],
-    ) -> None:
+    async def add(self, prefix: str, labels: list[str], items: Series, families: list[Family]) -> None:
         for name, about, read in families:
             kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
             async for start in Paced(range(0, len(items), _SAMPLES_AT_ONCE)):
@@ -136,13 +132,10 @@ async def _metrics(call: Call) -> Response:
         ("buffer", "borrower", "borrower", _BUFFER),
     ):
         # One series for each name, though a borrower can have a buffer for each of its vhosts.
-        rows = {
-            (row["vhost"], row[key]): row
-            for row in sorted(mesh[f"{kind}s"], key=lambda row: row.get("bytes", 0))
-        }
-        await page.add(
-            f"{kind}_", ["vhost", label], [(_labels(*names), row) for names, row in rows.items()], families
-        )
+        largest_last = sorted(mesh[f"{kind}s"], key=lambda row: row.get("bytes", 0))
+        rows = {(row["vhost"], row[key]): row for row in largest_last}
+        series = [(_labels(*names), row) for names, row in rows.items()]
+        await page.add(f"{kind}_", ["vhost", label], series, families)
     states = [
         (_labels(row["vhost"], row["name"], state), row["state"] == state)
         for row in mesh["links"]
@@ -153,13 +146,11 @@ async def _metrics(call: Call) -> Response:
     await page.add("certificate_", ["setting"], certificates, _CERTIFICATE)
     raised = [([kind], kind in alarms.kinds) for kind in ("memory", "disk", "store")]
     await page.add("", ["kind"], raised, [("alarm", "Whether it blocks publishers.", float)])
-    for name, about, value in (
-        ("connections", "Open AMQP connections, borrowers' included.", len(await connections_for(call))),
-        ("disk_free_bytes", "Free space where the store is.", alarms.free_disk_bytes),
-    ):
-        if name == "disk_free_bytes" and call.context.settings.node.store is not None:
-            continue  # a database does not tell
-        await page.add("", [], [([], value)], [(name, about, float)])
+    connections = ("connections", "Open AMQP connections, borrowers' included.", len)
+    await page.add("", [], [([], await connections_for(call))], [connections])
+    if call.context.settings.node.store is None:  # a database does not tell
+        free = ("disk_free_bytes", "Free space where the store is.", float)
+        await page.add("", [], [([], alarms.free_disk_bytes)], [free])
     return Response(b"".join(page.parts), media_type="text/plain; version=0.0.4; charset=utf-8")
 
 

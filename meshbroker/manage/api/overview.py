@@ -14,6 +14,7 @@ from meshbroker.manage.api.connections import connections_for
 from meshbroker.manage.api.queues import message_stats
 from meshbroker.manage.backend.backend import Backend
 from meshbroker.manage.backend.health import alarms_of
+from meshbroker.manage.backend.rates import totals_of
 from meshbroker.manage.http.errors import ApiError
 from meshbroker.manage.http.replies import Row, reply
 from meshbroker.manage.http.waiting import Paced
@@ -35,7 +36,7 @@ class _Totals:
             self.consumers += len(queue.consumers.all)
             self.ready += queue.ready
             self.unacked += queue.unacked
-            counts = queue.published, queue.delivered, queue.acked
+            counts = totals_of(queue)
             for index, rate in enumerate(backend.rates.of(queue) if any(counts) else ()):
                 self.counts[index] += counts[index]
                 self.rates[index] += rate
@@ -131,9 +132,8 @@ async def _describe_vhost(call: Call, vhost: VirtualHost) -> Row:
 
 
 async def _vhosts(call: Call) -> Response:
-    return await listing(
-        call, [await _describe_vhost(call, vhost) async for vhost in Paced(call.vhosts())], dict
-    )
+    rows = [await _describe_vhost(call, vhost) async for vhost in Paced(call.vhosts())]
+    return await listing(call, rows, dict)
 
 
 async def _vhost(call: Call) -> Response:

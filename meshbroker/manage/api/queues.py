@@ -1,6 +1,8 @@
 """Queues."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import partial
 
 from starlette.responses import Response
 
@@ -9,6 +11,7 @@ from meshbroker.broker.queues.queue import Queue
 from meshbroker.log import log
 from meshbroker.manage.api.connections import describe_consumer, may_see
 from meshbroker.manage.backend.backend import Backend, queues_in
+from meshbroker.manage.backend.rates import totals_of
 from meshbroker.manage.http.errors import ApiError
 from meshbroker.manage.http.fields import Fields
 from meshbroker.manage.http.replies import Row, plain, reply
@@ -24,17 +27,17 @@ def lent(queue: Queue) -> int:
     return 0 if queue.lending is None else queue.lending.loans
 
 
-def is_federated(queue: Queue) -> bool:
+def _is_federated(queue: Queue) -> bool:
     """Whether it is declared so, borrows, or lends."""
     lends = queue.federated is None and len(queue.remote_consumers) > 0
     return queue.federated is True or queue.supply is not None or lends
 
 
-def message_stats(totals: list[int], rates: list[float]) -> Row:
+def message_stats(totals: Sequence[int], rates: list[float]) -> Row:
     stats: Row = {}
-    for name, index in (("publish", 0), ("deliver_get", 1), ("ack", 2)):
-        stats[name] = totals[index]
-        stats[f"{name}_details"] = {"rate": round(rates[index], 1)}
+    for name, total, rate in zip(("publish", "deliver_get", "ack"), totals, rates, strict=True):
+        stats[name] = total
+        stats[f"{name}_details"] = {"rate": round(rate, 1)}
     return stats
 
 
@@ -54,7 +57,7 @@ def describe_queue(backend: Backend, queue: Queue) -> Row:
         "exclusive": queue.spec.owner != 0,
         "arguments": plain(queue.spec.arguments),
         "policy": policy.name if policy else None,
-        "federated": is_federated(queue),
+        "federated": _is_federated(queue),
         "consumers": len(queue.consumers.all),
         "exclusive_consumer_tag": None if queue.consumers.single_active else tag,
         "single_active_consumer_tag": tag if queue.consumers.single_active else None,
@@ -65,9 +68,7 @@ def describe_queue(backend: Backend, queue: Queue) -> Row:
         "messages_lent": lent(queue),
         "messages_upstream": backend.upstreams.lendable(queue),
         "message_bytes_ready": queue.backlog.body_bytes,
-        "message_stats": message_stats(
-            [queue.published, queue.delivered, queue.acked], backend.rates.of(queue)
-        ),
+        "message_stats": message_stats(totals_of(queue), backend.rates.of(queue)),
     }
     if (idle_since := backend.rates.idle_since(queue)) is not None:
         moment = datetime.fromtimestamp(queue.context.clock.wall(idle_since), UTC)
@@ -82,14 +83,9 @@ def queue_spec(name: str, fields: Fields) -> QueueSpec:
 
 
 async def _list(call: Call) -> Response:
-    backend = call.backend
-    return await listing(
-        call,
-        queues_in(call.vhosts()),
-        lambda queue: describe_queue(backend, queue),
-        lambda queue: queue.name,
-        backend.upstreams.refresh if shows(call, "messages_upstream") else None,
-    )
+    prepare = call.backend.upstreams.refresh if shows(call, "messages_upstream") else None
+    describe = partial(describe_queue, call.backend)
+    return await listing(call, queues_in(call.vhosts()), describe, lambda queue: queue.name, prepare)
 
 
 async def _show(call: Call) -> Response:
@@ -113,9 +109,8 @@ async def _declare(call: Call) -> Response:
 async def _delete(call: Call) -> Response:
     queue = call.queue()
     messages = queue.ready + queue.unacked + queue.kept.ready
-    await call.operate(
-        topology.delete_queue, queue.name, call.query.flag("if-unused"), call.query.flag("if-empty")
-    )
+    if_unused, if_empty = call.query.flag("if-unused"), call.query.flag("if-empty")
+    await call.operate(topology.delete_queue, queue.name, if_unused, if_empty)
     return _removed(messages)
 
 

@@ -6,7 +6,6 @@ from meshbroker.broker.base.clock import Clock
 from meshbroker.broker.context import Context
 from meshbroker.dialing.dialer import Dialer
 from meshbroker.federation.agent import Agent
-from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.lend.absences import Cause
 from meshbroker.federation.lend.session import LendSession
 from meshbroker.wire.endpoint import HEARTBEAT_S, Endpoint
@@ -47,10 +46,6 @@ def health_of(dialer: Dialer) -> Health:
     if dialer.refusal:
         return Health("refused", dialer.refusal, dialer.refused_since)
     return Health("silent" if dialer.unanswered else "down", dialer.reason, dialer.since)
-
-
-def loans_of(link: Link) -> int:
-    return (link.source or link.session).loans
 
 
 def borrowers_of(agent: Agent) -> list[BorrowerHealth]:

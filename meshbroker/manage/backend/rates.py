@@ -35,7 +35,7 @@ class Rates:
         kept: dict[Counted, _Samples] = {}
         began = self._clock.now
         async for each in Paced(counted):
-            totals = _totals(each)
+            totals = totals_of(each)
             samples = kept[each] = self._samples_of(each)
             samples.older, samples.older_at = samples.newer, samples.newer_at
             samples.newer_at = self._clock.now
@@ -48,19 +48,19 @@ class Rates:
         """Per second: a queue's published, delivered and acked, or the one total of anything else."""
         samples = self._samples_of(counted)
         span_s = max(self._clock.now - samples.older_at, 1.0)
-        pairs = zip(_totals(counted), samples.older, strict=True)
+        pairs = zip(totals_of(counted), samples.older, strict=True)
         return [round((total - before) / span_s, 1) for total, before in pairs]
 
     def idle_since(self, queue: Queue) -> float | None:
         samples = self._samples_of(queue)
-        return samples.changed_at if _totals(queue) == samples.older else None
+        return samples.changed_at if totals_of(queue) == samples.older else None
 
     def _samples_of(self, counted: Counted) -> _Samples:
         """What the last round did not see has counted from zero since then."""
-        return self._samples.get(counted) or _Samples((0,) * len(_totals(counted)), self._sampled_at)
+        return self._samples.get(counted) or _Samples((0,) * len(totals_of(counted)), self._sampled_at)
 
 
-def _totals(counted: Counted) -> tuple[int, ...]:
+def totals_of(counted: Counted) -> tuple[int, ...]:
     if isinstance(counted, Queue):
         return counted.published, counted.delivered, counted.acked
     if isinstance(counted, Link):

@@ -76,9 +76,8 @@ class Guard:
         if reads:
             return
         origin = headers.get("origin", f"//{host}").lower()
-        if origin.partition("//")[2] != host and _host_name(origin) not in map(
-            str.lower, settings.http.hosts
-        ):
+        listed = _host_name(origin) in map(str.lower, settings.http.hosts)
+        if origin.partition("//")[2] != host and not listed:
             raise ApiError(403, "a page of another site may change nothing here")
         media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
         if method == "POST" and media_type != "application/json":

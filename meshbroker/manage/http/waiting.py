@@ -1,17 +1,16 @@
 """All that this package knows of the event loop."""
 
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable
 from typing import Generic, TypeVar
 
 import trio
 
-__all__ = ["Event", "Paced", "pause", "sleep", "wait", "within"]
+__all__ = ["Event", "Paced", "sleep", "wait", "within"]
 
 Event = trio.Event
 sleep = trio.sleep
 within = trio.move_on_after
-pause = trio.lowlevel.checkpoint
 
 _SLICE_S = 0.001
 
@@ -22,7 +21,7 @@ class Paced(Generic[Item]):
     """Iterates, and lets messages through after each slice of work. The node changes meanwhile."""
 
     def __init__(self, items: Iterable[Item]) -> None:
-        self._items: Iterator[Item] = iter(list(items))
+        self._items = iter(list(items))
         self._until = time.perf_counter() + _SLICE_S
 
     def __aiter__(self) -> AsyncIterator[Item]:
@@ -30,7 +29,7 @@ class Paced(Generic[Item]):
 
     async def __anext__(self) -> Item:
         if time.perf_counter() > self._until:
-            await pause()
+            await trio.lowlevel.checkpoint()
             self._until = time.perf_counter() + _SLICE_S
         for item in self._items:
             return item

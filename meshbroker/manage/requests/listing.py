@@ -70,7 +70,7 @@ class _Page:
     def __init__(self, call: Call, count: int) -> None:
         number = call.query.integer("page", 1, 1 << 31, 1)
         size = call.query.integer("page_size", 1, 500, 100)
-        pages = -(-count // size)
+        pages = math.ceil(count / size)
         if number > max(pages, 1):
             raise ApiError(400, f"page {number} is past the last, {pages}", "page_out_of_range")
         self.span = slice((number - 1) * size, number * size) if call.query.has("page") else slice(None)

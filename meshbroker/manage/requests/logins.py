@@ -40,9 +40,7 @@ class Caller:
     def confirm(self, users: Users) -> None:
         """Once the body has come, which a client can put off until after a reload."""
         before, now = self._user, users.by_name.get(self.name)
-        if before is not None and (
-            now is None or (now.credential, now.tags) != (before.credential, before.tags)
-        ):
+        if before and (now is None or (now.credential, now.tags) != (before.credential, before.tags)):
             raise ApiError(401, f"user '{self.name}' was changed during this request; log in again")
 
     def is_at_least(self, tag: str) -> bool:
