@@ -94,14 +94,9 @@ def _holds(report: QueueReport) -> str:
 def _upstream(queue: Queue, link: Link, answer: Answer, report: QueueReport) -> list[Line]:
     way = f"priority {link.settings.priority}" if answer.node == link.name else f"through {link.name}"
     level = INFO if report.rival or report.consumers or not queue.consumers.all else OK
-    if level == OK and report.barred and not report.lendable:
+    if report.status != Status.SERVING or (level == OK and report.barred and not report.lendable):
         level = PROBLEM
-    lines = [
-        Line(
-            f"upstream {answer.node} ({way}) {_holds(report)}",
-            level if report.status == Status.SERVING else PROBLEM,
-        )
-    ]
+    lines = [Line(f"upstream {answer.node} ({way}) {_holds(report)}", level)]
     if answer.alarm:
         lines.append(Line(f"{answer.node} blocks its publishers, as it is {answer.alarm}", PROBLEM))
     return lines

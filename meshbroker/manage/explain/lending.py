@@ -20,7 +20,7 @@ _MOST_LINES = 100
 
 
 def outgoing(queue: Queue, restriction: str) -> str:
-    """What becomes of a message that no local consumer takes, if any link is entitled to it."""
+    """What becomes of a message that no local consumer takes, if any borrower is entitled to it."""
     lending = queue.lending
     if lending is None or not (entitled := lending.entitled(restriction)):
         return ""
@@ -42,7 +42,7 @@ def outgoing(queue: Queue, restriction: str) -> str:
 
 
 def lent_to_none(backend: Backend, queue: Queue) -> str:
-    """The setting by which a node with users would refuse every link, whether or not one is asking."""
+    """The setting by which a node with users would refuse every borrower, whether or not one is asking."""
     if not _guards(queue):
         return ""
     if queue.federated is False:
@@ -78,9 +78,8 @@ def _limits(backend: Backend, queue: Queue) -> Iterator[str]:
 
 
 def barred_borrowers(queue: Queue, restriction: str) -> list[str]:
-    return list(
-        dict.fromkeys(remote.node for remote in queue.remote_consumers if not remote.may_have(0, restriction))
-    )
+    barred = (remote.node for remote in queue.remote_consumers if not remote.may_have(0, restriction))
+    return list(dict.fromkeys(barred))
 
 
 def _barred_lines(queue: Queue, lending: Lending, restrictions: dict[str, int]) -> list[Line]:
@@ -173,9 +172,8 @@ def _standing(queue: Queue, lending: Lending, remote: RemoteConsumer, entitled: 
         return Line(f"{text}, and is waiting: {holder.node} has the queue to itself", INFO)
     if lending.stuck(remote):
         idle = f"has had no room and settled nothing {since(remote.active_at, queue.context.clock)}"
-        return Line(
-            f"{text}, but is stuck: it {idle}, so other links may pass it", PROBLEM if queue.ready else INFO
-        )
+        level = PROBLEM if queue.ready else INFO
+        return Line(f"{text}, but is stuck: it {idle}, so other links may pass it", level)
     if remote.overflow and queue.consumers.all:
         return Line(f"{text}, and takes what local consumers have no room for", OK)
     return Line(text if remote.has_credit() else f"{text}, with no room for more just now", OK)

@@ -12,16 +12,7 @@ from meshbroker.manage.api.connections import may_see
 from meshbroker.manage.api.queues import lent
 from meshbroker.manage.backend.backend import Backend
 from meshbroker.manage.backend.health import alarms_of
-from meshbroker.manage.explain.borrowing import borrowing_lines, incoming
-from meshbroker.manage.explain.lending import (
-    absence,
-    absent_borrowers,
-    absent_lines,
-    barred_borrowers,
-    lending_lines,
-    lent_to_none,
-    outgoing,
-)
+from meshbroker.manage.explain import borrowing, lending
 from meshbroker.manage.explain.phrases import INFO, OK, PROBLEM, Line, count
 from meshbroker.manage.http.errors import ApiError
 from meshbroker.manage.http.replies import reply
@@ -39,9 +30,9 @@ def explain(call: Call, queue: Queue) -> tuple[str, list[Line]]:
         *([] if queue.name.startswith(SHARES_PREFIX) else [_consumers(queue)]),
         *_shares(backend, queue),
         *_routes(backend, queue),
-        *lending_lines(backend, queue, restrictions),
-        *absent_lines(backend, queue),
-        *borrowing_lines(backend, queue),
+        *lending.lending_lines(backend, queue, restrictions),
+        *lending.absent_lines(backend, queue),
+        *borrowing.borrowing_lines(backend, queue),
     ]
     return _verdict(call, queue, next(iter(restrictions), queue.lend_to)), lines
 
@@ -54,28 +45,27 @@ def _verdict(call: Call, queue: Queue, restriction: str) -> str:
     if handover is not None and queue.name.startswith(SHARES_PREFIX) and not consumers:
         fate = f"waits for {handover.obstacle}" if handover.obstacle else "goes to a living twin"
         return f"The next message is a federated queue's share, and {fate}."
-    lending = queue.lending
-    if consumers and lending is not None and lending.excludes_locals():
-        loans = count(lending.loans, "loan")
+    if consumers and queue.lending is not None and queue.lending.excludes_locals():
+        loans = count(queue.lending.loans, "loan")
         return f"The next message waits for the end of {loans}, as the queue is for one consumer at a time."
     allowed = [each for each in consumers if each.may_have(0, restriction)]
     if any(each.has_credit() for each in allowed):
-        return f"The next message goes to {_local(call, queue)}{incoming(backend, queue)}."
-    if away := outgoing(queue, restriction):
+        return f"The next message goes to {_local(call, queue)}{borrowing.incoming(backend, queue)}."
+    if away := lending.outgoing(queue, restriction):
         return f"The next message {away}."
     if allowed:
         return f"The next message waits until {_local(call, queue)} has room for it."
-    barred = barred_borrowers(queue, restriction)
+    barred = lending.barred_borrowers(queue, restriction)
     if barred or consumers:
         cause = f"{' and '.join(barred[:5])} may not have it" if barred else "no route may take it"
         return f"The next message waits for a client or a node that lend_to allows, as {cause}."
     if queue.supply is not None and (upstream := backend.upstreams.lendable(queue)):
         waiting = count(upstream, "message")
         return f"The next message waits for a consumer here, which could borrow {waiting} from upstream."
-    if lent_to_none(backend, queue):
+    if lending.lent_to_none(backend, queue):
         return "The next message waits here: there is no consumer, and the queue is not federated."
-    for each in absent_borrowers(backend, queue):
-        return f"The next message waits here: there is no consumer, and {absence(each, queue)}."
+    for each in lending.absent_borrowers(backend, queue):
+        return f"The next message waits here: there is no consumer, and {lending.absence(each, queue)}."
     return "The next message waits here: there is no consumer, and no other node is borrowing the queue."
 
 
@@ -174,9 +164,8 @@ async def _explain(call: Call) -> Response:
         raise ApiError(404, f"no {vhost.describe('queue', name)}{also}")
     await backend.upstreams.refresh([call.queue()])
     verdict, lines = backend.turn(lambda: explain(call, call.queue()))
-    return reply(
-        {"vhost": vhost.name, "queue": name, "verdict": verdict, "lines": [vars(each) for each in lines]}
-    )
+    rows = [vars(each) for each in lines]
+    return reply({"vhost": vhost.name, "queue": name, "verdict": verdict, "lines": rows})
 
 
 ROUTES = [route("GET", "/api/explain/{vhost}/{queue}", _explain)]
