@@ -27,6 +27,7 @@ from meshbroker.store.sqlite import FILE_NAME
 class Controls:
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
+        self._context = driver.node.context
         self._reloading = trio.Lock()
         self._copying = trio.Lock()
 
@@ -47,9 +48,7 @@ class Controls:
                 raise
         for change in changes:
             log.info("reload: %s", change)
-        log.info(
-            "reloaded %s%s", self._driver.node.context.settings.source, "" if changes else ": no changes"
-        )
+        log.info("reloaded %s%s", self._context.settings.source, "" if changes else ": no changes")
         return changes
 
     async def backup(self, path: Path) -> None:
@@ -66,7 +65,7 @@ class Controls:
     async def _reload(self) -> list[str]:
         driver = self._driver
         settings, contexts, changes = await trio.to_thread.run_sync(
-            prepare_reload, driver.node.context.settings, driver.contexts, abandon_on_cancel=True
+            prepare_reload, self._context.settings, driver.contexts, abandon_on_cancel=True
         )
         driver.node.check(settings)
         driver.contexts = contexts
@@ -74,7 +73,7 @@ class Controls:
         return changes
 
     async def _backup(self, path: Path) -> None:
-        store = self._driver.node.context.settings.node.data_dir.resolve() / FILE_NAME
+        store = self._context.settings.node.data_dir.resolve() / FILE_NAME
         if path.resolve() in (store, store.with_name(f"{FILE_NAME}-wal")):
             raise BackupError(f"cannot write the backup {path}: that is the store itself")
         handle, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")

@@ -40,7 +40,7 @@ def make_private(folder: Path) -> None:
 
 
 async def watch_free_disk(
-    report: Callable[[int], None], folder: Path, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
+    report: Callable[[int], None], folder: Path, task_status: trio.TaskStatus[None]
 ) -> NoReturn:
     """Counts as started once the node has the first figure."""
     report(await _measure(folder))

@@ -87,10 +87,9 @@ class Driver:
         step(*arguments)
         node.end_turn()
         for dialled in node.take_dials():
-            context = self.contexts.for_link(dialled.url.tls_files) if dialled.url.tls else None
-            pump = self._pumps[dialled] = (
-                ClientPump(self, dialled, context) if context else Pump(self, dialled)
-            )
+            context = self.contexts.for_client(dialled.url.tls_files) if dialled.url.tls else None
+            pump = ClientPump(self, dialled, context) if context else Pump(self, dialled)
+            self._pumps[dialled] = pump
             self._nursery.start_soon(self._dial, pump, dialled)
         # Writing can free a consumer, whose deliveries are more to write.
         while endpoints := node.take_attention():
@@ -133,9 +132,6 @@ class Driver:
             await self._progress.park()
         self.turn(self.node.seal)
         await self.commit()
-
-    async def close(self) -> None:
-        await self.store_thread.stop()
 
     async def commit(self) -> None:
         journal = self.node.context.journal
@@ -218,7 +214,7 @@ async def open_driver(
                 await driver.stop()
             finally:
                 nursery.cancel_scope.cancel()
-                await driver.close()
+                await driver.store_thread.stop()
 
 
 @contextmanager

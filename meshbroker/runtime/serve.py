@@ -56,27 +56,21 @@ def run(settings: Settings) -> int:
 
 async def _serve(settings: Settings, contexts: Contexts) -> None:
     start_collecting()
-    await (_serve_alone if settings.node.store is None else _serve_in_group)(settings, contexts)
-
-
-async def _serve_alone(settings: Settings, contexts: Contexts) -> None:
     with ExitStack() as stack:
-        store = stack.enter_context(closing(SqliteStore(settings.node.data_dir)))
-        make_private(settings.node.data_dir)
-        listeners = listen_amqp(settings, stack)
-        await serve_node(_process(settings, contexts, stack), store, listeners)
+        if settings.node.store is None:
+            store = stack.enter_context(closing(SqliteStore(settings.node.data_dir)))
+            make_private(settings.node.data_dir)
+            listeners = listen_amqp(settings, stack)
+            await serve_node(_process(settings, contexts, stack), store, listeners)
+        else:
+            _try_start(settings)  # a mistake must show now, and not when this process is needed
+            database = database_of(settings)
 
+            from meshbroker.runtime.failover.roles import serve_in_group
 
-async def _serve_in_group(settings: Settings, contexts: Contexts) -> None:
-    _try_start(settings)  # a mistake must show now, and not when this process is needed
-    database = database_of(settings)
-
-    from meshbroker.runtime.failover.roles import serve_in_group
-
-    create(settings.node.data_dir)
-    make_private(settings.node.data_dir)
-    with ExitStack() as stack:
-        await serve_in_group(_process(settings, contexts, stack), database)
+            create(settings.node.data_dir)
+            make_private(settings.node.data_dir)
+            await serve_in_group(_process(settings, contexts, stack), database)
 
 
 def _process(settings: Settings, contexts: Contexts, stack: ExitStack) -> Process:

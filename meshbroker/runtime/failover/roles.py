@@ -68,10 +68,9 @@ async def _reload(process: Process) -> None:
 
 async def _lead(process: Process, store: PostgresStore, snapshot: Snapshot, stack: ExitStack) -> None:
     node = process.settings.node
-    if not snapshot.definitions and (node.data_dir / FILE_NAME).exists():
-        log.warning(
-            "%s is not used, as node.store is set; see `meshbroker store copy`", node.data_dir / FILE_NAME
-        )
+    embedded = node.data_dir / FILE_NAME
+    if not snapshot.definitions and embedded.exists():
+        log.warning("%s is not used, as node.store is set; see `meshbroker store copy`", embedded)
     try:
         await serve_node(process, store, listen_amqp(process.settings, stack), snapshot, store.lease)
     except SessionLost as error:

@@ -42,10 +42,7 @@ def listen_http(settings: Settings) -> socket.socket:
 
 
 async def serve_http(
-    driver: Driver,
-    controls: Controls,
-    sock: socket.socket,
-    task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
+    driver: Driver, controls: Controls, sock: socket.socket, task_status: trio.TaskStatus[None]
 ) -> None:
     """Counts as started once the file is written. Runs until it is cancelled."""
     # Here, so that a node without HTTP does not pay for them.
@@ -66,7 +63,7 @@ async def serve_standby_http(
     sock: socket.socket,
     contexts: Callable[[], Contexts],
     reason: Callable[[], str],
-    task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
+    task_status: trio.TaskStatus[None],
 ) -> None:
     from meshbroker.manage.http.standby import build_standby_app
 

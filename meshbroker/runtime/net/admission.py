@@ -10,7 +10,7 @@ from meshbroker.config.settings import Address, Settings
 from meshbroker.log import log
 
 _SPARE_FILES = 64  # for the store, listeners and name look-ups
-_FILES_PER_LINK = 4  # a dial tries several addresses at once
+_FILES_PER_DIAL = 4  # a dial tries several addresses at once
 _LOG_EVERY_S = 10.0
 
 
@@ -23,7 +23,7 @@ def raise_file_limit() -> None:
 class Admission:
     def __init__(self, settings: Settings) -> None:
         files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        spare = _SPARE_FILES + _FILES_PER_LINK * (len(settings.upstreams) + len(settings.routes))
+        spare = _SPARE_FILES + _FILES_PER_DIAL * (len(settings.upstreams) + len(settings.routes))
         room = math.inf if files == resource.RLIM_INFINITY else max(files - spare, files // 4)
         wanted = settings.limits.max_connections
         if wanted is not None and wanted > room:
@@ -41,13 +41,8 @@ class Admission:
         self._refused += 1
         if trio.current_time() >= self._quiet_until:
             self._quiet_until = trio.current_time() + _LOG_EVERY_S
-            log.warning(
-                "refused a connection from %s: %d are open; raise %s (%d refused since the start)",
-                peer,
-                self._open,
-                self._remedy,
-                self._refused,
-            )
+            text = "refused a connection from %s: %d are open; raise %s (%d refused since the start)"
+            log.warning(text, peer, self._open, self._remedy, self._refused)
         return False
 
     def leave(self) -> None:

@@ -18,15 +18,15 @@ class Contexts:
     """Reads every file at once, so that a bad one is a ConfigError at the start."""
 
     def __init__(self, settings: Settings) -> None:
-        self.links: dict[TlsFiles, ssl.SSLContext] = {}
+        self._clients: dict[TlsFiles, ssl.SSLContext] = {}
         try:
             self.server = _for_server(settings.tls) if settings.tls else None
             self.http = _for_http(settings.http)
             for table in ("upstreams", "routes"):
                 for index, remote in enumerate(getattr(settings, table)):
                     for url in remote.url:
-                        if url.tls and url.tls_files not in self.links:
-                            self.links[url.tls_files] = _for_link(url.tls_files, f"{table}[{index}]")
+                        if url.tls and url.tls_files not in self._clients:
+                            self._clients[url.tls_files] = _for_client(url.tls_files, f"{table}[{index}]")
         except BadValue as error:
             raise ConfigError(f"{settings.source}: {error}") from None
         self.files: list[CertificateFile] = []
@@ -48,22 +48,20 @@ class Contexts:
     def changed_since(self, earlier: "Contexts") -> list[Path]:
         return [path for path, now in self._digests.items() if earlier._digests.get(path, now) != now]
 
-    def for_link(self, files: TlsFiles) -> ssl.SSLContext:
-        """Files that the settings no longer name belong to a removed link, and may be gone."""
-        if files not in self.links:
+    def for_client(self, files: TlsFiles) -> ssl.SSLContext:
+        """Files that the settings no longer name belong to a removed link or route, and may be gone."""
+        if files not in self._clients:
             try:
-                self.links[files] = _for_link(files, "")
+                self._clients[files] = _for_client(files, "")
             except BadValue:
-                self.links[files] = _for_link(TlsFiles(), "")
-        return self.links[files]
+                self._clients[files] = _for_client(TlsFiles(), "")
+        return self._clients[files]
 
 
 def _named_files(settings: Settings) -> Iterator[tuple[str, Path]]:
     """Each file of certificates that is in use, after its setting."""
-    tables: dict[str, object] = {
-        "tls": settings.tls,
-        "http": settings.http if settings.http.enabled else None,
-    }
+    http = settings.http if settings.http.enabled else None
+    tables: dict[str, object] = {"tls": settings.tls, "http": http}
     for name in ("upstreams", "routes"):
         tables |= {f"{name}[{index}]": remote for index, remote in enumerate(getattr(settings, name))}
     for name, table in tables.items():
@@ -89,7 +87,7 @@ def _for_http(http: HttpSettings) -> ssl.SSLContext | None:
     return context
 
 
-def _for_link(files: TlsFiles, table: str) -> ssl.SSLContext:
+def _for_client(files: TlsFiles, table: str) -> ssl.SSLContext:
     context = _context(ssl.PROTOCOL_TLS_CLIENT)  # which verifies the chain and the host name
     if files.ca is None:
         context.load_default_certs()
