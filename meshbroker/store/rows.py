@@ -50,6 +50,14 @@ def verified(page: int, rows: Iterable[Row], keep_aside: Callable[[int], None]) 
     return contents
 
 
-def check_whole(snapshot: Snapshot, place: object) -> None:
+def snapshot_of(definitions: Iterable[Row], pages: Iterable[Row], place: object) -> Snapshot:
+    """The pages come in order. The caller keeps the damaged ones aside."""
+    snapshot = Snapshot(dict(definitions))
     if UNFINISHED in snapshot.definitions:
         raise StoreError(f"{place} holds a copy that was interrupted; run `meshbroker store copy` again")
+    for page, checksum, state in pages:
+        if zlib.crc32(state) == checksum:
+            snapshot.states.append((page, state))
+        else:
+            snapshot.damaged.append(page)
+    return snapshot

@@ -9,7 +9,7 @@ from pathlib import Path
 from meshbroker.store.formats import FORMAT, check_format
 from meshbroker.store.interface import BackupError, Changes, CommitError, Contents, Snapshot, StoreError
 from meshbroker.store.reserve import Reserve
-from meshbroker.store.rows import TABLES, Row, Rows, batch_ids, batch_row, check_whole, verified
+from meshbroker.store.rows import TABLES, Row, Rows, batch_ids, batch_row, snapshot_of, verified
 
 FILE_NAME = "store.sqlite3"
 
@@ -76,13 +76,9 @@ class SqliteStore:
 
     def load(self) -> Snapshot:
         with self._trusted():
-            snapshot = Snapshot(dict(self._db.execute("SELECT key, value FROM definitions")))
-            check_whole(snapshot, self._path)
-            for page, checksum, state in self._db.execute("SELECT * FROM pages ORDER BY id"):
-                if zlib.crc32(state) == checksum:
-                    snapshot.states.append((page, state))
-                else:
-                    snapshot.damaged.append(page)
+            definitions = self._db.execute("SELECT key, value FROM definitions").fetchall()
+            pages = self._db.execute("SELECT * FROM pages ORDER BY id").fetchall()
+        snapshot = snapshot_of(definitions, pages, self._path)
         for page in snapshot.damaged:
             try:
                 with self._transaction():

@@ -17,7 +17,7 @@ from meshbroker.store.interface import (
 from meshbroker.store.postgres.lock import Lock
 from meshbroker.store.postgres.schema import mark_format, prepare
 from meshbroker.store.postgres.session import Database, Session
-from meshbroker.store.rows import TABLES, Row, Rows, batch_ids, batch_row, check_whole, verified
+from meshbroker.store.rows import TABLES, Row, Rows, batch_ids, batch_row, snapshot_of, verified
 from meshbroker.store.sqlite import write_file
 
 _BACKUP_STEP_BYTES = 1 << 20
@@ -58,13 +58,8 @@ class PostgresStore:
         self._marked = False
 
     def load(self) -> Snapshot:
-        snapshot = Snapshot(dict(self._fetch("definitions")))
-        check_whole(snapshot, self._session.database)
-        for page, checksum, state in sorted(self._fetch("pages")):
-            if zlib.crc32(state) == checksum:
-                snapshot.states.append((page, state))
-            else:
-                snapshot.damaged.append(page)
+        definitions, pages = self._fetch("definitions"), sorted(self._fetch("pages"))
+        snapshot = snapshot_of(definitions, pages, self._session.database)
         for page in snapshot.damaged:
             with self._session.use() as db, db.transaction():
                 db.execute(_KEEP_ASIDE, (self._node, *batch_ids(page)))
