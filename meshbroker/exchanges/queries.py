@@ -75,11 +75,11 @@ def compile_error_now(text: str) -> str:
 
 
 class _Died(Exception):
-    pass
+    """The worker ended, or was ended, before it answered."""
 
 
 class _DiedParsing(_Died):
-    pass
+    """The body is to blame, and not the query."""
 
 
 class _Worker:
