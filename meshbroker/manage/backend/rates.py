@@ -24,7 +24,9 @@ class Rates:
     """A rate is the mean since the sample before last, so over 2.5 to 5 s."""
 
     def __init__(self, node: Node) -> None:
-        self._agent, self._routes, self._clock = node.agent, node.routes, node.clock
+        self._agent = node.agent
+        self._routes = node.routes
+        self._clock = node.clock
         self._samples: dict[Counted, _Samples] = {}
         self._sampled_at = node.clock.now
 
