@@ -10,13 +10,13 @@ from meshbroker.wire.values.errors import AmqpError
 _BYTES: Final = 8
 _TLS_HANDSHAKE: Final = 0x16
 
+Protocols = dict[bytes, Callable[[int, Accepted], Client]]
+
 
 class Greeting(Client):
     """`protocols` says what takes its place, for each greeting. A stranger is sent the first of them."""
 
-    def __init__(
-        self, clients: Clients, endpoint: Accepted, protocols: dict[bytes, Callable[[int, Accepted], Client]]
-    ) -> None:
+    def __init__(self, clients: Clients, endpoint: Accepted, protocols: Protocols) -> None:
         super().__init__(clients, clients.next_id(), endpoint)
         self._protocols = protocols
         self._heard = b""

@@ -6,7 +6,7 @@ nothing; then `end_turn`. After each, it serves `take_attention`, `take_dials`, 
 the store must know that this boot has begun.
 """
 
-from collections.abc import Callable
+from functools import partial
 from random import Random
 
 from meshbroker.amqp091.server.connection import GREETINGS, Connection
@@ -17,8 +17,8 @@ from meshbroker.broker.routing.guard import Finder, no_plugins
 from meshbroker.config.settings import Settings
 from meshbroker.dialing.dials import Dialled, Dials
 from meshbroker.federation.agent import Agent
-from meshbroker.greeting import Greeting
-from meshbroker.operations.clients import Client, Clients
+from meshbroker.greeting import Greeting, Protocols
+from meshbroker.operations.clients import Clients
 from meshbroker.routes.routes import Routes
 from meshbroker.store.interface import Job, Result, Snapshot
 from meshbroker.wire.endpoint import Accepted, Endpoint
@@ -43,9 +43,7 @@ class Node:
         self.routes = Routes(self._dials, self.broker.vhosts)
         self.clients = Clients(self.context, self.broker.vhosts)
         self.password_checks = self.clients.password_checks
-        self._protocols: dict[bytes, Callable[[int, Accepted], Client]] = dict.fromkeys(
-            GREETINGS, self._amqp091
-        )
+        self._protocols: Protocols = dict.fromkeys(GREETINGS, partial(Connection, self.clients, self.agent))
 
     @property
     def deadline(self) -> float:
@@ -68,9 +66,6 @@ class Node:
         endpoint = Accepted(self._attention, address, from_loopback, self.clock.now)
         Greeting(self.clients, endpoint, self._protocols)
         return endpoint
-
-    def _amqp091(self, client_id: int, endpoint: Accepted) -> Client:
-        return Connection(self.clients, client_id, endpoint, self.agent)
 
     def take_attention(self) -> list[Endpoint]:
         """The endpoints that have bytes to write, have finished, or may be read again."""

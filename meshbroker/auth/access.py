@@ -5,7 +5,7 @@ from typing import Final
 
 from meshbroker.broker.base.names import BUFFER_PREFIX
 from meshbroker.broker.base.restriction import allows, restriction_of
-from meshbroker.config.settings import PermissionSettings
+from meshbroker.config.users import PermissionSettings
 from meshbroker.log import log
 from meshbroker.wire.values.errors import AmqpError, Code
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from meshbroker.auth.pacing import Applicant
 from meshbroker.auth.password_checks import TOO_MANY_LOGINS, PasswordChecks
+from meshbroker.auth.users import same_credential
 from meshbroker.log import log
 from meshbroker.wire.endpoint import Accepted
 from meshbroker.wire.values.errors import AmqpError, Code
@@ -19,31 +20,27 @@ class Login:
     """One connection's attempt. `done` gets None, or the error to close the connection with."""
 
     def __init__(
-        self,
-        checks: PasswordChecks,
-        endpoint: Accepted,
-        mechanism: str,
-        done: Callable[[AmqpError | None], None],
+        self, checks: PasswordChecks, endpoint: Accepted, done: Callable[[AmqpError | None], None]
     ) -> None:
         self.user = ""
+        self.mechanism = ""
         self.applicant = Applicant(self._answered)
         self._checks = checks
         self._endpoint = endpoint
-        self._mechanism = mechanism
         self._done = done
-        self._admitted_by = checks.users
 
-    def begin(self, response: bytes) -> None:
-        if self._mechanism == "EXTERNAL":
+    def begin(self, mechanism: str, response: bytes) -> None:
+        self.mechanism = mechanism
+        if self.mechanism == "EXTERNAL":
             self._by_certificate()
-        elif self._mechanism == "PLAIN":
+        elif self.mechanism == "PLAIN":
             self._by_password(_read_plain(response))
-        elif self._mechanism == "AMQPLAIN":
+        elif self.mechanism == "AMQPLAIN":
             self._by_password(_read_amqplain(response))
         else:
             offered = " or ".join(mechanisms(self._endpoint))
             raise AmqpError(
-                Code.ACCESS_REFUSED, f"the login mechanism {self._mechanism} is not supported; use {offered}"
+                Code.ACCESS_REFUSED, f"the login mechanism {self.mechanism} is not supported; use {offered}"
             )
 
     def _answered(self) -> None:
@@ -52,12 +49,11 @@ class Login:
         elif self.applicant.user is None:
             self._refuse(self._checks.users.why_refused(self.user))
         else:
-            self._admitted_by = self._checks.users
             self._done(None)
 
     def confirm(self) -> None:
         """On opening a virtual host, which a client can put off until after a reload."""
-        if not self._checks.users.agrees_with(self._admitted_by, self.user):
+        if not same_credential(self._checks.users.by_name.get(self.user), self.applicant.user):
             raise self._refusal(f"user {self.user!r} was removed or given another password meanwhile")
 
     def _by_certificate(self) -> None:
@@ -73,7 +69,7 @@ class Login:
 
     def _by_password(self, credentials: tuple[str, bytes] | None) -> None:
         if credentials is None:
-            self._refuse(f"its {self._mechanism} response is malformed")
+            self._refuse(f"its {self.mechanism} response is malformed")
         elif objection := self._checks.users.objection_to_host(self._endpoint.from_loopback):
             self._refuse(objection)
         else:
@@ -89,7 +85,7 @@ class Login:
         """Only the log says why."""
         log.warning("refused a login from %s: %s", self._endpoint.address, cause)
         text = (
-            f"Login was refused using authentication mechanism {self._mechanism}. "
+            f"Login was refused using authentication mechanism {self.mechanism}. "
             "For details see the broker logfile."
         )
         return AmqpError(Code.ACCESS_REFUSED, text)

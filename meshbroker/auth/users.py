@@ -5,7 +5,8 @@ import hmac
 from typing import Final
 
 from meshbroker.auth.access import Access
-from meshbroker.config.settings import PermissionSettings, Settings, UserSettings
+from meshbroker.config.settings import Settings
+from meshbroker.config.users import PermissionSettings, UserSettings
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.scalars import sized, to_bytes
 
@@ -65,11 +66,7 @@ class Users:
         return changed
 
     def agrees_with(self, earlier: "Users", name: str) -> bool:
-        """Whether a login under this name has the same outcome as it had with those users."""
-        now, before = self.by_name.get(name), earlier.by_name.get(name)
-        if now is None or before is None:
-            return now is before
-        return now.credential == before.credential
+        return same_credential(self.by_name.get(name), earlier.by_name.get(name))
 
     def objection_to_host(self, loopback: bool) -> str:
         return "guest may log in from loopback only" if self.only_guest and not loopback else ""
@@ -91,6 +88,11 @@ class Users:
         if user is not None and (user.password_hash or "").startswith(_ARGON2):
             return None
         return self._typical_hash
+
+
+def same_credential(now: User | None, before: User | None) -> bool:
+    """Whether a login has the same outcome as it had."""
+    return now is before if now is None or before is None else now.credential == before.credential
 
 
 def _guest(settings: Settings) -> UserSettings:

@@ -8,8 +8,7 @@ from typing import Final
 from meshbroker.bench.workload import STAMP_BYTES, BenchError
 from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.amqp091.frames import FRAME_BODY, FRAME_HEADER, FrameReader, FrameWriter
-from meshbroker.wire.endpoint import Endpoint
-from meshbroker.wire.outbox import Outbox
+from meshbroker.wire.endpoint import Endpoint, Outbox
 from meshbroker.wire.values.scalars import u32, u64
 
 CHANNEL: Final = 1

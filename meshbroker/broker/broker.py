@@ -73,9 +73,7 @@ class Broker:
         queues: dict[int, Queue] = {}
         for fields in by_kind.pop("queue", []):
             vhost = self.vhost(fields["vhost"])
-            queues[fields["id"]] = vhost.add_queue(
-                vhost.new_queue(definitions.queue_spec(fields), fields["id"])
-            )
+            queues[fields["id"]] = vhost.add_queue(definitions.queue_spec(fields), fields["id"])
         for fields in by_kind.pop("binding", []):
             vhost = self.vhost(fields["vhost"])
             destination = (

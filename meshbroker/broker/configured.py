@@ -10,7 +10,8 @@ from meshbroker.broker.routing.exchange import Binding, Exchange, ExchangeSpec
 from meshbroker.broker.routing.guard import GuardedRouter
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.errors import ConfigError
-from meshbroker.config.settings import BindingSettings, ExchangeSettings, QueueSettings, Settings
+from meshbroker.config.settings import Settings
+from meshbroker.config.topology import BindingSettings, ExchangeSettings, QueueSettings
 from meshbroker.wire.values.errors import AmqpError
 
 

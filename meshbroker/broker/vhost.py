@@ -1,7 +1,7 @@
 """A virtual host: one namespace of exchanges and queues, and the bindings between them."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Final
+from typing import Any
 
 from meshbroker.broker import definitions
 from meshbroker.broker.base.arguments import Arguments, require_same
@@ -9,31 +9,18 @@ from meshbroker.broker.base.message import Message
 from meshbroker.broker.base.names import BUFFER_PREFIX, refuse_reserved
 from meshbroker.broker.base.policies import Policies
 from meshbroker.broker.context import Context
+from meshbroker.broker.queues import options
 from meshbroker.broker.queues.dead_letters import Cascade
-from meshbroker.broker.queues.options import (
-    QueueSpec,
-    check_safeguards,
-    compared,
-    options_for,
-    unmet_safeguards,
-)
+from meshbroker.broker.queues.options import QueueSpec, options_for
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import Binding, Exchange, ExchangeSpec, Router, Unavailable
 from meshbroker.broker.routing.guard import Finder, GuardedRouter
 from meshbroker.broker.routing.namespace import Namespace
 from meshbroker.broker.routing.routers import ROUTERS, is_rabbit_federation
 from meshbroker.broker.storage.definitions import key_of
+from meshbroker.config.topology import STANDARD_EXCHANGES
 from meshbroker.log import log
 from meshbroker.wire.values.errors import AmqpError, Code
-
-_STANDARD_EXCHANGES: Final = {
-    "": "direct",
-    "amq.direct": "direct",
-    "amq.fanout": "fanout",
-    "amq.topic": "topic",
-    "amq.headers": "headers",
-    "amq.match": "headers",
-}
 
 
 class QueueMesh:
@@ -66,7 +53,7 @@ class VirtualHost(Namespace):
         self._find_type = find_type
         self._cascade = Cascade()
         self._owned: dict[int, dict[Queue, None]] = {}  # exclusive queues, by connection
-        for exchange, kind in _STANDARD_EXCHANGES.items():
+        for exchange, kind in ({"": "direct"} | STANDARD_EXCHANGES).items():
             self.restore_exchange(ExchangeSpec(exchange, kind, True, False, False, {}))
 
     def ticket_for(self, kind: str, name: str) -> int:
@@ -178,10 +165,10 @@ class VirtualHost(Namespace):
         return None if key.startswith(BUFFER_PREFIX) else self.queues.get(key)
 
     def declare_queue(self, spec: QueueSpec) -> Queue:
-        check_safeguards(spec.arguments, self.describe("queue", spec.name))
+        options.check_safeguards(spec.arguments, self.describe("queue", spec.name))
         queue = self.queues.get(spec.name)
         if queue is None:
-            queue = self.add_queue(self.new_queue(spec, 0))
+            queue = self.add_queue(spec, 0)
         elif not self._redeclare(queue, spec):
             return queue
         self.save_queue(queue)
@@ -189,7 +176,7 @@ class VirtualHost(Namespace):
 
     def enforce_queue(self, spec: QueueSpec) -> Queue:
         """Declare a queue for the node itself, whose arguments win over any from before."""
-        check_safeguards(spec.arguments, self.describe("queue", spec.name))
+        options.check_safeguards(spec.arguments, self.describe("queue", spec.name))
         queue = self.queues.get(spec.name)
         if queue is None:
             return self.declare_queue(spec)
@@ -202,10 +189,9 @@ class VirtualHost(Namespace):
     def new_queue(self, spec: QueueSpec, stored_id: int) -> Queue:
         return Queue(self, stored_id or next(self._queue_ids), spec, self._cascade, self.delete_queue)
 
-    def add_queue(self, queue: Queue) -> Queue:
-        spec = queue.spec
-        self.queues[spec.name] = queue
-        for name in unmet_safeguards(spec.arguments):
+    def add_queue(self, spec: QueueSpec, stored_id: int) -> Queue:
+        queue = self.queues[spec.name] = self.new_queue(spec, stored_id)
+        for name in options.unmet_safeguards(spec.arguments):
             what = self.describe("queue", spec.name)
             log.warning("%s was declared with a value of %s that has no effect", what, name)
         if spec.owner:
@@ -253,8 +239,8 @@ class VirtualHost(Namespace):
         what = self.describe("queue", spec.name)
         require_same(what, "durable", spec.durable, queue.spec.durable)
         require_same(what, "auto_delete", spec.auto_delete, queue.spec.auto_delete)
-        received = compared(spec.arguments)
-        current = compared(queue.spec.arguments)
+        received = options.compared(spec.arguments)
+        current = options.compared(queue.spec.arguments)
         if current or queue.name not in self.policies.open_to_arguments:
             for name in received | current:
                 require_same(what, name, received.get(name), current.get(name))

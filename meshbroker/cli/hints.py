@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from meshbroker.broker.base.policies import Policies
 from meshbroker.broker.routing.routers import RABBIT_FEDERATION_TYPE
 from meshbroker.broker.storage import definitions
-from meshbroker.config.settings import Settings, UserSettings
+from meshbroker.config.settings import Settings
 from meshbroker.config.topology import ExchangeSettings, QueueSettings
+from meshbroker.config.users import UserSettings
 from meshbroker.federation.consent import HOW_TO_FEDERATE, Selection
 from meshbroker.federation.exchanges.buffer import BUFFER_KIND, TAP_KIND
 from meshbroker.federation.protocol.interests import decode_interest

@@ -5,7 +5,9 @@ from dataclasses import fields, replace
 from typing import Any
 
 from meshbroker.config.errors import BadValue, ConfigError
-from meshbroker.config.settings import BindingSettings, Settings, UserSettings, VhostSettings
+from meshbroker.config.settings import Settings
+from meshbroker.config.topology import BindingSettings, VhostSettings
+from meshbroker.config.users import UserSettings
 
 # The arrays of tables, and what an item of each is called. Any other table is read once, at the start.
 _RELOADED = {

@@ -10,7 +10,8 @@ from meshbroker.config.document import read_text
 from meshbroker.config.errors import BadValue
 from meshbroker.config.hashes import check_form
 from meshbroker.config.remotes import RemoteSettings
-from meshbroker.config.settings import NodeSettings, UserSettings
+from meshbroker.config.settings import NodeSettings
+from meshbroker.config.users import UserSettings
 
 Remote = TypeVar("Remote", bound=RemoteSettings)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from meshbroker.config import checks
-from meshbroker.config.addresses import AMQP_PORT, AMQPS_PORT, Address, Url, is_host
+from meshbroker.config.addresses import AMQP_PORT, AMQPS_PORT, Address, is_host
 from meshbroker.config.errors import BadValue
 from meshbroker.config.remotes import RouteSettings, UpstreamSettings
 from meshbroker.config.topology import (
@@ -21,27 +21,7 @@ from meshbroker.config.topology import (
     QueueSettings,
     VhostSettings,
 )
-from meshbroker.config.users import PermissionSettings, UserSettings
-
-__all__ = [
-    "Address",
-    "AmqpSettings",
-    "BindingSettings",
-    "ExchangeSettings",
-    "HttpSettings",
-    "LimitSettings",
-    "NodeSettings",
-    "PermissionSettings",
-    "PolicySettings",
-    "QueueSettings",
-    "RouteSettings",
-    "Settings",
-    "TlsSettings",
-    "UpstreamSettings",
-    "Url",
-    "UserSettings",
-    "VhostSettings",
-]
+from meshbroker.config.users import UserSettings
 
 DATA_ROOT = Path("meshbroker-data")
 # Marks a field that the loader fills in, and that is no key of the file.

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from meshbroker.config import checks
 from meshbroker.config.errors import BadValue
 
-STANDARD_EXCHANGES = ("amq.direct", "amq.fanout", "amq.topic", "amq.headers", "amq.match")
 BUILT_IN_TYPES = ("direct", "fanout", "topic", "headers")
+STANDARD_EXCHANGES = {f"amq.{kind}": kind for kind in BUILT_IN_TYPES} | {"amq.match": "headers"}
 
 
 @dataclass(frozen=True)

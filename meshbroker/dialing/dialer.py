@@ -3,7 +3,7 @@
 from typing import Final
 
 from meshbroker.broker.base.clock import Timer
-from meshbroker.config.settings import Url
+from meshbroker.config.addresses import Url
 from meshbroker.dialing.dials import Caller, Dialled, Dials, Ending
 from meshbroker.log import log
 from meshbroker.wire.values.errors import AmqpError, Code

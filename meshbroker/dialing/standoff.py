@@ -13,7 +13,7 @@ from meshbroker.broker.base.message import Message
 from meshbroker.broker.context import Context
 from meshbroker.broker.routing.exchange import Pending
 from meshbroker.broker.storage.definitions import key_of
-from meshbroker.config.settings import RouteSettings, UpstreamSettings
+from meshbroker.config.remotes import RouteSettings, UpstreamSettings
 from meshbroker.wire.endpoint import HEARTBEAT_S
 from meshbroker.wire.values.tables import encode_table
 

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from meshbroker.broker.base.message import Message
-from meshbroker.broker.routing.exchange import Binding, Refusal
+from meshbroker.broker.routing.exchange import Binding
+from meshbroker.wire.values.errors import Refusal
 
 __all__ = ["Binding", "ExchangeType", "Message", "Refusal"]
 

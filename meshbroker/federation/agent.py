@@ -9,7 +9,8 @@ from meshbroker.broker.base.clock import Timer
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.storage.definitions import key_of
 from meshbroker.broker.vhost import VirtualHost
-from meshbroker.config.settings import UpstreamSettings, Url
+from meshbroker.config.addresses import Url
+from meshbroker.config.remotes import UpstreamSettings
 from meshbroker.dialing.dials import Dials
 from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.consent import refusal

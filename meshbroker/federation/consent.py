@@ -7,7 +7,8 @@ from meshbroker.broker.base.restriction import allows, restriction_of
 from meshbroker.broker.base.topic import Patterns
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import Exchange
-from meshbroker.config.settings import Settings, UpstreamSettings
+from meshbroker.config.remotes import UpstreamSettings
+from meshbroker.config.settings import Settings
 from meshbroker.federation.protocol.methods import Status
 from meshbroker.federation.protocol.places import node_at
 from meshbroker.wire.values.tables import Table

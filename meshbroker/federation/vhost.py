@@ -11,8 +11,7 @@ from meshbroker.federation.exchanges.exchanges import FederatedExchanges
 from meshbroker.federation.lend.absences import Absences
 from meshbroker.federation.lend.answers import Answers
 from meshbroker.federation.lend.home import Home
-from meshbroker.federation.queues.overtaking import OvertakeCheck
-from meshbroker.federation.queues.supply import QueueSupply
+from meshbroker.federation.supply import OvertakeCheck, QueueSupply
 
 
 class VhostFederation(QueueMesh):
@@ -28,9 +27,8 @@ class VhostFederation(QueueMesh):
 
     def set_links(self, links: list[Link]) -> None:
         self.home.consent.configure(self.vhost.context.settings)
-        self.links.by_name = {
-            link.name: link for link in sorted(links, key=lambda link: -link.settings.priority)
-        }
+        ranked = sorted(links, key=lambda link: -link.settings.priority)
+        self.links.by_name = {link.name: link for link in ranked}
         for queue in list(self.vhost.queues.values()):
             self.queue_declared(queue)
         self.exchanges.review()

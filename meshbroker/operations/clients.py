@@ -10,7 +10,7 @@ from meshbroker.broker.context import Context
 from meshbroker.broker.queues.consumers import LocalConsumer
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.vhost import VirtualHost
-from meshbroker.config.settings import PermissionSettings
+from meshbroker.config.users import PermissionSettings
 from meshbroker.log import log
 from meshbroker.wire.endpoint import Accepted, Handler
 from meshbroker.wire.values.errors import AmqpError, Code
@@ -24,9 +24,8 @@ class Clients:
         self.context = context
         self.vhosts = vhosts
         self.all: dict[int, Client] = {}  # by id, the oldest first
-        self.password_checks = PasswordChecks(
-            context.clock, Users(context.settings, context.random.randbytes(32))
-        )
+        users = Users(context.settings, context.random.randbytes(32))
+        self.password_checks = PasswordChecks(context.clock, users)
         # Stored messages keep their publisher's id, which a later boot must not give out again.
         self._last_id = context.random.getrandbits(60)
 

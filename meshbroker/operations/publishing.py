@@ -11,14 +11,14 @@ from meshbroker.broker.routing.exchange import FOR_UPSTREAM, Destination
 from meshbroker.broker.routing.publisher import Publisher
 from meshbroker.operations.actor import Actor
 from meshbroker.wire.values import properties as props
-from meshbroker.wire.values.errors import AmqpError, Code
+from meshbroker.wire.values.errors import Refusal
 from meshbroker.wire.values.scalars import short_string
 
 _ACTIVE_PROPERTIES: Final = props.EXPIRATION | props.USER_ID | props.REPLY_TO
 
 
-class TooLarge(AmqpError):
-    pass
+class TooLarge(Refusal):
+    """HTTP has a status of its own for this."""
 
 
 class ClientPublisher(Publisher):
@@ -33,7 +33,7 @@ class ClientPublisher(Publisher):
     def require_size(self, body_bytes: int) -> None:
         if body_bytes > self._most_bytes:
             reason = f"message size {body_bytes} is larger than limits.max_message_bytes, {self._most_bytes}"
-            raise TooLarge(Code.PRECONDITION_FAILED, reason)
+            raise TooLarge(reason)
 
     def require_right(self, name: str) -> None:
         self._access.require(WRITE, "exchange", name)
@@ -68,14 +68,14 @@ def _apply_properties(message: Message, access: Access, reply_queue: Queue | Non
     if expiration is not None:
         ttl_ms = expiration_ms(expiration)
         if ttl_ms is None or ttl_ms > MAX_TTL_MS:
-            raise _refusal(f"invalid expiration '{expiration}': expected milliseconds, up to {MAX_TTL_MS}")
+            raise Refusal(f"invalid expiration '{expiration}': expected milliseconds, up to {MAX_TTL_MS}")
         message.ttl_s = ttl_ms / 1000
     claimed = props.text(raw, props.USER_ID)
     if not access.may_claim(claimed):
-        raise _refusal(f"user_id property set to '{claimed}' but authenticated user was '{access.user}'")
+        raise Refusal(f"user_id property set to '{claimed}' but authenticated user was '{access.user}'")
     if props.text(raw, props.REPLY_TO) == DIRECT_REPLY_TO:
         if reply_queue is None or reply_queue.deleted:
-            raise _refusal("fast reply consumer does not exist")
+            raise Refusal("fast reply consumer does not exist")
         message.properties = props.replace(raw, props.REPLY_TO, short_string(reply_queue.name))
 
 
@@ -84,13 +84,9 @@ def _check_copy_keys(message: Message) -> None:
     headers = message.headers()
     for name in ("CC", "BCC"):
         if not isinstance(headers.get(name, []), list):
-            raise _refusal(f"invalid message: the {name} header must be an array of routing keys")
+            raise Refusal(f"invalid message: the {name} header must be an array of routing keys")
     if "BCC" in headers:
         kept = props.split_headers(message.properties)
         del kept["BCC"]
         message.set_blind_keys(strings_in(headers["BCC"]))
         message.properties = props.with_headers(message.properties, kept)
-
-
-def _refusal(reason: str) -> AmqpError:
-    return AmqpError(Code.PRECONDITION_FAILED, reason)

@@ -12,7 +12,7 @@ from meshbroker.broker.routing.exchange import Binding, Exchange, ExchangeSpec
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.log import log
 from meshbroker.operations.actor import Actor, Done, locked
-from meshbroker.wire.values.errors import AmqpError, Code
+from meshbroker.wire.values.errors import AmqpError, Code, Refusal
 from meshbroker.wire.values.tables import Table
 
 
@@ -52,9 +52,9 @@ def delete_queue(actor: Actor, name: str, if_unused: bool, if_empty: bool) -> Do
         queue = actor.queue(name)
         count = queue.contents
         if if_unused and queue.consumers.all:
-            raise AmqpError(Code.PRECONDITION_FAILED, f"{vhost.describe('queue', name)} in use")
+            raise Refusal(f"{vhost.describe('queue', name)} in use")
         if if_empty and count:
-            raise AmqpError(Code.PRECONDITION_FAILED, f"{vhost.describe('queue', name)} not empty")
+            raise Refusal(f"{vhost.describe('queue', name)} not empty")
         vhost.delete_queue(queue)
     return Done(vhost.ticket_for("queue", name), messages=count)
 
@@ -77,7 +77,7 @@ def delete_exchange(actor: Actor, name: str, if_unused: bool) -> Done:
     exchange = vhost.exchanges.get(name)
     if exchange is not None:
         if if_unused and exchange.outgoing:
-            raise AmqpError(Code.PRECONDITION_FAILED, f"{what} in use")
+            raise Refusal(f"{what} in use")
         vhost.delete_exchange(exchange)
     return Done(vhost.ticket_for("exchange", name))
 

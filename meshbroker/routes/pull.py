@@ -13,7 +13,7 @@ from meshbroker.broker.routing.exchange import REFUSED, UNROUTABLE, Destination,
 from meshbroker.broker.routing.publisher import Publisher
 from meshbroker.broker.storage.page import ENTRY_BYTES
 from meshbroker.broker.vhost import VirtualHost
-from meshbroker.config.settings import RouteSettings
+from meshbroker.config.remotes import RouteSettings
 from meshbroker.dialing.dials import Dials, Ending
 from meshbroker.dialing.standoff import NONE_CAN_PASS, Sample, Standoff, taker_of
 from meshbroker.routes.route import Route, refusal_there

@@ -19,7 +19,7 @@ from meshbroker.broker.queues.consumers import LocalConsumer
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import UNROUTABLE
 from meshbroker.broker.vhost import VirtualHost
-from meshbroker.config.settings import RouteSettings
+from meshbroker.config.remotes import RouteSettings
 from meshbroker.dialing.dials import Dials, Ending
 from meshbroker.federation.upstreams.foreign.loans import ForeignLoan
 from meshbroker.operations.consuming import start_consumer

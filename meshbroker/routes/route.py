@@ -7,7 +7,7 @@ from meshbroker.amqp091.client.connection import ClientConnection
 from meshbroker.broker.base.clock import Timer
 from meshbroker.broker.base.message import address_of
 from meshbroker.broker.vhost import VirtualHost
-from meshbroker.config.settings import RouteSettings
+from meshbroker.config.remotes import RouteSettings
 from meshbroker.dialing.dialer import Dialer
 from meshbroker.dialing.dials import Dialled, Dials, Ending
 from meshbroker.log import log

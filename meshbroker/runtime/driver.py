@@ -12,10 +12,10 @@ from typing import Any
 
 import trio
 
-from meshbroker.config.addresses import is_loopback
+from meshbroker.config.addresses import Address, is_loopback
 from meshbroker.config.errors import ConfigError
 from meshbroker.config.os_errors import in_words
-from meshbroker.config.settings import Address, Settings
+from meshbroker.config.settings import Settings
 from meshbroker.dialing.dials import Dialled
 from meshbroker.exchanges.installed import Installed
 from meshbroker.node import Node

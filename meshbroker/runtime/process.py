@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 import trio
 
+from meshbroker.config.addresses import Address
 from meshbroker.config.errors import ConfigError
-from meshbroker.config.settings import Address, Settings
+from meshbroker.config.settings import Settings
 from meshbroker.log import log
 from meshbroker.runtime import systemd
 from meshbroker.runtime.controls import Controls

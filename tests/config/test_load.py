@@ -3,18 +3,11 @@ from pathlib import Path
 
 import pytest
 
+from meshbroker.config.addresses import Address, Url
 from meshbroker.config.load import defaults, load
-from meshbroker.config.settings import (
-    Address,
-    AmqpSettings,
-    HttpSettings,
-    LimitSettings,
-    NodeSettings,
-    QueueSettings,
-    Settings,
-    UpstreamSettings,
-    Url,
-)
+from meshbroker.config.remotes import UpstreamSettings
+from meshbroker.config.settings import AmqpSettings, HttpSettings, LimitSettings, NodeSettings, Settings
+from meshbroker.config.topology import QueueSettings
 
 EVERY_TABLE = """
 [node]

@@ -1,7 +1,8 @@
 import pytest
 
+from meshbroker.config.addresses import Address
 from meshbroker.config.hashes import hash_password, matches
-from meshbroker.config.settings import Address, PermissionSettings
+from meshbroker.config.users import PermissionSettings
 
 USER = '[[users]]\nname = "app"\n'
 READER = USER + 'read = ".*"\n'

@@ -1,6 +1,6 @@
 import pytest
 
-from meshbroker.config.settings import BindingSettings, ExchangeSettings, PolicySettings, QueueSettings
+from meshbroker.config.topology import BindingSettings, ExchangeSettings, PolicySettings, QueueSettings
 
 RED = '[[vhosts]]\nname = "red"\n'
 QUEUE = '[[queues]]\nname = "q"\n'

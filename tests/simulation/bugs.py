@@ -129,7 +129,7 @@ BUGS = {
         "limits",
     ),
     "dead-lettering at the borrower though the home would": Bug(
-        "federation/queues/supply.py", "not loan.terms.dead_letters and", "", "not its home", "rejects"
+        "federation/supply.py", "not loan.terms.dead_letters and", "", "not its home", "rejects"
     ),
     "dead-lettering a reject and requeuing it": Bug(
         "federation/borrow/source.py",

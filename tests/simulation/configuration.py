@@ -2,21 +2,17 @@
 
 from dataclasses import replace
 
-from meshbroker.config.remotes import PULL
-from meshbroker.config.settings import (
+from meshbroker.config.addresses import Url
+from meshbroker.config.remotes import PULL, RouteSettings
+from meshbroker.config.settings import LimitSettings, NodeSettings, Settings
+from meshbroker.config.topology import (
     BindingSettings,
     ExchangeSettings,
-    LimitSettings,
-    NodeSettings,
-    PermissionSettings,
     PolicySettings,
     QueueSettings,
-    RouteSettings,
-    Settings,
-    Url,
-    UserSettings,
     VhostSettings,
 )
+from meshbroker.config.users import PermissionSettings, UserSettings
 from tests.simulation.plan import (
     AUDIT,
     BY_PATTERNS,

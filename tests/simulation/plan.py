@@ -6,7 +6,9 @@ The mesh is made of *regions*. Each is a virtual host, most often on a node of i
 from dataclasses import dataclass, replace
 from itertools import pairwise, permutations
 
-from meshbroker.config.settings import PolicySettings, UpstreamSettings, Url
+from meshbroker.config.addresses import Url
+from meshbroker.config.remotes import UpstreamSettings
+from meshbroker.config.topology import PolicySettings
 
 SHORT_CUTS, LONG_CUTS, RESTARTS = "short cuts", "long cuts", "restarts"
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from meshbroker.config.settings import Url
+from meshbroker.config.addresses import Url
 from tests.simulation.features import choose_nodes
 from tests.simulation.plan import JOBS, RESHAPING_EDITS, choose_policy
 

@@ -4,7 +4,8 @@ from random import Random
 
 import pytest
 
-from meshbroker.config.settings import UpstreamSettings, Url
+from meshbroker.config.addresses import Url
+from meshbroker.config.remotes import UpstreamSettings
 from meshbroker.wire.amqp091 import methods as m
 from tests.simulation.client import Client
 from tests.simulation.ledger import CONFIRMED, NACKED

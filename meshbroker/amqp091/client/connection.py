@@ -9,16 +9,9 @@ from meshbroker.broker.base.clock import Timer
 from meshbroker.broker.context import Context
 from meshbroker.dialing.dials import Caller, Dialled, Ending
 from meshbroker.version import VERSION
+from meshbroker.wire.amqp091 import frames
 from meshbroker.wire.amqp091 import methods as m
-from meshbroker.wire.amqp091.frames import (
-    FRAME_MAX,
-    FRAME_METHOD,
-    FRAME_MIN,
-    HEARTBEAT,
-    PROTOCOL_HEADER,
-    FrameReader,
-    FrameWriter,
-)
+from meshbroker.wire.amqp091.frames import FRAME_MAX, FRAME_MIN, FrameReader, FrameWriter
 from meshbroker.wire.endpoint import HEARTBEAT_S, Handler
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.tables import Table
@@ -60,7 +53,7 @@ class ClientConnection(Handler):
         self._timer = Timer(context.clock, self._tick)
         self._timer.after(patience_s)
         endpoint.handler = self
-        endpoint.outbox.raw(PROTOCOL_HEADER)
+        endpoint.outbox.raw(frames.PROTOCOL_HEADER)
 
     def receive(self, data: bytes) -> None:
         frame = self._reader
@@ -71,34 +64,31 @@ class ClientConnection(Handler):
         except AmqpError as error:
             if self._greeted:
                 self.close(error)
-            self._end("it does not speak AMQP 0-9-1")
+            self.lost("it does not speak AMQP 0-9-1")
 
     def _on_frame(self, kind: int, channel: int, data: bytes, start: int, stop: int) -> None:
         if channel in self.channels.by_number:
             if not self._closing:
                 self.channels.by_number[channel].on_frame(kind, data, start, stop)
             return
-        if kind != FRAME_METHOD or channel:
+        if kind != frames.FRAME_METHOD or channel:
             raise AmqpError(Code.UNEXPECTED_FRAME, f"unexpected frame on channel {channel}")
         method = m.decode(data[start:stop])
         if isinstance(method, m.ConnectionClose):
             self._hang_up(Ending(f"it closed the connection: {method.text}", method.code, True))
             self.writer.method(0, m.ConnectionCloseOk())
-            self._end("")
+            self.lost("")
         elif self._closing:
             if isinstance(method, m.ConnectionCloseOk):
-                self._end("")
+                self.lost("")
         elif not self._open:
             self._handshake(method)
         elif self.on_method is not None:
             self.on_method(method)
 
-    def lost(self, reason: str) -> None:
-        self._end(reason)
-
     def close(self, error: AmqpError) -> None:
         if not self._greeted:
-            self._end(str(error))
+            self.lost(str(error))
         elif not self._closing:
             self._hang_up(Ending(str(error), error.code, True))
             self.writer.method(0, m.ConnectionClose(code=error.code, text=error.reply_text))
@@ -112,7 +102,7 @@ class ClientConnection(Handler):
             if objection is not None:
                 self._hang_up(Ending(objection))
                 self.writer.method(0, m.ConnectionClose(code=Code.REPLY_SUCCESS, text="wrong node"))
-                self._end("")
+                self.lost("")
                 return
             properties: Table = {
                 "product": "meshbroker",
@@ -144,22 +134,22 @@ class ClientConnection(Handler):
         if self._closing or not self._open:
             self._give_up("no answer")
         elif self.endpoint.outbox.unsent_bytes > _UNSENT_LIMIT_BYTES:
-            self._end("it does not read what this node sends")
-        elif self.endpoint.pulse(HEARTBEAT):
+            self.lost("it does not read what this node sends")
+        elif self.endpoint.pulse(frames.HEARTBEAT):
             self._timer.after(HEARTBEAT_S / 2)
         else:
             self._give_up(f"silent for {2 * HEARTBEAT_S} s")
 
     def _give_up(self, reason: str) -> None:
         self.endpoint.unanswered = True
-        self._end(reason)
+        self.lost(reason)
 
     def _hang_up(self, ending: Ending) -> None:
         if not self._closing:
             self._closing = True
             self.caller.ended(ending)
 
-    def _end(self, reason: str) -> None:
+    def lost(self, reason: str) -> None:
         self._hang_up(Ending(reason))
         self._timer.cancel()
         self.endpoint.finish()

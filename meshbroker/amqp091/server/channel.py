@@ -19,7 +19,7 @@ from meshbroker.operations.actor import Actor
 from meshbroker.operations.clients import ClientChannel, ClientConsumer
 from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.amqp091.frames import FRAME_BODY, FRAME_HEADER, FRAME_METHOD, FrameWriter
-from meshbroker.wire.values.errors import AmqpError, Code
+from meshbroker.wire.values.errors import AmqpError, Code, Refusal
 from meshbroker.wire.values.scalars import u32, u64
 from meshbroker.wire.values.tables import Table
 
@@ -183,7 +183,7 @@ class Channel(ClientChannel):
 
     def evict(self, reason: str) -> None:
         if self.open:
-            self.fail(AmqpError(Code.PRECONDITION_FAILED, reason), 0)
+            self.fail(Refusal(reason), 0)
 
     def release(self) -> None:
         """Give up all that the channel holds."""
@@ -260,7 +260,7 @@ class Channel(ClientChannel):
             self.consuming.settle(method.tag, False, REQUEUE if method.requeue else REJECT)
         elif isinstance(method, m.ConfirmSelect):
             if self.transaction is not None:
-                raise AmqpError(Code.PRECONDITION_FAILED, "cannot switch from tx to confirm mode")
+                raise Refusal("cannot switch from tx to confirm mode")
             self.publishing.select_confirms()
             self.reply(m.ConfirmSelectOk(), method.no_wait, 0)
         elif isinstance(method, m.ChannelClose):
@@ -279,11 +279,11 @@ class Channel(ClientChannel):
     def _serve_transaction(self, method: m.Method) -> None:
         if isinstance(method, m.TxSelect):
             if self.publishing.confirms is not None:
-                raise AmqpError(Code.PRECONDITION_FAILED, "cannot switch from confirm to tx mode")
+                raise Refusal("cannot switch from confirm to tx mode")
             self.transaction = self.transaction or Transaction(self)
             self.send(m.TxSelectOk())
         elif self.transaction is None:
-            raise AmqpError(Code.PRECONDITION_FAILED, "channel is not transactional")
+            raise Refusal("channel is not transactional")
         elif isinstance(method, m.TxCommit):
             self.transaction.commit()
         else:

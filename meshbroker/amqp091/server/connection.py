@@ -31,7 +31,7 @@ GREETINGS: Final = (PROTOCOL_HEADER, b"AMQP\x01\x01\x00\x09")
 class Connection(Client):
     """It begins once the client has sent one of `GREETINGS`."""
 
-    def __init__(self, clients: Clients, client_id: int, endpoint: Accepted, peers: PeerAcceptor) -> None:
+    def __init__(self, clients: Clients, peers: PeerAcceptor, client_id: int, endpoint: Accepted) -> None:
         super().__init__(clients, client_id, endpoint)
         self.peers = peers
         self.writer = FrameWriter(endpoint)
@@ -64,7 +64,7 @@ class Connection(Client):
             "channel_max": self.handshake.channel_max,
             "frame_max": self.writer.frame_max,
             "timeout": self.handshake.heartbeat_s,
-            "auth_mechanism": self.handshake.mechanism,
+            "auth_mechanism": self.handshake.login.mechanism,
         }
 
     def open_channels(self) -> list[ClientChannel]:

@@ -14,7 +14,7 @@ from meshbroker.broker.queues.options import MAX_INTEGER, QueueSpec
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.operations.consuming import Get, readable_queue, start_consumer
 from meshbroker.wire.amqp091 import methods as m
-from meshbroker.wire.values.errors import AmqpError, Code
+from meshbroker.wire.values.errors import AmqpError, Code, Refusal
 
 if TYPE_CHECKING:
     from meshbroker.amqp091.server.channel import Channel
@@ -95,7 +95,7 @@ class Consuming:
         if not multiple or tag:
             entry = self.unacked.pop(tag, None)
             if entry is None:
-                raise AmqpError(Code.PRECONDITION_FAILED, f"unknown delivery tag {tag}")
+                raise Refusal(f"unknown delivery tag {tag}")
             if multiple:
                 self._settle_below(tag, outcome)
             self._settle(tag, entry, outcome)
@@ -225,9 +225,9 @@ class Consuming:
 
     def _open_reply_queue(self, no_ack: bool) -> Queue:
         if not no_ack:
-            raise AmqpError(Code.PRECONDITION_FAILED, "reply consumer cannot acknowledge")
+            raise Refusal("reply consumer cannot acknowledge")
         if self.reply_queue is not None and not self.reply_queue.deleted:
-            raise AmqpError(Code.PRECONDITION_FAILED, "reply consumer already set")
+            raise Refusal("reply consumer already set")
         vhost = self.channel.vhost
         name = f"{DIRECT_REPLY_TO}.{vhost.context.token()}"
         self.reply_queue = vhost.declare_queue(QueueSpec(name, False, True, self.channel.connection.id, {}))

@@ -35,13 +35,12 @@ class Handshake:
     """Negotiates, then holds what was agreed."""
 
     def __init__(self, client: Client, writer: FrameWriter, fail: Callable[[AmqpError, int], None]) -> None:
-        self.mechanism = ""
         self.channel_max = CHANNEL_MAX
         self.heartbeat_s = 0
         self._client = client
         self._writer = writer
         self._fail = fail
-        self._login: Login | None = None
+        self.login = Login(client.clients.password_checks, client.endpoint, self._logged_in)
         self._expected: type[m.Method] | None = m.ConnectionStartOk  # None while the login is checked
 
     def client_can(self, capability: str) -> bool:
@@ -80,22 +79,16 @@ class Handshake:
         client = self._client
         if isinstance(method, m.ConnectionStartOk):
             client.properties = method.properties
-            self.mechanism = method.mechanism
             self._expected = None
-            self._login = Login(
-                client.clients.password_checks, client.endpoint, method.mechanism, self._logged_in
-            )
-            self._login.begin(method.response)
+            self.login.begin(method.mechanism, method.response)
         elif isinstance(method, m.ConnectionTuneOk):
             self.channel_max = _agree("channel_max", method.channel_max, 1, CHANNEL_MAX)
             self._writer.frame_max = _agree("frame_max", method.frame_max, FRAME_MIN, FRAME_MAX)
             self.heartbeat_s = method.heartbeat
             self._expected = m.ConnectionOpen
         elif isinstance(method, m.ConnectionOpen):
-            assert self._login is not None
-            self._login.confirm()
-            user, self._login = self._login.user, None
-            client.permit(user, method.vhost)
+            self.login.confirm()
+            client.permit(self.login.user, method.vhost)
             if self.borrower and not self.client_can(LINK_CAPABILITY):
                 raise AmqpError(
                     Code.NOT_ALLOWED,
@@ -106,8 +99,7 @@ class Handshake:
         return None
 
     def abandon(self) -> None:
-        if self._login is not None:
-            self._login.applicant.waiting = False
+        self.login.applicant.waiting = False
 
     def _logged_in(self, error: AmqpError | None) -> None:
         if error is not None:

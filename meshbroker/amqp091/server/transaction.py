@@ -10,7 +10,7 @@ from meshbroker.broker.base.message import Entry, Message
 from meshbroker.broker.routing.exchange import REFUSED, Destination
 from meshbroker.broker.storage.page import ENTRY_BYTES
 from meshbroker.wire.amqp091 import methods as m
-from meshbroker.wire.values.errors import AmqpError, Code
+from meshbroker.wire.values.errors import Refusal
 
 if TYPE_CHECKING:
     from meshbroker.amqp091.server.channel import Channel
@@ -38,9 +38,8 @@ class Transaction:
         connection.uncommitted_bytes += size_bytes
         limit = connection.context.limits.memory_bytes
         if connection.uncommitted_bytes > limit:
-            raise AmqpError(
-                Code.PRECONDITION_FAILED,
-                f"this connection's uncommitted publishes are larger than limits.memory_bytes, {limit}",
+            raise Refusal(
+                f"this connection's uncommitted publishes are larger than limits.memory_bytes, {limit}"
             )
 
     def settle(self, tag: int, entry: Entry, outcome: int) -> None:
@@ -50,9 +49,8 @@ class Transaction:
         channel = self._channel
         self._send_replies()
         if self._reply_refused:
-            raise AmqpError(
-                Code.PRECONDITION_FAILED,
-                "partial tx completion: a reply to another node was not accepted, so the rest is rolled back",
+            raise Refusal(
+                "partial tx completion: a reply to another node was not accepted, so the rest is rolled back"
             )
         if self._open_replies:
             channel.postpone(m.TxCommit())
@@ -75,7 +73,7 @@ class Transaction:
         if loans:  # their homes must not hear of them before the rest is safe
             journal.when_committed(journal.ticket, send_home)
         if results & REFUSED:
-            raise AmqpError(Code.PRECONDITION_FAILED, "partial tx completion: a full queue refused a message")
+            raise Refusal("partial tx completion: a full queue refused a message")
         channel.reply(m.TxCommitOk(), False, 0 if journal.settled and not loans else journal.ticket)
 
     def _send_replies(self) -> None:

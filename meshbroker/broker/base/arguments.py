@@ -1,6 +1,6 @@
 """Reading the arguments that the broker knows. It accepts any other, and neither uses nor compares it."""
 
-from meshbroker.wire.values.errors import AmqpError, Code
+from meshbroker.wire.values.errors import AmqpError, Refusal
 from meshbroker.wire.values.scalars import to_bytes
 from meshbroker.wire.values.tables import Table
 
@@ -13,7 +13,7 @@ class Arguments:
         self._what = what
 
     def invalid(self, name: str, reason: str) -> AmqpError:
-        return AmqpError(Code.PRECONDITION_FAILED, f"invalid arg '{name}' for {self._what}: {reason}")
+        return Refusal(f"invalid arg '{name}' for {self._what}: {reason}")
 
     def integer(self, name: str, lowest: int, highest: int) -> int | None:
         if name not in self._table:
@@ -48,10 +48,9 @@ class Arguments:
 
 def require_same(what: str, name: str, received: object, current: object) -> None:
     if received != current:
-        raise AmqpError(
-            Code.PRECONDITION_FAILED,
+        raise Refusal(
             f"inequivalent arg '{name}' for {what}: "
-            f"received {_show(received)} but current is {_show(current)}",
+            f"received {_show(received)} but current is {_show(current)}"
         )
 
 

@@ -4,7 +4,8 @@ import re
 
 from meshbroker.broker.base.names import BUFFER_PREFIX, HELPER_PREFIXES
 from meshbroker.broker.base.restriction import combine, restriction_of
-from meshbroker.config.settings import PolicySettings, Settings
+from meshbroker.config.settings import Settings
+from meshbroker.config.topology import PolicySettings
 from meshbroker.wire.values.tables import Table
 
 

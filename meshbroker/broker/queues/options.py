@@ -7,8 +7,8 @@ from meshbroker.broker.base.arguments import Arguments
 from meshbroker.broker.base.message import MAX_TTL_MS
 from meshbroker.broker.base.names import BUFFER_PREFIX
 from meshbroker.broker.routing.namespace import Namespace
-from meshbroker.config.settings import PolicySettings
-from meshbroker.wire.values.errors import AmqpError, Code
+from meshbroker.config.topology import PolicySettings
+from meshbroker.wire.values.errors import AmqpError, Refusal
 from meshbroker.wire.values.tables import Table
 
 MAX_INTEGER: Final = (1 << 63) - 1
@@ -153,8 +153,5 @@ def options_for(vhost: Namespace, spec: QueueSpec) -> QueueOptions:
     options = QueueOptions(spec.arguments, what, vhost.policies.find("queue", spec.name))
     options.weighs_whole = spec.name.startswith(BUFFER_PREFIX)
     if options.quorum and (spec.auto_delete or not spec.durable):
-        raise AmqpError(
-            Code.PRECONDITION_FAILED,
-            f"invalid property for {what}: a quorum queue is durable, not exclusive or auto-delete",
-        )
+        raise Refusal(f"invalid property for {what}: a quorum queue is durable, not exclusive or auto-delete")
     return options

@@ -45,13 +45,6 @@ class Destination:
 Placement = tuple[Destination, Message]
 
 
-class Refusal(AmqpError):
-    """An exchange type turns down a declare, a bind or a publish. The client is told the reason."""
-
-    def __init__(self, reason: str) -> None:
-        super().__init__(Code.PRECONDITION_FAILED, reason)
-
-
 class Unavailable(AmqpError):
     """An exchange cannot route for now, through no fault of the message. Whoever can keep it should."""
 

@@ -6,7 +6,7 @@ from typing import Any
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.routing.exchange import Binding, Pending, Router, Unavailable
 from meshbroker.log import log
-from meshbroker.wire.values.errors import AmqpError, Code
+from meshbroker.wire.values.errors import AmqpError, Refusal
 from meshbroker.wire.values.tables import Table
 
 # Gives a type's class by its name, or None if there is no such type. Raises if it cannot be loaded.
@@ -118,11 +118,11 @@ class GuardedRouter(Router):
         if isinstance(error, Unavailable):
             return Unavailable(f"{self._what}: {error.reason}")
         if isinstance(error, AmqpError):
-            return AmqpError(Code.PRECONDITION_FAILED, f"{self._what}: {error.reason}")
+            return Refusal(f"{self._what}: {error.reason}")
         if not self._logged:  # once, as every publish may fail the same way
             self._logged = True
             log.error("the plug-in behind %r failed", self._what, exc_info=error)
-        return AmqpError(Code.PRECONDITION_FAILED, f"{self._what}: its plug-in failed: {_describe(error)}")
+        return Refusal(f"{self._what}: its plug-in failed: {_describe(error)}")
 
 
 def _describe(error: BaseException) -> str:

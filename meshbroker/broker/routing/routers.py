@@ -6,7 +6,7 @@ from typing import Final
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.base.topic import TopicTree
 from meshbroker.broker.routing.exchange import Binding, Exchange, Router
-from meshbroker.wire.values.errors import AmqpError, Code
+from meshbroker.wire.values.errors import Refusal
 from meshbroker.wire.values.tables import Table, fingerprint
 
 
@@ -59,10 +59,7 @@ class _HeaderTest:
     def __init__(self, arguments: Table) -> None:
         mode = arguments.get("x-match", "all")
         if mode not in ("all", "any", "all-with-x", "any-with-x"):
-            raise AmqpError(
-                Code.PRECONDITION_FAILED,
-                f"invalid x-match {mode!r}; expected all, any, all-with-x or any-with-x",
-            )
+            raise Refusal(f"invalid x-match {mode!r}; expected all, any, all-with-x or any-with-x")
         self._any = str(mode).startswith("any")
         with_x = str(mode).endswith("-with-x")
         self._wanted = {

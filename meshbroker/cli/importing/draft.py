@@ -12,10 +12,11 @@ import tomli_w
 
 from meshbroker.broker.broker import trial_broker
 from meshbroker.cli.importing.export import Table
+from meshbroker.config.addresses import Address
 from meshbroker.config.errors import BadValue, ConfigError
 from meshbroker.config.load import load
 from meshbroker.config.os_errors import in_words
-from meshbroker.config.settings import Address, NodeSettings, Settings
+from meshbroker.config.settings import NodeSettings, Settings
 from meshbroker.config.structure import make_converter
 from meshbroker.exchanges.installed import Installed
 

@@ -8,8 +8,8 @@ from meshbroker.broker.routing.exchange import ExchangeSpec
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.cli.importing.draft import Draft, label
 from meshbroker.cli.importing.export import Binding, Exchange, Export, Policy, Queue, Table
-from meshbroker.config.settings import PolicySettings, Settings
-from meshbroker.config.topology import BUILT_IN_TYPES, STANDARD_EXCHANGES
+from meshbroker.config.settings import Settings
+from meshbroker.config.topology import BUILT_IN_TYPES, STANDARD_EXCHANGES, PolicySettings
 from meshbroker.wire.values.errors import AmqpError
 
 FEDERATION_KEYS = ("federation-upstream", "federation-upstream-set")

@@ -8,7 +8,7 @@ from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import REFUSED, Exchange
 from meshbroker.broker.storage.page import ENTRY_BYTES
 from meshbroker.broker.vhost import VirtualHost
-from meshbroker.config.settings import UpstreamSettings
+from meshbroker.config.remotes import UpstreamSettings
 from meshbroker.dialing.dialer import Dialer
 from meshbroker.dialing.dials import Dials, Ending
 from meshbroker.federation.borrow.interests import Interests
@@ -18,7 +18,7 @@ from meshbroker.federation.consent import Selection
 from meshbroker.federation.protocol import methods as protocol
 from meshbroker.federation.protocol.methods import Status
 from meshbroker.federation.protocol.places import place_of
-from meshbroker.federation.replies.ways import ReplyWays
+from meshbroker.federation.replies.routes import ReplyWays
 from meshbroker.log import log
 from meshbroker.wire.values.tables import Table
 

@@ -10,7 +10,7 @@ from meshbroker.broker.vhost import VirtualHost
 from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.protocol.places import MOST_HOPS, place_of
 from meshbroker.federation.protocol.questions import Question
-from meshbroker.federation.replies.ways import ReplyWays
+from meshbroker.federation.replies.routes import ReplyWays
 from meshbroker.wire.values.tables import Table
 
 

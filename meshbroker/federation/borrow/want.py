@@ -1,11 +1,11 @@
 """A want as the borrower keeps it: one audience's dealings with one link."""
 
+import math
 from collections import deque
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.base.message import GIVE_BACK
 from meshbroker.federation.borrow.source import Loan
-from meshbroker.federation.borrow.window import Window
 from meshbroker.federation.protocol.loans import LoanTerms
 from meshbroker.federation.protocol.methods import Status
 from meshbroker.wire.values import properties as props
@@ -18,6 +18,33 @@ WINDOW_BYTES: Final = 16 << 20  # for one want's unhanded loans
 ALL_WINDOWS_BYTES: Final = 64 << 20  # for all of a link's
 UNKNOWN_BACKLOG: Final = 1 << 40  # until the home has answered
 _PATIENCE_S: Final = 1.0
+MAX_MARGIN: Final = 50_000
+_SLACK_S: Final = 0.02  # for the turns that both nodes take, on top of the network's round trip
+
+
+class Window:
+    """Estimates how many messages the consumers get through in two round trips.
+
+    Two, so that a window which holds consumers back grows by itself until it no longer does.
+    """
+
+    def __init__(self) -> None:
+        self._level = 0.0
+        self._consumed = 0
+        self._at = 0.0
+
+    def restart(self, consumed: int) -> None:
+        self._level = 0.0
+        self._consumed = consumed
+
+    def margin(self, consumed: int, now: float, round_trip_s: float, busy_links: int) -> int:
+        """`consumed` is a running total. Each busy link takes turns of its own, and gets only a share."""
+        cover_s = 2 * round_trip_s + _SLACK_S * max(busy_links, 1)
+        self._level = self._level * math.exp((self._at - now) / cover_s) + (consumed - self._consumed)
+        self._consumed = consumed
+        self._at = now
+        # One message alone shows no rate, so a slow worker borrows nothing ahead.
+        return max(0, min(MAX_MARGIN, int(self._level - 0.5)))
 
 
 class OutgoingWant:

@@ -9,7 +9,7 @@ from meshbroker.broker.base.message import Message
 from meshbroker.broker.base.names import BUFFER_PREFIX, SHARES_PREFIX
 from meshbroker.broker.queues.options import REJECT_PUBLISH, QueueSpec
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.config.settings import PermissionSettings
+from meshbroker.config.users import PermissionSettings
 from meshbroker.federation.exchanges.buffer import BUFFER_KIND, MOST_ROOM, TAP_KIND, Buffer, BufferHooks
 from meshbroker.federation.exchanges.orphans import Orphans
 from meshbroker.federation.exchanges.tap import Tap
@@ -88,9 +88,8 @@ class Buffers(Exports):
                 self.drop(buffer)
             return
         if buffer is None:
-            buffer = self.by_name[name] = Buffer(
-                self._home, self._hooks, name, session.borrower, session.place
-            )
+            buffer = Buffer(self._home, self._hooks, name, session.borrower, session.place)
+            self.by_name[name] = buffer
         buffer.user = user
         buffer.vouched_name = session.vouched_name
         buffer.token = token

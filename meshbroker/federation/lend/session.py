@@ -7,7 +7,7 @@ from meshbroker.broker.base.clock import Timer
 from meshbroker.broker.base.message import INTERRUPT, Entry, Message
 from meshbroker.broker.queues.loan_book import RELAYED, BorrowerKey, Signer
 from meshbroker.broker.vhost import VirtualHost
-from meshbroker.config.settings import PermissionSettings
+from meshbroker.config.users import PermissionSettings
 from meshbroker.federation.lend.absences import Cause
 from meshbroker.federation.lend.batches import Batches
 from meshbroker.federation.lend.loans import Loans, holder_of

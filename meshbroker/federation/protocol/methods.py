@@ -136,8 +136,7 @@ class Reply(Method, number=(LINK_CLASS, 31), name="link.reply"):
     record: Blob
 
 
-class Ping(Method, number=(LINK_CLASS, 40), name="link.ping"):
-    pass
+class Ping(Method, number=(LINK_CLASS, 40), name="link.ping"): ...
 
 
 class Export(Method, number=(LINK_CLASS, 50), name="link.export"):
@@ -152,8 +151,7 @@ class Bind(Method, number=(LINK_CLASS, 51), name="link.bind"):
     hops: Octet  # how far away the binding is; 0 withdraws it
 
 
-class Sync(Method, number=(LINK_CLASS, 52), name="link.sync"):
-    pass
+class Sync(Method, number=(LINK_CLASS, 52), name="link.sync"): ...
 
 
 class Ask(Method, number=(LINK_CLASS, 60), name="link.ask"):

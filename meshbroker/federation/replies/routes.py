@@ -1,11 +1,13 @@
-"""A bounded, stored table of the reply-to names that requests have carried."""
+"""What a virtual host remembers of requests, bounded and stored, so that replies find the way back."""
 
 from collections import OrderedDict
 from typing import Final
 
 from meshbroker.broker.base.clock import Clock, Timer
+from meshbroker.broker.base.message import Message
 from meshbroker.broker.storage.definitions import key_of
 from meshbroker.broker.vhost import VirtualHost
+from meshbroker.wire.values import properties as props
 from meshbroker.wire.values.tables import encode_table
 
 MAX_ROUTES: Final = 50_000
@@ -91,3 +93,38 @@ class ReplyRoutes:
             self._remove(route)
         if self.table:
             self._timer.after(_SWEEP_EVERY_S)
+
+
+class ReplyWays:
+    def __init__(self, vhost: VirtualHost) -> None:
+        self.routes = ReplyRoutes(vhost, "reply route")  # by name
+        # By name and borrower: what each may reply to.
+        self.lent = ReplyRoutes(vhost, "reply right")
+        # By name and correlation id, once callers at two upstreams have used one name.
+        self._disputed = ReplyRoutes(vhost, "reply dispute")
+
+    def learn(self, request: Message, upstream: str) -> ReplyRoute | None:
+        """The route stays open until the caller closes it."""
+        name = props.text(request.properties, props.REPLY_TO)
+        if not name:
+            return None
+        route = self.routes.open(name, "")
+        if upstream not in route.ways:
+            route.ways.append(upstream)
+            self.routes.save(route)
+        if len(route.ways) > 1:
+            exact = self._disputed.open(name, _correlation(request))
+            exact.ways = [upstream, *[way for way in exact.ways if way != upstream]]
+            self._disputed.save(exact)
+            exact.close()
+        return route
+
+    def upstreams_for(self, reply: Message) -> list[str]:
+        """In the order to try."""
+        name = reply.routing_key
+        route = self._disputed.get(name, _correlation(reply)) or self.routes.get(name, "")
+        return [] if route is None else route.ways
+
+
+def _correlation(message: Message) -> str:
+    return props.text(message.properties, props.CORRELATION_ID) or ""

@@ -52,9 +52,7 @@ class Farewell(Dialer):
 
     def greeted(self, server: Table) -> str | None:
         self._foreign = server.get("product") != "meshbroker"
-        return (
-            None if not self._foreign and server.get("cluster_name") == self._name else "it is another node"
-        )
+        return "it is another node" if self._foreign or server.get("cluster_name") != self._name else None
 
     def credentials(self, url: Url) -> tuple[str, bytes]:
         return FAREWELL, to_bytes(self.token)

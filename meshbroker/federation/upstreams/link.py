@@ -3,7 +3,7 @@
 from meshbroker.amqp091.client.connection import ClientConnection
 from meshbroker.amqp091.peers import LINK_CAPABILITY, OLD_LINK_CAPABILITY
 from meshbroker.broker.base.message import Message
-from meshbroker.config.settings import UpstreamSettings
+from meshbroker.config.remotes import UpstreamSettings
 from meshbroker.dialing.dials import Dialled, Dials, Ending
 from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.borrow.source import LoanSource

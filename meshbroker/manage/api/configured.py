@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from starlette.responses import Response
 
-from meshbroker.config.settings import PolicySettings
+from meshbroker.config.topology import PolicySettings
 from meshbroker.manage.http.errors import ApiError
 from meshbroker.manage.http.replies import Row
 from meshbroker.manage.requests.calls import Call, Handler, route

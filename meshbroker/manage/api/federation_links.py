@@ -8,7 +8,7 @@ from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import Exchange
 from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.protocol.methods import Status
-from meshbroker.federation.queues.supply import QueueSupply
+from meshbroker.federation.supply import QueueSupply
 from meshbroker.manage.api.mesh import OBSTACLES
 from meshbroker.manage.backend.backend import Backend, queues_in
 from meshbroker.manage.backend.health import health_of

@@ -7,7 +7,7 @@ from meshbroker.broker.base.clock import Clock
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.federation.agent import Agent
 from meshbroker.federation.protocol.questions import MOST_NAMES, Answer, Question, QueueReport
-from meshbroker.federation.queues.supply import QueueSupply
+from meshbroker.federation.supply import QueueSupply
 from meshbroker.manage.http.waiting import Event, Paced, within
 
 FRESH_S = 1.0

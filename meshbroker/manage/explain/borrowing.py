@@ -5,7 +5,7 @@ from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.protocol import methods
 from meshbroker.federation.protocol.methods import Status
 from meshbroker.federation.protocol.questions import Answer, QueueReport
-from meshbroker.federation.queues.supply import QueueSupply
+from meshbroker.federation.supply import QueueSupply
 from meshbroker.manage.backend.backend import Backend
 from meshbroker.manage.backend.health import health_of
 from meshbroker.manage.explain.phrases import INFO, OK, PROBLEM, Line, count, since

@@ -11,7 +11,7 @@ from meshbroker.broker.queues.queue import Queue
 from meshbroker.federation.consent import HOW_TO_FEDERATE_QUEUE
 from meshbroker.federation.lend.want import WantConsumer
 from meshbroker.federation.protocol.methods import Status
-from meshbroker.federation.queues.supply import QueueSupply
+from meshbroker.federation.supply import QueueSupply
 from meshbroker.manage.backend.backend import Backend
 from meshbroker.manage.backend.health import BorrowerHealth, borrowers_of
 from meshbroker.manage.explain.phrases import INFO, OK, PROBLEM, Line, count, since

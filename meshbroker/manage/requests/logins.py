@@ -11,7 +11,7 @@ from meshbroker.auth.password_checks import TOO_MANY_LOGINS
 from meshbroker.auth.users import User, Users
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.addresses import is_loopback
-from meshbroker.config.settings import PermissionSettings
+from meshbroker.config.users import PermissionSettings
 from meshbroker.log import log
 from meshbroker.manage.backend.backend import Backend
 from meshbroker.manage.http.errors import ApiError, Denied

@@ -16,7 +16,7 @@ from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import ASGIFramework, ConnectionState
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from meshbroker.config.settings import Address
+from meshbroker.config.addresses import Address
 from meshbroker.log import log
 
 MOST_CONNECTIONS = 256

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from meshbroker.config.addresses import Address
 from meshbroker.config.errors import ConfigError
 from meshbroker.config.os_errors import in_words
-from meshbroker.config.settings import Address, Settings
+from meshbroker.config.settings import Settings
 from meshbroker.log import log
 from meshbroker.runtime.controls import Controls
 from meshbroker.runtime.driver import Driver

@@ -6,7 +6,8 @@ from contextlib import suppress
 
 import trio
 
-from meshbroker.config.settings import Address, Settings
+from meshbroker.config.addresses import Address
+from meshbroker.config.settings import Settings
 from meshbroker.log import log
 
 _SPARE_FILES = 64  # for the store, listeners and name look-ups

@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 import trio
 
+from meshbroker.config.addresses import Address
 from meshbroker.config.errors import ConfigError
 from meshbroker.config.os_errors import in_words
-from meshbroker.config.settings import Address, Settings
+from meshbroker.config.settings import Settings
 from meshbroker.log import log
 
 _BACKLOG = 4096

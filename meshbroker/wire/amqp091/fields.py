@@ -3,14 +3,7 @@
 from enum import IntEnum
 from typing import Any, Final
 
-from meshbroker.wire.values.scalars import (
-    advance,
-    short_string,
-    short_string_at,
-    sized,
-    skip_short,
-    skip_sized,
-)
+from meshbroker.wire.values import scalars
 from meshbroker.wire.values.tables import decode_table, encode_table
 
 
@@ -41,19 +34,19 @@ def decode_fields(kinds: list[int], data: bytes, at: int) -> list[object]:
         start = at
         if kind == _BIT:
             if not bit:
-                at = advance(at, 1, end)
+                at = scalars.advance(at, 1, end)
             values.append(data[at - 1] >> bit & 1 == 1)
         elif kind == _SHORT_STRING:
-            at = skip_short(data, at, end)
-            values.append(short_string_at(data, start))
+            at = scalars.skip_short(data, at, end)
+            values.append(scalars.short_string_at(data, start))
         elif kind == _LONG_STRING:
-            at = skip_sized(data, at, end)
+            at = scalars.skip_sized(data, at, end)
             values.append(data[start + 4 : at])
         elif kind == _TABLE:
-            at = skip_sized(data, at, end)
+            at = scalars.skip_sized(data, at, end)
             values.append(decode_table(data, start))
         else:
-            at = advance(at, kind, end)
+            at = scalars.advance(at, kind, end)
             values.append(int.from_bytes(data[start:at], "big"))
         bit = bit + 1 if kind == _BIT else 0
     return values
@@ -68,9 +61,9 @@ def encode_fields(kinds: list[int], values: list[Any]) -> bytes:
                 out.append(0)
             out[-1] |= value << bit
         elif kind == _SHORT_STRING:
-            out += short_string(value)
+            out += scalars.short_string(value)
         elif kind == _LONG_STRING:
-            out += sized(value)
+            out += scalars.sized(value)
         elif kind == _TABLE:
             out += encode_table(value)
         else:

@@ -99,16 +99,14 @@ class ConnectionClose(Method, number=(10, 50), name="connection.close"):
     cause: Long = 0  # the ID of the method that failed
 
 
-class ConnectionCloseOk(Method, number=(10, 51), name="connection.close-ok"):
-    pass
+class ConnectionCloseOk(Method, number=(10, 51), name="connection.close-ok"): ...
 
 
 class ConnectionBlocked(Method, number=(10, 60), name="connection.blocked"):
     reason: Text
 
 
-class ConnectionUnblocked(Method, number=(10, 61), name="connection.unblocked"):
-    pass
+class ConnectionUnblocked(Method, number=(10, 61), name="connection.unblocked"): ...
 
 
 class ConnectionUpdateSecret(Method, number=(10, 70), name="connection.update-secret"):
@@ -116,8 +114,7 @@ class ConnectionUpdateSecret(Method, number=(10, 70), name="connection.update-se
     reason: Text
 
 
-class ConnectionUpdateSecretOk(Method, number=(10, 71), name="connection.update-secret-ok"):
-    pass
+class ConnectionUpdateSecretOk(Method, number=(10, 71), name="connection.update-secret-ok"): ...
 
 
 class ChannelOpen(Method, number=(20, 10), name="channel.open"):
@@ -142,8 +139,7 @@ class ChannelClose(Method, number=(20, 40), name="channel.close"):
     cause: Long = 0  # the ID of the method that failed
 
 
-class ChannelCloseOk(Method, number=(20, 41), name="channel.close-ok"):
-    pass
+class ChannelCloseOk(Method, number=(20, 41), name="channel.close-ok"): ...
 
 
 class AccessRequest(Method, number=(30, 10), name="access.request"):
@@ -167,8 +163,7 @@ class ExchangeDeclare(Method, number=(40, 10), name="exchange.declare"):
     arguments: Fields
 
 
-class ExchangeDeclareOk(Method, number=(40, 11), name="exchange.declare-ok"):
-    pass
+class ExchangeDeclareOk(Method, number=(40, 11), name="exchange.declare-ok"): ...
 
 
 class ExchangeDelete(Method, number=(40, 20), name="exchange.delete"):
@@ -178,8 +173,7 @@ class ExchangeDelete(Method, number=(40, 20), name="exchange.delete"):
     no_wait: Bit = False
 
 
-class ExchangeDeleteOk(Method, number=(40, 21), name="exchange.delete-ok"):
-    pass
+class ExchangeDeleteOk(Method, number=(40, 21), name="exchange.delete-ok"): ...
 
 
 class ExchangeBind(Method, number=(40, 30), name="exchange.bind"):
@@ -191,8 +185,7 @@ class ExchangeBind(Method, number=(40, 30), name="exchange.bind"):
     arguments: Fields
 
 
-class ExchangeBindOk(Method, number=(40, 31), name="exchange.bind-ok"):
-    pass
+class ExchangeBindOk(Method, number=(40, 31), name="exchange.bind-ok"): ...
 
 
 class ExchangeUnbind(Method, number=(40, 40), name="exchange.unbind"):
@@ -204,8 +197,7 @@ class ExchangeUnbind(Method, number=(40, 40), name="exchange.unbind"):
     arguments: Fields
 
 
-class ExchangeUnbindOk(Method, number=(40, 51), name="exchange.unbind-ok"):
-    pass
+class ExchangeUnbindOk(Method, number=(40, 51), name="exchange.unbind-ok"): ...
 
 
 class QueueDeclare(Method, number=(50, 10), name="queue.declare"):
@@ -234,8 +226,7 @@ class QueueBind(Method, number=(50, 20), name="queue.bind"):
     arguments: Fields
 
 
-class QueueBindOk(Method, number=(50, 21), name="queue.bind-ok"):
-    pass
+class QueueBindOk(Method, number=(50, 21), name="queue.bind-ok"): ...
 
 
 class QueuePurge(Method, number=(50, 30), name="queue.purge"):
@@ -268,8 +259,7 @@ class QueueUnbind(Method, number=(50, 50), name="queue.unbind"):
     arguments: Fields
 
 
-class QueueUnbindOk(Method, number=(50, 51), name="queue.unbind-ok"):
-    pass
+class QueueUnbindOk(Method, number=(50, 51), name="queue.unbind-ok"): ...
 
 
 class BasicQos(Method, number=(60, 10), name="basic.qos"):
@@ -278,8 +268,7 @@ class BasicQos(Method, number=(60, 10), name="basic.qos"):
     shared: Bit = False
 
 
-class BasicQosOk(Method, number=(60, 11), name="basic.qos-ok"):
-    pass
+class BasicQosOk(Method, number=(60, 11), name="basic.qos-ok"): ...
 
 
 class BasicConsume(Method, number=(60, 20), name="basic.consume"):
@@ -365,8 +354,7 @@ class BasicRecover(Method, number=(60, 110), name="basic.recover"):
     requeue: Bit
 
 
-class BasicRecoverOk(Method, number=(60, 111), name="basic.recover-ok"):
-    pass
+class BasicRecoverOk(Method, number=(60, 111), name="basic.recover-ok"): ...
 
 
 class BasicNack(Method, number=(60, 120), name="basic.nack"):
@@ -379,29 +367,22 @@ class ConfirmSelect(Method, number=(85, 10), name="confirm.select"):
     no_wait: Bit = False
 
 
-class ConfirmSelectOk(Method, number=(85, 11), name="confirm.select-ok"):
-    pass
+class ConfirmSelectOk(Method, number=(85, 11), name="confirm.select-ok"): ...
 
 
-class TxSelect(Method, number=(90, 10), name="tx.select"):
-    pass
+class TxSelect(Method, number=(90, 10), name="tx.select"): ...
 
 
-class TxSelectOk(Method, number=(90, 11), name="tx.select-ok"):
-    pass
+class TxSelectOk(Method, number=(90, 11), name="tx.select-ok"): ...
 
 
-class TxCommit(Method, number=(90, 20), name="tx.commit"):
-    pass
+class TxCommit(Method, number=(90, 20), name="tx.commit"): ...
 
 
-class TxCommitOk(Method, number=(90, 21), name="tx.commit-ok"):
-    pass
+class TxCommitOk(Method, number=(90, 21), name="tx.commit-ok"): ...
 
 
-class TxRollback(Method, number=(90, 30), name="tx.rollback"):
-    pass
+class TxRollback(Method, number=(90, 30), name="tx.rollback"): ...
 
 
-class TxRollbackOk(Method, number=(90, 31), name="tx.rollback-ok"):
-    pass
+class TxRollbackOk(Method, number=(90, 31), name="tx.rollback-ok"): ...

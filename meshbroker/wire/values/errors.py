@@ -40,6 +40,13 @@ class AmqpError(Exception):
         return shortened(str(self))
 
 
+class Refusal(AmqpError):
+    """A request is turned down, and the client is told the reason. An exchange type may raise it too."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(Code.PRECONDITION_FAILED, reason)
+
+
 def shortened(prose: str) -> str:
     """Cut to fit a short string."""
     return prose.encode(errors="backslashreplace")[:255].decode(errors="ignore")

@@ -5,7 +5,8 @@ from random import Random
 import pytest
 from pika.spec import Basic, BasicProperties
 
-from meshbroker.config.settings import QueueSettings, Settings
+from meshbroker.config.settings import Settings
+from meshbroker.config.topology import QueueSettings
 from tests.support.rig import OPENING, encode, running_rig
 
 

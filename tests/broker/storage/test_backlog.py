@@ -11,7 +11,8 @@ from meshbroker.broker.base.message import ACK, GIVE_BACK, REQUEUE, Message, add
 from meshbroker.broker.broker import Broker
 from meshbroker.broker.context import Context
 from meshbroker.broker.storage.page import Page
-from meshbroker.config.settings import QueueSettings, Settings
+from meshbroker.config.settings import Settings
+from meshbroker.config.topology import QueueSettings
 from tests.support.memory_store import MemoryStore
 from tests.support.raw import NO_PROPERTIES
 

@@ -4,7 +4,8 @@ import argon2
 import pytest
 
 from meshbroker.auth.users import Users
-from meshbroker.config.settings import Settings, UserSettings
+from meshbroker.config.settings import Settings
+from meshbroker.config.users import UserSettings
 from tests.e2e.auth.helpers import hashed, rabbitmq_hash
 
 

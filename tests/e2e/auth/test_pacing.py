@@ -13,7 +13,8 @@ from meshbroker.auth.pacing import (
 from meshbroker.auth.password_checks import PasswordChecks
 from meshbroker.auth.users import Users
 from meshbroker.broker.base.clock import Clock
-from meshbroker.config.settings import Settings, UserSettings
+from meshbroker.config.settings import Settings
+from meshbroker.config.users import UserSettings
 
 HOST = "192.0.2.1"
 

@@ -7,9 +7,11 @@ from dataclasses import replace
 
 import pytest
 
+from meshbroker.config.addresses import Address
 from meshbroker.config.changes import applicable
 from meshbroker.config.errors import ConfigError
-from meshbroker.config.settings import Address, AmqpSettings, Settings, UserSettings
+from meshbroker.config.settings import AmqpSettings, Settings
+from meshbroker.config.users import UserSettings
 from tests.support.waiting import TIMEOUT_S
 
 

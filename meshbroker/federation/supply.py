@@ -13,12 +13,35 @@ from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.borrow.source import Loan
 from meshbroker.federation.borrow.want import UNKNOWN_BACKLOG, OutgoingWant
 from meshbroker.federation.lend.want import WantConsumer
-from meshbroker.federation.queues.overtaking import OvertakeCheck
 from meshbroker.federation.replies.routes import ReplyRoute
 
 GET_WAIT_S: Final = 2.0  # of silence
 _LONGEST_GET_S: Final = 600.0
 _REASSURE_EVERY_S: Final = 0.4
+_MOST_LANES: Final = 65_536
+
+
+class OvertakeCheck:
+    """Keeps a lone consumer's order honest where the way from a home changes.
+
+    On one way, what goes back is in its place before more is lent. But while one way is cut another may
+    serve, and what the first was carrying then comes late. Waiting would stall the queue, so it is flagged.
+    """
+
+    def __init__(self) -> None:
+        self._latest: dict[int, int] = {}  # identities, by lane
+
+    def check(self, loan: Loan, alone: bool) -> None:
+        terms = loan.terms
+        if not alone:
+            if self._latest:
+                self._latest = {}
+        elif loan.identity >= self._latest.get(terms.lane_id, 0):
+            if len(self._latest) >= _MOST_LANES:
+                self._latest = {}
+            self._latest[terms.lane_id] = loan.identity
+        elif terms.ordered:
+            loan.redelivered = True
 
 
 class QueueAudience(Audience):

@@ -1,1 +1,0 @@
-"""Federated queues: borrowing for consumers, for gets, and for nodes further on."""
