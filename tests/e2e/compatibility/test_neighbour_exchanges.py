@@ -173,7 +173,7 @@ def test_a_changed_link_keeps_its_buffer_and_a_removed_one_deletes_it(rabbit, no
         rabbit.publish("key", [b"waiting"], exchange="events")
         links = running.node.agent.links
         running.configure(upstreams=(replace(links["/", "rabbit"].settings, priority=1),))
-        wait_until(lambda: links["/", "rabbit"].copies.obstacle, "the new link to meet the waiting copy")
+        wait_until(lambda: links["/", "rabbit"].copies_obstacle, "the new link to meet the waiting copy")
         running.configure(upstreams=())
         wait_until(lambda: not rabbit.has_queue(BUFFER), "the buffer to go")
         assert rabbit.keys_bound_to("events") == []
