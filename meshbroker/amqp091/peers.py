@@ -7,7 +7,7 @@ from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.wire.amqp091.frames import FrameWriter
 from meshbroker.wire.amqp091.methods import Method
-from meshbroker.wire.values.errors import Code
+from meshbroker.wire.values.errors import AmqpError, Code
 
 LINK_CAPABILITY: Final = "meshbroker.link.2"
 # Version 0.1's. A node still offers it, or that version would take the node for RabbitMQ, and go on.
@@ -15,7 +15,9 @@ OLD_LINK_CAPABILITY: Final = "meshbroker.link.1"
 LINK_CLASS: Final = 900  # the class id of the methods that it switches on
 LINK_NAME_PREFIX: Final = "link from "  # of its connection, before its node's name
 FAREWELL: Final = "MESHBROKER-FAREWELL"  # a login mechanism that can only drop a removed link's buffer
-NOT_YET: Final = Code.RESOURCE_LOCKED  # the answer to a farewell that has not taken effect
+# Its two answers. Their reply texts are part of the protocol, as version 0.1 gives both the same code.
+DROPPED: Final = AmqpError(Code.REPLY_SUCCESS, "farewell")
+NOT_YET: Final = AmqpError(Code.REPLY_SUCCESS, "ask again")
 
 
 class Peer:

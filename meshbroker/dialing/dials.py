@@ -53,6 +53,7 @@ class Ending(NamedTuple):
     reason: str  # for people
     code: int = 0  # the reply code, if either end closed it with one
     goodbye: bool = False  # what is sent on hearing of it still reaches the other end
+    reply_text: str = ""  # if the other end closed it
 
 
 class Caller:

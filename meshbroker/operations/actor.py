@@ -16,10 +16,7 @@ class Actor:
 
     def queue(self, name: str) -> Queue:
         """One that exists, and is not exclusive to another."""
-        queue = self.vhost.queue(name)
-        if queue.spec.owner not in (0, self.connection):
-            raise locked(queue, self.connection)
-        return queue
+        return require_usable(self.vhost.queue(name), self.connection)
 
 
 class Done:
@@ -30,6 +27,12 @@ class Done:
         self.created = created
         self.messages = messages  # that were removed
         self.awaits_upstream = False
+
+
+def require_usable(queue: Queue, connection: int) -> Queue:
+    if queue.spec.owner not in (0, connection):
+        raise locked(queue, connection)
+    return queue
 
 
 def locked(queue: Queue, connection: int) -> AmqpError:

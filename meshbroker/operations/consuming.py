@@ -6,7 +6,7 @@ from meshbroker.auth.access import READ
 from meshbroker.broker.base.message import GIVE_BACK, Entry
 from meshbroker.broker.queues.consumers import Consumer, LocalConsumer
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.operations.actor import Actor, locked
+from meshbroker.operations.actor import Actor, require_usable
 from meshbroker.wire.values.errors import AmqpError, Code
 
 
@@ -18,8 +18,7 @@ def readable_queue(actor: Actor, name: str) -> Queue:
 def start_consumer(consumer: Consumer, connection: int) -> None:
     queue = consumer.queue
     what, sole = queue.vhost.describe("queue", queue.name), queue.consumers.sole
-    if queue.spec.owner not in (0, connection):
-        raise locked(queue, connection)
+    require_usable(queue, connection)
     if consumer.sole and queue.options.single_active:
         raise AmqpError(Code.ACCESS_REFUSED, f"{what} has a single active consumer, so none is exclusive")
     taken = (sole is not None and sole.sole) or (consumer.sole and len(queue.consumers.all) > 0)
@@ -42,11 +41,12 @@ class Get:
         self._answered: Callable[[Get], None] | None = answered
         self._supply = queue.supply
         self._on_loan: Callable[[Entry | None], None] = self._borrowed  # one object, to be found again
-        self._take(queue.dispatcher.get())
-        if self.entry is None and queue.ready:
+        if self._take(queue.dispatcher.get()):
+            return
+        if queue.ready:
             self.reading = True
             queue.dispatcher.when_readable(again)
-        elif self.entry is None and self._supply is not None:
+        elif self._supply is not None:
             self.borrowing = self._supply.borrow_one(self._on_loan)
 
     def abandon(self) -> None:
@@ -54,9 +54,10 @@ class Get:
         if self.borrowing and self._supply is not None:
             self._supply.forget_get(self._on_loan)
 
-    def _take(self, entry: Entry | None) -> None:
+    def _take(self, entry: Entry | None) -> bool:
         self.entry = entry
         self.queue.delivered += entry is not None
+        return entry is not None
 
     def _borrowed(self, loan: Entry | None) -> None:
         self.borrowing = False

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Final
 
 from meshbroker.auth.access import WRITE, Access
-from meshbroker.broker.base.message import MAX_TTL_MS, Message, expiration_ms, strings_in
+from meshbroker.broker.base.message import MAX_TTL_MS, Message, expiration_ms, oversize, strings_in
 from meshbroker.broker.base.names import DIRECT_REPLY_TO
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import FOR_UPSTREAM, Destination
@@ -31,9 +31,8 @@ class ClientPublisher(Publisher):
         self._most_bytes = actor.vhost.context.limits.max_message_bytes
 
     def require_size(self, body_bytes: int) -> None:
-        if body_bytes > self._most_bytes:
-            reason = f"message size {body_bytes} is larger than limits.max_message_bytes, {self._most_bytes}"
-            raise TooLarge(reason)
+        if flaw := oversize(body_bytes, self._most_bytes):
+            raise TooLarge(f"message size {body_bytes} is {flaw}")
 
     def require_right(self, name: str) -> None:
         self._access.require(WRITE, "exchange", name)

@@ -75,7 +75,7 @@ class ClientConnection(Handler):
             raise AmqpError(Code.UNEXPECTED_FRAME, f"unexpected frame on channel {channel}")
         method = m.decode(data[start:stop])
         if isinstance(method, m.ConnectionClose):
-            self._hang_up(Ending(f"it closed the connection: {method.text}", method.code, True))
+            self._hang_up(Ending(f"it closed the connection: {method.text}", method.code, True, method.text))
             self.writer.method(0, m.ConnectionCloseOk())
             self.lost("")
         elif self._closing:

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from meshbroker.broker.base.message import MAX_TTL_MS, Message, expiration_ms
+from meshbroker.broker.base.message import MAX_TTL_MS, Message, expiration_ms, oversize
 from meshbroker.wire.amqp091.frames import CONTENT_HEADER_BYTES
 from meshbroker.wire.values import properties as props
 from meshbroker.wire.values.errors import AmqpError, Code
@@ -35,8 +35,8 @@ class Content:
             self.message.properties = properties
             if (ttl_ms := expiration_ms(props.text(properties, props.EXPIRATION) or "")) is not None:
                 self.message.ttl_s = min(ttl_ms, MAX_TTL_MS) / 1000
-        if size > self._max_bytes:
-            self.flaw = f"it is larger than limits.max_message_bytes, {self._max_bytes}"
+        if flaw := oversize(size, self._max_bytes):
+            self.flaw = f"it is {flaw}"
         return not size
 
     def add_body(self, data: bytes, start: int, stop: int) -> bool:

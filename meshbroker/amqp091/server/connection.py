@@ -2,7 +2,15 @@
 
 from typing import Final
 
-from meshbroker.amqp091.peers import FAREWELL, LINK_CAPABILITY, LINK_CLASS, NOT_YET, Peer, PeerAcceptor
+from meshbroker.amqp091.peers import (
+    DROPPED,
+    FAREWELL,
+    LINK_CAPABILITY,
+    LINK_CLASS,
+    NOT_YET,
+    Peer,
+    PeerAcceptor,
+)
 from meshbroker.amqp091.server.blocking import Blocking
 from meshbroker.amqp091.server.channel import Channel
 from meshbroker.amqp091.server.confirms import Confirms
@@ -111,7 +119,7 @@ class Connection(Client):
         """`cause` is the method that was refused."""
         if self.closing:
             return
-        if error.code not in (Code.CONNECTION_FORCED, Code.REPLY_SUCCESS, NOT_YET):
+        if error.code not in (Code.CONNECTION_FORCED, Code.REPLY_SUCCESS):
             log.warning("closing the connection from %s: %s", self.endpoint.address, error)
         turned_away = self.vhost is None and error.code in (Code.ACCESS_REFUSED, Code.NOT_ALLOWED)
         if turned_away and self.handshake.borrower:
@@ -189,8 +197,7 @@ class Connection(Client):
             if isinstance(method, m.ConnectionCloseOk):
                 self.end("")
         elif self.vhost is None and isinstance(method, m.ConnectionStartOk) and method.mechanism == FAREWELL:
-            gone = self.peers.farewell(method.response)
-            self.close(AmqpError(Code.REPLY_SUCCESS, "farewell") if gone else AmqpError(NOT_YET, "ask again"))
+            self.close(DROPPED if self.peers.farewell(method.response) else NOT_YET)
         elif self.vhost is None:
             self.vhost = self.handshake.handle(method)
             if self.vhost is not None:

@@ -103,6 +103,10 @@ class Message:
         return message
 
 
+def oversize(body_bytes: int, most_bytes: int) -> str:
+    return f"larger than limits.max_message_bytes, {most_bytes}" if body_bytes > most_bytes else ""
+
+
 def expiration_ms(expiration: str) -> int | None:
     """None if the property is no number."""
     digits = expiration.removeprefix("+")

@@ -15,16 +15,16 @@ def look(queue: Queue, count: int, see: Callable[[Stored], bool]) -> bool:
     """Show up to `count` in order, while `see` says so. False if the store must first read something back."""
     withheld = queue.dispatcher.withheld
     aside = deque(withheld.first(count) if withheld is not None else ())
-    cold: Page | None = None
+    cold: list[Page] = []
     more = True
 
     def show(entry: Stored) -> bool:
-        nonlocal cold, more
+        nonlocal more
         if not entry.page.resident:
-            cold = entry.page
+            cold.append(entry.page)
         elif entry.message is not None and entry.expires_at > queue.context.clock.now:
             more = see(entry)
-        return cold is None and more
+        return more and not cold
 
     def visit(entry: Stored) -> bool:
         while aside and aside[0].rank < entry.rank:
@@ -33,13 +33,13 @@ def look(queue: Queue, count: int, see: Callable[[Stored], bool]) -> bool:
         return show(entry)
 
     for lane in queue.backlog.lanes:
-        if cold is None and more:
-            cold = lane.glance(visit, count) or cold
-    while aside and cold is None and more:
+        if more and not cold and (page := lane.glance(visit, count)) is not None:
+            cold.append(page)
+    while aside and more and not cold:
         show(aside.popleft())
-    if cold is not None:
-        queue.context.journal.fetch(cold)
-    return cold is None
+    if cold:
+        queue.context.journal.fetch(cold[0])
+    return not cold
 
 
 def ready_by_restriction(queue: Queue) -> dict[str, int]:

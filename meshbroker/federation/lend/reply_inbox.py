@@ -6,7 +6,7 @@ from typing import Final
 
 from meshbroker.auth.access import Access
 from meshbroker.broker.base.clock import Timer
-from meshbroker.broker.base.message import Message
+from meshbroker.broker.base.message import Message, oversize
 from meshbroker.broker.routing.exchange import NEEDS_COMMIT, REFUSED
 from meshbroker.broker.routing.publisher import Publisher
 from meshbroker.broker.storage.records import RecordReader
@@ -79,7 +79,7 @@ class ReplyInbox:
         vhost = self._vhost
         name = reply.routing_key
         queue = vhost.addressed(name)
-        too_large = len(reply.body) > vhost.context.limits.max_message_bytes
+        too_large = oversize(len(reply.body), vhost.context.limits.max_message_bytes)
         if reply.exchange or too_large or self._links.replies.lent.get(name, borrower) is None:
             done(REFUSED)
         elif queue is None:

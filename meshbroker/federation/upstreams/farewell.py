@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any, Final
 
 from meshbroker.amqp091.client.connection import ClientConnection
-from meshbroker.amqp091.peers import FAREWELL, NOT_YET
+from meshbroker.amqp091.peers import DROPPED, FAREWELL, NOT_YET
 from meshbroker.broker.context import Context
 from meshbroker.broker.storage.definitions import key_of
 from meshbroker.config.addresses import TlsFiles, Url
 from meshbroker.dialing.dialer import FIRST_REDIAL_S, Dialer
 from meshbroker.dialing.dials import Dialled, Dials, Ending
 from meshbroker.log import log
-from meshbroker.wire.values.errors import Code
 from meshbroker.wire.values.scalars import to_bytes
 from meshbroker.wire.values.tables import Table, encode_table
 
@@ -61,12 +60,12 @@ class Farewell(Dialer):
         ClientConnection(self.context, endpoint, self, patience_s, None)
 
     def is_news(self, ending: Ending) -> bool:
-        return ending.code != NOT_YET
+        return ending.reply_text != NOT_YET.reply_text
 
     def disconnected(self, ending: Ending) -> None:
         if self.stopped:
             return
-        done = ending.code == Code.REPLY_SUCCESS
+        done = ending.reply_text == DROPPED.reply_text
         if done:
             log.info("%s has dropped this node's buffer", self._name)
         elif self._foreign:

@@ -1,10 +1,10 @@
 """The protocol headers that clients open with."""
 
 import pytest
-from pika.spec import Channel
+from pika.spec import Channel, Connection
 
 from tests.support.raw import PROTOCOL_HEADER
-from tests.support.rig import OPENING, running_rig
+from tests.support.rig import OPENING, encode, running_rig
 
 
 @pytest.mark.parametrize("split", range(1, 9))
@@ -30,3 +30,11 @@ def test_a_client_of_another_version_is_told_the_one_to_speak(header):
 
         assert wire.output == PROTOCOL_HEADER
         assert wire.endpoint.finished
+
+
+def test_a_farewell_is_answered_in_the_words_that_version_0_1_reads():
+    with running_rig() as rig:
+        wire = rig.connect()
+        wire.send(PROTOCOL_HEADER + encode(0, Connection.StartOk({}, "MESHBROKER-FAREWELL", "token"))[0])
+        close = Connection.Close(200, "REPLY_SUCCESS - farewell", 0, 0)
+        assert wire.output.endswith(encode(0, close)[0])

@@ -10,6 +10,7 @@ from tests.e2e.manage.test_messages import payloads
 from tests.support.api import path
 from tests.support.clients import consume, persistent, refused
 from tests.support.node import amqp_url
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture
@@ -164,3 +165,14 @@ def test_what_keeps_an_idle_queue_from_links_is_named_and_is_no_problem(mesh):
     says(node, "private", "^info: this node federates the queue only with third; .* federated = true")
     says(node, "unread", "^info: no user with the tag link may read")
     assert "tag link" not in str(node.api.get(path("explain", "/", "open")))
+
+
+def test_a_peek_reads_back_what_was_passed_over_ahead_of_a_backlog(api, node, queue):
+    client = node.raw().open()
+    client.call(Basic.Qos(prefetch_count=1), Basic.QosOk)
+    client.call(Basic.Consume(queue=queue, no_local=True), Basic.ConsumeOk)
+    for number in range(40):  # more than the node's cache holds
+        client.publish(queue, b"%02d" % number + bytes(90_000))
+    wait_until(lambda: node.ready_count(queue) == 40, "all to be set aside")
+    node.publish(queue, [b"taken", b"waiting"])
+    assert payloads(api.messages(queue, 2, truncate=2)) == ["00", "01"]

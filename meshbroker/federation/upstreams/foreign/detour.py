@@ -15,7 +15,7 @@ from meshbroker.broker.base.clock import NEVER, Timer
 from meshbroker.dialing.standoff import LINGER_S
 from meshbroker.federation.upstreams.foreign.declaration import Declaration, declare_fanout
 from meshbroker.federation.upstreams.foreign.feeds import CopyFeed
-from meshbroker.federation.upstreams.foreign.loans import ForeignLoans
+from meshbroker.federation.upstreams.foreign.loans import FeedSource
 from meshbroker.wire.amqp091 import methods as m
 
 _EMPTY_COUNTS: Final = 3  # in a row, as copies may be on their way in or out
@@ -26,7 +26,7 @@ class Detour:
     """`emptied` is called each second while the buffer that is to go is surely empty."""
 
     def __init__(
-        self, source: ForeignLoans, buffer: Declaration, feed: CopyFeed, emptied: Callable[[], None]
+        self, source: FeedSource, buffer: Declaration, feed: CopyFeed, emptied: Callable[[], None]
     ) -> None:
         self.switch = f"{buffer.name} (switch)"
         self.interim = Declaration(f"{buffer.name} (interim)", buffer.limit_bytes)

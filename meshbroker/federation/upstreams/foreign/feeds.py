@@ -17,7 +17,7 @@ from meshbroker.federation.protocol.loans import NO_TERMS
 from meshbroker.federation.protocol.methods import Status
 from meshbroker.federation.protocol.trail import Trail
 from meshbroker.federation.upstreams.foreign.declaration import status_for
-from meshbroker.federation.upstreams.foreign.loans import ForeignLoan, ForeignLoans, hold_s_of
+from meshbroker.federation.upstreams.foreign.loans import FeedSource, ForeignLoan, hold_s_of
 from meshbroker.log import log
 from meshbroker.wire.values.errors import AmqpError, Code
 
@@ -25,7 +25,7 @@ _OVERRUN_BYTES: Final = 4 * WINDOW_BYTES  # a prefetch counts messages, which ma
 
 
 class Feed(Intake):
-    def __init__(self, source: ForeignLoans, queue_name: str) -> None:
+    def __init__(self, source: FeedSource, queue_name: str) -> None:
         context = source.link.context
         self._standoffs = source.link.dials.standoffs
         self._key = (source.link.vhost.name, taker_of(source.link.settings), queue_name)
@@ -75,7 +75,7 @@ class Feed(Intake):
 class QueueFeed(Feed):
     """It outlasts its want until the loans are settled, and meanwhile may be given another."""
 
-    def __init__(self, source: ForeignLoans, queue_name: str, ended: Callable[["QueueFeed"], None]) -> None:
+    def __init__(self, source: FeedSource, queue_name: str, ended: Callable[["QueueFeed"], None]) -> None:
         super().__init__(source, queue_name)
         self._ended = ended
         self._for_get = False  # then no consumer is started, whose end could delete an auto-delete queue
@@ -166,7 +166,7 @@ class QueueFeed(Feed):
 class CopyFeed(Feed):
     """Empties the buffer of one exchange."""
 
-    def __init__(self, source: ForeignLoans, queue_name: str, exchange: str) -> None:
+    def __init__(self, source: FeedSource, queue_name: str, exchange: str) -> None:
         super().__init__(source, queue_name)
         self.exchange = exchange
         self.empty_counts = 0  # in a row, with nothing unsettled

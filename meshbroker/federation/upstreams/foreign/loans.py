@@ -29,7 +29,7 @@ class ForeignLoan(Loan):
         self.hold_s = hold_s_of(delivery)
 
 
-class ForeignLoans(LoanSource):
+class FeedSource(LoanSource):
     """What the feeds and mirrors of one connection share."""
 
     def __init__(

@@ -18,7 +18,7 @@ from meshbroker.federation.upstreams.foreign.declaration import Declaration, dec
 from meshbroker.federation.upstreams.foreign.detour import Detour
 from meshbroker.federation.upstreams.foreign.feeds import CopyFeed
 from meshbroker.federation.upstreams.foreign.ledger import BEGUN, NO_DETOUR, SWITCHED
-from meshbroker.federation.upstreams.foreign.loans import ForeignLoans
+from meshbroker.federation.upstreams.foreign.loans import FeedSource
 from meshbroker.log import log
 from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.values.errors import Code
@@ -41,7 +41,7 @@ def _buffer_name(exchange: str, node: str, vhost: str) -> str:
 
 
 class Mirror(Listener):
-    def __init__(self, source: ForeignLoans, exchange: str, ended: Callable[["Mirror"], None]) -> None:
+    def __init__(self, source: FeedSource, exchange: str, ended: Callable[["Mirror"], None]) -> None:
         link = source.link
         self._ended = ended
         self.exchange = exchange

@@ -17,14 +17,14 @@ from meshbroker.federation.protocol.questions import Question
 from meshbroker.federation.upstreams.foreign.counter import QueueCounter
 from meshbroker.federation.upstreams.foreign.feeds import QueueFeed
 from meshbroker.federation.upstreams.foreign.ledger import MirrorLedger
-from meshbroker.federation.upstreams.foreign.loans import ForeignLoans
+from meshbroker.federation.upstreams.foreign.loans import FeedSource
 from meshbroker.federation.upstreams.foreign.mirror import Mirror
 from meshbroker.wire.values.tables import Table
 
 _COPIES_EACH: Final = 2000  # credit for one buffer; were it all of the link's, idle ones would follow it
 
 
-class ForeignSource(ForeignLoans):
+class ForeignSource(FeedSource):
     def __init__(
         self, link: Link, connection: ClientConnection, exchanges: FederatedExchanges, ledger: MirrorLedger
     ) -> None:
@@ -104,7 +104,7 @@ class ForeignSource(ForeignLoans):
         if others:
             self._retired[feed.queue_name] = others
 
-    # ReplyWays
+    # Replies
 
     def reply_names(self) -> set[str]:
         return {loan.reply_route.name for loan in self.unsettled.values() if loan.reply_route is not None}
