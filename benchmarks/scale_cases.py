@@ -4,7 +4,8 @@ import itertools
 import random
 import time
 
-from pamqp.commands import Basic, Queue
+from pamqp.commands import Basic, Channel, Queue
+from pamqp.encode import field_table
 
 from benchmarks.scale_client import PAYLOAD, bind, consume, declare, message
 from tests.support.clients import dead_letter_to
@@ -78,6 +79,37 @@ def borrowers(run, size):
         for _ in range(1000):
             publisher.send(message("jobs"))
             consumer.wait_for({PAYLOAD: 1})
+
+
+def consumers(run, size):
+    node = run.node()
+    client = run.client(node)
+    client.do([declare("jobs"), *[consume("jobs")] * size])
+    with run.step("close their channel", size, watched=node):
+        client.call(Channel.Close(200, "", 0, 0), Channel.CloseOk)
+
+
+def header_bindings(run, size):
+    node = run.node()
+    client = run.client(node)
+    client.do([declare("matched"), consume("matched")])
+    client.do(bind("matched", "amq.headers", arguments={"tenant": n, "kind": "order"}) for n in range(size))
+    properties = (b"\x20\x00" + field_table({"tenant": n % size, "kind": "order"}) for n in range(3000))
+    messages = [message("", "amq.headers", each) for each in properties]
+    with run.step("route", 3000, watched=node):
+        client.do(messages, 3000)
+
+
+def overflow(run, size):
+    node = run.node()
+    client = run.client(node)
+    limited = dead_letter_to("dead") | {"x-max-length": 1000}
+    client.do(
+        [declare("dead"), *(declare(queue, limited) + bind(queue, "amq.fanout") for queue in names(20))]
+    )
+    with run.step("publish, per copy", 20 * size, watched=node):
+        client.do([message("", "amq.fanout") * size])
+    assert client.depth("q.0") == 1000
 
 
 def fanout(run, size):
@@ -172,6 +204,9 @@ CASES = {
     "bindings": (bindings, 10_000, 100_000),
     "connections": (connections, 500, 5000),
     "borrowers": (borrowers, 500, 5000),
+    "consumers": (consumers, 5000, 50_000),
+    "header_bindings": (header_bindings, 500, 5000),
+    "overflow": (overflow, 5000, 50_000),
     "fanout": (fanout, 100, 1000),
     "unacked": (unacked, 10_000, 100_000),
     "million": (million, 100_000, 1_000_000),

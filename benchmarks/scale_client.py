@@ -23,8 +23,10 @@ def declare(queue, arguments=None):
     return method(Queue.Declare(queue=queue, durable=True, nowait=True, arguments=arguments))
 
 
-def bind(queue, exchange, key=""):
-    return method(Queue.Bind(queue=queue, exchange=exchange, routing_key=key, nowait=True))
+def bind(queue, exchange, key="", arguments=None):
+    return method(
+        Queue.Bind(queue=queue, exchange=exchange, routing_key=key, nowait=True, arguments=arguments)
+    )
 
 
 def consume(queue, no_ack=True):

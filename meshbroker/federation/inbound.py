@@ -49,7 +49,7 @@ class Inbound(Peer):
 
     def drained(self) -> None:
         if self._session is not None and self._session.endpoint is self._endpoint:
-            self._session.drained()
+            self._session.turns.review()
 
     def expelled(self) -> None:
         if self._session is not None and self._session.endpoint is self._endpoint:

@@ -32,8 +32,8 @@ class Lease:
         """The answer may have been long on its way, so a proof counts from its question."""
         with self._changed:
             if self._ending is None:
-                self.proved_at = asked_at
-                self._until = asked_at + LEASE_S
+                self.proved_at = max(self.proved_at, asked_at)
+                self._until = self.proved_at + LEASE_S
                 self._changed.notify_all()
 
     def end(self, reason: str) -> str:

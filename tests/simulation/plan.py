@@ -6,6 +6,7 @@ The mesh is made of *regions*. Each is a virtual host, most often on a node of i
 from dataclasses import dataclass, replace
 from itertools import pairwise, permutations
 
+from meshbroker.broker.base.clock import STEPS_PER_TURN
 from meshbroker.config.addresses import Url
 from meshbroker.config.remotes import UpstreamSettings
 from meshbroker.config.topology import PolicySettings
@@ -102,6 +103,7 @@ class Plan:
         self.clock_steps = random.choice([0, 0, 1, 3])
         self.exclusive_rate = random.choice([0, 0, 0, 0.4])  # of visiting workers
         self.policy_reloads = random.choice([0, 0, 1, 3]) * limited
+        self.steps_per_turn = random.choice([STEPS_PER_TURN, STEPS_PER_TURN, 1, 5])
         # The rest is for `features` to add.
         self.vhosts = {}  # by region
         self.lodgers = {}  # regions on another's node

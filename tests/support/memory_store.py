@@ -11,6 +11,7 @@ from meshbroker.store.sqlite import SqliteStore
 class MemoryStore:
     def __init__(self):
         self.full = False
+        self.reads = 0
         self.definitions = {}
         self.states = {}
         self.batches = {}
@@ -40,6 +41,7 @@ class MemoryStore:
         self.states.update(changes.states)
 
     def read(self, page):
+        self.reads += 1
         return Contents([payload for _, payload in sorted(self.batches.get(page, {}).items())])
 
     def tidy(self):

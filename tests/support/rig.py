@@ -5,6 +5,7 @@ import logging
 import sys
 from collections import defaultdict
 from contextlib import contextmanager
+from itertools import chain
 from random import Random
 from types import BuiltinFunctionType, FunctionType, ModuleType
 
@@ -48,14 +49,24 @@ class Rig:
     def __init__(self, settings):
         self.store = MemoryStore()
         self.store_stalled = False
+        self.after_turn = lambda: None
         self.now = 1_700_000_000.0
-        self.node = Node(settings, self.store.load(), self.now, Random(0))
+        self.node = Node(settings, self.store.load(), self.now, Random(settings.node.name))
         self._wires = {}
         self.run()
 
     def connect(self):
-        endpoint = self.node.accept("a test", True)
+        return self.wire_to(self.node.accept("a test", True))
+
+    def wire_to(self, endpoint):
         wire = self._wires[endpoint] = Wire(self, endpoint)
+        return wire
+
+    def open(self, *requests):
+        """A connection with channels 1 and 2, which has sent these lists of frames."""
+        wire = self.connect()
+        wire.send(b"".join(OPENING))
+        wire.ask(*requests)
         return wire
 
     def disconnect(self, wire):
@@ -90,6 +101,7 @@ class Rig:
                     wire.output += data
                     endpoint.written()
             self.node.end_turn()
+        self.after_turn()
 
     def held_objects(self):
         """All the data that the node can reach."""
@@ -145,6 +157,14 @@ class Wire:
         if willing:
             self._rig.run(self.endpoint.receive, data)
         return willing
+
+    def ask(self, *requests):
+        assert self.send(b"".join(chain.from_iterable(requests)))
+
+    def read_once(self):
+        """A stalled client takes what is waiting for it, and stalls again."""
+        self.output += self.endpoint.outbox.take()
+        self._rig.run(self.endpoint.written)
 
     def answers(self):
         """(method, undecoded properties, body) by channel. Fails unless all is well-formed AMQP."""

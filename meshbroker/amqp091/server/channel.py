@@ -166,10 +166,6 @@ class Channel(ClientChannel):
             self._unstoppable = True
             self.unblock()
 
-    def drained(self) -> None:
-        self.consuming.offer_all()
-        self.retry()
-
     def fail(self, error: AmqpError, cause: int) -> None:
         if error.closes_connection:
             self.connection.fail(error, cause)

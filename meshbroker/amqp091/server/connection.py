@@ -15,6 +15,8 @@ from meshbroker.amqp091.server.blocking import Blocking
 from meshbroker.amqp091.server.channel import Channel
 from meshbroker.amqp091.server.confirms import Confirms
 from meshbroker.amqp091.server.handshake import Handshake
+from meshbroker.broker.base.clock import NEVER, Timer
+from meshbroker.broker.queues.turns import Turns
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.log import log
 from meshbroker.operations.clients import Client, ClientChannel, Clients
@@ -48,9 +50,11 @@ class Connection(Client):
         self.held_bytes = 0  # frames that wait for their channel
         self.assembling_bytes = 0  # messages whose bodies are still arriving
         self.uncommitted_bytes = 0  # publishes in open transactions
-        self.stalled = False  # a channel is waiting for room in the outbox
+        self.stalled = False  # a get is waiting for room in the outbox
+        self.turns = Turns(self.context.clock, lambda: not self.outbox.full)
         self.writer.frame_max = _FIRST_FRAME_MAX
         self._reader = FrameReader(self.writer)
+        self._read_on = Timer(self.context.clock, self._resume_reading)  # set while part of a read waits
         self._peer: Peer | None = None
         self._close_asked = False  # the client has, and its channels have yet to catch up
         self._owes_close_ok = False
@@ -62,6 +66,8 @@ class Connection(Client):
 
     @property
     def reading(self) -> bool:
+        if self._read_on.at != NEVER:
+            return False
         return self.held_bytes < HELD_LIMIT_BYTES and self.outbox.reply_bytes < UNREAD_REPLY_LIMIT_BYTES
 
     def details(self) -> Table:
@@ -83,14 +89,32 @@ class Connection(Client):
             channel.consuming.review_access()
 
     def receive(self, data: bytes) -> None:
-        frame = self._reader
-        frame.feed(data)
+        self._reader.feed(data)
+        self._read_frames()
+
+    def lost(self, reason: str) -> None:
+        while self._read_on.at != NEVER:  # it may hold acks and publishes
+            self._read_frames()
+        super().lost(reason)
+
+    def _read_frames(self) -> None:
+        """Once the turn is spent, the rest waits, and so does the socket."""
+        frame, clock = self._reader, self.context.clock
+        self._read_on.cancel()
         try:
             while frame.next():
                 self._on_frame(frame.kind, frame.channel, frame.data, frame.start, frame.stop)
+                if clock.spent and frame.has_more and not self.endpoint.finished:
+                    self._read_on.after(0)
+                    return
         except AmqpError as error:
             self.close(error)
             self.end("")
+
+    def _resume_reading(self) -> None:
+        self.endpoint.heard()
+        self._read_frames()
+        self.endpoint.ask_attention()
 
     def _on_frame(self, kind: int, channel: int, data: bytes, start: int, stop: int) -> None:
         open_channel = self.channels.get(channel)
@@ -110,7 +134,8 @@ class Connection(Client):
         if self.stalled:
             self.stalled = False
             for channel in list(self.channels.values()):
-                channel.drained()
+                channel.retry()
+        self.turns.review()
 
     def close(self, error: AmqpError) -> None:
         self.fail(error, 0)
@@ -248,6 +273,7 @@ class Connection(Client):
             self.vhost.delete_queues_of(self.id)
 
     def ended(self) -> None:
+        self._read_on.cancel()
         self._release()
         if self._peer is not None:
             self._peer.closed()

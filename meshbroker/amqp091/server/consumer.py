@@ -55,7 +55,7 @@ class BasicConsumer(ClientConsumer):
     def has_credit(self) -> bool:
         if self.prefetch and self.unsettled >= self.prefetch:
             return False
-        return self._owner.can_send(self.no_ack)
+        return self._owner.can_send(self.in_queue, self.no_ack)
 
     def accepts(self, message: Message) -> bool:
         owner = self._owner
@@ -70,7 +70,7 @@ class BasicConsumer(ClientConsumer):
         self.picky = bool(self.no_local_for or self.prefetch_bytes or self._owner.shared_prefetch_bytes)
 
     def appetite(self) -> int:
-        if not self._owner.can_send(self.no_ack):
+        if not self._owner.has_room_for(self.in_queue, self.no_ack):
             return 0
         free = (self.prefetch or self._allowance) - self.unsettled
         if free <= 0 and not self.prefetch and not self.no_ack and self._starved.at == NEVER:

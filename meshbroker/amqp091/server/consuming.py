@@ -12,6 +12,7 @@ from meshbroker.broker.queues.consumers import Consumer
 from meshbroker.broker.queues.dispatch import BUDGET_PER_ENTRY_BYTES
 from meshbroker.broker.queues.options import MAX_INTEGER, QueueSpec
 from meshbroker.broker.queues.queue import Queue
+from meshbroker.broker.queues.turns import Turns
 from meshbroker.operations.consuming import Get, readable_queue, start_consumer
 from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.values.errors import AmqpError, Code, Refusal
@@ -36,21 +37,36 @@ class Consuming:
         self._most_prefetched = memory_bytes // BUDGET_PER_ENTRY_BYTES
         self._prefetch_limit = self._most_prefetched
         self.consumers: dict[str, BasicConsumer] = {}
+        self._turns = Turns(channel.clock, self._has_room)  # at the prefetch that they share
         self._identity = channel.vhost.new_identity()
         self._lowest_tag = 1  # none below it is unacked
         self._flowing = True
         self._borrowing: Get | None = None
         self.held_notices: list[m.Method] | None = None  # while this channel deletes a queue
 
-    def can_send(self, no_ack: bool) -> bool:
-        if self.channel.writer.outbox.full:
-            self.channel.connection.stalled = True
+    def can_send(self, consumer: Consumer, no_ack: bool) -> bool:
+        """If not, the consumer is offered its turn later."""
+        connection = self.channel.connection
+        if not self._flowing or not (no_ack or self._turns.admits(consumer, self._has_room())):
             return False
-        if self.prefetched >= self._prefetch_limit and not no_ack:
-            return False
-        return self._flowing
+        return connection.turns.admits(consumer, not connection.outbox.full)
+
+    def has_room_for(self, consumer: Consumer, no_ack: bool) -> bool:
+        """As `can_send`, whoever's turn it is."""
+        roomy = not self.channel.connection.outbox.full and (no_ack or self._has_room())
+        return (roomy and self._flowing) or self.can_send(consumer, no_ack)
+
+    def _has_room(self) -> bool:
+        return self.prefetched < self._prefetch_limit
+
+    def _detach(self, consumer: BasicConsumer) -> None:
+        if consumer.in_queue.attached:
+            consumer.queue.detach(consumer.in_queue)
+        self._turns.leave(consumer.in_queue)
+        self.channel.connection.turns.leave(consumer.in_queue)
 
     def offer_all(self) -> None:
+        self._turns.review()
         for consumer in self.consumers.values():
             consumer.queue.credit(consumer.in_queue)
 
@@ -63,7 +79,7 @@ class Consuming:
             consumer = self.consumers.pop(method.consumer_tag, None)
             ticket = 0
             if consumer is not None:
-                consumer.queue.detach(consumer.in_queue)
+                self._detach(consumer)
                 if consumer.queue.deleted:  # otherwise the acks behind this need not wait for the disk
                     ticket = self.channel.vhost.ticket_for("queue", consumer.queue.name)
             self.channel.reply(m.BasicCancelOk(consumer_tag=method.consumer_tag), method.no_wait, ticket)
@@ -108,9 +124,12 @@ class Consuming:
         entry.settle(outcome)
         if isinstance(holder, BasicConsumer):
             holder.unsettled_bytes -= entry.body_bytes
-            holder.settled(outcome)
-            if self.prefetched == self._prefetch_limit or self.shared_prefetch_bytes:
+            if self.shared_prefetch_bytes and self.consumers and self.channel.open:
+                first = next(iter(self.consumers))  # who fits depends on the message, so all are asked
+                self.consumers[first] = self.consumers.pop(first)
                 self.offer_all()
+            holder.settled(outcome)
+            self._turns.review()
             self.prefetched -= 1
             self.prefetched_bytes -= entry.body_bytes
 
@@ -122,7 +141,7 @@ class Consuming:
             self._lowest_tag = min(self._lowest_tag, min(deliveries))
 
     def cancelled(self, consumer: BasicConsumer) -> None:
-        del self.consumers[consumer.tag]
+        self._detach(self.consumers.pop(consumer.tag))
         if self.channel.connection.handshake.client_can("consumer_cancel_notify"):
             notice = m.BasicCancel(consumer_tag=consumer.tag, no_wait=True)
             if self.held_notices is None:
@@ -145,8 +164,7 @@ class Consuming:
             self._borrowing.abandon()
         self._return_all(INTERRUPT if self.channel.vhost.stopping else REQUEUE)
         while self.consumers:
-            _, consumer = self.consumers.popitem()
-            consumer.queue.detach(consumer.in_queue)
+            self._detach(self.consumers.popitem()[1])
 
     def _settle_below(self, stop: int, outcome: int) -> None:
         unacked = self.unacked

@@ -1,10 +1,16 @@
-"""Time and deferred work, for code that never reads a clock or waits."""
+"""Time and deferred work, for code that never reads a clock or waits.
+
+Work is counted in *steps*: placing or delivering a small message is one. A long job asks whether the turn
+is `spent`, and then goes on in a later one, so that nobody waits long for another's work.
+"""
 
 import heapq
 from collections.abc import Callable
 from typing import Final
 
 NEVER: Final = float("inf")
+STEPS_PER_TURN: Final = 10_000
+BYTES_PER_STEP: Final = 4096
 
 
 class Clock:
@@ -13,9 +19,11 @@ class Clock:
     def __init__(self, now: float) -> None:
         self.now = now
         self.drift_s = 0.0  # the sum of those steps
-        self.soon: list[Chore] = []  # run before the next request is looked at
+        self.soon: list[Chore] = []  # run in order, before the next request is looked at
         self.last: list[Chore] = []  # run once, at the end of the turn
-        self.discards = 0  # of expired and surplus messages, in this turn
+        self.steps = 0  # in this turn
+        self.steps_per_turn = STEPS_PER_TURN
+        self._done_soon = 0
         self._alarms: list[tuple[float, int, Timer]] = []
         self._serial = 0
         self._tidy_at = 1024
@@ -23,6 +31,15 @@ class Clock:
     @property
     def deadline(self) -> float:
         return self._alarms[0][0] if self._alarms else NEVER
+
+    @property
+    def spent(self) -> bool:
+        return self.steps >= self.steps_per_turn
+
+    @property
+    def overspent(self) -> bool:
+        """Even what follows from a single request must wait now."""
+        return self.steps >= 2 * self.steps_per_turn
 
     def wall(self, at: float) -> float:
         """What to call that moment to people."""
@@ -48,9 +65,14 @@ class Clock:
                 timer.callback()
 
     def run_soon(self) -> None:
+        """A chore may call this too."""
         chores = self.soon
-        while chores:
-            chores.pop().run()
+        while self._done_soon < len(chores):
+            self._done_soon += 1
+            chores[self._done_soon - 1].run()
+        if self._done_soon:
+            self._done_soon = 0
+            chores.clear()
 
     def end_turn(self) -> None:
         self.run_soon()
@@ -60,7 +82,7 @@ class Clock:
             for chore in chores:
                 chore.run()
                 self.run_soon()
-        self.discards = 0
+        self.steps = 0
 
 
 class Timer:

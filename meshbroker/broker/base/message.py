@@ -96,10 +96,13 @@ class Message:
         return message
 
     def with_header(self, name: str, value: object) -> "Message":
+        """Without it, if its properties have no room."""
         headers = props.split_headers(self.properties)
         headers[name] = value
         message = self.copy()
-        message.properties = props.with_headers(self.properties, headers)
+        properties = props.with_headers(self.properties, headers)
+        if len(properties) <= props.MOST_BYTES:
+            message.properties = properties
         return message
 
 

@@ -18,6 +18,7 @@ class Consumer(Holder):
         self.queue = queue
         self.priority = priority
         self.attached = False
+        self.has_turn = False  # at something that it shares with other queues' consumers
         self.sole = False  # exclusive, or borrowing for a single consumer
         self.identity = ""  # for a sole one, the same at every node that borrows for it
         self.no_local_for = 0  # the connection whose messages it must not get
@@ -155,8 +156,8 @@ class LocalConsumers:
             self._ranks.remove(rank)
         elif rank.first is consumer:
             rank.first = None
-        elif consumer.in_line:
-            rank.line.remove(consumer)
+        elif len(rank.line) > 2 * rank.members:  # until then `next` passes over those that have gone
+            rank.line = deque([each for each in rank.line if each.attached])
 
     def line_up(self, consumer: LocalConsumer) -> None:
         """The consumer may have credit again."""
@@ -176,9 +177,10 @@ class LocalConsumers:
                     if not rank.line:
                         break
                     consumer = rank.first = rank.line.popleft()
-                if consumer.has_credit():
-                    return consumer
-                self._recount(consumer)
+                if consumer.attached:
+                    if consumer.has_credit():
+                        return consumer
+                    self._recount(consumer)
                 consumer.in_line = False
                 rank.first = None
         return None

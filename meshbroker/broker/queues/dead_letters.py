@@ -187,7 +187,7 @@ class DeadLetters:
         headers = props.split_headers(message.properties)
         keys = [message.routing_key, *message.cc_keys()]
         _record_death(headers, message, keys, queue.name, reason, int(clock.wall(clock.now)))
-        properties = props.replace(props.with_headers(message.properties, headers), props.EXPIRATION, None)
+        properties = _with_history(props.replace(message.properties, props.EXPIRATION, None), headers)
         letter = Message(message.address, properties, message.body, message.persistent)
         letter.set_blind_keys(message.blind_keys())
         note_deaths(letter, deaths_after(message, queue, reason == REJECTED))
@@ -254,6 +254,15 @@ class DeadLetters:
             log.warning("queue %r %s", self._queue.name, line)
             self._complaints = {each: at for each, at in self._complaints.items() if at >= now - _FORGET_S}
         self._complaints[line] = now
+
+
+def _with_history(properties: bytes, headers: Table) -> bytes:
+    """With as much of it as fits a frame: all, the newest death alone, or nothing new."""
+    whole = props.with_headers(properties, headers)
+    history = headers["x-death"]
+    if len(whole) > props.MOST_BYTES and isinstance(history, list):
+        whole = props.with_headers(properties, props.split_headers(properties) | {"x-death": history[:1]})
+    return whole if len(whole) <= props.MOST_BYTES else properties
 
 
 def _items(field: object) -> list[object]:

@@ -21,10 +21,10 @@ from meshbroker.broker.storage.page import Stored
 if TYPE_CHECKING:
     from meshbroker.broker.queues.queue import Queue
 
-_STEPS_PER_TURN: Final = 2000  # past this a queue lets the rest of the node have a turn
+_STEPS_AT_A_TIME: Final = 64  # then the other queues that have work go first
+_SHED_FOR_A_GET: Final = 2000
 BUDGET_PER_ENTRY_BYTES: Final = 1024  # bodies are paged out, but a message that is taken keeps an entry
-_DEAD_LETTER_COST: Final = 20
-_DISCARDS_PER_TURN: Final = 10_000  # for all queues together, as one's dead letters can fill the next
+_DEAD_LETTER_STEPS: Final = 10
 
 
 class Dispatcher(Owner):
@@ -63,12 +63,12 @@ class Dispatcher(Owner):
         if self.withheld is not None:
             self.withheld.release_one(True)
         self.wake()
-        for _ in range(_STEPS_PER_TURN):
+        for _ in range(_SHED_FOR_A_GET):
             if not self._shed():
                 entry = self.backlog.peek()
                 if entry is not None:
                     self.backlog.take(entry)
-                    for _ in range(_STEPS_PER_TURN):  # the reply's count leaves out what has expired
+                    for _ in range(_SHED_FOR_A_GET):  # the reply's count leaves out what has expired
                         if not self._shed():
                             break
                 return entry
@@ -113,11 +113,15 @@ class Dispatcher(Owner):
             self._queue.dead_letters.resume()
         if self._queue.vhost.stopping or self._is_reading():
             return
-        steps = _STEPS_PER_TURN
-        while steps and self._step():
-            steps -= 1
-        if not steps:
-            self._go_on.after(0)
+        clock = self._clock
+        until = clock.steps + _STEPS_AT_A_TIME
+        more = self._step()
+        while more and clock.steps < until:
+            more = self._step()
+        if more and clock.spent:
+            self._go_on.by(clock.now)
+        elif more:
+            self.wake()
         elif self._getters and (not self.backlog.count or self.backlog.peek() is not None):
             getters, self._getters = self._getters, []
             for getter in getters:
@@ -187,9 +191,9 @@ class Dispatcher(Owner):
         if no_room and self._queue.dead_letters is not None:  # they would pile up in memory
             self._go_on.by(self._clock.now + RETRY_S)
             return False
-        if self._clock.discards < _DISCARDS_PER_TURN:
+        if not self._clock.overspent:  # one queue's dead letters can fill many others
             return self._shed()
-        self._go_on.after(0)
+        self._go_on.by(self._clock.now)
         return False
 
     def _shed(self) -> bool:
@@ -205,7 +209,7 @@ class Dispatcher(Owner):
             entry = self.expiry.due()
         if entry is None:
             return False
-        self._clock.discards += 1 if self._queue.dead_letters is None else _DEAD_LETTER_COST
+        self._clock.steps += 1 if self._queue.dead_letters is None else _DEAD_LETTER_STEPS
         self.backlog.take(entry)
         self._discard(entry, REJECTED if entry.rejected else reason)
         return True
@@ -225,6 +229,7 @@ class Dispatcher(Owner):
             return False
         if self.withheld is None:
             self.withheld = Withheld(self.backlog, self._clock, self.has_taker)
+        self._clock.steps += 1
         self.withheld.add(entry, publisher, message.lend_to)
         return True
 

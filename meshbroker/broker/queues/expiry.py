@@ -29,7 +29,10 @@ class MessageExpiry:
         for lane in self._backlog.lanes:
             if self._queue.dead_letters is None and lane.drop_expired_pages(now):
                 self._queue.wake()  # a consumer may have been waiting for one of them
-            if lane.count:
+            if lane.count and (at := lane.safe_until()) > now:
+                next_at = min(next_at, at)
+                self.timer.by(at)
+            elif lane.count:
                 head = lane.peek()
                 if head is None:
                     next_at = 0.0

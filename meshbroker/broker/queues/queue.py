@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Final
 
-from meshbroker.broker.base.clock import NEVER
+from meshbroker.broker.base.clock import BYTES_PER_STEP, NEVER
 from meshbroker.broker.base.message import MAYBE_AGAIN, Entry, Message
 from meshbroker.broker.queues.consumers import Consumer, LocalConsumer, LocalConsumers, RemoteConsumer
 from meshbroker.broker.queues.dead_letters import Cascade, DeadLetters
@@ -168,6 +168,7 @@ class Queue(Destination):
             min(props.priority(message.properties), options.max_priority) if options.max_priority else 0
         )
         self.published += 1
+        self.context.clock.steps += 1
         entry = self.backlog.append(message, durable, priority)
         ttl_s = self._ttl_s if self._ttl_s < message.ttl_s else message.ttl_s
         if ttl_s != NEVER:
@@ -287,6 +288,7 @@ class Queue(Destination):
         elif isinstance(consumer, RemoteConsumer):
             self.lends().served(consumer)
         self.delivered += 1
+        self.context.clock.steps += 1 + entry.body_bytes // BYTES_PER_STEP
         consumer.deliver(entry, self.as_delivered(entry))
 
     def _undo_loans(self) -> None:

@@ -100,6 +100,13 @@ class Lane:
             page.cursor += 1
         return None
 
+    def safe_until(self) -> float:
+        """Its first entry does not expire before then. This reads nothing back."""
+        if self._returned:
+            return self._returned[0][1].expires_at
+        page = self._first_fresh()
+        return 0.0 if page is None or page.resident else page.cold_from
+
     def drop_expired_pages(self, now: float) -> bool:
         """Those at the head that hold nothing else need not be read back. Returns whether any did."""
         count = self.count

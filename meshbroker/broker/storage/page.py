@@ -120,6 +120,7 @@ class Page:
         self.dirty = False
         self.resident_bytes = 0
         self.expiring = False
+        self.cold_from = 0.0  # when the first of its cold messages expires, or 0 if that is not known
         self.cold_until = NEVER  # by then all its cold messages have expired; not known after a restart
         self._journal = journal
         self._filled_bytes = 0
@@ -229,7 +230,8 @@ class Page:
         if self._unwritten or self._wipe or self.dropped:
             return False
         marks = bytearray()
-        self.cold_until = 0.0
+        self.cold_from = self.cold_until = 0.0
+        first = True
         for slot, entry in enumerate(self.entries):
             if slot < self.cursor:
                 if entry is not None:
@@ -238,6 +240,8 @@ class Page:
                 marks.append(_SETTLED)
             else:
                 marks.append(_DURABLE if entry.durable else _TRANSIENT)
+                if first:
+                    self.cold_from, first = entry.expires_at, False
                 self.cold_until = max(self.cold_until, entry.expires_at)
                 self._cold_body_bytes += entry.body_bytes
                 self._cold_durable_bytes += entry.body_bytes if entry.durable else 0

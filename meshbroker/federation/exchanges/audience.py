@@ -15,7 +15,7 @@ from meshbroker.wire.values.errors import AmqpError
 
 _WINDOW: Final = 20_000
 _RETRY_S: Final = 0.25
-_COPIES_PER_TURN: Final = 2000
+_COPY_STEPS: Final = 4  # for its trail
 
 
 class CopyAudience(Audience):
@@ -68,7 +68,7 @@ class CopyAudience(Audience):
             return self._obstacle_for_absent()
         taken: list[Loan] = []
         try:
-            for _ in range(_COPIES_PER_TURN):
+            while not (taken and self.clock.spent):
                 want = self.best()
                 if want is None:
                     return ""
@@ -85,6 +85,7 @@ class CopyAudience(Audience):
                     return obstacle
                 taken.append(self.take(want))
                 loan.message = None
+                self.clock.steps += _COPY_STEPS
                 self.clock.run_soon()
             self._retry.after(0)
             return ""

@@ -6,6 +6,7 @@ from meshbroker.auth.access import READ, Access
 from meshbroker.broker.base.clock import Timer
 from meshbroker.broker.base.message import INTERRUPT, Entry, Message
 from meshbroker.broker.queues.loan_book import RELAYED, BorrowerKey, Signer
+from meshbroker.broker.queues.turns import Turns
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.users import PermissionSettings
 from meshbroker.federation.lend.absences import Cause
@@ -57,8 +58,8 @@ class LendSession:
         self._orders = 0
         self._orders_to_keep = 0  # as of the last ping
         self._keeping = False
+        self.turns = Turns(home.vhost.clock, self.has_room)
         self._ended = False
-        self._stalled = False
         self._complaints: dict[str, str] = {}  # by queue
         self._grace = Timer(home.vhost.clock, self._grace_over)
         self._greeting = Timer(home.vhost.clock, self._greet)
@@ -228,7 +229,6 @@ class LendSession:
         if self.endpoint is not None:
             self.since = self.vhost.clock.now
         self.endpoint = self._batches.writer = None
-        self._stalled = False
         self._greeting.cancel()
         self._reclaiming.cancel()
         self._batches.drop()
@@ -345,18 +345,7 @@ class LendSession:
     # To the borrower
 
     def has_room(self) -> bool:
-        if self.endpoint is None:
-            return False
-        if self.endpoint.outbox.full:
-            self._stalled = True
-        return not self._stalled
-
-    def drained(self) -> None:
-        if self._stalled:
-            self._stalled = False
-            for want in self.wants.values():
-                if want.consumer is not None:
-                    want.consumer.queue.credit(want.consumer)
+        return self.endpoint is not None and not self.endpoint.outbox.full
 
     def send(self, method: Method) -> None:
         self._batches.send(method)

@@ -66,8 +66,10 @@ class IncomingWant:
 
     def disconnect(self) -> None:
         consumer, self.consumer = self.consumer, None
-        if consumer is not None and consumer.attached:
-            consumer.queue.detach(consumer)
+        if consumer is not None:
+            self.session.turns.leave(consumer)
+            if consumer.attached:
+                consumer.queue.detach(consumer)
 
     def rewind(self, last_received: int) -> None:
         """The borrower has given back what nobody held, and ignores what is on its way."""
@@ -126,8 +128,10 @@ class WantConsumer(LoanHolder):
             self.ticket = queue.lends().book.sign(session.signer, uses_of(self.sole, self.hops > 1))
 
     def has_credit(self) -> bool:
-        want = self.want
-        return want.count < want.count_limit and want.size_bytes < want.byte_limit and want.session.has_room()
+        want, session = self.want, self.want.session
+        if want.count >= want.count_limit or want.size_bytes >= want.byte_limit:
+            return False
+        return session.turns.admits(self, session.has_room())
 
     def appetite(self) -> int:
         return self.want.count_limit - self.want.count if self.has_credit() else 0

@@ -104,6 +104,12 @@ class Session:
                 raise StoreError(f"{self.database}: {_in_words(error)}") from None
             self.lease.renew(asked_at)
 
+    def catch_up(self, pipeline: psycopg.Pipeline) -> None:
+        """Within `use`: wait until the server has done all that was sent. That round trip is a proof too."""
+        asked_at = now()
+        pipeline.sync()
+        self.lease.renew(asked_at)
+
     def flush(self) -> None:
         """Within `use`: wait until the socket has taken all that libpq holds."""
         while self._db.pgconn.flush():

@@ -1,7 +1,7 @@
 """The store in PostgreSQL. Every write goes through the session that holds the node's lock."""
 
 import zlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from meshbroker.store.postgres.session import Database, Session
 from meshbroker.store.rows import TABLES, Row, Rows, batch_ids, batch_row, snapshot_of, verified
 from meshbroker.store.sqlite import write_file
 
+COMMIT_STEP_BYTES = 2 << 20
 _BACKUP_STEP_BYTES = 1 << 20
 _ROW_BYTES = 1 << 10  # what a row counts for in a step, beyond its size
 _BLOBS = ("key", "value", "state", "payload")
@@ -67,20 +68,33 @@ class PostgresStore:
         return snapshot
 
     def commit(self, changes: Changes) -> None:
+        """One transaction, sent in steps. Each renews the lease, so a large one only takes longer."""
         self._mark_format()
         node, definitions = self._node, changes.definitions.items()
-        with self._session.use() as db, db.pipeline(), db.cursor() as cursor:
+        step_bytes = 0
+
+        def send(statement: str, rows: Iterable[tuple[object, ...]]) -> None:
+            nonlocal step_bytes
+            step = []
+            for row in rows:
+                step.append((node, *row))
+                step_bytes += _ROW_BYTES + sum(len(each) for each in row if isinstance(each, bytes))
+                if step_bytes >= COMMIT_STEP_BYTES:
+                    cursor.executemany(statement, step)
+                    self._session.catch_up(pipeline)
+                    step, step_bytes = [], 0
+            if step:
+                cursor.executemany(statement, step)
+
+        with self._session.use() as db, db.pipeline() as pipeline, db.cursor() as cursor:
             cursor.execute("BEGIN")
-            if definitions:
-                cursor.executemany(_UNDEFINE, ((node, key) for key, value in definitions if value is None))
-                cursor.executemany(_DEFINE, ((node, *item) for item in definitions if item[1] is not None))
+            send(_UNDEFINE, ((key,) for key, value in definitions if value is None))
+            send(_DEFINE, (item for item in definitions if item[1] is not None))
             if changes.dropped_pages:
                 cursor.execute(_DROP_STATES, (node, changes.dropped_pages))
-                cursor.executemany(_DROP_BATCHES, ((node, *batch_ids(p)) for p in changes.dropped_pages))
-            if changes.batches:
-                cursor.executemany(_ADD_BATCH, ((node, *batch_row(each)) for each in changes.batches))
-            if changes.states:
-                cursor.executemany(_SET_STATE, ((node, p, zlib.crc32(s), s) for p, s in changes.states))
+            send(_DROP_BATCHES, map(batch_ids, changes.dropped_pages))
+            send(_ADD_BATCH, map(batch_row, changes.batches))
+            send(_SET_STATE, ((page, zlib.crc32(state), state) for page, state in changes.states))
             cursor.execute("COMMIT")
 
     def read(self, page: int) -> Contents:

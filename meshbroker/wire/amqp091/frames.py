@@ -105,12 +105,16 @@ class FrameReader:
         self._partial = bytearray()
         self._needed_bytes = 0
 
+    @property
+    def has_more(self) -> bool:
+        return self._at < len(self._input)
+
     def feed(self, data: bytes) -> None:
-        self._input, self._at = data, 0
+        self._input, self._at = self._input[self._at :] + data if self.has_more else data, 0
 
     def next(self) -> bool:
         """Heartbeats are passed over. An error from here means that the framing is lost for good."""
-        while self._at < len(self._input) and not self._writer.endpoint.finished:
+        while self.has_more and not self._writer.endpoint.finished:
             if self._needed_bytes:  # only the frame that spans two reads is copied
                 piece = self._input[self._at : self._at + self._needed_bytes - len(self._partial)]
                 self._at += len(piece)

@@ -18,6 +18,7 @@ TIMESTAMP: Final = 0x0040
 USER_ID: Final = 0x0010
 _UNDEFINED: Final = 0x0003
 NUMBER_BYTES: Final = {DELIVERY_MODE: 1, PRIORITY: 1, TIMESTAMP: 8}
+MOST_BYTES: Final = 131072 - 20  # they cannot be split, and must fit the largest frame
 PERSISTENT: Final = 2  # a delivery mode
 
 

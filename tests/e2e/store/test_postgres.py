@@ -1,15 +1,19 @@
 from contextlib import closing
+from itertools import pairwise
 
 import psycopg
 import pytest
 
+from meshbroker.store import lease
 from meshbroker.store.formats import FORMAT
 from meshbroker.store.interface import Batch, Changes, CommitError, SessionLost, Snapshot, StoreError
 from meshbroker.store.postgres import lock as postgres_lock
 from meshbroker.store.postgres.schema import LOCK_CLASS
 from meshbroker.store.postgres.session import Database
-from meshbroker.store.postgres.store import PostgresStore
+from meshbroker.store.postgres.store import COMMIT_STEP_BYTES, PostgresStore
+from meshbroker.store.rows import batch_ids
 from tests.support.postgres import locked_store, sql
+from tests.support.proxy import Proxy
 from tests.support.waiting import stays_true, wait_until
 
 
@@ -67,6 +71,48 @@ def test_a_commit_that_finds_no_room_changes_nothing_and_keeps_the_lock(database
         store.commit(two_pages())
         store.lease.check()
         assert store.read(2).payloads == [b"c"]
+
+
+def large_commit():
+    pages = range(1, 101)
+    return Changes(
+        {}, [], [Batch(page, 0, 0, [bytes(256 << 10)]) for page in pages], [(p, b"s") for p in pages]
+    )
+
+
+def test_a_large_commit_renews_the_lease_as_it_goes(postgres, database, monkeypatch):
+    with closing(Proxy(postgres.port)) as proxy:
+        with locked_store(database.replace(f":{postgres.port}/", f":{proxy.port}/")) as store:
+            renew, sent = store.lease.renew, [0]
+            monkeypatch.setattr(store.lease, "renew", lambda at: (sent.append(len(proxy.traffic)), renew(at)))
+            began = lease.now()
+            store.commit(large_commit())
+            assert store.lease.proved_at > began
+        assert sent[-1] > 25 << 20
+        assert max(after - before for before, after in pairwise(sent)) < COMMIT_STEP_BYTES + (300 << 10)
+
+
+def test_a_large_commit_that_fails_in_a_late_step_changes_nothing(database):
+    with locked_store(database) as store:
+        sql(
+            database,
+            "CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';"
+            "CREATE TRIGGER no_room BEFORE INSERT ON meshbroker.batches FOR EACH ROW "
+            f"WHEN (NEW.id = {batch_ids(60)[0]}) EXECUTE FUNCTION no_room()",
+        )
+        with pytest.raises(CommitError):
+            store.commit(large_commit())
+        assert sql(database, "SELECT count(*) FROM meshbroker.batches") == [(0,)]
+        sql(database, "DROP FUNCTION no_room CASCADE")
+        store.commit(large_commit())
+        assert len(store.load().states) == 100
+
+
+def test_an_older_proof_does_not_shorten_the_lease():
+    held = lease.Lease(lambda: None)
+    held.renew(lease.now())
+    held.renew(lease.now() - 2 * lease.SILENCE_S)
+    held.check()
 
 
 def test_a_store_whose_session_ended_writes_nothing_more(database):

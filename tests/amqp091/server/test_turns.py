@@ -1,0 +1,201 @@
+"""Nobody waits long for another's work. These count work and bytes, on a node driven by hand."""
+
+from collections import Counter
+from itertools import pairwise
+
+import pytest
+from pika.spec import Basic, BasicProperties, Channel, Queue
+
+from meshbroker.broker.base.clock import STEPS_PER_TURN
+from meshbroker.broker.queues.consumers import Consumer
+from meshbroker.config.addresses import Url
+from meshbroker.config.remotes import UpstreamSettings
+from meshbroker.config.settings import LimitSettings, NodeSettings, Settings
+from meshbroker.config.topology import QueueSettings
+from tests.support.raw import FRAME_MAX
+from tests.support.rig import encode, running_rig
+
+QUEUES = ["a", "b", "c", "d"]
+
+
+def declare(name, **arguments):
+    arguments = {"x-" + key.replace("_", "-"): value for key, value in arguments.items()}
+    return encode(1, Queue.Declare(queue=name, durable=True, arguments=arguments))
+
+
+def bound_to_fanout(name, **arguments):
+    return declare(name, **arguments) + encode(1, Queue.Bind(queue=name, exchange="amq.fanout"))
+
+
+def publish(key, body=b"", exchange="", **properties):
+    return encode(1, Basic.Publish(exchange=exchange, routing_key=key), BasicProperties(**properties), body)
+
+
+def consume(name, channel=1, **flags):
+    return encode(channel, Basic.Consume(queue=name, consumer_tag=name, **flags))
+
+
+def delivered(wire, channel=1):
+    return [each.consumer_tag for each, *_ in wire.answers()[channel] if isinstance(each, Basic.Deliver)]
+
+
+def queue(rig, name):
+    return rig.node.broker.vhosts["/"].queues[name]
+
+
+@pytest.mark.parametrize(("prefetch", "acked_together"), [(1, 1), (3, 1), (10, 1), (10, 5), (10, 10)])
+def test_queues_share_a_channels_prefetch_evenly(prefetch, acked_together):
+    with running_rig() as rig:
+        rig.open(*(declare(name) + publish(name) * 1000 for name in QUEUES))
+        qos = encode(1, Basic.Qos(prefetch_count=prefetch, global_qos=True))
+        worker = rig.open(qos, *map(consume, QUEUES))
+        for tag in range(acked_together, 801, acked_together):
+            worker.ask(encode(1, Basic.Ack(tag, multiple=True)))
+        shares = Counter(delivered(worker))
+        assert shares.total() == 800 + prefetch
+        assert all(abs(shares[name] - 200) <= 2 * prefetch for name in QUEUES), shares
+
+
+@pytest.mark.parametrize("channel", [1, 2], ids=["same channel", "another channel"])
+@pytest.mark.parametrize("order", [1, -1], ids=["bulk first", "urgent first"])
+def test_an_urgent_message_does_not_wait_for_another_queues_backlog(channel, order):
+    with running_rig() as rig:
+        publisher = rig.open(declare("urgent"), declare("bulk"), publish("bulk", bytes(20_000)) * 1000)
+        worker = rig.open()
+        worker.stalled = True
+        worker.ask(*[consume("bulk", no_ack=True), consume("urgent", channel, no_ack=True)][::order])
+        publisher.ask(publish("urgent"))
+        worker.read_once()
+        worker.read_once()
+        worker.read_once()
+        assert "urgent" in delivered(worker, channel)
+        assert len(delivered(worker)) < 300
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["bulk first", "urgent first"])
+def test_an_urgent_loan_does_not_wait_for_another_queues_backlog(order):
+    queues = (QueueSettings("bulk", True), QueueSettings("urgent", True))[::order]
+    upstream = UpstreamSettings("home", (Url(host="home", user="guest", password="guest"),))
+    with (
+        running_rig(Settings(node=NodeSettings("home"), queues=queues)) as home,
+        running_rig(Settings(node=NodeSettings("away"), queues=queues, upstreams=(upstream,))) as away,
+    ):
+        [dialled] = away.node.take_dials()
+        near, far = away.wire_to(dialled), home.connect()
+        far.stalled = True
+
+        def cross():
+            """The link carries one write in each direction."""
+            away.run(dialled.ask_attention)
+            for source, sink in ((near, far), (far, near)):
+                source.read_once()
+                data, source.output = bytes(source.output), bytearray()
+                assert sink.send(data)
+
+        publisher = home.open(publish("bulk", bytes(64 << 10)) * 500)
+        worker = away.open(*[consume("bulk", no_ack=True), consume("urgent", no_ack=True)][::order])
+        for _ in range(12):
+            cross()
+        before = len(delivered(worker))
+        assert 50 < before < 300
+        publisher.ask(publish("urgent"))
+        for _ in range(3):
+            cross()
+        assert delivered(worker).index("urgent") - before < 50
+
+
+def test_a_consumer_that_leaves_the_line_holds_nobody_up():
+    with running_rig() as rig:
+        rig.open(*(declare(name) + publish(name) * 20 for name in QUEUES))
+        worker = rig.open(encode(1, Basic.Qos(prefetch_count=1, global_qos=True)), *map(consume, QUEUES))
+        worker.ask(encode(1, Basic.Cancel("b")), encode(2, Queue.Delete(queue="c")))
+        for tag in range(1, 41):
+            worker.ask(encode(1, Basic.Ack(tag)))
+        assert Counter(delivered(worker)) == {"a": 20, "d": 20}
+        rig.check_connections_are_freed()
+
+
+def test_closing_a_channel_costs_the_same_for_each_consumer_however_many_it_has():
+    comparisons = Counter()
+
+    def compare(one, other):
+        comparisons[type(one)] += 1
+        return one is other
+
+    with running_rig() as rig, pytest.MonkeyPatch.context() as patch:
+        wire = rig.open(declare("a"), *(encode(1, Basic.Consume(queue="a")) for _ in range(2000)))
+        patch.setattr(Consumer, "__eq__", compare, raising=False)
+        wire.ask(encode(1, Channel.Close(200, "", 0, 0)))
+        assert comparisons.total() < 10 * 2000
+        wire.ask(encode(2, Queue.Declare(queue="a", passive=True)))
+        assert wire.answers()[2][-1][0].consumer_count == 0
+
+
+def test_one_read_that_fills_many_queues_takes_several_turns():
+    names = [f"q{number}" for number in range(100)]
+    with running_rig() as rig:
+        wire = rig.open(*map(bound_to_fanout, names))
+        placed = [0]
+        rig.after_turn = lambda: placed.append(100 * queue(rig, "q0").published)
+        wire.ask(publish("", exchange="amq.fanout") * 1000)
+        assert placed[-1] == 100_000
+        assert max(after - before for before, after in pairwise(placed)) <= STEPS_PER_TURN + 100
+
+
+def test_the_rest_of_a_read_is_not_lost_with_its_connection():
+    names = [f"q{number}" for number in range(100)]
+    with running_rig() as rig:
+        wire = rig.open(*map(bound_to_fanout, names))
+
+        def send_and_go():
+            wire.endpoint.receive(b"".join(publish("", exchange="amq.fanout") * 300))
+            assert not wire.endpoint.reading
+            wire.endpoint.lost("gone")
+
+        rig.run(send_and_go)
+        assert {queue(rig, name).published for name in names} == {300}
+
+
+@pytest.mark.parametrize("width", [1, 20])
+def test_a_length_limit_with_dead_letters_holds_under_a_flood(width):
+    names = [f"q{number}" for number in range(width)]
+    limited = {"max_length": 100, "dead_letter_exchange": "", "dead_letter_routing_key": "dead"}
+    with running_rig() as rig:
+        wire = rig.open(declare("dead"), *(bound_to_fanout(name, **limited) for name in names))
+        lengths = []
+        rig.after_turn = lambda: lengths.extend(queue(rig, name).backlog.count for name in names)
+        wire.ask(publish("", exchange="amq.fanout") * (6000 // width))
+        assert max(lengths) == 100
+        assert queue(rig, "dead").backlog.count == 6000 - 100 * width
+
+
+def test_large_messages_that_wait_to_expire_are_not_read_again_and_again():
+    with running_rig(Settings(limits=LimitSettings(max_message_bytes=1 << 20, memory_bytes=4 << 20))) as rig:
+        wire = rig.open(declare("a", max_priority=10, message_ttl=60_000))
+        for priority in range(10):
+            wire.ask(publish("a", bytes(1 << 20), priority=priority, delivery_mode=2))
+        for _ in range(5):
+            rig.wait(10)
+        assert queue(rig, "a").backlog.count == 10
+        assert rig.store.reads <= 10
+        rig.wait(11)
+        assert queue(rig, "a").backlog.count == 0
+
+
+@pytest.mark.parametrize("header_bytes", [130_000, 130_850, 131_000])
+def test_a_dead_letter_and_a_redelivery_still_fit_a_frame(header_bytes):
+    with running_rig() as rig:
+        wire = rig.open(
+            declare("dead"),
+            declare("a", queue_type="quorum", dead_letter_exchange="", dead_letter_routing_key="dead"),
+            publish("a", b"body", headers={"large": "x" * header_bytes}),
+            consume("a"),
+            consume("dead", 2),
+        )
+        wire.ask(encode(1, Basic.Reject(1, requeue=True)))
+        wire.ask(encode(1, Basic.Reject(2, requeue=False)))
+        answers = wire.answers()
+        for _, properties, body in [*answers[1][-2:], answers[2][-1]]:
+            assert body == b"body"
+            assert b"x" * header_bytes in properties
+            assert len(properties) + 20 <= FRAME_MAX
