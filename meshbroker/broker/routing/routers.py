@@ -7,6 +7,7 @@ from meshbroker.broker.base.message import Message
 from meshbroker.broker.base.topic import TopicTree
 from meshbroker.broker.routing.exchange import Binding, Exchange, Router
 from meshbroker.wire.values.errors import Refusal
+from meshbroker.wire.values.scalars import to_bytes
 from meshbroker.wire.values.tables import Table, fingerprint
 
 
@@ -55,48 +56,92 @@ class TopicRouter(Router):
         return self._tree.match(key)
 
 
-class _HeaderTest:
-    def __init__(self, arguments: Table) -> None:
-        mode = arguments.get("x-match", "all")
-        if mode not in ("all", "any", "all-with-x", "any-with-x"):
-            raise Refusal(f"invalid x-match {mode!r}; expected all, any, all-with-x or any-with-x")
-        self._any = str(mode).startswith("any")
-        with_x = str(mode).endswith("-with-x")
-        self._wanted = {
-            name: value
-            for name, value in arguments.items()
-            if not name.startswith("x-") or (with_x and name not in ("x-match", "x-bound-from"))
-        }
-
-    def passes(self, headers: Table) -> bool:
-        for name, wanted in self._wanted.items():
-            # A void argument asks only that the header is there.
-            if (name in headers and (wanted is None or _same(wanted, headers[name]))) == self._any:
-                return self._any
-        return not self._any
+# A header's name, and its value as `_comparable` gives it. None asks only that the header is there.
+_Condition = tuple[str, object]
 
 
-def _same(one: object, other: object) -> bool:
-    if isinstance(one, dict | list):
-        return fingerprint(one) == fingerprint(other)
-    if isinstance(one, bytes | str) and isinstance(other, bytes | str) and type(one) is not type(other):
-        return fingerprint(one)[1:] == fingerprint(other)[1:]  # the same bytes under another tag
-    return one == other and isinstance(one, bool) == isinstance(other, bool)
+def _comparable(value: object) -> object:
+    """Equal for values that match: 1 is 1.0 but not True, and text is its bytes, except when nested."""
+    if isinstance(value, str):
+        return b"S" + to_bytes(value)
+    if isinstance(value, bytes):
+        return b"S" + value
+    if value is None or (isinstance(value, int | float) and not isinstance(value, bool)):
+        return value
+    return fingerprint(value)
+
+
+def _paths(arguments: Table) -> list[list[_Condition]]:
+    """A binding matches a message that meets every condition on one of these."""
+    mode = arguments.get("x-match", "all")
+    if mode not in ("all", "any", "all-with-x", "any-with-x"):
+        raise Refusal(f"invalid x-match {mode!r}; expected all, any, all-with-x or any-with-x")
+    with_x = str(mode).endswith("-with-x")
+    conditions: list[_Condition] = [
+        (name, _comparable(arguments[name]))
+        for name in sorted(arguments)
+        if not name.startswith("x-") or (with_x and name not in ("x-match", "x-bound-from"))
+    ]
+    return [[each] for each in conditions] if str(mode).startswith("any") else [conditions]
+
+
+class _Branch:
+    def __init__(self) -> None:
+        self.children: dict[_Condition, _Branch] = {}
+        self.bindings: dict[Binding, int] = {}  # those whose path ends here, and the number of each
 
 
 class HeadersRouter(Router):
+    """A tree of conditions. A message enters only the branches whose conditions it meets."""
+
     def __init__(self, arguments: Table) -> None:
-        self._tests: dict[Binding, _HeaderTest] = {}
+        self._root = _Branch()
+        self._paths: dict[Binding, list[list[_Condition]]] = {}
+        self._added = 0
 
     def add(self, binding: Binding) -> None:
-        self._tests[binding] = _HeaderTest(binding.arguments)
+        paths = self._paths[binding] = _paths(binding.arguments)
+        self._added += 1
+        for path in paths:
+            branch = self._root
+            for condition in path:
+                if condition not in branch.children:
+                    branch.children[condition] = _Branch()
+                branch = branch.children[condition]
+            branch.bindings[binding] = self._added
 
     def remove(self, binding: Binding) -> None:
-        del self._tests[binding]
+        for path in self._paths.pop(binding):
+            branches = [self._root]
+            for condition in path:
+                branches.append(branches[-1].children[condition])
+            del branches[-1].bindings[binding]
+            for condition in reversed(path):
+                branch = branches.pop()
+                if branch.bindings or branch.children:
+                    break
+                del branches[-1].children[condition]
 
     def route(self, key: str, message: Message) -> Iterable[Binding]:
-        headers = message.headers()
-        return [binding for binding, test in self._tests.items() if test.passes(headers)]
+        met: set[_Condition] = set()
+        for name, value in message.headers().items():
+            met.add((name, None))
+            met.add((name, _comparable(value)))
+        found: dict[Binding, int] = {}
+        waiting = [self._root]
+        while waiting:
+            branch = waiting.pop()
+            found.update(branch.bindings)
+            children = branch.children
+            if len(children) <= len(met):
+                for condition, child in children.items():
+                    if condition in met:
+                        waiting.append(child)
+            else:
+                for condition in met:
+                    if condition in children:
+                        waiting.append(children[condition])
+        return sorted(found, key=found.__getitem__)  # in the order of binding
 
 
 class RabbitFederationRouter(FanoutRouter):
