@@ -14,6 +14,7 @@ from meshbroker.broker.base.clock import Clock
 from meshbroker.broker.broker import Broker
 from meshbroker.broker.context import Context
 from meshbroker.broker.routing.guard import Finder, no_plugins
+from meshbroker.config import patterns
 from meshbroker.config.settings import Settings
 from meshbroker.dialing.dials import Dialled, Dials
 from meshbroker.federation.agent import Agent
@@ -51,6 +52,7 @@ class Node:
 
     def begin_turn(self, now: float) -> None:
         self.clock.now = now
+        patterns.begin_turn()
 
     def set_wall_clock(self, wall: float) -> None:
         """In a turn, at least each second, so that a step is in the store before a restart needs it."""

@@ -1,10 +1,10 @@
 """What one user may do in one virtual host."""
 
-import re
 from typing import Final
 
 from meshbroker.broker.base.names import BUFFER_PREFIX
 from meshbroker.broker.base.restriction import allows, restriction_of
+from meshbroker.config.patterns import MATCH_ANYTHING, Overrun, shared_pattern
 from meshbroker.config.users import PermissionSettings
 from meshbroker.log import log
 from meshbroker.wire.values.errors import AmqpError, Code
@@ -15,28 +15,23 @@ READ: Final = 2
 
 
 _RIGHTS: Final = ("configure", "write to", "read")
-_CACHED_NAMES: Final = 1024
-_MATCH_ANYTHING: Final = (".*", "^.*")
 
 
 class _Rule:
-    """One pattern, and what it said of recent names."""
+    """One pattern, where an empty one allows nothing."""
 
-    def __init__(self, pattern: str) -> None:
-        self.allows_all = pattern in _MATCH_ANYTHING
-        self._pattern = re.compile(pattern) if pattern else None
-        self._verdicts: dict[str, bool] = {}
+    def __init__(self, text: str) -> None:
+        self.allows_all = text in MATCH_ANYTHING
+        self.overrun_logged = False
+        self._pattern = shared_pattern(text) if text and not self.allows_all else None
+        self._verdicts: dict[str, bool] = {} if self._pattern is None else self._pattern.verdicts
 
     def allows(self, name: str) -> bool:
-        if self.allows_all:
-            return True
-        verdict = self._verdicts.get(name)
-        if verdict is None:
-            if len(self._verdicts) >= _CACHED_NAMES:
-                self._verdicts.clear()
-            verdict = self._pattern is not None and self._pattern.search(name) is not None
-            self._verdicts[name] = verdict
-        return verdict
+        """Raises Overrun."""
+        if self._pattern is None:
+            return self.allows_all
+        verdict = self._verdicts.get(name)  # spares each publish a call out of the compiled core
+        return self._pattern.found_in(name) if verdict is None else verdict
 
 
 class Access:
@@ -83,7 +78,14 @@ class Access:
         """The empty name is the default exchange's. No pattern opens a buffer to any but an administrator."""
         if name.startswith(BUFFER_PREFIX) and "administrator" not in self.tags:
             return False
-        return self.allows_all or self._rules[right].allows(name or "amq.default")
+        rule = self._rules[right]
+        try:
+            return rule.allows(name or "amq.default")
+        except Overrun as overrun:
+            if not rule.overrun_logged:
+                rule.overrun_logged = True
+                log.warning("user %r is refused in vhost %r: %s", self.user, self.vhost, overrun)
+            return False
 
     def require(self, right: int, kind: str, name: str, act: str = "") -> None:
         """`kind` is "queue" or "exchange". `act` is a verb for the log, if not the right's own."""
@@ -99,7 +101,13 @@ class Access:
             return
         if not name and kind == "exchange":
             name = "amq.default"
-        if not self._rules[right].allows(name):
+        try:
+            allowed = self._rules[right].allows(name)
+        except Overrun as overrun:
+            raise AmqpError(
+                Code.ACCESS_REFUSED, f"{kind} access refused for user '{self.user}': {overrun}"
+            ) from None
+        if not allowed:
             raise AmqpError(
                 Code.ACCESS_REFUSED,
                 f"access to {kind} '{name}' in vhost '{self.vhost}' refused for user '{self.user}'",

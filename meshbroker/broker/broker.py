@@ -5,7 +5,14 @@ from random import Random
 
 from meshbroker.broker import definitions
 from meshbroker.broker.base.clock import Clock
-from meshbroker.broker.configured import check_against_running, declare_configured, unbind_dropped
+from meshbroker.broker.base.policies import Policies
+from meshbroker.broker.configured import (
+    check_against_running,
+    check_permissions,
+    declare_configured,
+    prepare_policies,
+    unbind_dropped,
+)
 from meshbroker.broker.context import Context
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import Binding
@@ -23,6 +30,8 @@ class Broker:
         self._context = context
         self._find_type = find_type
         self._dormant: dict[str, VirtualHost] = {}  # stored, but not in the settings
+        self._checked: Settings | None = None
+        self._prepared: dict[str, Policies] = {}  # for those, so that no match can overrun halfway through
         self._queue_ids = count(max([0, *[each["id"] for each in context.restored["queue"]]]) + 1)
         for name in ["/", *[vhost.name for vhost in context.settings.vhosts]]:
             self.vhost(name)
@@ -32,15 +41,23 @@ class Broker:
         context.boot.record(running=True)
 
     def check(self, settings: Settings) -> None:
-        check_against_running(self.vhosts | self._dormant, settings)
+        vhosts = self.vhosts | self._dormant
+        check_against_running(vhosts, settings)
+        check_permissions(vhosts, self._context.settings, settings)
+        self._prepared = prepare_policies(vhosts, settings)
+        self._checked = settings
 
     def reconfigure(self, settings: Settings) -> None:
-        """The settings have passed `check`, and started a broker with an empty store."""
+        """The settings have just passed `check`, and started a broker with an empty store."""
+        prepared = self._prepared
+        if settings is not self._checked:
+            prepared = prepare_policies(self.vhosts | self._dormant, settings)
+        self._checked, self._prepared = None, {}
         earlier, self._context.settings = self._context.settings, settings
         for each in settings.vhosts:
             if each.name in self._dormant:
                 self._revive(self._dormant.pop(each.name))
-            self.vhost(each.name).follow_policies()
+            self.vhost(each.name).follow_policies(prepared[each.name])
         declare_configured(self.vhosts, settings)
         for vhost in self.vhosts.values():
             for exchange in vhost.exchanges.values():

@@ -2,17 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Final
 
 from meshbroker.broker.base.arguments import require_same
+from meshbroker.broker.base.policies import KINDS, Policies
 from meshbroker.broker.queues.options import QueueSpec, options_for
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import Binding, Exchange, ExchangeSpec
 from meshbroker.broker.routing.guard import GuardedRouter
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.errors import ConfigError
+from meshbroker.config.patterns import MATCH_ANYTHING, MATCH_S, Overrun, shared_pattern
 from meshbroker.config.settings import Settings
-from meshbroker.config.topology import BindingSettings, ExchangeSettings, QueueSettings
+from meshbroker.config.topology import STANDARD_EXCHANGES, BindingSettings, ExchangeSettings, QueueSettings
 from meshbroker.wire.values.errors import AmqpError
+
+_MOST_TRIED_MATCHES: Final = 50_000
 
 
 def declare_configured(vhosts: dict[str, VirtualHost], settings: Settings) -> None:
@@ -46,6 +51,61 @@ def check_against_running(vhosts: dict[str, VirtualHost], settings: Settings) ->
             with _blame(settings, f"queues[{index}]"):
                 require_same(what, "durable", True, current.durable)
                 options_for(vhost, QueueSpec(queue.name, True, current.auto_delete, 0, queue.arguments or {}))
+
+
+def prepare_policies(vhosts: dict[str, VirtualHost], settings: Settings) -> dict[str, Policies]:
+    """By vhost, matched already with every name that it will have. Raises ConfigError. Changes nothing."""
+    prepared: dict[str, Policies] = {}
+    for each in settings.vhosts:
+        vhost = vhosts.get(each.name)
+        policies = prepared[each.name] = Policies(settings, each.name)
+        earlier = policies if vhost is None else vhost.policies
+        for kind in KINDS:
+            policies.take_over(earlier, kind, _names(vhosts, settings, each.name, kind))
+    return prepared
+
+
+def check_permissions(vhosts: dict[str, VirtualHost], running: Settings, settings: Settings) -> None:
+    """Raise ConfigError for a new pattern that overruns on a name, as it would cut off whoever uses that.
+
+    Many patterns times many names would hold up the node. Leaving some untried is safe: an overrun denies.
+    """
+    known = _permission_patterns(running)
+    new = {key: user for key, user in _permission_patterns(settings).items() if key not in known}
+    names = {
+        vhost: _names(vhosts, settings, vhost, "exchange") + _names(vhosts, settings, vhost, "queue")
+        for vhost in {key[0] for key in new}
+    }
+    for (vhost, text), user in new.items():
+        pattern = shared_pattern(text)
+        try:
+            for name in names[vhost][: _MOST_TRIED_MATCHES // len(new)]:
+                pattern.found_in(name or "amq.default", MATCH_S)
+        except Overrun as overrun:
+            raise ConfigError(
+                f"{settings.source}: user '{user}' in vhost '{vhost}': {overrun}; simplify the pattern"
+            ) from None
+
+
+def _permission_patterns(settings: Settings) -> dict[tuple[str, str], str]:
+    """A user that has each, by vhost and text."""
+    return {
+        (grant.vhost, text): user.name
+        for user in settings.users
+        for grant in user.grants
+        for text in (grant.configure, grant.write, grant.read)
+        if text and text not in MATCH_ANYTHING
+    }
+
+
+def _names(vhosts: dict[str, VirtualHost], settings: Settings, vhost: str, kind: str) -> list[str]:
+    """Those that exist, and those that the settings will add."""
+    running = vhosts.get(vhost)
+    if kind == "queue":
+        names = [each.name for each in settings.queues if each.vhost == vhost]
+        return names if running is None else names + list(running.queues)
+    names = [each.name for each in settings.exchanges if each.vhost == vhost]
+    return names + (list(STANDARD_EXCHANGES) if running is None else list(running.exchanges))
 
 
 def unbind_dropped(vhosts: dict[str, VirtualHost], earlier: Settings, settings: Settings) -> None:

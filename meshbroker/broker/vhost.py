@@ -62,9 +62,9 @@ class VirtualHost(Namespace):
     def restored(self, kind: str) -> list[dict[str, Any]]:
         return [each for each in self.context.restored.get(kind, []) if each["vhost"] == self.name]
 
-    def follow_policies(self) -> None:
+    def follow_policies(self, policies: Policies) -> None:
         """A queue whose policy is the same is left alone, as configuring it restarts its x-expires."""
-        before, self.policies = self.policies, Policies(self.context.settings, self.name)
+        before, self.policies = self.policies, policies
         if before.all == self.policies.all:
             return
         for name, queue in self.queues.items():
@@ -109,6 +109,7 @@ class VirtualHost(Namespace):
 
     def restore_exchange(self, spec: ExchangeSpec) -> None:
         """One whose plug-in has gone, or fails, is kept and says so."""
+        self.policies.admit_stored("exchange", spec.name)
         if spec.kind in ROUTERS:
             self.add_exchange(spec, self._new_router(spec))
         else:
@@ -129,7 +130,12 @@ class VirtualHost(Namespace):
 
     def add_exchange(self, spec: ExchangeSpec, router: Router) -> Exchange:
         exchange = Exchange(spec, router)
-        self.configure_exchange(exchange)
+        self.policies.admit("exchange", spec.name)
+        try:
+            self.configure_exchange(exchange)
+        except AmqpError:
+            self.policies.release("exchange", spec.name)
+            raise
         self.exchanges[spec.name] = exchange
         self.exchange_mesh.exchange_changed(exchange)
         return exchange
@@ -186,11 +192,27 @@ class VirtualHost(Namespace):
             self.save_queue(queue)
         return queue
 
-    def new_queue(self, spec: QueueSpec, stored_id: int) -> Queue:
+    def stand_in_for(self, name: str) -> Queue:
+        """An unlisted queue in the place of one that is gone."""
+        self.policies.admit_deleted("queue", name)
+        queue = self._new_queue(QueueSpec(name, False, False, 0, {}), 0)
+        if name not in self.queues:
+            self.policies.release("queue", name)
+        return queue
+
+    def _new_queue(self, spec: QueueSpec, stored_id: int) -> Queue:
         return Queue(self, stored_id or next(self._queue_ids), spec, self._cascade, self.delete_queue)
 
     def add_queue(self, spec: QueueSpec, stored_id: int) -> Queue:
-        queue = self.queues[spec.name] = self.new_queue(spec, stored_id)
+        if stored_id:
+            self.policies.admit_stored("queue", spec.name)
+        else:
+            self.policies.admit("queue", spec.name)
+        try:
+            queue = self.queues[spec.name] = self._new_queue(spec, stored_id)
+        except AmqpError:
+            self.policies.release("queue", spec.name)
+            raise
         for name in options.unmet_safeguards(spec.arguments):
             what = self.describe("queue", spec.name)
             log.warning("%s was declared with a value of %s that has no effect", what, name)
@@ -219,6 +241,7 @@ class VirtualHost(Namespace):
         if queue.stored:
             self._define("queue", queue.name, None)
         self.queue_mesh.queue_deleted(queue)
+        self.policies.release("queue", queue.name)
 
     def rename_queue(self, queue: Queue, name: str) -> None:
         """To those who know it by its old name, it is as if deleted."""
@@ -317,6 +340,7 @@ class VirtualHost(Namespace):
         if exchange.stored:
             self._define("exchange", exchange.name, None)
         self.exchange_mesh.exchange_changed(exchange)
+        self.policies.release("exchange", exchange.name)
 
     def _define(self, kind: str, name: str, value: bytes | None) -> None:
         self.journal.define(key_of(kind, self.name, name), value)

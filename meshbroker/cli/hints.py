@@ -114,6 +114,7 @@ def _is_undecided(settings: Settings, stored: _Stored, vhost: str, exchange: str
         if (each.vhost, each.name) == (vhost, exchange):
             by_entry, internal, arguments = each.federated, each.internal, each.arguments
     policies = Policies(settings, vhost)
+    policies.admit_stored("exchange", exchange)
     said = policies.federated(
         "exchange", exchange, arguments, policies.federated_by_policy("exchange", exchange)
     )

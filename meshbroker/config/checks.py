@@ -2,10 +2,10 @@
 
 import math
 import re
-import warnings
 from collections.abc import Iterable
 
 from meshbroker.config.errors import BadValue
+from meshbroker.config.patterns import MATCH_ANYTHING, BadPattern, shared_pattern
 
 NODE_NAME = re.compile(r"\w[\w.@-]*")
 _SHORT_STRING_BYTES = 255
@@ -58,14 +58,11 @@ def one_of(key: str, value: str | None, choices: tuple[str, ...]) -> None:
 
 def pattern(key: str, text: str | None) -> None:
     try:
-        # Python only warns about [[:alpha:]], and then matches something else than RabbitMQ would.
-        with warnings.catch_warnings(action="error"):
-            re.compile(text or "")
-    except (re.error, Warning, OverflowError, RecursionError) as error:
+        if text and text not in MATCH_ANYTHING:
+            shared_pattern(text)
+    except BadPattern as error:
         raise BadValue(
-            f"is not a Python regular expression ({str(error)!r}); '.*' matches every name, "
-            "and '^jobs' those that start with jobs",
-            key=key,
+            f"{error}; '.*' matches every name, and '^jobs' those that start with jobs", key=key
         ) from None
 
 

@@ -4,6 +4,8 @@ from pathlib import Path
 from typing import Annotated
 
 from meshbroker.cli.options import file_argument, option
+from meshbroker.config.errors import ConfigError
+from meshbroker.config.patterns import Overrun
 
 Output = Annotated[Path, option("--output -o", "The file to write. Password files go beside it.")]
 
@@ -28,7 +30,10 @@ def import_definitions(
     export = read_export(file, vhost)
     draft = Draft(name, listen, output)
     for add in (add_topology, add_users, add_upstreams, add_shovels, add_link_tags, add_copied_exchanges):
-        add(export, draft)
+        try:
+            add(export, draft)
+        except Overrun as overrun:
+            raise ConfigError(f"{file}: {overrun}; simplify the pattern") from None
     if vhost is None and not export.vhosts and not draft.items["vhosts"]:
         draft.note("vhost", "the export lists none, so all is in '/'; --vhost NAME chooses another")
     draft.write()

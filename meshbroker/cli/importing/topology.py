@@ -8,6 +8,7 @@ from meshbroker.broker.routing.exchange import ExchangeSpec
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.cli.importing.draft import Draft, label
 from meshbroker.cli.importing.export import Binding, Exchange, Export, Policy, Queue, Table
+from meshbroker.config.patterns import MATCH_S, Overrun, shared_pattern
 from meshbroker.config.settings import Settings
 from meshbroker.config.topology import BUILT_IN_TYPES, STANDARD_EXCHANGES, PolicySettings
 from meshbroker.wire.values.errors import AmqpError
@@ -59,7 +60,7 @@ def add_topology(export: Export, draft: Draft) -> None:
 
 
 def names_under(policy: Policy, kind: str, export: Export) -> list[str]:
-    """The exported queues or exchanges that a policy could apply to. Its pattern is valid."""
+    """The exported queues or exchanges that a policy could apply to. Its pattern is valid. May overrun."""
     if kind == "exchanges":
         names = [each.name for each in export.exchanges if each.vhost == policy.vhost and not each.internal]
         names = [*names, *STANDARD_EXCHANGES] if policy.apply_to in ("all", kind) else []
@@ -70,7 +71,8 @@ def names_under(policy: Policy, kind: str, export: Export) -> list[str]:
             if each.vhost == policy.vhost
             and policy.apply_to in ("all", kind, f"{each.arguments.get('x-queue-type', 'classic')}_queues")
         ]
-    return [name for name in names if re.search(policy.pattern, name) and not name.startswith(PLUGIN_PREFIX)]
+    pattern = shared_pattern(policy.pattern)
+    return [name for name in names if not name.startswith(PLUGIN_PREFIX) and pattern.found_in(name, MATCH_S)]
 
 
 def _add_vhosts(export: Export, draft: Draft) -> None:
@@ -164,8 +166,14 @@ def _add_policy(policy: Policy, export: Export, draft: Draft) -> None:
     if (fault := draft.fault(item, PolicySettings)) is not None:
         draft.leave_out(what, fault)
         return
+    try:
+        queues = names_under(policy, "queues", export)
+        names_under(policy, "exchanges", export)
+    except Overrun as overrun:
+        draft.leave_out(what, str(overrun))
+        return
     if policy.apply_to in QUEUE_TYPES:
-        names = "|".join(map(re.escape, names_under(policy, "queues", export)))
+        names = "|".join(map(re.escape, queues))
         item |= {"pattern": f"^({names})$", "apply_to": "queues"}
         draft.note(what, "a policy cannot choose by a queue's type, so it names the queues that match today")
     elif policy.apply_to != "all":

@@ -6,7 +6,6 @@ from typing import Final
 from meshbroker.auth.access import Access
 from meshbroker.broker.base.message import Message, evict
 from meshbroker.broker.queues.loan_book import LOANS_KIND, PASSED_ON, SOLE, BorrowerKey, LoanBook, Signer
-from meshbroker.broker.queues.options import QueueSpec
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.federation.borrow.link import Link
@@ -130,8 +129,8 @@ class Home:
                 borrowers[self.sessions[key].signer] = uses
             name, deletion = fields["name"], fields.get("deletion", "")
             is_gone = deletion or name not in self.vhost.queues
-            stand_in = QueueSpec(name, False, False, 0, {})  # as loans are counted on a queue
-            queue = self.vhost.new_queue(stand_in, 0) if is_gone else self.vhost.queues[name]
+            # Loans are counted on a queue.
+            queue = self.vhost.stand_in_for(name) if is_gone else self.vhost.queues[name]
             book = queue.lends().book
             book.deletion = deletion
             book.restore(fields["bound"], fields["in_doubt"], borrowers)

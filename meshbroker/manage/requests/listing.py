@@ -1,22 +1,17 @@
 """Lists, with RabbitMQ's parameters: name, use_regex, sort, sort_reverse, page, page_size and columns."""
 
 import math
-import re
 from collections.abc import Awaitable, Callable, Iterable
 from operator import itemgetter
 from typing import Any, TypeVar
 
 from starlette.responses import Response
 
+from meshbroker.config.patterns import MATCH_S, BadPattern, Overrun, Pattern
 from meshbroker.manage.http.errors import ApiError
 from meshbroker.manage.http.replies import Row, encoded_reply, reply, to_json
 from meshbroker.manage.http.waiting import Paced
 from meshbroker.manage.requests.calls import Call
-
-_MATCH_S = 0.05  # for one name, as a pattern can take for ever
-_MOST_UNROLLED = 50_000
-_REPEAT = re.compile(r"\+|\{(\d+)")
-_VERBOSE = re.compile(r"\(\?[\w-]*x")  # it lets spaces and comments hide a repeat
 
 Item = TypeVar("Item")
 
@@ -80,31 +75,18 @@ class _Page:
 def _matcher(pattern: str, is_regex: bool) -> Callable[[str], bool]:
     if not is_regex:
         return lambda name: pattern.lower() in name.lower()
-    import regex  # unlike re, it can give up; few nodes ever need it
-
-    if _VERBOSE.search(pattern) or _unrolled_size(pattern) > _MOST_UNROLLED:
-        raise ApiError(400, "name is a regular expression with too many repeats, or (?x); simplify it")
     try:
-        compiled = regex.compile(pattern, regex.IGNORECASE, cache_pattern=False)
-    except (regex.error, RecursionError, ValueError, KeyError) as error:
-        raise ApiError(400, f"name is not a regular expression: {error}") from None
+        compiled = Pattern(pattern, ignore_case=True)
+    except BadPattern as error:
+        raise ApiError(400, f"name {error}") from None
 
     def matches(name: str) -> bool:
         try:
-            return compiled.search(name, timeout=_MATCH_S) is not None
-        except TimeoutError:
-            raise ApiError(400, "name is a regular expression that takes too long; simplify it") from None
+            return compiled.found_in(name, MATCH_S)
+        except Overrun as overrun:
+            raise ApiError(400, f"{overrun}; simplify it") from None
 
     return matches
-
-
-def _unrolled_size(pattern: str) -> int:
-    """An upper bound. Compiling has no timeout, and writes out what each repeat must match."""
-    of_groups, of_atoms = [1], [1]
-    for repeat in _REPEAT.finditer(pattern):
-        may_nest = pattern.endswith((")", "}"), 0, repeat.start())
-        (of_groups if may_nest else of_atoms).append(int(repeat[1] or 1) + 1)
-    return len(pattern) * math.prod(of_groups) * max(of_atoms)
 
 
 def _columns(call: Call) -> list[list[str]]:

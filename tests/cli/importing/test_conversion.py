@@ -199,3 +199,9 @@ def test_more_tables_can_be_appended_to_the_result(imported, tmp_path):
     with (tmp_path / "node.toml").open("a") as file:
         file.write('[[queues]]\nname = "b"\n')
     assert [queue.name for queue in load(tmp_path / "node.toml").queues] == ["a", "b"]
+
+
+def test_a_policy_whose_pattern_takes_too_long_on_a_queue_is_left_out(imported):
+    result = imported(queues=queues("a" * 80 + "!"), policies=[policy("slow", "^(a|aa)+$", max_length=1)])
+    assert "policies" not in result.config
+    assert "policy 'slow': left out: the pattern '^(a|aa)+$' takes too long" in result.output

@@ -189,7 +189,7 @@ def test_a_malformed_import_changes_nothing(api, node, name):
 
 
 @pytest.mark.parametrize(
-    "pattern", ["((a{60}){60}){60}", "(" * 16 + "a" + ")+" * 16, "(?x)a{1 0 0}", "(?V0)(?V1)", "(?au)x"]
+    "pattern", ["((a{60}){60}){60}", "(" * 16 + "a" + ")+" * 16, "(?x)(a{999}) {999}", "(?V0)(?V1)", "(?au)x"]
 )
 def test_a_pattern_that_cannot_be_compiled_cheaply_is_refused(api, pattern):
     assert api.send("GET", "/api/queues?" + urlencode({"name": pattern, "use_regex": "true"})).status == 400
