@@ -94,17 +94,18 @@ class Connection(Client):
 
     def lost(self, reason: str) -> None:
         while self._read_on.at != NEVER:  # it may hold acks and publishes
-            self._read_frames()
+            self._resume_reading()
         super().lost(reason)
 
     def _read_frames(self) -> None:
         """Once the turn is spent, the rest waits, and so does the socket."""
         frame, clock = self._reader, self.context.clock
         self._read_on.cancel()
+        least = clock.steps + clock.steps_per_turn // 100  # even if others' work has spent the turn
         try:
             while frame.next():
                 self._on_frame(frame.kind, frame.channel, frame.data, frame.start, frame.stop)
-                if clock.spent and frame.has_more and not self.endpoint.finished:
+                if clock.spent and clock.steps >= least and frame.has_more and not self.endpoint.finished:
                     self._read_on.after(0)
                     return
         except AmqpError as error:
@@ -112,8 +113,13 @@ class Connection(Client):
             self.end("")
 
     def _resume_reading(self) -> None:
+        self.context.clock.run_soon()
         self.endpoint.heard()
-        self._read_frames()
+        try:
+            self._read_frames()
+        except Exception:
+            log.exception("internal error on a connection")
+            self.endpoint.lost("internal error")
         self.endpoint.ask_attention()
 
     def _on_frame(self, kind: int, channel: int, data: bytes, start: int, stop: int) -> None:

@@ -18,7 +18,6 @@ class Consumer(Holder):
         self.queue = queue
         self.priority = priority
         self.attached = False
-        self.has_turn = False  # at something that it shares with other queues' consumers
         self.sole = False  # exclusive, or borrowing for a single consumer
         self.identity = ""  # for a sole one, the same at every node that borrows for it
         self.no_local_for = 0  # the connection whose messages it must not get

@@ -93,7 +93,7 @@ class Pump:
             if not endpoint.finished:
                 frames = endpoint.frames
                 self._host.turn(self._receive, bytes(buffer[:size]))
-                bulk = size >= _BULK_FRAME_BYTES * (endpoint.frames - frames)
+                bulk = endpoint.reading and size >= _BULK_FRAME_BYTES * (endpoint.frames - frames)
 
     def _receive(self, data: bytes) -> None:
         try:

@@ -13,7 +13,7 @@ from meshbroker.config.remotes import UpstreamSettings
 from meshbroker.config.settings import LimitSettings, NodeSettings, Settings
 from meshbroker.config.topology import QueueSettings
 from tests.support.raw import FRAME_MAX
-from tests.support.rig import encode, running_rig
+from tests.support.rig import Rig, encode, running_rig
 
 QUEUES = ["a", "b", "c", "d"]
 
@@ -115,6 +115,45 @@ def test_a_consumer_that_leaves_the_line_holds_nobody_up():
         rig.check_connections_are_freed()
 
 
+@pytest.mark.parametrize(("priorities", "shares"), [([0, 0, 0], [100, 100, 100]), ([0, 10, 0], [0, 300, 0])])
+def test_consumers_of_one_queue_share_a_prefetch_by_priority_and_then_evenly(priorities, shares):
+    with running_rig() as rig:
+        worker = rig.open(
+            declare("a"),
+            encode(1, Basic.Qos(prefetch_count=1, global_qos=True)),
+            *(
+                encode(1, Basic.Consume(queue="a", consumer_tag=str(number), arguments={"x-priority": each}))
+                for number, each in enumerate(priorities)
+            ),
+            publish("a") * 300,
+        )
+        for tag in range(1, 301):
+            worker.ask(encode(1, Basic.Ack(tag)))
+        assert [delivered(worker).count(tag) for tag in "012"] == shares
+
+
+@pytest.mark.parametrize(
+    "qos", [Basic.Qos(), Basic.Qos(0, 3, True), Basic.Qos(50_000, 3, True)], ids=["outbox", "count", "size"]
+)
+def test_consumers_of_one_queue_wait_in_peace_for_a_message_that_they_cannot_have_yet(qos):
+    with running_rig(Settings(limits=LimitSettings(max_message_bytes=1 << 20, memory_bytes=4 << 20))) as rig:
+        publisher = rig.open(declare("a"))
+        for _ in range(40):
+            publisher.ask(publish("a", bytes(20_000), delivery_mode=2) * 10)
+        worker = rig.open(encode(1, qos))
+        worker.stalled = True
+        worker.ask(*(encode(1, Basic.Consume(queue="a", consumer_tag=tag)) for tag in "xyz"))
+        for _ in range(400):
+            worker.read_once()
+            if not queue(rig, "a").backlog.count:
+                break
+            worker.ask(encode(1, Basic.Ack(0, multiple=True)))
+        worker.read_once()
+        worker.read_once()
+        assert len(delivered(worker)) == 400
+        assert rig.store.reads
+
+
 def test_closing_a_channel_costs_the_same_for_each_consumer_however_many_it_has():
     comparisons = Counter()
 
@@ -154,6 +193,33 @@ def test_the_rest_of_a_read_is_not_lost_with_its_connection():
 
         rig.run(send_and_go)
         assert {queue(rig, name).published for name in names} == {300}
+
+
+def test_the_rest_of_a_read_does_not_wait_for_a_long_job():
+    with running_rig() as rig:
+        doomed = declare("a", dead_letter_exchange="", dead_letter_routing_key="dead")
+        wire = rig.open(declare("b"), declare("dead"), doomed, publish("a", expiration="1000") * 10_000)
+        rig.now += 2
+        placed = []
+        rig.after_turn = lambda: placed.append((queue(rig, "b").published, queue(rig, "a").backlog.count))
+        wire.ask(publish("a"), publish("b") * 100)
+        assert next(left for count, left in placed if count == 100) > 5000
+
+
+@pytest.mark.parametrize("gone", [False, True])
+def test_a_fault_in_the_rest_of_a_read_ends_only_that_connection(gone, monkeypatch):
+    rig = Rig(Settings())
+    wire = rig.open(*(bound_to_fanout(f"q{number}") for number in range(100)))
+
+    def send():
+        wire.endpoint.receive(b"".join(publish("", exchange="amq.fanout") * 300))
+        monkeypatch.setattr(wire.endpoint.handler, "_on_frame", lambda *_: 1 / 0)
+        if gone:
+            wire.endpoint.lost("gone")
+
+    rig.run(send)
+    assert not rig.node.clients.all
+    rig.check_another_client_is_served()
 
 
 @pytest.mark.parametrize("width", [1, 20])
