@@ -11,6 +11,7 @@ import trio
 from meshbroker.store.interface import BackupError, Job, Result, Store
 
 _TIDY_EVERY_S = 1.0
+_JOB_TURNS = 4  # after housekeeping that a job had to wait for, jobs get this many times as long
 _LARGE_JOB_ROWS = 16
 _GIVE_WAY_EVERY_S = 0.004
 # How long the loop then waits. A small job mostly waits for the disk, and the loop should go on meanwhile.
@@ -40,6 +41,7 @@ class StoreThread:
         self._job_done.set()
         self._worked_s = 0.0
         self._wait_s = 0.0
+        self._tidy_at = time.monotonic() + _TIDY_EVERY_S
         self._thread = threading.Thread(target=self._run, name="store")
         self._thread.start()
 
@@ -88,17 +90,27 @@ class StoreThread:
             self._token.run_sync_soon(self._report, error)
 
     def _step(self) -> bool:
+        if time.monotonic() >= self._tidy_at:
+            self._tidy()
         try:
-            job = self._jobs.get(timeout=_TIDY_EVERY_S)
+            job = self._jobs.get(timeout=max(0.0, self._tidy_at - time.monotonic()))
         except queue.Empty:
-            while self._jobs.empty() and self._store.tidy():
-                pass
             return True
         if isinstance(job, _Backup):
             self._copy(job)
         elif job is not None:
             self._do(job)
         return job is not None
+
+    def _tidy(self) -> None:
+        """Housekeeping takes turns with jobs, as a store that is never idle must give space back too."""
+        began = time.monotonic()
+        more = self._store.tidy()
+        self._tidy_at = ended = time.monotonic()
+        if not more:
+            self._tidy_at += _TIDY_EVERY_S
+        elif not self._jobs.empty():
+            self._tidy_at += _JOB_TURNS * (ended - began)
 
     def _do(self, job: Job) -> None:
         result = job.run(self._store)

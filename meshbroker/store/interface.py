@@ -74,7 +74,7 @@ class Store(Protocol):
         """Batches that fail their checksum are kept aside, and their payloads never returned."""
 
     def tidy(self) -> bool:
-        """Do a little housekeeping while idle. Returns whether more remains."""
+        """Do a little housekeeping between jobs. Returns whether more remains."""
 
     def backup(self, path: Path, between_steps: Callable[[], None]) -> None:
         """Write a copy that the embedded store can open, as of some moment during this call.
