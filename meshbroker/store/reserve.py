@@ -1,17 +1,20 @@
-"""A file that holds some of the disk back, since even deleting messages takes room for the log."""
+"""A file that holds some of the disk back, since even starting or deleting messages takes room."""
 
 import os
 from contextlib import suppress
 from pathlib import Path
 
 FILE_NAME = "reserve"
+LEAST_BYTES = 1 << 20
 MOST_BYTES = 32 << 20
 _STEP_BYTES = 4 << 20
+_PIECE_BYTES = 64 << 10
 
 
-def _size_for(store_bytes: int) -> int:
-    """Half of what the store holds, so a small store keeps none."""
-    return min(MOST_BYTES, store_bytes // 2 // _STEP_BYTES * _STEP_BYTES)
+def _size_for(store_bytes: int, unwritten_bytes: int = 0) -> int:
+    """Half of what the store holds, and at least enough to empty the log and then write to it."""
+    half_bytes = store_bytes // 2 // _STEP_BYTES * _STEP_BYTES
+    return min(MOST_BYTES, max(half_bytes, LEAST_BYTES + round(unwritten_bytes / LEAST_BYTES) * LEAST_BYTES))
 
 
 def file_bytes(path: Path) -> int:
@@ -22,41 +25,66 @@ def file_bytes(path: Path) -> int:
         return 0
 
 
+def free_bytes(folder: Path) -> int:
+    disk = os.statvfs(folder)
+    return disk.f_bavail * disk.f_frsize
+
+
 def owed_bytes(store: Path) -> int:
     """Free space that is not for new messages, as the reserve beside this file has been spent."""
     return 2 * max(0, _size_for(file_bytes(store)) - file_bytes(store.with_name(FILE_NAME)))
 
 
+def _extend(path: Path, size_bytes: int) -> None:
+    """With zeros. On a disk that runs out it keeps what it got, and raises."""
+    path.touch(mode=0o600)
+    with path.open("ab", buffering=0) as file:
+        with suppress(AttributeError, OSError):  # not every system can do it without writing
+            os.posix_fallocate(file.fileno(), 0, size_bytes)
+        while (missing_bytes := size_bytes - file.seek(0, os.SEEK_END)) > 0:
+            file.write(bytes(min(missing_bytes, _PIECE_BYTES)))
+
+
 class Reserve:
     def __init__(self, folder: Path) -> None:
         self._path = folder / FILE_NAME
-        self._size_bytes = -1
 
-    def fit(self, store_bytes: int) -> None:
-        """It grows only on a disk with room to spare."""
-        size_bytes = _size_for(store_bytes)
-        if size_bytes == self._size_bytes:
-            return
-        with suppress(OSError):  # it is tried again at the next checkpoint
-            disk = os.statvfs(self._path.parent)
-            if not size_bytes:
-                self._path.unlink(missing_ok=True)
-            elif size_bytes > self._size_bytes and disk.f_bavail * disk.f_frsize < 2 * size_bytes:
-                return
-            else:
-                self._path.touch(mode=0o600)
-                with self._path.open("ab") as file:
-                    if file.tell() > size_bytes:
-                        file.truncate(size_bytes)
-                    while file.tell() < size_bytes:
-                        file.write(bytes(_STEP_BYTES // 16))
-            self._size_bytes = size_bytes
+    def fit(self, store_bytes: int, unwritten_bytes: int) -> bool:
+        """It grows only on a disk with room to spare. Returns whether it has its full size.
 
-    def spend(self) -> bool:
-        """Returns whether there was any."""
-        self._size_bytes = 0
+        `unwritten_bytes` is how much the store's file must grow to take in what is in the log.
+        """
+        size_bytes = _size_for(store_bytes, unwritten_bytes)
+        try:
+            held_bytes = file_bytes(self._path)
+            if size_bytes < held_bytes:
+                os.truncate(self._path, size_bytes)
+            elif size_bytes > held_bytes:
+                if free_bytes(self._path.parent) < 2 * (size_bytes - held_bytes):
+                    return False
+                _extend(self._path, size_bytes)
+        except OSError:
+            return False
+        return True
+
+    def covers(self, size_bytes: int) -> bool:
+        """Whether so much could be written once it is spent."""
+        try:
+            return size_bytes <= file_bytes(self._path) + free_bytes(self._path.parent)
+        except OSError:
+            return False
+
+    def spend(self, log: Path) -> bool:
+        """Returns whether there was any. The log takes its share at once, before another program can."""
         try:
             self._path.unlink()
         except OSError:
             return False
+        with suppress(OSError):
+            _extend(log, LEAST_BYTES // 2)
         return True
+
+    def keep_for_next_start(self) -> None:
+        """Take the room that the log has just left, however little else there is."""
+        with suppress(OSError):
+            _extend(self._path, LEAST_BYTES)

@@ -7,8 +7,16 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from meshbroker.store.formats import FORMAT, check_format
-from meshbroker.store.interface import BackupError, Changes, CommitError, Contents, Snapshot, StoreError
-from meshbroker.store.reserve import Reserve
+from meshbroker.store.interface import (
+    BackupError,
+    Batch,
+    Changes,
+    CommitError,
+    Contents,
+    Snapshot,
+    StoreError,
+)
+from meshbroker.store.reserve import LEAST_BYTES, Reserve
 from meshbroker.store.rows import TABLES, Row, Rows, batch_ids, batch_row, snapshot_of, verified
 
 FILE_NAME = "store.sqlite3"
@@ -17,6 +25,8 @@ _PAGE_BYTES = 8192
 _SPARE_BYTES = 8 << 20  # what the file and its log may each keep for reuse
 _SPARE_PAGES = _SPARE_BYTES // _PAGE_BYTES
 _BACKUP_STEP_PAGES = (1 << 20) // _PAGE_BYTES
+_FIT_EVERY_BYTES = LEAST_BYTES // 8
+_ROW_BYTES = 64  # about what a row adds to its values
 _NO_ROOM = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE}
 
 _SCHEMA = f"""
@@ -42,6 +52,7 @@ class SqliteStore:
         self._log_path = folder / f"{FILE_NAME}-wal"
         self._found_no_room = False
         self._reserve = Reserve(folder)
+        self._unreserved_bytes = _FIT_EVERY_BYTES  # written since the reserve last had its full size
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._path.touch(mode=0o600)
@@ -80,25 +91,25 @@ class SqliteStore:
             pages = self._db.execute("SELECT * FROM pages ORDER BY id").fetchall()
         snapshot = snapshot_of(definitions, pages, self._path)
         for page in snapshot.damaged:
-            try:
-                with self._transaction():
-                    self._keep_aside(*batch_ids(page))
-                    self._db.execute("DELETE FROM pages WHERE id = ?", (page,))
-            except CommitError as error:
-                raise StoreError(str(error)) from error
+            with suppress(CommitError), self._transaction():  # without room, the next start does it
+                self._keep_aside(*batch_ids(page))
+                self._db.execute("DELETE FROM pages WHERE id = ?", (page,))
         return snapshot
 
     def commit(self, changes: Changes) -> None:
         try:
             self._commit(changes)
         except CommitError:
-            # New messages wait for the next try, by when publishers know that the room is not for them.
-            if not self._reserve.spend() or changes.batches:
+            self._reserve.spend(self._log_path)
+            if changes.batches:
+                # New messages wait for the next try, by when publishers know that the room is not for them.
+                self._checkpoint()
                 raise
-            self._commit(changes)
+            self._commit(changes)  # even with no reserve, as it can now reuse the log
 
     def _commit(self, changes: Changes) -> None:
-        if self._found_no_room or self._log_bytes() > _SPARE_BYTES:
+        # The first commit after a checkpoint cuts the log back to its limit.
+        if self._found_no_room or _size_of(self._log_path) > _SPARE_BYTES:
             self._checkpoint()
         self._mark_format()
         db = self._db
@@ -115,10 +126,40 @@ class SqliteStore:
                     "DELETE FROM batches WHERE id BETWEEN ? AND ?", map(batch_ids, changes.dropped_pages)
                 )
             if changes.batches:
-                db.executemany("INSERT INTO batches VALUES (?, ?, ?, ?)", map(batch_row, changes.batches))
+                db.executemany(
+                    "INSERT INTO batches VALUES (?, ?, ?, ?)", map(self._batch_row, changes.batches)
+                )
             if changes.states:
                 states = [(page, zlib.crc32(state), state) for page, state in changes.states]
                 db.executemany("REPLACE INTO pages VALUES (?, ?, ?)", states)
+            values = [*changes.definitions, *changes.definitions.values(), *[s for _, s in changes.states]]
+            self._unreserved_bytes += sum([_ROW_BYTES + len(value) for value in values if value])
+            if self._unreserved_bytes >= _FIT_EVERY_BYTES and not self._fit_reserve() and changes.batches:
+                self._require_room_for_checkpoint()
+
+    def _batch_row(self, batch: Batch) -> Row:
+        row = batch_row(batch)
+        self._unreserved_bytes += _ROW_BYTES + len(row[-1])
+        return row
+
+    def _require_room_for_checkpoint(self) -> None:
+        """A log that cannot be emptied cannot be reused, and soon not even an ack or a start would fit."""
+        if not self._reserve.covers(self._unwritten_bytes()):
+            self._db.rollback()
+            self._found_no_room = True
+            raise CommitError(f"cannot write to {self._path}: the disk is full")
+
+    def _fit_reserve(self) -> bool:
+        is_full_size = self._reserve.fit(self._used_bytes(), self._unwritten_bytes())
+        self._unreserved_bytes = 0 if is_full_size else _FIT_EVERY_BYTES
+        return is_full_size
+
+    def _used_bytes(self) -> int:
+        return (self._pragma("page_count") - self._pragma("freelist_count")) * _PAGE_BYTES
+
+    def _unwritten_bytes(self) -> int:
+        """By how much the next checkpoint makes the file grow."""
+        return max(0, self._pragma("page_count") * _PAGE_BYTES - _size_of(self._path))
 
     def read(self, page: int) -> Contents:
         def keep_aside(batch: int) -> None:
@@ -135,12 +176,13 @@ class SqliteStore:
         """Give free space back to the file system."""
         with self._trusted():
             if self._pragma("freelist_count") <= _SPARE_PAGES:
+                self._fit_reserve()
                 return False
         try:
             with self._writing():
                 self._db.executescript(f"PRAGMA incremental_vacuum({_SPARE_PAGES // 2})")
         except CommitError:
-            return self._reserve.spend()
+            return self._reserve.spend(self._log_path)
         self._checkpoint()
         return True
 
@@ -166,6 +208,7 @@ class SqliteStore:
 
     def close(self) -> None:
         self._db.close()
+        self._reserve.keep_for_next_start()
 
     def _mark_format(self) -> None:
         if self._outdated:
@@ -177,18 +220,11 @@ class SqliteStore:
         self._db.execute("INSERT INTO damaged SELECT * FROM batches WHERE id BETWEEN ? AND ?", (first, last))
         self._db.execute("DELETE FROM batches WHERE id BETWEEN ? AND ?", (first, last))
 
-    def _log_bytes(self) -> int:
-        """The first commit after a checkpoint cuts the log back to its limit."""
-        try:
-            return self._log_path.stat().st_size
-        except OSError as error:
-            raise StoreError(f"{self._log_path}: {error.strerror}") from error
-
     def _checkpoint(self) -> None:
         with suppress(CommitError), self._writing():
             self._db.execute("PRAGMA wal_checkpoint").fetchall()
             self._found_no_room = False
-            self._reserve.fit((self._pragma("page_count") - self._pragma("freelist_count")) * _PAGE_BYTES)
+            self._unreserved_bytes = _FIT_EVERY_BYTES
 
     def _pragma(self, name: str) -> int:
         value: int = self._db.execute(f"PRAGMA {name}").fetchone()[0]
@@ -225,6 +261,13 @@ class SqliteStore:
                     "stop that node, or give this one its own node.data_dir"
                 ) from error
             raise StoreError(f"{self._path}: {error} ({error.sqlite_errorname})") from error
+
+
+def _size_of(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except OSError as error:
+        raise StoreError(f"{path}: {error.strerror}") from error
 
 
 def definitions_at_rest(folder: Path) -> dict[bytes, bytes] | None:

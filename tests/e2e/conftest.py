@@ -56,3 +56,8 @@ def sync_shim(tmp_path_factory):
 @pytest.fixture
 def syncs(sync_shim, tmp_path):
     return Syncs(sync_shim, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def disk_shim(tmp_path_factory):
+    return build_shim(tmp_path_factory.mktemp("shim"), "disk_shim")

@@ -59,12 +59,12 @@ def test_a_file_that_is_no_store_is_refused_and_left_alone(tmp_path):
     assert (tmp_path / FILE_NAME).read_text() == "my notes, " * 100
 
 
-def test_a_large_store_keeps_a_reserve_and_spends_it_when_a_commit_finds_no_room(tmp_path):
+def test_a_store_keeps_a_reserve_and_spends_it_when_a_commit_finds_no_room(tmp_path):
     reserve = tmp_path / "reserve"
     with closing(SqliteStore(tmp_path)) as store:
         for page in range(20):
-            assert reserve.exists() == (page > 8)
             store.commit(Changes(batches=[Batch(page, 0, 0, [bytes(1 << 20)])]))
+            assert reserve.stat().st_size >= 1 << 20
         assert reserve.stat().st_blocks * 512 >= 8 << 20
         before = resource.getrlimit(resource.RLIMIT_FSIZE)
         resource.setrlimit(resource.RLIMIT_FSIZE, (10 << 20, before[1]))

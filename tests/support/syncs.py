@@ -12,12 +12,12 @@ from tests.support.waiting import wait_until
 LINUX_ONLY = pytest.mark.skipif(sys.platform != "linux", reason="provokes the fault in a way only Linux has")
 
 
-def build_shim(folder):
+def build_shim(folder, name="sync_shim"):
     if not shutil.which("cc"):
-        pytest.skip("needs a C compiler, cc, to build the shim that holds up or fails a sync")
-    library = folder / "sync_shim.so"
-    source = files("tests.support") / "sync_shim.c"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+        pytest.skip("needs a C compiler, cc, to build the shim that makes a disk fail")
+    library = folder / f"{name}.so"
+    source = files("tests.support") / f"{name}.c"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
     return library
 
 
