@@ -18,6 +18,13 @@ class SessionLost(StoreError):
     """The database cannot be reached, or another process may lead. A new node may start later."""
 
 
+class StoreDamaged(StoreError):
+    """What the store holds makes no sense."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what}; `meshbroker store salvage` copies what is readable into a new store")
+
+
 class CommitError(Exception):
     """A commit was not applied, for lack of room, and may be tried again."""
 

@@ -49,6 +49,10 @@ class Reserve:
     def __init__(self, folder: Path) -> None:
         self._path = folder / FILE_NAME
 
+    @property
+    def exists(self) -> bool:
+        return self._path.exists()
+
     def fit(self, store_bytes: int, unwritten_bytes: int) -> bool:
         """It grows only on a disk with room to spare. Returns whether it has its full size.
 

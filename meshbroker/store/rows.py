@@ -33,6 +33,11 @@ def batch_ids(page: int) -> tuple[int, int]:
     return page << _SLOT_BITS, ((page + 1) << _SLOT_BITS) - 1
 
 
+def place_of_batch(batch: int) -> tuple[int, int]:
+    """Its page and its first slot."""
+    return divmod(batch, 1 << _SLOT_BITS)
+
+
 def batch_row(batch: Batch) -> Row:
     payload = b"".join(batch.parts)
     return batch.page << _SLOT_BITS | batch.first, batch.last, zlib.crc32(payload), payload

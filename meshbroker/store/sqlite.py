@@ -1,11 +1,17 @@
 """The embedded store: one SQLite file in the node's data folder."""
 
+import os
 import sqlite3
+import time
 import zlib
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
+from meshbroker.log import log
+from meshbroker.store.blocks import BLOCK_BYTES, Blocks
 from meshbroker.store.formats import FORMAT, check_format
 from meshbroker.store.interface import (
     BackupError,
@@ -14,21 +20,27 @@ from meshbroker.store.interface import (
     CommitError,
     Contents,
     Snapshot,
+    StoreDamaged,
     StoreError,
 )
-from meshbroker.store.reserve import LEAST_BYTES, Reserve
+from meshbroker.store.remains import Remains, log_of, reading, sync
+from meshbroker.store.reserve import LEAST_BYTES, Reserve, free_bytes
 from meshbroker.store.rows import TABLES, Row, Rows, batch_ids, batch_row, snapshot_of, verified
+
+_T = TypeVar("_T")
 
 FILE_NAME = "store.sqlite3"
 
-_PAGE_BYTES = 8192
+_PAGE_BYTES = BLOCK_BYTES
 _SPARE_BYTES = 8 << 20  # what the file and its log may each keep for reuse
 _SPARE_PAGES = _SPARE_BYTES // _PAGE_BYTES
 _BACKUP_STEP_PAGES = (1 << 20) // _PAGE_BYTES
 _FIT_EVERY_BYTES = LEAST_BYTES // 8
 _ROW_BYTES = 64  # about what a row adds to its values
+_DAMAGE = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB}
 _NO_ROOM = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE}
 
+_DROP_BATCHES = "DELETE FROM batches WHERE id BETWEEN ? AND ?"
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE definitions (key BLOB PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
@@ -49,17 +61,31 @@ class SqliteStore:
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / FILE_NAME
-        self._log_path = folder / f"{FILE_NAME}-wal"
+        self._log_path = log_of(self._path)
+        self._new_path = folder / f"{FILE_NAME}.new"
+        self._damaged = self._said_unmended = False
+        self._backing_up = False
+        self._mend_with_bytes = _SPARE_BYTES  # the room that must be left beside a mended copy
+        self._undropped: set[int] = set()  # pages that are dropped, but for batches that damage holds
+        self._file: int | None = None  # for reading past damage
         self._found_no_room = False
         self._reserve = Reserve(folder)
         self._unreserved_bytes = _FIT_EVERY_BYTES  # written since the reserve last had its full size
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if self._reserve.exists and self._path.exists() and not self._path.stat().st_size:
+                raise StoreDamaged(f"{self._path} has been cut to nothing")  # SQLite would start afresh
             self._path.touch(mode=0o600)
         except OSError as error:
             raise StoreError(f"cannot use the data folder {folder}: {error.strerror}") from error
+        self._open()
+        with suppress(OSError):
+            self._new_path.unlink()  # of a run that ended while mending
+
+    def _open(self) -> None:
         with self._trusted():
             self._db = sqlite3.connect(self._path, timeout=0, isolation_level=None, check_same_thread=False)
+            self._db.text_factory = bytes  # damage may pass for text
             try:
                 self._prepare()
             except BaseException:
@@ -89,9 +115,11 @@ class SqliteStore:
         with self._trusted():
             definitions = self._db.execute("SELECT key, value FROM definitions").fetchall()
             pages = self._db.execute("SELECT * FROM pages ORDER BY id").fetchall()
+        self._require_shape(definitions, bytes, bytes)
+        self._require_shape(pages, int, int, bytes)
         snapshot = snapshot_of(definitions, pages, self._path)
         for page in snapshot.damaged:
-            with suppress(CommitError), self._transaction():  # without room, the next start does it
+            with self._if_possible(), self._transaction():  # or else the next start does it
                 self._keep_aside(*batch_ids(page))
                 self._db.execute("DELETE FROM pages WHERE id = ?", (page,))
         return snapshot
@@ -103,14 +131,27 @@ class SqliteStore:
             self._reserve.spend(self._log_path)
             if changes.batches:
                 # New messages wait for the next try, by when publishers know that the room is not for them.
-                self._checkpoint()
+                self.checkpoint()
                 raise
             self._commit(changes)  # even with no reserve, as it can now reuse the log
 
     def _commit(self, changes: Changes) -> None:
+        self._mend()
+        if self._undropped:  # a page may be filled again after it was dropped
+            again = self._undropped & {batch.page for batch in changes.batches}
+            changes = replace(changes, dropped_pages=[*changes.dropped_pages, *again])
+        try:
+            self._tried_twice(lambda: self._write(changes, changes.dropped_pages))
+        except StoreDamaged:
+            if self._mend():
+                self._write(changes, changes.dropped_pages)
+            else:
+                self._write_around_damage(changes)
+
+    def _write(self, changes: Changes, emptied_pages: list[int]) -> None:
         # The first commit after a checkpoint cuts the log back to its limit.
         if self._found_no_room or _size_of(self._log_path) > _SPARE_BYTES:
-            self._checkpoint()
+            self.checkpoint()
         self._mark_format()
         db = self._db
         with self._transaction():
@@ -122,9 +163,7 @@ class SqliteStore:
                 )
             if changes.dropped_pages:
                 db.executemany("DELETE FROM pages WHERE id = ?", [(p,) for p in changes.dropped_pages])
-                db.executemany(
-                    "DELETE FROM batches WHERE id BETWEEN ? AND ?", map(batch_ids, changes.dropped_pages)
-                )
+                db.executemany(_DROP_BATCHES, map(batch_ids, emptied_pages))
             if changes.batches:
                 db.executemany(
                     "INSERT INTO batches VALUES (?, ?, ?, ?)", map(self._batch_row, changes.batches)
@@ -136,6 +175,7 @@ class SqliteStore:
             self._unreserved_bytes += sum([_ROW_BYTES + len(value) for value in values if value])
             if self._unreserved_bytes >= _FIT_EVERY_BYTES and not self._fit_reserve() and changes.batches:
                 self._require_room_for_checkpoint()
+        self._undropped.difference_update(emptied_pages)
 
     def _batch_row(self, batch: Batch) -> Row:
         row = batch_row(batch)
@@ -162,32 +202,59 @@ class SqliteStore:
         return max(0, self._pragma("page_count") * _PAGE_BYTES - _size_of(self._path))
 
     def read(self, page: int) -> Contents:
-        def keep_aside(batch: int) -> None:
-            with suppress(CommitError), self._transaction():
-                self._keep_aside(batch, batch)
+        was_damaged = self._damaged
+        try:
+            rows = self._tried_twice(lambda: self._batches_of(page))
+        except StoreDamaged:
+            with self._blocks() as blocks:
+                rows = sorted(blocks.rows("batches", batch_ids(page)))
+        spoiled: list[int] = []
+        contents = verified(page, rows, spoiled.append)
+        if spoiled and not was_damaged:  # or else mending keeps them aside
+            with self._if_possible():
+                with self._transaction():
+                    aside = [row for row in rows if row[0] in spoiled]
+                    self._db.executemany("INSERT INTO damaged VALUES (?, ?, ?, ?)", aside)
+                    self._db.executemany(_DROP_BATCHES, zip(spoiled, spoiled, strict=True))
+                self._batches_of(page)
+                self._damaged = False  # the damage has gone with those rows, as it mostly does
+        return contents
 
+    def _batches_of(self, page: int) -> list[Row]:
+        ids = batch_ids(page)
         with self._trusted():
-            rows = self._db.execute(
-                "SELECT * FROM batches WHERE id BETWEEN ? AND ?", batch_ids(page)
+            rows = self._db.execute("SELECT * FROM batches WHERE id BETWEEN ? AND ?", ids).fetchall()
+            # A row of zeros misleads the search without any error, and the search then ends just after it.
+            before = self._db.execute(
+                "SELECT last FROM batches WHERE id < ? ORDER BY id DESC LIMIT 1", ids[:1]
             ).fetchall()
-        return verified(page, rows, keep_aside)
+        self._require_shape(rows, int, int, int, bytes)
+        self._require_shape(before, int)
+        return rows
 
     def tidy(self) -> bool:
         """Give free space back to the file system."""
+        self._mend()
         with self._trusted():
             if self._pragma("freelist_count") <= _SPARE_PAGES:
                 self._fit_reserve()
                 return False
         try:
-            with self._writing():
-                self._db.executescript(f"PRAGMA incremental_vacuum({_SPARE_PAGES // 2})")
+            self._tried_twice(self._vacuum)
+        except StoreDamaged:
+            return self._mend()
         except CommitError:
             return self._reserve.spend(self._log_path)
-        self._checkpoint()
+        self.checkpoint()
         return True
+
+    def _vacuum(self) -> None:
+        with self._writing():
+            self._db.executescript(f"PRAGMA incremental_vacuum({_SPARE_PAGES // 2})")
 
     def backup(self, path: Path, between_steps: Callable[[], None]) -> None:
         """SQLite carries this connection's own commits into the part that is already copied."""
+        self._backing_up = True
         try:
             with closing(sqlite3.connect(path, timeout=0)) as copy:
                 copy.execute("PRAGMA journal_mode = OFF")
@@ -195,6 +262,8 @@ class SqliteStore:
                 self._db.backup(copy, pages=_BACKUP_STEP_PAGES, progress=lambda *_: between_steps())
         except sqlite3.Error as error:
             raise BackupError(f"cannot copy {self._path} to {path.parent}: {error}") from error
+        finally:
+            self._backing_up = False
 
     def rows(self, table: str) -> Generator[Row, None, None]:
         with self._trusted():
@@ -204,11 +273,140 @@ class SqliteStore:
         self._mark_format()
         with self._transaction():
             _fill(self._db, rows)
-        self._checkpoint()
+        self.checkpoint()
 
     def close(self) -> None:
-        self._db.close()
+        self._close()
         self._reserve.keep_for_next_start()
+
+    def _close(self) -> None:
+        self._db.close()
+        if self._file is not None:
+            os.close(self._file)
+            self._file = None
+
+    # Damage
+
+    def _tried_twice(self, action: Callable[[], _T]) -> _T:
+        """SQLite reports a read that the disk failed as damage. Real damage is there at a second try."""
+        try:
+            return action()
+        except StoreDamaged:
+            pass
+        try:
+            result = action()
+        except StoreDamaged:
+            if not self._damaged:
+                log.error("%s is damaged; all that is readable is still served", self._path)
+            self._damaged = True
+            raise
+        if self._damaged:
+            return result
+        raise StoreError(f"{self._path}: a read failed, and then did not; check the disk")
+
+    @contextmanager
+    def _if_possible(self) -> Iterator[None]:
+        try:
+            yield
+        except StoreDamaged:
+            self._damaged = True
+        except CommitError:
+            pass
+
+    def _require_shape(self, rows: list[Row], *shape: type) -> None:
+        if any(tuple(map(type, row)) != shape for row in rows):
+            raise StoreDamaged(f"{self._path}: a row is damaged")
+
+    def _blocks(self) -> AbstractContextManager[Blocks]:
+        if self._file is None:
+            try:
+                self._file = os.open(self._path, os.O_RDONLY)
+            except OSError as error:
+                raise StoreError(f"cannot read {self._path}: {error.strerror}") from error
+        return reading(self._path, self._file)
+
+    def _mend(self) -> bool:
+        """Replace a damaged file with a copy of what is readable, if there is room. Returns whether it did.
+
+        SQLite cannot repair its trees and lists, so nothing less makes a file with such damage sound.
+        """
+        if not self._damaged or self._backing_up:
+            return False
+        try:
+            with self._trusted():
+                used_bytes = self._used_bytes()
+            spare_bytes = free_bytes(self._path.parent) - used_bytes
+            if spare_bytes < self._mend_with_bytes:
+                self._say_unmended(f"it needs {used_bytes + self._mend_with_bytes} bytes of free disk")
+                return False
+            try:
+                self._replace_file()
+            except (BackupError, CommitError) as error:
+                self._mend_with_bytes = spare_bytes + _SPARE_BYTES
+                self._say_unmended(str(error))
+                return False
+            finally:
+                self._new_path.unlink(missing_ok=True)
+        except OSError as error:
+            raise StoreError(f"cannot mend {self._path}: {error.strerror}") from error
+        return True
+
+    def _say_unmended(self, why: str) -> None:
+        if not self._said_unmended:
+            self._said_unmended = True
+            log.warning("%s cannot be mended yet: %s", self._path, why)
+
+    def _replace_file(self) -> None:
+        """A crash at any point leaves one whole store under the usual name."""
+        with self._writing():
+            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        sync(self._log_path)  # the old file's log must never be applied to the new one
+        self._new_path.unlink(missing_ok=True)
+        self._new_path.touch(mode=0o600)
+        with self._blocks() as blocks:
+            remains = Remains(blocks, self._undropped)
+            write_file(self._new_path, remains.rows)
+        if blocks.faults["definitions"] or blocks.faults["pages"]:
+            raise StoreDamaged(f"{self._path}: the record of its queues is damaged")
+        sync(self._new_path)
+        aside = self._path.with_name(f"{FILE_NAME}.damaged-{time.time_ns() // 1_000_000}")
+        try:
+            os.link(self._path, aside)
+        except OSError as error:
+            raise BackupError(f"cannot keep the damaged file as {aside}: {error.strerror}") from error
+        os.replace(self._new_path, self._path)
+        self._close()
+        sync(self._path.parent)
+        self._open()
+        self._damaged = self._said_unmended = False
+        self._mend_with_bytes = _SPARE_BYTES
+        self._undropped.clear()
+        log.warning(
+            "%s is mended; the damaged file is kept as %s until you delete it", self._path, aside.name
+        )
+
+    def _write_around_damage(self, changes: Changes) -> None:
+        """Until the file is mended, batches that cannot be deleted stay behind, with no page to name them."""
+        rewritten = {batch.page for batch in changes.batches}
+        try:
+            self._write(changes, [page for page in changes.dropped_pages if page in rewritten])
+        except StoreDamaged as error:
+            raise CommitError(f"cannot write to {self._path} before it is mended") from error
+        left = [page for page in changes.dropped_pages if page not in rewritten]
+        self._undropped.update(left)
+        self._drop_batches(left)
+
+    def _drop_batches(self, pages: list[int]) -> None:
+        """Of all those pages that damage does not hold."""
+        try:
+            with suppress(CommitError):
+                self._write(Changes(dropped_pages=pages), pages)
+        except StoreDamaged:
+            if len(pages) > 1:
+                self._drop_batches(pages[: len(pages) // 2])
+                self._drop_batches(pages[len(pages) // 2 :])
+
+    # Writing
 
     def _mark_format(self) -> None:
         if self._outdated:
@@ -218,9 +416,9 @@ class SqliteStore:
 
     def _keep_aside(self, first: int, last: int) -> None:
         self._db.execute("INSERT INTO damaged SELECT * FROM batches WHERE id BETWEEN ? AND ?", (first, last))
-        self._db.execute("DELETE FROM batches WHERE id BETWEEN ? AND ?", (first, last))
+        self._db.execute(_DROP_BATCHES, (first, last))
 
-    def _checkpoint(self) -> None:
+    def checkpoint(self) -> None:
         with suppress(CommitError), self._writing():
             self._db.execute("PRAGMA wal_checkpoint").fetchall()
             self._found_no_room = False
@@ -243,7 +441,9 @@ class SqliteStore:
         with self._trusted():
             try:
                 yield
-            except sqlite3.OperationalError as error:
+            except sqlite3.DatabaseError as error:
+                if error.sqlite_errorcode & 0xFF in _DAMAGE:
+                    self._db.rollback()
                 if error.sqlite_errorcode not in _NO_ROOM:
                     raise
                 self._db.rollback()
@@ -260,6 +460,8 @@ class SqliteStore:
                     f"the data folder {self._path.parent} is in use by another process; "
                     "stop that node, or give this one its own node.data_dir"
                 ) from error
+            if error.sqlite_errorcode & 0xFF in _DAMAGE:
+                raise StoreDamaged(f"{self._path}: {error}") from error
             raise StoreError(f"{self._path}: {error} ({error.sqlite_errorname})") from error
 
 
@@ -284,7 +486,7 @@ def definitions_at_rest(folder: Path) -> dict[bytes, bytes] | None:
 
 
 def write_file(path: Path, rows: Rows) -> None:
-    """A backup of another kind of store. The caller syncs it."""
+    """A backup of another kind of store, or a copy of a damaged one. The caller syncs it."""
     try:
         with closing(sqlite3.connect(path, timeout=0)) as db:
             db.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
@@ -301,4 +503,4 @@ def write_file(path: Path, rows: Rows) -> None:
 def _fill(db: sqlite3.Connection, rows: Rows) -> None:
     for table, columns in TABLES.items():
         db.execute(f"DELETE FROM {table}")
-        db.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(columns))})", rows(table))
+        db.executemany(f"REPLACE INTO {table} VALUES ({', '.join('?' * len(columns))})", rows(table))

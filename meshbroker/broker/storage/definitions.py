@@ -2,6 +2,8 @@
 
 from typing import Any, Final
 
+from meshbroker.store.interface import StoreDamaged
+from meshbroker.wire.values.errors import AmqpError
 from meshbroker.wire.values.tables import decode_table, encode_table
 
 NODE_KEY: Final = encode_table({"kind": "node"})
@@ -13,7 +15,12 @@ def key_of(kind: str, vhost: str, name: str, **more: object) -> bytes:
 
 def read(key: bytes, value: bytes) -> dict[str, Any]:
     """A definition's fields, from both its key and its value."""
-    fields: dict[str, Any] = decode_table(key) | (decode_table(value) if value else {})
-    if "arguments" in fields:
-        fields["arguments"] = decode_table(fields["arguments"])
+    try:
+        fields: dict[str, Any] = decode_table(key) | (decode_table(value) if value else {})
+        if "arguments" in fields:
+            fields["arguments"] = decode_table(fields["arguments"])
+    except (AmqpError, TypeError):
+        fields = {}
+    if "kind" not in fields:
+        raise StoreDamaged("a definition in the store is damaged")
     return fields

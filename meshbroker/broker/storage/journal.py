@@ -211,8 +211,17 @@ class Journal:
         if page.dropped:
             return
         self.admit(page)
+        live = page.live
         page.fill(contents.payloads)
         owner = page.lane.owner
+        if (
+            lost := live
+            - page.live
+            + sum([each.message is None for each in page.entries if each is not None])
+        ):
+            log.error(
+                "%s: lost %d messages of page %d to damage in the store", owner.describe(), lost, page.id
+            )
         for first, last in contents.damaged:
             log.error(
                 "%s: messages %d to %d of page %d failed their checksum; "

@@ -432,3 +432,15 @@ def place_of(state: bytes) -> tuple[int, int]:
     """The backlog and the priority that a stored page belongs to."""
     fields = _STATE.unpack_from(state)
     return fields[0], fields[1]
+
+
+def unsettled_slots(state: bytes) -> list[int]:
+    marks = state[_STATE.size : _STATE.size + _STATE.unpack_from(state)[3]]
+    return [slot for slot, mark in enumerate(marks) if mark == _DURABLE]
+
+
+def state_of(key: int, body_bytes: dict[int, int], expiring: bool, stored_bytes: int) -> bytes:
+    """For a salvaged page that has a durable message in each of these slots."""
+    slots = max([-1, *body_bytes]) + 1
+    marks = bytes([_DURABLE if slot in body_bytes else _SETTLED for slot in range(slots)])
+    return _STATE.pack(key, 0, expiring, slots, sum(body_bytes.values()), stored_bytes) + marks

@@ -1,4 +1,4 @@
-"""`store copy`: moving a stopped node's data between the embedded store and PostgreSQL."""
+"""`store copy` and `store salvage`: moving a stopped node's data to another store."""
 
 import time
 from contextlib import ExitStack, closing
@@ -56,3 +56,34 @@ def copy(
     print(f"copied {tally.rows} rows ({tally.size_bytes} bytes) to {target}, and verified them")
     if to is Kind.EMBEDDED:
         print(f"remove node.store from {file} to use them")
+
+
+def salvage(
+    file: Annotated[Path, file_argument("The node's TOML file.")],
+    to: Annotated[
+        Path | None, option("--to FOLDER", "A new or empty folder; by default DATA_DIR.salvaged.")
+    ] = None,
+    vhost: Annotated[str, option("--vhost NAME", "Where messages go whose queue is not known.")] = "/",
+) -> None:
+    """Copy what is readable of a stopped node's damaged store into a new one."""
+    from meshbroker.config.load import load
+    from meshbroker.runtime import salvage as salvaging
+    from meshbroker.store.interface import StoreError
+
+    node = load(file).node
+    if node.store is not None:
+        raise Failure(f"{file}: node.store is set, and only the embedded store can be salvaged")
+    source = node.data_dir.resolve()
+    target = to or source.with_name(f"{source.name}.salvaged")
+    try:
+        report = salvaging.salvage(source, target, vhost)
+    except StoreError as error:
+        raise Failure(str(error)) from None
+    for (its_vhost, queue), copied in sorted(report.copied.items()):
+        print(
+            f"queue {queue!r} in vhost {its_vhost!r}: {copied} copied, {report.lost[its_vhost, queue]} lost"
+        )
+    for note in report.notes:
+        print(note)
+    print(f"copied {report.copied.total()} messages to {target}; {report.lost.total()} are lost")
+    print(f"to use them, move {source} away and put {target} in its place")

@@ -100,7 +100,7 @@ _add_group(
     pause=links.pause,
     resume=links.resume,
 )
-_add_group("store", "Move a node's data between stores.", copy=store.copy)
+_add_group("store", "Move or salvage a stopped node's data.", copy=store.copy, salvage=store.salvage)
 
 
 def execute(arguments: list[str]) -> int:

@@ -1,0 +1,187 @@
+"""Copies what is readable of a stopped node's store into a new one that a node can start on."""
+
+import fcntl
+import os
+import tempfile
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from meshbroker.broker.base.clock import NEVER
+from meshbroker.broker.definitions import queue_value
+from meshbroker.broker.queues.options import QueueSpec
+from meshbroker.broker.storage import definitions
+from meshbroker.broker.storage.page import place_of, state_of, unsettled_slots
+from meshbroker.broker.storage.records import RecordReader
+from meshbroker.federation.exchanges.buffer import BUFFER_KIND, TAP_KIND
+from meshbroker.store.blocks import Blocks
+from meshbroker.store.formats import check_format
+from meshbroker.store.interface import BackupError, Changes, CommitError, StoreError
+from meshbroker.store.remains import Remains, log_of, reading, sync
+from meshbroker.store.rows import Row
+from meshbroker.store.sqlite import FILE_NAME, SqliteStore, write_file
+from meshbroker.wire.values.tables import decode_table, encode_table
+
+_LOCKED_BYTES = (512, 1 << 30)  # how many SQLite locks, and where
+_QUEUE_ID_MASK = (1 << 62) - 1  # of a backlog's key
+_SLOT_MASK = 0xFFFF  # of a record's number
+_UNKNOWN = -1  # in place of the key of a page whose state is lost
+
+Fields = dict[str, Any]
+
+
+@dataclass
+class Report:
+    """Messages are counted by vhost and queue."""
+
+    copied: Counter[tuple[str, str]] = field(default_factory=Counter)
+    lost: Counter[tuple[str, str]] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)  # all else that is not as it was
+
+
+def salvage(source: Path, target: Path, vhost: str) -> Report:
+    """Both are data folders. Messages whose queue is not known go to new queues in `vhost`."""
+    path = source / FILE_NAME
+    try:
+        with path.open("rb") as file:
+            try:
+                fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB, *_LOCKED_BYTES)
+            except (BlockingIOError, PermissionError):
+                raise StoreError(f"the data folder {source} is in use; stop its node first") from None
+            target.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if any(target.iterdir()):
+                raise StoreError(f"{target} is not empty; name a new folder with --to")
+            with tempfile.TemporaryDirectory(prefix="unfinished-", dir=target) as scratch:
+                copy = Path(scratch, FILE_NAME)
+                copy.touch(mode=0o600)
+                with reading(path, file.fileno(), past_errors=True) as blocks:
+                    check_format(blocks.version, path)
+                    work = _Salvage(blocks, vhost)
+                    write_file(copy, work.rows)
+                if not work.known and not work.remains.pages:
+                    raise StoreError(f"nothing in {path} is readable; restore a backup")
+                with closing(SqliteStore(copy.parent)) as store:
+                    work.make_whole(store)
+                if log_of(copy).exists():
+                    raise StoreError(f"there is not enough room in {target}")
+                sync(copy)
+                os.rename(copy, target / FILE_NAME)
+            sync(target)
+    except OSError as error:
+        raise StoreError(f"cannot use {error.filename or target}: {error.strerror}") from error
+    except (BackupError, CommitError) as error:
+        raise StoreError(str(error)) from error
+    return work.report
+
+
+class _Salvage:
+    def __init__(self, blocks: Blocks, vhost: str) -> None:
+        self.report = Report()
+        self.remains = Remains(blocks)
+        self.known: dict[bytes, Fields] = {}
+        self._blocks = blocks
+        self._faults = blocks.faults
+        self._vhost = vhost
+        self._changes = Changes()
+
+    def rows(self, table: str) -> Iterator[Row]:
+        for row in self.remains.rows(table):
+            if table == "definitions":
+                try:
+                    self.known[row[0]] = definitions.read(*row)
+                except StoreError:
+                    self._faults[table] += 1
+                    continue
+            elif table == "pages" and zlib.crc32(row[2]) != row[1]:
+                self._faults[table] += 1
+                continue
+            yield row
+
+    def make_whole(self, store: SqliteStore) -> None:
+        """A node would not start on a definition that names a lost one, and drops pages without a queue."""
+        notes, faults = self.report.notes, self._faults
+        if self._blocks.read_errors:
+            notes.append("the disk failed some reads; if that may pass, salvage again later")
+        if faults["definitions"]:
+            notes.append("some definitions are unreadable; check the queues, exchanges and bindings")
+            self._drop_dangling()
+        if faults["pages"]:
+            notes.append("some pages' states are unreadable; more may be lost than is counted here")
+        if faults["definitions"] or faults["pages"]:
+            self._flag_redelivered(store)
+        self._count_and_house(store)
+        store.commit(self._changes)
+        store.checkpoint()
+
+    def _drop_dangling(self) -> None:
+        have = {(each["kind"], each.get("vhost"), each.get("name")) for each in self.known.values()}
+        for key, each in self.known.items():
+            if each["kind"] == "binding":
+                kind = "queue" if "queue" in each else "exchange"
+                what = f"the binding of {kind} {each[kind]!r} to {each['source']!r} with key {each['key']!r}"
+                needs = [("exchange", each["source"]), (kind, each[kind])]
+            elif each["kind"] == TAP_KIND:
+                what, needs = f"a link's binding to {each['name']!r}", [(BUFFER_KIND, each["name"])]
+            else:
+                continue
+            for kind, name in needs:
+                is_standard = kind == "exchange" and name.startswith("amq.")
+                if not is_standard and (kind, each["vhost"], name) not in have:
+                    self._changes.definitions[key] = None
+                    self.report.notes.append(f"vhost {each['vhost']!r}: {name!r} is lost, and with it {what}")
+                    break
+
+    def _flag_redelivered(self, store: SqliteStore) -> None:
+        """As after a crash, since it is no longer known what was delivered."""
+        record = store.load().definitions.get(definitions.NODE_KEY)
+        fields = decode_table(record) if record else {}
+        self._changes.definitions[definitions.NODE_KEY] = encode_table(fields | {"running": True})
+
+    def _count_and_house(self, store: SqliteStore) -> None:
+        states = dict(store.load().states)
+        keys = {page: place_of(state)[0] for page, state in states.items()}
+        if self._faults["pages"]:
+            keys |= dict.fromkeys(self.remains.pages - states.keys(), _UNKNOWN)
+        queues = {e["id"]: (e["vhost"], e["name"]) for e in self.known.values() if e["kind"] == "queue"}
+        last_id = max([0, *queues, *[key & _QUEUE_ID_MASK for key in keys.values() if key != _UNKNOWN]])
+        new_ids: dict[int, int] = {}
+        for page, key in sorted(keys.items()):
+            payloads = store.read(page).payloads
+            sizes, expiring = _body_sizes(payloads)
+            slots = set(unsettled_slots(states[page]) if page in states else sizes)
+            found = {slot: sizes[slot] for slot in slots & sizes.keys()}
+            queue_id = key & _QUEUE_ID_MASK
+            if queue_id not in queues:
+                if not slots or (key != _UNKNOWN and not self._faults["definitions"]):
+                    continue  # a transient queue's
+                if key not in new_ids:
+                    new_ids[key] = last_id = last_id + 1
+                    queues[last_id] = self._add_queue(last_id, key)
+                queue_id = new_ids[key]
+                state = state_of(queue_id, found, expiring, sum(map(len, payloads)))
+                self._changes.states.append((page, state))
+            self.report.copied[queues[queue_id]] += len(found)
+            self.report.lost[queues[queue_id]] += len(slots) - len(found)
+
+    def _add_queue(self, queue_id: int, old_key: int) -> tuple[str, str]:
+        name = f"salvaged-{queue_id}"
+        value = queue_value(queue_id, QueueSpec(name, True, False, 0, {}))
+        self._changes.definitions[definitions.key_of("queue", self._vhost, name)] = value
+        held = "unknown queues, some perhaps already acked" if old_key == _UNKNOWN else "a lost queue"
+        self.report.notes.append(f"the new queue {name!r} holds messages of {held}")
+        return self._vhost, name
+
+
+def _body_sizes(payloads: list[bytes]) -> tuple[dict[int, int], bool]:
+    """By slot, and whether any of the messages expires."""
+    sizes, expiring = {}, False
+    for payload in payloads:
+        reader = RecordReader(payload, 0.0)
+        while (message := reader.read()) is not None:
+            sizes[reader.number & _SLOT_MASK] = len(message.body)
+            expiring = expiring or reader.expires_at != NEVER
+    return sizes, expiring

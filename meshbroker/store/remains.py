@@ -1,0 +1,62 @@
+"""What is left of a damaged store, as rows for a new one."""
+
+import os
+import zlib
+from collections.abc import Container, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from meshbroker.store.blocks import Blocks
+from meshbroker.store.interface import StoreError
+from meshbroker.store.rows import Row, place_of_batch
+
+
+def log_of(store: Path) -> Path:
+    return store.with_name(f"{store.name}-wal")
+
+
+@contextmanager
+def reading(store: Path, file: int, past_errors: bool = False) -> Iterator[Blocks]:
+    """The caller opens and closes the file, since closing it gives up this process's lock on the store."""
+    try:
+        with ExitStack() as stack:
+            log = None
+            with suppress(FileNotFoundError):
+                log = stack.enter_context(log_of(store).open("rb")).fileno()
+            yield Blocks(file, log, past_errors)
+    except OSError as error:
+        raise StoreError(f"cannot read {store}: {error.strerror}") from error
+
+
+def sync(path: Path) -> None:
+    """A file or a folder, but never a store that this process has open."""
+    file = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(file)
+    finally:
+        os.close(file)
+
+
+class Remains:
+    """Batches that fail their checksum move to the table 'damaged', which must be asked for after them."""
+
+    def __init__(self, blocks: Blocks, dropped_pages: Container[int] = ()) -> None:
+        self.pages: set[int] = set()  # those with a sound batch
+        self.spoiled: list[int] = []  # the ids of the other batches
+        self._blocks = blocks
+        self._dropped_pages = dropped_pages
+
+    def rows(self, table: str) -> Iterator[Row]:
+        if table != "batches":
+            yield from self._blocks.rows(table)
+        else:
+            for row in self._blocks.rows(table):
+                page = place_of_batch(row[0])[0]
+                if zlib.crc32(row[3]) != row[2]:
+                    self.spoiled.append(row[0])
+                elif page not in self._dropped_pages:
+                    self.pages.add(page)
+                    yield row
+        if table == "damaged":
+            for batch in self.spoiled:
+                yield from self._blocks.rows("batches", (batch, batch))
