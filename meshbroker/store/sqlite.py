@@ -98,6 +98,7 @@ class SqliteStore:
         db.execute("PRAGMA locking_mode = EXCLUSIVE")
         version = self._pragma("user_version")
         check_format(version, self._path)
+        self._page_bytes = self._pragma("page_size")  # another, in a store made from an SQL dump
         self._outdated = 0 < version < FORMAT
         if version == 0:
             db.execute("PRAGMA auto_vacuum = INCREMENTAL")
@@ -195,11 +196,11 @@ class SqliteStore:
         return is_full_size
 
     def _used_bytes(self) -> int:
-        return (self._pragma("page_count") - self._pragma("freelist_count")) * _PAGE_BYTES
+        return (self._pragma("page_count") - self._pragma("freelist_count")) * self._page_bytes
 
     def _unwritten_bytes(self) -> int:
         """By how much the next checkpoint makes the file grow."""
-        return max(0, self._pragma("page_count") * _PAGE_BYTES - _size_of(self._path))
+        return max(0, self._pragma("page_count") * self._page_bytes - _size_of(self._path))
 
     def read(self, page: int) -> Contents:
         was_damaged = self._damaged

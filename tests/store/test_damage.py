@@ -1,5 +1,7 @@
 """Whichever block of the file is damaged, the store serves the rest or names the way out."""
 
+import errno
+import itertools
 import os
 import random
 import shutil
@@ -9,7 +11,7 @@ from contextlib import closing
 import pytest
 
 from meshbroker.store import sqlite
-from meshbroker.store.interface import Batch, Changes, CommitError, StoreDamaged
+from meshbroker.store.interface import Batch, Changes, CommitError, StoreDamaged, StoreError
 from meshbroker.store.remains import reading
 from meshbroker.store.rows import TABLES
 from meshbroker.store.sqlite import FILE_NAME, SqliteStore
@@ -155,6 +157,25 @@ def test_without_room_to_mend_commits_go_around_the_damage(path, no_room):
         assert store.read(5).payloads == []
         store.commit(written([5]))
         assert lost_in(store, [3, 5, 10, 12]) == 0
+
+
+@pytest.mark.parametrize("failing", range(3))
+def test_mending_that_ends_at_any_sync_leaves_a_store_with_all_that_was_readable(path, monkeypatch, failing):
+    spoil_the_tree(path, 5)
+    syncs = itertools.count()
+
+    def sync(path):
+        if next(syncs) == failing:
+            raise OSError(errno.EIO, "it failed")
+
+    with closing(SqliteStore(path.parent)) as store, monkeypatch.context() as patch:
+        store.commit(written([30]))
+        lost = lost_in(store, PAGES)
+        patch.setattr(sqlite, "sync", sync)
+        with pytest.raises(StoreError, match="it failed"):
+            store.tidy()
+    with closing(SqliteStore(path.parent)) as store:
+        assert lost_in(store, [*PAGES, 30]) == lost
 
 
 def test_mending_waits_for_a_backup_to_end(path, tmp_path):

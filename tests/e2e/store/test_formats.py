@@ -6,6 +6,7 @@ from contextlib import closing
 import psycopg
 import pytest
 
+from meshbroker.runtime.salvage import salvage
 from meshbroker.store import copying
 from meshbroker.store.formats import FORMAT
 from meshbroker.store.interface import Changes
@@ -49,6 +50,13 @@ def start_as_format_1(database, name):
 def lead_as_format_1(database, node):
     """What it does between taking the lock and serving."""
     assert sql(database, f"UPDATE meshbroker.nodes SET leased = true WHERE id = {node} RETURNING id")
+
+
+def test_a_sound_store_of_an_earlier_format_is_salvaged_as_it_is(old_file):
+    report = salvage(old_file.parent, old_file.with_name("new"), "/")
+    assert (report.copied.total() > 0, report.lost.total(), report.notes) == (True, 0, [])
+    with closing(SqliteStore(old_file.parent)) as old, closing(SqliteStore(old_file.with_name("new"))) as new:
+        assert (new.load(), list(new.rows("batches"))) == (old.load(), list(old.rows("batches")))
 
 
 def test_an_embedded_store_is_marked_by_its_first_write_and_so_are_its_backups(old_file):
