@@ -12,7 +12,7 @@ from meshbroker.broker.routing.exchange import Binding, Exchange, ExchangeSpec
 from meshbroker.broker.routing.guard import GuardedRouter
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.errors import ConfigError
-from meshbroker.config.patterns import MATCH_ANYTHING, MATCH_S, Overrun, shared_pattern
+from meshbroker.config.patterns import MATCH_ANYTHING, MATCH_S, Overrun, begin_turn, shared_pattern
 from meshbroker.config.settings import Settings
 from meshbroker.config.topology import STANDARD_EXCHANGES, BindingSettings, ExchangeSettings, QueueSettings
 from meshbroker.wire.values.errors import AmqpError
@@ -23,9 +23,11 @@ _MOST_TRIED_MATCHES: Final = 50_000
 def declare_configured(vhosts: dict[str, VirtualHost], settings: Settings) -> None:
     for index, exchange in enumerate(settings.exchanges):
         with _blame(settings, f"exchanges[{index}]"):
+            begin_turn()  # the file's names do not share one turn's time for matching
             _exchange(vhosts[exchange.vhost], exchange)
     for index, queue in enumerate(settings.queues):
         with _blame(settings, f"queues[{index}]"):
+            begin_turn()
             _queue(vhosts[queue.vhost], queue)
     for index, binding in enumerate(settings.bindings):
         with _blame(settings, f"bindings[{index}]"):

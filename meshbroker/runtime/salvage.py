@@ -6,7 +6,7 @@ import tempfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from meshbroker.broker.storage.page import place_of, state_of, unsettled_slots
 from meshbroker.broker.storage.records import RecordReader
 from meshbroker.federation.exchanges.buffer import BUFFER_KIND, TAP_KIND
 from meshbroker.store.blocks import Blocks
+from meshbroker.store.folder_lock import locked
 from meshbroker.store.formats import check_format
 from meshbroker.store.interface import BackupError, Changes, CommitError, StoreError
 from meshbroker.store.remains import Remains, log_of, reading, sync
@@ -46,11 +47,14 @@ class Report:
 def salvage(source: Path, target: Path, vhost: str) -> Report:
     """Both are data folders. Messages whose queue is not known go to new queues in `vhost`."""
     path = source / FILE_NAME
+    if target.resolve().is_relative_to(source.resolve()):
+        raise StoreError(f"{target} is in the data folder; name a folder outside it with --to")
     try:
-        with path.open("rb") as file:
+        with path.open("rb") as file, ExitStack() as stack:
             try:
                 fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB, *_LOCKED_BYTES)
-            except (BlockingIOError, PermissionError):
+                stack.enter_context(locked(source))
+            except (BlockingIOError, PermissionError, StoreError):
                 raise StoreError(f"the data folder {source} is in use; stop its node first") from None
             target.mkdir(mode=0o700, parents=True, exist_ok=True)
             if any(target.iterdir()):
@@ -106,12 +110,14 @@ class _Salvage:
         notes, faults = self.report.notes, self._faults
         if self._blocks.read_errors:
             notes.append("the disk failed some reads; if that may pass, salvage again later")
+        if self._blocks.log_broken:
+            notes.append("the store's log is damaged; the latest commits are lost, and are not counted here")
         if faults["definitions"]:
             notes.append("some definitions are unreadable; check the queues, exchanges and bindings")
             self._drop_dangling()
         if faults["pages"]:
             notes.append("some pages' states are unreadable; more may be lost than is counted here")
-        if faults["definitions"] or faults["pages"]:
+        if faults["definitions"] or faults["pages"] or self._blocks.log_broken:
             self._flag_redelivered(store)
         self._count_and_house(store)
         store.commit(self._changes)

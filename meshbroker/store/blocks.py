@@ -42,6 +42,7 @@ class Blocks:
     def __init__(self, file: int, log: int | None, past_errors: bool = False) -> None:
         self.faults: Counter[str] = Counter()  # by table: the blocks and rows that made no sense
         self.read_errors = 0
+        self.log_broken = False  # whether the log has commits past a fault, which are not read
         self._file, self._log, self._past_errors = file, log, past_errors
         header = self._read(file, 0, _HEADER_BYTES)
         size = int.from_bytes(header[16:18])
@@ -170,15 +171,22 @@ class Blocks:
         order = ">" if magic & 1 else "<"
         sums = _checksum(header[:-8], order, [0, 0])
         if magic & ~1 != _LOG_MAGIC or size != self._size or sums != expected:
+            self.log_broken = any(self._read(log, 0, _LOG_HEADER.size + _FRAME.size))
             return {}
         committed: dict[int, int] = {}
         pending = {}
+        sound = True
         for at in range(_LOG_HEADER.size, os.fstat(log).st_size, _FRAME.size + size):
             frame = self._read(log, at, _FRAME.size + size)
             number, ends_commit, its_salt, *expected = _FRAME.unpack_from(frame)
-            sums = _checksum(frame[:8] + frame[_FRAME.size :], order, sums)
-            if its_salt != salt or sums != expected:
+            if sound:
+                sums = _checksum(frame[:8] + frame[_FRAME.size :], order, sums)
+            if not sound and ends_commit and its_salt == salt:
+                self.log_broken = True
                 break
+            sound = sound and its_salt == salt and sums == expected
+            if not sound:
+                continue
             pending[number] = at + _FRAME.size
             if ends_commit:
                 committed |= pending

@@ -53,6 +53,9 @@ class Reserve:
     def exists(self) -> bool:
         return self._path.exists()
 
+    def remove(self) -> None:
+        self._path.unlink(missing_ok=True)
+
     def fit(self, store_bytes: int, unwritten_bytes: int) -> bool:
         """It grows only on a disk with room to spare. Returns whether it has its full size.
 

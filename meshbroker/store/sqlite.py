@@ -5,13 +5,14 @@ import sqlite3
 import time
 import zlib
 from collections.abc import Callable, Generator, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 from meshbroker.log import log
 from meshbroker.store.blocks import BLOCK_BYTES, Blocks
+from meshbroker.store.folder_lock import in_use, locked
 from meshbroker.store.formats import FORMAT, check_format
 from meshbroker.store.interface import (
     BackupError,
@@ -57,7 +58,7 @@ COMMIT;
 
 
 class SqliteStore:
-    """Used by one thread at a time. It holds the file's lock for as long as it is open."""
+    """Used by one thread at a time. It holds the folder's lock for as long as it is open."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / FILE_NAME
@@ -67,18 +68,24 @@ class SqliteStore:
         self._backing_up = False
         self._mend_with_bytes = _SPARE_BYTES  # the room that must be left beside a mended copy
         self._undropped: set[int] = set()  # pages that are dropped, but for batches that damage holds
+        self._spoiled: set[int] = set()  # pages with a batch that fails its checksum
         self._file: int | None = None  # for reading past damage
         self._found_no_room = False
         self._reserve = Reserve(folder)
         self._unreserved_bytes = _FIT_EVERY_BYTES  # written since the reserve last had its full size
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if self._reserve.exists and self._path.exists() and not self._path.stat().st_size:
-                raise StoreDamaged(f"{self._path} has been cut to nothing")  # SQLite would start afresh
-            self._path.touch(mode=0o600)
-        except OSError as error:
-            raise StoreError(f"cannot use the data folder {folder}: {error.strerror}") from error
-        self._open()
+        with ExitStack() as stack:
+            try:
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                stack.enter_context(locked(folder))
+                if not self._path.exists():
+                    self._reserve.remove()
+                elif self._reserve.exists and not self._path.stat().st_size:
+                    raise StoreDamaged(f"{self._path} has been cut to nothing")  # SQLite would start afresh
+                self._path.touch(mode=0o600)
+            except OSError as error:
+                raise StoreError(f"cannot use the data folder {folder}: {error.strerror}") from error
+            _with_a_second_try(self._open)
+            self._lock = stack.pop_all()
         with suppress(OSError):
             self._new_path.unlink()  # of a run that ended while mending
 
@@ -113,9 +120,12 @@ class SqliteStore:
             db.executescript(_SCHEMA)
 
     def load(self) -> Snapshot:
-        with self._trusted():
-            definitions = self._db.execute("SELECT key, value FROM definitions").fetchall()
-            pages = self._db.execute("SELECT * FROM pages ORDER BY id").fetchall()
+        def fetch(query: str) -> list[Row]:
+            with self._trusted():
+                return self._db.execute(query).fetchall()
+
+        definitions = _with_a_second_try(lambda: fetch("SELECT key, value FROM definitions"))
+        pages = _with_a_second_try(lambda: fetch("SELECT * FROM pages ORDER BY id"))
         self._require_shape(definitions, bytes, bytes)
         self._require_shape(pages, int, int, bytes)
         snapshot = snapshot_of(definitions, pages, self._path)
@@ -141,6 +151,9 @@ class SqliteStore:
         if self._undropped:  # a page may be filled again after it was dropped
             again = self._undropped & {batch.page for batch in changes.batches}
             changes = replace(changes, dropped_pages=[*changes.dropped_pages, *again])
+        if not self._spoiled.isdisjoint(changes.dropped_pages):
+            self._write_around_damage(changes)
+            return
         try:
             self._tried_twice(lambda: self._write(changes, changes.dropped_pages))
         except StoreDamaged:
@@ -203,22 +216,19 @@ class SqliteStore:
         return max(0, self._pragma("page_count") * self._page_bytes - _size_of(self._path))
 
     def read(self, page: int) -> Contents:
-        was_damaged = self._damaged
         try:
             rows = self._tried_twice(lambda: self._batches_of(page))
         except StoreDamaged:
+            with suppress(CommitError, StoreDamaged):
+                self._empty_log()
             with self._blocks() as blocks:
+                if blocks.log_broken:
+                    raise StoreDamaged(f"{self._log_path} is damaged") from None
                 rows = sorted(blocks.rows("batches", batch_ids(page)))
-        spoiled: list[int] = []
-        contents = verified(page, rows, spoiled.append)
-        if spoiled and not was_damaged:  # or else mending keeps them aside
-            with self._if_possible():
-                with self._transaction():
-                    aside = [row for row in rows if row[0] in spoiled]
-                    self._db.executemany("INSERT INTO damaged VALUES (?, ?, ?, ?)", aside)
-                    self._db.executemany(_DROP_BATCHES, zip(spoiled, spoiled, strict=True))
-                self._batches_of(page)
-                self._damaged = False  # the damage has gone with those rows, as it mostly does
+        # Mending sets a spoiled batch aside. Deleting it could free blocks that belong to others.
+        contents = verified(page, rows, lambda _: self._spoiled.add(page))
+        if contents.damaged:
+            self._note_damage()
         return contents
 
     def _batches_of(self, page: int) -> list[Row]:
@@ -277,8 +287,9 @@ class SqliteStore:
         self.checkpoint()
 
     def close(self) -> None:
-        self._close()
-        self._reserve.keep_for_next_start()
+        with self._lock:
+            self._close()
+            self._reserve.keep_for_next_start()
 
     def _close(self) -> None:
         self._db.close()
@@ -297,13 +308,21 @@ class SqliteStore:
         try:
             result = action()
         except StoreDamaged:
-            if not self._damaged:
-                log.error("%s is damaged; all that is readable is still served", self._path)
-            self._damaged = True
+            self._note_damage()
             raise
         if self._damaged:
             return result
         raise StoreError(f"{self._path}: a read failed, and then did not; check the disk")
+
+    def _note_damage(self) -> None:
+        if not self._damaged:
+            log.error("%s is damaged; all that is readable is still served", self._path)
+        self._damaged = True
+
+    def _empty_log(self) -> None:
+        """This connection knows every commit in it, but a new reader would stop at its first fault."""
+        with self._writing():
+            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
     @contextmanager
     def _if_possible(self) -> Iterator[None]:
@@ -359,8 +378,7 @@ class SqliteStore:
 
     def _replace_file(self) -> None:
         """A crash at any point leaves one whole store under the usual name."""
-        with self._writing():
-            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        self._empty_log()
         sync(self._log_path)  # the old file's log must never be applied to the new one
         self._new_path.unlink(missing_ok=True)
         self._new_path.touch(mode=0o600)
@@ -382,6 +400,7 @@ class SqliteStore:
         self._damaged = self._said_unmended = False
         self._mend_with_bytes = _SPARE_BYTES
         self._undropped.clear()
+        self._spoiled.clear()
         log.warning(
             "%s is mended; the damaged file is kept as %s until you delete it", self._path, aside.name
         )
@@ -395,7 +414,7 @@ class SqliteStore:
             raise CommitError(f"cannot write to {self._path} before it is mended") from error
         left = [page for page in changes.dropped_pages if page not in rewritten]
         self._undropped.update(left)
-        self._drop_batches(left)
+        self._drop_batches([page for page in left if page not in self._spoiled])
 
     def _drop_batches(self, pages: list[int]) -> None:
         """Of all those pages that damage does not hold."""
@@ -457,13 +476,18 @@ class SqliteStore:
             yield
         except sqlite3.Error as error:
             if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
-                raise StoreError(
-                    f"the data folder {self._path.parent} is in use by another process; "
-                    "stop that node, or give this one its own node.data_dir"
-                ) from error
+                raise in_use(self._path.parent) from error
             if error.sqlite_errorcode & 0xFF in _DAMAGE:
                 raise StoreDamaged(f"{self._path}: {error}") from error
             raise StoreError(f"{self._path}: {error} ({error.sqlite_errorname})") from error
+
+
+def _with_a_second_try(action: Callable[[], _T]) -> _T:
+    """SQLite reports a read that the disk failed as damage."""
+    try:
+        return action()
+    except StoreDamaged:
+        return action()
 
 
 def _size_of(path: Path) -> int:

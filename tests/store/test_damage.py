@@ -7,12 +7,13 @@ import random
 import shutil
 import sqlite3
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 
 from meshbroker.store import sqlite
 from meshbroker.store.interface import Batch, Changes, CommitError, StoreDamaged, StoreError
-from meshbroker.store.remains import reading
+from meshbroker.store.remains import log_of, reading
 from meshbroker.store.rows import TABLES
 from meshbroker.store.sqlite import FILE_NAME, SqliteStore
 from tests.support.disk import BLOCK_BYTES, overwrite, root_of
@@ -107,13 +108,74 @@ def test_nothing_is_lost_with_a_block_that_only_leads_to_others(path):
         assert lost_in(store, [*PAGES, 30]) == 0
 
 
-def test_damage_inside_a_batch_is_set_aside_without_a_copy_of_the_store(path):
-    spoil_a_long_batch(path, 5)
+@pytest.mark.parametrize("room", [True, False])
+def test_a_batch_that_leads_into_another_takes_nothing_with_it(path, no_room, room):
+    if room:
+        no_room()
+    data = path.read_bytes()
+    source, target = (data.index(payloads(page)[0][10_000:10_020]) for page in (9, 5))
+    overwrite(path, target - target % BLOCK_BYTES, data[source - source % BLOCK_BYTES :][:BLOCK_BYTES])
+    others = [page for page in PAGES if page != 5]
     with closing(SqliteStore(path.parent)) as store:
         assert store.read(5).damaged == [(0, 0)]
-        store.commit(written([30]))
-        assert (lost_in(store, PAGES), len(list(store.rows("damaged")))) == (1, 1)
-    assert not list(path.parent.glob("*.damaged-*"))
+        store.commit(Changes(dropped_pages=[5]))
+        store.commit(written(range(30, 40)))
+        assert lost_in(store, [*others, *range(30, 40)]) == 0
+        no_room()
+        store.tidy()
+        assert (store.read(5).payloads, len(list(store.rows("damaged")))) == ([], 1)
+
+
+def spoil_the_log(path, page):
+    log = log_of(path)
+    overwrite(log, log.read_bytes().index(payloads(page)[2]) - 7000, bytes(7000))
+
+
+def test_a_fault_in_the_log_of_a_running_store_hides_no_later_commit(tmp_path):
+    with closing(SqliteStore(tmp_path)) as store:
+        for page in PAGES:
+            store.commit(written([page]))
+        spoil_the_log(tmp_path / FILE_NAME, 2)
+        store._batches_of = Mock(side_effect=StoreDamaged("found"))
+        assert lost_in(store, PAGES[3:]) == 0
+
+
+def test_a_fault_in_a_log_is_told_from_its_end(tmp_path):
+    path = tmp_path / FILE_NAME
+    with closing(SqliteStore(tmp_path)) as store, path.open("rb") as file:
+        for page in PAGES:
+            store.commit(written([page]))
+        store.checkpoint()
+        for page in (20, 21):  # frames from before the checkpoint follow these
+            store.commit(written([page]))
+        with reading(path, file.fileno()) as blocks:
+            assert not blocks.log_broken
+        spoil_the_log(path, 20)
+        with reading(path, file.fileno()) as blocks:
+            assert blocks.log_broken
+
+
+def test_no_second_store_opens_while_the_file_is_replaced(path, monkeypatch):
+    spoil_the_tree(path, 5)
+    refusals = []
+
+    def intrude(_):
+        with pytest.raises(StoreError, match="in use") as refusal:
+            SqliteStore(path.parent)
+        refusals.append(refusal)
+
+    monkeypatch.setattr(sqlite, "sync", intrude)
+    with closing(SqliteStore(path.parent)) as store:
+        store.commit(Changes(dropped_pages=[5]))
+    assert len(refusals) == 3
+
+
+def test_a_first_start_that_failed_beside_an_old_reserve_is_not_taken_for_damage(path, monkeypatch):
+    path.unlink()
+    with monkeypatch.context() as patch, pytest.raises(StoreError, match="full"):
+        patch.setattr(SqliteStore, "_open", Mock(side_effect=StoreError("full")))
+        SqliteStore(path.parent)
+    SqliteStore(path.parent).close()
 
 
 def test_a_mended_store_is_sound_and_the_damage_is_kept(path):

@@ -78,8 +78,8 @@ class Queue(Destination):
         self.observer: Callable[[], None] | None = None  # told after each dispatch
         self.lend_to = ""  # a restriction
         self.consumed = 0  # by local consumers, wherever the messages live
-        # Totals of this boot. Loans count at both ends.
         self.turns_held = 0  # at room that its consumers share with those of other queues
+        # Totals of this boot. Loans count at both ends.
         self.published = 0
         self.delivered = 0
         self.acked = 0

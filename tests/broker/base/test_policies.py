@@ -143,3 +143,11 @@ def test_the_stand_in_for_a_deleted_queue_is_restricted_where_a_policy_overruns(
     rig = Rig(with_policy(ENDLESS, lend_to=("eu",)))
     assert rig.node.broker.vhosts["/"].stand_in_for(NAME).lend_to == "eu\n"
     assert NAME not in held(rig)
+
+
+def test_many_slow_matches_of_the_files_own_names_do_not_stop_a_start(monkeypatch):
+    shared_pattern.cache_clear()
+    monkeypatch.setattr(Pattern, "_search", lambda self, name, limit_s: (True, patterns.MATCH_S / 2))
+    queues = tuple(QueueSettings(f"q{number}") for number in range(100))
+    assert {each.name for each in queues} <= held(Rig(replace(with_policy("^q"), queues=queues)))
+    shared_pattern.cache_clear()

@@ -165,7 +165,8 @@ def test_salvage_reads_what_a_crash_left_in_the_log(node):
 
 
 def test_salvage_overwrites_nothing_and_makes_no_store_of_nothing(node, path):
-    assert "is not empty" in salvage(node, "--to", "data").stderr
+    assert "is in the data folder" in salvage(node, "--to", "data/new").stderr
+    assert "is not empty" in salvage(node, "--to", ".").stderr
     path.write_text("my notes, " * 100)
     done = salvage(node)
     assert (done.returncode, "nothing in" in done.stderr) == (1, True)

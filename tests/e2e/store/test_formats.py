@@ -52,10 +52,11 @@ def lead_as_format_1(database, node):
     assert sql(database, f"UPDATE meshbroker.nodes SET leased = true WHERE id = {node} RETURNING id")
 
 
-def test_a_sound_store_of_an_earlier_format_is_salvaged_as_it_is(old_file):
-    report = salvage(old_file.parent, old_file.with_name("new"), "/")
+def test_a_sound_store_of_an_earlier_format_is_salvaged_as_it_is(old_file, tmp_path_factory):
+    target = tmp_path_factory.mktemp("salvaged")
+    report = salvage(old_file.parent, target, "/")
     assert (report.copied.total() > 0, report.lost.total(), report.notes) == (True, 0, [])
-    with closing(SqliteStore(old_file.parent)) as old, closing(SqliteStore(old_file.with_name("new"))) as new:
+    with closing(SqliteStore(old_file.parent)) as old, closing(SqliteStore(target)) as new:
         assert (new.load(), list(new.rows("batches"))) == (old.load(), list(old.rows("batches")))
 
 
