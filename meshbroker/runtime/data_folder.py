@@ -10,8 +10,8 @@ import trio
 
 from meshbroker.config.os_errors import in_words
 from meshbroker.log import log
+from meshbroker.store import reserve
 from meshbroker.store.interface import StoreError
-from meshbroker.store.reserve import owed_bytes
 from meshbroker.store.sqlite import FILE_NAME
 
 _MEASURE_EVERY_S = 1.0
@@ -27,7 +27,7 @@ def create(folder: Path) -> None:
 
 def make_private(folder: Path) -> None:
     """The store creates its folder and files private, but they may be older than this run."""
-    for path in (folder, *folder.glob(f"{FILE_NAME}*")):
+    for path in (folder, *folder.glob(f"{FILE_NAME}*"), *folder.glob(reserve.FILE_NAME)):
         try:
             mode = path.stat().st_mode
             if mode & _OTHERS and mode & stat.S_ISVTX:
@@ -58,4 +58,4 @@ async def _measure(folder: Path) -> int:
 
 
 def _free_bytes(folder: Path) -> int:
-    return shutil.disk_usage(folder).free - owed_bytes(folder / FILE_NAME)
+    return shutil.disk_usage(folder).free - reserve.owed_bytes(folder / FILE_NAME)
