@@ -59,8 +59,9 @@ class Host:
         if self._world.plan.slow_boots:  # but a new store has no earlier time to go by
             self.wall_clock.behind_s = self.random.choice([0, 7200]) if self.store.definitions else 0
             self.wall_clock.was_set_back |= self.wall_clock.behind_s > 0
-        if self.wall_clock.was_set_back:  # the node's record of the time may be as old as its last boot
-            self._world.ledger.limits.doubt_stop(self.regions, self._timeline.now - self.boots[-2].began_at)
+        if self.wall_clock.was_set_back:  # its record of the time is from the last boot that could commit
+            recorded_at = max((boot.began_at for boot in self.boots if boot.saved_until), default=0.0)
+            self._world.ledger.limits.doubt_stop(self.regions, self._timeline.now - recorded_at)
         self._epoch = self.wall_clock.read() - self._timeline.now
         self._world.acting = self.name
         now = self._epoch + self._timeline.now
