@@ -21,6 +21,7 @@ from meshbroker.runtime.driver import Driver
 from meshbroker.runtime.net.certificates import Contexts
 from meshbroker.runtime.net.validity import require_valid
 from meshbroker.store.interface import BackupError, Snapshot
+from meshbroker.store.remains import log_of
 from meshbroker.store.sqlite import FILE_NAME
 
 
@@ -74,7 +75,7 @@ class Controls:
 
     async def _backup(self, path: Path) -> None:
         store = self._context.settings.node.data_dir.resolve() / FILE_NAME
-        if path.resolve() in (store, store.with_name(f"{FILE_NAME}-wal")):
+        if path.resolve() in (store, log_of(store)):
             raise BackupError(f"cannot write the backup {path}: that is the store itself")
         handle, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
         partial = Path(name)

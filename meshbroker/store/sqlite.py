@@ -503,7 +503,7 @@ def definitions_at_rest(folder: Path) -> dict[bytes, bytes] | None:
     with suppress(OSError, sqlite3.Error):
         if not path.exists():
             return {}
-        if not path.with_name(f"{FILE_NAME}-wal").exists():
+        if not log_of(path).exists():
             with closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as db:
                 if db.execute("PRAGMA user_version").fetchone()[0] <= FORMAT:
                     return dict(db.execute("SELECT key, value FROM definitions"))

@@ -214,11 +214,9 @@ class Journal:
         live = page.live
         page.fill(contents.payloads)
         owner = page.lane.owner
-        if (
-            lost := live
-            - page.live
-            + sum([each.message is None for each in page.entries if each is not None])
-        ):
+        bodiless = sum([each.message is None for each in page.entries if each is not None])
+        lost = live - page.live + bodiless
+        if lost:
             log.error(
                 "%s: lost %d messages of page %d to damage in the store", owner.describe(), lost, page.id
             )
