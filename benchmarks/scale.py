@@ -1,19 +1,23 @@
-"""The nodes' CPU time for a unit of work, at two sizes: python -m benchmarks.scale [CASE]"""
+"""The nodes' CPU time for a unit of work, at two sizes: python -m benchmarks.scale [CASE...]"""
 
 import argparse
 from contextlib import closing, contextmanager, nullcontext
 from typing import NamedTuple
 
-from benchmarks.scale_cases import CASES
+from benchmarks.scale_cases import CASES as GROWTH
 from benchmarks.scale_client import BulkClient, bystander
-from benchmarks.scale_nodes import cpu_s, rss_mb, scratch_mesh
+from benchmarks.scale_limits import CASES as LIMITS
+from benchmarks.scale_nodes import cpu_s, peak_mb, scratch_mesh
 from meshbroker.runtime.net.admission import raise_file_limit
+
+CASES = GROWTH | LIMITS
 
 
 class Cost(NamedTuple):
     cpu_us: float  # of all nodes, for one unit
-    rss_mb: float  # of the largest node, afterwards
+    peak_mb: float  # of the largest node, so far
     pause_s: float | None
+    remark: str
 
 
 class Run:
@@ -30,12 +34,13 @@ class Run:
 
     @contextmanager
     def step(self, name, units, watched=None):
-        before_s = self._cpu_s()
+        """It yields a list, for any remarks."""
+        before_s, remarks = self._cpu_s(), []
         with bystander(watched) if watched else nullcontext([]) as waits:
-            yield
+            yield remarks
             spent_s = self._cpu_s() - before_s
-        rss = max(map(rss_mb, self.mesh.nodes))
-        self.costs[name] = Cost(spent_s / units * 1e6, rss, max(waits, default=None))
+        peak = max(map(peak_mb, self.mesh.nodes))
+        self.costs[name] = Cost(spent_s / units * 1e6, peak, max(waits, default=None), ", ".join(remarks))
 
     def _cpu_s(self):
         """Once the stores have caught up, so that a step pays for its own writes."""
@@ -55,12 +60,12 @@ def measure(case, size):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("case", nargs="?", choices=CASES)
-    chosen = parser.parse_args().case
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
+    chosen = parser.parse_args().cases
     raise_file_limit()
-    print("| Case | Step | CPU µs per unit, small | Full | Ratio | RSS MB, small / full | Longest pause |")
-    print("|---|---|--:|--:|--:|--:|--:|")
-    for name in [chosen] if chosen else CASES:
+    print("| Case | Step | CPU µs per unit, small | Full | Ratio | Peak MB | Longest pause | Also |")
+    print("|---|---|--:|--:|--:|--:|--:|---|")
+    for name in chosen or CASES:
         case, *sizes = CASES[name]
         smalls, fulls = (measure(case, size) for size in sizes)
         for step, full in fulls.items():
@@ -68,7 +73,8 @@ def main():
             pause = "" if full.pause_s is None else f"{small.pause_s * 1e3:.0f} / {full.pause_s * 1e3:.0f} ms"
             print(
                 f"| {name}, {sizes[0]:,} / {sizes[1]:,} | {step} | {small.cpu_us:.2f} | {full.cpu_us:.2f} "
-                f"| {full.cpu_us / small.cpu_us:.1f} | {small.rss_mb:.0f} / {full.rss_mb:.0f} | {pause} |",
+                f"| {full.cpu_us / small.cpu_us:.1f} | {small.peak_mb:.0f} / {full.peak_mb:.0f} | {pause} "
+                f"| {small.remark and small.remark + ' / '}{full.remark} |",
                 flush=True,
             )
 

@@ -21,9 +21,22 @@ def cpu_s(node):
 
 
 def rss_mb(node):
-    status = Path(f"/proc/{node.process.pid}/status").read_text()
-    return int(status.partition("VmRSS:")[2].split()[0]) * 1024 / 1e6
+    return _status_mb(node, "VmRSS:")
 
 
 def disk_mb(node):
     return node.disk_bytes() / 1e6
+
+
+def peak_mb(node):
+    return _status_mb(node, "VmHWM:")
+
+
+def read_bytes(node):
+    """From files. Linux does not count what comes from sockets by recv."""
+    return int(Path(f"/proc/{node.process.pid}/io").read_text().partition("rchar:")[2].split()[0])
+
+
+def _status_mb(node, name):
+    status = Path(f"/proc/{node.process.pid}/status").read_text()
+    return int(status.partition(name)[2].split()[0]) * 1024 / 1e6

@@ -51,7 +51,7 @@ class Node:
         return self.clock.deadline
 
     def begin_turn(self, now: float) -> None:
-        self.clock.now = now
+        self.clock.begin_turn(now)
         patterns.begin_turn()
 
     def set_wall_clock(self, wall: float) -> None:
@@ -63,9 +63,13 @@ class Node:
 
     def end_turn(self) -> None:
         self.clock.end_turn()
+        while self.context.bodies.freed:
+            self.context.bodies.drop_freed()
+            self.context.alarms.review()
+            self.clock.end_turn()
 
     def accept(self, address: str, from_loopback: bool) -> Accepted:
-        endpoint = Accepted(self._attention, address, from_loopback, self.clock.now)
+        endpoint = Accepted(self._attention, self.context.memory, address, from_loopback, self.clock.now)
         Greeting(self.clients, endpoint, self._protocols)
         return endpoint
 

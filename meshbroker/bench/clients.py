@@ -8,7 +8,9 @@ from typing import Final
 from meshbroker.bench.workload import STAMP_BYTES, BenchError
 from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.amqp091.frames import FRAME_BODY, FRAME_HEADER, FrameReader, FrameWriter
-from meshbroker.wire.endpoint import Endpoint, Outbox
+from meshbroker.wire.endpoint import Endpoint
+from meshbroker.wire.memory import Memory
+from meshbroker.wire.outbox import Outbox
 from meshbroker.wire.values.scalars import u32, u64
 
 CHANNEL: Final = 1
@@ -19,7 +21,7 @@ _ACK: Final = struct.Struct(">BHIHHQBB").pack
 
 class Client:
     def __init__(self) -> None:
-        self.writer = FrameWriter(Endpoint([]))
+        self.writer = FrameWriter(Endpoint([], Memory(1 << 30)))
         self.outbox: Outbox = self.writer.outbox
         self._reader = FrameReader(self.writer)
         self.replies: deque[m.Method] = deque()
@@ -55,7 +57,7 @@ class Publisher(Client):
 
     def prepare(self, publish: m.BasicPublish, properties: bytes, filler: bytes) -> None:
         """Frame one message, to be repeated with a new stamp each time."""
-        template = FrameWriter(Endpoint([]))
+        template = FrameWriter(Endpoint([], Memory(1 << 30)))
         template.frame_max = self.writer.frame_max
         template.content(CHANNEL, publish, properties, bytes(STAMP_BYTES) + filler)
         frames = template.outbox.take()

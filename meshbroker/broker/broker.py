@@ -17,7 +17,10 @@ from meshbroker.broker.context import Context
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import Binding
 from meshbroker.broker.routing.guard import Finder, no_plugins
-from meshbroker.broker.storage.page import place_of
+from meshbroker.broker.storage.backlog import Backlog
+from meshbroker.broker.storage.bodies import FIRST_PIECE
+from meshbroker.broker.storage.states import decode_state
+from meshbroker.broker.transactions import STAGED_KIND, resume_transaction
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.settings import Settings
 from meshbroker.log import log
@@ -105,14 +108,24 @@ class Broker:
                 page_id,
             )
         backlogs = {each.key: each for queue in queues.values() for each in (queue.backlog, queue.kept)}
-        for page_id, state in snapshot.states:
-            backlog_key, priority = place_of(state)
-            backlog = backlogs.get(backlog_key)
-            if backlog is None:
-                self._context.journal.discard(page_id)  # a transient queue's
+        for fields in by_kind.pop(STAGED_KIND, []):
+            staged = resume_transaction(self.vhost(fields["vhost"]), int(fields["name"]))
+            backlogs[staged.key] = staged
+        self._restore_pages(snapshot, backlogs)
+
+    def _restore_pages(self, snapshot: Snapshot, backlogs: dict[int, Backlog]) -> None:
+        context = self._context
+        others: list[int] = []
+        for page_id, data in snapshot.states:
+            if page_id < FIRST_PIECE and (state := decode_state(data)).key in backlogs:
+                page = backlogs[state.key].lane(state.priority).add_page(page_id)
+                page.restore(state, page_id <= context.boot.suspect_through, context.bodies)
             else:
-                page = backlog.lane(priority).add_page(page_id)
-                page.restore(state, page_id <= self._context.boot.suspect_through)
+                others.append(page_id)
+        pieces = context.bodies.finish_restoring()
+        for page_id in others:
+            if page_id not in pieces:
+                context.journal.discard(page_id)  # it held only what a restart does not keep
 
 
 def trial_broker(settings: Settings, find_type: Finder = no_plugins) -> Broker:

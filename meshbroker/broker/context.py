@@ -8,10 +8,12 @@ from typing import Any
 from meshbroker.broker.base.clock import Clock
 from meshbroker.broker.storage import definitions
 from meshbroker.broker.storage.alarms import Alarms
+from meshbroker.broker.storage.bodies import FIRST_PIECE, Bodies
 from meshbroker.broker.storage.boot import Boot
 from meshbroker.broker.storage.journal import Journal
 from meshbroker.config.settings import Settings
 from meshbroker.store.interface import Snapshot
+from meshbroker.wire.memory import Memory
 
 
 class Context:
@@ -23,13 +25,16 @@ class Context:
         self.random = random
         self.stopping = False
         self.journal = Journal(clock, self.limits.memory_bytes // 4)
-        self.journal.last_page_id = snapshot.states[-1][0] if snapshot.states else 0
-        self.alarms = Alarms(self.limits, self.journal, clock)
+        ids = [page_id for page_id, _ in snapshot.states]
+        self.journal.last_page_id = max([each for each in ids if each < FIRST_PIECE], default=0)
+        self.memory = Memory(self.limits.memory_bytes)
+        self.alarms = Alarms(self.limits, self.journal, self.memory, clock)
         self.restored: dict[str, list[dict[str, Any]]] = defaultdict(list)  # the definitions, by kind
         for key, value in snapshot.definitions.items():
             fields = definitions.read(key, value)
             self.restored[fields["kind"]].append(fields)
         self.boot = Boot(self.journal, clock, self.token(), self.restored.pop("node", [{}])[0])
+        self.bodies = Bodies(self.journal, self.memory, clock, max(ids, default=0))
         self.boot_id = self.token()
         self._last_number = 0
 

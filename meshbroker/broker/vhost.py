@@ -126,7 +126,9 @@ class VirtualHost(Namespace):
         return router
 
     def _guarded(self, spec: ExchangeSpec) -> GuardedRouter:
-        return GuardedRouter(self._find_type, spec.kind, self.describe("exchange", spec.name))
+        return GuardedRouter(
+            self._find_type, spec.kind, self.describe("exchange", spec.name), self.context.bodies
+        )
 
     def add_exchange(self, spec: ExchangeSpec, router: Router) -> Exchange:
         exchange = Exchange(spec, router)

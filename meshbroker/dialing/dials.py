@@ -2,7 +2,6 @@
 
 from typing import Final, NamedTuple
 
-from meshbroker.broker.base.clock import Clock
 from meshbroker.broker.context import Context
 from meshbroker.config.addresses import Url
 from meshbroker.dialing.standoff import restore_standoffs
@@ -17,14 +16,14 @@ _STREAM_S: Final = 2.0
 class Dialled(Endpoint):
     """One that this node dials. It waits in `Dials` for a socket."""
 
-    def __init__(self, attention: list[Endpoint], url: Url, clock: Clock) -> None:
-        super().__init__(attention)
+    def __init__(self, attention: list[Endpoint], url: Url, context: Context) -> None:
+        super().__init__(attention, context.memory)
         self.url = url
         self.busy_at = 0.0  # when more arrived than heartbeats and small talk
         self.streamed_at = 0.0  # when that had last gone on for a while
         self.unanswered = False  # whether it was given up for the other end's silence
         self._busy_since = 0.0
-        self._clock = clock
+        self._clock = context.clock
 
     def receive(self, data: bytes) -> None:
         if len(data) >= _BULK_BYTES:
@@ -45,7 +44,7 @@ class Dials:
         self._attention = attention
 
     def dial(self, url: Url) -> Dialled:
-        self.waiting.append(Dialled(self._attention, url, self.context.clock))
+        self.waiting.append(Dialled(self._attention, url, self.context))
         return self.waiting[-1]
 
 

@@ -6,6 +6,7 @@ something has changed, which a restart is not.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Final
 
 from meshbroker.broker.base.clock import NEVER
@@ -34,9 +35,9 @@ class Sample:
         self.routing_key = routing_key  # as it came
         self.returns = returns
 
-    def encode(self) -> bytes:
+    def encode(self, body: bytes) -> bytes:
         message = self.message
-        parts = [message.address, message.properties, message.body, message.trail]
+        parts = [message.address, message.properties, body, message.trail]
         return encode_table({"message": parts, "routing_key": self.routing_key, "returns": self.returns})
 
 
@@ -143,7 +144,10 @@ class Standoff:
         message = None if sample is None else sample.message
         if message is not self._stored_message:
             self._stored_message = message
-            self._define(SAMPLE_KIND, None if sample is None else sample.encode())
+            if sample is None:
+                self._define(SAMPLE_KIND, None)
+            else:
+                self._context.bodies.gather(sample.message.body, partial(self._store_sample, sample))
         wary = self.wary_after_restart = self.wary_after_restart or sample is not None
         length = max(self.length, 0) if reason else 0
         state = (reason, length, wary) if reason or wary else None
@@ -154,6 +158,10 @@ class Standoff:
                 {"reason": reason, "length": length, "wary": wary, "max_message_bytes": most_bytes}
             )
             self._define(STANDOFF_KIND, None if state is None else value)
+
+    def _store_sample(self, sample: Sample, body: bytes | None) -> None:
+        if sample.message is self._stored_message:
+            self._define(SAMPLE_KIND, sample.encode(body or b""))
 
     def _define(self, kind: str, value: bytes | None) -> None:
         vhost, taker, queue = self._key

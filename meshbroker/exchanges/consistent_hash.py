@@ -8,8 +8,9 @@ import math
 from collections.abc import Iterable
 from hashlib import blake2b
 
+from meshbroker.broker.base.message import Message
 from meshbroker.broker.routing.exchange import Exchange
-from meshbroker.exchanges import Binding, Message, Refusal
+from meshbroker.exchanges import Binding, Refusal
 from meshbroker.wire.values import properties as props
 from meshbroker.wire.values.scalars import to_bytes
 from meshbroker.wire.values.tables import Table, fingerprint
@@ -23,6 +24,8 @@ _PROPERTIES = {
 
 
 class ConsistentHash:
+    reads_body = False
+
     def __init__(self, arguments: Table) -> None:
         header, name = arguments.get("hash-header"), arguments.get("hash-property")
         if header is not None and name is not None:

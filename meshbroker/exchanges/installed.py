@@ -6,7 +6,7 @@ from functools import partial
 from meshbroker.broker.routing.routers import ROUTERS
 from meshbroker.config.errors import ConfigError
 from meshbroker.config.settings import Settings
-from meshbroker.exchanges import ExchangeType, Refusal
+from meshbroker.exchanges import Refusal
 from meshbroker.exchanges.consistent_hash import ConsistentHash
 from meshbroker.exchanges.queries import Queries, compile_error_now, saxon_folder
 from meshbroker.exchanges.xml import XmlExchange
@@ -14,7 +14,7 @@ from meshbroker.wire.values.tables import Table
 
 GROUP = "meshbroker.exchanges"
 
-Factory = Callable[[Table], ExchangeType]
+Factory = Callable[[Table], object]
 
 
 class Installed:

@@ -15,6 +15,7 @@ import trio
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.routing.exchange import Unavailable
 from meshbroker.log import log
+from meshbroker.wire.body import Body
 from meshbroker.wire.values.tables import Decimal, Timestamp
 
 MOST_WAITING = 10_000
@@ -41,7 +42,7 @@ class Subject:
     def __init__(self, message: Message) -> None:
         self.message = message
         self.variables = _variables(message)
-        self.body = message.body
+        self.body = b""  # while its queries run
 
 
 def saxon_folder() -> Path | None:
@@ -89,7 +90,7 @@ class _Worker:
         self.jobs: deque[tuple[Callable[[_Worker], Awaitable[None]], int, Callable[[], None]]] = deque()
         self.wanted = trio.lowlevel.ParkingLot()
         self._process: trio.Process | None = None
-        self._message: Message | None = None  # that it holds
+        self._subject: Subject | None = None  # that it holds
 
     async def compile(self, query: Query) -> str:
         await self._start()
@@ -98,14 +99,18 @@ class _Worker:
     async def evaluate(self, query: Query, subject: Subject) -> bool | None:
         await self._start()
         request = _request("evaluate", query.text)
-        if self._message is not subject.message:
-            self._message = subject.message
+        if self._subject is not subject:
+            self._subject = subject
             request = _request("message", subject.variables, subject.body) + request
         answer: bool | None = await self._ask(request)
         return answer
 
+    def forget(self) -> None:
+        """Or the last message would keep its body in the store."""
+        self._subject = None
+
     async def stop(self) -> None:
-        process, self._process, self._message = self._process, None, None
+        process, self._process, self._subject = self._process, None, None
         if process is not None:
             assert process.stdin and process.stdout
             with trio.CancelScope(shield=True):
@@ -157,9 +162,15 @@ class Queries:
         self._quick, self._slow = _Worker(), _Worker()
         self._waiting_bytes = 0
 
-    def start(self, nursery: trio.Nursery, turn: Callable[..., None]) -> None:
+    def start(self, nursery: trio.Nursery, turn: Callable[..., None], gather: Callable[..., None]) -> None:
+        self._gather = partial(turn, gather)
         for worker in (self._quick, self._slow):
             nursery.start_soon(self._serve, worker, turn)
+
+    async def _whole(self, body: Body) -> bytes:
+        send, receive = trio.open_memory_channel[bytes | None](1)
+        self._gather(body, send.send_nowait)
+        return await receive.receive() or b""
 
     def require_room(self) -> None:
         waiting = len(self._quick.jobs) + len(self._slow.jobs)
@@ -173,7 +184,16 @@ class Queries:
         self, queries: list[Query], subject: Subject, failed: Callable[[], None], done: Callable[[], None]
     ) -> None:
         worker = self._slow if any(query.overruns for query in queries) else self._quick
-        self._submit(worker, partial(_evaluate, queries, subject, failed), subject.message.size_bytes, done)
+        self._submit(
+            worker, partial(self._evaluate, queries, subject, failed), subject.message.memory_bytes, done
+        )
+
+    async def _evaluate(
+        self, queries: list[Query], subject: Subject, failed: Callable[[], None], worker: _Worker
+    ) -> None:
+        body = subject.message.body
+        subject.body = body if isinstance(body, bytes) else await self._whole(body)
+        await _evaluate(queries, subject, failed, worker)
 
     def _submit(
         self, worker: _Worker, job: Callable[[_Worker], Awaitable[None]], size: int, done: Callable[[], None]
@@ -187,13 +207,16 @@ class Queries:
             while True:
                 if not worker.jobs:
                     await worker.wanted.park()
-                job, size, done = worker.jobs.popleft()
-                await job(worker)
-                self._waiting_bytes -= size
-                turn(done)
+                await self._run_next(worker, turn)
                 await trio.lowlevel.checkpoint()
         finally:
             await worker.stop()
+
+    async def _run_next(self, worker: _Worker, turn: Callable[..., None]) -> None:
+        job, size, done = worker.jobs.popleft()
+        await job(worker)
+        self._waiting_bytes -= size
+        turn(done)
 
 
 async def _compile(query: Query, worker: _Worker) -> None:
@@ -225,6 +248,7 @@ async def _evaluate(
         if answer is None:
             failed()
         verdicts[query] = bool(answer)
+    worker.forget()
 
 
 def _overran(query: Query) -> None:

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from functools import partial
 from weakref import WeakValueDictionary
 
+from meshbroker.broker.base.message import Message
 from meshbroker.broker.routing.exchange import Pending
-from meshbroker.exchanges import Binding, Message, Refusal
+from meshbroker.exchanges import Binding, Refusal
 from meshbroker.exchanges.queries import Queries, Query, Subject
 from meshbroker.wire.values.tables import Table
 
@@ -13,6 +14,8 @@ _MOST_QUERY_CHARACTERS = 65536
 
 
 class XmlExchange:
+    reads_body = False  # a query gets it when its turn comes
+
     def __init__(self, queries: Queries, arguments: Table) -> None:
         self.errors = 0
         self._queries = queries

@@ -49,7 +49,7 @@ class Inbound(Peer):
 
     def drained(self) -> None:
         if self._session is not None and self._session.endpoint is self._endpoint:
-            self._session.turns.review()
+            self._session.drained()
 
     def expelled(self) -> None:
         if self._session is not None and self._session.endpoint is self._endpoint:

@@ -61,7 +61,7 @@ class QueueAudience(Audience):
     def hand(self, want: OutgoingWant, consumer: Consumer) -> None:
         loan = self.take(want)
         self.queue.hand(loan, consumer)
-        loan.drop_body()
+        loan.handed_out()
 
 
 class LocalAudience(QueueAudience):

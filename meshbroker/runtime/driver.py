@@ -49,7 +49,7 @@ class Driver:
         self._epoch = time.time() - time.monotonic()
         installed = Installed(settings)
         self.node = Node(settings, snapshot or store.load(), self._now(), SystemRandom(), installed.find)
-        installed.queries.start(nursery, self.turn)
+        installed.queries.start(nursery, self.turn, self.node.context.bodies.gather)
         self._nursery = nursery
         self.contexts = contexts  # replaced at a reload
         self.goodbye_s = math.inf  # at a stop, connections that take longer to close are cut

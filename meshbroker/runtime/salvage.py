@@ -15,8 +15,10 @@ from meshbroker.broker.base.clock import NEVER
 from meshbroker.broker.definitions import queue_value
 from meshbroker.broker.queues.options import QueueSpec
 from meshbroker.broker.storage import definitions
-from meshbroker.broker.storage.page import place_of, state_of, unsettled_slots
+from meshbroker.broker.storage.bodies import FIRST_PIECE, piece_ids
+from meshbroker.broker.storage.page import SLOT_MASK
 from meshbroker.broker.storage.records import RecordReader
+from meshbroker.broker.storage.states import DURABLE, NO_STATE, SETTLED, State, decode_state
 from meshbroker.federation.exchanges.buffer import BUFFER_KIND, TAP_KIND
 from meshbroker.store.blocks import Blocks
 from meshbroker.store.folder_lock import locked
@@ -29,7 +31,6 @@ from meshbroker.wire.values.tables import decode_table, encode_table
 
 _LOCKED_BYTES = (512, 1 << 30)  # how many SQLite locks, and where
 _QUEUE_ID_MASK = (1 << 62) - 1  # of a backlog's key
-_SLOT_MASK = 0xFFFF  # of a record's number
 _UNKNOWN = -1  # in place of the key of a page whose state is lost
 
 Fields = dict[str, Any]
@@ -148,18 +149,21 @@ class _Salvage:
         self._changes.definitions[definitions.NODE_KEY] = encode_table(fields | {"running": True})
 
     def _count_and_house(self, store: SqliteStore) -> None:
-        states = dict(store.load().states)
-        keys = {page: place_of(state)[0] for page, state in states.items()}
+        states = {page: decode_state(state) for page, state in store.load().states}
+        keys = {page: state.key for page, state in states.items() if state.key}
         if self._faults["pages"]:
-            keys |= dict.fromkeys(self.remains.pages - states.keys(), _UNKNOWN)
+            stateless = self.remains.pages - states.keys()
+            keys |= {page: _UNKNOWN for page in stateless if page < FIRST_PIECE}
+            self._changes.states += [(page, NO_STATE) for page in stateless if page >= FIRST_PIECE]
         queues = {e["id"]: (e["vhost"], e["name"]) for e in self.known.values() if e["kind"] == "queue"}
         last_id = max([0, *queues, *[key & _QUEUE_ID_MASK for key in keys.values() if key != _UNKNOWN]])
         new_ids: dict[int, int] = {}
         for page, key in sorted(keys.items()):
             payloads = store.read(page).payloads
-            sizes, expiring = _body_sizes(payloads)
-            slots = set(unsettled_slots(states[page]) if page in states else sizes)
-            found = {slot: sizes[slot] for slot in slots & sizes.keys()}
+            slots = _unsettled_slots(states[page]) if page in states else None
+            state = self._readable(payloads, slots)
+            found = _unsettled_slots(state)
+            slots = found if slots is None else slots
             queue_id = key & _QUEUE_ID_MASK
             if queue_id not in queues:
                 if not slots or (key != _UNKNOWN and not self._faults["definitions"]):
@@ -167,11 +171,30 @@ class _Salvage:
                 if key not in new_ids:
                     new_ids[key] = last_id = last_id + 1
                     queues[last_id] = self._add_queue(last_id, key)
-                queue_id = new_ids[key]
-                state = state_of(queue_id, found, expiring, sum(map(len, payloads)))
-                self._changes.states.append((page, state))
+                queue_id = state.key = new_ids[key]
+                self._changes.states.append((page, state.encode()))
             self.report.copied[queues[queue_id]] += len(found)
             self.report.lost[queues[queue_id]] += len(slots) - len(found)
+
+    def _readable(self, payloads: list[bytes], slots: set[int] | None) -> State:
+        """The state of a page with all the whole messages that these hold, or with those in `slots`."""
+        state, found = State(0, 0, b""), set()
+        for payload in payloads:
+            state.stored_bytes += len(payload)
+            reader = RecordReader(payload, 0.0)
+            while (message := reader.read()) is not None:
+                slot, large_bytes = reader.number & SLOT_MASK, reader.large_bytes
+                whole = self.remains.pages.issuperset(piece_ids(reader.first_piece, large_bytes))
+                if whole and (slots is None or slot in slots):
+                    found.add(slot)
+                    state.body_bytes += large_bytes or len(message.body)
+                    state.expiring |= reader.expires_at != NEVER
+                    if large_bytes:
+                        state.bodies.append((slot, reader.first_piece, large_bytes))
+        state.marks = bytes(
+            DURABLE if slot in found else SETTLED for slot in range(max(found, default=-1) + 1)
+        )
+        return state
 
     def _add_queue(self, queue_id: int, old_key: int) -> tuple[str, str]:
         name = f"salvaged-{queue_id}"
@@ -182,12 +205,5 @@ class _Salvage:
         return self._vhost, name
 
 
-def _body_sizes(payloads: list[bytes]) -> tuple[dict[int, int], bool]:
-    """By slot, and whether any of the messages expires."""
-    sizes, expiring = {}, False
-    for payload in payloads:
-        reader = RecordReader(payload, 0.0)
-        while (message := reader.read()) is not None:
-            sizes[reader.number & _SLOT_MASK] = len(message.body)
-            expiring = expiring or reader.expires_at != NEVER
-    return sizes, expiring
+def _unsettled_slots(state: State) -> set[int]:
+    return {slot for slot, mark in enumerate(state.marks) if mark == DURABLE}

@@ -1,78 +1,15 @@
 """One end of a connection, as the code that owns the socket sees it."""
 
-from collections.abc import Callable
 from typing import Final
 
+from meshbroker.wire.memory import Memory
+from meshbroker.wire.outbox import Outbox
 from meshbroker.wire.values.errors import AmqpError
 
 # `pulse` runs twice per heartbeat interval, and a peer is dead after two silent intervals.
 _SILENT_PULSES: Final = 4
 _OVERDUE_PULSES: Final = 3
 HEARTBEAT_S: Final = 5  # what this node asks for when it dials
-UNSENT_LIMIT_BYTES: Final = 1 << 20
-
-
-class Outbox:
-    """Collects a turn's output for one write, and counts them until they are written."""
-
-    def __init__(self, wake: Callable[[], None]) -> None:
-        self.unsent_bytes = 0
-        self.reply_bytes = 0  # the part that the peer asked for, and so could ask for without end
-        self.used = False  # since the heartbeat last looked
-        self._wake = wake
-        self._parts: list[bytes] = []
-        self._taken_bytes = 0
-        self._taken_reply_bytes = 0
-        self._on_written: list[Callable[[bool], None]] = []
-        self._on_taken_written: list[Callable[[bool], None]] = []
-
-    @property
-    def full(self) -> bool:
-        return self.unsent_bytes >= UNSENT_LIMIT_BYTES
-
-    def raw(self, data: bytes) -> None:
-        self.open().append(data)
-        self.unsent_bytes += len(data)
-
-    def open(self) -> list[bytes]:
-        """For a writer that appends many small parts, and adds their size to `unsent_bytes`."""
-        if not self._parts:
-            self.used = True
-            self._wake()
-        return self._parts
-
-    def when_written(self, callback: Callable[[bool], None]) -> None:
-        """Report whether everything sent so far reached the socket."""
-        self._on_written.append(callback)
-
-    def take(self) -> bytes:
-        """The next write. Call `written` before taking another."""
-        data = b"".join(self._parts)
-        self._parts = []
-        self._taken_bytes = self.unsent_bytes
-        self._taken_reply_bytes = self.reply_bytes
-        self._on_taken_written = self._on_written
-        self._on_written = []
-        return data
-
-    def written(self) -> None:
-        self.unsent_bytes -= self._taken_bytes
-        self.reply_bytes -= self._taken_reply_bytes
-        self._taken_bytes = self._taken_reply_bytes = 0
-        callbacks, self._on_taken_written = self._on_taken_written, []
-        for callback in callbacks:
-            callback(True)
-        if self._parts:
-            self._wake()
-
-    def abandon(self) -> None:
-        """The socket is gone."""
-        callbacks = self._on_taken_written + self._on_written
-        self._on_taken_written = []
-        self._on_written = []
-        self._parts = []
-        for callback in callbacks:
-            callback(False)
 
 
 class Handler:
@@ -81,6 +18,10 @@ class Handler:
     @property
     def reading(self) -> bool:
         return True
+
+    def read_bytes(self, usual_bytes: int) -> int:
+        """How much to read at most."""
+        return usual_bytes
 
     def receive(self, data: bytes) -> None:
         raise NotImplementedError
@@ -103,8 +44,8 @@ class Endpoint:
     `written`, closes the socket once `finished`, and always ends with `lost`.
     """
 
-    def __init__(self, attention: list["Endpoint"]) -> None:
-        self.outbox = Outbox(self.ask_attention)
+    def __init__(self, attention: list["Endpoint"], memory: Memory) -> None:
+        self.outbox = Outbox(memory, self.ask_attention, self.lost)
         self.handler = Handler()
         self.finished = False
         self.wants_attention = False
@@ -158,8 +99,10 @@ class Endpoint:
 class Accepted(Endpoint):
     """One that a peer has dialled."""
 
-    def __init__(self, attention: list[Endpoint], address: str, from_loopback: bool, now: float) -> None:
-        super().__init__(attention)
+    def __init__(
+        self, attention: list[Endpoint], memory: Memory, address: str, from_loopback: bool, now: float
+    ) -> None:
+        super().__init__(attention, memory)
         self.address = address
         self.from_loopback = from_loopback
         self.accepted_at = now

@@ -167,14 +167,18 @@ BUGS = {
         "transactions",
     ),
     "losing part of a transaction": Bug(
-        "amqp091/server/transaction.py",
-        "in publishes:\n            results",
-        "in publishes[:2]:\n            results",
+        "broker/transactions.py",
+        "flags in self._take_small():",
+        "flags in self._take_small()[:2]:",
         "is torn",
         "transactions",
     ),
     "keeping publishes after a rollback": Bug(
-        "amqp091/server/transaction.py", "self._publishes = []", "pass", "never committed", "transactions"
+        "amqp091/server/transaction.py",
+        "self._staged.discard()\n        self._clear()",
+        "staged = self._staged; self._clear(); self._staged = staged",
+        "never committed",
+        "transactions",
     ),
     "keeping a removed link's buffer": Bug(
         "federation/agent.py",

@@ -12,7 +12,7 @@ from meshbroker.wire.values.errors import Code
 from tests.simulation.delivery import Delivery
 from tests.simulation.frames import HEADER, METHOD, Header, Splitter, content_frames, method_frame
 from tests.simulation.ledger import CONFIRMED, NACKED, RETURNED
-from tests.simulation.plan import DELAYS, JOBS, LARGE_BYTES, TTLS_MS
+from tests.simulation.plan import DELAYS, JOBS, SIZES, TTLS_MS
 from tests.simulation.timeline import Violation
 
 _ABLE = {"capabilities": {"consumer_cancel_notify": True, "connection.blocked": True}}
@@ -89,7 +89,7 @@ class Client:
         """Unless told, it picks whether the message is persistent, and its size."""
         random, plan = self.random, self.world.plan
         persistent = random.random() < 0.85 or persistent
-        size = size or (LARGE_BYTES if random.random() < 0.01 else random.randrange(90))
+        size = size or (random.choice(SIZES) if random.random() < plan.large_rate else random.randrange(90))
         sent = self.world.ledger.publish(self, exchange, key, persistent, size, request)
         if key == JOBS and "x-max-priority" in plan.arguments:
             sent.priority = random.randint(0, 1)

@@ -67,6 +67,7 @@ class Host:
         now = self._epoch + self._timeline.now
         self.node = Node(self._read_settings(), self.store.load(), now, Random(self.random.getrandbits(64)))
         self.node.clock.steps_per_turn = self._world.plan.steps_per_turn
+        self.node.context.memory.held_bytes += self._world.plan.stalled_bytes
         if self._world.plan.cache_bytes is not None:
             self.node.context.journal.cache_bytes = self._world.plan.cache_bytes
         self.turn(self.node.run_timers)

@@ -118,6 +118,11 @@ def interests(world):
     }
 
 
+def _unexplained_bytes(host, plan):
+    heartbeats = sum(endpoint.outbox.unsent_bytes for endpoint in host.pumps)
+    return host.node.context.memory.held_bytes - heartbeats - plan.stalled_bytes
+
+
 def leaks(world):
     """For a mesh with no client, and no message but shares that have no heir."""
     plan = world.plan
@@ -149,6 +154,7 @@ def leaks(world):
             ),
             "bytes of loans": sum(link.held_bytes for link in links),
             "bytes of replies": sum(link.reply_bytes for link in links),
+            "bytes of its memory account": _unexplained_bytes(host, plan),
             "open reply routes": sum(route.open != 0 for route in routes),
         }
         if not any(

@@ -16,6 +16,7 @@ def pair(has_exchange=False, relayed=False, **policies):
     plan.faults, plan.commit_s, plan.cache_bytes, plan.buffer_bytes = LONG_CUTS, 0.2, None, 1 << 30
     plan.names, plan.shared_queues, plan.arguments, plan.ttl_rate = ["a", "b"], [JOBS], {}, 0
     plan.has_exchange, plan.bindings = has_exchange, {("a", AUDIT): "#"} if has_exchange else {}
+    plan.large_rate, plan.stalled_bytes = 0.01, 0
     plan.grace_s = AMPLE_GRACE_S
     plan.latencies_s = {("a", "b"): 0.001}
     plan.upstreams = {"a": [plan.upstream("b", 0, 1, False)], "b": []}

@@ -28,6 +28,7 @@ BY_SETTING, BY_POLICY, BY_PATTERNS, NOT_AT_ALL = "setting", "policy", "patterns"
 CONSUMER_TIMEOUT = "x-consumer-timeout"
 DELAY_MS = 300
 LARGE_BYTES = 150_000
+SIZES = (2000, LARGE_BYTES, LARGE_BYTES, 2 * LARGE_BYTES)  # of the messages that are not tiny
 SINGLE_ACTIVE = "x-single-active-consumer"
 KEYS = ("red", "blue")
 PATTERNS = ("#", "#", *KEYS)
@@ -104,6 +105,8 @@ class Plan:
         self.exclusive_rate = random.choice([0, 0, 0, 0.4])  # of visiting workers
         self.policy_reloads = random.choice([0, 0, 1, 3]) * limited
         self.steps_per_turn = random.choice([STEPS_PER_TURN, STEPS_PER_TURN, 1, 5])
+        self.large_rate = random.choice([0.01, 0.01, 0.01, 0.1])  # of messages
+        self.stalled_bytes = random.choice([0, 0, 0, 100 << 20])  # as if stalled peers held them
         # The rest is for `features` to add.
         self.vhosts = {}  # by region
         self.lodgers = {}  # regions on another's node

@@ -27,7 +27,7 @@ class Pump:
             else:
                 self.socket.send(data)
                 endpoint.written()
-        if endpoint.finished and not self._unsent:
+        if endpoint.finished and not self._unsent and not endpoint.outbox.streaming:
             self.socket.shut()
         if endpoint.finished and not self._lingering:
             self._lingering = True

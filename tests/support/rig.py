@@ -15,7 +15,8 @@ from pika.spec import Basic, BasicProperties, Channel, Connection, Queue
 from meshbroker.broker.queues.consumers import Consumer
 from meshbroker.config.settings import Settings
 from meshbroker.node import Node
-from meshbroker.wire.endpoint import Endpoint, Outbox
+from meshbroker.wire.endpoint import Endpoint
+from meshbroker.wire.outbox import Outbox
 from tests.support.memory_store import MemoryStore
 from tests.support.raw import BODY, FRAME_MAX, HEADER, HEARTBEAT, METHOD, PROTOCOL_HEADER
 

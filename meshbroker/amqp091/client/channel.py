@@ -5,10 +5,12 @@ from collections.abc import Callable
 from typing import Final
 
 from meshbroker.amqp091.client.content import Content
-from meshbroker.broker.base.clock import Clock, Timer
+from meshbroker.broker.base.clock import Timer
 from meshbroker.broker.base.message import address_of
+from meshbroker.broker.context import Context
 from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.amqp091.frames import FRAME_HEADER, FRAME_METHOD, FrameWriter
+from meshbroker.wire.body import Body
 from meshbroker.wire.values.errors import AmqpError, Code
 
 RETRY_S: Final = 1.0  # after the server has refused something
@@ -35,10 +37,10 @@ class Listener:
 class Channels:
     """Those of one connection."""
 
-    def __init__(self, writer: FrameWriter, clock: Clock, max_message_bytes: int) -> None:
+    def __init__(self, writer: FrameWriter, context: Context) -> None:
         self.writer = writer
-        self.clock = clock
-        self.max_message_bytes = max_message_bytes
+        self.context = context
+        self.clock = context.clock
         self.limit = MOST_CHANNELS
         self.round_trip_s = 0.0
         self.by_number: dict[int, Channel] = {}
@@ -86,7 +88,7 @@ class Channel:
         if self.open:
             self._channels.writer.method(self._number, method)
 
-    def publish(self, method: m.BasicPublish, properties: bytes, body: bytes) -> None:
+    def publish(self, method: m.BasicPublish, properties: bytes, body: Body) -> None:
         if self.open:
             self._channels.writer.content(self._number, method, properties, body)
 
@@ -125,7 +127,7 @@ class Channel:
             raise AmqpError(Code.UNEXPECTED_FRAME, f"{method.NAME} in the middle of a message")
         elif isinstance(method, m.BasicDeliver | m.BasicGetOk | m.BasicReturn):
             address = address_of(method.exchange, method.routing_key)
-            self._content = (method, Content(address, self._channels.max_message_bytes))
+            self._content = (method, Content(address, self._channels.context))
         elif self._calls and method.NAME.endswith("-ok"):
             asked_at, done = self._calls.popleft()
             self._channels.answered(asked_at)

@@ -42,7 +42,7 @@ class ClientConnection(Handler):
         self.caller = caller
         self.on_method: Callable[[m.Method], None] | None = None  # for channel 0, once it is open
         self.writer = FrameWriter(endpoint)
-        self.channels = Channels(self.writer, context.clock, context.limits.max_message_bytes)
+        self.channels = Channels(self.writer, context)
         self._reader = FrameReader(self.writer)
         self._opened = opened
         self._name = f"{caller.purpose()} from {context.name}"

@@ -3,6 +3,8 @@
 from typing import Final
 
 from meshbroker.broker.base.message import MAX_TTL_MS, Message, expiration_ms, oversize
+from meshbroker.broker.context import Context
+from meshbroker.broker.storage.bodies import PagedBody
 from meshbroker.wire.amqp091.frames import CONTENT_HEADER_BYTES
 from meshbroker.wire.values import properties as props
 from meshbroker.wire.values.errors import AmqpError, Code
@@ -14,12 +16,12 @@ NO_PROPERTIES: Final = b"\0\0"
 class Content:
     """Puts one message together. One with a `flaw` is read to its end, but not kept."""
 
-    def __init__(self, address: bytes, max_bytes: int) -> None:
+    def __init__(self, address: bytes, context: Context) -> None:
         self.message = Message(address, NO_PROPERTIES, b"", False)
         self.flaw = ""
-        self._max_bytes = max_bytes
+        self._context = context
         self._missing_bytes = -1
-        self._body = bytearray()
+        self._body: PagedBody | None = None
 
     def add_header(self, data: bytes, start: int, stop: int) -> bool:
         """Returns whether the message is whole, as `add_body` does."""
@@ -35,19 +37,20 @@ class Content:
             self.message.properties = properties
             if (ttl_ms := expiration_ms(props.text(properties, props.EXPIRATION) or "")) is not None:
                 self.message.ttl_s = min(ttl_ms, MAX_TTL_MS) / 1000
-        if flaw := oversize(size, self._max_bytes):
+        if flaw := oversize(size, self._context.limits.max_message_bytes):
             self.flaw = f"it is {flaw}"
         return not size
 
     def add_body(self, data: bytes, start: int, stop: int) -> bool:
         if stop - start > self._missing_bytes:
             raise AmqpError(Code.UNEXPECTED_FRAME, "a content body that no header announced")
+        if self._body is None and stop - start < self._missing_bytes and not self.flaw:
+            self._body = self._context.bodies.begin(self._missing_bytes)
         self._missing_bytes -= stop - start
-        if not self.flaw:
-            if self._missing_bytes or len(self._body):
-                self._body += data[start:stop]
-                if not self._missing_bytes:
-                    self.message.body = bytes(self._body)
-            else:
-                self.message.body = data[start:stop]
+        if self._body is not None:
+            self._body.add(data[start:stop])
+            if not self._missing_bytes:
+                self.message.body = self._body.compact()
+        elif not self.flaw:
+            self.message.body = data[start:stop]
         return not self._missing_bytes

@@ -9,6 +9,7 @@ from meshbroker.amqp091.client.connection import ClientConnection
 from meshbroker.amqp091.client.content import Content
 from meshbroker.broker.base.message import Message, without_copy_keys
 from meshbroker.broker.routing.exchange import REFUSED, UNROUTABLE
+from meshbroker.broker.storage.bodies import PIECE_BYTES
 from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.amqp091.frames import CONTENT_HEADER_BYTES, FRAME_OVERHEAD
 from meshbroker.wire.values import properties as props
@@ -27,7 +28,7 @@ class Sender(Listener):
         self._on_refusal = on_refusal
         self._last_tag = 0
         self._unconfirmed: OrderedDict[int, tuple[Message, Callable[[int], None]]] = OrderedDict()
-        self._returns: dict[tuple[bytes, bytes, bytes], int] = {}
+        self._returns: dict[tuple[bytes | int, bytes, bytes], int] = {}
         self.channel.call(m.ConfirmSelect())
 
     @property
@@ -57,6 +58,8 @@ class Sender(Listener):
     def received(self, method: m.Method, content: Content) -> None:
         returned = _identity(content.message)
         suspects = [returned]
+        if isinstance(returned[0], int):  # any of that size may be the one
+            suspects = [returned for sent, _ in self._unconfirmed.values() if _identity(sent) == returned]
         if not any(_identity(sent) == returned for sent, _ in self._unconfirmed.values()):
             # The server has changed it. Sending one twice is better than losing it.
             suspects = [_identity(sent) for sent, _ in self._unconfirmed.values()]
@@ -94,5 +97,10 @@ class Sender(Listener):
         done(result)
 
 
-def _identity(message: Message) -> tuple[bytes, bytes, bytes]:
-    return (message.body, message.address, message.properties)
+def _identity(message: Message) -> tuple[bytes | int, bytes, bytes]:
+    body = message.body
+    return (
+        body if isinstance(body, bytes) and len(body) <= PIECE_BYTES else len(body),
+        message.address,
+        message.properties,
+    )

@@ -74,13 +74,16 @@ class Channel(ClientChannel):
     def on_frame(self, kind: int, data: bytes, start: int, stop: int) -> None:
         if self._waiting and not self._overtakes(kind, data, start, stop):
             self._held.append((kind, data[start:stop]))
-            self.connection.held_bytes += stop - start + _HELD_FRAME_BYTES
+            self.connection.held.add(stop - start + _HELD_FRAME_BYTES)
             return
         try:
             if not self.open:
                 self._await_close_ok(kind, data[start:stop])
             elif kind == FRAME_BODY:
-                self.publishing.on_body(data, start, stop)
+                if self.publishing.paging and self._must_block:
+                    self._block(kind, data[start:stop])
+                else:
+                    self.publishing.on_body(data, start, stop)
             elif kind == FRAME_HEADER:
                 self.publishing.on_header(data, start, stop)
             else:
@@ -121,13 +124,13 @@ class Channel(ClientChannel):
         held_bytes = size_bytes + _HELD_FRAME_BYTES
 
         def answered() -> None:
-            connection.held_bytes -= held_bytes
+            connection.held.add(-held_bytes)
             if self.open:
                 self._go_on(again)
             connection.caught_up()
 
         pending.then(answered)
-        connection.held_bytes += held_bytes
+        connection.held.add(held_bytes)
         self.pause()
 
     def reply_after_pause(self, method: m.Method, ticket: int) -> None:
@@ -209,10 +212,14 @@ class Channel(ClientChannel):
         self._acked_early = self._acked_early or settles
         return settles
 
-    def _block(self, publish: bytes) -> None:
+    @property
+    def _must_block(self) -> bool:
+        return self._alarms.raised and not self._unstoppable
+
+    def _block(self, kind: int, payload: bytes) -> None:
         self._waiting = self._blocked = True
-        self._held.appendleft((FRAME_METHOD, publish))
-        self.connection.held_bytes += len(publish) + _HELD_FRAME_BYTES
+        self._held.appendleft((kind, payload))
+        self.connection.held.add(len(payload) + _HELD_FRAME_BYTES)
         self.connection.blocking.block(self)
 
     def resume(self) -> None:
@@ -221,7 +228,7 @@ class Channel(ClientChannel):
             return
         while self._held and not self._waiting:
             kind, payload = self._held.popleft()
-            self.connection.held_bytes -= len(payload) + _HELD_FRAME_BYTES
+            self.connection.held.add(-(len(payload) + _HELD_FRAME_BYTES))
             self.on_frame(kind, payload, 0, len(payload))
         self.connection.caught_up()
 
@@ -236,11 +243,11 @@ class Channel(ClientChannel):
 
     def _on_method(self, data: bytes, start: int, stop: int) -> None:
         number = self._cause = u32(data, start) if stop - start >= 4 else 0
-        if self.publishing.in_progress:
+        if self.publishing.in_progress and not self._blocked:
             raise AmqpError(Code.UNEXPECTED_FRAME, "expected a message's content, got a method")
         if number == _PUBLISH:
-            if self._alarms.raised and not self._unstoppable:
-                self._block(data[start:stop])
+            if self._must_block:
+                self._block(FRAME_METHOD, data[start:stop])
             else:
                 self.publishing.on_publish(data, start, stop)
         elif number == _ACK and stop - start == _ACK_BYTES:

@@ -23,6 +23,7 @@ from meshbroker.operations.clients import Client, ClientChannel, Clients
 from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.amqp091.frames import FRAME_METHOD, HEARTBEAT, PROTOCOL_HEADER, FrameReader, FrameWriter
 from meshbroker.wire.endpoint import Accepted
+from meshbroker.wire.memory import Holding
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.scalars import u32
 from meshbroker.wire.values.tables import Table
@@ -47,7 +48,8 @@ class Connection(Client):
         self.writer = FrameWriter(endpoint)
         self.outbox = endpoint.outbox
         self.channels: dict[int, Channel] = {}
-        self.held_bytes = 0  # frames that wait for their channel
+        self.held = Holding(self.context.memory)  # frames that wait for their channel
+        self.partial = Holding(self.context.memory)  # the part of `assembling_bytes` that cannot be paged yet
         self.assembling_bytes = 0  # messages whose bodies are still arriving
         self.uncommitted_bytes = 0  # publishes in open transactions
         self.stalled = False  # a get is waiting for room in the outbox
@@ -68,7 +70,12 @@ class Connection(Client):
     def reading(self) -> bool:
         if self._read_on.at != NEVER:
             return False
-        return self.held_bytes < HELD_LIMIT_BYTES and self.outbox.reply_bytes < UNREAD_REPLY_LIMIT_BYTES
+        unread = self.outbox.reply_bytes >= self.context.memory.allowance(UNREAD_REPLY_LIMIT_BYTES)
+        return not unread and not self.held.reaches(HELD_LIMIT_BYTES)
+
+    def read_bytes(self, usual_bytes: int) -> int:
+        """What is read under an alarm may have to be held."""
+        return self.context.memory.allowance(usual_bytes) if self.context.alarms.raised else usual_bytes
 
     def details(self) -> Table:
         return {
@@ -176,7 +183,7 @@ class Connection(Client):
     def caught_up(self) -> None:
         """A channel has worked through frames that it held."""
         self.endpoint.ask_attention()
-        if self._close_asked and not (self._owes_close_ok or self.endpoint.finished or self.held_bytes):
+        if self._close_asked and not (self._owes_close_ok or self.endpoint.finished or self.held.size_bytes):
             self._owes_close_ok = self.closing = True
             self._owed_close = None
             self._release()
@@ -260,8 +267,9 @@ class Connection(Client):
         elif self.vhost is None:
             super().tick()
         else:
-            if self.held_bytes >= HELD_LIMIT_BYTES:
+            if self.held.reaches(HELD_LIMIT_BYTES):
                 self.endpoint.heard()  # its silence is our doing
+            self.endpoint.ask_attention()  # its allowance may have grown
             if self.endpoint.pulse(HEARTBEAT):
                 self.timer.after(self.handshake.heartbeat_s / 2)
             else:
@@ -281,6 +289,7 @@ class Connection(Client):
     def ended(self) -> None:
         self._read_on.cancel()
         self._release()
+        self.held.close()
         if self._peer is not None:
             self._peer.closed()
             self._peer = None

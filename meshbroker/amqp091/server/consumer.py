@@ -71,7 +71,11 @@ class BasicConsumer(ClientConsumer):
 
     def appetite(self) -> int:
         if not self._owner.has_room_for(self.in_queue, self.no_ack):
-            return 0
+            return (
+                1
+                if self.in_queue.missed_turn and (not self.prefetch or self.unsettled < self.prefetch)
+                else 0
+            )
         free = (self.prefetch or self._allowance) - self.unsettled
         if free <= 0 and not self.prefetch and not self.no_ack and self._starved.at == NEVER:
             self._settled = 0

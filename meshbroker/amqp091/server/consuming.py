@@ -287,6 +287,7 @@ class Consuming:
             messages=queue.ready,
         )
         channel.writer.content(channel.number, reply, message.properties, message.body)
+        entry.handed_out()
         if not no_ack:
             self.await_ack(entry, Getter(queue, channel.evict))
         elif entry.borrowed:

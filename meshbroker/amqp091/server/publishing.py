@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Final
 from meshbroker.amqp091.server.confirms import Confirms
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.routing.exchange import FOR_UPSTREAM, REFUSED, UNROUTABLE, Destination, Pending
+from meshbroker.broker.storage.bodies import PagedBody
 from meshbroker.operations.publishing import ClientPublisher
 from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.amqp091.frames import BASIC_CLASS, CONTENT_HEADER_BYTES
+from meshbroker.wire.body import Body
 from meshbroker.wire.values import properties as props
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.scalars import advance, short_string_at, skip_short, u16, u64
@@ -38,14 +40,22 @@ class Publishing:
         self._properties = b""
         self._persistent = False
         self._missing_bytes = 0
-        self._body = bytearray()
+        self._body: PagedBody | None = None  # one that comes in several frames
+
+    @property
+    def paging(self) -> bool:
+        """Whether what arrives adds to the pieces that wait for the store."""
+        return self._body is not None and len(self._body.pieces) > 0
 
     def select_confirms(self) -> None:
         if self.confirms is None:
             self.confirms = Confirms(self._vhost.context, self._channel.writer, self._channel.number)
 
     def release(self) -> None:
-        self._take_body()
+        body, self._body = self._body, None
+        if body is not None:
+            self._channel.connection.partial.add(-len(body.partial))
+            self._channel.connection.assembling_bytes -= body.size_bytes - body.missing_bytes
 
     def on_publish(self, data: bytes, start: int, stop: int) -> None:
         exchange_at = advance(start, 6, stop)
@@ -82,28 +92,29 @@ class Publishing:
             return
         if size > self._missing_bytes:
             raise AmqpError(Code.FRAME_ERROR, "a content body is longer than its header said")
-        self._missing_bytes -= size
-        if not self._missing_bytes and not len(self._body):
-            self._complete(data[start:stop])
-            return
+        body = self._body
+        if body is None:
+            if size == self._missing_bytes:
+                self._missing_bytes = 0
+                self._complete(data[start:stop])
+                return
+            body = self._body = self._vhost.context.bodies.begin(self._missing_bytes)
         connection = self._channel.connection
-        self._body += data[start:stop]
+        self._missing_bytes -= size
+        partial_bytes = len(body.partial)
+        body.add(data[start:stop])
+        connection.partial.add(len(body.partial) - partial_bytes)
         connection.assembling_bytes += size
         if not self._missing_bytes:
-            self._complete(self._take_body())
+            self.release()
+            self._complete(body.compact())
         elif connection.assembling_bytes > _LARGEST_AT_ONCE * self._limits.max_message_bytes:
             raise AmqpError(
                 Code.RESOURCE_ERROR,
                 f"unfinished messages hold more than {_LARGEST_AT_ONCE} times limits.max_message_bytes",
             )
 
-    def _take_body(self) -> bytes:
-        body = bytes(self._body)
-        self._body = bytearray()
-        self._channel.connection.assembling_bytes -= len(body)
-        return body
-
-    def _complete(self, body: bytes) -> None:
+    def _complete(self, body: Body) -> None:
         self.in_progress = False
         message = Message(self._address, self._properties, body, self._persistent)
         channel = self._channel
@@ -165,4 +176,5 @@ class Publishing:
         method = m.BasicReturn(
             code=code, text=code.name, exchange=message.exchange, routing_key=message.routing_key
         )
-        self._channel.writer.content(self._channel.number, method, message.properties, message.body)
+        if self._channel.open:  # a large transaction is placed to its end
+            self._channel.writer.content(self._channel.number, method, message.properties, message.body)

@@ -14,11 +14,11 @@ BYTES_PER_STEP: Final = 4096
 
 
 class Clock:
-    """`now` is in seconds since the epoch, as of this boot: it does not follow the wall clock's steps."""
+    """`now` is in seconds since the epoch, as of this boot: setting the wall clock does not move it."""
 
     def __init__(self, now: float) -> None:
         self.now = now
-        self.drift_s = 0.0  # the sum of those steps
+        self.drift_s = 0.0  # by how much it was, in all
         self.soon: list[Chore] = []  # run in order, before the next request is looked at
         self.last: list[Chore] = []  # run once, at the end of the turn
         self.steps = 0  # in this turn
@@ -54,6 +54,10 @@ class Clock:
         heapq.heappush(self._alarms, (at, self._serial, timer))
         return self._serial
 
+    def begin_turn(self, now: float) -> None:
+        self.now = now
+        self.steps = 0
+
     def run_timers(self) -> None:
         """A timer that is set from here waits for the next call, which lets long jobs yield."""
         due: list[tuple[float, int, Timer]] = []
@@ -82,7 +86,6 @@ class Clock:
             for chore in chores:
                 chore.run()
                 self.run_soon()
-        self.steps = 0
 
 
 class Timer:

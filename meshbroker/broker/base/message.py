@@ -4,6 +4,7 @@ from typing import Final
 
 from meshbroker.broker.base.clock import NEVER
 from meshbroker.broker.base.restriction import combine
+from meshbroker.wire.body import Body
 from meshbroker.wire.values import properties as props
 from meshbroker.wire.values.scalars import short_string, short_string_at
 from meshbroker.wire.values.tables import Table, decode_table, encode_table
@@ -26,7 +27,7 @@ DURABLE: Final = 1  # set in the identity of a message that its home's restart w
 class Message:
     """Shared by every queue that it reaches, and never changed once it is routed."""
 
-    def __init__(self, address: bytes, properties: bytes, body: bytes, persistent: bool) -> None:
+    def __init__(self, address: bytes, properties: bytes, body: Body, persistent: bool) -> None:
         self.address = address  # the exchange and the routing key, as two short strings
         self.properties = properties
         self.body = body
@@ -52,6 +53,11 @@ class Message:
     @property
     def size_bytes(self) -> int:
         return len(self.address) + len(self.properties) + len(self.body) + len(self.trail) + len(self.lend_to)
+
+    @property
+    def memory_bytes(self) -> int:
+        """A large body is counted apart, as it leaves memory by itself."""
+        return self.size_bytes - (0 if isinstance(self.body, bytes) else self.body.size_bytes)
 
     def headers(self) -> Table:
         return props.headers(self.properties)
@@ -86,8 +92,14 @@ class Message:
     def restricted_to(self, lend_to: str) -> "Message":
         if lend_to == self.lend_to:
             return self
-        message = self.copy()
+        message = self.with_body(self.body)
         message.lend_to = lend_to
+        return message
+
+    def with_body(self, body: Body) -> "Message":
+        """It has the broker's notes too."""
+        message = self.copy()
+        message.body = body
         message.publisher = self.publisher
         message.redelivered = self.redelivered
         message.last_hop = self.last_hop
@@ -161,6 +173,9 @@ class Entry:
     def ack_timeout_s(self) -> float:
         """What the nodes that it came through allow a consumer."""
         return NEVER
+
+    def handed_out(self) -> None:
+        """Whoever took it has its message now."""
 
     def settle(self, outcome: int) -> None:
         raise NotImplementedError

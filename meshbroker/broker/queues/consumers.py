@@ -24,6 +24,12 @@ class Consumer(Holder):
         # The nodes that a message would pass on its way, with "" for one that no login vouches for.
         self.reaches: list[str] = []
         self.ack_timeout_s = NEVER
+        self.offered_at = -NEVER  # when its turn at shared room last came
+
+    @property
+    def missed_turn(self) -> bool:
+        """Others have just taken the room. It needs a loan at hand, or they always will."""
+        return self.offered_at == self.queue.context.clock.now
 
     def has_credit(self) -> bool:
         raise NotImplementedError

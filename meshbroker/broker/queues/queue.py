@@ -288,6 +288,7 @@ class Queue(Destination):
             self.consumers.served(consumer)
         elif isinstance(consumer, RemoteConsumer):
             self.lends().served(consumer)
+        consumer.offered_at = -NEVER
         self.delivered += 1
         self.context.clock.steps += 1 + entry.body_bytes // BYTES_PER_STEP
         consumer.deliver(entry, self.as_delivered(entry))

@@ -56,6 +56,7 @@ class Turns:
         self._current = queue
         queue.turns_held += 1
         for consumer in waiting:
+            consumer.offered_at = self._clock.now
             queue.credit(consumer)
         self._clock.steps += 1
         self._next.schedule()

@@ -25,6 +25,11 @@ class Destination:
         self.incoming: dict[Binding, None] = {}
         self.visit = 0  # the last routing that reached it
 
+    @property
+    def key(self) -> bytes:
+        """What tells a remote one from others of its name."""
+        return b""
+
     def publish(self, message: Message) -> int:
         raise NotImplementedError
 

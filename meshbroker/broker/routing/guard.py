@@ -5,6 +5,7 @@ from typing import Any
 
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.routing.exchange import Binding, Pending, Router, Unavailable
+from meshbroker.broker.storage.bodies import Bodies, is_lost
 from meshbroker.log import log
 from meshbroker.wire.values.errors import AmqpError, Refusal
 from meshbroker.wire.values.tables import Table
@@ -20,11 +21,13 @@ def no_plugins(kind: str) -> Any:
 class GuardedRouter(Router):
     """Whatever the plug-in does, this raises only Pending or an AmqpError that closes one channel."""
 
-    def __init__(self, find: Finder, kind: str, what: str) -> None:
+    def __init__(self, find: Finder, kind: str, what: str, bodies: Bodies) -> None:
+        self._bodies = bodies
         self._find = find
         self._kind = kind
         self._what = f"{what} of type '{kind}'"
         self._inner: Any = None
+        self._reads_body = True
         self._bindings: dict[Binding, None] = {}
         self._problem = ""
         self._errors = 0
@@ -42,6 +45,7 @@ class GuardedRouter(Router):
                     raise TypeError(f"it has no method {name}()")
             for binding in self._bindings:
                 inner.add(binding)
+            self._reads_body = bool(getattr(inner, "reads_body", True))
         except (Exception, SystemExit) as error:
             raise self._blame(error) from None
         self._inner = inner
@@ -100,6 +104,8 @@ class GuardedRouter(Router):
         if self._problem:
             raise Unavailable(self._problem)
         found: list[Binding] = []
+        if self._reads_body and not isinstance(message.body, bytes):
+            message = self._with_whole_body(message)
         try:
             for each in self._inner.route(key, message):
                 if not isinstance(each, Binding) or each not in self._bindings:
@@ -113,6 +119,13 @@ class GuardedRouter(Router):
             self._errors += 1
             raise self._blame(error) from None
         return found
+
+    def _with_whole_body(self, message: Message) -> Message:
+        body = message.body
+        whole = b"" if is_lost(body) else self._bodies.whole(body)  # the queue that takes a lost one says so
+        if whole is None:
+            raise Pending(lambda then: self._bodies.gather(body, lambda _: then()))
+        return message.with_body(whole)
 
     def _blame(self, error: BaseException) -> AmqpError:
         if isinstance(error, Unavailable):

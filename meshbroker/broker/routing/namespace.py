@@ -25,6 +25,9 @@ class ExchangeMesh:
         """Returns whether there is anything to wait for. If so, calls back within a bounded time."""
         return False
 
+    def remote(self, name: str, key: bytes) -> Destination | None:
+        return None
+
     def copies(self, message: Message, destinations: list[Destination]) -> list[Placement]:
         """The copies for those of the destinations that are remote, and the buffer for each."""
         return []

@@ -7,33 +7,39 @@ from meshbroker.broker.base.clock import Clock
 from meshbroker.broker.storage.journal import Journal
 from meshbroker.config.settings import LimitSettings
 from meshbroker.log import log
+from meshbroker.wire.memory import Memory
 
 _MEMORY_LOG_EVERY_S: Final = 60.0  # a slow disk raises and clears that alarm all the time
 
 
 class Alarms:
-    def __init__(self, limits: LimitSettings, journal: Journal, clock: Clock) -> None:
+    def __init__(self, limits: LimitSettings, journal: Journal, memory: Memory, clock: Clock) -> None:
         self.free_disk_bytes = 0
-        self._memory_bytes = limits.memory_bytes
+        self._memory = memory
         self._min_free_bytes = limits.min_free_disk_bytes
         self._journal = journal
         self._clock = clock
         self._disk_low = False
         self._quiet_until = 0.0
         self._waiters: dict[int, Callable[[], None]] = {}
-        journal.after_job = self._review
+        journal.after_job = self.review
+
+    @property
+    def memory_low(self) -> bool:
+        """What peers hold takes at most half of the room from messages, so a stalled one blocks nobody."""
+        budget_bytes = self._memory.budget_bytes
+        return self._journal.resident_bytes > budget_bytes - min(self._memory.held_bytes, budget_bytes // 2)
 
     @property
     def raised(self) -> bool:
-        journal = self._journal
-        return journal.resident_bytes > self._memory_bytes or self._disk_low or journal.refusal is not None
+        return self.memory_low or self._disk_low or self._journal.refusal is not None
 
     @property
     def kinds(self) -> list[str]:
         """Those that are raised, of memory, disk and store."""
         journal = self._journal
         states = {
-            "memory": journal.resident_bytes > self._memory_bytes,
+            "memory": self.memory_low,
             "disk": self._disk_low,
             "store": journal.refusal is not None,
         }
@@ -54,17 +60,17 @@ class Alarms:
         elif self._disk_low and not low:
             log.info("the disk has room again")
         self._disk_low = low
-        self._review()
+        self.review()
 
     def wait(self, waiter: int, callback: Callable[[], None]) -> None:
         self._waiters[waiter] = callback
-        if self._journal.resident_bytes > self._memory_bytes and self._clock.now >= self._quiet_until:
+        if self.memory_low and self._clock.now >= self._quiet_until:
             self._quiet_until = self._clock.now + _MEMORY_LOG_EVERY_S
             log.warning("publishers are blocked while messages past limits.memory_bytes go to the store")
 
     def forget(self, waiter: int) -> None:
         self._waiters.pop(waiter, None)
 
-    def _review(self) -> None:
+    def review(self) -> None:
         while self._waiters and not self.raised:
             self._waiters.pop(next(iter(self._waiters)))()

@@ -4,13 +4,11 @@ import hashlib
 import heapq
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from meshbroker.broker.base.message import Message
+from meshbroker.broker.storage.journal import Journal
 from meshbroker.broker.storage.page import Page, Stored
-
-if TYPE_CHECKING:
-    from meshbroker.broker.storage.journal import Journal
+from meshbroker.log import log
 
 
 class Owner:
@@ -34,7 +32,7 @@ class Owner:
 class Lane:
     """The messages of one priority, first in, first out. What comes back goes to its original place."""
 
-    def __init__(self, backlog: "Backlog", journal: "Journal", priority: int) -> None:
+    def __init__(self, backlog: "Backlog", journal: Journal, priority: int) -> None:
         self.priority = priority
         self.key: int = backlog.key
         names = f"{backlog.store_id} {self.key} {priority}"
@@ -81,6 +79,18 @@ class Lane:
 
     def peek(self) -> Stored | None:
         """The first entry. None if there is none, or until the store has read it back or committed it."""
+        while (entry := self._first()) is not None and entry.page.bodies:
+            body = entry.page.bodies.get(entry.slot)
+            if body is None or not body.lost:
+                break
+            log.error(
+                "%s: lost a message of %d bytes to damage in the store", self.owner.describe(), len(body)
+            )
+            self.take(entry)
+            entry.page.remove(entry)
+        return entry
+
+    def _first(self) -> Stored | None:
         while self._returned:
             entry = self._returned[0][1]
             if entry.message is not None:
@@ -91,7 +101,7 @@ class Lane:
             self.take(entry)  # its batch was damaged
             entry.page.remove(entry)
         while (page := self._first_fresh()) is not None:
-            if not page.resident:
+            if page.starts_cold:
                 self._journal.fetch(page)
                 return None
             fresh = page.entries[page.cursor]
@@ -105,13 +115,13 @@ class Lane:
         if self._returned:
             return self._returned[0][1].expires_at
         page = self._first_fresh()
-        return 0.0 if page is None or page.resident else page.cold_from
+        return page.cold_from if page is not None and page.starts_cold else 0.0
 
     def drop_expired_pages(self, now: float) -> bool:
         """Those at the head that hold nothing else need not be read back. Returns whether any did."""
         count = self.count
         while not self._returned and (page := self._first_fresh()) is not None:
-            if page.resident or page.cold_until >= now:
+            if not page.expired_cold(now):
                 break
             page.expire_cold()
             self.backlog.moves += 1
@@ -183,8 +193,9 @@ class Lane:
         page.cursor += 1
         if entry.durable:
             self.taken += 1
-        if page.sealed and page.cursor * 2 in (len(page.entries), len(page.entries) + 1) and self._later:
-            self._journal.fetch(self._later[0])  # read ahead from half way
+        half_way = page.sealed and page.cursor * 2 in (len(page.entries), len(page.entries) + 1)
+        if half_way and self._later and not page.has_cold:
+            self._journal.fetch(self._later[0])
 
     def put_back(self, entry: Stored) -> None:
         self.backlog.moves += 1
@@ -209,7 +220,7 @@ class Lane:
 
 
 class Backlog:
-    def __init__(self, owner: Owner, journal: "Journal", store_id: str, key: int) -> None:
+    def __init__(self, owner: Owner, journal: Journal, store_id: str, key: int) -> None:
         self.owner = owner
         self.store_id = store_id
         self.key = key  # by which its stored pages name it

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import Final
 
 from meshbroker.broker.base.clock import NEVER, Clock, Timer
-from meshbroker.broker.storage.page import Page
+from meshbroker.broker.storage.cached import Cached
+from meshbroker.broker.storage.states import NO_STATE
 from meshbroker.log import log
 from meshbroker.store.interface import Changes, Contents, Job, Result
 
@@ -16,6 +17,9 @@ RETRY_S: Final = 1.0
 REWRITE_AFTER_S: Final = 2.0  # most sparse pages are about to empty by themselves
 _READS_PER_JOB: Final = 16
 _REWRITES_PER_SWEEP: Final = 64
+# What no confirm waits for is spread over commits, so that none takes long.
+_DROPS_PER_JOB: Final = 256
+_SPILL_PER_JOB_BYTES: Final = 16 << 20
 # Scattered acks change many pages, each a little. With nothing else to commit, they gather for a moment.
 _SCATTERED_PAGES: Final = 16
 _GATHER_PER_PAGE_S: Final = 0.00025
@@ -36,12 +40,12 @@ class Journal:
         self._clock = clock
         self._definitions: dict[bytes, bytes | None] = {}
         self._discarded: list[int] = []
-        self._dirty: list[Page] = []
+        self._dirty: list[Cached] = []
         self._waiters: list[tuple[int, Callable[[], None]]] = []
         self._impatient: list[tuple[int, Callable[[], None]]] = []  # those of them that a refusal wakes too
-        self._resident: dict[int, Page] = {}  # oldest first
-        self._wanted: dict[int, Page] = {}
-        self._sparse: dict[int, Page] = {}
+        self._resident: dict[int, Cached] = {}  # oldest first
+        self._wanted: dict[int, Cached] = {}
+        self._sparse: dict[int, Cached] = {}
         self._rewrite_when_read: set[int] = set()
         self._sweep = Timer(clock, self._rewrite_sparse)
         self._retry = Timer(clock, self._allow_commits)
@@ -49,8 +53,9 @@ class Journal:
         self._gathering = Timer(clock, lambda: None)  # the turn that it brings takes the job
         self._job: Job | None = None
         self._job_ticket = 0
-        self._job_pages: list[Page] = []
-        self._job_evictions: list[Page] = []
+        self._job_pages: list[Cached] = []
+        self._job_evictions: list[Cached] = []
+        self._job_discards = 0
 
     @property
     def settled(self) -> bool:
@@ -70,8 +75,21 @@ class Journal:
         self._definitions[key] = value
 
     def discard(self, page_id: int) -> None:
-        """Drop a stored page that belongs to no queue, with the next commit."""
+        """Drop a stored page that belongs to no queue."""
         self._discarded.append(page_id)
+
+    def drop(self, page_id: int, changes: Changes) -> None:
+        """For a page that is over. If the commit drops many already, it only cuts this one loose."""
+        if len(changes.dropped_pages) < _DROPS_PER_JOB or self._drops_all:
+            changes.dropped_pages.append(page_id)
+        else:
+            changes.states.append((page_id, NO_STATE))
+            self.discard(page_id)
+
+    @property
+    def _drops_all(self) -> bool:
+        """A full disk needs the room. After a start, a new queue may get the id that such pages name."""
+        return self.refusal is not None or not self.committed
 
     def ticket_for(self, key: bytes) -> int:
         """The commit to wait for before promising that a definition is stored, or gone."""
@@ -96,19 +114,19 @@ class Journal:
         self.last_page_id += 1
         return self.last_page_id
 
-    def admit(self, page: Page) -> None:
+    def admit(self, page: Cached) -> None:
         self._resident[page.id] = page
 
-    def forget(self, page: Page) -> None:
+    def forget(self, page: Cached) -> None:
         self._resident.pop(page.id, None)
         self._sparse.pop(page.id, None)
 
-    def touch(self, page: Page) -> None:
+    def touch(self, page: Cached) -> None:
         if not page.dirty:
             page.dirty = True
             self._dirty.append(page)
 
-    def fetch(self, page: Page) -> None:
+    def fetch(self, page: Cached) -> None:
         """Have a page read back. Its queue is woken then."""
         if not page.resident and not page.dropped:
             self._wanted[page.id] = page
@@ -121,7 +139,7 @@ class Journal:
         urgent = (
             self.over_budget or self.has_new_messages or len(self._definitions) > 0 or len(self._waiters) > 0
         )
-        due = len(self._dirty) > 0 and self._gathering.at == NEVER
+        due = (len(self._dirty) > 0 or len(self._discarded) > 0) and self._gathering.at == NEVER
         commit = (urgent or due) and not self._resting
         if not commit and not self._wanted:
             return None
@@ -147,41 +165,57 @@ class Journal:
         if self.after_job is not None:
             self.after_job()
 
-    def _collect(self) -> Changes:
-        excess_bytes = self.resident_bytes - self.cache_bytes
-        if excess_bytes > 0:
-            for page in self._resident.values():
+    def _keep_bytes(self) -> int:
+        """Many queues that are read in turns must not each read a page back for every message."""
+        return self.cache_bytes // 2 // max(len(self._resident), 1)
+
+    def _choose_evictions(self) -> None:
+        excess_bytes, keep_bytes = self.resident_bytes - self.cache_bytes, self._keep_bytes()
+        oldest: list[Cached] = []
+        for page in self._resident.values():
+            if excess_bytes <= 0:
+                break
+            oldest.append(page)
+            excess_bytes -= page.spare_bytes(keep_bytes)
+        spilled_bytes = 0
+        for page in oldest:
+            if spilled_bytes < _SPILL_PER_JOB_BYTES:
+                spilled_bytes += page.spill()
                 self._job_evictions.append(page)
-                excess_bytes -= page.resident_bytes
-                if excess_bytes <= 0:
-                    break
-            for page in self._job_evictions:
-                page.spill()
-        changes = Changes(self._definitions, self._discarded.copy())
+
+    def _collect(self) -> Changes:
+        if self.over_budget:
+            self._choose_evictions()
+        changes = Changes(self._definitions, self._discarded[: None if self._drops_all else _DROPS_PER_JOB])
+        self._job_discards = len(changes.dropped_pages)
         self._definitions = {}
-        self._job_pages, self._dirty = self._dirty, []
-        for page in self._job_pages:
+        for page in self._dirty:  # a page adds the pieces of its bodies
             page.collect(changes)
             if page.sparse:
                 self._sparse[page.id] = page
                 self._sweep.by(self._clock.now + REWRITE_AFTER_S)
-        if len(changes.states) >= _SCATTERED_PAGES and not self.has_new_messages:
+        self._job_pages, self._dirty = self._dirty, []
+        if len(changes.states) >= _SCATTERED_PAGES and not self.has_new_messages and not changes.batches:
             self._gathering.after(min(len(changes.states) * _GATHER_PER_PAGE_S, _MOST_GATHER_S))
         self.has_new_messages = False
         self.ticket += 1
         return changes
 
-    def _committed(self, pages: list[Page], evictions: list[Page]) -> None:
+    def _committed(self, pages: list[Cached], evictions: list[Cached]) -> None:
         if self.refusal is not None:
             self.refusal = None
             log.info("the store takes commits again")
         self.committed = self._job_ticket
-        self._discarded = []
+        del self._discarded[: self._job_discards]
         for page in pages:
             page.committed()
+        keep_bytes = self._keep_bytes()
         for page in evictions:
-            if page.evict():
-                del self._resident[page.id]
+            if not page.dropped:
+                page.evict(keep_bytes)
+                self._resident.pop(page.id, None)
+                if page.resident or page.resident_bytes:
+                    self.admit(page)
         waiters = self._waiters
         self._waiters = [waiter for waiter in waiters if waiter[0] > self.committed]
         if self._impatient:
@@ -190,7 +224,7 @@ class Journal:
             if ticket <= self.committed:
                 callback()
 
-    def _refused(self, pages: list[Page], refusal: str) -> None:
+    def _refused(self, pages: list[Cached], refusal: str) -> None:
         if self.refusal is None:
             log.error("%s; nothing is confirmed until there is room", refusal)
         self.refusal = refusal
@@ -205,30 +239,15 @@ class Journal:
     def _allow_commits(self) -> None:
         self._resting = False
 
-    def _fill(self, page: Page, contents: Contents) -> None:
+    def _fill(self, page: Cached, contents: Contents) -> None:
         rewrite = page.id in self._rewrite_when_read
         self._rewrite_when_read.discard(page.id)
-        if page.dropped:
-            return
-        self.admit(page)
-        live = page.live
-        page.fill(contents.payloads)
-        owner = page.lane.owner
-        bodiless = sum([each.message is None for each in page.entries if each is not None])
-        lost = live - page.live + bodiless
-        if lost:
-            log.error(
-                "%s: lost %d messages of page %d to damage in the store", owner.describe(), lost, page.id
-            )
-        for first, last in contents.damaged:
-            log.error(
-                "%s: messages %d to %d of page %d failed their checksum; "
-                "they are kept in the store's table 'damaged' and will not be delivered",
-                *(owner.describe(), first, last, page.id),
-            )
-        if rewrite:
-            page.rewrite()
-        owner.wake()
+        if not page.dropped:
+            self._resident.pop(page.id, None)
+            self.admit(page)
+            page.fill(contents)
+            if rewrite:
+                page.rewrite()
 
     def _rewrite_sparse(self) -> None:
         for page_id in list(self._sparse)[:_REWRITES_PER_SWEEP]:

@@ -1,36 +1,32 @@
-"""A page: a stretch of one queue that enters and leaves memory as a whole.
+"""A page: a stretch of one queue that is stored, and read back, as a whole.
 
 Its slots before `cursor` have been taken at least once, and keep a small entry until they are settled.
-The slots from `cursor` on are *fresh*. In a page that has left memory they are *cold*: one byte each.
+The slots from `cursor` on are *fresh*. Those that have left memory are *cold*: one byte each. So a page is
+its `entries`, then any cold slots, and then a *tail* of what has been added since.
 """
 
-import struct
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.base.clock import NEVER
 from meshbroker.broker.base.message import DURABLE, Entry, Message
+from meshbroker.broker.storage import states
+from meshbroker.broker.storage.bodies import Bodies, PagedBody
+from meshbroker.broker.storage.cached import Cached
+from meshbroker.broker.storage.journal import Journal
 from meshbroker.broker.storage.records import RecordReader, write_record
-from meshbroker.store.interface import Batch, Changes
+from meshbroker.log import log
+from meshbroker.store.interface import Batch, Changes, Contents
 
 if TYPE_CHECKING:
     from meshbroker.broker.storage.backlog import Lane
-    from meshbroker.broker.storage.journal import Journal
 
 PAGE_BYTES: Final = 256 << 10
 ENTRY_BYTES: Final = 320  # about what a message's objects add to its size in memory
 
-# A slot's mark.
-_SETTLED: Final = 0
-_DURABLE: Final = 1
-_TRANSIENT: Final = 2
 
-# The stored state: queue, priority, whether any message expires, slots, durable body bytes, stored bytes.
-# Then a mark for each slot, then a slot and its count of requeues for each message that is redelivered,
-# with the top bit set if it was rejected and waits for its body, to be dead-lettered.
-_STATE: Final = struct.Struct(">QB?HQQ")
-_RETURNS: Final = struct.Struct(">HI")
-_REJECTED: Final = 1 << 31
+_LARGE_FILLS_BYTES: Final = PAGE_BYTES // 32  # each large body is in the state, which each ack rewrites
 _SLOT_BITS: Final = 16
+SLOT_MASK: Final = (1 << _SLOT_BITS) - 1  # of a record's number
 _MOST_REUSED: Final = 0xF000  # leaves room for a page's slots within those bits
 
 
@@ -44,7 +40,7 @@ class Stored(Entry):
         self.page = page
         self.slot = slot
         self.durable = durable
-        self.cost_bytes = message.size_bytes + ENTRY_BYTES
+        self.cost_bytes = message.memory_bytes + ENTRY_BYTES
         self.rejected = False
         self.declined_by = ""  # the region that it was lent for, and that gave it back unseen
         self.ticket = 0  # the commit that it may not leave before
@@ -70,7 +66,7 @@ class Stored(Entry):
 
     @property
     def history(self) -> int:
-        return self.returns | (_REJECTED if self.rejected else 0)
+        return self.returns | (states.REJECTED if self.rejected else 0)
 
     def settle(self, outcome: int) -> None:
         if not self.page.dropped:
@@ -80,7 +76,7 @@ class Stored(Entry):
 class _Tally:
     """What a commit needs to know of a page's entries. Scattered acks touch many pages, each a little."""
 
-    def __init__(self, entries: list[Stored | None]) -> None:
+    def __init__(self, entries: list[Stored | None], first_slot: int) -> None:
         self.marks = bytearray(len(entries))
         self.returns: dict[int, bytes] = {}
         self.live_bytes = 0
@@ -89,37 +85,34 @@ class _Tally:
             if entry is not None:
                 self.live_bytes += entry.cost_bytes - ENTRY_BYTES
                 if entry.durable:
-                    self.marks[entry.slot] = _DURABLE
+                    self.marks[entry.slot - first_slot] = states.DURABLE
                     self.durable_bytes += entry.body_bytes
                     if entry.redelivered:
                         self.note_return(entry)
 
     def note_return(self, entry: Stored) -> None:
-        self.returns[entry.slot] = _RETURNS.pack(entry.slot, entry.history)
+        self.returns[entry.slot] = states.write_history(entry.slot, entry.history)
 
     def remove(self, entry: Stored) -> None:
         self.live_bytes -= entry.cost_bytes - ENTRY_BYTES
         if entry.durable:
-            self.marks[entry.slot] = _SETTLED
+            self.marks[entry.slot] = states.SETTLED
             self.durable_bytes -= entry.body_bytes
             if entry.redelivered:
                 self.returns.pop(entry.slot, None)
 
 
-class Page:
-    def __init__(self, journal: "Journal", lane: "Lane", page_id: int) -> None:
-        self.id = page_id
+class Page(Cached):
+    def __init__(self, journal: Journal, lane: "Lane", page_id: int) -> None:
+        super().__init__(page_id)
         self.lane = lane
         self.reused = 0  # how many messages it held before it last ran empty
         self.entries: list[Stored | None] = []
         self.cursor = 0
         self.live = 0
         self.sealed = False
-        self.resident = True
-        self.dropped = False
-        self.dirty = False
-        self.resident_bytes = 0
         self.expiring = False
+        self.bodies: dict[int, PagedBody] = {}  # by slot; this keeps those of cold messages
         self.cold_from = 0.0  # when the first of its cold messages expires, or 0 if that is not known
         self.cold_until = NEVER  # by then all its cold messages have expired; not known after a restart
         self._journal = journal
@@ -129,6 +122,8 @@ class Page:
         self._cold_returns: dict[int, int] = {}
         self._cold_body_bytes = 0
         self._cold_durable_bytes = 0
+        self._tail: list[Stored | None] = []
+        self._spilled = -1  # how many slots it had when it was last spilled
         self._unwritten: list[Stored] = []
         self._stored_bytes = 0
         self._wipe = False  # the next commit starts by dropping what the store has
@@ -143,12 +138,37 @@ class Page:
         return self.cursor < len(self.entries) or len(self._cold_marks) > 0
 
     @property
+    def has_cold(self) -> bool:
+        return len(self._cold_marks) > 0
+
+    @property
+    def starts_cold(self) -> bool:
+        """Whether its first fresh slot is."""
+        return self.has_cold and self.cursor >= len(self.entries)
+
+    def expired_cold(self, now: float) -> bool:
+        """Whether all its fresh messages are cold, and have expired."""
+        return self.starts_cold and not self._tail and self.cold_until < now
+
+    @property
+    def _slots(self) -> int:
+        return len(self.entries) + len(self._cold_marks) + len(self._tail)
+
+    @property
     def _cold_count(self) -> int:
-        return len(self._cold_marks) - self._cold_marks.count(_SETTLED)
+        return len(self._cold_marks) - self._cold_marks.count(states.SETTLED)
 
     def append(self, message: Message, durable: bool) -> Stored:
-        entry = Stored(message, self, len(self.entries), durable)
-        self.entries.append(entry)
+        entry = Stored(message, self, self._slots, durable)
+        if self.has_cold:  # a new page each time would cost more memory than its few messages
+            self._tail.append(entry)
+        else:
+            self.entries.append(entry)
+        if not self.resident:
+            self._journal.admit(self)
+        if isinstance(message.body, PagedBody):
+            self.bodies[entry.slot] = message.body
+            self._filled_bytes += _LARGE_FILLS_BYTES
         self.live += 1
         self._account(entry.cost_bytes)
         self._filled_bytes += entry.cost_bytes
@@ -160,6 +180,8 @@ class Page:
 
     def remove(self, entry: Stored) -> None:
         self.entries[entry.slot] = None
+        if self.bodies:
+            self.bodies.pop(entry.slot, None)
         if self._tally is not None:
             self._tally.remove(entry)
         if entry.message is not None:
@@ -187,7 +209,6 @@ class Page:
         self.note_return(entry)
 
     def purge_fresh(self) -> None:
-        self.sealed = True
         self._drop_cold()
         for entry in self.entries[self.cursor :]:
             if entry is not None:
@@ -200,15 +221,18 @@ class Page:
         self.lane.count_out(self._cold_count, self._cold_body_bytes)
         self._leave(self._cold_count)
         self._drop_cold()
+        self.cursor = len(self.entries)
 
     def drop(self) -> None:
         """The page is over, and so is any entry that is still out."""
         self.dropped = self.sealed = True
         self._account(-self.resident_bytes)
-        for entry in self.entries:
+        for entry in self.entries + self._tail:
             if entry is not None:
                 entry.message = None
         self.entries = []  # they refer to the page, and the cycle would keep them all
+        self._tail = []
+        self.bodies = {}
         self._tally = None
         self._forget()
         self._journal.forget(self)
@@ -216,84 +240,124 @@ class Page:
 
     # Leaving memory, and coming back
 
-    def spill(self) -> None:
-        """Have the next commit write all that is only in memory."""
-        self.sealed = True
+    def spare_bytes(self, keep_bytes: int) -> int:
+        return max(self.resident_bytes - keep_bytes, 0) if self.cursor else self.resident_bytes
+
+    def spill(self) -> int:
         if not self.live:
             self.drop()
-        for entry in self.entries:
+        self._spilled = self._slots
+        size_bytes = 0
+        for entry in self.entries + self._tail:
             if entry is not None and not entry.saved:
                 self._save(entry)
+                size_bytes += entry.cost_bytes
+        return size_bytes
 
-    def evict(self) -> bool:
-        """Follows the commit that followed `spill`."""
-        if self._unwritten or self._wipe or self.dropped:
-            return False
-        marks = bytearray()
-        self.cold_from = self.cold_until = 0.0
-        first = True
-        for slot, entry in enumerate(self.entries):
-            if slot < self.cursor:
-                if entry is not None:
-                    entry.message = None
-            elif entry is None:
-                marks.append(_SETTLED)
-            else:
-                marks.append(_DURABLE if entry.durable else _TRANSIENT)
-                if first:
-                    self.cold_from, first = entry.expires_at, False
+    def evict(self, keep_bytes: int) -> None:
+        entries, spilled, unwritten = self.entries, self._spilled, self._unwritten
+        if self._wipe or self.cursor > spilled or (len(unwritten) > 0 and unwritten[0].slot < spilled):
+            self.sealed = True  # so that it holds still next time
+            return
+        for entry in entries[: self.cursor]:
+            if entry is not None and entry.message is not None:
+                self._let_go(entry)
+        stop = self.cursor
+        while self.cursor and stop < min(len(entries), spilled):
+            entry = entries[stop]
+            keep_bytes -= 0 if entry is None else entry.cost_bytes
+            if keep_bytes < 0:
+                break
+            stop += 1
+        if self.has_cold:
+            count = spilled - len(entries) - len(self._cold_marks)
+            self._freeze(entries[stop:], self._tail[:count])
+            self.entries, self._tail = entries[:stop], self._tail[count:]
+        elif entries[stop:spilled]:
+            self.cold_until = 0.0
+            self._freeze(entries[stop:spilled], [])
+            self.entries, self._tail = entries[:stop], entries[spilled:]
+        elif not self.resident:
+            self.sealed = True
+        self._tally = None
+
+    def _freeze(self, before: list[Stored | None], after: list[Stored | None]) -> None:
+        """Add these to the cold slots, on either side."""
+        self.resident = False
+        for entry in before:
+            if entry is not None:
+                self.cold_from = entry.expires_at
+                break
+        self._cold_marks = self._marks_of(before) + self._cold_marks + self._marks_of(after)
+
+    def _marks_of(self, leaving: list[Stored | None]) -> bytes:
+        marks = bytearray(len(leaving))
+        for at, entry in enumerate(leaving):
+            if entry is not None:
+                marks[at] = states.DURABLE if entry.durable else states.TRANSIENT
                 self.cold_until = max(self.cold_until, entry.expires_at)
                 self._cold_body_bytes += entry.body_bytes
                 self._cold_durable_bytes += entry.body_bytes if entry.durable else 0
                 if entry.redelivered:
-                    self._cold_returns[slot] = entry.history
-        self._cold_marks = bytes(marks)
-        self.entries = self.entries[: self.cursor]
-        self._tally = None
-        self._account(-self.resident_bytes)
-        self.resident = False
-        return True
+                    self._cold_returns[entry.slot] = entry.history
+                self._let_go(entry)
+        return bytes(marks)
 
-    def fill(self, payloads: list[bytes]) -> None:
-        """Bring the messages back. Any that are missing were damaged, and are gone."""
-        marks = self._cold_marks
-        taken = len(self.entries)
-        self.entries.extend([None] * len(marks))
-        self._tally = None
-        missing = self._cold_count
-        for payload in payloads:
+    def _let_go(self, entry: Stored) -> None:
+        entry.message = None
+        self._account(-entry.cost_bytes)
+        self.resident = False
+
+    def fill(self, contents: Contents) -> None:
+        """Messages that are missing were damaged, and are gone."""
+        first, marks, missing = len(self.entries), self._cold_marks, self._cold_count
+        self._make_room_for_cold()
+        for payload in contents.payloads:
             reader = RecordReader(payload, self._journal.epoch)
             while (message := reader.read()) is not None:
                 message.redelivered = reader.redelivered  # its dead letter may be a repeat too
                 self.reused = reader.number >> _SLOT_BITS
-                slot = reader.number & ((1 << _SLOT_BITS) - 1)
-                entry = self.entries[slot] if slot < taken else None
-                if entry is not None:
+                slot = reader.number & SLOT_MASK
+                if reader.large_bytes:
+                    if slot not in self.bodies:
+                        continue
+                    message.body = self.bodies[slot]
+                    self.bodies[slot].digest = reader.digest
+                entry = self.entries[slot] if slot < len(self.entries) else None
+                if entry is not None and entry.message is None:
                     entry.message = message
-                elif 0 <= slot - taken < len(marks) and marks[slot - taken] != _SETTLED:
-                    entry = Stored(message, self, slot, marks[slot - taken] == _DURABLE)
-                    entry.saved = True
-                    history = self._cold_returns.get(slot, 0)
-                    entry.returns = history & ~_REJECTED
-                    entry.rejected = history & _REJECTED != 0
-                    entry.redelivered = self.suspect or slot in self._cold_returns
-                    entry.expires_at = 0.0 if entry.rejected else reader.expires_at
-                    self.entries[slot] = entry
-                    self._cold_body_bytes -= entry.body_bytes
+                elif (
+                    entry is None and 0 <= slot - first < len(marks) and marks[slot - first] != states.SETTLED
+                ):
+                    entry = self.entries[slot] = self._thaw(
+                        message, slot, marks[slot - first], reader.expires_at
+                    )
                     missing -= 1
                 else:
                     continue
                 self._account(entry.cost_bytes)
         self.resident = True
         self.lane.count_out(missing, self._cold_body_bytes)
-        self._clear_cold()
-        self._lose(missing)
+        lost = missing + sum([each.message is None for each in self.entries[:first] if each is not None])
+        self._clear_cold(missing)
+        _report_damage(self, lost, contents.damaged)
+        self.lane.owner.wake()
+
+    def _thaw(self, message: Message, slot: int, mark: int, expires_at: float) -> Stored:
+        entry = Stored(message, self, slot, mark == states.DURABLE)
+        entry.saved = True
+        history = self._cold_returns.get(slot, 0)
+        entry.returns = history & ~states.REJECTED
+        entry.rejected = history & states.REJECTED != 0
+        entry.redelivered = self.suspect or slot in self._cold_returns
+        entry.expires_at = 0.0 if entry.rejected else expires_at
+        self._cold_body_bytes -= entry.body_bytes
+        return entry
 
     # The store's copy
 
     @property
     def sparse(self) -> bool:
-        """Whether rewriting would free most of the page's space on disk."""
         if not self.sealed or self._cold_marks or self._stored_bytes < PAGE_BYTES // 16:
             return False
         return self._tallied().live_bytes * 4 < self._stored_bytes
@@ -305,12 +369,15 @@ class Page:
                 self._save(entry)
 
     def collect(self, changes: Changes) -> None:
-        """Add what changed to a commit. Messages that were settled in the meantime are never written."""
+        """Messages that were settled in the meantime are never written."""
         self.dirty = False
         self._committing_wipe = self._wipe
         if self._wipe:
             self._wipe = False
-            changes.dropped_pages.append(self.id)
+            if self.dropped:
+                self._journal.drop(self.id, changes)
+            else:
+                changes.dropped_pages.append(self.id)
         self._committing_leaving += self._leaving
         self._leaving = 0
         self._committing = self._unwritten
@@ -325,6 +392,8 @@ class Page:
                 self._stored_bytes += write_record(
                     parts, number, message, message.redelivered, entry.expires_at, self._journal.epoch
                 )
+                if isinstance(message.body, PagedBody):
+                    message.body.save()
                 first = min(first, entry.slot)
                 last = max(last, entry.slot)
         if parts:
@@ -338,25 +407,25 @@ class Page:
         self._committing = []
 
     def refused(self) -> None:
-        """The commit failed: its part goes into the next."""
         if not self._wipe:  # a later wipe has already listed all that is to be kept
             self._unwritten = self._committing + self._unwritten
         self._wipe = self._wipe or self._committing_wipe
         self._committing = []
         self._journal.touch(self)
 
-    def restore(self, state: bytes, suspect: bool) -> None:
+    def restore(self, state: states.State, suspect: bool, bodies: Bodies) -> None:
         """Become the cold page that `state` describes."""
-        _, _, self.expiring, slots, body_bytes, stored_bytes = _STATE.unpack_from(state)
-        self._cold_marks = state[_STATE.size : _STATE.size + slots]
-        self._cold_returns = dict(_RETURNS.iter_unpack(state[_STATE.size + slots :]))
-        self._cold_body_bytes = self._cold_durable_bytes = body_bytes
-        self._stored_bytes = stored_bytes
+        self.expiring = state.expiring
+        self._cold_marks = state.marks
+        self._cold_returns = states.read_histories(state.histories)
+        self._cold_body_bytes = self._cold_durable_bytes = state.body_bytes
+        self._stored_bytes = state.stored_bytes
+        self.bodies = {slot: bodies.restore(first, size_bytes) for slot, first, size_bytes in state.bodies}
         self.suspect = suspect
         self.sealed = True
         self.resident = False
-        self.live = self._cold_marks.count(_DURABLE)
-        self.lane.count_out(-self.live, -body_bytes)
+        self.live = self._cold_marks.count(states.DURABLE)
+        self.lane.count_out(-self.live, -state.body_bytes)
         if not self.live:
             self.drop()
         elif self.expiring:
@@ -365,15 +434,27 @@ class Page:
     def _state(self) -> bytes:
         """What a restart should find, so transient messages count as settled."""
         tally = self._tallied()
-        marks = bytes(tally.marks) + self._cold_marks.replace(bytes([_TRANSIENT]), bytes([_SETTLED]))
-        body_bytes = tally.durable_bytes + self._cold_durable_bytes
-        lane = self.lane
-        head = _STATE.pack(lane.key, lane.priority, self.expiring, len(marks), body_bytes, self._stored_bytes)
-        cold_returns = [_RETURNS.pack(*pair) for pair in self._cold_returns.items()]
-        return b"".join([head, marks, b"".join(tally.returns.values()), *cold_returns])
+        state = states.State(self.lane.key, self.lane.priority, bytes(tally.marks))
+        state.expiring = self.expiring
+        state.stored_bytes = self._stored_bytes
+        state.body_bytes = tally.durable_bytes
+        histories = list(tally.returns.values())
+        if self.has_cold:
+            tail = _Tally(self._tail, len(self.entries) + len(self._cold_marks))
+            state.marks += self._cold_marks.replace(
+                bytes([states.TRANSIENT]), bytes([states.SETTLED])
+            ) + bytes(tail.marks)
+            state.body_bytes += self._cold_durable_bytes + tail.durable_bytes
+            histories += [states.write_history(slot, each) for slot, each in self._cold_returns.items()]
+            histories += tail.returns.values()
+        state.histories = b"".join(histories)
+        for slot, body in self.bodies.items():
+            if state.marks[slot] == states.DURABLE:
+                state.bodies.append((slot, body.first, body.size_bytes))
+        return state.encode()
 
     def _tallied(self) -> _Tally:
-        tally = self._tally or _Tally(self.entries)
+        tally = self._tally or _Tally(self.entries, 0)
         if self.sealed:
             self._tally = tally
         return tally
@@ -392,29 +473,37 @@ class Page:
             self._journal.touch(self)
 
     def _emptied(self) -> None:
-        if self.sealed or self.reused >= _MOST_REUSED:
+        if self.sealed or not self.resident or self.reused >= _MOST_REUSED:
             self.drop()
             return
         # A queue whose consumers keep up runs empty at every message, so its page is used again.
         self.reused += len(self.entries)
         self.entries.clear()
         self.cursor = self._filled_bytes = 0
+        self._spilled = -1
         if self._stored_bytes or self._unwritten:
             self._forget()
 
     def _drop_cold(self) -> None:
+        self.sealed = True
         count = self._cold_count
-        self._clear_cold()
-        self._lose(count)
+        self._make_room_for_cold()
+        self._clear_cold(count)
 
-    def _clear_cold(self) -> None:
+    def _make_room_for_cold(self) -> None:
+        self.entries.extend([None] * len(self._cold_marks))
+        self.entries += self._tail
+        self._tail = []
+        self._tally = None
+
+    def _clear_cold(self, gone: int) -> None:
+        """So many of them have not become entries."""
         self._cold_marks = b""
         self._cold_returns = {}
         self._cold_body_bytes = self._cold_durable_bytes = 0
-
-    def _lose(self, count: int) -> None:
-        if count:
-            self.live -= count
+        if gone:
+            self.bodies = {slot: body for slot, body in self.bodies.items() if self.entries[slot] is not None}
+            self.live -= gone
             self._journal.touch(self)
             if not self.live:
                 self.drop()
@@ -428,19 +517,17 @@ class Page:
         self._journal.resident_bytes += delta_bytes
 
 
-def place_of(state: bytes) -> tuple[int, int]:
-    """The backlog and the priority that a stored page belongs to."""
-    fields = _STATE.unpack_from(state)
-    return fields[0], fields[1]
-
-
-def unsettled_slots(state: bytes) -> list[int]:
-    marks = state[_STATE.size : _STATE.size + _STATE.unpack_from(state)[3]]
-    return [slot for slot, mark in enumerate(marks) if mark == _DURABLE]
-
-
-def state_of(key: int, body_bytes: dict[int, int], expiring: bool, stored_bytes: int) -> bytes:
-    """For a salvaged page that has a durable message in each of these slots."""
-    slots = max([-1, *body_bytes]) + 1
-    marks = bytes([_DURABLE if slot in body_bytes else _SETTLED for slot in range(slots)])
-    return _STATE.pack(key, 0, expiring, slots, sum(body_bytes.values()), stored_bytes) + marks
+def _report_damage(page: Page, lost: int, damaged: list[tuple[int, int]]) -> None:
+    if lost:
+        log.error(
+            "%s: lost %d messages of page %d to damage in the store",
+            page.lane.owner.describe(),
+            lost,
+            page.id,
+        )
+    for first, last in damaged:
+        log.error(
+            "%s: messages %d to %d of page %d failed their checksum; "
+            "they are kept in the store's table 'damaged' and will not be delivered",
+            *(page.lane.owner.describe(), first, last, page.id),
+        )

@@ -5,6 +5,7 @@ from typing import Final
 
 from meshbroker.broker.base.clock import NEVER
 from meshbroker.broker.base.message import MAX_TTL_MS, Message
+from meshbroker.broker.storage.bodies import PagedBody
 from meshbroker.wire.values import properties as props
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.scalars import advance, skip_short, to_bytes, to_text, u16, u32, u64
@@ -13,7 +14,10 @@ from meshbroker.wire.values.tables import skip_table
 _PERSISTENT: Final = 1
 _REDELIVERED: Final = 2
 _RESTRICTED: Final = 4  # the trail ends with the restriction, and then its size
+_LARGE: Final = 8  # in place of the body: its first piece, its size, and any digest
 _SIZE_BYTES: Final = 4
+_REFERENCE: Final = struct.Struct(">QI").pack
+_REFERENCE_BYTES: Final = 12
 
 # number, flags, the sizes of the address, the properties, the body and the trail, expiry, publisher
 _HEAD: Final = struct.Struct(">IBHIIIQQ").pack
@@ -29,7 +33,7 @@ def write_record(
     epoch: float,
     identity: int = 0,
 ) -> int:
-    """Returns the size.
+    """Returns the size. A large body is only named.
 
     `number` is the writer's own: a page's slot and how often that was reused, or a delivery count on a link.
     Expiry is written in milliseconds after `epoch`, plus one; a link's epoch is the present, as two nodes
@@ -43,16 +47,21 @@ def write_record(
         flags |= _RESTRICTED
         restriction = to_bytes(message.lend_to)
         trail += restriction + len(restriction).to_bytes(_SIZE_BYTES)
-    sizes = len(message.address), len(message.properties), len(message.body), len(trail)
+    body = message.body
+    if not isinstance(body, bytes):
+        assert isinstance(body, PagedBody)
+        flags |= _LARGE
+        body = _REFERENCE(body.first, body.size_bytes) + body.digest
+    sizes = len(message.address), len(message.properties), len(body), len(trail)
     parts.append(
         _HEAD(number, flags, sizes[0], sizes[1], sizes[2], sizes[3], expiry, identity or message.publisher)
     )
     parts.append(message.address)
     parts.append(message.properties)
-    parts.append(message.body)
+    parts.append(body)
     if trail:
         parts.append(trail)
-    return _HEAD_BYTES + message.size_bytes
+    return _HEAD_BYTES + sizes[0] + sizes[1] + sizes[2] + sizes[3]
 
 
 class RecordReader:
@@ -63,6 +72,9 @@ class RecordReader:
         self.identity = 0
         self.redelivered = False
         self.expires_at = NEVER
+        self.large_bytes = 0  # if not 0, it is for the caller to give the message its body
+        self.first_piece = 0
+        self.digest = b""
         self._epoch = epoch
         self._data = data
         self._at = 0
@@ -75,7 +87,7 @@ class RecordReader:
             return None
         address_at = advance(at, _HEAD_BYTES, end)
         flags = data[at + 4]
-        if flags > _PERSISTENT | _REDELIVERED | _RESTRICTED:
+        if flags > _PERSISTENT | _REDELIVERED | _RESTRICTED | _LARGE:
             raise AmqpError(Code.SYNTAX_ERROR, f"a message record has unknown flags {flags}")
         properties_at = address_at + u16(data, at + 5)
         body_at = properties_at + u32(data, at + 7)
@@ -93,6 +105,11 @@ class RecordReader:
             flags & _PERSISTENT != 0,
         )
         message.publisher = u64(data, at + 27)
+        self.large_bytes = 0
+        if flags & _LARGE:
+            self.digest = data[advance(body_at, _REFERENCE_BYTES, trail_at) : trail_at]
+            self.first_piece, self.large_bytes = u64(data, body_at), u32(data, body_at + 8)
+            message.body = b""
         if flags & _RESTRICTED:
             size_at = stop - _SIZE_BYTES
             stop = size_at - u32(data, size_at)

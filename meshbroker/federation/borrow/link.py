@@ -83,9 +83,11 @@ class Link(Dialer):
     def reply(self, message: Message, path: Table, done: Callable[[int], None]) -> None:
         source = self.source_for(message)
         size_bytes = message.size_bytes + ENTRY_BYTES
+        memory, memory_bytes = self.context.memory, message.memory_bytes + ENTRY_BYTES
 
         def answered(result: int) -> None:
             self.reply_bytes -= size_bytes
+            memory.held_bytes -= memory_bytes
             if result & REFUSED and not self._refusing_replies:
                 log.warning("a reply to %r could not be delivered through %s", message.routing_key, self.name)
             self._refusing_replies = result & REFUSED != 0
@@ -93,6 +95,7 @@ class Link(Dialer):
 
         full = self.reply_bytes > self.vhost.journal.cache_bytes
         self.reply_bytes += size_bytes
+        memory.held_bytes += memory_bytes
         if source is None or full:
             answered(REFUSED)
         else:

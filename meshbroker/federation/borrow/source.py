@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.base.message import ACK, INTERRUPT, REJECT, Entry, Message
 from meshbroker.broker.queues.queue import Queue
+from meshbroker.broker.storage.page import ENTRY_BYTES
 from meshbroker.federation.protocol.loans import HELD, LoanTerms
 from meshbroker.federation.protocol.questions import Question
 from meshbroker.federation.replies.routes import ReplyRoute
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from meshbroker.federation.borrow.want import OutgoingWant
 
 HOLD_S: Final = 5.0
+_WORTH_PAGING_BYTES: Final = 1024
 
 
 class LoanSource:
@@ -68,6 +70,10 @@ class LoanSource:
         """Also called after the connection has gone."""
         raise NotImplementedError
 
+    def ack_after_replies(self, loan: int, name: str) -> None:
+        """A request must not be gone while its reply, for the queue of that name, could still be lost."""
+        self.settle(loan, ACK)
+
     def reply(self, message: Message, path: Table, done: Callable[[int], None]) -> None:
         raise NotImplementedError
 
@@ -88,6 +94,7 @@ class Loan(Entry):
         self.number = number
         self.terms = terms
         self.size_bytes = message.size_bytes
+        self.memory_bytes = message.memory_bytes + ENTRY_BYTES
         self.arrived_at = arrived_at
         self.upstream = ""
         self.hold_s = HOLD_S  # how long it waits for a consumer
@@ -98,6 +105,7 @@ class Loan(Entry):
         self._identity = 0
         self._queue: Queue | None = None  # that handed it out
         self._adopted_here = False  # a reject is dead-lettered by that queue, as its home would not
+        self._kept_bytes = 0  # for that
 
     @property
     def borrowed(self) -> bool:
@@ -123,20 +131,31 @@ class Loan(Entry):
         self._adopted_here = adopts
         queue.borrowed += 1
 
-    def drop_body(self) -> None:
-        if not self._adopted_here:
+    def handed_out(self) -> None:
+        message, queue = self.message, self._queue
+        if not self._adopted_here or message is None or queue is None:
             self.message = None
+            return
+        context, body = queue.context, message.body
+        if context.memory.tight and isinstance(body, bytes) and len(body) > _WORTH_PAGING_BYTES:
+            message = self.message = message.with_body(context.bodies.paged(body))
+        self._kept_bytes = message.memory_bytes
+        context.memory.held_bytes += self._kept_bytes
 
     def settle(self, outcome: int) -> None:
         self.source.loans -= 1
         queue = self._queue
         if queue is not None:
             queue.borrowed -= 1
+            queue.context.memory.held_bytes -= self._kept_bytes
             if outcome == ACK:
                 queue.acked += 1
-        if self.reply_route is not None:
-            self.reply_route.close()
-            self.reply_route = None
+        route, self.reply_route = self.reply_route, None
+        if route is not None:
+            route.close()
+            if outcome == ACK:
+                self.source.ack_after_replies(self.number, route.name)
+                return
         if outcome != REJECT or queue is None or not self._adopted_here:
             self.source.settle(self.number, outcome)
             return

@@ -5,9 +5,11 @@ from collections import deque
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.base.message import GIVE_BACK
+from meshbroker.broker.storage.bodies import PagedBody
 from meshbroker.federation.borrow.source import Loan
 from meshbroker.federation.protocol.loans import LoanTerms
 from meshbroker.federation.protocol.methods import Status
+from meshbroker.federation.protocol.pieces import add_piece
 from meshbroker.wire.values import properties as props
 
 if TYPE_CHECKING:
@@ -54,10 +56,10 @@ class OutgoingWant:
         self.priority: int = link.settings.priority
         self.open = False  # whether the home knows that the queue is wanted
         self.status = Status.UNANSWERED
-        self.backlog = 0
         self.single_active = False  # as the home last said
         self.held: deque[Loan] = deque()
         self.held_bytes = 0
+        self.arriving: Loan | None = None  # it follows those, and its body is on its way
         self.window = Window()
         self.served_at = 0.0  # when its last loan arrived
         self.consumers = 0  # as the home was last told
@@ -70,10 +72,17 @@ class OutgoingWant:
         self.count_limit = 0
         self.byte_limit = 0
         self._clock = link.clock
+        self._memory = link.context.memory
+        self._backlog = 0
         self._awaited_ticket = 0
         self._has_credit = False
         self._waiting_since = 0.0
         self._silent = False  # it left credit unused, and has said nothing since
+
+    @property
+    def backlog(self) -> int:
+        """What the home has for it, and has not brought here yet."""
+        return self._backlog if self.arriving is None else max(self._backlog, 1)
 
     @property
     def believed_until(self) -> float:
@@ -107,7 +116,7 @@ class OutgoingWant:
         source = self.link.source
         if source is not None and not self.open:
             self.open = True
-            self.backlog = UNKNOWN_BACKLOG
+            self._backlog = UNKNOWN_BACKLOG
             self.consumers = 0
             self.received = self.received_bytes = self.count_limit = self.byte_limit = self.rewinds = 0
             self.terms = None
@@ -137,13 +146,13 @@ class OutgoingWant:
             self._waiting_since = self._clock.now
         self._has_credit = count > 0
         room_bytes = max(WINDOW_BYTES - self.held_bytes, 0)
-        if self.link.held_bytes >= ALL_WINDOWS_BYTES:
+        if self.link.held_bytes >= self._memory.allowance(ALL_WINDOWS_BYTES):
             room_bytes = 0 if self.held else 1
         source.credit(self, max(count, 0), room_bytes)
 
     def release(self) -> Loan:
         loan = self.held.popleft()
-        self._account(-loan.size_bytes)
+        self._account(loan, -1)
         return loan
 
     # For the source
@@ -155,12 +164,24 @@ class OutgoingWant:
         self.count(loan.size_bytes)
         self.link.borrowed += 1
         loan.upstream = self.link.name
-        self._account(loan.size_bytes)
+        self._account(loan, 1)
         message = loan.message
         if message is not None and props.has(message.properties, props.REPLY_TO):
             route = loan.reply_route = self.link.replies.learn(message, self.link.name)
             if route is not None:
                 self.audience.expects_reply(route)
+
+    def add_piece(self, data: bytes) -> None:
+        loan = self.arriving
+        body = None if loan is None or loan.message is None else loan.message.body
+        if loan is None or not isinstance(body, PagedBody):
+            return  # it was given back
+        add_piece(body, data)
+        if not body.missing_bytes:
+            self.arriving = None
+            loan.arrived_at = self._clock.now
+            self.hold(loan)
+            self.audience.wake()
 
     def count(self, size_bytes: int) -> None:
         """A loan has arrived, whether or not it is held."""
@@ -173,7 +194,7 @@ class OutgoingWant:
         if status != self.status and not self.audience.brief:
             self.link.log_status("queue", self.audience.queue_name, status, self.status)
         self.status = status
-        self.backlog = backlog
+        self._backlog = backlog
         self._silent = False
         self._waiting_since = self._clock.now
         if single_active != self.single_active:
@@ -185,6 +206,10 @@ class OutgoingWant:
         """All go home together, or the later ones would overtake."""
         while self.held:
             self.release().settle(GIVE_BACK)
+        loan, self.arriving = self.arriving, None
+        if loan is not None:
+            self.count(loan.size_bytes)
+            loan.settle(GIVE_BACK)
         source = self.link.source
         if source is not None and self.open:
             source.rewind(self)
@@ -196,10 +221,11 @@ class OutgoingWant:
 
     def closed(self) -> None:
         self.open = self._has_credit = self._silent = False
-        self.backlog = 0
+        self._backlog = 0
         self.status = Status.UNANSWERED
         self.recalled()
 
-    def _account(self, delta_bytes: int) -> None:
-        self.held_bytes += delta_bytes
-        self.link.held_bytes += delta_bytes
+    def _account(self, loan: Loan, sign: int) -> None:
+        self.held_bytes += sign * loan.size_bytes
+        self.link.held_bytes += sign * loan.size_bytes
+        self._memory.held_bytes += sign * loan.memory_bytes

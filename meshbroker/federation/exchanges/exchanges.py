@@ -121,6 +121,10 @@ class FederatedExchanges(ExchangeMesh):
         in_force.arrive()
         return True
 
+    def remote(self, name: str, key: bytes) -> Destination | None:
+        buffer = self.buffers.by_name.get(name)
+        return None if buffer is None else buffer.taps.get(key)
+
     def copies(self, message: Message, destinations: list[Destination]) -> list[Placement]:
         copying = self.copying
         trail = copying.start(message)

@@ -8,6 +8,7 @@ import hmac
 from typing import Final, NamedTuple
 
 from meshbroker.broker.base.message import Message, strings_in
+from meshbroker.broker.storage.bodies import digest_of
 from meshbroker.broker.storage.definitions import key_of
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.federation.protocol.trail import Trail
@@ -41,11 +42,13 @@ class Seal:
         stored = vhost.restored(SEAL_KIND)
         self._vhost = vhost
         self._key: bytes = stored[0]["key"] if stored else b""
+        vhost.context.bodies.digests |= len(stored) > 0
 
     def prepare(self) -> None:
         """Well before the first receipt, so that no crash leaves one without its key."""
         if not self._key:
             vhost = self._vhost
+            vhost.context.bodies.digests = True
             self._key = to_bytes(vhost.context.token())
             vhost.journal.define(key_of(SEAL_KIND, vhost.name, ""), encode_table({"key": self._key}))
 
@@ -56,12 +59,16 @@ class Seal:
 
     def is_on(self, raw: bytes, message: Message, trail: Trail) -> bool:
         expected = self._digest(raw[_SEAL_BYTES:], message, trail)
-        return self._key != b"" and hmac.compare_digest(raw[:_SEAL_BYTES], expected)
+        return (
+            self._key != b""
+            and digest_of(message.body) != b""
+            and hmac.compare_digest(raw[:_SEAL_BYTES], expected)
+        )
 
     def _digest(self, terms: bytes, message: Message, trail: Trail) -> bytes:
         """The extra keys are in it, as they would route the message's dead letter."""
         head = sized(terms) + sized(message.address) + sized(message.properties)
         head += sized(encode_table({"": trail.extra_keys}) if trail.extra_keys else b"")
-        digest = hashlib.blake2b(head, key=self._key, digest_size=_SEAL_BYTES)
-        digest.update(message.body)
-        return digest.digest()
+        return hashlib.blake2b(
+            head + digest_of(message.body), key=self._key, digest_size=_SEAL_BYTES
+        ).digest()

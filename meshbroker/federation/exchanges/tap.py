@@ -48,6 +48,10 @@ class Tap(Remote):
         self.told_of_heir = False  # on this connection
 
     @property
+    def key(self) -> bytes:
+        return self.raw
+
+    @property
     def owner(self) -> str:
         return self.buffer.place if self.hops == 1 else self.interest.owner
 

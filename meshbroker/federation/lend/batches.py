@@ -10,8 +10,9 @@ from meshbroker.broker.storage.records import write_record
 from meshbroker.federation.borrow.source import Loan
 from meshbroker.federation.lend.loans import LoanHolder
 from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.flow import Flow
 from meshbroker.federation.protocol.loans import hop_of
-from meshbroker.federation.protocol.pieces import PIECE_BYTES, split
+from meshbroker.federation.protocol.pieces import RECORDS_BYTES, split
 from meshbroker.wire.amqp091.frames import FrameWriter
 from meshbroker.wire.amqp091.methods import Method
 
@@ -22,6 +23,7 @@ _LONGEST_S: Final = 1e12
 class Batches:
     def __init__(self, context: Context) -> None:
         self.writer: FrameWriter | None = None  # None during a cut
+        self.flow = Flow(context.clock)
         self._clock = context.clock
         self._grace_s = context.limits.grace_s
         self._records: list[bytes] = []
@@ -31,6 +33,18 @@ class Batches:
         self._ordered = False
         self._first: Entry | None = None
         self._at_end_of_turn = Chore(self._clock.last, self.flush)
+
+    @property
+    def has_room(self) -> bool:
+        return self.writer is not None and self.flow.has_room and not self.writer.outbox.full
+
+    def connect(self, writer: FrameWriter) -> None:
+        self.writer, self.flow = writer, Flow(self._clock)
+
+    def push(self, method: Method, size_bytes: int) -> None:
+        if self.writer is not None:
+            self.writer.push(0, method)
+            self.flow.sent(size_bytes)
 
     def add(self, consumer: LoanHolder, entry: Entry, message: Message) -> None:
         kind: object = None
@@ -70,8 +84,8 @@ class Batches:
         self._consumer = self._kind = self._first = None
 
     def flush(self) -> None:
-        consumer, first, writer = self._consumer, self._first, self.writer
-        if consumer is None or first is None or writer is None:
+        consumer, first = self._consumer, self._first
+        if consumer is None or first is None or self.writer is None:
             return
         records = b"".join(self._records)
         self.drop()
@@ -84,7 +98,7 @@ class Batches:
             grace_s = min(grace_s, first.terms.grace_s)
             dead_letters = dead_letters or first.terms.dead_letters
         timeout_s = consumer.ack_timeout_for(first)
-        for piece, more in split(records, PIECE_BYTES):
+        for piece, more in split(records, RECORDS_BYTES):
             lend = protocol.Lend(
                 want=consumer.want_id,
                 more=more,
@@ -96,7 +110,7 @@ class Batches:
                 via=via,
                 records=piece,
             )
-            writer.push(0, lend)
+            self.push(lend, len(piece))
 
 
 def _ms(seconds: float) -> int:

@@ -9,12 +9,14 @@ from meshbroker.broker.base.clock import Timer
 from meshbroker.broker.base.message import Message, oversize
 from meshbroker.broker.routing.exchange import NEEDS_COMMIT, REFUSED
 from meshbroker.broker.routing.publisher import Publisher
+from meshbroker.broker.storage.bodies import PagedBody
 from meshbroker.broker.storage.records import RecordReader
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.federation.borrow.links import Links
 from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.flow import MOST_STREAMS
 from meshbroker.federation.protocol.methods import MAX_OPEN_REPLIES
-from meshbroker.federation.protocol.pieces import Joiner
+from meshbroker.federation.protocol.pieces import Joiner, add_piece
 from meshbroker.federation.protocol.places import checked_path
 from meshbroker.federation.protocol.trail import carries_shares
 from meshbroker.wire.amqp091.frames import FRAME_MAX
@@ -43,12 +45,24 @@ class ReplyInbox:
         self._take_back = take_back
         self._publisher = Publisher(vhost, whole=False, attended=True)
         self._joiner = Joiner(vhost.context.limits.max_message_bytes + 2 * FRAME_MAX)
+        self._bodies: dict[int, PagedBody | None] = {}  # by stream; None if it is too large
         self._answers: dict[int, int] = {}  # kept, as a cut may swallow them
         self._delayed: list[tuple[int, int]] = []
         self._last = 0
         self._oldest_open = 0
         self._closed = False
         self._timer = Timer(vhost.clock, self._send_delayed)
+
+    def receive_piece(self, piece: protocol.Piece) -> None:
+        context = self._vhost.context
+        if piece.stream not in self._bodies:
+            if len(self._bodies) >= MOST_STREAMS:
+                raise AmqpError(Code.RESOURCE_ERROR, f"more than {MOST_STREAMS} large replies at once")
+            too_large = oversize(piece.size_bytes, context.limits.max_message_bytes)
+            self._bodies[piece.stream] = None if too_large else context.bodies.begin(piece.size_bytes)
+        body = self._bodies[piece.stream]
+        if body is not None:
+            add_piece(body, piece.data)
 
     def receive(self, method: protocol.Reply, access: Access, borrower: str) -> None:
         record = self._joiner.add(method.record, method.more)
@@ -62,9 +76,12 @@ class ReplyInbox:
             self._oldest_open += 1
         reader = RecordReader(record, 0.0)
         reply = reader.read_checked()
-        if reply is None:
+        body = self._bodies.pop(method.stream, None)
+        if reply is None or (reader.large_bytes and (body is None or body.missing_bytes)):
             self._answer(number, REFUSED)
             return
+        if body is not None:
+            reply.body = body
         reply.ttl_s = reader.expires_at
         reply.redelivered = reader.redelivered
         if carries_shares(reply):
@@ -99,6 +116,10 @@ class ReplyInbox:
         """Its session is over, and the next numbers its replies afresh."""
         self._closed = True
         self._timer.cancel()
+        self.forget_bodies()
+
+    def forget_bodies(self) -> None:
+        self._bodies = {}
 
     def _answer(self, number: int, result: int) -> None:
         if not self._closed:

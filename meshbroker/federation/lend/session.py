@@ -14,8 +14,10 @@ from meshbroker.federation.lend.batches import Batches
 from meshbroker.federation.lend.loans import Loans, holder_of
 from meshbroker.federation.lend.reclaiming import hold_back, reclaim, tidy_books
 from meshbroker.federation.lend.reply_inbox import ReplyInbox
+from meshbroker.federation.lend.streams import Streams
 from meshbroker.federation.lend.want import IncomingWant, WantConsumer
 from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.flow import Arrivals
 from meshbroker.federation.protocol.loans import LEAST_GRACE_S, read_runs
 from meshbroker.federation.protocol.methods import Status
 from meshbroker.federation.protocol.places import buffer_name, checked_path, names_on, place_of
@@ -65,6 +67,8 @@ class LendSession:
         self._greeting = Timer(home.vhost.clock, self._greet)
         self._reclaiming = Timer(home.vhost.clock, self._reclaiming_over)
         self._batches: Batches = Batches(home.vhost.context)
+        self.streams: Streams = Streams(home.vhost.clock, self._batches, self._streamed, self.cut_off)
+        self._arrivals = Arrivals(home.vhost.context, self.send)
         self.loans: Loans = Loans(home.vhost.clock, self.send, self.allow_reply)
         self._replies: ReplyInbox = self._new_inbox()
 
@@ -108,7 +112,9 @@ class LendSession:
             self._close_session(attach.memory)
             self.id = self.vhost.context.token()
             self.loans.last = attach.last_loan
-        self.endpoint, self._batches.writer = writer.endpoint, writer
+        self.endpoint = writer.endpoint
+        self._batches.connect(writer)
+        self._arrivals = Arrivals(self.vhost.context, self.send)
         self.absence = Cause.CUT
         self.home.absences.forget(self.borrower)
         self.home.refusals.forget(self.borrower)
@@ -172,6 +178,7 @@ class LendSession:
         for number in list(self.loans.open):
             self.loans.settle(number, INTERRUPT)
         self.loans.forget()
+        self._replies.forget_bodies()
         for book in list(self.signer.books):
             book.strike(self.signer)
         self.home.session_ended(self)
@@ -232,6 +239,7 @@ class LendSession:
         self._greeting.cancel()
         self._reclaiming.cancel()
         self._batches.drop()
+        self._arrivals.close()
         for want in list(self.wants.values()):
             self._unwant(want)
         self.home.exports.disconnected(self)
@@ -248,7 +256,15 @@ class LendSession:
             self._numbered(method.want).credit(method.count_limit, method.byte_limit)
         elif isinstance(method, protocol.Reply):
             self._orders += 1
+            self._arrivals.add(len(method.record), False)
             self._replies.receive(method, self.access, self.reply_identity)
+        elif isinstance(method, protocol.Received):
+            self._batches.flow.received(method.size_bytes)
+            self.drained()
+        elif isinstance(method, protocol.Piece):
+            self._orders += 1
+            self._arrivals.add(len(method.data), True)
+            self._replies.receive_piece(method)
         elif isinstance(method, protocol.Want):
             self._want(method)
         elif isinstance(method, protocol.Unwant):
@@ -259,6 +275,8 @@ class LendSession:
         elif isinstance(method, protocol.Rewind):
             self.send(protocol.RewindOk(want=method.want))
             self._numbered(method.want).rewind(method.last_loan)
+            if self.streams.by_want.pop(method.want, None) is not None:
+                self._streamed(method.want)
         elif isinstance(method, protocol.ConsumerCount):
             self._numbered(method.want).recount(method.consumers)
         elif isinstance(method, protocol.Ping):
@@ -331,6 +349,7 @@ class LendSession:
 
     def _unwant(self, want: IncomingWant) -> None:
         del self.wants[want.id]
+        self.streams.by_want.pop(want.id, None)
         same_name = self.home.wants[want.queue_name]
         del same_name[want]
         if not same_name:
@@ -345,7 +364,16 @@ class LendSession:
     # To the borrower
 
     def has_room(self) -> bool:
-        return self.endpoint is not None and not self.endpoint.outbox.full
+        return self._batches.has_room
+
+    def drained(self) -> None:
+        self.streams.review()
+        self.turns.review()
+
+    def _streamed(self, want: int) -> None:
+        consumer = self.wants[want].consumer
+        if consumer is not None:
+            consumer.queue.credit(consumer)
 
     def send(self, method: Method) -> None:
         self._batches.send(method)
@@ -356,4 +384,6 @@ class LendSession:
         self.loans.last += 1
         self.loans.add(self.loans.last, entry, message)
         self._batches.add(consumer, entry, message)
+        if not isinstance(message.body, bytes):
+            self.streams.add(consumer.want_id, message.body)
         return self.loans.last

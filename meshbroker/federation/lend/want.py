@@ -128,13 +128,18 @@ class WantConsumer(LoanHolder):
             self.ticket = queue.lends().book.sign(session.signer, uses_of(self.sole, self.hops > 1))
 
     def has_credit(self) -> bool:
-        want, session = self.want, self.want.session
-        if want.count >= want.count_limit or want.size_bytes >= want.byte_limit:
+        session = self.want.session
+        if not self._is_wanted() or self.want_id in session.streams.by_want:
             return False
         return session.turns.admits(self, session.has_room())
 
     def appetite(self) -> int:
-        return self.want.count_limit - self.want.count if self.has_credit() else 0
+        if self.has_credit():
+            return self.want.count_limit - self.want.count
+        return 1 if self._is_wanted() and self.missed_turn else 0
+
+    def _is_wanted(self) -> bool:
+        return self.want.count < self.want.count_limit and self.want.size_bytes < self.want.byte_limit
 
     def deliver(self, entry: Entry, message: Message) -> None:
         entry.holder = self

@@ -1,7 +1,7 @@
 """The link protocol: extra methods on channel 0, once both ends advertise the link capability.
 
 The borrower dials the home and attaches to a *session*, which outlives a cut. The home numbers a
-session's loans, and the borrower its *orders* (Reclaim, Reclaimed, Settle and Reply), so that on resuming
+session's loans, and the borrower its *orders* (claims, settlements and replies), so that on resuming
 each can tell the other how far it got. Wants last for one connection. When either end has restarted
 the session is new, and the borrower's first orders reclaim the loans that it still has.
 
@@ -41,6 +41,21 @@ REMEDIES = {
     Status.BUFFER_TAKEN: "its buffer for a node of this name belongs to another user; "
     "rename this node, or have an administrator there delete that queue",
 }
+
+
+# From either end
+
+
+class Piece(Method, number=(LINK_CLASS, 70), name="link.piece"):
+    """More of a large body. It follows its loan, and goes before its reply. The borrower's are orders."""
+
+    stream: LongLong  # the loan's want, or what the reply names
+    size_bytes: LongLong  # of the whole body
+    data: Blob
+
+
+class Received(Method, number=(LINK_CLASS, 71), name="link.received"):
+    size_bytes: LongLong  # of all the records and pieces on this connection
 
 
 # From the borrower
@@ -134,6 +149,7 @@ class Reply(Method, number=(LINK_CLASS, 31), name="link.reply"):
     path: Fields
     more: Bit
     record: Blob
+    stream: LongLong = 0  # if its body is large
 
 
 class Ping(Method, number=(LINK_CLASS, 40), name="link.ping"): ...
@@ -184,7 +200,10 @@ class WantStatus(Method, number=(LINK_CLASS, 23), name="link.status"):
 
 
 class Lend(Method, number=(LINK_CLASS, 24), name="link.lend"):
-    """The next loans, as message records. With `more`, the records go on in the next of these."""
+    """The next loans, as message records. With `more`, the records go on in the next of these.
+
+    One with a large body is the last, and its want is lent no more until that has been sent or rewound.
+    """
 
     want: Long
     more: Bit

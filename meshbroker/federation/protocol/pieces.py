@@ -1,8 +1,11 @@
-"""Records that are too large for one frame."""
+"""Records and bodies that are too large for one frame."""
 
 from typing import Final
 
-PIECE_BYTES: Final = 120 << 10
+from meshbroker.broker.storage.bodies import PagedBody
+from meshbroker.wire.values.errors import AmqpError, Code
+
+RECORDS_BYTES: Final = 120 << 10
 # The largest message that any node can be set to accept, and some.
 MOST_BYTES: Final = 513 << 20
 
@@ -10,6 +13,12 @@ MOST_BYTES: Final = 513 << 20
 def split(data: bytes, step: int) -> list[tuple[bytes, bool]]:
     """Each piece, and whether more follow."""
     return [(data[at : at + step], at + step < len(data)) for at in range(0, len(data), step)]
+
+
+def add_piece(body: PagedBody, data: bytes) -> None:
+    if len(data) > body.missing_bytes:
+        raise AmqpError(Code.SYNTAX_ERROR, "a body is longer than was said")
+    body.add(data)
 
 
 class Joiner:

@@ -1,17 +1,25 @@
-"""The replies that a borrower has for one upstream, until that has answered each."""
+"""The replies that a borrower has for one upstream, until that has answered each.
 
+Those for one queue stay in order, and queues take turns. A reply gets its number once its body has been sent.
+"""
+
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from typing import Final
 
+from meshbroker.broker.base.clock import Countdown
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.routing.exchange import REFUSED
 from meshbroker.broker.storage.records import write_record
 from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.flow import MOST_STREAMS, SLICE_BYTES
 from meshbroker.federation.protocol.methods import MAX_OPEN_REPLIES
 from meshbroker.federation.protocol.pieces import split
+from meshbroker.wire.amqp091.methods import Method
+from meshbroker.wire.body import BodyLost, LargeBody
 from meshbroker.wire.values.tables import Table
 
-_PIECE_BYTES: Final = 48 << 10  # leaves room for the longest path
+_RECORD_BYTES: Final = 48 << 10  # leaves room for the longest path
 
 
 class _Reply:
@@ -20,50 +28,130 @@ class _Reply:
         self.path = path
         self.done = done
         self.flagged = message.redelivered
+        self.stream = 0  # once its large body has begun
+        self.sent_bytes = 0
+        self.followers: list[Callable[[], None]] = []  # must not overtake it
+
+    def release_followers(self) -> None:
+        followers, self.followers = self.followers, []
+        for follower in followers:
+            follower()
 
 
 class ReplyOutbox:
-    def __init__(self) -> None:
-        self.open: dict[int, _Reply] = {}
+    def __init__(self, send: Callable[[Method], None], wake: Callable[[], None]) -> None:
+        self._send = send
+        self._wake = wake
+        self._lines: OrderedDict[str, deque[_Reply]] = OrderedDict()  # by queue, the next first
+        self._waiting = 0
+        self._sent: dict[int, _Reply] = {}
         self._last = 0
-        self._sent_through = 0
+        self._streams = 0
+        self._last_stream = 0
 
-    def add(self, message: Message, path: Table, done: Callable[[int], None]) -> list[protocol.Reply]:
-        """Returns the orders that carry it."""
-        if self._last + 1 - next(iter(self.open), self._last + 1) > MAX_OPEN_REPLIES:
+    def __len__(self) -> int:
+        return self._waiting + len(self._sent)
+
+    def add(self, message: Message, path: Table, done: Callable[[int], None]) -> None:
+        if self._waiting + self._last + 1 - next(iter(self._sent), self._last + 1) > MAX_OPEN_REPLIES:
             done(REFUSED)
-            return []
-        return self._number(_Reply(message, path, done))
+        else:
+            self._line_up(_Reply(message, path, done))
 
-    def sent(self) -> None:
-        self._sent_through = self._last
+    def follow(self, name: str, follower: Callable[[], None]) -> None:
+        """Call it once the replies so far for that queue are sent."""
+        if name in self._lines:
+            self._lines[name][-1].followers.append(follower)
+        else:
+            follower()
+
+    def follow_followers(self, follower: Callable[[], None]) -> None:
+        all_sent = Countdown(follower)
+        for name, line in self._lines.items():
+            if any(reply.followers for reply in line):
+                self.follow(name, all_sent.expect())
+        all_sent.arrive()
+
+    def send_some(self) -> bool:
+        """Returns whether it could."""
+        for name, line in self._lines.items():
+            reply = line[0]
+            body = reply.message.body
+            if isinstance(body, bytes) or reply.sent_bytes == len(body):
+                self._lines.move_to_end(name)
+                self._finish(name)
+                return True
+            if self._send_piece(reply, body):
+                self._lines.move_to_end(name)
+                return True
+        return False
 
     def answered(self, number: int, result: int) -> None:
-        reply = self.open.pop(number, None)
+        reply = self._sent.pop(number, None)
         if reply is not None:
             reply.done(result)
 
-    def restart(self) -> list[protocol.Reply]:
+    def restart(self) -> None:
         """For a new session. One that was sent in the last may have arrived, so it goes flagged."""
-        replies, self.open = self.open, {}
-        for number, reply in replies.items():
-            reply.flagged = reply.flagged or number <= self._sent_through
-        self._last = self._sent_through = 0
-        return [order for reply in replies.values() for order in self._number(reply)]
+        for reply in self._sent.values():
+            reply.flagged = True
+        for reply in self._take_all():
+            reply.stream = reply.sent_bytes = 0
+            self._line_up(reply)
+        self._last = 0
 
     def refuse_all(self) -> None:
-        for number in list(self.open):
-            self.answered(number, REFUSED)
+        for reply in self._take_all():
+            reply.done(REFUSED)
+            reply.release_followers()
 
-    def _number(self, reply: _Reply) -> list[protocol.Reply]:
+    def _take_all(self) -> list[_Reply]:
+        replies = [*self._sent.values(), *[reply for line in self._lines.values() for reply in line]]
+        self._sent = {}
+        self._lines.clear()
+        self._waiting = self._streams = 0
+        return replies
+
+    def _line_up(self, reply: _Reply) -> None:
+        self._lines.setdefault(reply.message.routing_key, deque()).append(reply)
+        self._waiting += 1
+
+    def _send_piece(self, reply: _Reply, body: LargeBody) -> bool:
+        if not reply.stream:
+            if self._streams >= MOST_STREAMS:
+                return False
+            self._streams += 1
+            reply.stream = self._last_stream = self._last_stream + 1
+        try:
+            data = body.read(reply.sent_bytes, SLICE_BYTES, self._wake)
+        except BodyLost:
+            reply.sent_bytes = len(body)  # the upstream refuses what is not whole
+            return True
+        if data:
+            reply.sent_bytes += len(data)
+            self._send(protocol.Piece(stream=reply.stream, size_bytes=len(body), data=data))
+        return len(data) > 0
+
+    def _finish(self, name: str) -> None:
+        reply = self._lines[name].popleft()
+        if not self._lines[name]:
+            del self._lines[name]
+        self._waiting -= 1
+        if reply.stream:
+            self._streams -= 1
         self._last += 1
-        self.open[self._last] = reply
+        self._sent[self._last] = reply
         parts: list[bytes] = []
         write_record(parts, 0, reply.message, reply.flagged, reply.message.ttl_s, 0.0)
-        oldest_open = next(iter(self.open))
-        return [
-            protocol.Reply(
-                reply=self._last, oldest_open=oldest_open, path=reply.path, more=more, record=piece
+        oldest_open = next(iter(self._sent))
+        for record, more in split(b"".join(parts), _RECORD_BYTES):
+            order = protocol.Reply(
+                reply=self._last,
+                oldest_open=oldest_open,
+                path=reply.path,
+                more=more,
+                record=record,
+                stream=reply.stream,
             )
-            for piece, more in split(b"".join(parts), _PIECE_BYTES)
-        ]
+            self._send(order)
+        reply.release_followers()

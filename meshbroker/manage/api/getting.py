@@ -19,6 +19,7 @@ from meshbroker.manage.http.replies import Row, encoded_reply, to_json
 from meshbroker.manage.http.waiting import Event, Paced, sleep, within
 from meshbroker.manage.requests.calls import Call, route
 from meshbroker.operations.consuming import Get, readable_queue
+from meshbroker.wire.body import Body
 
 _OUTCOMES = {
     "ack_requeue_true": None,
@@ -38,6 +39,7 @@ class _Seen:
     message: Message
     redelivered: bool
     left: int
+    body: bytes | None  # None until a large one is gathered
 
 
 class _Basket:
@@ -54,7 +56,8 @@ class _Basket:
 
     def add(self, entry: Entry, left: int) -> None:
         message = self.queue.as_delivered(entry)
-        self.seen.append(_Seen(message, entry.redelivered, left))
+        body = message.body if isinstance(message.body, bytes) else None
+        self.seen.append(_Seen(message, entry.redelivered, left, body))
         self._room_bytes -= message.size_bytes + ENTRY_BYTES
 
     def see(self, entry: Entry) -> bool:
@@ -87,6 +90,7 @@ class _Taking:
             else:
                 self.basket.add(get.entry, queue.ready)
                 self.entries.append(get.entry)
+                get.entry.handed_out()
             done.set()
 
         get = self.get = Get(queue, done.set, answered)
@@ -113,6 +117,7 @@ async def _take(call: Call, queue: Queue, count: int) -> _Taking:
         # On a slow link, giving up would leave a large message at the head for ever.
         if taking.get is not None and taking.get.borrowing:
             await done.wait()
+        await _gather(call, taking.basket.seen)
         with within(_GLANCE_S):
             await call.request.receive()  # after the body, the only event is the caller's leaving
             raise ApiError(408, "the caller left before the messages were ready")
@@ -120,6 +125,28 @@ async def _take(call: Call, queue: Queue, count: int) -> _Taking:
         call.backend.turn(lambda: taking.settle(GIVE_BACK))
         raise
     return taking
+
+
+async def _whole(call: Call, body: Body) -> bytes:
+    results: list[bytes | None] = []
+    done = Event()
+
+    def gathered(whole: bytes | None) -> None:
+        results.append(whole)
+        done.set()
+
+    call.backend.turn(partial(call.context.bodies.gather, body, gathered))
+    await done.wait()
+    if results[0] is None:
+        raise ApiError(503, "a message is damaged in the store, and is dropped; try again")
+    return results[0]
+
+
+async def _gather(call: Call, found: list[_Seen]) -> None:
+    """Before they are settled, as reading back may fail."""
+    for seen in found:
+        if seen.body is None:
+            seen.body = await _whole(call, seen.message.body)
 
 
 def _describe(seen: _Seen, as_base64: bool, most_bytes: int) -> Row:
@@ -131,7 +158,7 @@ def _describe(seen: _Seen, as_base64: bool, most_bytes: int) -> Row:
         "message_count": seen.left,
         "properties": decode_properties(message.properties),
         "payload_bytes": len(message.body),
-        **_payload(message.body[:most_bytes], as_base64),
+        **_payload((seen.body or b"")[:most_bytes], as_base64),
     }
 
 
@@ -151,6 +178,7 @@ async def _get(call: Call) -> Response:
     most_bytes = fields.integer("truncate", 0, 1 << 62, 1 << 62)
     if outcome is None:
         found = await _peek(call.backend, queue, count)
+        await _gather(call, found)
     else:
         taking = await _take(call, queue, count)
         call.backend.turn(lambda: taking.settle(outcome))

@@ -1,11 +1,13 @@
 """Publishing one message. The answer is its confirm."""
 
 import base64
+from functools import partial
 
 from starlette.responses import Response
 
 from meshbroker.broker.base.message import Message, address_of
 from meshbroker.broker.routing.exchange import FOR_UPSTREAM, NEEDS_COMMIT, REFUSED, UNROUTABLE
+from meshbroker.broker.storage.bodies import PIECE_BYTES
 from meshbroker.manage.api.properties import encode_properties
 from meshbroker.manage.http.errors import ApiError
 from meshbroker.manage.http.fields import Fields
@@ -25,6 +27,8 @@ async def _publish(call: Call) -> Response:
     publisher = ClientPublisher(call.actor())
     message = _message(call.exchange_name(), fields, publisher)
     del fields  # it holds a second copy of the payload
+    if isinstance(message.body, bytes) and len(message.body) > PIECE_BYTES:
+        message.body = call.backend.turn(partial(call.context.bodies.paged, message.body))
     publisher.admit(message.exchange, message, None)
     results: list[int] = []
     answered = Event()

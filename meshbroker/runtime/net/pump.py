@@ -82,7 +82,9 @@ class Pump:
                 await self._reader.park()
             await trio.lowlevel.wait_readable(sock)
             try:
-                size = sock.recv_into(buffer, BULK_READ_BYTES if bulk else READ_BYTES)
+                size = sock.recv_into(
+                    buffer, endpoint.handler.read_bytes(BULK_READ_BYTES if bulk else READ_BYTES)
+                )
             except BlockingIOError:
                 continue
             except OSError as error:
@@ -138,7 +140,7 @@ class Pump:
     def _linger(self, sock: socket.socket) -> None:
         """Closing with input unread would reset the connection, and could cost the peer our last words."""
         self.scope.deadline = min(self.scope.deadline, trio.current_time() + LINGER_S)
-        if self._unsent is None and self._writable:
+        if self._unsent is None and self._writable and not self.endpoint.outbox.streaming:
             self._writable = False
             with suppress(OSError):
                 sock.shutdown(socket.SHUT_WR)

@@ -44,7 +44,7 @@ class _TlsPump(Pump):
                     parts.append(self._outgoing.read())
             except ssl.SSLError as error:
                 self._fail(error)
-            if self.endpoint.finished:
+            if self.endpoint.finished and not self.endpoint.outbox.streaming:
                 self._over = True
                 with suppress(ssl.SSLError):  # the peer's own goodbye is not waited for
                     self._tls.unwrap()

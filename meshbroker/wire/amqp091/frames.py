@@ -1,10 +1,13 @@
 """AMQP 0-9-1's frames, on their way out of an endpoint and into it."""
 
 import struct
+from collections.abc import Callable
 from typing import Final
 
 from meshbroker.wire.amqp091.methods import Method
+from meshbroker.wire.body import Body, LargeBody
 from meshbroker.wire.endpoint import Endpoint
+from meshbroker.wire.outbox import Stream
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.scalars import u16, u32
 
@@ -30,6 +33,23 @@ _DELIVER: Final = struct.Struct(">BHIHH").pack
 _TAG: Final = struct.Struct(">Q?").pack
 
 
+class _BodyFrames(Stream):
+    def __init__(self, channel: int, body: LargeBody, step_bytes: int) -> None:
+        super().__init__(body.size_bytes)
+        self._channel = channel
+        self._body = body
+        self._step_bytes = step_bytes
+
+    def make(self, parts: list[bytes], most_bytes: int, wake: Callable[[], None]) -> int:
+        body = self._body
+        data = body.read(body.size_bytes - self.left_bytes, min(most_bytes, self._step_bytes), wake)
+        if not data:
+            return 0
+        parts += [_FRAME(FRAME_BODY, self._channel, len(data)), data, _END]
+        self.left_bytes -= len(data)
+        return len(data) + FRAME_OVERHEAD
+
+
 class FrameWriter:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
@@ -46,7 +66,7 @@ class FrameWriter:
         self.outbox.raw(_FRAME(FRAME_METHOD, channel, len(payload)) + payload + _END)
         return len(payload) + FRAME_OVERHEAD
 
-    def content(self, channel: int, method: Method, properties: bytes, body: bytes) -> None:
+    def content(self, channel: int, method: Method, properties: bytes, body: Body) -> None:
         before = self.outbox.unsent_bytes
         payload = method.encode()
         self.outbox.raw(_FRAME(FRAME_METHOD, channel, len(payload)) + payload)
@@ -61,7 +81,7 @@ class FrameWriter:
         redelivered: bool,
         address: bytes,
         properties: bytes,
-        body: bytes,
+        body: Body,
     ) -> None:
         """basic.deliver, from parts that are encoded already."""
         size = 13 + len(consumer_tag) + len(address)
@@ -73,7 +93,7 @@ class FrameWriter:
         self.outbox.unsent_bytes += size + 7
         self._content(channel, properties, body)
 
-    def _content(self, channel: int, properties: bytes, body: bytes) -> None:
+    def _content(self, channel: int, properties: bytes, body: Body) -> None:
         """Follows a method frame that lacks only its end byte."""
         parts = self.outbox.open()
         size = len(body)
@@ -81,8 +101,13 @@ class FrameWriter:
             _END_AND_HEADER(FRAME_END, FRAME_HEADER, channel, 12 + len(properties), BASIC_CLASS, 0, size)
         )
         parts.append(properties)
-        self.outbox.unsent_bytes += 21 + len(properties) + size
+        self.outbox.unsent_bytes += 21 + len(properties)
         step = self.frame_max - FRAME_OVERHEAD
+        if isinstance(body, LargeBody):
+            parts.append(_END)
+            self.outbox.stream(_BodyFrames(channel, body, step))
+            return
+        self.outbox.unsent_bytes += size
         at = 0
         while at < size:
             piece = body if size <= step else body[at : at + step]

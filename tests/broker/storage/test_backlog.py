@@ -43,7 +43,7 @@ class Rig:
 
     def step(self, seconds=0.0):
         """Finish the job that is with the store, and start the next."""
-        self.clock.now += seconds
+        self.clock.begin_turn(self.clock.now + seconds)
         if self.job:
             self.journal.finish_job(self.job.run(self.store))
         self.clock.run_timers()

@@ -6,6 +6,7 @@ from typing import Final
 
 from meshbroker.broker.base.clock import Clock, Timer
 from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.flow import Flow
 from meshbroker.wire.amqp091.frames import FrameWriter
 from meshbroker.wire.amqp091.methods import Method
 
@@ -19,6 +20,7 @@ class Orders:
         self.unapplied: deque[Method] = deque()
         self.urgent = False  # much memory waits for the home's answer
         self.pinged_at = 0.0
+        self.flow = Flow(clock)
         self._clock = clock
         self._writer: FrameWriter | None = None
         self._applied = 0
@@ -34,7 +36,7 @@ class Orders:
     def add(self, order: Method) -> None:
         self.unapplied.append(order)
         if self._writer is not None:
-            self._writer.method(0, order)
+            self._write(self._writer, order)
             self.ping_soon()
 
     def restart(self, first: list[Method]) -> None:
@@ -45,10 +47,18 @@ class Orders:
 
     def connect(self, writer: FrameWriter) -> None:
         self._writer = writer
+        self.flow = Flow(self._clock)
         for order in self.unapplied:
-            writer.method(0, order)
+            self._write(writer, order)
         if self.unapplied:
             self.ping_soon()
+
+    def _write(self, writer: FrameWriter, order: Method) -> None:
+        writer.method(0, order)
+        if isinstance(order, protocol.Reply):
+            self.flow.sent(len(order.record))
+        elif isinstance(order, protocol.Piece):
+            self.flow.sent(len(order.data))
 
     def disconnect(self) -> None:
         self._writer = None

@@ -2,15 +2,17 @@
 
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Final
 
 from meshbroker.broker.base.clock import NEVER, Chore, Timer
-from meshbroker.broker.base.message import GIVE_BACK, Entry, Message, evict
+from meshbroker.broker.base.message import ACK, GIVE_BACK, Entry, Message, evict
 from meshbroker.broker.storage.records import RecordReader
 from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.borrow.source import Loan, LoanSource
 from meshbroker.federation.borrow.want import OutgoingWant
 from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.flow import Arrivals
 from meshbroker.federation.protocol.loans import NO_MESSAGE, LoanTerms, Settlements, read_runs
 from meshbroker.federation.protocol.methods import Status
 from meshbroker.federation.protocol.pieces import MOST_BYTES, Joiner
@@ -58,7 +60,8 @@ class BorrowSession(LoanSource):
         self._joiner = Joiner(MOST_BYTES)
         self._settlements = Settlements()
         self._orders = Orders(self._clock)
-        self._replies = ReplyOutbox()
+        self._replies: ReplyOutbox = ReplyOutbox(self._orders.add, self._send_replies)
+        self._arrivals = Arrivals(link.context, self._send)
         self._syncs: deque[Callable[[], None]] = deque()
         self._questions: dict[int, Question] = {}
         self._last_question = 0
@@ -70,7 +73,7 @@ class BorrowSession(LoanSource):
     @property
     def busy(self) -> bool:
         return not self.lapsed and bool(
-            self._claims.open or self._claims.unkept or self._orders.unapplied or self._replies.open
+            self._claims.open or self._claims.unkept or self._orders.unapplied or len(self._replies)
         )
 
     # The session's life
@@ -80,6 +83,7 @@ class BorrowSession(LoanSource):
         self._attaching = writer
         self._orders.pinged_at = self._clock.now
         self._joiner = Joiner(MOST_BYTES)
+        self._arrivals = Arrivals(context, self._send)
         attach = protocol.Attach(
             node=context.name,
             vhost=self._link.vhost.name,
@@ -99,6 +103,8 @@ class BorrowSession(LoanSource):
             want.closed()
         if self._writer is not None:
             if goodbye:
+                while final and self._replies.send_some():  # it is their last chance
+                    pass
                 self._flush()
                 self._writer.method(
                     0, protocol.Detach(last_loan=self._last_loan, final=final, paused=self._link.paused)
@@ -106,6 +112,7 @@ class BorrowSession(LoanSource):
             self._grace.after(self._grace_s + _NOTICE_S)
         self._writer = self._attaching = None
         self._orders.disconnect()
+        self._arrivals.close()
         syncs, self._syncs = self._syncs, deque()
         for done in syncs:
             done()
@@ -149,7 +156,7 @@ class BorrowSession(LoanSource):
         self._writer = writer
         self._on_pong(attached.orders)
         self._orders.connect(writer)
-        self._replies.sent()
+        self._send_replies()
         if self._claims.unkept:
             self._orders.ping_soon()
         self._link.attached(self)
@@ -160,8 +167,7 @@ class BorrowSession(LoanSource):
         self._reclaiming = self._awaits_claims(self._link)
         self._orders.restart([*self._claims.reclaim(), protocol.Reclaimed(more=self._reclaiming)])
         self._claims.ordered(self._orders.count)
-        for order in self._replies.restart():
-            self._orders.add(order)
+        self._replies.restart()
 
     # For a relay that has restarted
 
@@ -247,7 +253,13 @@ class BorrowSession(LoanSource):
             self._settlements.add(loan, outcome)
             self._at_end_of_turn.schedule()
 
+    def ack_after_replies(self, loan: int, name: str) -> None:
+        self._replies.follow(name, partial(self.settle, loan, ACK))
+
     def when_heard(self, callback: Callable[[], None]) -> None:
+        self._replies.follow_followers(partial(self._when_applied, callback))
+
+    def _when_applied(self, callback: Callable[[], None]) -> None:
         self._flush()
         if (self._orders.unapplied or self.lapsed) and not self._ended:
             self._orders.when_applied(callback)
@@ -258,10 +270,12 @@ class BorrowSession(LoanSource):
         return self._lease.allows(want.audience, want.audience.wake)
 
     def reply(self, message: Message, path: Table, done: Callable[[int], None]) -> None:
-        for order in self._replies.add(message, path, done):
-            self._orders.add(order)
-        if self._writer is not None:
-            self._replies.sent()
+        self._replies.add(message, path, done)
+        self._send_replies()
+
+    def _send_replies(self) -> None:
+        while self._writer is not None and self._orders.flow.has_room and self._replies.send_some():
+            pass
 
     def export(self, changes: dict[bytes, int], everything: bool, done: Callable[[], None]) -> None:
         if everything:
@@ -294,6 +308,12 @@ class BorrowSession(LoanSource):
             raise AmqpError(Code.COMMAND_INVALID, f"{method.NAME} before link.attach-ok")
         elif isinstance(method, protocol.Lend):
             self._on_lend(method)
+        elif isinstance(method, protocol.Piece):
+            self._on_piece(method)
+        elif isinstance(method, protocol.Received):
+            self._orders.flow.received(method.size_bytes)
+            self._orders.ping()  # so that what has arrived can be forgotten
+            self._send_replies()
         elif isinstance(method, protocol.WantStatus | protocol.Recall | protocol.RewindOk):
             want = self._wants.get(method.want)
             if want is None:
@@ -333,6 +353,7 @@ class BorrowSession(LoanSource):
         self._orders.release_listeners(applied)
 
     def _on_lend(self, lend: protocol.Lend) -> None:
+        self._arrivals.add(len(lend.records), False)
         records = self._joiner.add(lend.records, lend.more)
         if records is None:
             return
@@ -346,14 +367,23 @@ class BorrowSession(LoanSource):
         reader = RecordReader(records, now)
         while (message := reader.read_checked()) is not None:
             self._last_loan += 1
+            if reader.large_bytes:
+                if reader.large_bytes > MOST_BYTES:
+                    raise AmqpError(Code.RESOURCE_ERROR, "a loan is too large")
+                message.body = self._link.context.bodies.begin(reader.large_bytes)
             if want is not None and terms is not None:
+                if want.arriving is not None:
+                    raise AmqpError(Code.COMMAND_INVALID, "a loan has come before the body of the last")
                 loan = Loan(message, self, self._last_loan, now, terms)
                 loan.identify(reader.identity)
                 loan.redelivered = reader.redelivered
                 loan.returns = reader.number
                 loan.expires_at = reader.expires_at
                 self._claims.add(loan)
-                want.hold(loan)
+                if reader.large_bytes:
+                    want.arriving = loan
+                else:
+                    want.hold(loan)
                 continue
             self._settlements.add(self._last_loan, GIVE_BACK)
             self._at_end_of_turn.schedule()
@@ -361,6 +391,12 @@ class BorrowSession(LoanSource):
                 want.count(message.size_bytes)
         if want is not None:
             want.audience.wake()
+
+    def _on_piece(self, piece: protocol.Piece) -> None:
+        self._arrivals.add(len(piece.data), True)
+        want = self._wants.get(piece.stream)
+        if want is not None:
+            want.add_piece(piece.data)
 
     def _on_revoke(self, revoke: protocol.Revoke) -> None:
         loans: list[Loan] = []

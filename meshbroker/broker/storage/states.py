@@ -1,0 +1,68 @@
+"""A page's state, as the store has it.
+
+First come its backlog, priority, flags, number of slots, durable body bytes and stored bytes. Then a mark for
+each slot; any large bodies, after their count; and the history of each message that is redelivered.
+"""
+
+import struct
+from typing import Final
+
+# A slot's mark.
+SETTLED: Final = 0
+DURABLE: Final = 1
+TRANSIENT: Final = 2
+
+REJECTED: Final = 1 << 31  # in a history, beside the count of requeues: it waits to be dead-lettered
+
+_EXPIRING: Final = 1
+_HAS_BODIES: Final = 2
+_HEAD: Final = struct.Struct(">QBBHQQ")
+_COUNT_BYTES: Final = 2
+_BODY: Final = struct.Struct(">HQI")
+_HISTORY: Final = struct.Struct(">HI")
+
+
+class State:
+    def __init__(self, key: int, priority: int, marks: bytes) -> None:
+        self.key = key
+        self.priority = priority
+        self.marks = marks
+        self.expiring = False
+        self.body_bytes = 0
+        self.stored_bytes = 0
+        self.bodies: list[tuple[int, int, int]] = []  # each a slot, a first piece and a size
+        self.histories = b""
+
+    def encode(self) -> bytes:
+        flags = (_EXPIRING if self.expiring else 0) | (_HAS_BODIES if self.bodies else 0)
+        head = _HEAD.pack(self.key, self.priority, flags, len(self.marks), self.body_bytes, self.stored_bytes)
+        count = len(self.bodies).to_bytes(_COUNT_BYTES) if self.bodies else b""
+        return b"".join(
+            [head, self.marks, count, *[_BODY.pack(*each) for each in self.bodies], self.histories]
+        )
+
+
+# That of a piece, and of a page whose batches are yet to be dropped. No backlog has its key.
+NO_STATE: Final = State(0, 0, b"").encode()
+
+
+def decode_state(data: bytes) -> State:
+    key, priority, flags, slots, body_bytes, stored_bytes = _HEAD.unpack_from(data)
+    at = _HEAD.size + slots
+    state = State(key, priority, data[_HEAD.size : at])
+    state.expiring = flags & _EXPIRING != 0
+    state.body_bytes, state.stored_bytes = body_bytes, stored_bytes
+    if flags & _HAS_BODIES:
+        start = at + _COUNT_BYTES
+        at = start + int.from_bytes(data[at:start]) * _BODY.size
+        state.bodies = list(_BODY.iter_unpack(data[start:at]))
+    state.histories = data[at:]
+    return state
+
+
+def write_history(slot: int, history: int) -> bytes:
+    return _HISTORY.pack(slot, history)
+
+
+def read_histories(data: bytes) -> dict[int, int]:
+    return dict(_HISTORY.iter_unpack(data))

@@ -1,0 +1,68 @@
+"""The large bodies that follow their loans to one borrower. They take turns, also with queues."""
+
+from collections.abc import Callable
+from itertools import islice
+
+from meshbroker.broker.base.clock import Chore, Clock
+from meshbroker.federation.lend.batches import Batches
+from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.flow import MOST_STREAMS, SLICE_BYTES
+from meshbroker.wire.body import BodyLost, LargeBody
+
+
+class _Stream:
+    def __init__(self, body: LargeBody) -> None:
+        self.body = body
+        self.at = 0
+        self.turn = 0
+
+
+class Streams:
+    def __init__(
+        self, clock: Clock, batches: Batches, finished: Callable[[int], None], lost: Callable[[], None]
+    ) -> None:
+        self.by_want: dict[int, _Stream] = {}
+        self._batches = batches
+        self._finished = finished
+        self._lost = lost
+        self._turn = 0
+        self._goes_first = False
+        self._at_end_of_turn = Chore(clock.last, self._send_more)
+
+    def add(self, want: int, body: LargeBody) -> None:
+        self._batches.flush()
+        self.by_want[want] = _Stream(body)
+        self._at_end_of_turn.schedule()
+
+    def review(self) -> None:
+        """There may be room again. Queues get it before the end of the turn, and may leave none."""
+        if len(self.by_want) and self._batches.has_room:
+            self._goes_first = not self._goes_first
+            if self._goes_first:
+                self._send_one()
+            self._at_end_of_turn.schedule()
+
+    def _send_more(self) -> None:
+        while self._batches.has_room and self._send_one():
+            pass
+
+    def _send_one(self) -> bool:
+        streams = list(islice(self.by_want.items(), MOST_STREAMS))
+        for want, stream in sorted(streams, key=lambda each: each[1].turn):
+            try:
+                data = stream.body.read(stream.at, SLICE_BYTES, self.review)
+            except BodyLost:
+                self._lost()
+                return False
+            if data:
+                self._turn += 1
+                stream.turn = self._turn
+                stream.at += len(data)
+                self._batches.push(
+                    protocol.Piece(stream=want, size_bytes=len(stream.body), data=data), len(data)
+                )
+                if stream.at == len(stream.body):
+                    del self.by_want[want]
+                    self._finished(want)
+                return True
+        return False
