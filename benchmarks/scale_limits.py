@@ -126,7 +126,7 @@ def slow_pattern(run, size):
     node.config["policies"] = [{"name": "dotted", "pattern": r"^([a-z0-9]+\.?)+$", "max_length": 1}]
     client = run.client(node.start())
     with run.step("declare a queue whose name is that long", 1, watched=node):
-        client.send(method(Queue.Declare(queue="a" * (size - 1) + "!")))
+        client.send(method(Queue.Declare(queue="a" * (size - 1) + "-")))
         assert isinstance(client.receive(), Queue.DeclareOk | Channel.Close)
 
 

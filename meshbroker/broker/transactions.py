@@ -167,10 +167,7 @@ class _Large(Owner):
             if staged is not None:
                 self._place_one(place, staged, redelivered)
             if self._vhost.clock.spent and backlog.count:
-                if journal.behind:
-                    journal.when_committed(journal.ticket, self._run)
-                else:
-                    self._go_on.after(0)
+                journal.when_committed(journal.ticket, self._run)  # so that others' commits stay small
                 return
         if not backlog.count:
             self._place = self._done = None

@@ -46,7 +46,7 @@ class BasicConsumer(ClientConsumer):
         self._settled_before = 0  # likewise, when that last grew
         self._starved = Timer(owner.channel.clock, self._grow)
         self._encoded_tag = short_string(tag)
-        self._unwritten: deque[Entry] = deque()  # auto-ack loans on their way to the socket
+        self._unwritten: deque[Entry] = deque()  # auto-ack loans, and those that wait for a large body
 
     @property
     def in_queue(self) -> Consumer:
@@ -104,7 +104,7 @@ class BasicConsumer(ClientConsumer):
             owner.prefetched += 1
             owner.prefetched_bytes += entry.body_bytes
             owner.await_ack(entry, self)
-        elif entry.borrowed:
+        elif entry.borrowed or self._writer.outbox.streaming:
             self.unsettled += 1
             entry.holder = self
             self._unwritten.append(entry)

@@ -290,7 +290,7 @@ class Consuming:
         entry.handed_out()
         if not no_ack:
             self.await_ack(entry, Getter(queue, channel.evict))
-        elif entry.borrowed:
+        elif entry.borrowed or channel.writer.outbox.streaming:
             channel.writer.outbox.when_written(lambda written: entry.settle(ACK if written else INTERRUPT))
         else:
             entry.settle(ACK)

@@ -26,9 +26,9 @@ class Alarms:
 
     @property
     def memory_low(self) -> bool:
-        """What peers hold takes at most half of the room from messages, so a stalled one blocks nobody."""
-        budget_bytes = self._memory.budget_bytes
-        return self._journal.resident_bytes > budget_bytes - min(self._memory.held_bytes, budget_bytes // 2)
+        """Peers take at most half of the room from messages, so that stalled ones block nobody."""
+        room_bytes = self._memory.budget_bytes * 3 // 4  # a commit under way needs the rest
+        return self._journal.resident_bytes > room_bytes - min(self._memory.held_bytes, room_bytes // 2)
 
     @property
     def raised(self) -> bool:

@@ -2,7 +2,6 @@
 
 import hashlib
 import heapq
-from collections import deque
 from collections.abc import Callable
 
 from meshbroker.broker.base.message import Message
@@ -46,7 +45,7 @@ class Lane:
         self.owner: Owner = backlog.owner
         self._journal = journal
         self._pages: dict[int, Page] = {}
-        self._later: deque[Page] = deque()  # those after the head, all of whose entries are fresh
+        self._later: list[Page] = []  # those after the head, all of whose entries are fresh
         self._head: Page | None = None
         self._tail: Page | None = None
         self._returned: list[tuple[int, Stored]] = []  # a heap; all come before the fresh ones
@@ -132,7 +131,7 @@ class Lane:
         while page is None or page.dropped or not page.has_fresh:
             if not self._later:
                 return None
-            page = self._head = self._later.popleft()
+            page = self._head = self._later.pop(0)
         return page
 
     @property
