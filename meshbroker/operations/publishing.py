@@ -76,6 +76,8 @@ def _apply_properties(message: Message, access: Access, reply_queue: Queue | Non
         if reply_queue is None or reply_queue.deleted:
             raise Refusal("fast reply consumer does not exist")
         message.properties = props.replace(raw, props.REPLY_TO, short_string(reply_queue.name))
+        if len(message.properties) > props.MOST_BYTES:
+            raise Refusal("the properties would not fit in a frame with the name of the reply queue")
 
 
 def _check_copy_keys(message: Message) -> None:

@@ -83,7 +83,9 @@ class Mover(Intake):
         self._publisher = Publisher(route.vhost, whole=True, attended=True)
         self._waiting: list[tuple[Message, Delivery]] = []
         self._waiting_bytes = 0
-        self._unrouted: deque[tuple[Message, Delivery]] = deque()  # the first waits for an exchange's answer
+        self._unrouted: deque[tuple[Message, Delivery]] = (
+            deque()
+        )  # the first waits for an exchange, or a turn
         self._unrouted_bytes = 0
         self._placed: list[Delivery] = []  # in this turn
         self._serving = False
@@ -92,13 +94,14 @@ class Mover(Intake):
         self._flaw = ""
         self._review = Chore(self.clock.last, self._end_turn)
         self._retry_timer = Timer(self.clock, self._retry)
+        self._go_on = Timer(self.clock, self._routed)
         self._take_until = NEVER
         self._quiet_at = 0.0  # when the other broker has surely dealt with the last acks, or the cancel
         self._quiet_timer = Timer(self.clock, self._review.schedule)
 
     @property
     def busy(self) -> bool:
-        return self.uncommitted > 0 or self.clock.now < self._quiet_at
+        return self.uncommitted > 0 or self._go_on.at != NEVER or self.clock.now < self._quiet_at
 
     def wind_down(self) -> None:
         """What is already on its way is still taken, as it would otherwise cost a delivery."""
@@ -223,6 +226,9 @@ class Mover(Intake):
 
     def _decide(self, message: Message, delivery: Delivery) -> bool:
         """Returns False if that has to wait for `_routed`."""
+        if self._placed and self.clock.spent:
+            self._go_on.after(0)
+            return False
         self._halt = self._halt or self._general_obstacle()
         try:
             obstacle = self._halt or self._place(message)

@@ -173,6 +173,16 @@ BUGS = {
         "is torn",
         "transactions",
     ),
+    "not resuming a large transaction": Bug(
+        "broker/transactions.py",
+        'self._vhost.journal.define(self._key, b"")',
+        "pass",
+        "is torn|lost from",
+        "transactions",
+    ),
+    "not storing a large body": Bug(
+        "broker/storage/page.py", "message.body.save()", "pass", "damage", "copies"
+    ),
     "keeping publishes after a rollback": Bug(
         "amqp091/server/transaction.py",
         "self._staged.discard()\n        self._clear()",

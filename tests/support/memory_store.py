@@ -12,6 +12,7 @@ class MemoryStore:
     def __init__(self):
         self.full = False
         self.reads = 0
+        self.read_bytes = 0
         self.definitions = {}
         self.states = {}
         self.batches = {}
@@ -42,7 +43,9 @@ class MemoryStore:
 
     def read(self, page):
         self.reads += 1
-        return Contents([payload for _, payload in sorted(self.batches.get(page, {}).items())])
+        payloads = [payload for _, payload in sorted(self.batches.get(page, {}).items())]
+        self.read_bytes += sum(map(len, payloads))
+        return Contents(payloads)
 
     def tidy(self):
         return False

@@ -56,6 +56,14 @@ class Rig:
         self._wires = {}
         self.run()
 
+    def restart(self):
+        """As after a crash."""
+        settings = self.node.context.settings
+        self.node = Node(settings, self.store.load(), self.now, Random(settings.node.name))
+        self.store_stalled = False
+        self._wires = {}
+        self.run()
+
     def connect(self):
         return self.wire_to(self.node.accept("a test", True))
 

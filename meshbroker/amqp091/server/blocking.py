@@ -26,9 +26,7 @@ class Blocking:
 
     def release(self) -> None:
         self._alarms.forget(self._connection.id)
-        channels, self.channels = self.channels, {}
-        for channel in channels:
-            channel.honour_early_acks()
+        self.channels = {}
 
     def _unblock(self) -> None:
         if self._told:

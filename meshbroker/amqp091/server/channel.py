@@ -11,6 +11,7 @@ from meshbroker.amqp091.server.consuming import Consuming
 from meshbroker.amqp091.server.publishing import Publishing
 from meshbroker.amqp091.server.topology import Topology
 from meshbroker.amqp091.server.transaction import Transaction
+from meshbroker.broker.base.clock import NEVER, Timer
 from meshbroker.broker.base.message import ACK, REJECT, REQUEUE
 from meshbroker.broker.routing.exchange import Pending
 from meshbroker.broker.vhost import VirtualHost
@@ -52,6 +53,7 @@ class Channel(ClientChannel):
         self._waiting = False
         self._held: deque[tuple[int, bytes]] = deque()
         self._retry: m.Method | None = None
+        self._resume_later = Timer(self.clock, self.resume)
         self.topology = Topology(self)
         self.publishing = Publishing(self)
         self.consuming = Consuming(self)
@@ -161,13 +163,12 @@ class Channel(ClientChannel):
     def unblock(self) -> None:
         if self._blocked:
             self.resume()
-            self._acked_early = self._acked_early and self._blocked
 
-    def honour_early_acks(self) -> None:
+    def catch_up(self) -> None:
         """The connection is ending. A worker's input must not be gone while its output is dropped."""
-        if self._acked_early:
+        if (self._acked_early and self._blocked) or self._resume_later.at != NEVER:
             self._unstoppable = True
-            self.unblock()
+            self.resume()
 
     def fail(self, error: AmqpError, cause: int) -> None:
         if error.closes_connection:
@@ -224,12 +225,19 @@ class Channel(ClientChannel):
 
     def resume(self) -> None:
         self._waiting = self._blocked = False
+        self._resume_later.cancel()
         if not self._held:
             return
+        until = self.clock.share_ends_at()
         while self._held and not self._waiting:
+            if self.clock.steps >= until and self.open and not self._unstoppable:
+                self._waiting = True
+                self._resume_later.after(0)
+                break
             kind, payload = self._held.popleft()
             self.connection.held.add(-(len(payload) + _HELD_FRAME_BYTES))
             self.on_frame(kind, payload, 0, len(payload))
+        self._acked_early = self._acked_early and len(self._held) > 0
         self.connection.caught_up()
 
     def _await_close_ok(self, kind: int, payload: bytes) -> None:

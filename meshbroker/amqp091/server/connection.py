@@ -108,11 +108,11 @@ class Connection(Client):
         """Once the turn is spent, the rest waits, and so does the socket."""
         frame, clock = self._reader, self.context.clock
         self._read_on.cancel()
-        least = clock.steps + clock.steps_per_turn // 100  # even if others' work has spent the turn
+        until = clock.share_ends_at()
         try:
             while frame.next():
                 self._on_frame(frame.kind, frame.channel, frame.data, frame.start, frame.stop)
-                if clock.spent and clock.steps >= least and frame.has_more and not self.endpoint.finished:
+                if clock.steps >= until and frame.has_more and not self.endpoint.finished:
                     self._read_on.after(0)
                     return
         except AmqpError as error:
@@ -280,6 +280,8 @@ class Connection(Client):
         if not self.vhost or not self.vhost.stopping:
             self.context.clock.run_soon()
         self.blocking.release()
+        for channel in list(self.channels.values()):
+            channel.catch_up()
         for channel in list(self.channels.values()):
             channel.release()
         self.channels.clear()

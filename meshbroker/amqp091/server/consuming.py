@@ -1,11 +1,11 @@
 """A channel's consumers, gets and unacknowledged deliveries."""
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from meshbroker.amqp091.server.consumer import PLUGIN_TAG, BasicConsumer, Getter, PluginConsumer
 from meshbroker.broker.base.arguments import Arguments
-from meshbroker.broker.base.clock import NEVER
+from meshbroker.broker.base.clock import NEVER, Timer
 from meshbroker.broker.base.message import ACK, INTERRUPT, REQUEUE, Entry
 from meshbroker.broker.base.names import DIRECT_REPLY_TO
 from meshbroker.broker.queues.consumers import Consumer
@@ -19,6 +19,10 @@ from meshbroker.wire.values.errors import AmqpError, Code, Refusal
 
 if TYPE_CHECKING:
     from meshbroker.amqp091.server.channel import Channel
+
+
+_UNACKED_BYTES: Final = 200  # what stays of a delivery once its page has left memory
+_TIGHT_CHECK_S: Final = 1.0
 
 
 class Consuming:
@@ -35,7 +39,8 @@ class Consuming:
         self.reply_queue: Queue | None = None  # behind direct reply-to
         memory_bytes: int = channel.vhost.context.limits.memory_bytes
         self._most_prefetched = memory_bytes // BUDGET_PER_ENTRY_BYTES
-        self._prefetch_limit = self._most_prefetched
+        self._memory = channel.vhost.context.memory
+        self._look_again = Timer(channel.clock, self.offer_all)
         self.consumers: dict[str, BasicConsumer] = {}
         self._turns = Turns(channel.clock, self._has_room)  # at the prefetch that they share
         self._identity = channel.vhost.new_identity()
@@ -57,7 +62,13 @@ class Consuming:
         return (roomy and self._flowing) or self.can_send(consumer, no_ack)
 
     def _has_room(self) -> bool:
-        return self.prefetched < self._prefetch_limit
+        if self.shared_prefetch and self.prefetched >= self.shared_prefetch:
+            return False
+        if self.prefetched < self._memory.allowance(self._most_prefetched):
+            return True
+        if self.prefetched < self._most_prefetched:  # nobody says when others have let go
+            self._look_again.by(self.channel.clock.now + _TIGHT_CHECK_S)
+        return False
 
     def _detach(self, consumer: BasicConsumer) -> None:
         if consumer.in_queue.attached:
@@ -101,6 +112,7 @@ class Consuming:
     def await_ack(self, entry: Entry, holder: Consumer) -> None:
         """For the delivery with the last tag."""
         self.unacked[self.last_tag] = entry
+        self._memory.held_bytes += _UNACKED_BYTES
         entry.holder = holder
         entry.ack_by = NEVER
         timeout_s = holder.ack_timeout_for(entry)
@@ -121,6 +133,7 @@ class Consuming:
     def apply(self, entry: Entry, outcome: int) -> None:
         holder = entry.holder
         entry.holder = None
+        self._memory.held_bytes -= _UNACKED_BYTES
         entry.settle(outcome)
         if isinstance(holder, BasicConsumer):
             holder.unsettled_bytes -= entry.body_bytes
@@ -160,6 +173,7 @@ class Consuming:
             self.channel.fail(error, m.BasicConsume.ID)
 
     def release(self) -> None:
+        self._look_again.cancel()
         if self._borrowing is not None:
             self._borrowing.abandon()
         self._return_all(INTERRUPT if self.channel.vhost.stopping else REQUEUE)
@@ -198,7 +212,6 @@ class Consuming:
             self.prefetch = method.prefetch
             self.prefetch_bytes = method.prefetch_bytes
             self.shared_prefetch = self.shared_prefetch_bytes = 0
-        self._prefetch_limit = min(self.shared_prefetch or self._most_prefetched, self._most_prefetched)
         # Celery raises its limit for each task that it holds, and asks in this way of all but RabbitMQ.
         reaches_running = self.channel.connection.properties.get("product") == "py-amqp"
         for consumer in self.consumers.values():

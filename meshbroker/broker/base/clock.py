@@ -41,6 +41,10 @@ class Clock:
         """Even what follows from a single request must wait now."""
         return self.steps >= 2 * self.steps_per_turn
 
+    def share_ends_at(self) -> int:
+        """The count of steps at which a peer's requests must wait. It gets a few even in a spent turn."""
+        return max(self.steps_per_turn, self.steps + 1 + self.steps_per_turn // 100)
+
     def wall(self, at: float) -> float:
         """What to call that moment to people."""
         return at + self.drift_s

@@ -24,6 +24,7 @@ class Batches:
     def __init__(self, context: Context) -> None:
         self.writer: FrameWriter | None = None  # None during a cut
         self.flow = Flow(context.clock)
+        self.record_bytes = 0  # sent so far
         self._clock = context.clock
         self._grace_s = context.limits.grace_s
         self._records: list[bytes] = []
@@ -88,6 +89,7 @@ class Batches:
         if consumer is None or first is None or self.writer is None:
             return
         records = b"".join(self._records)
+        self.record_bytes += len(records)
         self.drop()
         queue = consumer.queue
         dead_letters = queue.options.dead_letter_exchange is not None

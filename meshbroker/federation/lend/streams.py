@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from itertools import islice
+from typing import Final
 
 from meshbroker.broker.base.clock import Chore, Clock
 from meshbroker.federation.lend.batches import Batches
 from meshbroker.federation.protocol import methods as protocol
 from meshbroker.federation.protocol.flow import MOST_STREAMS, SLICE_BYTES
 from meshbroker.wire.body import BodyLost, LargeBody
+
+_MOST_OWED_BYTES: Final = 4 * SLICE_BYTES
 
 
 class _Stream:
@@ -26,7 +29,7 @@ class Streams:
         self._finished = finished
         self._lost = lost
         self._turn = 0
-        self._goes_first = False
+        self._matched_bytes = 0  # of the records so far, by as many of bodies
         self._at_end_of_turn = Chore(clock.last, self._send_more)
 
     def add(self, want: int, body: LargeBody) -> None:
@@ -35,11 +38,12 @@ class Streams:
         self._at_end_of_turn.schedule()
 
     def review(self) -> None:
-        """There may be room again. Queues get it before the end of the turn, and may leave none."""
-        if len(self.by_want) and self._batches.has_room:
-            self._goes_first = not self._goes_first
-            if self._goes_first:
-                self._send_one()
+        """There may be room again. Bodies get as much as queues have had, and then what those leave."""
+        if len(self.by_want):
+            batches = self._batches
+            self._matched_bytes = max(self._matched_bytes, batches.record_bytes - _MOST_OWED_BYTES)
+            while self._matched_bytes < batches.record_bytes and batches.has_room and self._send_one():
+                self._matched_bytes += SLICE_BYTES
             self._at_end_of_turn.schedule()
 
     def _send_more(self) -> None:

@@ -4,43 +4,17 @@ from collections import Counter
 from itertools import pairwise
 
 import pytest
-from pika.spec import Basic, BasicProperties, Channel, Queue
+from pika.spec import Basic, Channel, Queue, Tx
 
 from meshbroker.broker.base.clock import STEPS_PER_TURN
+from meshbroker.broker.base.message import Message
 from meshbroker.broker.queues.consumers import Consumer
-from meshbroker.config.addresses import Url
-from meshbroker.config.remotes import UpstreamSettings
-from meshbroker.config.settings import LimitSettings, NodeSettings, Settings
-from meshbroker.config.topology import QueueSettings
+from meshbroker.config.settings import LimitSettings, Settings
 from tests.support.raw import FRAME_MAX
+from tests.support.requests import bound_to_fanout, consume, declare, delivered, publish, queue
 from tests.support.rig import Rig, encode, running_rig
 
 QUEUES = ["a", "b", "c", "d"]
-
-
-def declare(name, **arguments):
-    arguments = {"x-" + key.replace("_", "-"): value for key, value in arguments.items()}
-    return encode(1, Queue.Declare(queue=name, durable=True, arguments=arguments))
-
-
-def bound_to_fanout(name, **arguments):
-    return declare(name, **arguments) + encode(1, Queue.Bind(queue=name, exchange="amq.fanout"))
-
-
-def publish(key, body=b"", exchange="", **properties):
-    return encode(1, Basic.Publish(exchange=exchange, routing_key=key), BasicProperties(**properties), body)
-
-
-def consume(name, channel=1, **flags):
-    return encode(channel, Basic.Consume(queue=name, consumer_tag=name, **flags))
-
-
-def delivered(wire, channel=1):
-    return [each.consumer_tag for each, *_ in wire.answers()[channel] if isinstance(each, Basic.Deliver)]
-
-
-def queue(rig, name):
-    return rig.node.broker.vhosts["/"].queues[name]
 
 
 @pytest.mark.parametrize(("prefetch", "acked_together"), [(1, 1), (3, 1), (10, 1), (10, 5), (10, 10)])
@@ -70,38 +44,6 @@ def test_an_urgent_message_does_not_wait_for_another_queues_backlog(channel, ord
         worker.read_once()
         assert "urgent" in delivered(worker, channel)
         assert len(delivered(worker)) < 300
-
-
-@pytest.mark.parametrize("order", [1, -1], ids=["bulk first", "urgent first"])
-def test_an_urgent_loan_does_not_wait_for_another_queues_backlog(order):
-    queues = (QueueSettings("bulk", True), QueueSettings("urgent", True))[::order]
-    upstream = UpstreamSettings("home", (Url(host="home", user="guest", password="guest"),))
-    with (
-        running_rig(Settings(node=NodeSettings("home"), queues=queues)) as home,
-        running_rig(Settings(node=NodeSettings("away"), queues=queues, upstreams=(upstream,))) as away,
-    ):
-        [dialled] = away.node.take_dials()
-        near, far = away.wire_to(dialled), home.connect()
-        far.stalled = True
-
-        def cross():
-            """The link carries one write in each direction."""
-            away.run(dialled.ask_attention)
-            for source, sink in ((near, far), (far, near)):
-                source.read_once()
-                data, source.output = bytes(source.output), bytearray()
-                assert sink.send(data)
-
-        publisher = home.open(publish("bulk", bytes(64 << 10)) * 500)
-        worker = away.open(*[consume("bulk", no_ack=True), consume("urgent", no_ack=True)][::order])
-        for _ in range(12):
-            cross()
-        before = len(delivered(worker))
-        assert 50 < before < 300
-        publisher.ask(publish("urgent"))
-        for _ in range(3):
-            cross()
-        assert delivered(worker).index("urgent") - before < 50
 
 
 def test_a_consumer_that_leaves_the_line_holds_nobody_up():
@@ -265,3 +207,75 @@ def test_a_dead_letter_and_a_redelivery_still_fit_a_frame(header_bytes):
             assert body == b"body"
             assert b"x" * header_bytes in properties
             assert len(properties) + 20 <= FRAME_MAX
+
+
+def most_placed_in_a_turn(rig, names):
+    """Returns a function that says."""
+    totals = [0]
+    rig.after_turn = lambda: totals.append(sum(queue(rig, name).published for name in names))
+    return lambda: max(after - before for before, after in pairwise(totals))
+
+
+def test_what_an_alarm_held_back_is_placed_in_steps():
+    names = [f"q{number}" for number in range(100)]
+    with running_rig() as rig:
+        wire = rig.open(*map(bound_to_fanout, names))
+        rig.run(rig.node.context.alarms.report_free_disk, 0)
+        wire.ask(publish("", exchange="amq.fanout") * 500)
+        most = most_placed_in_a_turn(rig, names)
+        rig.run(rig.node.context.alarms.report_free_disk, 1 << 40)
+        assert queue(rig, "q99").ready == 500
+        assert most() < 1.1 * STEPS_PER_TURN
+
+
+def test_a_large_transaction_is_placed_in_steps_and_within_the_budget():
+    names = [f"q{number}" for number in range(100)]
+    with running_rig(Settings(limits=LimitSettings(memory_bytes=16 << 20))) as rig:
+        wire = rig.open(*map(bound_to_fanout, names), encode(1, Tx.Select()))
+        wire.ask(*(publish("", b"%d" % number, "amq.fanout") for number in range(1000)))
+        assert queue(rig, "q0").ready == 0
+        most, resident = most_placed_in_a_turn(rig, names), []
+        count = rig.after_turn
+        rig.after_turn = lambda: (count(), resident.append(rig.node.context.journal.resident_bytes))
+        wire.ask(encode(1, Tx.Commit()))
+        assert isinstance(wire.answers()[1][-1][0], Tx.CommitOk)
+        assert most() < 1.1 * STEPS_PER_TURN
+        assert max(resident) < 12 << 20
+        bodies = [body for *_, body in rig.open(consume("q99", no_ack=True)).answers()[1][2:]]
+        assert bodies == [b"%d" % number for number in range(1000)]
+
+
+@pytest.mark.parametrize("commits", range(6))
+def test_a_crash_leaves_all_of_a_large_transaction_or_nothing(commits):
+    names = [f"q{number}" for number in range(100)]
+    with running_rig() as rig:
+        wire = rig.open(declare("in"), publish("in", delivery_mode=2), *map(bound_to_fanout, names))
+        wire.ask(encode(1, Tx.Select()), consume("in"))
+        wire.ask(publish("", exchange="amq.fanout", delivery_mode=2) * 300, encode(1, Basic.Ack(1)))
+        rig.store_stalled = True
+        wire.ask(encode(1, Tx.Commit()))
+        for _ in range(commits):
+            if job := rig.node.take_job():
+                rig.run(rig.node.finish_job, job.run(rig.store))
+        rig.restart()
+        counts = {queue(rig, name).ready for name in names}
+        assert (queue(rig, "in").ready, counts) == ((0, {300}) if commits else (1, {0}))
+        for name in ["in", *names]:
+            rig.run(queue(rig, name).purge)
+        assert not rig.store.states
+        assert not any(b"transaction" in key for key in rig.store.definitions)
+
+
+def test_a_large_purge_is_final_at_once_and_frees_the_store_in_steps():
+    with running_rig() as rig:
+        wire = rig.open(declare("deep"))
+        body = bytes(300_000)
+        for _ in range(600):
+            rig.run(queue(rig, "deep").publish, Message(b"\0\0", b"\0\0", body, True))
+        rig.store_stalled = True
+        wire.ask(encode(1, Queue.Purge(queue="deep")))
+        rig.run(rig.node.finish_job, rig.node.take_job().run(rig.store))
+        assert isinstance(wire.answers()[1][-1][0], Queue.PurgeOk)
+        assert len(rig.store.batches) > 300
+        rig.restart()
+        assert (queue(rig, "deep").ready, rig.store.batches) == (0, {})

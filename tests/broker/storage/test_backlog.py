@@ -22,21 +22,22 @@ CACHE_BYTES = 300_000
 class Rig:
     """One durable queue, and a store that answers only when told to."""
 
-    def __init__(self, store):
+    def __init__(self, store, cache_bytes=CACHE_BYTES):
         self.store = store
         self.clock = Clock(0.0)
         snapshot = store.load()
         self.context = Context(Settings(queues=(QueueSettings("q"),)), snapshot, self.clock, Random(0))
         self.broker = Broker(self.context, snapshot)
         self.journal = self.context.journal
-        self.journal.cache_bytes = CACHE_BYTES
+        self.journal.cache_bytes = cache_bytes
         self.queue = self.broker.vhosts["/"].queues["q"]
         self.job = None
         self.quiesce()
 
     def publish(self, number, size, persistent=True, ttl_s=NEVER):
+        body = number.to_bytes(4).ljust(size, b".")
         message = Message(
-            address_of("", "q"), NO_PROPERTIES, number.to_bytes(4).ljust(size, b"."), persistent
+            address_of("", "q"), number.to_bytes(4), self.context.bodies.paged(body).compact(), persistent
         )
         message.ttl_s = ttl_s
         self.queue.publish(message)
@@ -48,6 +49,7 @@ class Rig:
             self.journal.finish_job(self.job.run(self.store))
         self.clock.run_timers()
         self.clock.end_turn()
+        self.context.bodies.drop_freed()
         self.job = self.journal.take_job()
 
     def quiesce(self):
@@ -62,15 +64,25 @@ class Rig:
             self.step()
         return entry
 
+    def body_of(self, entry):
+        found = []
+        self.context.bodies.gather(entry.message.body, found.append)
+        while not found:
+            self.step()
+        return found[0]
+
 
 def number_of(entry):
-    return int.from_bytes(entry.message.body[:4])
+    return int.from_bytes(entry.message.properties)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(60))
 def test_a_queue_behaves_like_a_list_through_paging_full_disks_and_restarts(seed):
     random = Random(seed)
-    rig = Rig(MemoryStore())
+    cache_bytes = (
+        CACHE_BYTES if seed % 2 else 20_000
+    )  # less than a page, so that its tail grows while it is cold
+    rig = Rig(MemoryStore(), cache_bytes)
     ready, out, sizes, persistent, returns, suspect = set(), {}, {}, set(), {}, set()
     for _ in range(400):
         action = random.choices(
@@ -79,7 +91,9 @@ def test_a_queue_behaves_like_a_list_through_paging_full_disks_and_restarts(seed
         if action == "publish":
             for _ in range(random.randint(1, 12)):
                 number = len(sizes)
-                sizes[number] = random.choice([4, 300, 30_000, 90_000])
+                sizes[number] = random.choice(
+                    [4, 4, 300, 300, 30_000, 90_000, 200_000] if seed % 2 else [4, 3000]
+                )
                 if random.random() < 0.7:
                     persistent.add(number)
                 rig.publish(number, sizes[number], number in persistent)
@@ -88,7 +102,8 @@ def test_a_queue_behaves_like_a_list_through_paging_full_disks_and_restarts(seed
             for _ in range(min(len(ready), random.randint(1, 12))):
                 entry = rig.get()
                 number = number_of(entry)
-                assert (number, len(entry.message.body)) == (min(ready), sizes[number])
+                assert number == min(ready)
+                assert rig.body_of(entry) == number.to_bytes(4).ljust(sizes[number], b".")
                 assert entry.returns == returns.get(number, 0)
                 assert entry.redelivered == (number in returns or number in suspect)
                 ready.remove(number)
@@ -113,8 +128,8 @@ def test_a_queue_behaves_like_a_list_through_paging_full_disks_and_restarts(seed
             if clean:
                 rig.context.boot.record(running=False)
             rig.quiesce()
-            assert rig.journal.resident_bytes <= CACHE_BYTES
-            rig = Rig(rig.store)
+            assert rig.journal.resident_bytes <= cache_bytes
+            rig = Rig(rig.store, cache_bytes)
             ready, out = (ready | set(out)) & persistent, {}
             suspect |= set() if clean else ready
         assert rig.queue.backlog.count == len(ready)

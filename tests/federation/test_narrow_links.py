@@ -1,0 +1,186 @@
+"""On a narrow link nothing waits long behind bulk. Two nodes are driven by hand, so this counts bytes."""
+
+from collections import deque
+from contextlib import contextmanager
+from random import Random
+
+import pytest
+from pika.spec import Basic, Queue
+
+from meshbroker.config.addresses import Url
+from meshbroker.config.remotes import UpstreamSettings
+from meshbroker.config.settings import LimitSettings, NodeSettings, Settings
+from meshbroker.config.topology import QueueSettings
+from tests.support.requests import consume, declare, delivered, publish, queue
+from tests.support.rig import encode, running_rig
+
+KIB, MIB = 1 << 10, 1 << 20
+TICK_S = 0.02
+TEN_MBIT = 1_250_000  # bytes a second
+LARGE = Random(0).randbytes(4 * MIB)
+BULK = {
+    "a backlog": [LARGE[: 64 * KIB]] * 64,
+    "one large message": [LARGE],
+    "middling ones": [LARGE[:200_000]] * 20,
+}
+
+
+class Way:
+    """One direction. Like a proxy, it buffers all that it is given."""
+
+    def __init__(self, source, sink, bytes_per_s, ticks):
+        self.carried_bytes = 0
+        self._source, self._sink = source, sink
+        self._step_bytes = int(bytes_per_s * TICK_S)
+        self._travelling = deque([b""] * ticks)
+
+    def tick(self):
+        waiting = self._source.output
+        self._travelling.append(bytes(waiting[: self._step_bytes]))
+        del waiting[: self._step_bytes]
+        if data := self._travelling.popleft():
+            self.carried_bytes += len(data)
+            assert self._sink.send(data)
+
+
+class Pair:
+    def __init__(self, home, away, bytes_per_s, round_trip_s):
+        self.home, self.away = home, away
+        [dialled] = away.node.take_dials()
+        near, far = away.wire_to(dialled), home.connect()
+        away.run(dialled.ask_attention)
+        ticks = round(round_trip_s / 2 / TICK_S)
+        self.up, self.down = Way(near, far, bytes_per_s, ticks), Way(far, near, bytes_per_s, ticks)
+        self.run_for(10 * round_trip_s)
+
+    def run_for(self, seconds):
+        for _ in range(round(seconds / TICK_S)):
+            self.up.tick()
+            self.down.tick()
+            self.home.wait(TICK_S)
+            self.away.wait(TICK_S)
+
+    def seconds_until(self, condition):
+        """On the nodes' own clocks."""
+        began = self.home.now
+        while not condition():
+            assert self.home.now < began + 60
+            self.run_for(TICK_S)
+        return self.home.now - began
+
+
+@contextmanager
+def linked(bytes_per_s=TEN_MBIT, round_trip_s=0.08, memory_bytes=256 * MIB, away_queues=()):
+    queues = (QueueSettings("bulk", True), QueueSettings("urgent", True))
+    upstream = UpstreamSettings(
+        "home", (Url(host="home", user="guest", password="guest"),), exchanges=("amq.fanout",)
+    )
+    limits = LimitSettings(memory_bytes=memory_bytes)
+    with (
+        running_rig(Settings(node=NodeSettings("home"), queues=queues)) as home,
+        running_rig(
+            Settings(
+                node=NodeSettings("away"), queues=away_queues or queues, upstreams=(upstream,), limits=limits
+            )
+        ) as away,
+    ):
+        yield Pair(home, away, bytes_per_s, round_trip_s)
+
+
+def bodies(wire):
+    return [body for method, _, body in wire.answers()[1] if isinstance(method, Basic.Deliver)]
+
+
+@pytest.mark.parametrize("urgent", ["a loan", "a copy"])
+@pytest.mark.parametrize("bulk", BULK)
+def test_an_urgent_message_passes_bulk_which_still_fills_the_link(bulk, urgent):
+    with linked() as pair:
+        publisher = pair.home.open(*(publish("bulk", body) for body in BULK[bulk]))
+        pair.away.open(
+            declare("inbox"), encode(1, Queue.Bind(queue="inbox", exchange="amq.fanout", nowait=True))
+        )
+        watcher = pair.away.open(consume("urgent" if urgent == "a loan" else "inbox", no_ack=True))
+        pair.run_for(0.5)
+        worker, began = pair.away.open(consume("bulk", no_ack=True)), pair.home.now
+        for count in (1, 2, 3):
+            pair.run_for(0.4)
+            publisher.ask(publish("urgent", b"abc", "" if urgent == "a loan" else "amq.fanout"))
+            assert pair.seconds_until(lambda count=count: len(delivered(watcher)) == count) < 0.7
+        pair.seconds_until(lambda: queue(pair.home, "bulk").acked == len(BULK[bulk]))
+        assert bodies(worker) == BULK[bulk]
+        assert pair.home.now - began < sum(map(len, BULK[bulk])) / TEN_MBIT + 0.8
+
+
+@pytest.mark.parametrize("bulk", BULK)
+def test_acks_and_replies_pass_bulk_replies_but_an_ack_never_passes_its_own(bulk):
+    with linked() as pair:
+        requests = [publish("urgent", reply_to=name) for name in ("large", "small")]
+        pair.home.open(declare("large"), declare("small"), *requests)
+        worker = pair.away.open(consume("urgent"))
+        pair.seconds_until(lambda: len(delivered(worker)) == 2)
+        worker.ask(*(publish("large", body) for body in BULK[bulk]), encode(1, Basic.Ack(1)))
+        pair.run_for(1)
+        worker.ask(publish("small", b"abc"), encode(1, Basic.Ack(2)))
+        assert pair.seconds_until(lambda: queue(pair.home, "urgent").acked) < 0.7
+        assert queue(pair.home, "small").ready == 1
+        pair.seconds_until(lambda: queue(pair.home, "urgent").acked == 2)
+        assert bodies(pair.home.open(consume("large"))) == BULK[bulk]
+
+
+def test_a_large_body_and_a_backlog_share_a_link():
+    with linked() as pair:
+        pair.home.open(publish("bulk", LARGE[: 64 * KIB]) * 200, publish("urgent", LARGE[:MIB]))
+        pair.away.open(consume("bulk", no_ack=True))
+        pair.run_for(1)
+        watcher = pair.away.open(consume("urgent", no_ack=True))
+        assert pair.seconds_until(lambda: queue(pair.away, "urgent").consumed) < 3 * MIB / TEN_MBIT
+        assert bodies(watcher) == [LARGE[:MIB]]
+
+
+def test_a_wide_and_far_link_is_filled():
+    with linked(10 * TEN_MBIT, 0.28) as pair:
+        pair.home.open(publish("bulk", LARGE) * 16)
+        pair.away.open(consume("bulk", no_ack=True))
+        pair.run_for(4)
+        before = pair.down.carried_bytes
+        pair.run_for(1)
+        assert pair.down.carried_bytes - before > 9 * TEN_MBIT
+
+
+def test_a_large_loan_that_is_no_longer_wanted_stops_crossing():
+    with linked() as pair:
+        pair.home.open(publish("bulk", LARGE))
+        worker = pair.away.open(consume("bulk"))
+        pair.run_for(0.5)
+        pair.away.disconnect(worker)
+        pair.run_for(4)
+        assert pair.down.carried_bytes < MIB
+        [(delivery, _, body)] = pair.home.open(consume("bulk")).answers()[1][2:]
+        assert (delivery.redelivered, body) == (False, LARGE)
+
+
+def test_loans_that_a_borrower_may_have_to_dead_letter_stay_within_its_budget():
+    arguments = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"}
+    queues = (QueueSettings("bulk", True, arguments=arguments), QueueSettings("dead"))
+    sent = [LARGE[at : at + 100_000] for at in range(300)]
+    with linked(100 * TEN_MBIT, memory_bytes=8 * MIB, away_queues=queues) as pair:
+        pair.home.open(*(publish("bulk", body) for body in sent))
+        at_rest = pair.away.held_bytes()
+        worker = pair.away.open(encode(1, Basic.Qos(prefetch_count=300)), consume("bulk"))
+        pair.seconds_until(lambda: queue(pair.away, "bulk").borrowed == 256)
+        assert pair.away.held_bytes() - at_rest < 12 * MIB
+        worker.ask(encode(1, Basic.Nack(200, multiple=True, requeue=False)))
+        assert bodies(pair.away.open(consume("dead", no_ack=True))) == sent[:200]
+
+
+def test_a_borrowed_queue_gets_turns_at_a_prefetch_that_it_shares_with_a_local_backlog():
+    with linked() as pair:
+        pair.home.open(publish("bulk") * 100)
+        qos = encode(1, Basic.Qos(prefetch_count=1, global_qos=True))
+        worker = pair.away.open(
+            declare("local"), publish("local") * 100, qos, consume("local"), consume("bulk")
+        )
+        for tag in range(1, 41):
+            pair.run_for(0.2)
+            worker.ask(encode(1, Basic.Ack(tag)))
+        assert delivered(worker).count("bulk") >= 10
