@@ -270,6 +270,10 @@ class QueueSupply(Supply):
     def review(self) -> None:
         self._review.schedule()
 
+    def held_bytes(self) -> int:
+        audiences: list[Audience] = [self.local, *self.relays.values()]
+        return sum([want.held_bytes for audience in audiences for want in audience.wants])
+
     def borrow_one(self, callback: Callable[[Entry | None], None]) -> bool:
         if self.queue.clogged or all(link.source is None for link in self.links):
             return False

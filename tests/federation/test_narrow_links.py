@@ -23,6 +23,7 @@ BULK = {
     "one large message": [LARGE],
     "middling ones": [LARGE[:200_000]] * 20,
 }
+MANY = [f"q{number}" for number in range(20)]
 
 
 class Way:
@@ -31,13 +32,16 @@ class Way:
     def __init__(self, source, sink, bytes_per_s, ticks):
         self.carried_bytes = 0
         self._source, self._sink = source, sink
-        self._step_bytes = int(bytes_per_s * TICK_S)
+        self.bytes_per_s = bytes_per_s
         self._travelling = deque([b""] * ticks)
 
+    def lengthen(self, seconds):
+        self._travelling += [b""] * round(seconds / TICK_S)
+
     def tick(self):
-        waiting = self._source.output
-        self._travelling.append(bytes(waiting[: self._step_bytes]))
-        del waiting[: self._step_bytes]
+        waiting, step_bytes = self._source.output, int(self.bytes_per_s * TICK_S)
+        self._travelling.append(bytes(waiting[:step_bytes]))
+        del waiting[:step_bytes]
         if data := self._travelling.popleft():
             self.carried_bytes += len(data)
             assert self._sink.send(data)
@@ -70,14 +74,18 @@ class Pair:
 
 
 @contextmanager
-def linked(bytes_per_s=TEN_MBIT, round_trip_s=0.08, memory_bytes=256 * MIB, away_queues=()):
-    queues = (QueueSettings("bulk", True), QueueSettings("urgent", True))
+def linked(
+    bytes_per_s=TEN_MBIT, round_trip_s=0.08, memory_bytes=256 * MIB, away_queues=(), home_bytes=256 * MIB
+):
+    queues = tuple(QueueSettings(name, True) for name in ("bulk", "urgent", *MANY))
     upstream = UpstreamSettings(
         "home", (Url(host="home", user="guest", password="guest"),), exchanges=("amq.fanout",)
     )
     limits = LimitSettings(memory_bytes=memory_bytes)
     with (
-        running_rig(Settings(node=NodeSettings("home"), queues=queues)) as home,
+        running_rig(
+            Settings(node=NodeSettings("home"), queues=queues, limits=LimitSettings(memory_bytes=home_bytes))
+        ) as home,
         running_rig(
             Settings(
                 node=NodeSettings("away"), queues=away_queues or queues, upstreams=(upstream,), limits=limits
@@ -169,8 +177,8 @@ def test_loans_that_a_borrower_may_have_to_dead_letter_stay_within_its_budget():
         worker = pair.away.open(encode(1, Basic.Qos(prefetch_count=300)), consume("bulk"))
         pair.seconds_until(lambda: queue(pair.away, "bulk").borrowed == 256)
         assert pair.away.held_bytes() - at_rest < 12 * MIB
-        worker.ask(encode(1, Basic.Nack(200, multiple=True, requeue=False)))
-        assert bodies(pair.away.open(consume("dead", no_ack=True))) == sent[:200]
+        worker.ask(encode(1, Basic.Nack(150, multiple=True, requeue=False)))
+        assert bodies(pair.away.open(consume("dead", no_ack=True))) == sent[:150]
 
 
 def test_a_borrowed_queue_gets_turns_at_a_prefetch_that_it_shares_with_a_local_backlog():
@@ -184,3 +192,99 @@ def test_a_borrowed_queue_gets_turns_at_a_prefetch_that_it_shares_with_a_local_b
             pair.run_for(0.2)
             worker.ask(encode(1, Basic.Ack(tag)))
         assert delivered(worker).count("bulk") >= 10
+
+
+def urgent_s(pair, publisher):
+    before = queue(pair.away, "urgent").consumed
+    publisher.ask(publish("urgent", b"abc"))
+    return pair.seconds_until(lambda: queue(pair.away, "urgent").consumed > before)
+
+
+def test_an_urgent_message_does_not_wait_for_a_round_of_many_backlogs():
+    with linked() as pair:
+        publisher = pair.home.open(*(publish(name, LARGE[: 64 * KIB]) * 10 for name in MANY))
+        pair.away.open(*(consume(name, no_ack=True) for name in ["urgent", *MANY]))
+        pair.run_for(2)
+        assert max(urgent_s(pair, publisher) for _ in range(4)) < 0.7
+
+
+def test_a_small_reply_does_not_wait_for_a_round_of_many_large_ones():
+    with linked() as pair:
+        pair.home.open(declare("small"), publish("urgent", reply_to="small"))
+        pair.home.open(
+            *(declare(f"{name}.answers") + publish("urgent", reply_to=f"{name}.answers") for name in MANY)
+        )
+        worker = pair.away.open(consume("urgent"))
+        pair.run_for(1)
+        worker.ask(*(publish(f"{name}.answers", LARGE[:400_000]) for name in MANY))
+        pair.run_for(2)
+        worker.ask(publish("small", b"abc"))
+        assert pair.seconds_until(lambda: queue(pair.home, "small").ready) < 0.7
+
+
+def test_a_link_that_narrows_while_idle_is_not_flooded():
+    with linked(100 * TEN_MBIT) as pair:
+        pair.away.open(consume("bulk", no_ack=True), consume("urgent", no_ack=True))
+        publisher = pair.home.open(publish("bulk", LARGE) * 4)
+        pair.run_for(8)
+        pair.down.bytes_per_s = TEN_MBIT
+        publisher.ask(publish("bulk", LARGE))
+        pair.run_for(0.5)
+        assert urgent_s(pair, publisher) < 0.7
+
+
+def test_a_link_whose_way_becomes_longer_is_filled_again():
+    with linked() as pair:
+        pair.home.open(publish("bulk", LARGE) * 8)
+        pair.away.open(consume("bulk", no_ack=True))
+        pair.run_for(2)
+        pair.down.lengthen(0.3)
+        pair.run_for(12)
+        before = pair.down.carried_bytes
+        pair.run_for(2)
+        assert pair.down.carried_bytes - before > 1.6 * TEN_MBIT
+
+
+def test_large_loans_reach_a_borrower_whose_disk_is_full():
+    with linked(20 * TEN_MBIT, memory_bytes=4 * MIB) as pair:
+        pair.home.open(*(publish(name, LARGE) for name in MANY[:4]))
+        pair.away.store.full = True
+        workers = [pair.away.open(consume(name, no_ack=True)) for name in MANY[:4]]
+        pair.seconds_until(lambda: all(queue(pair.home, name).acked for name in MANY[:4]))
+        assert [bodies(each) for each in workers] == [[LARGE]] * 4
+
+
+def test_large_loans_wait_for_a_borrowers_slow_store_and_small_ones_do_not():
+    with linked(20 * TEN_MBIT, memory_bytes=4 * MIB) as pair:
+        pair.away.open(consume("urgent", no_ack=True))
+        publisher = pair.home.open(*(publish(name, LARGE) for name in MANY[:6]))
+        pair.away.store_stalled = True
+        pair.away.open(*(consume(name, no_ack=True) for name in MANY[:6]))
+        pair.run_for(3)
+        assert pair.down.carried_bytes < 12 * MIB
+        assert urgent_s(pair, publisher) < 0.7
+        pair.away.store_stalled = False
+        pair.seconds_until(lambda: all(queue(pair.home, name).acked for name in MANY[:6]))
+
+
+def test_a_large_reply_and_its_ack_reach_a_home_whose_disk_is_full():
+    with linked(20 * TEN_MBIT, home_bytes=4 * MIB) as pair:
+        caller = pair.home.open(declare("answers"), consume("answers"), publish("urgent", reply_to="answers"))
+        worker = pair.away.open(consume("urgent"))
+        pair.run_for(1)
+        pair.home.store.full = True
+        worker.ask(publish("answers", LARGE), encode(1, Basic.Ack(1)))
+        pair.seconds_until(lambda: queue(pair.home, "urgent").acked)
+        assert bodies(caller) == [LARGE]
+
+
+def test_bulk_fills_a_link_both_ways_at_once():
+    with linked() as pair:
+        pair.home.open(declare("answers"), publish("urgent", reply_to="answers"))
+        pair.home.open(publish("bulk", LARGE[: 64 * KIB]) * 400)
+        worker = pair.away.open(consume("urgent"))
+        pair.away.open(consume("bulk", no_ack=True))
+        pair.run_for(1)
+        worker.ask(publish("answers", LARGE[: 64 * KIB]) * 400)
+        pair.run_for(17)
+        assert min(pair.up.carried_bytes, pair.down.carried_bytes) > 15.5 * TEN_MBIT

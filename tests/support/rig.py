@@ -59,7 +59,7 @@ class Rig:
     def restart(self):
         """As after a crash."""
         settings = self.node.context.settings
-        self.node = Node(settings, self.store.load(), self.now, Random(settings.node.name))
+        self.node = Node(settings, self.store.load(), self.now, Random(self.node.context.token()))
         self.store_stalled = False
         self._wires = {}
         self.run()
@@ -214,7 +214,7 @@ class _Faults(logging.Handler):
         self.texts = []
 
     def emit(self, record):
-        if record.exc_info or record.levelno >= logging.ERROR:
+        if record.exc_info or (record.levelno >= logging.ERROR and "disk is full" not in record.getMessage()):
             self.texts.append(self.format(record))
 
 

@@ -53,7 +53,7 @@ class Connection(Client):
         self.assembling_bytes = 0  # messages whose bodies are still arriving
         self.uncommitted_bytes = 0  # publishes in open transactions
         self.stalled = False  # a get is waiting for room in the outbox
-        self.turns = Turns(self.context.clock, lambda: not self.outbox.full)
+        self.turns = Turns(self.context.clock, lambda: not self.outbox.full, for_bytes=True)
         self.writer.frame_max = _FIRST_FRAME_MAX
         self._reader = FrameReader(self.writer)
         self._read_on = Timer(self.context.clock, self._resume_reading)  # set while part of a read waits

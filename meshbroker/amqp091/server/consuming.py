@@ -42,7 +42,7 @@ class Consuming:
         self._memory = channel.vhost.context.memory
         self._look_again = Timer(channel.clock, self.offer_all)
         self.consumers: dict[str, BasicConsumer] = {}
-        self._turns = Turns(channel.clock, self._has_room)  # at the prefetch that they share
+        self._turns = Turns(channel.clock, self._has_room, for_bytes=False)  # at the prefetch that they share
         self._identity = channel.vhost.new_identity()
         self._lowest_tag = 1  # none below it is unacked
         self._flowing = True

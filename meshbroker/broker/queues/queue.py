@@ -19,6 +19,7 @@ from meshbroker.broker.storage.page import Stored
 from meshbroker.wire.values import properties as props
 
 _KEPT: Final = 1 << 62  # with a queue's id, the key of its kept dead letters
+_FRAMING_BYTES: Final = 64
 
 
 class Supply:
@@ -26,6 +27,10 @@ class Supply:
 
     def serve(self) -> None:
         """Hand out what can be; the queue has no ready message of its own."""
+        raise NotImplementedError
+
+    def held_bytes(self) -> int:
+        """Of the loans that no consumer has yet."""
         raise NotImplementedError
 
     def review(self) -> None:
@@ -103,6 +108,12 @@ class Queue(Destination):
     @property
     def ready(self) -> int:
         return self.backlog.ready
+
+    @property
+    def waiting_bytes(self) -> int:
+        """Roughly what handing out all that is here would send."""
+        borrowed_bytes = 0 if self.supply is None else self.supply.held_bytes()
+        return self.backlog.body_bytes + _FRAMING_BYTES * self.backlog.count + borrowed_bytes
 
     @property
     def unacked(self) -> int:

@@ -77,7 +77,9 @@ class ReplyInbox:
         reader = RecordReader(record, 0.0)
         reply = reader.read_checked()
         body = self._bodies.pop(method.stream, None)
-        if reply is None or (reader.large_bytes and (body is None or body.missing_bytes)):
+        if body is not None and (body.missing_bytes or not 0 < len(body) == reader.large_bytes):
+            body = None
+        if reply is None or (reader.large_bytes and body is None):
             self._answer(number, REFUSED)
             return
         if body is not None:

@@ -60,7 +60,7 @@ class LendSession:
         self._orders = 0
         self._orders_to_keep = 0  # as of the last ping
         self._keeping = False
-        self.turns = Turns(home.vhost.clock, self.has_room)
+        self.turns = Turns(home.vhost.clock, self.has_room, for_bytes=True)
         self._ended = False
         self._complaints: dict[str, str] = {}  # by queue
         self._grace = Timer(home.vhost.clock, self._grace_over)
@@ -256,14 +256,14 @@ class LendSession:
             self._numbered(method.want).credit(method.count_limit, method.byte_limit)
         elif isinstance(method, protocol.Reply):
             self._orders += 1
-            self._arrivals.add(len(method.record), False)
+            self._arrivals.add(len(method.record))
             self._replies.receive(method, self.access, self.reply_identity)
         elif isinstance(method, protocol.Received):
-            self._batches.flow.received(method.size_bytes)
+            self._batches.flow.received(method)
             self.drained()
         elif isinstance(method, protocol.Piece):
             self._orders += 1
-            self._arrivals.add(len(method.data), True)
+            self._arrivals.add(len(method.data))
             self._replies.receive_piece(method)
         elif isinstance(method, protocol.Want):
             self._want(method)

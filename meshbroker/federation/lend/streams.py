@@ -7,7 +7,7 @@ from typing import Final
 from meshbroker.broker.base.clock import Chore, Clock
 from meshbroker.federation.lend.batches import Batches
 from meshbroker.federation.protocol import methods as protocol
-from meshbroker.federation.protocol.flow import MOST_STREAMS, SLICE_BYTES
+from meshbroker.federation.protocol.flow import SLICE_BYTES
 from meshbroker.wire.body import BodyLost, LargeBody
 
 _MOST_OWED_BYTES: Final = 4 * SLICE_BYTES
@@ -51,7 +51,7 @@ class Streams:
             pass
 
     def _send_one(self) -> bool:
-        streams = list(islice(self.by_want.items(), MOST_STREAMS))
+        streams = list(islice(self.by_want.items(), self._batches.flow.streams))
         for want, stream in sorted(streams, key=lambda each: each[1].turn):
             try:
                 data = stream.body.read(stream.at, SLICE_BYTES, self.review)

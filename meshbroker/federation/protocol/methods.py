@@ -56,6 +56,8 @@ class Piece(Method, number=(LINK_CLASS, 70), name="link.piece"):
 
 class Received(Method, number=(LINK_CLASS, 71), name="link.received"):
     size_bytes: LongLong  # of all the records and pieces on this connection
+    streams: Octet  # how many large bodies may go on, the oldest first
+    clock_ms: LongLong  # only its changes mean anything
 
 
 # From the borrower

@@ -9,10 +9,11 @@ from typing import Final
 
 from meshbroker.broker.base.clock import Countdown
 from meshbroker.broker.base.message import Message
+from meshbroker.broker.queues.turns import LIGHT_BYTES
 from meshbroker.broker.routing.exchange import REFUSED
 from meshbroker.broker.storage.records import write_record
 from meshbroker.federation.protocol import methods as protocol
-from meshbroker.federation.protocol.flow import MOST_STREAMS, SLICE_BYTES
+from meshbroker.federation.protocol.flow import SLICE_BYTES
 from meshbroker.federation.protocol.methods import MAX_OPEN_REPLIES
 from meshbroker.federation.protocol.pieces import split
 from meshbroker.wire.amqp091.methods import Method
@@ -46,7 +47,9 @@ class ReplyOutbox:
         self._waiting = 0
         self._sent: dict[int, _Reply] = {}
         self._last = 0
-        self._streams = 0
+        self._streams: list[_Reply] = []  # the oldest first
+        self._light: deque[str] = deque()  # new lines that begin with a small reply
+        self._light_bytes = 0  # sent since another line had its turn
         self._last_stream = 0
 
     def __len__(self) -> int:
@@ -72,8 +75,15 @@ class ReplyOutbox:
                 self.follow(name, all_sent.expect())
         all_sent.arrive()
 
-    def send_some(self) -> bool:
+    def send_some(self, most_streams: int) -> bool:
         """Returns whether it could."""
+        while self._light and self._light_bytes < SLICE_BYTES:
+            name = self._light.popleft()
+            if name in self._lines and _is_light(self._lines[name][0]):
+                self._light_bytes += self._lines[name][0].message.size_bytes
+                self._finish(name)
+                return True
+        self._light_bytes = 0
         for name, line in self._lines.items():
             reply = line[0]
             body = reply.message.body
@@ -81,7 +91,7 @@ class ReplyOutbox:
                 self._lines.move_to_end(name)
                 self._finish(name)
                 return True
-            if self._send_piece(reply, body):
+            if self._send_piece(reply, body, most_streams):
                 self._lines.move_to_end(name)
                 return True
         return False
@@ -109,19 +119,24 @@ class ReplyOutbox:
         replies = [*self._sent.values(), *[reply for line in self._lines.values() for reply in line]]
         self._sent = {}
         self._lines.clear()
-        self._waiting = self._streams = 0
+        self._light.clear()
+        self._streams = []
+        self._waiting = 0
         return replies
 
     def _line_up(self, reply: _Reply) -> None:
-        self._lines.setdefault(reply.message.routing_key, deque()).append(reply)
+        name = reply.message.routing_key
+        if name not in self._lines and _is_light(reply):
+            self._light.append(name)
+        self._lines.setdefault(name, deque()).append(reply)
         self._waiting += 1
 
-    def _send_piece(self, reply: _Reply, body: LargeBody) -> bool:
-        if not reply.stream:
-            if self._streams >= MOST_STREAMS:
-                return False
-            self._streams += 1
+    def _send_piece(self, reply: _Reply, body: LargeBody, most_streams: int) -> bool:
+        if not reply.stream and len(self._streams) < most_streams:
+            self._streams.append(reply)
             reply.stream = self._last_stream = self._last_stream + 1
+        if reply not in self._streams[:most_streams]:
+            return False
         try:
             data = body.read(reply.sent_bytes, SLICE_BYTES, self._wake)
         except BodyLost:
@@ -138,7 +153,7 @@ class ReplyOutbox:
             del self._lines[name]
         self._waiting -= 1
         if reply.stream:
-            self._streams -= 1
+            self._streams.remove(reply)
         self._last += 1
         self._sent[self._last] = reply
         parts: list[bytes] = []
@@ -155,3 +170,7 @@ class ReplyOutbox:
             )
             self._send(order)
         reply.release_followers()
+
+
+def _is_light(reply: _Reply) -> bool:
+    return reply.message.size_bytes <= LIGHT_BYTES and isinstance(reply.message.body, bytes)

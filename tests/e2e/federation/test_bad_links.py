@@ -5,12 +5,14 @@ from pamqp.commands import Connection
 
 from meshbroker.amqp091.peers import LINK_CAPABILITY
 from meshbroker.broker.base.message import Message, address_of
+from meshbroker.broker.broker import trial_broker
 from meshbroker.broker.storage.records import write_record
+from meshbroker.config.settings import Settings
 from meshbroker.federation.protocol import methods as link
 from meshbroker.federation.protocol.loans import HELD, write_claim
 from meshbroker.wire.amqp091 import methods
 from tests.support import raw
-from tests.support.clients import persistent, refused
+from tests.support.clients import bodies, persistent, refused
 
 
 def reply_record(properties=raw.NO_PROPERTIES, body=b"", trail=b"", ttl_s=100):
@@ -170,3 +172,26 @@ def test_a_relay_does_not_pass_on_a_path_that_would_cost_it_its_own_link(mesh, h
     peer.send(link.Reply(reply=2, oldest_open=2, path=far, more=False, record=record))
     assert peer.wait_for(link.ReplyOk).result != 0
     assert "is down" not in relay.log.partition("is up")[2]
+
+
+@pytest.mark.parametrize("said_bytes", [0, 3, 900], ids=["a small body", "another size", "too little"])
+def test_a_reply_gets_no_body_that_is_not_whole(home, peer, said_bytes):
+    body = trial_broker(Settings()).vhosts["/"].context.bodies.begin(said_bytes) if said_bytes else b"small"
+    peer.send(link.Piece(stream=1, size_bytes=900, data=b"abc"))
+    peer.send(
+        link.Reply(reply=1, oldest_open=1, path={}, more=False, record=reply_record(body=body), stream=1)
+    )
+    assert bool(peer.wait_for(link.ReplyOk).result) == bool(said_bytes)
+    assert bodies(home.drain("replies")) == ([] if said_bytes else [b"small"])
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [[(1, 2)], [(stream, 900) for stream in range(1, 40)]],
+    ids=["more than was said", "too many at once"],
+)
+def test_bad_pieces_close_only_that_link(home, peer, pieces):
+    for stream, size_bytes in pieces:
+        peer.send(link.Piece(stream=stream, size_bytes=size_bytes, data=b"abc"))
+    peer.wait_for(methods.ConnectionClose)
+    assert bodies(home.collect("orders", 1)) == [b"request"]

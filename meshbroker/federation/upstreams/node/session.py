@@ -12,7 +12,7 @@ from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.borrow.source import Loan, LoanSource
 from meshbroker.federation.borrow.want import OutgoingWant
 from meshbroker.federation.protocol import methods as protocol
-from meshbroker.federation.protocol.flow import Arrivals
+from meshbroker.federation.protocol.flow import MOST_STREAMS, Arrivals
 from meshbroker.federation.protocol.loans import NO_MESSAGE, LoanTerms, Settlements, read_runs
 from meshbroker.federation.protocol.methods import Status
 from meshbroker.federation.protocol.pieces import MOST_BYTES, Joiner
@@ -103,7 +103,7 @@ class BorrowSession(LoanSource):
             want.closed()
         if self._writer is not None:
             if goodbye:
-                while final and self._replies.send_some():  # it is their last chance
+                while final and self._replies.send_some(MOST_STREAMS):  # it is their last chance
                     pass
                 self._flush()
                 self._writer.method(
@@ -274,7 +274,8 @@ class BorrowSession(LoanSource):
         self._send_replies()
 
     def _send_replies(self) -> None:
-        while self._writer is not None and self._orders.flow.has_room and self._replies.send_some():
+        flow = self._orders.flow
+        while self._writer is not None and flow.has_room and self._replies.send_some(flow.streams):
             pass
 
     def export(self, changes: dict[bytes, int], everything: bool, done: Callable[[], None]) -> None:
@@ -311,7 +312,7 @@ class BorrowSession(LoanSource):
         elif isinstance(method, protocol.Piece):
             self._on_piece(method)
         elif isinstance(method, protocol.Received):
-            self._orders.flow.received(method.size_bytes)
+            self._orders.flow.received(method)
             self._orders.ping()  # so that what has arrived can be forgotten
             self._send_replies()
         elif isinstance(method, protocol.WantStatus | protocol.Recall | protocol.RewindOk):
@@ -353,7 +354,7 @@ class BorrowSession(LoanSource):
         self._orders.release_listeners(applied)
 
     def _on_lend(self, lend: protocol.Lend) -> None:
-        self._arrivals.add(len(lend.records), False)
+        self._arrivals.add(len(lend.records))
         records = self._joiner.add(lend.records, lend.more)
         if records is None:
             return
@@ -393,7 +394,7 @@ class BorrowSession(LoanSource):
             want.audience.wake()
 
     def _on_piece(self, piece: protocol.Piece) -> None:
-        self._arrivals.add(len(piece.data), True)
+        self._arrivals.add(len(piece.data))
         want = self._wants.get(piece.stream)
         if want is not None:
             want.add_piece(piece.data)
