@@ -21,12 +21,14 @@ from meshbroker.broker.storage.records import RecordReader
 from meshbroker.broker.storage.states import DURABLE, NO_STATE, SETTLED, State, decode_state
 from meshbroker.federation.exchanges.buffer import BUFFER_KIND, TAP_KIND
 from meshbroker.store.blocks import Blocks
+from meshbroker.store.disk import sync
 from meshbroker.store.folder_lock import locked
 from meshbroker.store.formats import check_format
 from meshbroker.store.interface import BackupError, Changes, CommitError, StoreError
-from meshbroker.store.remains import Remains, log_of, reading, sync
+from meshbroker.store.remains import Remains, log_of, reading
 from meshbroker.store.rows import Row
-from meshbroker.store.sqlite import FILE_NAME, SqliteStore, write_file
+from meshbroker.store.sqlite import FILE_NAME, SqliteStore
+from meshbroker.store.sqlite_file import write_file
 from meshbroker.wire.values.tables import decode_table, encode_table
 
 _LOCKED_BYTES = (512, 1 << 30)  # how many SQLite locks, and where

@@ -7,19 +7,17 @@ import os
 import struct
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from meshbroker.store.rows import TABLES, Row
+from meshbroker.store.wal import Log
 
 BLOCK_BYTES = 8192
 
 _MAGIC = b"SQLite format 3\0"
 _HEADER_BYTES = 100
 _SIZES = {1 << bits for bits in range(9, 16)}
-_LOG_HEADER = struct.Struct(">4I8s2I")  # magic, version, block size, sequence, salt, checksum
-_FRAME = struct.Struct(">2I8s2I")  # block, the file's size if it ends a commit, salt, checksum
-_LOG_MAGIC = 0x377F0682  # plus one if the checksums are big-endian
 _LOCK_AT = 1 << 30
 _CHILD = 5  # in a pointer map, a block of a tree that is not its root
 _INNER_INDEX, _INNER_TABLE, _LEAF_INDEX, _LEAF_TABLE = 2, 5, 10, 13
@@ -42,12 +40,13 @@ class Blocks:
     def __init__(self, file: int, log: int | None, past_errors: bool = False) -> None:
         self.faults: Counter[str] = Counter()  # by table: the blocks and rows that made no sense
         self.read_errors = 0
-        self.log_broken = False  # whether the log has commits past a fault, which are not read
+        self.log_broken = False  # whether the log may have commits past a fault, which are not read
         self._file, self._log, self._past_errors = file, log, past_errors
-        header = self._read(file, 0, _HEADER_BYTES)
-        size = int.from_bytes(header[16:18])
-        self._size = size if header.startswith(_MAGIC) and size in _SIZES else BLOCK_BYTES
-        self._logged = {} if log is None else self._committed_frames(log)
+        self._size = _block_bytes(self._read(file, 0, _HEADER_BYTES))
+        self._logged: dict[int, int] = {}
+        if log is not None:
+            frames = Log(partial(self._read, log), os.fstat(log).st_size, self._size)
+            self._logged, self.log_broken = frames.committed(), frames.may_hide_commits()
         self._count = max([-(-os.fstat(file).st_size // self._size), *self._logged])
         header = self._block(1)
         self.version = int.from_bytes(header[60:64]) if header.startswith(_MAGIC) else 0
@@ -164,46 +163,38 @@ class Blocks:
             return bytes(self._size)
         return self._read(self._file, (number - 1) * self._size, self._size)
 
-    def _committed_frames(self, log: int) -> dict[int, int]:
-        """Where the log has the latest copy of each block."""
-        header = self._read(log, 0, _LOG_HEADER.size)
-        magic, _, size, _, salt, *expected = _LOG_HEADER.unpack(header)
-        order = ">" if magic & 1 else "<"
-        sums = _checksum(header[:-8], order, [0, 0])
-        if magic & ~1 != _LOG_MAGIC or size != self._size or sums != expected:
-            self.log_broken = any(self._read(log, 0, _LOG_HEADER.size + _FRAME.size))
-            return {}
-        committed: dict[int, int] = {}
-        pending = {}
-        sound = True
-        for at in range(_LOG_HEADER.size, os.fstat(log).st_size, _FRAME.size + size):
-            frame = self._read(log, at, _FRAME.size + size)
-            number, ends_commit, its_salt, *expected = _FRAME.unpack_from(frame)
-            if sound:
-                sums = _checksum(frame[:8] + frame[_FRAME.size :], order, sums)
-            if not sound and ends_commit and its_salt == salt:
-                self.log_broken = True
-                break
-            sound = sound and its_salt == salt and sums == expected
-            if not sound:
-                continue
-            pending[number] = at + _FRAME.size
-            if ends_commit:
-                committed |= pending
-                pending = {}
-        return committed
-
     def _read(self, file: int, at: int, size: int) -> bytes:
         """What lies past the end reads as zeros."""
         data = b""
         try:
-            while len(data) < size and (more := os.pread(file, size - len(data), at + len(data))):
-                data += more
+            for part in _parts(file, at, size):
+                data += part
         except OSError:
             if not self._past_errors:
                 raise
             self.read_errors += 1
         return data.ljust(size, b"\0")
+
+
+def hides_commits(file: int, log: int) -> bool:
+    """Whether a fault in the log surely hides commits. An I/O error is raised."""
+    size = _block_bytes(_read(file, 0, _HEADER_BYTES))
+    return Log(partial(_read, log), os.fstat(log).st_size, size).hides_commits(partial(_read, file))
+
+
+def _read(file: int, at: int, size: int) -> bytes:
+    return b"".join(_parts(file, at, size)).ljust(size, b"\0")
+
+
+def _parts(file: int, at: int, size: int) -> Iterator[bytes]:
+    while size and (part := os.pread(file, size, at)):
+        yield part
+        at, size = at + len(part), size - len(part)
+
+
+def _block_bytes(header: bytes) -> int:
+    size = int.from_bytes(header[16:18])
+    return size if header.startswith(_MAGIC) and size in _SIZES else BLOCK_BYTES
 
 
 def _fields(record: bytes, shape: str, size: int) -> tuple[int, list[tuple[int, int]]]:
@@ -227,11 +218,3 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
         if data[index] < 0x80:
             return value, index + 1
     return value << 8 | data[at + 8], at + 9
-
-
-def _checksum(data: bytes, order: str, sums: list[int]) -> list[int]:
-    first, second = sums
-    for one, other in struct.iter_unpack(f"{order}2I", data):
-        first = (first + one + second) & 0xFFFFFFFF
-        second = (second + other + first) & 0xFFFFFFFF
-    return [first, second]

@@ -7,6 +7,12 @@ does just before its first write: a process that only reads, waits or fails to s
 from meshbroker.store.interface import StoreError
 
 FORMAT = 2
+_MOST_FORMAT = 100
+
+
+def is_plausible(version: int) -> bool:
+    """Whether a meshbroker, even a much later one, may have written it. A new file has 0."""
+    return 0 <= version <= _MOST_FORMAT
 
 
 def check_format(version: int, place: object) -> None:

@@ -1,13 +1,12 @@
 """What is left of a damaged store, as rows for a new one."""
 
-import os
 import zlib
 from collections.abc import Container, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from meshbroker.store.blocks import Blocks
-from meshbroker.store.interface import StoreError
+from meshbroker.store.blocks import Blocks, hides_commits
+from meshbroker.store.interface import StoreDamaged, StoreError
 from meshbroker.store.rows import Row, place_of_batch
 
 
@@ -28,13 +27,14 @@ def reading(store: Path, file: int, past_errors: bool = False) -> Iterator[Block
         raise StoreError(f"cannot read {store}: {error.strerror}") from error
 
 
-def sync(path: Path) -> None:
-    """A file or a folder, but never a store that this process has open."""
-    file = os.open(path, os.O_RDONLY)
+def check_log(store: Path) -> None:
+    """Before SQLite opens the store: it takes a fault in the log for its end, and overwrites the rest."""
     try:
-        os.fsync(file)
-    finally:
-        os.close(file)
+        with suppress(FileNotFoundError), log_of(store).open("rb") as log, store.open("rb") as file:
+            if hides_commits(file.fileno(), log.fileno()):
+                raise StoreDamaged(f"{log_of(store)} is damaged, and a start would lose its later commits")
+    except OSError as error:
+        raise StoreError(f"cannot read {store}: {error.strerror}") from error
 
 
 class Remains:

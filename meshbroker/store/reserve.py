@@ -4,6 +4,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from meshbroker.store.disk import free_bytes
+
 FILE_NAME = "reserve"
 LEAST_BYTES = 1 << 20
 MOST_BYTES = 32 << 20
@@ -23,11 +25,6 @@ def file_bytes(path: Path) -> int:
         return path.stat().st_size
     except FileNotFoundError:
         return 0
-
-
-def free_bytes(folder: Path) -> int:
-    disk = os.statvfs(folder)
-    return disk.f_bavail * disk.f_frsize
 
 
 def owed_bytes(store: Path) -> int:

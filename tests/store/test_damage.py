@@ -11,11 +11,12 @@ from unittest.mock import Mock
 
 import pytest
 
-from meshbroker.store import sqlite
+from meshbroker.store import mending
 from meshbroker.store.interface import Batch, Changes, CommitError, StoreDamaged, StoreError
 from meshbroker.store.remains import log_of, reading
 from meshbroker.store.rows import TABLES
 from meshbroker.store.sqlite import FILE_NAME, SqliteStore
+from meshbroker.store.sqlite_file import SqliteFile
 from tests.support.disk import BLOCK_BYTES, overwrite, root_of
 
 PAGES = range(1, 13)
@@ -42,7 +43,7 @@ def path(tmp_path):
 
 @pytest.fixture
 def no_room(monkeypatch):
-    monkeypatch.setattr(sqlite, "free_bytes", lambda folder: 0)
+    monkeypatch.setattr(mending, "free_bytes", lambda folder: 0)
     return monkeypatch.undo
 
 
@@ -136,7 +137,7 @@ def test_a_fault_in_the_log_of_a_running_store_hides_no_later_commit(tmp_path):
         for page in PAGES:
             store.commit(written([page]))
         spoil_the_log(tmp_path / FILE_NAME, 2)
-        store._batches_of = Mock(side_effect=StoreDamaged("found"))
+        store._damage._batches_of = Mock(side_effect=StoreDamaged("found"))
         assert lost_in(store, PAGES[3:]) == 0
 
 
@@ -164,7 +165,7 @@ def test_no_second_store_opens_while_the_file_is_replaced(path, monkeypatch):
             SqliteStore(path.parent)
         refusals.append(refusal)
 
-    monkeypatch.setattr(sqlite, "sync", intrude)
+    monkeypatch.setattr(mending, "sync", intrude)
     with closing(SqliteStore(path.parent)) as store:
         store.commit(Changes(dropped_pages=[5]))
     assert len(refusals) == 3
@@ -173,7 +174,7 @@ def test_no_second_store_opens_while_the_file_is_replaced(path, monkeypatch):
 def test_a_first_start_that_failed_beside_an_old_reserve_is_not_taken_for_damage(path, monkeypatch):
     path.unlink()
     with monkeypatch.context() as patch, pytest.raises(StoreError, match="full"):
-        patch.setattr(SqliteStore, "_open", Mock(side_effect=StoreError("full")))
+        patch.setattr(SqliteFile, "open", Mock(side_effect=StoreError("full")))
         SqliteStore(path.parent)
     SqliteStore(path.parent).close()
 
@@ -233,7 +234,7 @@ def test_mending_that_ends_at_any_sync_leaves_a_store_with_all_that_was_readable
     with closing(SqliteStore(path.parent)) as store, monkeypatch.context() as patch:
         store.commit(written([30]))
         lost = lost_in(store, PAGES)
-        patch.setattr(sqlite, "sync", sync)
+        patch.setattr(mending, "sync", sync)
         with pytest.raises(StoreError, match="it failed"):
             store.tidy()
     with closing(SqliteStore(path.parent)) as store:

@@ -13,6 +13,7 @@ from meshbroker.cli.terminal.failures import Failure
 from meshbroker.cli.terminal.output import Result, text
 from meshbroker.cli.terminal.wording import size
 from meshbroker.config.os_errors import in_words
+from meshbroker.store.disk import sync
 
 _COPY_TIMEOUT_S = 3600.0  # the node sends nothing until it has made its copy
 _SQLITE_MAGIC = b"SQLite format 3\0"
@@ -59,9 +60,5 @@ def _save(chunks: Iterable[bytes], file: Path) -> int:
         os.replace(partial, file)
     finally:
         Path(partial).unlink(missing_ok=True)
-    folder = os.open(file.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    sync(file.parent)
     return written

@@ -18,7 +18,7 @@ from meshbroker.store.postgres.lock import Lock
 from meshbroker.store.postgres.schema import mark_format, prepare
 from meshbroker.store.postgres.session import Database, Session
 from meshbroker.store.rows import TABLES, Row, Rows, batch_ids, batch_row, snapshot_of, verified
-from meshbroker.store.sqlite import write_file
+from meshbroker.store.sqlite_file import write_file
 
 COMMIT_STEP_BYTES = 2 << 20
 _BACKUP_STEP_BYTES = 1 << 20

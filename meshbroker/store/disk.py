@@ -1,0 +1,18 @@
+"""What the store, and those who copy it, ask of the disk."""
+
+import os
+from pathlib import Path
+
+
+def sync(path: Path) -> None:
+    """A file or a folder, but never a store that this process has open."""
+    file = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(file)
+    finally:
+        os.close(file)
+
+
+def free_bytes(folder: Path) -> int:
+    disk = os.statvfs(folder)
+    return disk.f_bavail * disk.f_frsize
