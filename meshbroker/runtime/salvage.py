@@ -14,28 +14,53 @@ from typing import Any
 from meshbroker.broker.base.clock import NEVER
 from meshbroker.broker.definitions import queue_value
 from meshbroker.broker.queues.options import QueueSpec
+from meshbroker.broker.queues.queue import _KEPT
 from meshbroker.broker.storage import definitions
 from meshbroker.broker.storage.bodies import FIRST_PIECE, piece_ids
 from meshbroker.broker.storage.page import SLOT_MASK
 from meshbroker.broker.storage.records import RecordReader
 from meshbroker.broker.storage.states import DURABLE, NO_STATE, SETTLED, State, decode_state
+from meshbroker.broker.transactions import _STAGED, STAGED_KIND
 from meshbroker.federation.exchanges.buffer import BUFFER_KIND, TAP_KIND
 from meshbroker.store.blocks import Blocks
 from meshbroker.store.disk import sync
 from meshbroker.store.folder_lock import locked
-from meshbroker.store.formats import check_format
-from meshbroker.store.interface import BackupError, Changes, CommitError, StoreError
+from meshbroker.store.formats import check_format, is_plausible
+from meshbroker.store.interface import BackupError, Changes, CommitError, StoreDamaged, StoreError
 from meshbroker.store.remains import Remains, log_of, reading
 from meshbroker.store.rows import Row
 from meshbroker.store.sqlite import FILE_NAME, SqliteStore
 from meshbroker.store.sqlite_file import write_file
 from meshbroker.wire.values.tables import decode_table, encode_table
 
+UNPLACED = ""  # in place of a queue, for what committed transactions have yet to place
+
 _LOCKED_BYTES = (512, 1 << 30)  # how many SQLite locks, and where
-_QUEUE_ID_MASK = (1 << 62) - 1  # of a backlog's key
 _UNKNOWN = -1  # in place of the key of a page whose state is lost
 
 Fields = dict[str, Any]
+
+# Definitions have no checksum. These are the fields that a start cannot do without, by kind.
+_NEEDED = {
+    "node": "",
+    "queue": "vhost name id auto_delete arguments",
+    "exchange": "vhost name type auto_delete internal arguments",
+    "binding": "vhost source key arguments",
+    "transaction": "vhost name",
+    "loans": "vhost name bound in_doubt borrowers",
+    "buffer": "vhost name borrower user token max_hops",
+    "tap": "vhost name interest hops",
+    "seen": "vhost name serial marks",
+    "seal": "vhost key",
+    "upstream": "vhost name token places",
+    "mirror": "vhost name exchange",
+    "reply route": "vhost name qualifier ways serial",
+    "reply right": "vhost name qualifier ways serial",
+    "reply dispute": "vhost name qualifier ways serial",
+    "standoff": "vhost name queue reason length wary max_message_bytes",
+    "standoff sample": "vhost name queue message routing_key returns",
+}
+_TYPES = {"id": int} | dict.fromkeys(["kind", "vhost", "name", "source", "queue", "exchange"], str)
 
 
 @dataclass
@@ -66,7 +91,8 @@ def salvage(source: Path, target: Path, vhost: str) -> Report:
                 copy = Path(scratch, FILE_NAME)
                 copy.touch(mode=0o600)
                 with reading(path, file.fileno(), past_errors=True) as blocks:
-                    check_format(blocks.version, path)
+                    if is_plausible(blocks.version):
+                        check_format(blocks.version, path)
                     work = _Salvage(blocks, vhost)
                     write_file(copy, work.rows)
                 if not work.known and not work.remains.pages:
@@ -99,10 +125,12 @@ class _Salvage:
         for row in self.remains.rows(table):
             if table == "definitions":
                 try:
-                    self.known[row[0]] = definitions.read(*row)
+                    fields = self.known[row[0]] = _read_definition(*row)
                 except StoreError:
                     self._faults[table] += 1
                     continue
+                if fields["kind"] not in _NEEDED:  # a node ignores it, so it can stay
+                    self._faults[table] += 1
             elif table == "pages" and zlib.crc32(row[2]) != row[1]:
                 self._faults[table] += 1
                 continue
@@ -113,11 +141,13 @@ class _Salvage:
         notes, faults = self.report.notes, self._faults
         if self._blocks.read_errors:
             notes.append("the disk failed some reads; if that may pass, salvage again later")
+        if not is_plausible(self._blocks.version):
+            notes.append("the store's format number is damaged; it was read as this meshbroker's format")
         if self._blocks.log_broken:
             notes.append("the store's log is damaged; the latest commits are lost, and are not counted here")
         if faults["definitions"]:
             notes.append("some definitions are unreadable; check the queues, exchanges and bindings")
-            self._drop_dangling()
+        self._drop_dangling()  # a name may be damaged and still readable
         if faults["pages"]:
             notes.append("some pages' states are unreadable; more may be lost than is counted here")
         if faults["definitions"] or faults["pages"] or self._blocks.log_broken:
@@ -157,8 +187,8 @@ class _Salvage:
             stateless = self.remains.pages - states.keys()
             keys |= {page: _UNKNOWN for page in stateless if page < FIRST_PIECE}
             self._changes.states += [(page, NO_STATE) for page in stateless if page >= FIRST_PIECE]
-        queues = {e["id"]: (e["vhost"], e["name"]) for e in self.known.values() if e["kind"] == "queue"}
-        last_id = max([0, *queues, *[key & _QUEUE_ID_MASK for key in keys.values() if key != _UNKNOWN]])
+        owners = self._owners()
+        last_id = max([0, *[key & ~_KEPT for key in [*owners, *keys.values()] if 0 < key < _STAGED]])
         new_ids: dict[int, int] = {}
         for page, key in sorted(keys.items()):
             payloads = store.read(page).payloads
@@ -166,17 +196,44 @@ class _Salvage:
             state = self._readable(payloads, slots)
             found = _unsettled_slots(state)
             slots = found if slots is None else slots
-            queue_id = key & _QUEUE_ID_MASK
-            if queue_id not in queues:
-                if not slots or (key != _UNKNOWN and not self._faults["definitions"]):
-                    continue  # a transient queue's
+            if key in owners:
+                self._settle_broken_bodies(page, states[page])
+            elif not slots or (key != _UNKNOWN and not self._faults["definitions"]):
+                continue  # a transient queue's, or that of a transaction that never committed
+            else:
                 if key not in new_ids:
                     new_ids[key] = last_id = last_id + 1
-                    queues[last_id] = self._add_queue(last_id, key)
-                queue_id = state.key = new_ids[key]
+                    owners[last_id] = self._add_queue(last_id, key)
+                key = state.key = new_ids[key]
                 self._changes.states.append((page, state.encode()))
-            self.report.copied[queues[queue_id]] += len(found)
-            self.report.lost[queues[queue_id]] += len(slots) - len(found)
+            self.report.copied[owners[key]] += len(found)
+            self.report.lost[owners[key]] += len(slots) - len(found)
+
+    def _owners(self) -> dict[int, tuple[str, str]]:
+        """By the key of a backlog, under what the report counts it."""
+        owners = {}
+        for each in self.known.values():
+            if each["kind"] == "queue":
+                owners[each["id"]] = owners[each["id"] | _KEPT] = each["vhost"], each["name"]
+            elif each["kind"] == STAGED_KIND:
+                owners[int(each["name"]) | _STAGED] = each["vhost"], UNPLACED
+        return owners
+
+    def _is_whole(self, first_piece: int, size_bytes: int) -> bool:
+        return self.remains.pages.issuperset(piece_ids(first_piece, size_bytes))
+
+    def _settle_broken_bodies(self, page: int, state: State) -> None:
+        """A node would only find out halfway through a delivery, which costs the consumer its connection."""
+        broken = [each for each in state.bodies if not self._is_whole(*each[1:])]
+        if not broken:
+            return
+        marks = bytearray(state.marks)
+        for slot, _, size_bytes in broken:
+            marks[slot] = SETTLED
+            state.body_bytes -= size_bytes
+        state.marks = bytes(marks)
+        state.bodies = [each for each in state.bodies if each not in broken]
+        self._changes.states.append((page, state.encode() if DURABLE in marks else NO_STATE))
 
     def _readable(self, payloads: list[bytes], slots: set[int] | None) -> State:
         """The state of a page with all the whole messages that these hold, or with those in `slots`."""
@@ -186,8 +243,7 @@ class _Salvage:
             reader = RecordReader(payload, 0.0)
             while (message := reader.read()) is not None:
                 slot, large_bytes = reader.number & SLOT_MASK, reader.large_bytes
-                whole = self.remains.pages.issuperset(piece_ids(reader.first_piece, large_bytes))
-                if whole and (slots is None or slot in slots):
+                if self._is_whole(reader.first_piece, large_bytes) and (slots is None or slot in slots):
                     found.add(slot)
                     state.body_bytes += large_bytes or len(message.body)
                     state.expiring |= reader.expires_at != NEVER
@@ -202,9 +258,25 @@ class _Salvage:
         name = f"salvaged-{queue_id}"
         value = queue_value(queue_id, QueueSpec(name, True, False, 0, {}))
         self._changes.definitions[definitions.key_of("queue", self._vhost, name)] = value
-        held = "unknown queues, some perhaps already acked" if old_key == _UNKNOWN else "a lost queue"
+        if old_key == _UNKNOWN:
+            held = "unknown queues, some perhaps already acked"
+        else:
+            held = "a transaction that may never have been committed" if old_key & _STAGED else "a lost queue"
         self.report.notes.append(f"the new queue {name!r} holds messages of {held}")
         return self._vhost, name
+
+
+def _read_definition(key: bytes, value: bytes) -> Fields:
+    fields = definitions.read(key, value)
+    kind = fields["kind"]
+    if (
+        not all(isinstance(fields[name], _TYPES[name]) for name in fields.keys() & _TYPES)
+        or not fields.keys() >= set(_NEEDED.get(kind, "").split())
+        or (kind == "binding" and fields.keys().isdisjoint(["queue", "exchange"]))
+        or (kind == STAGED_KIND and not fields["name"].isdecimal())
+    ):
+        raise StoreDamaged("a definition in the store is damaged")
+    return fields
 
 
 def _unsettled_slots(state: State) -> set[int]:

@@ -80,9 +80,8 @@ def salvage(
     except StoreError as error:
         raise Failure(str(error)) from None
     for (its_vhost, queue), copied in sorted(report.copied.items()):
-        print(
-            f"queue {queue!r} in vhost {its_vhost!r}: {copied} copied, {report.lost[its_vhost, queue]} lost"
-        )
+        what = "committed transactions" if queue == salvaging.UNPLACED else f"queue {queue!r}"
+        print(f"{what} in vhost {its_vhost!r}: {copied} copied, {report.lost[its_vhost, queue]} lost")
     for note in report.notes:
         print(note)
     print(f"copied {report.copied.total()} messages to {target}; {report.lost.total()} are lost")

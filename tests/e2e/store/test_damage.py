@@ -8,6 +8,7 @@ import sys
 import pytest
 from pamqp.commands import Basic
 
+from meshbroker.store.remains import log_of
 from meshbroker.store.sqlite import FILE_NAME
 from tests.support import raw
 from tests.support.clients import bodies, flagged
@@ -162,6 +163,25 @@ def test_salvage_reads_what_a_crash_left_in_the_log(node):
     node.kill()
     start_on_salvaged(node)
     assert (bodies(node.drain("late")), node.ready_count("jobs")) == ([b"confirmed"], COUNT)
+
+
+def test_a_node_refuses_a_log_that_is_damaged_in_the_middle_and_salvage_keeps_what_came_before(node, path):
+    sent = [b"late-%03d" % number for number in range(20)]
+    node.start().publish(node.declare("late"), sent)
+    node.kill()
+    overwrite(log_of(path), log_of(path).read_bytes().index(sent[10]), b"?")
+    before = path.read_bytes(), log_of(path).read_bytes()
+    assert_names_salvage(node)
+    assert (path.read_bytes(), log_of(path).read_bytes()) == before
+    assert "the store's log is damaged" in start_on_salvaged(node)
+    assert (bodies(node.drain("late")), node.ready_count("jobs")) == (sent[:10], COUNT)
+
+
+def test_a_store_with_an_implausible_format_number_is_salvaged_whole(node, path):
+    overwrite(path, 61, b"\xff")
+    assert_names_salvage(node)
+    assert "format number is damaged" in start_on_salvaged(node)
+    assert node.ready_count("jobs") == COUNT
 
 
 def test_salvage_overwrites_nothing_and_makes_no_store_of_nothing(node, path):
