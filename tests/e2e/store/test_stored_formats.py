@@ -2,15 +2,20 @@
 
 import re
 import sqlite3
+import struct
 import time
+import zlib
 from contextlib import closing
 from pathlib import Path
+from random import Random
 
 import pytest
 
+from meshbroker.broker.storage.bodies import FIRST_PIECE
+from meshbroker.runtime.salvage import salvage
 from meshbroker.store.formats import FORMAT
-from meshbroker.store.sqlite import FILE_NAME
-from tests.e2e.store.formats.scene import QUEUES, build, in_red
+from meshbroker.store.sqlite import FILE_NAME, SqliteStore
+from tests.e2e.store.formats.scene import LARGE, QUEUES, SHARING, build, in_red
 from tests.support.clients import bodies, deaths, delivery_count, flagged, persistent, take
 from tests.support.postgres import sql
 from tests.support.waiting import wait_until
@@ -51,6 +56,52 @@ def test_a_single_nodes_store_of_format_1_opens_whole(mesh):
     assert bodies(node.drain("amq.link.far")) == [b"copy", b"second copy"]
 
 
+def add_as_format_1(node, queue_id, name, contents):
+    """A page of persistent messages, packed here so that no change to the package can alter it."""
+    address, properties = b"\0%c%b" % (len(name), name.encode()), b"\x10\x00\x02"
+    payload = b"".join(
+        struct.pack(">IBHIIIQQ", slot, 1, len(address), len(properties), len(body), 0, 0, 0)
+        + (address + properties + body)
+        for slot, body in enumerate(contents)
+    )
+    count, page = len(contents), 4
+    state = (
+        struct.pack(">QBBHQQ", queue_id, 0, 0, count, sum(map(len, contents)), len(payload)) + b"\1" * count
+    )
+    with closing(sqlite3.connect(node.data_dir / FILE_NAME)) as db, db:
+        db.execute(
+            "INSERT INTO batches VALUES (?, ?, ?, ?)", (page << 16, count - 1, zlib.crc32(payload), payload)
+        )
+        db.execute("INSERT INTO pages VALUES (?, ?, ?)", (page, zlib.crc32(state), state))
+
+
+def test_large_bodies_that_format_1_kept_in_their_page_come_whole_here_and_over_a_link(mesh):
+    home, far = mesh.node("home"), mesh.node("far", federated=["orders"])
+    home.add("policies", name="lend", pattern="^orders$", federated=True)
+    restore(home, (DUMPS / "1.sql").read_text())
+    here, there = Random(1).randbytes(200_000), Random(2).randbytes(3 << 20)
+    add_as_format_1(home, 2, "orders", [here, there])
+    mesh.link(far, home)
+    channel = home.start().channel()
+    assert bodies([take(channel, "orders") for _ in range(4)]) == [b"requeued", b"low", b"last", here]
+    far.start().wait_log("is up")
+    assert bodies(wait_until(lambda: far.drain("orders"), "the loan")) == [there]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_salvage_finds_no_fault_in_the_stores_of_a_mesh(mesh, request, name):
+    for node in restored(mesh, request, name, "embedded"):
+        report = salvage(node.data_dir, node.data_dir.with_name("salvaged"), "/")
+        assert (report.lost.total(), report.notes) == (0, [])
+
+
+def test_the_dump_of_format_2_holds_its_shared_body_once(mesh, request):
+    home, _ = restored(mesh, request, "2", "embedded")
+    with closing(SqliteStore(home.data_dir)) as store:
+        pieces = [store.read(page).payloads[0] for page, _ in store.load().states if page >= FIRST_PIECE]
+    assert (len(pieces), b"".join(pieces) == LARGE) == (2, True)
+
+
 @pytest.mark.parametrize("kind", ["embedded", "postgres"])
 @pytest.mark.parametrize("name", NAMES)
 def test_the_stores_of_a_mesh_open_whole(mesh, request, name, kind):
@@ -58,6 +109,8 @@ def test_the_stores_of_a_mesh_open_whole(mesh, request, name, kind):
     home.set_clock_error(OPENED_AT - time.time())
     home.start().stop()  # what the first run rewrites must be whole too
     check_queues(home.start())
+    if not name.startswith("1"):
+        assert [bodies(home.drain(queue)) == [LARGE] for queue in SHARING] == [True, True]
     check_copies(home, far)
     assert flagged(home.collect("lent", 1)) == [b"request"]
     # Format 1 had no restrictions. The policy that set this one is gone.

@@ -13,7 +13,7 @@ from contextlib import closing
 from pathlib import Path
 
 from meshbroker.store.sqlite import FILE_NAME
-from tests.e2e.store.formats.scene import DECADE_MS, QUEUES, build, in_red
+from tests.e2e.store.formats.scene import DECADE_MS, LARGE, QUEUES, SHARING, build, in_red
 from tests.support.clients import PERSISTENT, persistent, round_trip, take
 from tests.support.mesh import Mesh
 from tests.support.postgres import running_server
@@ -33,6 +33,10 @@ def play(mesh, name, checkout, database=None):
     home.publish("crashed", [b"before the crash"])
     home.kill()
     fill_queues(home.start())
+    if not name.startswith("1"):
+        for queue in SHARING:
+            home.bind(home.declare(queue), "amq.direct", "large")
+        home.publish("large", [LARGE], exchange="amq.direct")
     use_links(home, far.start(), proxy)
     # Last, so that they are stored alive.
     home.publish("timed", [b"lasting"], properties=persistent(expiration=str(DECADE_MS)))
