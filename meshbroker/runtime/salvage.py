@@ -144,7 +144,7 @@ class _Salvage:
         if not is_plausible(self._blocks.version):
             notes.append("the store's format number is damaged; it was read as this meshbroker's format")
         if self._blocks.log_broken:
-            notes.append("the store's log is damaged; the latest commits are lost, and are not counted here")
+            notes.append("the store's log is damaged; any commits that this cost are not counted here")
         if faults["definitions"]:
             notes.append("some definitions are unreadable; check the queues, exchanges and bindings")
         self._drop_dangling()  # a name may be damaged and still readable

@@ -47,6 +47,8 @@ class Blocks:
         if log is not None:
             frames = Log(partial(self._read, log), os.fstat(log).st_size, self._size)
             self._logged, self.log_broken = frames.committed(), frames.may_hide_commits()
+            if self.log_broken and frames.is_checkpointed(partial(self._read, file)):
+                self._logged = {}
         self._count = max([-(-os.fstat(file).st_size // self._size), *self._logged])
         header = self._block(1)
         self.version = int.from_bytes(header[60:64]) if header.startswith(_MAGIC) else 0

@@ -41,12 +41,12 @@ class Log:
         if not self._has_header:  # stale frames come last
             salt = next((each.salt for each in self._frames if each.follows and each.block), salt)
         self._salt: bytes = salt
-        faults = (n for n, each in enumerate(self._frames) if each.salt != salt or not each.follows)
+        faults = (n for n, each in enumerate(self._frames) if not self._is_sound(each))
         self._sound = next(faults, len(self._frames)) if self._has_header else 0  # how many SQLite reads
 
     def committed(self) -> dict[int, int]:
         """Where the latest copy of each block is, as far as the log is sound."""
-        return _latest(self._frames[: self._sound])
+        return {each.block: each.at for each in self._to_last_commit(self._sound)}
 
     def may_hide_commits(self) -> bool:
         """Also true of a last commit whose end reached the disk before its middle, as at a power cut."""
@@ -59,16 +59,38 @@ class Log:
         if self._has_header:
             # Nothing goes on from a commit until it is synced, and with it all that comes before.
             return any(
-                self._ends_commit(frame) and after.salt == self._salt and after.follows
+                self._ends_commit(frame) and self._is_sound(after)
                 for frame, after in pairwise(self._frames[self._sound :])
             )
         # A header is only written, and so only torn, once the file has all that the frames hold.
-        frames, size = [each for each in self._frames if each.salt == self._salt], self._block_bytes
-        file_blocks = next((each.file_blocks for each in reversed(frames) if each.file_blocks), 0)
-        return any(
-            0 < block <= file_blocks and self._read(at, size) != read_file((block - 1) * size, size)
-            for block, at in _latest([each for each in frames if each.follows]).items()
-        )
+        return len(self._not_in_file(read_file)) > 0
+
+    def is_checkpointed(self, read_file: Read) -> bool:
+        """Whether the file has the commits past a fault. The frames before it are then out of date."""
+        frames = self._to_last_commit()
+        faults = [each.at for each in frames if not self._is_sound(each)]
+        if not faults or faults[-1] == frames[-1].at:
+            return False
+        others = self._not_in_file(read_file)  # each lost frame may have been a later copy of one
+        return len(others) <= len(faults) and all(at < faults[-1] for at in others)
+
+    def _not_in_file(self, read_file: Read) -> list[int]:
+        """Where the latest sound copies of blocks are, if the file has something else."""
+        frames, size = self._to_last_commit(), self._block_bytes
+        latest = {each.block: each.at for each in frames if self._is_sound(each)}
+        return [
+            at
+            for block, at in latest.items()
+            if 0 < block <= frames[-1].file_blocks
+            and self._read(at, size) != read_file((block - 1) * size, size)
+        ]
+
+    def _to_last_commit(self, most: int | None = None) -> list[_Frame]:
+        ends = [number for number, each in enumerate(self._frames[:most], 1) if self._ends_commit(each)]
+        return self._frames[: max(ends, default=0)]
+
+    def _is_sound(self, frame: _Frame) -> bool:
+        return frame.follows and frame.salt == self._salt
 
     def _ends_commit(self, frame: _Frame) -> bool:
         return frame.file_blocks > 0 and frame.salt == self._salt
@@ -88,11 +110,6 @@ class Log:
                 found = _checksums(b"".join(frames), step, summed, stored, self._big_endian)
             for at, head, its_sums in zip(some, heads, found, strict=True):
                 yield _Frame(at + _FRAME.size, head[0], head[1], head[2], its_sums == head[3:])
-
-
-def _latest(frames: list[_Frame]) -> dict[int, int]:
-    end = max([number for number, each in enumerate(frames, 1) if each.file_blocks], default=0)
-    return {each.block: each.at for each in frames[:end]}
 
 
 def _checksums(

@@ -9,7 +9,7 @@ from random import Random
 import pytest
 
 from meshbroker.store.interface import Batch, Changes, StoreDamaged
-from meshbroker.store.remains import log_of
+from meshbroker.store.remains import log_of, reading
 from meshbroker.store.sqlite import FILE_NAME, SqliteStore
 from tests.support.disk import BLOCK_BYTES
 
@@ -105,6 +105,21 @@ def test_damage_before_the_last_commit_is_refused_and_left_alone(crash):
     for at in range(0, crash.ends[1], BLOCK_BYTES):
         with pytest.raises(StoreDamaged, match="-wal is damaged"):
             crash.start(replaced(crash.log, at, bytes(BLOCK_BYTES)))
+
+
+@pytest.mark.parametrize("checkpointed", [False, True])
+def test_a_damaged_log_is_read_up_to_its_fault_unless_the_file_has_its_later_commits(tmp_path, checkpointed):
+    with closing(SqliteStore(tmp_path / "running")) as store:
+        for page in range(1, 21):
+            commit(store, page)
+        if checkpointed:
+            store.checkpoint()
+        path = shutil.copytree(tmp_path / "running", tmp_path / "crashed") / FILE_NAME
+    log = log_of(path).read_bytes()
+    at = log.index(Random(11).randbytes(20_000)[10_000:10_010])
+    log_of(path).write_bytes(replaced(log, at, bytes(BLOCK_BYTES)))
+    with path.open("rb") as file, reading(path, file.fileno()) as blocks:
+        assert (len(list(blocks.rows("batches"))), blocks.log_broken) == (20 if checkpointed else 10, True)
 
 
 def test_a_log_from_a_big_endian_machine_is_read_too(crash):
