@@ -8,7 +8,7 @@ Without that definition, a restart drops the backlog.
 from collections.abc import Callable
 from typing import Final
 
-from meshbroker.broker.base.clock import NEVER, Chore, Timer
+from meshbroker.broker.base.clock import BYTES_PER_STEP, NEVER, Chore, Timer
 from meshbroker.broker.base.message import Message, expiration_ms
 from meshbroker.broker.routing.exchange import Destination
 from meshbroker.broker.routing.namespace import Namespace
@@ -21,7 +21,7 @@ from meshbroker.wire.values import properties as props
 from meshbroker.wire.values.tables import decode_table, encode_table
 
 STAGED_KIND: Final = "transaction"
-_STAGED: Final = 1 << 63  # in its backlog's key
+STAGED_BIT: Final = 1 << 63  # in its backlog's key
 _SMALL_BYTES: Final = 8 << 20
 _MOST_WAYS: Final = 64
 _DORMANT_S: Final = 1.0
@@ -56,7 +56,7 @@ class Staged:
     def add(self, message: Message, destinations: list[Destination], flags: int) -> None:
         vhost = self._vhost
         self._small.append((message, destinations, flags))
-        self._steps += 1 + len(destinations)
+        self._steps += 1 + len(destinations) * (1 + message.memory_bytes // BYTES_PER_STEP)
         self._holding.add(message.memory_bytes + ENTRY_BYTES + 8 * len(destinations))
         large = self._large
         if large is None and (
@@ -113,7 +113,7 @@ class _Large(Owner):
     """Each message's trail holds its way, its flags and its own trail."""
 
     def __init__(self, vhost: Namespace, number: int) -> None:
-        self.backlog = Backlog(self, vhost.journal, "", _STAGED | number)
+        self.backlog = Backlog(self, vhost.journal, "", STAGED_BIT | number)
         self._vhost = vhost
         self._key = key_of(STAGED_KIND, vhost.name, str(number))
         self._remotes: dict[

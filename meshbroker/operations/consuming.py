@@ -38,7 +38,7 @@ class Get:
         self.entry: Entry | None = None
         self.reading = False  # the store must read something back, and then `again` is called
         self.borrowing = False  # `answered` is called within a bounded time
-        self._answered: Callable[[Get], None] | None = answered
+        self._answered: Callable[[Get], None] | None = None
         self._supply = queue.supply
         self._on_loan: Callable[[Entry | None], None] = self._borrowed  # one object, to be found again
         if self._take(queue.dispatcher.get()):
@@ -48,6 +48,7 @@ class Get:
             queue.dispatcher.when_readable(again)
         elif self._supply is not None:
             self.borrowing = self._supply.borrow_one(self._on_loan)
+            self._answered = answered if self.borrowing else None
 
     def abandon(self) -> None:
         self._answered = None
@@ -61,8 +62,12 @@ class Get:
 
     def _borrowed(self, loan: Entry | None) -> None:
         self.borrowing = False
-        if self._answered is not None:
+        answered, self._answered = (
+            self._answered,
+            None,
+        )  # or its caller's messages would wait for the collector
+        if answered is not None:
             self._take(loan or self.queue.dispatcher.get())
-            self._answered(self)
+            answered(self)
         elif loan is not None:
             loan.settle(GIVE_BACK)

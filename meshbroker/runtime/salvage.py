@@ -14,13 +14,13 @@ from typing import Any
 from meshbroker.broker.base.clock import NEVER
 from meshbroker.broker.definitions import queue_value
 from meshbroker.broker.queues.options import QueueSpec
-from meshbroker.broker.queues.queue import _KEPT
+from meshbroker.broker.queues.queue import KEPT_BIT
 from meshbroker.broker.storage import definitions
 from meshbroker.broker.storage.bodies import FIRST_PIECE, piece_ids
 from meshbroker.broker.storage.page import SLOT_MASK
 from meshbroker.broker.storage.records import RecordReader
 from meshbroker.broker.storage.states import DURABLE, NO_STATE, SETTLED, State, decode_state
-from meshbroker.broker.transactions import _STAGED, STAGED_KIND
+from meshbroker.broker.transactions import STAGED_BIT, STAGED_KIND
 from meshbroker.federation.exchanges.buffer import BUFFER_KIND, TAP_KIND
 from meshbroker.store.blocks import Blocks
 from meshbroker.store.disk import sync
@@ -188,7 +188,7 @@ class _Salvage:
             keys |= {page: _UNKNOWN for page in stateless if page < FIRST_PIECE}
             self._changes.states += [(page, NO_STATE) for page in stateless if page >= FIRST_PIECE]
         owners = self._owners()
-        last_id = max([0, *[key & ~_KEPT for key in [*owners, *keys.values()] if 0 < key < _STAGED]])
+        last_id = max([0, *[key & ~KEPT_BIT for key in [*owners, *keys.values()] if 0 < key < STAGED_BIT]])
         new_ids: dict[int, int] = {}
         for page, key in sorted(keys.items()):
             payloads = store.read(page).payloads
@@ -214,9 +214,9 @@ class _Salvage:
         owners = {}
         for each in self.known.values():
             if each["kind"] == "queue":
-                owners[each["id"]] = owners[each["id"] | _KEPT] = each["vhost"], each["name"]
+                owners[each["id"]] = owners[each["id"] | KEPT_BIT] = each["vhost"], each["name"]
             elif each["kind"] == STAGED_KIND:
-                owners[int(each["name"]) | _STAGED] = each["vhost"], UNPLACED
+                owners[int(each["name"]) | STAGED_BIT] = each["vhost"], UNPLACED
         return owners
 
     def _is_whole(self, first_piece: int, size_bytes: int) -> bool:
@@ -261,7 +261,9 @@ class _Salvage:
         if old_key == _UNKNOWN:
             held = "unknown queues, some perhaps already acked"
         else:
-            held = "a transaction that may never have been committed" if old_key & _STAGED else "a lost queue"
+            held = (
+                "a transaction that may never have been committed" if old_key & STAGED_BIT else "a lost queue"
+            )
         self.report.notes.append(f"the new queue {name!r} holds messages of {held}")
         return self._vhost, name
 

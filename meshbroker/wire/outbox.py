@@ -50,7 +50,7 @@ class Outbox:
 
     @property
     def full(self) -> bool:
-        self._count()
+        self.count()
         return self.unsent_bytes >= self._memory.allowance(UNSENT_LIMIT_BYTES)
 
     @property
@@ -61,6 +61,7 @@ class Outbox:
     def raw(self, data: bytes) -> None:
         self.open().append(data)
         self.unsent_bytes += len(data)
+        self.count()
 
     def open(self) -> list[bytes]:
         """For a writer that appends many small parts, and adds their size to `unsent_bytes`."""
@@ -97,14 +98,14 @@ class Outbox:
                 self._on_written = []
         data = b"".join(parts)
         self._taken_bytes += len(data)
-        self._count()
+        self.count()
         return data
 
     def written(self) -> None:
         self.unsent_bytes -= self._taken_bytes
         self.reply_bytes = min(self.reply_bytes - self._taken_reply_bytes, self.unsent_bytes)
         self._taken_bytes = self._taken_reply_bytes = 0
-        self._count()
+        self.count()
         callbacks, self._on_taken_written = self._on_taken_written, []
         for callback in callbacks:
             callback(True)
@@ -143,5 +144,6 @@ class Outbox:
             del self._stretches[0]
         return True
 
-    def _count(self) -> None:
+    def count(self) -> None:
+        """Bring the memory account up to date. Deliveries leave that to the next look at `full`."""
         self._holding.add(self.unsent_bytes - self._unmade_bytes - self._holding.size_bytes)

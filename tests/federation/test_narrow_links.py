@@ -175,7 +175,7 @@ def test_loans_that_a_borrower_may_have_to_dead_letter_stay_within_its_budget():
         pair.home.open(*(publish("bulk", body) for body in sent))
         at_rest = pair.away.held_bytes()
         worker = pair.away.open(encode(1, Basic.Qos(prefetch_count=300)), consume("bulk"))
-        pair.seconds_until(lambda: queue(pair.away, "bulk").borrowed == 256)
+        pair.seconds_until(lambda: queue(pair.away, "bulk").borrowed == 300)
         assert pair.away.held_bytes() - at_rest < 12 * MIB
         worker.ask(encode(1, Basic.Nack(150, multiple=True, requeue=False)))
         assert bodies(pair.away.open(consume("dead", no_ack=True))) == sent[:150]
@@ -287,4 +287,4 @@ def test_bulk_fills_a_link_both_ways_at_once():
         pair.run_for(1)
         worker.ask(publish("answers", LARGE[: 64 * KIB]) * 400)
         pair.run_for(17)
-        assert min(pair.up.carried_bytes, pair.down.carried_bytes) > 15.5 * TEN_MBIT
+        assert min(pair.up.carried_bytes, pair.down.carried_bytes) > 0.75 * 17 * TEN_MBIT

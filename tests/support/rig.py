@@ -13,6 +13,7 @@ from pika import frame
 from pika.spec import Basic, BasicProperties, Channel, Connection, Queue
 
 from meshbroker.broker.queues.consumers import Consumer
+from meshbroker.broker.routing.guard import no_plugins
 from meshbroker.config.settings import Settings
 from meshbroker.node import Node
 from meshbroker.wire.endpoint import Endpoint
@@ -47,12 +48,12 @@ OPENING = [
 class Rig:
     """Does the runtime's job. The store and a client can each be made to stall."""
 
-    def __init__(self, settings):
+    def __init__(self, settings, find_type=no_plugins):
         self.store = MemoryStore()
         self.store_stalled = False
         self.after_turn = lambda: None
         self.now = 1_700_000_000.0
-        self.node = Node(settings, self.store.load(), self.now, Random(settings.node.name))
+        self.node = Node(settings, self.store.load(), self.now, Random(settings.node.name), find_type)
         self._wires = {}
         self.run()
 

@@ -127,7 +127,10 @@ class Channel:
             raise AmqpError(Code.UNEXPECTED_FRAME, f"{method.NAME} in the middle of a message")
         elif isinstance(method, m.BasicDeliver | m.BasicGetOk | m.BasicReturn):
             address = address_of(method.exchange, method.routing_key)
-            self._content = (method, Content(address, self._channels.context))
+            self._content = (
+                method,
+                Content(address, self._channels.context, isinstance(method, m.BasicReturn)),
+            )
         elif self._calls and method.NAME.endswith("-ok"):
             asked_at, done = self._calls.popleft()
             self._channels.answered(asked_at)

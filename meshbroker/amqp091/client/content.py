@@ -16,7 +16,8 @@ NO_PROPERTIES: Final = b"\0\0"
 class Content:
     """Puts one message together. One with a `flaw` is read to its end, but not kept."""
 
-    def __init__(self, address: bytes, context: Context) -> None:
+    def __init__(self, address: bytes, context: Context, is_return: bool) -> None:
+        self._is_return = is_return  # then its digest says which publish it was
         self.message = Message(address, NO_PROPERTIES, b"", False)
         self.flaw = ""
         self._context = context
@@ -45,7 +46,7 @@ class Content:
         if stop - start > self._missing_bytes:
             raise AmqpError(Code.UNEXPECTED_FRAME, "a content body that no header announced")
         if self._body is None and stop - start < self._missing_bytes and not self.flaw:
-            self._body = self._context.bodies.begin(self._missing_bytes)
+            self._body = self._context.bodies.begin(self._missing_bytes, self._is_return)
         self._missing_bytes -= stop - start
         if self._body is not None:
             self._body.add(data[start:stop])

@@ -1,5 +1,6 @@
 """A channel that publishes with confirms, and tells what became of each message."""
 
+import hashlib
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Final
@@ -9,12 +10,46 @@ from meshbroker.amqp091.client.connection import ClientConnection
 from meshbroker.amqp091.client.content import Content
 from meshbroker.broker.base.message import Message, without_copy_keys
 from meshbroker.broker.routing.exchange import REFUSED, UNROUTABLE
-from meshbroker.broker.storage.bodies import PIECE_BYTES
+from meshbroker.broker.storage.bodies import digest_of
 from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.amqp091.frames import CONTENT_HEADER_BYTES, FRAME_OVERHEAD
+from meshbroker.wire.body import Body, LargeBody
 from meshbroker.wire.values import properties as props
 
 LOST: Final = REFUSED | 16  # the channel closed first, so it may have arrived
+
+
+Identity = tuple[bytes, bytes, bytes]  # a body's digest, an address and properties
+
+
+class _Hashed(LargeBody):
+    """It is read once, and by the time that it can come back its digest is known."""
+
+    def __init__(self, body: LargeBody) -> None:
+        super().__init__(body.size_bytes)
+        self.hash = hashlib.sha256()
+        self._body = body
+
+    def read(self, at: int, most_bytes: int, wake: Callable[[], None]) -> bytes:
+        data = self._body.read(at, most_bytes, wake)
+        self.hash.update(data)
+        return data
+
+
+class _Publish:
+    def __init__(self, message: Message, done: Callable[[int], None]) -> None:
+        self.message = message
+        self.done = done
+        self._digest = b""
+
+    @property
+    def identity(self) -> Identity:
+        body = self.message.body
+        if isinstance(body, _Hashed):
+            self._digest = body.hash.digest()
+        elif not self._digest:
+            self._digest = digest_of(body)
+        return self._digest, self.message.address, self.message.properties
 
 
 class Sender(Listener):
@@ -27,8 +62,8 @@ class Sender(Listener):
         self._writer = connection.writer
         self._on_refusal = on_refusal
         self._last_tag = 0
-        self._unconfirmed: OrderedDict[int, tuple[Message, Callable[[int], None]]] = OrderedDict()
-        self._returns: dict[tuple[bytes | int, bytes, bytes], int] = {}
+        self._unconfirmed: OrderedDict[int, _Publish] = OrderedDict()
+        self._returns: dict[Identity, int] = {}
         self.channel.call(m.ConfirmSelect())
 
     @property
@@ -43,9 +78,10 @@ class Sender(Listener):
         if len(properties) + CONTENT_HEADER_BYTES + FRAME_OVERHEAD > self._writer.frame_max:
             done(REFUSED)  # it would cost the whole connection
             return
-        sent = Message(address, properties, message.body, message.persistent)
+        body: Body = message.body if isinstance(message.body, bytes) else _Hashed(message.body)
+        sent = Message(address, properties, body, message.persistent)
         self._last_tag += 1
-        self._unconfirmed[self._last_tag] = (sent, done)
+        self._unconfirmed[self._last_tag] = _Publish(sent, done)
         self.unconfirmed_bytes += sent.size_bytes
         method = m.BasicPublish(exchange=sent.exchange, routing_key=sent.routing_key, mandatory=mandatory)
         self.channel.publish(method, properties, sent.body)
@@ -56,13 +92,12 @@ class Sender(Listener):
             self._resolve(next(iter(self._unconfirmed)), LOST)
 
     def received(self, method: m.Method, content: Content) -> None:
-        returned = _identity(content.message)
+        message = content.message
+        returned = (digest_of(message.body), message.address, message.properties)
         suspects = [returned]
-        if isinstance(returned[0], int):  # any of that size may be the one
-            suspects = [returned for sent, _ in self._unconfirmed.values() if _identity(sent) == returned]
-        if not any(_identity(sent) == returned for sent, _ in self._unconfirmed.values()):
+        if not any(sent.identity == returned for sent in self._unconfirmed.values()):
             # The server has changed it. Sending one twice is better than losing it.
-            suspects = [_identity(sent) for sent, _ in self._unconfirmed.values()]
+            suspects = [sent.identity for sent in self._unconfirmed.values()]
             suspects = [each for each in suspects if each[0] == returned[0]] or suspects
         for identity in suspects:
             self._returns[identity] = self._returns.get(identity, 0) + 1
@@ -84,23 +119,14 @@ class Sender(Listener):
         self._on_refusal(code, text)
 
     def _resolve(self, tag: int, result: int) -> None:
-        sent, done = self._unconfirmed.pop(tag)
-        self.unconfirmed_bytes -= sent.size_bytes
+        sent = self._unconfirmed.pop(tag)
+        self.unconfirmed_bytes -= sent.message.size_bytes
         if self._returns and not result:
-            count = self._returns.pop(_identity(sent), 0)
+            count = self._returns.pop(sent.identity, 0)
             if count:
                 result = UNROUTABLE
             if count > 1:
-                self._returns[_identity(sent)] = count - 1
+                self._returns[sent.identity] = count - 1
         if not self._unconfirmed:
             self._returns.clear()
-        done(result)
-
-
-def _identity(message: Message) -> tuple[bytes | int, bytes, bytes]:
-    body = message.body
-    return (
-        body if isinstance(body, bytes) and len(body) <= PIECE_BYTES else len(body),
-        message.address,
-        message.properties,
-    )
+        sent.done(result)

@@ -166,7 +166,7 @@ class Channel(ClientChannel):
 
     def catch_up(self) -> None:
         """The connection is ending. A worker's input must not be gone while its output is dropped."""
-        if (self._acked_early and self._blocked) or self._resume_later.at != NEVER:
+        if self._acked_early and (self._blocked or self._resume_later.at != NEVER):
             self._unstoppable = True
             self.resume()
 

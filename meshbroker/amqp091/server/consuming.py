@@ -64,10 +64,16 @@ class Consuming:
     def _has_room(self) -> bool:
         if self.shared_prefetch and self.prefetched >= self.shared_prefetch:
             return False
-        if self.prefetched < self._memory.allowance(self._most_prefetched):
+        if self.prefetched >= self._most_prefetched:
+            return False
+        # A worker that has named a prefetch may ack nothing until it has that many.
+        if (
+            self.prefetch
+            or self.shared_prefetch
+            or self.prefetched < self._memory.allowance(self._most_prefetched)
+        ):
             return True
-        if self.prefetched < self._most_prefetched:  # nobody says when others have let go
-            self._look_again.by(self.channel.clock.now + _TIGHT_CHECK_S)
+        self._look_again.by(self.channel.clock.now + _TIGHT_CHECK_S)  # nobody says when others have let go
         return False
 
     def _detach(self, consumer: BasicConsumer) -> None:

@@ -128,7 +128,7 @@ class Publishing:
         try:
             queues = self.publisher.route(self._exchange, self._key, message)
         except Pending as pending:
-            channel.wait_for(pending, partial(self._route, message), message.size_bytes)
+            channel.wait_for(pending, partial(self._route, message), message.memory_bytes)
             return
         if channel.transaction is not None:
             channel.transaction.publish(message, queues, self._flags)
@@ -177,4 +177,5 @@ class Publishing:
             code=code, text=code.name, exchange=message.exchange, routing_key=message.routing_key
         )
         if self._channel.open:  # a large transaction is placed to its end
-            self._channel.writer.content(self._channel.number, method, message.properties, message.body)
+            body = self._vhost.context.bodies.parked(message.body)
+            self._channel.writer.content(self._channel.number, method, message.properties, body)

@@ -6,6 +6,7 @@ from typing import Final
 
 from meshbroker.broker.base.restriction import combine
 from meshbroker.broker.queues.queue import Queue
+from meshbroker.broker.storage.bodies import is_lost
 from meshbroker.broker.storage.page import Page, Stored
 
 _HEAD_MESSAGES: Final = 100
@@ -23,7 +24,7 @@ def look(queue: Queue, count: int, see: Callable[[Stored], bool]) -> bool:
         if not entry.page.resident:
             cold.append(entry.page)
         elif entry.message is not None and entry.expires_at > queue.context.clock.now:
-            more = see(entry)
+            more = is_lost(entry.message.body) or see(entry)
         return more and not cold
 
     def visit(entry: Stored) -> bool:

@@ -18,7 +18,7 @@ from meshbroker.broker.storage.backlog import Backlog
 from meshbroker.broker.storage.page import Stored
 from meshbroker.wire.values import properties as props
 
-_KEPT: Final = 1 << 62  # with a queue's id, the key of its kept dead letters
+KEPT_BIT: Final = 1 << 62  # with a queue's id, the key of its kept dead letters
 _FRAMING_BYTES: Final = 64
 
 
@@ -74,7 +74,9 @@ class Queue(Destination):
         self.dispatcher: Dispatcher = Dispatcher(self, self.context)
         self.backlog: Backlog = self.dispatcher.backlog
         # Dead letters that must wait.
-        self.kept: Backlog = Backlog(self.dispatcher, vhost.journal, self.backlog.store_id, queue_id | _KEPT)
+        self.kept: Backlog = Backlog(
+            self.dispatcher, vhost.journal, self.backlog.store_id, queue_id | KEPT_BIT
+        )
         self.backlog.weighs_whole = self.kept.weighs_whole = self.options.weighs_whole
         self.limit: LengthLimit | None = None
         self.lending: Lending | None = None
@@ -180,8 +182,8 @@ class Queue(Destination):
             min(props.priority(message.properties), options.max_priority) if options.max_priority else 0
         )
         self.published += 1
-        self.context.clock.steps += 1
         entry = self.backlog.append(message, durable, priority)
+        self.context.clock.steps += 1 + entry.cost_bytes // BYTES_PER_STEP
         ttl_s = self._ttl_s if self._ttl_s < message.ttl_s else message.ttl_s
         if ttl_s != NEVER:
             entry.expires_at = self.context.clock.now + ttl_s

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Final
 
-from meshbroker.broker.base.clock import Clock, Timer
+from meshbroker.broker.base.clock import Chore, Clock, Timer
 from meshbroker.broker.storage.journal import Journal
 from meshbroker.broker.storage.piece import Piece
 from meshbroker.wire.body import Body, BodyLost, LargeBody
@@ -18,6 +18,7 @@ from meshbroker.wire.memory import Memory
 PIECE_BYTES: Final = (128 << 10) - 8  # what most clients put in a frame, so it need not be copied again
 FIRST_PIECE: Final = 1 << 46  # the ids of pages stay below it
 _READ_AHEAD_BYTES: Final = 2 << 20
+_WORTH_PARKING_BYTES: Final = 1024
 _WHOLE_FOR_S: Final = 2.0
 
 
@@ -33,7 +34,7 @@ class PagedBody(LargeBody):
         self.missing_bytes = 0  # while it arrives
         self.partial = bytearray()  # of the next piece
         self.lost = False
-        self.digest = b""  # SHA-256, if `Bodies.digests` was set as it began to arrive
+        self.digest = b""  # SHA-256, if that was asked for as it began to arrive
         self.hash: hashlib._Hash | None = None
         self._bodies = bodies
 
@@ -72,7 +73,9 @@ class PagedBody(LargeBody):
         if not piece.resident:
             piece.fetch(wake)
         if not start:
-            ahead = self._bodies.memory.allowance(_READ_AHEAD_BYTES) // PIECE_BYTES
+            ahead = (
+                self._bodies.memory.allowance(min(_READ_AHEAD_BYTES, journal.cache_bytes // 4)) // PIECE_BYTES
+            )
             for later in self.pieces[index + 1 : index + 1 + ahead]:
                 journal.fetch(later)
         data = piece.data
@@ -97,20 +100,27 @@ class Bodies:
         self._gathered = bytearray()
         self._whole: tuple[LargeBody, bytes] | None = None  # the last that was gathered
         self._next = Timer(clock, self._gather)
+        self._piece_read = Chore(clock.soon, self._gather)  # before a commit can push it out again
         self._stale = Timer(clock, self._forget_whole)
 
-    def begin(self, size_bytes: int) -> PagedBody:
+    def begin(self, size_bytes: int, digest: bool = False) -> PagedBody:
         """The caller adds its content."""
         body = PagedBody(self, self._next_piece, size_bytes)
         self._next_piece = piece_ids(body.first, size_bytes).stop
         body.missing_bytes = size_bytes
-        if self.digests:
+        if digest or self.digests:
             body.hash = hashlib.sha256()
         return body
 
     def paged(self, data: bytes) -> PagedBody:
         body = self.begin(len(data))
         body.add(data)
+        return body
+
+    def parked(self, body: Body) -> Body:
+        """For one that may have to wait long for a peer."""
+        if isinstance(body, bytes) and len(body) > _WORTH_PARKING_BYTES and self.memory.tight:
+            return self.paged(body)
         return body
 
     def drop_freed(self) -> None:
@@ -151,12 +161,9 @@ class Bodies:
         data = self.whole(body)
         if data is None and isinstance(body, LargeBody):
             self._gatherings.append((body, then))
-            self._go_on()
+            self._next.after(0)
         else:
             then(data)
-
-    def _go_on(self) -> None:
-        self._next.after(0)
 
     def _gather(self) -> None:
         if not self._gatherings:
@@ -165,7 +172,7 @@ class Bodies:
         whole: bytes | None = None
         try:
             while len(self._gathered) < body.size_bytes:
-                data = body.read(len(self._gathered), PIECE_BYTES, self._go_on)
+                data = body.read(len(self._gathered), PIECE_BYTES, self._piece_read.schedule)
                 if not data:
                     return
                 self._gathered += data
@@ -177,7 +184,7 @@ class Bodies:
         self._gathered = bytearray()
         self._gatherings.popleft()
         then(whole)
-        self._go_on()
+        self._next.after(0)
 
     def _forget_whole(self) -> None:
         self._whole = None

@@ -9,6 +9,11 @@ from meshbroker.wire.values.tables import decode_table, encode_table
 NODE_KEY: Final = encode_table({"kind": "node"})
 
 
+class _Fields(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        raise StoreDamaged("a definition in the store is damaged")
+
+
 def key_of(kind: str, vhost: str, name: str, **more: object) -> bytes:
     return encode_table({"kind": kind, "vhost": vhost, "name": name, **more})
 
@@ -23,4 +28,4 @@ def read(key: bytes, value: bytes) -> dict[str, Any]:
         fields = {}
     if "kind" not in fields:
         raise StoreDamaged("a definition in the store is damaged")
-    return fields
+    return _Fields(fields)

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from meshbroker.federation.borrow.want import OutgoingWant
 
 HOLD_S: Final = 5.0
-_WORTH_PAGING_BYTES: Final = 1024
 
 
 class LoanSource:
@@ -136,9 +135,9 @@ class Loan(Entry):
         if not self._adopted_here or message is None or queue is None:
             self.message = None
             return
-        context, body = queue.context, message.body
-        if context.memory.tight and isinstance(body, bytes) and len(body) > _WORTH_PAGING_BYTES:
-            message = self.message = message.with_body(context.bodies.paged(body))
+        context = queue.context
+        if context.memory.tight:
+            message = self.message = message.with_body(context.bodies.parked(message.body))
         self._kept_bytes = message.memory_bytes
         context.memory.held_bytes += self._kept_bytes
 

@@ -23,6 +23,8 @@ _QUEUED_BYTES: Final = 48 << 10
 # While it is slow, the link is let run empty now and then, to see how much of that is not this end's doing.
 _PROBE_EVERY_S: Final = 10.0
 _MOST_LONGER_S: Final = 0.4  # or links that share a line would outbid each other for ever
+_FIRST_GROWTH: Final = 3.0  # in a round trip, until the link has been full
+_LATER_GROWTH: Final = 1.3
 _CLOCK_DRIFT: Final = 0.0002
 _IDLE_S: Final = 5.0
 _LEAST_BYTES: Final = 64 << 10
@@ -51,6 +53,7 @@ class Flow:
         self._most_bytes = _FIRST_BYTES
         # What the way there takes when empty, and the least that it ever took; plus the clocks' difference.
         self._way_s = self._least_way_s = NEVER
+        self._growth = _FIRST_GROWTH
         self._probing = False
         self._probe_at = clock.now + _PROBE_EVERY_S
         self._adjusted_at = clock.now
@@ -66,7 +69,7 @@ class Flow:
         if ahead_bytes >= _TELL_BYTES:  # so much may have arrived long ago, untold
             was_empty = ahead_bytes - size_bytes < _TELL_BYTES
             if was_empty and now > self._adjusted_at + _IDLE_S:  # the link may have changed
-                self._most_bytes = min(self._most_bytes, _FIRST_BYTES)
+                self._most_bytes, self._growth = min(self._most_bytes, _FIRST_BYTES), _FIRST_GROWTH
             is_probe = self._probing and was_empty
             self._probing = self._probing and not is_probe
             self._marks.append(_Mark(self._sent_bytes, now, ahead_bytes - _TELL_BYTES, is_probe))
@@ -89,7 +92,11 @@ class Flow:
         self._way_s = min(self._way_s, way_s)
         self._adjusted_at = now
         queued_s = min(way_s - self._way_s, took_s)
-        growth = 3.0 if queued_s < _QUEUED_S / 2 else (took_s - queued_s + _QUEUED_S) / took_s
+        growth = (took_s - queued_s + _QUEUED_S) / max(took_s, _QUEUED_S / _FIRST_GROWTH)
+        if queued_s < _QUEUED_S / 2:  # or a far link would take long to fill
+            growth = max(self._growth, min(growth, _FIRST_GROWTH))
+        elif queued_s > _QUEUED_S:
+            self._growth = _LATER_GROWTH
         fitting_bytes = max(int(ahead_bytes * growth) + _QUEUED_BYTES, _LEAST_BYTES)
         if queued_s <= _QUEUED_S:
             fitting_bytes = max(fitting_bytes, self._most_bytes)

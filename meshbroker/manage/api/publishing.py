@@ -1,7 +1,6 @@
 """Publishing one message. The answer is its confirm."""
 
 import base64
-from functools import partial
 
 from starlette.responses import Response
 
@@ -27,8 +26,6 @@ async def _publish(call: Call) -> Response:
     publisher = ClientPublisher(call.actor())
     message = _message(call.exchange_name(), fields, publisher)
     del fields  # it holds a second copy of the payload
-    if isinstance(message.body, bytes) and len(message.body) > PIECE_BYTES:
-        message.body = call.backend.turn(partial(call.context.bodies.paged, message.body))
     publisher.admit(message.exchange, message, None)
     results: list[int] = []
     answered = Event()
@@ -41,6 +38,8 @@ async def _publish(call: Call) -> Response:
         destinations = publisher.route(message.exchange, message.routing_key, message)
         if obstacle := publisher.blocked():
             raise ApiError(503, f"publishers are blocked: {obstacle}")
+        if isinstance(message.body, bytes) and len(message.body) > PIECE_BYTES:
+            message.body = call.context.bodies.paged(message.body)
         result = publisher.place(message, destinations)
         if result & FOR_UPSTREAM:
             publisher.send_reply(message, done)

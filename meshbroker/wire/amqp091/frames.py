@@ -72,6 +72,7 @@ class FrameWriter:
         self.outbox.raw(_FRAME(FRAME_METHOD, channel, len(payload)) + payload)
         self._content(channel, properties, body)
         self.outbox.reply_bytes += self.outbox.unsent_bytes - before
+        self.outbox.count()
 
     def deliver(
         self,

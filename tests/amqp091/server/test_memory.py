@@ -3,7 +3,7 @@
 from random import Random
 
 import pytest
-from pika.spec import Basic, BasicProperties, Channel, Queue
+from pika.spec import Basic, BasicProperties, Channel, Exchange, Queue, Tx
 
 from meshbroker.broker.storage.bodies import FIRST_PIECE, PIECE_BYTES
 from meshbroker.config.settings import LimitSettings, Settings
@@ -217,3 +217,61 @@ def test_a_request_whose_reply_address_would_not_fit_a_frame_is_refused():
         wire.ask(publish("a", reply_to="amq.rabbitmq.reply-to", headers={"h": "x" * 131_010}))
         assert isinstance(wire.answers()[1][-1][0], Channel.Close)
         assert "would not fit" in wire.answers()[1][-1][0].reply_text
+
+
+def test_workers_get_their_prefetch_however_tight_memory_is():
+    with running_rig(Settings(limits=LimitSettings(memory_bytes=4 * MIB))) as rig:
+        rig.open(declare("a"), publish("a") * 10_000)
+        wires = [rig.open(encode(1, Basic.Qos(prefetch_count=1000)), consume("a")) for _ in range(8)]
+        assert rig.node.context.memory.tight
+        assert [len(delivered(wire)) for wire in wires] == [1000] * 8
+
+
+@pytest.mark.parametrize("in_transaction", [False, True])
+def test_returns_that_nobody_reads_count_against_the_budget(in_transaction):
+    with running_rig(SETTINGS) as rig:
+        wires = [rig.open(encode(1, Tx.Select()) if in_transaction else []) for _ in range(10)]
+        at_rest = rig.held_bytes()
+        frames = encode(
+            1, Basic.Publish(routing_key="nowhere", mandatory=True), BasicProperties(), LARGE[:100_000]
+        )
+        for wire in wires:
+            wire.stalled = True
+            for _ in range(50):
+                wire.send(b"".join(frames))
+            wire.send(b"".join(encode(1, Tx.Commit()) if in_transaction else []))
+        assert within_budget(rig, at_rest)
+        wire.stalled = False
+        rig.run(wire.endpoint.ask_attention)
+        assert {body for method, _, body in wire.answers()[1] if isinstance(method, Basic.Return)} == {
+            LARGE[:100_000]
+        }
+
+
+def test_a_transaction_of_a_few_middling_messages_for_many_queues_is_no_huge_commit():
+    with running_rig() as rig:
+        wire = rig.open(*(bound_to_fanout(f"q{number}") for number in range(100)), encode(1, Tx.Select()))
+        wire.ask(publish("", LARGE[:100_000], "amq.fanout", delivery_mode=2) * 20)
+        rig.store_stalled = True
+        wire.ask(encode(1, Tx.Commit()))
+        assert rig.node.context.journal.resident_bytes < 64 * MIB
+
+
+def test_a_plugin_sees_the_whole_of_a_body_that_has_left_memory():
+    seen = []
+
+    class Looking:
+        def __init__(self, arguments):
+            self.bindings = []
+            self.add, self.remove = self.bindings.append, self.bindings.remove
+
+        def route(self, key, message):
+            seen.append(message.body)
+            return self.bindings
+
+    rig = Rig(Settings(limits=LimitSettings(memory_bytes=4 * MIB)), lambda kind: Looking)
+    wire = rig.open(encode(1, Exchange.Declare(exchange="e", type="x-looking")), declare("a"))
+    wire.ask(encode(1, Queue.Bind(queue="a", exchange="e")))
+    send_slowly(wire, publish("", LARGE, "e"))
+    assert rig.store.reads
+    assert seen == [LARGE] == bodies(rig.open(consume("a")))

@@ -13,6 +13,7 @@ from meshbroker.broker.context import Context
 from meshbroker.broker.storage.page import Page
 from meshbroker.config.settings import Settings
 from meshbroker.config.topology import QueueSettings
+from meshbroker.store.interface import StoreDamaged
 from tests.support.memory_store import MemoryStore
 from tests.support.raw import NO_PROPERTIES
 
@@ -250,3 +251,12 @@ def test_purging_an_emptied_queue_leaves_no_page_behind():
         sum(isinstance(each, Page) and each.lane.owner is rig.queue.dispatcher for each in gc.get_objects())
         <= 1
     )
+
+
+def test_a_definition_that_has_lost_a_field_stops_a_start_with_advice():
+    store = Rig(MemoryStore()).store
+    store.definitions = {
+        key: value.replace(b"auto_delete", b"auto_deletE") for key, value in store.definitions.items()
+    }
+    with pytest.raises(StoreDamaged, match="store salvage"):
+        Rig(store)

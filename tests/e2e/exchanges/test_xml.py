@@ -311,3 +311,9 @@ def test_an_endless_query_holds_up_no_one_for_long(node, name):
     assert node.ready_count(f"{name}-same") < len(NUMBERED)
     assert bodies(node.collect(f"{name}-same", len(NUMBERED))) == NUMBERED
     assert errors(node, name) == len(NUMBERED)
+
+
+def test_a_query_sees_the_end_of_a_large_body(node, name):
+    bind(node, name, ODD)
+    assert matches(node, name, b"<message><pad>%s</pad><id>1</id></message>" % (b"." * 1_000_000))
+    assert not matches(node, name, b"<message><pad>%s</pad><id>2</id></message>" % (b"." * 1_000_000))

@@ -5,7 +5,7 @@ import socket
 from contextlib import ExitStack, suppress
 
 from meshbroker.runtime.http.connections import MOST_CONNECTIONS
-from tests.support.api import basic
+from tests.support.api import basic, path
 from tests.support.ports import HOST
 from tests.support.waiting import TIMEOUT_S, wait_until
 
@@ -49,3 +49,20 @@ def test_a_body_that_nobody_reads_keeps_no_place(mesh):
             client.recv(1)
     assert api.send("GET", "/health").status == 200
     assert "refused an HTTP connection" not in mesh.nodes[0].log
+
+
+def test_a_body_that_has_left_memory_is_peeked_held_and_taken_whole(mesh):
+    node = mesh.node("alone").serve_http()
+    node.config["limits"] = {"memory_bytes": 4 * MIB}
+    node.start().declare("large")
+    sent = [f"{number}{'.' * 3 * MIB}" for number in range(3)]
+    assert node.api.publish("large", sent[0])
+    node.publish("large", [each.encode() for each in sent[1:]])
+    peeked = node.api.messages("large")[0]["payload"]
+    held = node.api.do("POST", path("queues", "/", "large", "hold"), {})["messages"][0]["payload"]
+    taken = node.api.do("POST", path("queues", "/", "large", "get"), {"ackmode": "ack_requeue_false"})[0][
+        "payload"
+    ]
+    [left] = node.drain("large")
+    are_whole = [peeked, held, taken, left.body.decode()] == [sent[0], *sent]
+    assert are_whole

@@ -384,3 +384,20 @@ def test_a_push_passes_over_the_dead_letter_of_a_restricted_queue(mesh, source, 
     source.start().publish("out", JOBS)
     assert bodies(target.collect("in", len(JOBS))) == JOBS
     assert bodies(source.drain("out")) == [b"secret"]
+
+
+def test_large_messages_of_one_size_arrive_once_although_some_have_to_wait(mesh, source, target, route):
+    add_events(target)
+    route(to_exchange="events")
+    source.config["limits"] = target.config["limits"] = {"memory_bytes": 4 << 20}
+    source.add("exchanges", name="all", type="fanout")
+    source.add("bindings", source="all", queue="out")
+    mesh.start()
+    sent = [bytes([number]) * 400_000 for number in range(12)]
+    for number, body in enumerate(sent):
+        source.publish("known" if number % 3 else "unknown", [body], exchange="all")
+    target.wait_ready_count("in", 8)
+    target.bind("in", "events", "unknown")
+    arrived = sorted(bodies(target.collect("in", 12))) == sent
+    assert arrived
+    assert not target.drain("in")
