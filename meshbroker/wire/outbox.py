@@ -36,6 +36,7 @@ class Outbox:
         self.unsent_bytes = 0
         self.reply_bytes = 0  # the part that the peer asked for, and so could ask for without end
         self.used = False  # since the heartbeat last looked
+        self.starved = False  # whether the socket is waiting for the store
         self._memory = memory
         self._holding = Holding(memory)
         self._wake = wake
@@ -136,6 +137,7 @@ class Outbox:
             while stream.left_bytes:
                 left_bytes = stream.left_bytes
                 made_bytes = stream.make(parts, room_bytes, self._wake) if room_bytes > 0 else 0
+                self.starved = not made_bytes and room_bytes > 0
                 if not made_bytes:
                     return False
                 room_bytes -= made_bytes

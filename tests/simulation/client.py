@@ -26,6 +26,9 @@ def _opening(vhost):
     return b"".join([PROTOCOL_HEADER, *frames, method_frame(1, m.ChannelOpen())])
 
 
+_ROUND_TRIP_S = 0.004  # at most, to its node
+
+
 class Client:
     expects_only_its_own = True
     mode = m.ConfirmSelect(no_wait=True)
@@ -155,6 +158,10 @@ class Client:
         self.ended_at = self.world.timeline.now
         self._socket.close()
         del self.world.clients[self]
+        if (
+            self._header is not None and len(self._body) < self._header.size
+        ):  # the rest was still in the store
+            self.world.ledger.sees_every_delivery = False
         for delivery in self.unacked.values():
             self.world.ledger.requeued(delivery)
 
@@ -179,6 +186,9 @@ class Client:
             self.leave()
         elif isinstance(method, m.ChannelClose) and ("timed out" in method.text or "loans" in method.text):
             self.world.timeline.trace(self.name, "is closed:", method.text)
+            for each in self.deliveries:
+                if each.acked and each.released_at > self.world.timeline.now - _ROUND_TRIP_S:
+                    each.tally.outstanding -= 1  # its ack may have crossed the close
             if self.connected:
                 self.world.holds.check_closing(self, method.text)
             self.leave()

@@ -52,12 +52,17 @@ class Message:
 
     @property
     def size_bytes(self) -> int:
-        return len(self.address) + len(self.properties) + len(self.body) + len(self.trail) + len(self.lend_to)
+        return self._other_bytes + len(self.body)
 
     @property
     def memory_bytes(self) -> int:
         """A large body is counted apart, as it leaves memory by itself."""
-        return self.size_bytes - (0 if isinstance(self.body, bytes) else self.body.size_bytes)
+        body = self.body
+        return self._other_bytes + (len(body) if isinstance(body, bytes) else 0)
+
+    @property
+    def _other_bytes(self) -> int:
+        return len(self.address) + len(self.properties) + len(self.trail) + len(self.lend_to)
 
     def headers(self) -> Table:
         return props.headers(self.properties)

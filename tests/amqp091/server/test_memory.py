@@ -275,3 +275,23 @@ def test_a_plugin_sees_the_whole_of_a_body_that_has_left_memory():
     send_slowly(wire, publish("", LARGE, "e"))
     assert rig.store.reads
     assert seen == [LARGE] == bodies(rig.open(consume("a")))
+
+
+@pytest.mark.parametrize("slow", ["store", "consumer"])
+def test_an_ack_timeout_does_not_run_while_a_body_waits_for_the_store(slow):
+    with running_rig(SETTINGS) as rig:
+        send_slowly(rig.open(declare("a", consumer_timeout=1000)), publish("a", LARGE, delivery_mode=2))
+        rig.restart()
+        wire = rig.open()
+        wire.stalled = True
+        wire.ask(consume("a"))
+        rig.store_stalled, wire.stalled = slow == "store", slow == "consumer"
+        rig.run(wire.endpoint.ask_attention)
+        rig.wait(5)
+        assert queue(rig, "a").unacked == (slow == "store")
+        rig.store_stalled = False
+        rig.run()
+        rig.wait(0.9)
+        assert queue(rig, "a").unacked == (slow == "store")
+        rig.wait(0.5)
+        assert queue(rig, "a").unacked == 0
