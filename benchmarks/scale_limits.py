@@ -1,6 +1,7 @@
 """Cases in which a client could freeze, starve or bloat a node. `scale_cases` says how they work."""
 
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -17,6 +18,34 @@ from tests.support.waiting import wait_until
 
 KIB, MIB = 1 << 10, 1 << 20
 PATIENCE_S = 120
+
+
+def shared_prefetch(run, size):
+    client = run.client(run.node())
+    client.do(declare(queue) + message(queue) * size for queue in names(4))
+    client.call(Basic.Qos(prefetch_count=2, global_=True), Basic.QosOk)
+    with run.step("deliver from four backlogs", size) as remarks:
+        client.send(b"".join(consume(queue, no_ack=False) for queue in names(4)))
+        shares = Counter()
+        for _ in range(size):
+            delivery, _ = client.receive_message()
+            shares[delivery.routing_key] += 1
+            client.send(method(Basic.Ack(delivery.delivery_tag)))
+        remarks.append(" ".join(str(shares[queue]) for queue in names(4)))
+
+
+def slow_connection(run, size):
+    node = run.node()
+    publisher, worker = run.client(node), run.client(node)
+    publisher.do([declare("urgent"), declare("bulk"), large_message("bulk", 4 * KIB) * size])
+    with run.step("deliver until an urgent message has passed the backlog", 1) as remarks:
+        worker.send(consume("urgent") + consume("bulk"))
+        wait_until(lambda: publisher.depth("bulk") < size, "the worker's socket to fill")
+        publisher.do([message("urgent")])
+        before = 0
+        while worker.receive_message()[0].routing_key == "bulk":
+            before += 1
+        remarks.append(f"behind {before} of 4 KiB")
 
 
 def large_publishers(run, size):
@@ -182,6 +211,8 @@ def slow_database(run, size):
 
 
 CASES = {
+    "shared_prefetch": (shared_prefetch, 300, 3000),
+    "slow_connection": (slow_connection, 4000, 40_000),
     "large_publishers": (large_publishers, 10, 100),
     "stalled_large": (stalled_large, 6, 60),
     "stalled_many": (stalled_many, 200, 2000),

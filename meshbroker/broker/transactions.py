@@ -5,6 +5,7 @@ commits by storing a definition that names it. It is then placed in steps, which
 Without that definition, a restart drops the backlog.
 """
 
+import zlib
 from collections.abc import Callable
 from typing import Final
 
@@ -205,7 +206,7 @@ class _Large(Owner):
         if encoded is None:
             self._remotes.update({(each.name, each.key): each for each in destinations if each.remote})
             way = [[each.name, each.key, (by_way or {}).get(each, "")] for each in destinations]
-            encoded = encode_table({"": way})
+            encoded = zlib.compress(encode_table({"": way}), 1)
             if by_way is None and len(self._encoded) < _MOST_WAYS:
                 self._encoded[tuple(destinations)] = encoded
         return encoded
@@ -213,7 +214,7 @@ class _Large(Owner):
     def _decode(self, encoded: bytes) -> Way:
         way = self._decoded.get(encoded)
         if way is None:
-            fields = decode_table(encoded)[""]
+            fields = decode_table(zlib.decompress(encoded))[""]
             assert isinstance(fields, list)
             way = [(each[0], each[1], each[2]) for each in fields]
             if len(self._decoded) < _MOST_WAYS:
