@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from benchmarks.scale_cases import CASES as GROWTH
 from benchmarks.scale_client import BulkClient, bystander
+from benchmarks.scale_delay import CASES as DELAY
 from benchmarks.scale_limits import CASES as LIMITS
 from benchmarks.scale_nodes import cpu_s, peak_mb, scratch_mesh
 from meshbroker.runtime.net.admission import raise_file_limit
 
-CASES = GROWTH | LIMITS
+CASES = GROWTH | LIMITS | DELAY
 
 
 class Cost(NamedTuple):

@@ -14,11 +14,14 @@ from meshbroker.broker.configured import (
     unbind_dropped,
 )
 from meshbroker.broker.context import Context
+from meshbroker.broker.delays.exchange import DELAY_KIND
+from meshbroker.broker.delays.timetable import timetable_of
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import Binding
 from meshbroker.broker.routing.guard import Finder, no_plugins
 from meshbroker.broker.storage.backlog import Backlog
 from meshbroker.broker.storage.bodies import FIRST_PIECE
+from meshbroker.broker.storage.definitions import key_of
 from meshbroker.broker.storage.states import decode_state
 from meshbroker.broker.transactions import STAGED_KIND, resume_transaction
 from meshbroker.broker.vhost import VirtualHost
@@ -85,11 +88,16 @@ class Broker:
         for queue in vhost.queues.values():
             queue.used()
             queue.wake()
+        for delay in vhost.delays.values():
+            delay.schedule.resume()
 
     def _restore(self, snapshot: Snapshot) -> None:
         by_kind = self._context.restored
         for fields in by_kind.pop("exchange", []):
             self.vhost(fields["vhost"]).restore_exchange(definitions.exchange_spec(fields))
+        while self._context.stored_delays:  # a salvage may have lost their exchanges
+            (vhost_name, name), _ = self._context.stored_delays.popitem()
+            self._context.journal.define(key_of(DELAY_KIND, vhost_name, name), None)
         queues: dict[int, Queue] = {}
         for fields in by_kind.pop("queue", []):
             vhost = self.vhost(fields["vhost"])
@@ -116,8 +124,17 @@ class Broker:
     def _restore_pages(self, snapshot: Snapshot, backlogs: dict[int, Backlog]) -> None:
         context = self._context
         others: list[int] = []
+        delays = [delay for vhost in self.vhosts.values() for delay in vhost.delays.values()]
+        schedules = {delay.schedule.number: delay.schedule for delay in delays}
         for page_id, data in snapshot.states:
-            if page_id < FIRST_PIECE and (state := decode_state(data)).key in backlogs:
+            if page_id >= FIRST_PIECE:
+                others.append(page_id)
+                continue
+            state = decode_state(data)
+            if state.key not in backlogs and (schedule := schedules.get(timetable_of(state.key))) is not None:
+                backlogs[state.key] = schedule.timetable.restored(state.key)
+                schedule.resume()
+            if state.key in backlogs:
                 page = backlogs[state.key].lane(state.priority).add_page(page_id)
                 page.restore(state, page_id <= context.boot.suspect_through, context.bodies)
             else:

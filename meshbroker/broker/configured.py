@@ -43,7 +43,7 @@ def check_against_running(vhosts: dict[str, VirtualHost], settings: Settings) ->
             spec = vhost.exchanges[exchange.name].spec
             what = f"the existing {vhost.describe('exchange', spec.name)}, which must be deleted first"
             with _blame(settings, f"exchanges[{index}]"):
-                require_same(what, "type", exchange.type, spec.kind)
+                require_same(what, "type", _exchange_spec(exchange).full_kind, spec.full_kind)
                 require_same(what, "durable", True, spec.durable)
     for index, queue in enumerate(settings.queues):
         vhost = vhosts.get(queue.vhost)
@@ -135,10 +135,14 @@ def _blame(settings: Settings, key: str) -> Iterator[None]:
         raise ConfigError(f"{settings.source}: {key}: {error.reason}") from None
 
 
-def _exchange(vhost: VirtualHost, settings: ExchangeSettings) -> None:
-    spec = ExchangeSpec(
+def _exchange_spec(settings: ExchangeSettings) -> ExchangeSpec:
+    return ExchangeSpec(
         settings.name, settings.type, True, False, settings.internal, dict(settings.arguments)
     )
+
+
+def _exchange(vhost: VirtualHost, settings: ExchangeSettings) -> None:
+    spec = _exchange_spec(settings)
     if settings.federated is not None:
         vhost.policies.federated_by_entry["exchange", spec.name] = settings.federated
     exchange = vhost.exchanges.get(spec.name)
@@ -146,7 +150,7 @@ def _exchange(vhost: VirtualHost, settings: ExchangeSettings) -> None:
         vhost.declare_exchange(spec)
         return
     what = f"the stored {vhost.describe('exchange', spec.name)}, which must be deleted first"
-    require_same(what, "type", spec.kind, exchange.spec.kind)
+    require_same(what, "type", spec.full_kind, exchange.spec.full_kind)
     if isinstance(exchange.router, GuardedRouter) and spec.arguments != exchange.spec.arguments:
         exchange.router.start(spec.arguments)
     exchange.spec = spec

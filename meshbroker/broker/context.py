@@ -33,6 +33,10 @@ class Context:
         for key, value in snapshot.definitions.items():
             fields = definitions.read(key, value)
             self.restored[fields["kind"]].append(fields)
+        # The numbers of the stored schedules, by vhost and exchange, until those take them.
+        self.stored_delays: dict[tuple[str, str], int] = {
+            (each["vhost"], each["name"]): each["id"] for each in self.restored.pop("delay", [])
+        }
         self.boot = Boot(self.journal, clock, self.token(), self.restored.pop("node", [{}])[0])
         self.bodies = Bodies(self.journal, self.memory, clock, max(ids, default=0))
         self.boot_id = self.token()

@@ -93,13 +93,13 @@ def as_of_now(vhost: Namespace, message: Message, routed: list[Destination]) -> 
     gone = [each for each in routed if each.deleted and not each.remote]
     if message.exchange and not gone:
         return routed
-    names = [each.name for each in gone]
+    found = [again for each in gone if (again := vhost.named(each.name)) is not None]
     if not message.exchange:
-        names += [message.routing_key, *message.extra_keys()]
-    found = [queue for name in names if (queue := vhost.addressed(name)) is not None]
+        keys = [message.routing_key, *message.extra_keys()]
+        found += [queue for key in keys if (queue := vhost.addressed(key)) is not None]
     by_way = message.lend_to_by_way
     if by_way is not None:
-        by_way.update({vhost.addressed(each.name): by_way.get(each, "") for each in gone})
+        by_way.update({vhost.named(each.name): by_way.get(each, "") for each in gone})
     return list(dict.fromkeys([*[each for each in routed if not each.deleted], *found]))
 
 
@@ -191,7 +191,7 @@ class _Large(Owner):
             if key:
                 found = self._remotes.get((name, key)) or vhost.exchange_mesh.remote(name, key)
             else:
-                found = vhost.addressed(name)
+                found = vhost.named(name)
             if found is not None:
                 destinations.append(found)
                 if restriction:

@@ -9,6 +9,7 @@ from meshbroker.broker.base.message import Message
 from meshbroker.broker.base.names import BUFFER_PREFIX, refuse_reserved
 from meshbroker.broker.base.policies import Policies
 from meshbroker.broker.context import Context
+from meshbroker.broker.delays.exchange import ExchangeDelay
 from meshbroker.broker.queues import options
 from meshbroker.broker.queues.dead_letters import Cascade
 from meshbroker.broker.queues.options import QueueSpec, options_for
@@ -16,9 +17,9 @@ from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import Binding, Exchange, ExchangeSpec, Router, Unavailable
 from meshbroker.broker.routing.guard import Finder, GuardedRouter
 from meshbroker.broker.routing.namespace import Namespace
-from meshbroker.broker.routing.routers import ROUTERS, is_rabbit_federation
+from meshbroker.broker.routing.routers import RABBIT_FEDERATION_TYPE, ROUTERS, is_rabbit_federation
 from meshbroker.broker.storage.definitions import key_of
-from meshbroker.config.topology import STANDARD_EXCHANGES
+from meshbroker.config.topology import DELAYED_TYPE, STANDARD_EXCHANGES
 from meshbroker.log import log
 from meshbroker.wire.values.errors import AmqpError, Code
 
@@ -48,6 +49,7 @@ class VirtualHost(Namespace):
     def __init__(self, context: Context, name: str, queue_ids: Iterator[int], find_type: Finder) -> None:
         super().__init__(context, name)
         self.queues: dict[str, Queue] = {}
+        self.delays: dict[str, ExchangeDelay] = {}  # by exchange
         self.queue_mesh = QueueMesh()
         self._queue_ids = queue_ids
         self._find_type = find_type
@@ -86,6 +88,7 @@ class VirtualHost(Namespace):
             self.save_exchange(self.add_exchange(spec, router))
             return
         require_same(what, "type", spec.kind, existing.spec.kind)
+        require_same(what, "x-delayed-type", spec.router_kind, existing.spec.router_kind)
         require_same(what, "durable", spec.durable, existing.spec.durable)
         require_same(what, "auto_delete", spec.auto_delete, existing.spec.auto_delete)
         require_same(what, "internal", spec.internal, existing.spec.internal)
@@ -110,7 +113,7 @@ class VirtualHost(Namespace):
     def restore_exchange(self, spec: ExchangeSpec) -> None:
         """One whose plug-in has gone, or fails, is kept and says so."""
         self.policies.admit_stored("exchange", spec.name)
-        if spec.kind in ROUTERS:
+        if spec.router_kind in ROUTERS:
             self.add_exchange(spec, self._new_router(spec))
         else:
             router = self._guarded(spec)
@@ -118,16 +121,25 @@ class VirtualHost(Namespace):
             self.add_exchange(spec, router)
 
     def _new_router(self, spec: ExchangeSpec) -> Router:
-        if spec.kind in ROUTERS:
-            return ROUTERS[spec.kind](spec.arguments)
-        router = self._guarded(spec)
-        if not router.start(spec.arguments):
-            raise AmqpError(Code.COMMAND_INVALID, f"unknown exchange type '{spec.kind}'")
-        return router
+        kind, delayed = spec.router_kind, spec.kind == DELAYED_TYPE
+        if not (delayed and kind in ("", DELAYED_TYPE, RABBIT_FEDERATION_TYPE)):
+            if kind in ROUTERS:
+                return ROUTERS[kind](spec.arguments)
+            router = self._guarded(spec)
+            if router.start(spec.arguments):
+                return router
+        if delayed:
+            given = spec.arguments.get("x-delayed-type")
+            raise Arguments(spec.arguments, self.describe("exchange", spec.name)).invalid(
+                "x-delayed-type",
+                "expected the exchange type that routes its messages, such as 'direct', "
+                f"got {'none' if given is None else repr(given)}",
+            )
+        raise AmqpError(Code.COMMAND_INVALID, f"unknown exchange type '{kind}'")
 
     def _guarded(self, spec: ExchangeSpec) -> GuardedRouter:
         return GuardedRouter(
-            self._find_type, spec.kind, self.describe("exchange", spec.name), self.context.bodies
+            self._find_type, spec.router_kind, self.describe("exchange", spec.name), self.context.bodies
         )
 
     def add_exchange(self, spec: ExchangeSpec, router: Router) -> Exchange:
@@ -139,6 +151,8 @@ class VirtualHost(Namespace):
             self.policies.release("exchange", spec.name)
             raise
         self.exchanges[spec.name] = exchange
+        if spec.kind == DELAYED_TYPE:
+            exchange.delay = self.delays[spec.name] = ExchangeDelay(self, exchange)
         self.exchange_mesh.exchange_changed(exchange)
         return exchange
 
@@ -339,6 +353,9 @@ class VirtualHost(Namespace):
 
     def _forget_exchange(self, exchange: Exchange) -> None:
         del self.exchanges[exchange.name]
+        if exchange.delay is not None:
+            exchange.delay = None
+            self.delays.pop(exchange.name).destroy()
         if exchange.stored:
             self._define("exchange", exchange.name, None)
         self.exchange_mesh.exchange_changed(exchange)

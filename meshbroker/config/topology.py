@@ -6,6 +6,7 @@ from meshbroker.config import checks
 from meshbroker.config.errors import BadValue
 
 BUILT_IN_TYPES = ("direct", "fanout", "topic", "headers")
+DELAYED_TYPE = "x-delayed-message"
 STANDARD_EXCHANGES = {f"amq.{kind}": kind for kind in BUILT_IN_TYPES} | {"amq.match": "headers"}
 
 

@@ -78,6 +78,8 @@ def delete_exchange(actor: Actor, name: str, if_unused: bool) -> Done:
     if exchange is not None:
         if if_unused and exchange.outgoing:
             raise Refusal(f"{what} in use")
+        if if_unused and name in vhost.delays and vhost.delays[name].schedule.count:
+            raise Refusal(f"{what} in use: it holds delayed messages")
         vhost.delete_exchange(exchange)
     return Done(vhost.ticket_for("exchange", name))
 

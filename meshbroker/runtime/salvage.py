@@ -12,7 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from meshbroker.broker.base.clock import NEVER
+from meshbroker.broker.base.names import DELAY_PREFIX
 from meshbroker.broker.definitions import queue_value
+from meshbroker.broker.delays.exchange import DELAY_KIND
+from meshbroker.broker.delays.timetable import timetable_of
 from meshbroker.broker.queues.options import QueueSpec
 from meshbroker.broker.queues.queue import KEPT_BIT
 from meshbroker.broker.storage import definitions
@@ -47,6 +50,7 @@ _NEEDED = {
     "exchange": "vhost name type auto_delete internal arguments",
     "binding": "vhost source key arguments",
     "transaction": "vhost name",
+    "delay": "vhost name id",
     "loans": "vhost name bound in_doubt borrowers",
     "buffer": "vhost name borrower user token max_hops",
     "tap": "vhost name interest hops",
@@ -187,7 +191,7 @@ class _Salvage:
             stateless = self.remains.pages - states.keys()
             keys |= {page: _UNKNOWN for page in stateless if page < FIRST_PIECE}
             self._changes.states += [(page, NO_STATE) for page in stateless if page >= FIRST_PIECE]
-        owners = self._owners()
+        owners = self._owners() | self._delays(set(keys.values()))
         last_id = max([0, *[key & ~KEPT_BIT for key in [*owners, *keys.values()] if 0 < key < STAGED_BIT]])
         new_ids: dict[int, int] = {}
         for page, key in sorted(keys.items()):
@@ -218,6 +222,17 @@ class _Salvage:
             elif each["kind"] == STAGED_KIND:
                 owners[int(each["name"]) | STAGED_BIT] = each["vhost"], UNPLACED
         return owners
+
+    def _delays(self, keys: set[int]) -> dict[int, tuple[str, str]]:
+        """The same for those of the keys that are a delayed exchange's."""
+        known = self.known.values()
+        exchanges = {(each["vhost"], each["name"]) for each in known if each["kind"] == "exchange"}
+        by_number = {
+            each["id"]: (each["vhost"], DELAY_PREFIX + each["name"])
+            for each in known
+            if each["kind"] == DELAY_KIND and (each["vhost"], each["name"]) in exchanges
+        }
+        return {key: by_number[timetable_of(key)] for key in keys if timetable_of(key) in by_number}
 
     def _is_whole(self, first_piece: int, size_bytes: int) -> bool:
         return self.remains.pages.issuperset(piece_ids(first_piece, size_bytes))
@@ -260,6 +275,8 @@ class _Salvage:
         self._changes.definitions[definitions.key_of("queue", self._vhost, name)] = value
         if old_key == _UNKNOWN:
             held = "unknown queues, some perhaps already acked"
+        elif timetable_of(old_key):
+            held = "a lost delayed exchange, which may not be due yet"
         else:
             held = (
                 "a transaction that may never have been committed" if old_key & STAGED_BIT else "a lost queue"

@@ -55,6 +55,22 @@ BUGS = {
         "as expired without cause",
         "limits",
     ),
+    "routing a delayed message early": Bug(
+        "broker/delays/schedule.py",
+        "(due_us) > clock.now:",
+        "(due_us) > clock.now + 0.1:",
+        "early by",
+        "delays",
+    ),
+    "breaking ties of due time the wrong way": Bug(
+        "broker/delays/parts.py", "part.serial < serial", "part.serial > serial", "out of due order", "delays"
+    ),
+    "confirming a delayed message before its commit": Bug(
+        "broker/delays/exchange.py", "NEEDS_COMMIT if self.stored else 0", "0", "forgotten", "delays"
+    ),
+    "repeating a delayed message unflagged": Bug(
+        "broker/delays/parts.py", " or entry.redelivered", "", "twice unflagged at", "delays"
+    ),
     "never expiring": Bug(
         "broker/queues/queue.py", "if ttl_s != NEVER:", "if False:", "after its time to live", "limits"
     ),

@@ -24,6 +24,7 @@ from tests.simulation.plan import (
     EVENTS,
     INBOX,
     JOBS,
+    LATER,
     OBITUARIES,
     OUTBOX,
     RECEIPTS,
@@ -86,6 +87,8 @@ def _queues(plan, region):
         yield QueueSettings(name, _by_setting(plan, region, name), arguments=plan.arguments_at(region))
     yield from map(QueueSettings, [AUDIT, RECEIPTS, f"{REPLIES}.{region}"])
     yield QueueSettings(DEAD, arguments=_SHORT if region in plan.careful else None)
+    if plan.delays:
+        yield QueueSettings(LATER)
     if plan.routes:
         yield QueueSettings(OUTBOX)
         yield QueueSettings(INBOX, arguments=_SHORT if plan.short_inboxes else None)
@@ -101,6 +104,10 @@ def _queues(plan, region):
 def _exchanges(plan, region):
     yield ExchangeSettings(EVENTS, "topic", federated=_by_setting(plan, region, EVENTS))
     yield ExchangeSettings(DEAD, "fanout")
+    if plan.delays:
+        yield ExchangeSettings(
+            LATER, "x-delayed-message", federated=True, arguments={"x-delayed-type": "direct"}
+        )
     if plan.has_obituaries:
         yield ExchangeSettings(OBITUARIES, "fanout", federated=True)
 
@@ -110,6 +117,8 @@ def _bindings(plan, region):
         if at == region:
             yield BindingSettings(EVENTS, queue, routing_key=pattern)
     yield BindingSettings(DEAD, DEAD)
+    if plan.delays:
+        yield BindingSettings(LATER, LATER, routing_key=LATER)
     if plan.has_obituaries:
         yield BindingSettings(DEAD, exchange=OBITUARIES)
         yield BindingSettings(OBITUARIES, OBITUARIES)
@@ -135,7 +144,7 @@ def _upstreams(plan, region):
             name=plan.node_of(each.name),
             url=_url(plan, region, each.name, "link", each.url[0].port),
             queues=each.queues + jobs,
-            exchanges=each.exchanges + (OBITUARIES,) * plan.has_obituaries,
+            exchanges=each.exchanges + (OBITUARIES,) * plan.has_obituaries + (LATER,) * bool(plan.delays),
         )
 
 

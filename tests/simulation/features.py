@@ -85,6 +85,10 @@ def retries(plan, random):
     plan.retries = random.randint(1, 3)
 
 
+def delays(plan, random):
+    plan.delays = random.randint(1, 4)
+
+
 def uneven_arguments(plan, random):
     plan.many_active = random.sample(plan.names, random.randint(1, len(plan.names) - 1))
 
@@ -144,4 +148,5 @@ _RATES = {
     uneven_arguments: 0.4,
     recalls: 0.15,
     slow_boots: 0.15,
+    delays: 0.15,
 }

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from meshbroker.config.remotes import PULL, PUSH
-from tests.simulation import features, reach
+from tests.simulation import delays, features, reach
 from tests.simulation.plan import (
     AMPLE_GRACE_S,
     AUDIT,
@@ -250,4 +250,5 @@ FOCI = {
     "borders": _borders,
     "dead-letters": _dead_letters,
     "vhosts": features.vhosts,
+    "delays": delays.focus,
 }

@@ -28,6 +28,9 @@ class Limits:
         """Their node starts with no record of a step of its clock, so what it has may expire at any time."""
         self._untimed_until.update(dict.fromkeys(regions, self._timeline.now))
 
+    def kept_time(self, region, since):
+        return self._untimed_until.get(region, -1) < since
+
     def doubt_stop(self, regions, stop_s):
         """Their node's clock has been set back, so it may take this stop for the correction."""
         for region in regions:

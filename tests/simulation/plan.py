@@ -22,6 +22,7 @@ DEAD = "dead"  # a plain queue, and the dead-letter exchange that feeds it
 OUTBOX, INBOX = "outbox", "inbox"  # plain; what a route takes from, and brings to
 DELAYS = ("wait.1", "wait.2")  # plain; a message expires from each into the next, and then into RETRIES
 RETRIES = "retries"
+LATER = "later"  # a federated delayed exchange, and a plain queue that is bound to it
 OBITUARIES = "obituaries"  # a federated exchange that dead letters pass, and a queue that drops them
 EVENTS = "events"  # the federated exchange
 BY_SETTING, BY_POLICY, BY_PATTERNS, NOT_AT_ALL = "setting", "policy", "patterns", "not at all"
@@ -118,6 +119,7 @@ class Plan:
         self.lend_to = {}  # by region and name
         self.unvouched = []  # links whose login does not vouch for the borrower's name
         self.has_obituaries = False
+        self.delays = 0  # how much is published to the delayed exchange
         self.many_active = []  # regions that leave out the others' x-single-active-consumer
         self.careful = []  # regions whose dead letters are at-least-once
         self.retries = 0  # of each message

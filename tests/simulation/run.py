@@ -10,6 +10,7 @@ from tests.simulation import features, inspection, replies, transactions
 from tests.simulation.absences import Absences
 from tests.simulation.borders import Borders
 from tests.simulation.chaos import Chaos
+from tests.simulation.delays import Delays
 from tests.simulation.drain import Drain
 from tests.simulation.focus import FOCI
 from tests.simulation.holds import Holds
@@ -52,6 +53,7 @@ class World:
         self.borders = Borders(self)
         self.holds = Holds(self)
         self.order = Order(self)
+        self.delays = Delays(self)
         hosts = {node: Host(self, node) for node in plan.nodes}
         self.hosts = {region: hosts[plan.node_of(region)] for region in plan.names}
         self.clients = {}
@@ -95,6 +97,7 @@ class World:
         self.timeline.run_for(0.01)  # for auto-ack deliveries on their way
         transactions.audit(self.transactions, self.ledger)
         replies.audit(self)
+        self.delays.audit()
         for sent, place in self.ledger.missing():
             raise Violation(f"lost from {place}: {sent}")
         for client in self.clients:
@@ -103,7 +106,7 @@ class World:
         self._await_quiet(0.5)
         self.ledger.check_counts()
         self.wait(lambda: inspection.leaks(self))
-        if self.ledger.reshaped and self.plan.has_exchange:
+        if self.ledger.reshaped and (self.plan.has_exchange or self.plan.delays):
             interests = World(self.plan, self.random).start()
         if changed := interests ^ inspection.interests(self):
             raise Violation(f"the bindings upstream are not those of a fresh start: {sorted(changed)}")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Final
 
 from meshbroker.broker.base.message import Message
+from meshbroker.config.topology import DELAYED_TYPE
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.tables import Table, fingerprint
 
@@ -48,6 +49,17 @@ class Destination:
 
 
 Placement = tuple[Destination, Message]
+
+
+class Delay(Destination):
+    """Where an exchange's messages wait. Their routing ends here, and goes on when they are due."""
+
+    def __init__(self, name: str, exchange: "Exchange") -> None:
+        super().__init__(name, exchange.stored, False)
+        self.exchange = exchange
+
+    def holds(self, message: Message) -> bool:
+        raise NotImplementedError
 
 
 class Unavailable(AmqpError):
@@ -129,6 +141,19 @@ class ExchangeSpec:
         self.internal = internal
         self.arguments = arguments
 
+    @property
+    def router_kind(self) -> str:
+        """The type that matches its bindings. Empty if a delayed exchange names none."""
+        if self.kind != DELAYED_TYPE:
+            return self.kind
+        kind = self.arguments.get("x-delayed-type")
+        return kind if isinstance(kind, str) else ""
+
+    @property
+    def full_kind(self) -> str:
+        """Equal for exchanges that route alike."""
+        return f"{self.kind} ({self.router_kind})" if self.kind == DELAYED_TYPE else self.kind
+
 
 class Exchange:
     def __init__(self, spec: ExchangeSpec, router: Router) -> None:
@@ -138,6 +163,7 @@ class Exchange:
         self.router = router
         self.outgoing: dict[tuple[object, str, bytes], Binding] = {}  # by identity
         self.incoming: dict[Binding, None] = {}
+        self.delay: Delay | None = None
         self.alternate: str | None = None
         self.federated: bool | None = None  # None leaves that to the upstreams' patterns
         self.lend_to = ""  # a restriction

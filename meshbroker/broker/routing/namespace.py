@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from meshbroker.broker.base.message import Message
+from meshbroker.broker.base.names import DELAY_PREFIX
 from meshbroker.broker.base.policies import Policies
 from meshbroker.broker.context import Context
 from meshbroker.broker.routing.exchange import Binding, Destination, Exchange, Placement
@@ -57,6 +58,13 @@ class Namespace:
         if exchange is None:
             raise AmqpError(Code.NOT_FOUND, f"no {self.describe('exchange', name)}")
         return exchange
+
+    def named(self, name: str) -> Destination | None:
+        """The queue or delay that now has the name of one that a message was routed to."""
+        exchange = (
+            self.exchanges.get(name.removeprefix(DELAY_PREFIX)) if name.startswith(DELAY_PREFIX) else None
+        )
+        return self.addressed(name) if exchange is None else exchange.delay
 
     def addressed(self, key: str) -> Destination | None:
         """The queue that the default exchange leads to."""

@@ -30,9 +30,10 @@ def route(
 ) -> list[Destination]:
     """No exchange is visited twice, so loops end. The message takes on the restrictions on its way.
 
-    Without `alternates`, those of the first exchanges are not used. An exchange of a plug-in's type
-    may raise Pending or AmqpError. Unless a publisher `attended` and can be told, a message that
-    the plug-in fails on takes the alternate exchange, and with none it must wait.
+    Without `alternates`, those of the first exchanges are not used, nor their delays: the message has been
+    through their namesakes. An exchange of a plug-in's type may raise Pending or AmqpError. Unless a
+    publisher `attended` and can be told, a message that the plug-in fails on takes the alternate exchange,
+    and with none it must wait.
     """
     destinations: list[Destination] = []
     visit = vhost.context.next_number()
@@ -42,13 +43,17 @@ def route(
     steps: Steps | None = None
     for exchange in exchanges:
         found: list[Destination | Exchange] = []
+        delay = exchange.delay
         try:
-            for key in keys:
-                if exchange.name:
-                    for binding in exchange.router.route(key, message):
-                        found.append(binding.destination)
-                elif (queue := vhost.addressed(key)) is not None:
-                    found.append(queue)
+            if delay is not None and without_alternate <= 0 and delay.holds(message):
+                found.append(delay)
+            else:
+                for key in keys:
+                    if exchange.name:
+                        for binding in exchange.router.route(key, message):
+                            found.append(binding.destination)
+                    elif (queue := vhost.addressed(key)) is not None:
+                        found.append(queue)
         except AmqpError as error:
             if attended or isinstance(error, Unavailable):
                 raise

@@ -1,5 +1,6 @@
 """`exchange`."""
 
+from functools import partial
 from typing import Annotated
 
 from meshbroker.cli.client import Client, api
@@ -15,12 +16,16 @@ def list_exchanges(client: Client, vhost: VhostFilter = None) -> Result:
     """List exchanges."""
     exchanges = client.get(api("exchanges", vhost))
     headings = ["EXCHANGE", "TYPE", "FEATURES"]
-    return Result(exchanges, lambda: views.listing(headings, views.by_name(exchanges), _row))
+    if any("messages_delayed" in each for each in exchanges):
+        headings.insert(2, "DELAYED")
+    row = partial(_row, "DELAYED" in headings)
+    return Result(exchanges, lambda: views.listing(headings, views.by_name(exchanges), row))
 
 
-def _row(exchange: views.Item) -> list[str]:
+def _row(with_delayed: bool, exchange: views.Item) -> list[str]:
     kind = exchange["type"] + (" (unavailable)" if exchange.get("problem") else "")
-    return [exchange["name"] or "(default)", kind, views.features(exchange)]
+    delayed = [str(exchange.get("messages_delayed", ""))] if with_delayed else []
+    return [exchange["name"] or "(default)", kind, *delayed, views.features(exchange)]
 
 
 @remote
@@ -55,6 +60,9 @@ def delete(
     path = api("exchanges", vhost, exchange)
     bindings = client.get(f"{path}/bindings/source")
     bindings += [each for each in client.get(f"{path}/bindings/destination") if each["source"] != exchange]
+    delayed = client.get(path).get("messages_delayed", 0)
     client.delete(f"{path}?if-unused=true" if if_unused else path)
     sentence = f"deleted exchange {exchange!r} with {counted(len(bindings), 'binding')}"
+    if delayed:
+        sentence += f" and {counted(delayed, 'delayed message')}"
     return Result({"vhost": vhost, "name": exchange, "bindings": bindings}, sentence)

@@ -6,6 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
+from meshbroker.broker.base.names import DELAY_PREFIX
 from meshbroker.cli.options import file_argument, option
 from meshbroker.cli.terminal.failures import Failure
 
@@ -81,6 +82,8 @@ def salvage(
         raise Failure(str(error)) from None
     for (its_vhost, queue), copied in sorted(report.copied.items()):
         what = "committed transactions" if queue == salvaging.UNPLACED else f"queue {queue!r}"
+        if queue.startswith(DELAY_PREFIX):
+            what = f"delayed exchange {queue.removeprefix(DELAY_PREFIX)!r}"
         print(f"{what} in vhost {its_vhost!r}: {copied} copied, {report.lost[its_vhost, queue]} lost")
     for note in report.notes:
         print(note)

@@ -10,7 +10,7 @@ from meshbroker.cli.importing.draft import Draft, label
 from meshbroker.cli.importing.export import Binding, Exchange, Export, Policy, Queue, Table
 from meshbroker.config.patterns import MATCH_S, Overrun, shared_pattern
 from meshbroker.config.settings import Settings
-from meshbroker.config.topology import BUILT_IN_TYPES, STANDARD_EXCHANGES, PolicySettings
+from meshbroker.config.topology import BUILT_IN_TYPES, DELAYED_TYPE, STANDARD_EXCHANGES, PolicySettings
 from meshbroker.wire.values.errors import AmqpError
 
 FEDERATION_KEYS = ("federation-upstream", "federation-upstream-set")
@@ -105,8 +105,12 @@ def _add_exchange(exchange: Exchange, draft: Draft, trial: VirtualHost) -> None:
     what = label("exchange", exchange.name, exchange.vhost)
     if exchange.name in ("", *STANDARD_EXCHANGES) or not _lasts(exchange, what, draft):
         return
-    if exchange.type not in (*BUILT_IN_TYPES, "x-consistent-hash"):
-        draft.leave_out(what, f"its type, {exchange.type!r}, needs a plug-in")
+    kind = ExchangeSpec(exchange.name, exchange.type, True, False, False, exchange.arguments).router_kind
+    if exchange.type == DELAYED_TYPE and not kind:
+        draft.leave_out(what, f"its type, {DELAYED_TYPE!r}, needs the argument x-delayed-type")
+        return
+    if kind not in (*BUILT_IN_TYPES, "x-consistent-hash"):
+        draft.leave_out(what, f"its type, {kind!r}, needs a plug-in")
         return
     try:
         trial.restore_exchange(ExchangeSpec(exchange.name, "fanout", True, False, False, exchange.arguments))
@@ -116,7 +120,10 @@ def _add_exchange(exchange: Exchange, draft: Draft, trial: VirtualHost) -> None:
     item = {"name": exchange.name, "vhost": exchange.vhost, "type": exchange.type}
     if draft.add("exchanges", what, item | _if_set(internal=exchange.internal, arguments=exchange.arguments)):
         used = {"alternate-exchange", "x-federated"}
-        if exchange.type == "x-consistent-hash":
+        if exchange.type == DELAYED_TYPE:
+            used.add("x-delayed-type")
+            draft.note(what, "the messages that wait in it are not in an export; let them fall due first")
+        if kind == "x-consistent-hash":
             used |= {"hash-header", "hash-property"}
             draft.note(what, "a key may go to another queue than it did")
         _note_idle_arguments(what, exchange.arguments.keys() - used, draft)

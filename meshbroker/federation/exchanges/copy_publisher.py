@@ -3,7 +3,7 @@
 from meshbroker.broker.base.message import MAYBE_AGAIN, Message
 from meshbroker.broker.queues.cycles import goes_round
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.routing.exchange import REFUSED, Destination, Exchange, Pending, Placement
+from meshbroker.broker.routing.exchange import REFUSED, Delay, Destination, Exchange, Pending, Placement
 from meshbroker.broker.routing.publisher import Publisher
 from meshbroker.broker.routing.route import route
 from meshbroker.federation.borrow.link import Link
@@ -105,7 +105,16 @@ class CopyPublisher(Publisher):
             # The answer must be there when the loan is tried again, with a new message.
             copy.verdicts = message.verdicts = message.verdicts or {}
             raise
+        destinations = [each for each in destinations if not self._waits_upstream(each)]
         return [each for each in destinations if not isinstance(each, Queue) or self._may_enter(each)]
+
+    def _waits_upstream(self, destination: Destination) -> bool:
+        """Whether another exchange has led the copy to a delayed one, whose namesake holds the original."""
+        return (
+            isinstance(destination, Delay)
+            and destination.name in self._trail.owners
+            and self._link.federates_exchange(destination.exchange)
+        )
 
     def _may_enter(self, queue: Queue) -> bool:
         """A federated queue and its twins are one queue, which takes a message once."""

@@ -4,7 +4,7 @@ from meshbroker.broker.base.message import Message
 from meshbroker.broker.base.restriction import combine
 from meshbroker.broker.queues.cycles import deaths_of
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.routing.exchange import Destination
+from meshbroker.broker.routing.exchange import Delay, Destination
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.federation.borrow.links import Links
 from meshbroker.federation.exchanges.buffer import Buffer
@@ -58,6 +58,8 @@ class Copying:
         for each in destinations:
             if isinstance(each, Queue) and self.twins.counts(each):
                 trail.owners.setdefault(each.name, "")
+            elif isinstance(each, Delay) and self.twins.lends(each.exchange):
+                trail.owners.setdefault(each.name, "")  # its namesakes get their copies when it is due
 
     def plan(self, message: Message, destinations: list[Destination], trail: Trail) -> Loads:
         """`trail` is the message's way so far. It learns the owners of the shares that had none."""

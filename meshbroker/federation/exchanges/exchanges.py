@@ -84,7 +84,7 @@ class FederatedExchanges(ExchangeMesh):
         for link in self._links.by_name.values():
             if hops <= link.export_hops and link.federates_exchange(source):
                 interest = Interest(
-                    source.name, source.spec.kind, binding.key, binding.arguments, twin, owner
+                    source.name, source.spec.full_kind, binding.key, binding.arguments, twin, owner
                 )
                 link.interests.add(binding, interest.encode(), hops)
             else:

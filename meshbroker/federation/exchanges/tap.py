@@ -119,7 +119,7 @@ class Tap(Remote):
             return Status.MISSING
         if consent != Status.SERVING:
             return consent
-        if exchange.spec.kind != interest.kind:
+        if exchange.spec.full_kind != interest.kind:
             return Status.OTHER_TYPE
         if self.binding is None:
             self.tentative = False

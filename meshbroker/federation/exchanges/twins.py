@@ -10,7 +10,7 @@ from meshbroker.broker.base.clock import Chore
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.base.restriction import combine
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.routing.exchange import Unavailable
+from meshbroker.broker.routing.exchange import Exchange, Unavailable
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.federation.consent import Consent
 from meshbroker.federation.exchanges.tap import Kin, Tap
@@ -36,6 +36,9 @@ class Twins:
     def counts(self, queue: Queue) -> bool:
         """Whether a queue here is one with those of its name elsewhere. A private one is not."""
         return self._consent.for_queue(queue, None, []) == Status.SERVING
+
+    def lends(self, exchange: Exchange) -> bool:
+        return self._consent.for_exchange(exchange, None, []) == Status.SERVING
 
     def here(self, name: str, message: Message, trail: Trail) -> tuple[Queue, Message] | None:
         """The twin, if one of the trail's exchanges is bound to it, and the share as it would take it."""

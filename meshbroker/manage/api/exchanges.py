@@ -2,6 +2,7 @@
 
 from starlette.responses import Response
 
+from meshbroker.broker.base.clock import NEVER
 from meshbroker.broker.routing.exchange import Exchange, ExchangeSpec
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.manage.backend.backend import Backend
@@ -28,6 +29,20 @@ def describe_exchange(backend: Backend, vhost: VirtualHost, exchange: Exchange) 
         "federated": any(link.federates_exchange(exchange) for link in links),
         "problem": exchange.router.problem() or None,
         "routing_errors": exchange.router.errors(),
+        **_delayed(vhost, spec.name),
+    }
+
+
+def _delayed(vhost: VirtualHost, name: str) -> Row:
+    delay = vhost.delays.get(name)
+    if delay is None:
+        return {}
+    due = delay.schedule.next_due
+    return {
+        "messages_delayed": delay.schedule.count,
+        "next_due_at": None if due == NEVER else round(vhost.clock.wall(due), 3),
+        "delay_obstacle": delay.schedule.obstacle or None,
+        "delayed_unroutable": delay.unroutable,
     }
 
 

@@ -68,6 +68,15 @@ _EXCHANGE: list[Family] = [
     ("routing_errors_total", "Failed queries and plug-in faults.", lambda router: router.errors()),
     ("unavailable", "Whether its type is missing or failed to start.", lambda router: bool(router.problem())),
 ]
+_DELAY: list[Family] = [
+    ("messages_delayed", "Messages that wait in a delayed exchange.", attrgetter("schedule.count")),
+    (
+        "delayed_blocked",
+        "Whether a message is due and cannot move.",
+        lambda each: bool(each.schedule.obstacle),
+    ),
+    ("delayed_unroutable_total", "Messages that no binding matched when due.", attrgetter("unroutable")),
+]
 _BUFFER: list[Family] = [
     ("bytes", "The bodies of the copies that wait for a borrower.", itemgetter("bytes")),
     ("full", "Whether publishes that route to it are refused.", itemgetter("full")),
@@ -124,6 +133,10 @@ async def _metrics(call: Call) -> Response:
         if isinstance(each.router, GuardedRouter)
     ]
     await page.add("exchange_", ["vhost", "exchange"], plugged, _EXCHANGE)
+    delays = [
+        (_labels(vhost.name, name), each) for vhost in call.vhosts() for name, each in vhost.delays.items()
+    ]
+    await page.add("exchange_", ["vhost", "exchange"], delays, _DELAY)
     mesh = await describe_mesh(call)
     for kind, label, key, families in (
         ("link", "link", "name", _LINK),

@@ -10,6 +10,7 @@ from starlette.responses import Response
 
 from meshbroker.broker.routing.routers import ROUTERS
 from meshbroker.broker.vhost import VirtualHost
+from meshbroker.config.topology import DELAYED_TYPE
 from meshbroker.manage.api.connections import connections_for
 from meshbroker.manage.api.queues import message_stats
 from meshbroker.manage.backend.backend import Backend
@@ -57,7 +58,7 @@ async def _overview(call: Call) -> Response:
     connections = await connections_for(call)
     protocols = {"amqp": "amqp", "tls": "amqp/ssl"}
     kinds = [kind for kind in ROUTERS if not kind.startswith("x-")]
-    kinds += ["x-consistent-hash", *context.settings.node.plugins]
+    kinds += ["x-consistent-hash", DELAYED_TYPE, *context.settings.node.plugins]
     row = {
         "product_name": "meshbroker",
         "product_version": VERSION,

@@ -12,7 +12,7 @@ from meshbroker.manage.api.connections import may_see
 from meshbroker.manage.api.queues import lent
 from meshbroker.manage.backend.backend import Backend
 from meshbroker.manage.backend.health import alarms_of
-from meshbroker.manage.explain import borrowing, lending
+from meshbroker.manage.explain import borrowing, delayed, lending
 from meshbroker.manage.explain.phrases import INFO, OK, PROBLEM, Line, count
 from meshbroker.manage.http.errors import ApiError
 from meshbroker.manage.http.replies import reply
@@ -27,6 +27,7 @@ def explain(call: Call, queue: Queue) -> tuple[str, list[Line]]:
         *(Line(f"publishers are blocked; {alarm}", PROBLEM) for alarm in alarms_of(backend.context)),
         *_contents(queue),
         *_kept(queue),
+        *delayed.delayed_lines(queue),
         *([] if queue.name.startswith(SHARES_PREFIX) else [_consumers(queue)]),
         *_shares(backend, queue),
         *_routes(backend, queue),

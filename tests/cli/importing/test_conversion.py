@@ -205,3 +205,11 @@ def test_a_policy_whose_pattern_takes_too_long_on_a_queue_is_left_out(imported):
     result = imported(queues=queues("a" * 80 + "!"), policies=[policy("slow", "^(a|aa)+$", max_length=1)])
     assert "policies" not in result.config
     assert "policy 'slow': left out: the pattern '^(a|aa)+$' takes too long" in result.output
+
+
+def test_a_delayed_exchange_is_carried_over(imported, tmp_path):
+    arguments = {"x-delayed-type": "topic"}
+    exchange = {"name": "later", "type": "x-delayed-message", "durable": True, "arguments": arguments}
+    assert "no effect" not in imported(exchanges=[exchange]).output
+    [carried] = load(tmp_path / "node.toml").exchanges
+    assert (carried.type, carried.arguments) == ("x-delayed-message", arguments)

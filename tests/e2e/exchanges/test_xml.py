@@ -317,3 +317,12 @@ def test_a_query_sees_the_end_of_a_large_body(node, name):
     bind(node, name, ODD)
     assert matches(node, name, b"<message><pad>%s</pad><id>1</id></message>" % (b"." * 1_000_000))
     assert not matches(node, name, b"<message><pad>%s</pad><id>2</id></message>" % (b"." * 1_000_000))
+
+
+def test_a_delayed_exchange_may_route_by_queries(node, name):
+    channel = node.channel()
+    channel.exchange_declare(name, "x-delayed-message", arguments={"x-delayed-type": "xml"})
+    channel.queue_declare(name)
+    channel.queue_bind(name, name, "k", {"xquery": ODD})
+    node.publish("k", NUMBERED, exchange=name, properties=persistent(headers={"x-delay": 1}))
+    assert bodies(node.collect(name, 10)) == NUMBERED[1::2]
