@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from meshbroker.config import checks
 from meshbroker.config.errors import BadValue
 
+MOST_RETRY_DELAYS = 100
+LONGEST_RETRY_MS = 365 * 24 * 3600 * 1000
 BUILT_IN_TYPES = ("direct", "fanout", "topic", "headers")
 DELAYED_TYPE = "x-delayed-message"
 STANDARD_EXCHANGES = {f"amq.{kind}": kind for kind in BUILT_IN_TYPES} | {"amq.match": "headers"}
@@ -91,6 +93,9 @@ class PolicySettings:
     alternate_exchange: str | None = None
     dead_letter_strategy: str | None = None
     consumer_timeout_ms: int | None = None
+    retry_delays_ms: tuple[int, ...] | None = None
+    group_by: str | None = None
+    overflow_after_ms: int | None = None
     # These two apply from every policy that matches.
     federated: bool | None = None
     lend_to: tuple[str, ...] | None = None
@@ -103,12 +108,26 @@ class PolicySettings:
         checks.one_of("overflow", self.overflow, ("drop-head", "reject-publish", "reject-publish-dlx"))
         for key in ("expires_ms", "consumer_timeout_ms"):
             checks.in_range(key, getattr(self, key), 1)
-        for key in ("message_ttl_ms", "max_length", "max_length_bytes", "delivery_limit"):
+        for key in (
+            "message_ttl_ms",
+            "max_length",
+            "max_length_bytes",
+            "delivery_limit",
+            "overflow_after_ms",
+        ):
             checks.in_range(key, getattr(self, key), 0)
         for key in ("dead_letter_exchange", "dead_letter_routing_key", "alternate_exchange"):
             checks.short_string(key, getattr(self, key))
         checks.one_of("dead_letter_strategy", self.dead_letter_strategy, ("at-most-once", "at-least-once"))
         checks.node_patterns("lend_to", self.lend_to)
+        if self.group_by is not None:
+            checks.name("group_by", self.group_by)
+        if self.retry_delays_ms is not None and not 0 < len(self.retry_delays_ms) <= MOST_RETRY_DELAYS:
+            raise BadValue(
+                f"must have 1 to {MOST_RETRY_DELAYS} entries, as in [1000, 10000]", key="retry_delays_ms"
+            )
+        for delay_ms in self.retry_delays_ms or ():
+            checks.in_range("retry_delays_ms", delay_ms, 0, LONGEST_RETRY_MS)
 
     @property
     def only_for_links(self) -> bool:

@@ -5,7 +5,9 @@ from typing import Final
 
 from meshbroker.broker.base.clock import Chore, Timer
 from meshbroker.broker.base.message import Entry
-from meshbroker.broker.queues.consumers import Consumer, RemoteConsumer
+from meshbroker.broker.base.restriction import combine
+from meshbroker.broker.queues.consumers import Consumer, LocalConsumer, RemoteConsumer
+from meshbroker.broker.queues.kinds import Kind
 from meshbroker.broker.queues.loan_book import PASSED_ON
 from meshbroker.broker.queues.queue import Queue, Supply
 from meshbroker.federation.borrow.audience import Audience
@@ -65,17 +67,23 @@ class QueueAudience(Audience):
 
 
 class LocalAudience(QueueAudience):
+    """The sole consumer, or else all who have no audience of their own."""
+
     def __init__(self, queue: Queue, links: list[Link], overtakes: OvertakeCheck) -> None:
         super().__init__(queue, queue.vhost.origin, links)
+        self.pooled = True
+        self.grouped = False  # a home has said so since the queue last had no consumer
         self._overtakes = overtakes
         self._sole_consumer: Consumer | None = None
 
     def wanted(self) -> bool:
         consumers = self.queue.consumers
+        if consumers.sole is None and (self.grouped or consumers.leave_some):
+            return False
         return consumers.clients > 0 or (len(consumers.all) > 0 and not self.queue.lend_to)
 
     def consumer_count(self) -> int:
-        return len(self.queue.consumers.all)
+        return len(self.queue.consumers.all) - (0 if self.sole else self.queue.consumers.selective)
 
     def consumed(self) -> int:
         return self.queue.consumed
@@ -83,7 +91,8 @@ class LocalAudience(QueueAudience):
     def appetite(self, margin: int) -> int:
         return 0 if self.queue.clogged else self.queue.consumers.appetite(margin) - self.queue.backlog.count
 
-    def single_active_changed(self) -> None:
+    def sharing_changed(self) -> None:
+        self.grouped = self.grouped or any(each.grouped for each in self.wants)
         self.queue.follow_upstream(any(each.single_active for each in self.wants))
         self.queue.wake()
 
@@ -95,7 +104,9 @@ class LocalAudience(QueueAudience):
             self.unwant()
             self._sole_consumer = sole
             self.sole = sole is not None
+            self.pooled = sole is None
             self.holder = "" if sole is None else sole.identity
+            self.selector = "" if sole is None else sole.selector_text
             self.stays = stays
         super().balance()
 
@@ -108,12 +119,80 @@ class LocalAudience(QueueAudience):
         while (want := self.best()) is not None:
             consumer = queue.consumers.next()
             message = want.held[0].message
-            if consumer is not None and message is not None and (consumer.picky or consumer.reaches):
-                consumer = queue.consumers.next_for(message)
+            choosy = consumer is not None and (consumer.picky or len(consumer.reaches) > 0)
+            if message is not None and (choosy or queue.consumers.selective):
+                kind = Kind(combine(message.lend_to, queue.lend_to), 0, None if self.sole else ())
+                consumer = queue.consumers.next_for(kind, message)
             if consumer is None:
                 return
             self._overtakes.check(want.held[0], self.sole or len(queue.consumers.all) == 1)
             self.hand(want, consumer)
+
+
+class OwnAudience(QueueAudience):
+    """One consumer that the homes must know apart, for its selector or its groups. They decide what it gets."""
+
+    def __init__(self, supply: "QueueSupply", consumer: LocalConsumer) -> None:
+        super().__init__(supply.queue, supply.queue.vhost.new_identity(), supply.links)
+        self.selector = consumer.selector_text
+        self.stays = not consumer.reaches
+        self._supply = supply
+        self._consumer = consumer
+        consumer.watcher = self._stir
+        self._stir()
+
+    @property
+    def restless(self) -> bool:
+        """Whether its appetite may change with nothing happening to its consumer."""
+        return self._waiting_here() > 0 or any(each.held for each in self.wants)
+
+    def wanted(self) -> bool:
+        return not self.ended and (self.stays or not self.queue.lend_to)
+
+    def consumer_count(self) -> int:
+        return 1
+
+    def consumed(self) -> int:
+        return self._consumer.consumed
+
+    def appetite(self, margin: int) -> int:
+        return 0 if self.queue.clogged else max(self._consumer.appetite() + margin, 0) - self._waiting_here()
+
+    def wake(self) -> None:
+        self._stir()
+        super().wake()
+
+    def sharing_changed(self) -> None:
+        local = self._supply.local
+        for own, pooled in zip(self.wants, local.wants, strict=False):
+            pooled.single_active, pooled.grouped = own.single_active, own.grouped
+        local.sharing_changed()
+
+    def end(self) -> None:
+        self._consumer.watcher = None
+        super().end()
+
+    def serve(self) -> None:
+        consumer, queue = self._consumer, self.queue
+        while consumer.attached and (want := self.best()) is not None and consumer.has_credit():
+            message = want.held[0].message
+            if message is not None:
+                allowed = consumer.may_have(0, combine(message.lend_to, queue.lend_to))
+                if not allowed or not consumer.accepts(message):
+                    return
+            self._supply.overtakes.check(want.held[0], len(queue.consumers.all) == 1)
+            self.hand(want, consumer)
+
+    def _stir(self) -> None:
+        if not self.ended:
+            self._supply.stirred[self] = None
+
+    def _waiting_here(self) -> int:
+        sorter = self.queue.dispatcher.sorter
+        aside = (
+            sorter.waiting_for(self._consumer) if sorter is not None and self.queue.backlog.withheld else 0
+        )
+        return self.queue.backlog.count + aside
 
 
 class GetAudience(QueueAudience):
@@ -137,13 +216,13 @@ class GetAudience(QueueAudience):
 
     def balance(self) -> None:
         want = self.best()
-        if want is not None and not self.queue.ready:
+        if want is not None and not self.queue.backlog.count:
             alone = len(self._supply.gets) == 1 and not self.queue.consumers.all
             self._supply.overtakes.check(want.held[0], alone)
             self._finish(self.take(want))
             return
         super().balance()
-        if self.queue.ready or not any(each.backlog or each.held for each in self.wants):
+        if self.queue.backlog.count or not any(each.backlog or each.held for each in self.wants):
             self.give_up()
 
     def _wait_on(self) -> None:
@@ -185,6 +264,8 @@ class RelayAudience(QueueAudience):
         self.priority = remote.priority
         self.sole = remote.sole or queue.options.single_active
         self.holder = remote.identity
+        self.pooled = remote.pooled
+        self.selector = remote.selector_text
         if upstreams:
             remote.ticket = queue.lends().book.sign(remote.want.session.signer, PASSED_ON)
         self.brief = remote.want.brief
@@ -209,9 +290,10 @@ class RelayAudience(QueueAudience):
         if self.remote.attached and self.remote.loans:
             self.remote.recall()
 
-    def single_active_changed(self) -> None:
+    def sharing_changed(self) -> None:
         self._said.update({each.link: each.single_active for each in self.wants})
         self.remote.relays_single_active = any(each.single_active for each in self.wants)
+        self.remote.relays_groups = any(each.grouped for each in self.wants)
         self.remote.advertise(0)
 
     def balance(self) -> None:
@@ -254,16 +336,27 @@ class QueueSupply(Supply):
         self.links = links  # by priority
         self.overtakes = overtakes
         self._single_active: dict[Link, bool] = {}  # as each last said to a relay
-        self.local = LocalAudience(queue, links, self.overtakes)
+        self.local: LocalAudience = LocalAudience(queue, links, self.overtakes)
         self._ranks = [link.rank for link in links]
         self.relays: dict[str, RelayAudience] = {}  # by origin
+        self.own: dict[LocalConsumer, OwnAudience] = {}
+        self.stirred: dict[OwnAudience, None] = {}  # of those, the ones to look at
+        self._chosen_for = (-1, False, False)
         self.gets: dict[GetAudience, None] = {}
         self._max_hops = max([link.settings.max_hops for link in links])
         self._review = Chore(queue.vhost.clock.last, self._balance)
 
     def serve(self) -> None:
         self.local.serve()
-        if self.relays and not self.queue.consumers.all:
+        lending = self.queue.lending
+        if (
+            self.stirred
+            and self.queue.consumers.sole is None
+            and (lending is None or not lending.excludes_locals())
+        ):
+            for own in list(self.stirred):
+                own.serve()
+        if self.relays and self.queue.consumers.leave_some:
             for relay in self.relays.values():
                 relay.serve()
 
@@ -271,7 +364,7 @@ class QueueSupply(Supply):
         self._review.schedule()
 
     def held_bytes(self) -> int:
-        audiences: list[Audience] = [self.local, *self.relays.values()]
+        audiences: list[Audience] = [self.local, *self.stirred, *self.relays.values()]
         return sum([want.held_bytes for audience in audiences for want in audience.wants])
 
     def borrow_one(self, callback: Callable[[Entry | None], None]) -> bool:
@@ -295,12 +388,17 @@ class QueueSupply(Supply):
 
     def give_back(self) -> None:
         self.local.give_back()
+        for own in self.own.values():
+            own.give_back()
         for relay in self.relays.values():
             relay.give_back()
 
     def end(self) -> None:
+        for own in self.own.values():
+            own.end()
+        self.own, self.stirred = {}, {}
         self.local.end()
-        self.local.single_active_changed()
+        self.local.sharing_changed()
         for relay in self.relays.values():
             relay.end()
         self.relays = {}
@@ -311,8 +409,14 @@ class QueueSupply(Supply):
     def _balance(self) -> None:
         if self.local.ended:
             return
+        self._choose_own()
         self.local.balance()
-        if self.queue.ready:
+        if self.stirred:
+            for own in list(self.stirred):
+                own.balance()
+                if not own.restless:
+                    del self.stirred[own]
+        if self.queue.backlog.count:
             for get in self.gets:
                 get.review()
         if self._max_hops > 1:
@@ -320,10 +424,30 @@ class QueueSupply(Supply):
             for relay in self.relays.values():
                 relay.balance()
 
+    def _choose_own(self) -> None:
+        consumers, local = self.queue.consumers, self.local
+        local.grouped = local.grouped and len(consumers.all) > 0
+        state = (consumers.changes, local.grouped, consumers.sole is None)
+        if state == self._chosen_for:
+            return
+        self._chosen_for = state
+        apart: list[LocalConsumer] = []
+        if consumers.sole is None:
+            selective = [each for same in consumers.by_selector.values() for each in same]
+            apart = list(consumers.all) if local.grouped else selective
+        if not consumers.all:
+            for want in local.wants:
+                want.grouped = False  # so that it is news next time
+        kept = {each: self.own.pop(each) for each in apart if each in self.own}
+        for own in self.own.values():
+            self.stirred.pop(own, None)
+            own.end()
+        self.own = {each: kept.get(each) or OwnAudience(self, each) for each in apart}
+
     def _choose_relays(self) -> None:
         """One want for each origin, the one with the most hops left, or a mesh would carry every path."""
         chosen: dict[str, WantConsumer] = {}
-        if not self.queue.consumers.all:
+        if self.queue.consumers.leave_some:
             for remote in self.queue.remote_consumers:
                 if isinstance(remote, WantConsumer) and remote.hops < self._max_hops:
                     rival = chosen.get(remote.origin)

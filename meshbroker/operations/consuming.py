@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 from meshbroker.auth.access import READ
 from meshbroker.broker.base.message import GIVE_BACK, Entry
+from meshbroker.broker.base.selector.expressions import Selector
+from meshbroker.broker.base.selector.parsing import parse_selector
 from meshbroker.broker.queues.consumers import Consumer, LocalConsumer
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.operations.actor import Actor, require_usable
@@ -13,6 +15,11 @@ from meshbroker.wire.values.errors import AmqpError, Code
 def readable_queue(actor: Actor, name: str) -> Queue:
     actor.access.require(READ, "queue", name)
     return actor.queue(name)
+
+
+def selector_of(text: str) -> Selector | None:
+    """As in JMS, an empty one is none."""
+    return parse_selector(text) if text.strip() else None
 
 
 def start_consumer(consumer: Consumer, connection: int) -> None:
@@ -33,17 +40,20 @@ class Get:
     It has its answer at once, unless it is `reading` or `borrowing`.
     """
 
-    def __init__(self, queue: Queue, again: Callable[[], None], answered: Callable[["Get"], None]) -> None:
-        self.queue = queue
+    def __init__(
+        self, getter: Consumer, again: Callable[[], None], answered: Callable[["Get"], None]
+    ) -> None:
+        queue = self.queue = getter.queue
+        self._getter = getter
         self.entry: Entry | None = None
         self.reading = False  # the store must read something back, and then `again` is called
         self.borrowing = False  # `answered` is called within a bounded time
         self._answered: Callable[[Get], None] | None = None
         self._supply = queue.supply
         self._on_loan: Callable[[Entry | None], None] = self._borrowed  # one object, to be found again
-        if self._take(queue.dispatcher.get()):
+        if self._take(queue.dispatcher.get(getter)):
             return
-        if queue.ready:
+        if queue.dispatcher.has_for(getter):
             self.reading = True
             queue.dispatcher.when_readable(again)
         elif self._supply is not None:
@@ -67,7 +77,7 @@ class Get:
             None,
         )  # or its caller's messages would wait for the collector
         if answered is not None:
-            self._take(loan or self.queue.dispatcher.get())
+            self._take(loan or self.queue.dispatcher.get(self._getter))
             answered(self)
         elif loan is not None:
             loan.settle(GIVE_BACK)

@@ -16,6 +16,7 @@ from meshbroker.amqp091.client.sender import LOST, Sender
 from meshbroker.broker.base.clock import Chore, Timer
 from meshbroker.broker.base.message import ACK, GIVE_BACK, INTERRUPT, Entry, Message
 from meshbroker.broker.queues.consumers import LocalConsumer
+from meshbroker.broker.queues.looking import ready_by_restriction
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import UNROUTABLE
 from meshbroker.broker.vhost import VirtualHost
@@ -193,6 +194,7 @@ class Push(Route):
             self.moved += 1
             if self._taker is not None:
                 self._taker.queue.consumed += 1
+                self._taker.consumed += 1
         elif result == LOST:
             self._lost.append(entry)
         elif result != UNROUTABLE:
@@ -244,7 +246,12 @@ class Push(Route):
         queue = None if self._taker is None else self._taker.queue
         if queue is not None and queue.lend_to:
             return f"a policy sets lend_to for queue {self.queue_name!r}, and a route takes no such message"
-        if queue is not None and queue.backlog.withheld and not queue.consumers.clients:
+        if (
+            queue is not None
+            and queue.backlog.withheld
+            and not queue.consumers.clients
+            and any(ready_by_restriction(queue))
+        ):
             return (
                 f"queue {self.queue_name!r} holds messages that a lend_to restricts, and a route takes none"
             )

@@ -144,6 +144,7 @@ class BasicConsumer(ClientConsumer):
             self.queue.lends().settled(self.plugin, outcome)
         elif outcome in (ACK, REJECT):
             self.queue.consumed += 1
+            self.consumed += 1
 
 
 class PluginConsumer(RemoteConsumer):
@@ -153,6 +154,7 @@ class PluginConsumer(RemoteConsumer):
         super().__init__(inner.queue, inner.priority, "RabbitMQ's federation plugin")
         self.sole, self.identity = inner.sole, inner.identity
         self.reaches = [""]
+        self.selector = inner.selector
         self._inner = inner
 
     def has_credit(self) -> bool:

@@ -9,11 +9,10 @@ from meshbroker.broker.base.clock import NEVER, Timer
 from meshbroker.broker.base.message import ACK, INTERRUPT, REQUEUE, Entry
 from meshbroker.broker.base.names import DIRECT_REPLY_TO
 from meshbroker.broker.queues.consumers import Consumer
-from meshbroker.broker.queues.dispatch import BUDGET_PER_ENTRY_BYTES
 from meshbroker.broker.queues.options import MAX_INTEGER, QueueSpec
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.queues.turns import Turns
-from meshbroker.operations.consuming import Get, readable_queue, start_consumer
+from meshbroker.operations.consuming import Get, readable_queue, selector_of, start_consumer
 from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.values.errors import AmqpError, Code, Refusal
 
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     from meshbroker.amqp091.server.channel import Channel
 
 
+_BUDGET_PER_UNACKED_BYTES: Final = 1024
 _UNACKED_BYTES: Final = 200  # what stays of a delivery once its page has left memory
 _TIGHT_CHECK_S: Final = 1.0
 
@@ -38,7 +38,7 @@ class Consuming:
         self.prefetched_bytes = 0
         self.reply_queue: Queue | None = None  # behind direct reply-to
         memory_bytes: int = channel.vhost.context.limits.memory_bytes
-        self._most_prefetched = memory_bytes // BUDGET_PER_ENTRY_BYTES
+        self._most_prefetched = memory_bytes // _BUDGET_PER_UNACKED_BYTES
         self._memory = channel.vhost.context.memory
         self._look_again = Timer(channel.clock, self.offer_all)
         self.consumers: dict[str, BasicConsumer] = {}
@@ -47,6 +47,7 @@ class Consuming:
         self._lowest_tag = 1  # none below it is unacked
         self._flowing = True
         self._borrowing: Get | None = None
+        self._getter: Getter | None = None  # of the last get; the next may have more of its groups
         self.held_notices: list[m.Method] | None = None  # while this channel deletes a queue
 
     def can_send(self, consumer: Consumer, no_ack: bool) -> bool:
@@ -241,6 +242,7 @@ class Consuming:
         priority = arguments.integer("x-priority", -MAX_INTEGER - 1, MAX_INTEGER)
         timeout_ms = arguments.integer("x-consumer-timeout", 1, MAX_INTEGER)
         consumer = BasicConsumer(self, queue, tag, priority or 0, method.no_ack)
+        consumer.selector = selector_of(arguments.text("x-selector") or "")
         consumer.sole = method.exclusive
         consumer.identity = self._identity  # it must not wait for what its own channel holds
         consumer.ack_timeout_s = NEVER if timeout_ms is None else timeout_ms / 1000
@@ -277,7 +279,9 @@ class Consuming:
             channel.connection.stalled = True
             channel.postpone(method)
             return
-        get = Get(queue, channel.retry, partial(self._borrowed, method.no_ack))
+        if self._getter is None or self._getter.queue is not queue:
+            self._getter = Getter(queue, channel.evict)
+        get = Get(self._getter, channel.retry, partial(self._borrowed, method.no_ack))
         if get.reading:
             channel.postpone(method)
         elif get.borrowing:
@@ -308,7 +312,7 @@ class Consuming:
         channel.writer.content(channel.number, reply, message.properties, message.body)
         entry.handed_out()
         if not no_ack:
-            self.await_ack(entry, Getter(queue, channel.evict))
+            self.await_ack(entry, self._getter or Getter(queue, channel.evict))
         elif entry.borrowed or channel.writer.outbox.streaming:
             channel.writer.outbox.when_written(lambda written: entry.settle(ACK if written else INTERRUPT))
         else:

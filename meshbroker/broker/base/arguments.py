@@ -23,6 +23,18 @@ class Arguments:
             raise self.invalid(name, f"expected an integer from {lowest} to {highest}, got {value!r}")
         return value
 
+    def integers(self, name: str, highest: int, most: int) -> tuple[int, ...] | None:
+        if name not in self._table:
+            return None
+        value = self._table[name]
+        items = value if isinstance(value, list) else []
+        numbers = [each for each in items if isinstance(each, int) and not isinstance(each, bool)]
+        if not 0 < len(items) == len(numbers) <= most or not all(0 <= each <= highest for each in numbers):
+            raise self.invalid(
+                name, f"expected a list of 1 to {most} integers from 0 to {highest}, got {value!r}"
+            )
+        return tuple(numbers)
+
     def flag(self, name: str) -> bool | None:
         if name not in self._table:
             return None
@@ -37,6 +49,12 @@ class Arguments:
         value = self._table[name]
         if not isinstance(value, str) or len(to_bytes(value)) > 255:
             raise self.invalid(name, f"expected a string of at most 255 bytes, got {value!r}")
+        return value
+
+    def text(self, name: str) -> str | None:
+        value = self._table.get(name)
+        if value is not None and not isinstance(value, str):
+            raise self.invalid(name, f"expected a string, got {value!r}")
         return value
 
     def choice(self, name: str, choices: tuple[str, ...]) -> str | None:

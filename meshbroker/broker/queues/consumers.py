@@ -1,11 +1,14 @@
 """Consumers, and whose turn it is among a queue's local ones."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from meshbroker.broker.base.clock import NEVER
 from meshbroker.broker.base.message import Entry, Holder, Message
-from meshbroker.broker.base.restriction import allows, combine
+from meshbroker.broker.base.restriction import allows
+from meshbroker.broker.base.selector.expressions import Selector
+from meshbroker.broker.queues.kinds import Kind
 
 if TYPE_CHECKING:
     from meshbroker.broker.queues.queue import Queue
@@ -24,6 +27,9 @@ class Consumer(Holder):
         # The nodes that a message would pass on its way, with "" for one that no login vouches for.
         self.reaches: list[str] = []
         self.ack_timeout_s = NEVER
+        self.selector: Selector | None = None
+        self.groups = 0  # that it holds
+        self.consumed = 0  # messages, wherever they live
         self.offered_at = -NEVER  # when its turn at shared room last came
 
     @property
@@ -41,6 +47,15 @@ class Consumer(Holder):
         if publisher and publisher == self.no_local_for:
             return False
         return not restriction or all(allows(restriction, node) for node in self.reaches)
+
+    @property
+    def selector_text(self) -> str:
+        return "" if self.selector is None else self.selector.text
+
+    def takes(self, kind: Kind) -> bool:
+        if self.selector is not None and kind.matched is not None and self.selector.text not in kind.matched:
+            return False
+        return self.may_have(kind.publisher, kind.restriction)
 
     def appetite(self) -> int:
         """How many messages it would take now, with no limit counted as a small one."""
@@ -63,11 +78,15 @@ class RemoteConsumer(Consumer):
         self.origin = ""  # stands for that node's consumers, by whichever way they ask
         self.hops = 1
         self.overflow = False
+        self.pooled = False  # it stands for several consumers, and so cannot hold a group
         self.shadow: RemoteConsumer | None = None  # a better way to the same origin
         self.active_at = 0.0  # when it last had credit or settled something
         self.loans = 0  # not settled
         self.booked = False  # whether its loans can be reclaimed after a restart
         self.ticket = 0  # the commit that says so
+
+    def takes(self, kind: Kind) -> bool:
+        return not (self.pooled and self.queue.options.group_by is not None) and super().takes(kind)
 
     def recall(self) -> None:
         """Ask for the loans that no consumer holds yet."""
@@ -82,6 +101,7 @@ class LocalConsumer(Consumer):
     def __init__(self, queue: "Queue", priority: int) -> None:
         super().__init__(queue, priority)
         self.picky = False  # whether it cares for a message's size or publisher
+        self.watcher: Callable[[], None] | None = None  # told when its credit may have changed
         # These are `LocalConsumers`' own.
         self.turn = 0
         self.in_line = False
@@ -108,6 +128,11 @@ class LocalConsumers:
         self.all: dict[LocalConsumer, None] = {}
         self.single_active = False
         self.clients = 0  # those whose messages reach no other node
+        self.by_selector: dict[str, dict[LocalConsumer, None]] = {}  # those with one
+        self.selective = 0  # of all
+        self.no_local: dict[int, int] = {}  # how many of each connection's are
+        self.changes = 0
+        self._selective_clients = 0
         self._ranks: list[_Rank] = []
         self._turn = 0
         self._uncounted: dict[LocalConsumer, None] = {}
@@ -121,12 +146,33 @@ class LocalConsumers:
             return consumer if self.single_active or consumer.sole else None
         return None
 
+    @property
+    def claim_all(self) -> bool:
+        """Whether they leave nothing for other nodes."""
+        return self.clients > self._selective_clients or (self.sole is not None and self.clients > 0)
+
+    @property
+    def leave_some(self) -> bool:
+        """Whether each has a selector, if there are any, so that relaying for others is of use."""
+        return len(self.all) == self.selective and self.sole is None
+
+    def claim(self, kind: Kind) -> bool:
+        """Whether such a message is kept for them. A route takes nothing that is restricted."""
+        count = self.clients if kind.restriction else len(self.all)
+        if not count or self.sole is not None:
+            return count > 0
+        if kind.overdue:
+            return False
+        if kind.matched is None or count > (self._selective_clients if kind.restriction else self.selective):
+            return True
+        return any(text in self.by_selector for text in kind.matched)
+
     def active(self) -> list[LocalConsumer]:
         sole = self.sole
         return list(self.all) if sole is None else [sole]
 
     def appetite(self, margin: int) -> int:
-        """Their free prefetch, and `margin` less what those without a limit hold beyond their share.
+        """The free prefetch of those with no selector, and `margin` less what some hold beyond their share.
 
         Only those that changed are asked again. One that lost credit unseen is found out by `next`.
         """
@@ -136,13 +182,14 @@ class LocalConsumers:
         if self._uncounted:
             for consumer in self._uncounted:
                 consumer.counted = True
-                self._count(consumer, consumer.appetite())
+                self._count(consumer, consumer.appetite() if consumer.selector is None else 0)
             self._uncounted = {}
         return self._free + max(margin - self._excess, 0)
 
     def add(self, consumer: LocalConsumer) -> None:
         self.all[consumer] = None
         self.clients += not consumer.reaches
+        self._index(consumer, 1)
         self._uncounted[consumer] = None
         self._rank(consumer.priority).members += 1
         self.line_up(consumer)
@@ -151,6 +198,7 @@ class LocalConsumers:
         was_active = self.single_active and consumer is self.sole
         del self.all[consumer]
         self.clients -= not consumer.reaches
+        self._index(consumer, -1)
         self._uncounted.pop(consumer, None)
         self._count(consumer, 0)
         if was_active and self.all:  # the oldest of the highest priority takes over
@@ -190,17 +238,25 @@ class LocalConsumers:
                 rank.first = None
         return None
 
-    def next_for(self, message: Message) -> LocalConsumer | None:
-        """Slower than `next`, for when a consumer is picky or the message is restricted."""
-        best: LocalConsumer | None = None
-        for consumer in self.active():
-            if not consumer.has_credit() or not consumer.accepts(message):
-                continue
-            if not consumer.may_have(message.publisher, combine(message.lend_to, consumer.queue.lend_to)):
-                continue
-            if best is None or (-consumer.priority, consumer.turn) < (-best.priority, best.turn):
-                best = consumer
+    def next_for(self, kind: Kind, message: Message | None) -> LocalConsumer | None:
+        """As `next`, of those who take that kind, and have room for the size of `message`."""
+        best = self.next()
+        if best is None or (
+            best.takes(kind) and (message is None or not best.picky or best.accepts(message))
+        ):
+            return best
+        candidates = (
+            self.active() if kind.matched is None or not self.leave_some else self._matching(kind.matched)
+        )
+        best = None
+        for consumer in candidates:
+            ahead = best is None or (-consumer.priority, consumer.turn) < (-best.priority, best.turn)
+            if ahead and consumer.takes(kind) and consumer.has_credit():
+                best = consumer if message is None or consumer.accepts(message) else best
         return best
+
+    def _matching(self, matched: tuple[str, ...]) -> list[LocalConsumer]:
+        return [consumer for text in matched for consumer in self.by_selector.get(text, ())]
 
     def served(self, consumer: LocalConsumer) -> None:
         """Send the consumer to the back."""
@@ -214,7 +270,25 @@ class LocalConsumers:
                     rank.first = None
                 return
 
+    def _index(self, consumer: LocalConsumer, change: int) -> None:
+        self.changes += 1
+        if consumer.no_local_for:
+            self.no_local[consumer.no_local_for] = self.no_local.get(consumer.no_local_for, 0) + change
+            if not self.no_local[consumer.no_local_for]:
+                del self.no_local[consumer.no_local_for]
+        if consumer.selector is not None:
+            self.selective += change
+            self._selective_clients += 0 if consumer.reaches else change
+            same = self.by_selector.setdefault(consumer.selector.text, {})
+            same[consumer] = None
+            if change < 0:
+                del same[consumer]
+                if not same:
+                    del self.by_selector[consumer.selector.text]
+
     def _recount(self, consumer: LocalConsumer) -> None:
+        if consumer.watcher is not None:
+            consumer.watcher()
         if consumer.counted:
             consumer.counted = False
             self._uncounted[consumer] = None

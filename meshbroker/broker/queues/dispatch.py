@@ -7,13 +7,14 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.base.clock import Chore, Timer
-from meshbroker.broker.base.message import ACK, GIVE_BACK, REJECT, REQUEUE, Entry, Message
+from meshbroker.broker.base.message import ACK, GIVE_BACK, REJECT, REQUEUE, Entry
 from meshbroker.broker.base.restriction import combine
 from meshbroker.broker.context import Context
 from meshbroker.broker.queues.consumers import Consumer, LocalConsumer, LocalConsumers, RemoteConsumer
 from meshbroker.broker.queues.dead_letters import DELIVERY_LIMIT, EXPIRED, MAXLEN, REJECTED
 from meshbroker.broker.queues.expiry import MessageExpiry
-from meshbroker.broker.queues.withheld import Withheld
+from meshbroker.broker.queues.kinds import ANY
+from meshbroker.broker.queues.sorter import Sorter
 from meshbroker.broker.storage.backlog import Backlog, Owner
 from meshbroker.broker.storage.journal import RETRY_S
 from meshbroker.broker.storage.page import Stored
@@ -23,14 +24,13 @@ if TYPE_CHECKING:
 
 _STEPS_AT_A_TIME: Final = 64  # then the other queues that have work go first
 _SHED_FOR_A_GET: Final = 2000
-BUDGET_PER_ENTRY_BYTES: Final = 1024  # bodies are paged out, but a message that is taken keeps an entry
 _DEAD_LETTER_STEPS: Final = 10
 
 
 class Dispatcher(Owner):
     def __init__(self, queue: "Queue", context: Context) -> None:
         self.backlog: Backlog = Backlog(self, context.journal, context.boot.store_id, queue.id)
-        self.withheld: Withheld | None = None
+        self.sorter: Sorter | None = None
         self.expiry: MessageExpiry | None = None
         self._queue = queue
         self._consumers: LocalConsumers = queue.consumers
@@ -43,51 +43,52 @@ class Dispatcher(Owner):
     def describe(self) -> str:
         return f"queue {self._queue.name!r}"
 
-    @property
-    def withholds_no_more(self) -> bool:
-        most: int = self._queue.context.limits.memory_bytes // BUDGET_PER_ENTRY_BYTES
-        return self.backlog.withheld >= most
-
     def wake(self) -> None:
         self._chore.schedule()
+
+    def sorts(self) -> Sorter:
+        if self.sorter is None:
+            self.sorter = Sorter(self._queue, self.backlog)
+        return self.sorter
 
     def watch_expiry(self) -> None:
         if self.expiry is None:
             self.expiry = MessageExpiry(self._queue)
 
-    def get(self) -> Entry | None:
-        """Take the first message. None with some `ready` means: try again after `when_readable`."""
+    def get(self, getter: Consumer) -> Entry | None:
+        """Take the first message that it may have. With none, try again after `when_readable` if it `has_for` it."""
         self._queue.used()
         if self._is_reading():
             return None
-        if self.withheld is not None:
-            self.withheld.release_one(True)
         self.wake()
         for _ in range(_SHED_FOR_A_GET):
-            if not self._shed():
-                entry = self.backlog.peek()
-                if entry is not None:
-                    self.backlog.take(entry)
-                    for _ in range(_SHED_FOR_A_GET):  # the reply's count leaves out what has expired
-                        if not self._shed():
-                            break
+            if self._shed():
+                continue
+            entry, moves = self.backlog.peek() if not self.backlog.withheld else None, self.backlog.moves
+            if self.sorter is not None or (entry is not None and entry.due_at):
+                entry = self.sorts().first_for(getter)
+            if entry is not None and (self.backlog.moves == moves or entry.expires_at >= self._clock.now):
+                self.backlog.take(entry)
+                if self.sorter is not None:
+                    self.sorter.taken(entry, getter)
+                for _ in range(_SHED_FOR_A_GET):  # the reply's count leaves out what has expired
+                    if not self._shed():
+                        break
                 return entry
+            if self.backlog.moves == moves:
+                break
         return None
+
+    def has_for(self, getter: Consumer) -> bool:
+        return self.backlog.count > 0 if self.sorter is None else self.sorter.has_for(getter)
 
     def when_readable(self, callback: Callable[[], None]) -> None:
         self._getters.append(callback)
 
-    def has_taker(self, publisher: int, restriction: str) -> bool:
-        """Whether anyone has room for a message of this kind, and may have it."""
-        restriction = combine(restriction, self._queue.lend_to)
-        lending = self._queue.lending
-        if lending is not None and lending.next(restriction) is not None:
-            return True
-        if lending is not None and lending.excludes_locals():
-            return False
-        return any(c.has_credit() and c.may_have(publisher, restriction) for c in self._consumers.active())
-
     def settle(self, entry: Stored, outcome: int) -> None:
+        key = entry.group
+        if key and self.sorts().groups.settle(entry):
+            self.wake()
         if outcome == ACK:
             self._queue.acked += 1
             entry.page.remove(entry)
@@ -104,7 +105,14 @@ class Dispatcher(Owner):
         if outcome != GIVE_BACK:
             entry.redelivered = True
             entry.page.note_return(entry)
-        self.backlog.put_back(entry)
+        delays_ms = self._queue.options.retry_delays_ms
+        if outcome == REQUEUE and delays_ms:
+            entry.page.note_wait(
+                entry, self._clock.now + delays_ms[min(entry.returns, len(delays_ms)) - 1] / 1000
+            )
+            self.sorts().back_off.add(entry, key)
+        else:
+            self.backlog.put_back(entry)
         self._refilled = self._refilled or outcome == REQUEUE
         self.wake()
 
@@ -122,7 +130,9 @@ class Dispatcher(Owner):
             self._go_on.by(clock.now)
         elif more:
             self.wake()
-        elif self._getters and (not self.backlog.count or self.backlog.peek() is not None):
+        elif self._getters and clock.spent:
+            self._go_on.by(clock.now)
+        elif self._getters and self._is_readable():
             getters, self._getters = self._getters, []
             for getter in getters:
                 getter()
@@ -136,6 +146,11 @@ class Dispatcher(Owner):
         if self._queue.observer is not None:
             self._queue.observer()
 
+    def _is_readable(self) -> bool:
+        if self.sorter is not None and self.sorter.reading:
+            return False
+        return not self.backlog.count or self.backlog.peek() is not None
+
     def _is_reading(self) -> bool:
         lending = self._queue.lending
         if lending is None or not lending.book.reading:
@@ -148,42 +163,35 @@ class Dispatcher(Owner):
             if self._queue.limit is not None and self._shed():
                 return True
             self._refilled = False
-        if self.withheld is not None and self.withheld.release_one(False) and self._serve():
-            return True
         return self.backlog.ready > 0 and (self._serve() or self._shed_in_turn())
 
     def _serve(self) -> bool:
+        """The usual case is here, and all others are the sorter's."""
+        if self.sorter is not None and self.sorter.needed:
+            return self.sorter.serve()
         lending = self._queue.lending
         consumer: Consumer | None = (
             self._consumers.next() if lending is None or not lending.excludes_locals() else None
         )
         if consumer is None and lending is not None:
-            consumer = lending.next("")
-        if consumer is None and self.withheld is None and not (self._queue.lend_to and lending is not None):
-            return False
+            consumer = lending.next(ANY)
+        if consumer is None:
+            return self._queue.lend_to != "" and lending is not None and self.sorts().serve()
         entry = self.backlog.peek()
         if entry is None or entry.message is None or entry.expires_at < self._clock.now:
             return False
-        message = entry.message
-        restriction = combine(message.lend_to, self._queue.lend_to)
         picky = isinstance(consumer, LocalConsumer) and consumer.picky
-        if consumer is None or picky or not consumer.may_have(0, restriction):
-            passed = consumer
-            consumer = self.local_consumer_for(message)
-            if consumer is None and lending is not None:
-                consumer = lending.next(restriction)
-            if consumer is None:
-                return passed is not None and self._withhold(entry, message, passed)
+        if (
+            picky
+            or entry.due_at
+            or not consumer.may_have(0, combine(entry.message.lend_to, self._queue.lend_to))
+        ):
+            return self.sorts().serve()
         if isinstance(consumer, RemoteConsumer) and not self._queue.lends().book.covers(consumer, entry):
             return False
         self.backlog.take(entry)
         self._queue.hand(entry, consumer)
         return True
-
-    def local_consumer_for(self, message: Message) -> Consumer | None:
-        if self._queue.lending is not None and self._queue.lending.excludes_locals():
-            return None
-        return self._consumers.next_for(message)
 
     def _shed_in_turn(self) -> bool:
         journal = self._queue.context.journal
@@ -201,16 +209,19 @@ class Dispatcher(Owner):
         reason = MAXLEN
         entry: Stored | None = None
         if self._queue.limit is not None and self._queue.limit.must_drop():
-            if self.withheld is not None:
-                self.withheld.release_one(True)  # they are the oldest
-            entry = self.backlog.peek()
+            if not self.backlog.withheld or self.sorts().aside.release_first():
+                entry = self.backlog.peek()
         if entry is None and self.expiry is not None:
             reason = EXPIRED
             entry = self.expiry.due()
+        if entry is not None:
+            self.backlog.take(entry)
+        elif self.backlog.withheld:
+            reason = EXPIRED
+            entry = self.sorts().aside.take_expired()
         if entry is None:
             return False
         self._clock.steps += 1 if self._queue.dead_letters is None else _DEAD_LETTER_STEPS
-        self.backlog.take(entry)
         self._discard(entry, REJECTED if entry.rejected else reason)
         return True
 
@@ -219,21 +230,3 @@ class Dispatcher(Owner):
             entry.page.remove(entry)
         else:
             self._queue.dead_letters.bury(entry, reason)
-
-    def _withhold(self, entry: Stored, message: Message, passed: Consumer) -> bool:
-        """Set it aside, if what is behind it could go to a consumer that has room but may not have this."""
-        own = any(c.no_local_for == message.publisher and c.has_credit() for c in self._consumers.active())
-        publisher = message.publisher if own else 0
-        barred = not passed.may_have(0, message.lend_to) and passed.may_have(0, self._queue.lend_to)
-        if not (publisher or barred) or self.withholds_no_more or self.has_taker(publisher, message.lend_to):
-            return False
-        if self.withheld is None:
-            self.withheld = Withheld(self.backlog, self._clock, self.has_taker)
-        self._clock.steps += 1
-        self.withheld.add(entry, publisher, message.lend_to)
-        return True
-
-    def stop_withholding(self) -> None:
-        if self.withheld is not None:
-            self.withheld.release_all()
-            self.withheld = None

@@ -1,8 +1,8 @@
 """Which remote consumer gets a queue's next message.
 
-A queue lends nothing that a local consumer may have. Otherwise the remote ones of the highest priority are
-entitled to everything, in turns, unless all of them are stuck. One with `overflow` also takes what those
-before it have no credit for.
+A queue lends nothing that a local consumer would take, until it is overdue. Otherwise the remote ones of the
+highest priority are entitled to everything, in turns, unless all of them are stuck. One with `overflow` also
+takes what those before it have no credit for.
 
 With an exclusive or single active consumer at either end, the queue has one holder at a time, changed
 only once no loan is out.
@@ -15,17 +15,13 @@ from typing import TYPE_CHECKING, Final
 from meshbroker.broker.base.clock import Chore, Clock, Timer
 from meshbroker.broker.base.message import GIVE_BACK
 from meshbroker.broker.queues.consumers import RemoteConsumer
+from meshbroker.broker.queues.kinds import ANY, Kind
 from meshbroker.broker.queues.loan_book import LoanBook
 
 if TYPE_CHECKING:
     from meshbroker.broker.queues.queue import Queue
 
 STUCK_AFTER_S: Final = 5.0
-
-
-def has_local_for(queue: "Queue", restriction: str) -> bool:
-    """A route is a local consumer too, but takes nothing that is restricted."""
-    return queue.consumers.clients > 0 if restriction else len(queue.consumers.all) > 0
 
 
 class Lending:
@@ -52,18 +48,35 @@ class Lending:
         if remote.sole:
             self.book.review_soon()
 
-    def next(self, restriction: str) -> RemoteConsumer | None:
-        """For a restricted message, those who may not have it count as absent."""
-        remotes = self.consumers
-        if restriction:
-            remotes = [remote for remote in remotes if remote.may_have(0, restriction)]
-        floor = self._lowest_entitled(remotes, restriction)
+    def next(self, kind: Kind) -> RemoteConsumer | None:
+        """Those who do not take that kind count as absent."""
+        remotes = self._taking(kind)
+        floor = self._lowest_entitled(remotes, kind)
         if self.has_one_holder():
             return None if floor is None else self._next_holder(remotes, floor)
         for remote in remotes:
             if self._entitled(remote, floor, remotes) and remote.has_credit():
                 return remote
         return None
+
+    def may_go_on(self, remote: RemoteConsumer, kind: Kind) -> bool:
+        """Whether one that holds a group is still entitled to its messages."""
+        remotes = self._taking(kind)
+        floor = self._lowest_entitled(remotes, kind)
+        if not remote.takes(kind) or not self._entitled(remote, floor, remotes):
+            return False
+        return not self.has_one_holder() or (floor is not None and remote is self._holder)
+
+    def has_room(self, only_overflow: bool) -> bool:
+        for remote in self.consumers:
+            if (remote.overflow or not only_overflow) and remote.takes(ANY) and remote.has_credit():
+                return True
+        return False
+
+    def _taking(self, kind: Kind) -> list[RemoteConsumer]:
+        if kind is ANY and self._queue.options.group_by is None:
+            return self.consumers
+        return [remote for remote in self.consumers if remote.takes(kind)]
 
     def excludes_locals(self) -> bool:
         return (self.loans > 0 or len(self.book.awaited) > 0) and self.has_one_holder()
@@ -105,9 +118,9 @@ class Lending:
         """The one that last had the queue to itself, while the queue is for one at a time."""
         return self._holder if self.has_one_holder() else None
 
-    def entitled(self, restriction: str) -> list[RemoteConsumer]:
-        remotes = [remote for remote in self.consumers if remote.may_have(0, restriction)]
-        floor = self._lowest_entitled(remotes, restriction)
+    def entitled(self, kind: Kind) -> list[RemoteConsumer]:
+        remotes = self._taking(kind)
+        floor = self._lowest_entitled(remotes, kind)
         return [remote for remote in remotes if self._entitled(remote, floor, remotes)]
 
     def ahead_of(self, origin: str, priority: int, restriction: str) -> RemoteConsumer | None:
@@ -138,9 +151,9 @@ class Lending:
             return False
         return remote.overflow or (floor is not None and remote.priority >= floor)
 
-    def _lowest_entitled(self, remotes: list[RemoteConsumer], restriction: str) -> int | None:
+    def _lowest_entitled(self, remotes: list[RemoteConsumer], kind: Kind) -> int | None:
         """The priority of the best one that is not stuck, or None if none is entitled."""
-        if has_local_for(self._queue, restriction):
+        if self._queue.consumers.claim(kind):
             return None
         for remote in remotes:
             if not self.stuck(remote):
@@ -151,7 +164,7 @@ class Lending:
         if remote.has_credit():
             return False
         stuck_at = remote.active_at + STUCK_AFTER_S
-        if stuck_at > self._clock.now and self._queue.backlog.count:
+        if stuck_at > self._clock.now and self._queue.ready:
             self._patience.by(stuck_at)
         return stuck_at <= self._clock.now
 
@@ -200,9 +213,21 @@ class Lending:
         return self.loans > 0
 
     def _advertise(self) -> None:
-        floor = self._lowest_entitled(self.consumers, "")
+        sorter = self._queue.dispatcher.sorter
+        sorter = sorter if sorter is not None and sorter.needed else None
         taken = self.excludes_locals()
+        by_selector: dict[str, tuple[list[RemoteConsumer], int | None]] = {}
         for remote in self.consumers:
-            free = not taken or self._has_every_loan(remote)
-            entitled = free and self._entitled(remote, floor, self.consumers)
-            remote.advertise(self._queue.backlog.count if entitled else 0)
+            text = remote.selector_text
+            if text not in by_selector:
+                kind = ANY
+                if sorter is not None:
+                    kind = Kind("", 0, (text,))
+                    kind.overdue = sorter.has_overdue()
+                remotes = self._taking(kind)
+                by_selector[text] = remotes, self._lowest_entitled(remotes, kind)
+            remotes, floor = by_selector[text]
+            count = 0
+            if (not taken or self._has_every_loan(remote)) and self._entitled(remote, floor, remotes):
+                count = self._queue.backlog.count + (0 if sorter is None else sorter.waiting_for(remote))
+            remote.advertise(count)

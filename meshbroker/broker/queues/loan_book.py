@@ -196,6 +196,8 @@ class LoanBook:
         for lane in list(self._unread):
             while self._unread[lane] and (entry := lane.peek()) is not None:
                 lane.take(entry)
+                if self.queue.options.group_by is not None:
+                    self.queue.dispatcher.sorts().taken(entry, None)
                 self.held_back[entry.lane_id, entry.identity] = entry
                 self._unread[lane] -= 1
             if self._unread[lane] and lane.count:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Final
 
 from meshbroker.broker.base.restriction import combine
+from meshbroker.broker.queues.aside import siding_of
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.storage.bodies import is_lost
 from meshbroker.broker.storage.page import Page, Stored
@@ -14,8 +15,10 @@ _HEAD_MESSAGES: Final = 100
 
 def look(queue: Queue, count: int, see: Callable[[Stored], bool]) -> bool:
     """Show up to `count` in order, while `see` says so. False if the store must first read something back."""
-    withheld = queue.dispatcher.withheld
-    aside = deque(withheld.first(count) if withheld is not None else ())
+    aside, frozen = _first_aside(queue, count)
+    if frozen is not None:
+        queue.context.journal.fetch(frozen)
+        return False
     cold: list[Page] = []
     more = True
 
@@ -43,6 +46,21 @@ def look(queue: Queue, count: int, see: Callable[[Stored], bool]) -> bool:
     return not cold
 
 
+def _first_aside(queue: Queue, count: int) -> tuple[deque[Stored], Page | None]:
+    """Or else the page that must be read back. They are few enough to be in the cache together."""
+    found: deque[Stored] = deque()
+    room_bytes, now = queue.context.journal.cache_bytes // 2, queue.context.clock.now
+    for lane in queue.backlog.lanes:
+        for page in lane.shelved():
+            if len(found) >= count or room_bytes < 0:
+                return found, None
+            if not page.resident:
+                return found, page
+            room_bytes -= page.resident_bytes
+            found += [each for each in page.entries if each and siding_of(each) and each.expires_at > now]
+    return found, None
+
+
 def ready_by_restriction(queue: Queue) -> dict[str, int]:
     """How many ready messages have each restriction, the queue's own included, starting at the front.
 
@@ -58,12 +76,10 @@ def ready_by_restriction(queue: Queue) -> dict[str, int]:
     for lane in queue.backlog.lanes:
         if len(head) >= _HEAD_MESSAGES or lane.glance(visit, _HEAD_MESSAGES) is not None:
             break
-    withheld = queue.dispatcher.withheld
-    found = [] if withheld is None else withheld.restrictions()
-    if head and queue.dispatcher.withholds_no_more:  # nothing can pass the first
-        found.append((head[0], queue.backlog.count))
-    else:
-        found += [(each, 1) for each in head] + [("", queue.backlog.count - len(head))]
+    sorter = queue.dispatcher.sorter
+    yards = [] if sorter is None else [*sorter.unsorted, *sorter.kinds.values()]
+    found = [(yard.restriction, yard.count) for yard in yards]
+    found += [(each, 1) for each in head] + [("", queue.backlog.count - len(head))]
     counts: dict[str, int] = {}
     for own, count in found:
         if count:

@@ -7,7 +7,7 @@ from meshbroker.broker.base.arguments import Arguments
 from meshbroker.broker.base.message import MAX_TTL_MS
 from meshbroker.broker.base.names import BUFFER_PREFIX
 from meshbroker.broker.routing.namespace import Namespace
-from meshbroker.config.topology import PolicySettings
+from meshbroker.config.topology import LONGEST_RETRY_MS, MOST_RETRY_DELAYS, PolicySettings
 from meshbroker.wire.values.errors import AmqpError, Refusal
 from meshbroker.wire.values.tables import Table
 
@@ -26,6 +26,7 @@ _COMPARED: Final = (
     "x-dead-letter-strategy",
     "x-delivery-limit",
     "x-expires",
+    "x-group-by",
     "x-max-length",
     "x-max-length-bytes",
     "x-max-priority",
@@ -33,6 +34,7 @@ _COMPARED: Final = (
     "x-overflow",
     "x-queue-mode",
     "x-queue-type",
+    "x-retry-delays",
     "x-single-active-consumer",
 )
 
@@ -44,7 +46,17 @@ def _check_replicas(arguments: Arguments, name: str) -> None:
 
 def _check_retry(arguments: Arguments, name: str) -> None:
     if arguments.name(name) not in (None, "disabled"):
-        raise arguments.invalid(name, "a node does not delay requeues; dead-letter to a queue with a TTL")
+        raise arguments.invalid(name, "use x-retry-delays, a list of milliseconds, to delay requeues")
+
+
+def _group_by(arguments: Arguments, name: str) -> str | None:
+    if arguments.name(name) == "":
+        raise arguments.invalid(name, "expected the name of a header")
+    return arguments.name(name)
+
+
+def _retry_delays(arguments: Arguments, name: str) -> tuple[int, ...] | None:
+    return arguments.integers(name, LONGEST_RETRY_MS, MOST_RETRY_DELAYS)
 
 
 # A store of format 1 can hold any value for these, and its queues must open all the same.
@@ -52,6 +64,8 @@ _SAFEGUARDS: Final[dict[str, Callable[[Arguments, str], object]]] = {
     "x-consumer-timeout": lambda arguments, name: arguments.integer(name, 1, MAX_INTEGER),
     "x-dead-letter-strategy": lambda arguments, name: arguments.choice(name, ("at-most-once", AT_LEAST_ONCE)),
     "x-delayed-retry-type": _check_retry,
+    "x-group-by": _group_by,
+    "x-retry-delays": _retry_delays,
     "x-quorum-initial-group-size": _check_replicas,
     "x-quorum-target-group-size": _check_replicas,
 }
@@ -125,7 +139,13 @@ class QueueOptions:
         )
         if self.dead_letter_key is not None and self.dead_letter_exchange is None:
             raise arguments.invalid("x-dead-letter-routing-key", "it needs x-dead-letter-exchange")
+        self.group_by = _group_by(arguments, "x-group-by")
+        self.retry_delays_ms = _retry_delays(arguments, "x-retry-delays")
+        self.overflow_after_ms: int | None = None
         if policy is not None:
+            self.group_by = _first(self.group_by, policy.group_by)
+            self.retry_delays_ms = self.retry_delays_ms or policy.retry_delays_ms
+            self.overflow_after_ms = policy.overflow_after_ms
             self.message_ttl_ms = _least(self.message_ttl_ms, policy.message_ttl_ms)
             self.expires_ms = _least(self.expires_ms, policy.expires_ms)
             self.max_length = _least(self.max_length, policy.max_length)

@@ -147,6 +147,8 @@ class Queue(Destination):
         if self._idle is not None:
             self._idle.timer.cancel()
         self._idle = None if options.expires_ms is None else IdleExpiry(self, options.expires_ms / 1000)
+        if self.dispatcher.sorter is not None or options.group_by or options.overflow_after_ms is not None:
+            self.dispatcher.sorts().configure()
         if self.dead_letters is None and options.dead_letter_exchange is not None:
             self.dead_letters = DeadLetters(self, self._cascade)
         self.wake()
@@ -184,6 +186,9 @@ class Queue(Destination):
         self.published += 1
         entry = self.backlog.append(message, durable, priority)
         self.context.clock.steps += 1 + entry.cost_bytes // BYTES_PER_STEP
+        sorter = self.dispatcher.sorter
+        if sorter is not None and sorter.spill is not None:
+            sorter.spill.note(entry)
         ttl_s = self._ttl_s if self._ttl_s < message.ttl_s else message.ttl_s
         if ttl_s != NEVER:
             entry.expires_at = self.context.clock.now + ttl_s
@@ -215,7 +220,7 @@ class Queue(Destination):
         return self.dead_letters is not None
 
     def takes_at_once(self, message: Message) -> bool:
-        return not self.backlog.count and self.dispatcher.local_consumer_for(message) is not None
+        return not self.backlog.count and self.dispatcher.sorts().takes_at_once(message)
 
     def as_delivered(self, entry: Entry) -> Message:
         message = entry.message
@@ -225,9 +230,10 @@ class Queue(Destination):
         return message
 
     def purge(self) -> int:
-        self.dispatcher.stop_withholding()
-        count = self.backlog.count + self.kept.ready
+        count = self.backlog.ready + self.kept.ready
         self.backlog.purge()
+        if self.dispatcher.sorter is not None:
+            self.dispatcher.sorter.purge()
         if self.lending is not None:
             self.lending.book.purge()
         self.kept.destroy()
@@ -237,9 +243,10 @@ class Queue(Destination):
 
     def destroy(self) -> None:
         self.deleted = True
-        self.dispatcher.stop_withholding()
         self._undo_loans()
         self.backlog.destroy()
+        if self.dispatcher.sorter is not None:
+            self.dispatcher.sorter.purge()
         self.kept.destroy()
         if self.lending is not None:
             self.lending.book.queue_deleted()
@@ -259,26 +266,32 @@ class Queue(Destination):
 
     def attach(self, consumer: Consumer) -> None:
         consumer.attached = True
+        if consumer.selector is not None:
+            self.dispatcher.sorts().add_selector(consumer.selector)
         if not consumer.identity:
             consumer.identity = self.vhost.new_identity()
         if isinstance(consumer, RemoteConsumer):
             self.lends().add(consumer)
         elif isinstance(consumer, LocalConsumer):
-            if self.lending is not None and not self.consumers.all:
+            if (
+                self.lending is not None
+                and self.consumers.leave_some
+                and consumer.selector_text not in self.consumers.by_selector
+            ):
                 self.lending.recall()
             self.consumers.add(consumer)
         self.wake()
 
     def detach(self, consumer: Consumer) -> None:
         consumer.attached = False
+        if consumer.selector is not None:
+            self.dispatcher.sorts().selectors.remove(consumer.selector.text)
         self.used()
         if isinstance(consumer, RemoteConsumer):
             self.lends().remove(consumer)
         elif isinstance(consumer, LocalConsumer):
             if self.supply is not None and consumer is self.consumers.sole:
                 self.supply.give_back()  # they must not overtake what this consumer leaves unacked
-            if consumer.no_local_for:
-                self.dispatcher.stop_withholding()
             self.consumers.remove(consumer)
             if self.spec.auto_delete and not self.consumers.all and not self.vhost.stopping:
                 self.delete(self)
@@ -294,6 +307,8 @@ class Queue(Destination):
         if consumer.attached:
             if isinstance(consumer, LocalConsumer):
                 self.consumers.line_up(consumer)
+            if consumer.groups:
+                self.dispatcher.sorts().groups.credit(consumer)
             self.dispatcher.wake()
 
     def hand(self, entry: Entry, consumer: Consumer) -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.storage.journal import Journal
@@ -41,6 +41,7 @@ class Lane:
         self.taken = 0
         self._returned_durable = 0  # of those
         self.leaving = 0  # removed, but not yet from the store
+        self.shelves = 0  # how many of its pages have one
         self.backlog = backlog
         self.owner: Owner = backlog.owner
         self._journal = journal
@@ -108,6 +109,26 @@ class Lane:
                 return fresh if fresh.ticket <= self._journal.committed else None
             page.cursor += 1
         return None
+
+    def first_position(self) -> int:
+        """It must not be empty. This reads nothing back, so a settled slot may pass for the first."""
+        if self._returned:
+            return self._returned[0][0]
+        page = self._first_fresh()
+        return 0 if page is None else page.position_of(page.cursor)
+
+    def shelved(self) -> Iterator[Page]:
+        """The pages that have messages in sidings, in order."""
+        left = self.shelves
+        for page in self._pages.values():
+            if not left:
+                return
+            if page.shelf is not None:
+                left -= 1
+                yield page
+
+    def backing_off(self, now: float) -> int:
+        return sum([at > now for page in self._pages.values() if page.waits for at in page.waits.values()])
 
     def safe_until(self) -> float:
         """Its first entry does not expire before then. This reads nothing back."""
@@ -208,7 +229,9 @@ class Lane:
         for _, entry in returned:
             entry.page.remove(entry)
         for page in list(self._pages.values()):
-            page.purge_fresh()
+            page.purge_aside()
+            if not page.dropped:
+                page.purge_fresh()
         self._later.clear()
 
     def destroy(self) -> None:
@@ -277,6 +300,10 @@ class Backlog:
     def withhold(self, entry: Stored) -> None:
         """Take it from its lane, but go on counting it as ready until it is released."""
         self.take(entry)
+        self.count_as_ready(entry)
+
+    def count_as_ready(self, entry: Stored) -> None:
+        """For one that is in no lane."""
         self.withheld += 1
         self.withheld_bytes += entry.body_bytes
 
@@ -289,7 +316,7 @@ class Backlog:
         for lane in self.lanes:
             lane.purge()
             lane.count = 0
-        self.count = self.body_bytes = 0
+        self.count = self.body_bytes = self.withheld = self.withheld_bytes = 0
 
     def destroy(self) -> None:
         for lane in self.lanes:

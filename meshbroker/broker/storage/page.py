@@ -14,6 +14,7 @@ from meshbroker.broker.storage.bodies import Bodies, PagedBody
 from meshbroker.broker.storage.cached import Cached
 from meshbroker.broker.storage.journal import Journal
 from meshbroker.broker.storage.records import RecordReader, write_record
+from meshbroker.broker.storage.sidings import Shelf
 from meshbroker.log import log
 from meshbroker.store.interface import Batch, Changes, Contents
 
@@ -22,8 +23,9 @@ if TYPE_CHECKING:
 
 PAGE_BYTES: Final = 256 << 10
 ENTRY_BYTES: Final = 320  # about what a message's objects add to its size in memory
+SEVERAL: Final = "*"  # later messages may have gone ahead of it, to any region
 
-
+_NO_MESSAGE: Final = Message(b"", b"", b"", False)
 _LARGE_FILLS_BYTES: Final = PAGE_BYTES // 32  # each large body is in the state, which each ack rewrites
 _SLOT_BITS: Final = 16
 SLOT_MASK: Final = (1 << _SLOT_BITS) - 1  # of a record's number
@@ -42,14 +44,16 @@ class Stored(Entry):
         self.durable = durable
         self.cost_bytes = message.memory_bytes + ENTRY_BYTES
         self.rejected = False
-        self.declined_by = ""  # the region that it was lent for, and that gave it back unseen
+        self.declined_by = ""  # the region that it was lent for and that gave it back unseen, or SEVERAL
+        self.due_at = 0.0  # until then it backs off
+        self.group = b""  # while it is out, or backs off
         self.ticket = 0  # the commit that it may not leave before
         self.saved = False  # in the store, or on its way there
 
     @property
     def position(self) -> int:
         """Its place in its lane, which no other message of this store ever has."""
-        return (self.page.id << _SLOT_BITS) + self.page.reused + self.slot
+        return self.page.position_of(self.slot)
 
     @property
     def rank(self) -> tuple[int, int]:
@@ -113,6 +117,8 @@ class Page(Cached):
         self.sealed = False
         self.expiring = False
         self.bodies: dict[int, PagedBody] = {}  # by slot; this keeps those of cold messages
+        self.shelf: Shelf | None = None
+        self.waits: dict[int, float] | None = None  # by slot, until when it backs off
         self.cold_from = 0.0  # when the first of its cold messages expires, or 0 if that is not known
         self.cold_until = NEVER  # by then all its cold messages have expired; not known after a restart
         self._journal = journal
@@ -151,12 +157,19 @@ class Page(Cached):
         return self.starts_cold and not self._tail and self.cold_until < now
 
     @property
+    def _has_frozen(self) -> bool:
+        return self.shelf is not None and len(self.shelf.marks) > 0
+
+    @property
     def _slots(self) -> int:
         return len(self.entries) + len(self._cold_marks) + len(self._tail)
 
     @property
     def _cold_count(self) -> int:
         return len(self._cold_marks) - self._cold_marks.count(states.SETTLED)
+
+    def position_of(self, slot: int) -> int:
+        return (self.id << _SLOT_BITS) + self.reused + slot
 
     def append(self, message: Message, durable: bool) -> Stored:
         entry = Stored(message, self, self._slots, durable)
@@ -182,6 +195,8 @@ class Page(Cached):
         self.entries[entry.slot] = None
         if self.bodies:
             self.bodies.pop(entry.slot, None)
+        if self.waits is not None:
+            self.note_wait(entry, 0.0)
         if self._tally is not None:
             self._tally.remove(entry)
         if entry.message is not None:
@@ -203,6 +218,16 @@ class Page(Cached):
                 self._tally.note_return(entry)
             self._journal.touch(self)
 
+    def note_wait(self, entry: Stored, due_at: float) -> None:
+        """It is stored with the next change of the page."""
+        entry.due_at = due_at
+        waits = self.waits or {}
+        if due_at:
+            waits[entry.slot] = due_at
+        else:
+            waits.pop(entry.slot, None)
+        self.waits = waits or None
+
     def note_rejection(self, entry: Stored) -> None:
         """After a restart it counts as expired, and so is dead-lettered on reaching the head."""
         entry.rejected = entry.redelivered = self.expiring = True
@@ -216,6 +241,19 @@ class Page(Cached):
         self.cursor = len(self.entries)
         if not self.live and not self.dropped:
             self.drop()
+
+    def purge_aside(self) -> None:
+        shelf, self.shelf = self.shelf, None
+        if shelf is None:
+            return
+        self.lane.shelves -= 1
+        aside = [each for each in self.entries if each is not None and shelf.siding_at(each.slot) is not None]
+        durable = shelf.marks.count(states.DURABLE)
+        self.lane.taken -= durable
+        self._leave(durable)
+        self._lose(shelf.count - len(aside), bytes(shelf.marks))
+        for entry in aside:
+            self.remove(entry)
 
     def expire_cold(self) -> None:
         self.lane.count_out(self._cold_count, self._cold_body_bytes)
@@ -233,7 +271,7 @@ class Page(Cached):
         self.entries = []  # they refer to the page, and the cycle would keep them all
         self._tail = []
         self.bodies = {}
-        self._tally = None
+        self._tally = self.shelf = self.waits = None
         self._forget()
         self._journal.forget(self)
         self.lane.forget(self)
@@ -259,9 +297,16 @@ class Page(Cached):
         if self._wipe or self.cursor > spilled or (len(unwritten) > 0 and unwritten[0].slot < spilled):
             self.sealed = True  # so that it holds still next time
             return
+        shelf = self.shelf
         for entry in entries[: self.cursor]:
-            if entry is not None and entry.message is not None:
+            if entry is None:
+                continue
+            if entry.message is not None:
                 self._let_go(entry)
+            if shelf is not None and (siding := shelf.siding_at(entry.slot)) is not None and siding.freezes:
+                shelf.freeze(entry)
+                entries[entry.slot] = None
+                self.resident = False
         stop = self.cursor
         while self.cursor and stop < min(len(entries), spilled):
             entry = entries[stop]
@@ -311,6 +356,7 @@ class Page(Cached):
     def fill(self, contents: Contents) -> None:
         """Messages that are missing were damaged, and are gone."""
         first, marks, missing = len(self.entries), self._cold_marks, self._cold_count
+        shelf = self.shelf or Shelf()
         self._make_room_for_cold()
         for payload in contents.payloads:
             reader = RecordReader(payload, self._journal.epoch)
@@ -324,41 +370,58 @@ class Page(Cached):
                     message.body = self.bodies[slot]
                     self.bodies[slot].digest = reader.digest
                 entry = self.entries[slot] if slot < len(self.entries) else None
-                if entry is not None and entry.message is None:
+                if entry is not None:
+                    if entry.message is not None:
+                        continue
                     entry.message = message
-                elif (
-                    entry is None and 0 <= slot - first < len(marks) and marks[slot - first] != states.SETTLED
-                ):
-                    entry = self.entries[slot] = self._thaw(
-                        message, slot, marks[slot - first], reader.expires_at
+                elif 0 <= slot - first < len(marks) and marks[slot - first] != states.SETTLED:
+                    entry = self._thaw(
+                        message, slot, marks[slot - first], self._cold_returns, reader.expires_at
                     )
+                    self._cold_body_bytes -= entry.body_bytes
                     missing -= 1
+                elif slot < len(shelf.marks) and shelf.marks[slot] != states.SETTLED:
+                    entry = self._thaw(message, slot, shelf.marks[slot], shelf.histories, reader.expires_at)
+                    shelf.body_bytes -= entry.body_bytes
                 else:
                     continue
                 self._account(entry.cost_bytes)
         self.resident = True
+        self._stand_in_for_damaged(shelf)
         self.lane.count_out(missing, self._cold_body_bytes)
         lost = missing + sum([each.message is None for each in self.entries[:first] if each is not None])
-        self._clear_cold(missing)
+        self._clear_cold(missing, bytes(first) + marks)
         _report_damage(self, lost, contents.damaged)
         self.lane.owner.wake()
 
-    def _thaw(self, message: Message, slot: int, mark: int, expires_at: float) -> Stored:
-        entry = Stored(message, self, slot, mark == states.DURABLE)
+    def _stand_in_for_damaged(self, shelf: Shelf) -> None:
+        """An entry with no message is dropped when its siding lets it go."""
+        for slot, mark in enumerate(shelf.marks):
+            if mark != states.SETTLED and self.entries[slot] is None:
+                entry = self._thaw(_NO_MESSAGE, slot, mark, shelf.histories, NEVER)
+                entry.message = None
+                entry.body_bytes, shelf.body_bytes = shelf.body_bytes, 0
+        shelf.forget_frozen()
+
+    def _thaw(
+        self, message: Message, slot: int, mark: int, histories: dict[int, int], expires_at: float
+    ) -> Stored:
+        entry = self.entries[slot] = Stored(message, self, slot, mark == states.DURABLE)
         entry.saved = True
-        history = self._cold_returns.get(slot, 0)
+        history = histories.get(slot, 0)
         entry.returns = history & ~states.REJECTED
         entry.rejected = history & states.REJECTED != 0
-        entry.redelivered = self.suspect or slot in self._cold_returns
+        entry.redelivered = self.suspect or slot in histories
         entry.expires_at = 0.0 if entry.rejected else expires_at
-        self._cold_body_bytes -= entry.body_bytes
+        if self.waits is not None:
+            entry.due_at = self.waits.get(slot, 0.0)
         return entry
 
     # The store's copy
 
     @property
     def sparse(self) -> bool:
-        if not self.sealed or self._cold_marks or self._stored_bytes < PAGE_BYTES // 16:
+        if not self.sealed or self._cold_marks or self._has_frozen or self._stored_bytes < PAGE_BYTES // 16:
             return False
         return self._tallied().live_bytes * 4 < self._stored_bytes
 
@@ -421,6 +484,7 @@ class Page(Cached):
         self._cold_body_bytes = self._cold_durable_bytes = state.body_bytes
         self._stored_bytes = state.stored_bytes
         self.bodies = {slot: bodies.restore(first, size_bytes) for slot, first, size_bytes in state.bodies}
+        self.waits = {slot: self._journal.epoch + due_ms / 1000 for slot, due_ms in state.waits} or None
         self.suspect = suspect
         self.sealed = True
         self.resident = False
@@ -439,11 +503,20 @@ class Page(Cached):
         state.stored_bytes = self._stored_bytes
         state.body_bytes = tally.durable_bytes
         histories = list(tally.returns.values())
+        shelf = self.shelf
+        if shelf is not None and self._has_frozen:
+            frozen = states.durable_only(bytes(shelf.marks)).ljust(len(state.marks), b"\0")[
+                : len(state.marks)
+            ]
+            state.marks = (int.from_bytes(state.marks) | int.from_bytes(frozen)).to_bytes(len(frozen))
+            state.body_bytes += shelf.durable_bytes
+            histories += [states.write_history(slot, each) for slot, each in shelf.histories.items()]
+        if self.waits is not None:
+            epoch = self._journal.epoch
+            state.waits = [(slot, max(int((at - epoch) * 1000) + 1, 0)) for slot, at in self.waits.items()]
         if self.has_cold:
             tail = _Tally(self._tail, len(self.entries) + len(self._cold_marks))
-            state.marks += self._cold_marks.replace(
-                bytes([states.TRANSIENT]), bytes([states.SETTLED])
-            ) + bytes(tail.marks)
+            state.marks += states.durable_only(self._cold_marks) + bytes(tail.marks)
             state.body_bytes += self._cold_durable_bytes + tail.durable_bytes
             histories += [states.write_history(slot, each) for slot, each in self._cold_returns.items()]
             histories += tail.returns.values()
@@ -486,9 +559,9 @@ class Page(Cached):
 
     def _drop_cold(self) -> None:
         self.sealed = True
-        count = self._cold_count
+        count, marks = self._cold_count, bytes(len(self.entries)) + self._cold_marks
         self._make_room_for_cold()
-        self._clear_cold(count)
+        self._clear_cold(count, marks)
 
     def _make_room_for_cold(self) -> None:
         self.entries.extend([None] * len(self._cold_marks))
@@ -496,17 +569,25 @@ class Page(Cached):
         self._tail = []
         self._tally = None
 
-    def _clear_cold(self, gone: int) -> None:
-        """So many of them have not become entries."""
+    def _clear_cold(self, gone: int, marks: bytes) -> None:
         self._cold_marks = b""
         self._cold_returns = {}
         self._cold_body_bytes = self._cold_durable_bytes = 0
-        if gone:
-            self.bodies = {slot: body for slot, body in self.bodies.items() if self.entries[slot] is not None}
-            self.live -= gone
-            self._journal.touch(self)
-            if not self.live:
-                self.drop()
+        self._lose(gone, marks)
+
+    def _lose(self, count: int, marks: bytes) -> None:
+        """So many of the marked slots have no entry, and are gone."""
+        if not count:
+            return
+        for slot, mark in enumerate(marks if self.bodies or self.waits else b""):
+            if mark != states.SETTLED and self.entries[slot] is None:
+                self.bodies.pop(slot, None)
+                if self.waits is not None:
+                    self.waits.pop(slot, None)
+        self.live -= count
+        self._journal.touch(self)
+        if not self.live:
+            self.drop()
 
     def _leave(self, count: int) -> None:
         self._leaving += count

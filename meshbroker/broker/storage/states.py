@@ -1,7 +1,8 @@
 """A page's state, as the store has it.
 
 First come its backlog, priority, flags, number of slots, durable body bytes and stored bytes. Then a mark for
-each slot; any large bodies, after their count; and the history of each message that is redelivered.
+each slot; any large bodies, and any back-offs, each after their count; and the history of each message that is
+redelivered.
 """
 
 import struct
@@ -16,9 +17,11 @@ REJECTED: Final = 1 << 31  # in a history, beside the count of requeues: it wait
 
 _EXPIRING: Final = 1
 _HAS_BODIES: Final = 2
+_HAS_WAITS: Final = 4
 _HEAD: Final = struct.Struct(">QBBHQQ")
 _COUNT_BYTES: Final = 2
 _BODY: Final = struct.Struct(">HQI")
+_WAIT: Final = struct.Struct(">HQ")
 _HISTORY: Final = struct.Struct(">HI")
 
 
@@ -31,15 +34,19 @@ class State:
         self.body_bytes = 0
         self.stored_bytes = 0
         self.bodies: list[tuple[int, int, int]] = []  # each a slot, a first piece and a size
+        self.waits: list[tuple[int, int]] = []  # each a slot, and when it is due in ms of the store's time
         self.histories = b""
 
     def encode(self) -> bytes:
         flags = (_EXPIRING if self.expiring else 0) | (_HAS_BODIES if self.bodies else 0)
+        flags |= _HAS_WAITS if self.waits else 0
         head = _HEAD.pack(self.key, self.priority, flags, len(self.marks), self.body_bytes, self.stored_bytes)
-        count = len(self.bodies).to_bytes(_COUNT_BYTES) if self.bodies else b""
-        return b"".join(
-            [head, self.marks, count, *[_BODY.pack(*each) for each in self.bodies], self.histories]
-        )
+        parts = [head, self.marks]
+        if self.bodies:
+            parts += [len(self.bodies).to_bytes(_COUNT_BYTES), *[_BODY.pack(*each) for each in self.bodies]]
+        if self.waits:
+            parts += [len(self.waits).to_bytes(_COUNT_BYTES), *[_WAIT.pack(*each) for each in self.waits]]
+        return b"".join([*parts, self.histories])
 
 
 # That of a piece, and of a page whose batches are yet to be dropped. No backlog has its key.
@@ -56,6 +63,10 @@ def decode_state(data: bytes) -> State:
         start = at + _COUNT_BYTES
         at = start + int.from_bytes(data[at:start]) * _BODY.size
         state.bodies = list(_BODY.iter_unpack(data[start:at]))
+    if flags & _HAS_WAITS:
+        start = at + _COUNT_BYTES
+        at = start + int.from_bytes(data[at:start]) * _WAIT.size
+        state.waits = list(_WAIT.iter_unpack(data[start:at]))
     state.histories = data[at:]
     return state
 
@@ -66,3 +77,7 @@ def write_history(slot: int, history: int) -> bytes:
 
 def read_histories(data: bytes) -> dict[int, int]:
     return dict(_HISTORY.iter_unpack(data))
+
+
+def durable_only(marks: bytes) -> bytes:
+    return marks.replace(bytes([TRANSIENT]), bytes([SETTLED]))

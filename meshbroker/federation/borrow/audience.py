@@ -27,6 +27,8 @@ class Audience:
         self.priority = HIGHEST_PRIORITY  # the lowest on that path
         self.sole = False
         self.holder = ""
+        self.pooled = False  # whether it is several consumers
+        self.selector = ""
         self.stays = True  # whether the messages go no further than a consumer that the mesh knows of
         self.brief = False
         self.patient = False  # whether loans wait for the audience however long it takes
@@ -63,8 +65,8 @@ class Audience:
     def recalled(self) -> None:
         """A home wants back what nobody holds yet."""
 
-    def single_active_changed(self) -> None:
-        """A home has said whether its queue is for one consumer at a time."""
+    def sharing_changed(self) -> None:
+        """A home has said whether its queue is for one consumer at a time, or has groups."""
 
     def review(self) -> None:
         self._review.schedule()
@@ -76,6 +78,8 @@ class Audience:
         """The one whose first loan is next. An expired loan goes home, as only its home expires it."""
         best: OutgoingWant | None = None
         for want in self.wants:
+            if want.overtaking:
+                want.rewind()
             held = want.held
             while held and held[0].expires_at < self.clock.now:
                 want.release().settle(GIVE_BACK)
@@ -113,6 +117,8 @@ class Audience:
             return
         busy_links = 0
         for want in self.wants:
+            if want.overtaking:
+                want.rewind()
             want.want()
             want.recount(self.consumer_count())
             if not self.patient:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.base.message import ACK, INTERRUPT, REJECT, Entry, Message
+from meshbroker.broker.base.message import ACK, INTERRUPT, REJECT, REQUEUE, Entry, Message
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.storage.page import ENTRY_BYTES
 from meshbroker.federation.protocol.loans import HELD, LoanTerms
@@ -99,6 +99,7 @@ class Loan(Entry):
         self.hold_s = HOLD_S  # how long it waits for a consumer
         self.outcome = HELD
         self.reply_route: ReplyRoute | None = None
+        self.grouped_by: OutgoingWant | None = None  # the want that brought it, if its home has groups
         source.loans += 1
         self.source = source
         self._identity = 0
@@ -149,6 +150,10 @@ class Loan(Entry):
             queue.context.memory.held_bytes -= self._kept_bytes
             if outcome == ACK:
                 queue.acked += 1
+        want, self.grouped_by = self.grouped_by, None
+        if want is not None and outcome in (REQUEUE, INTERRUPT):
+            want.overtaking = True
+            want.audience.review()
         route, self.reply_route = self.reply_route, None
         if route is not None:
             route.close()

@@ -57,6 +57,10 @@ class OutgoingWant:
         self.open = False  # whether the home knows that the queue is wanted
         self.status = Status.UNANSWERED
         self.single_active = False  # as the home last said
+        self.grouped = False  # likewise
+        self.overtaking = (
+            False  # a loan has gone back, and later ones of its group may be here or on their way
+        )
         self.held: deque[Loan] = deque()
         self.held_bytes = 0
         self.arriving: Loan | None = None  # it follows those, and its body is on its way
@@ -114,7 +118,7 @@ class OutgoingWant:
 
     def want(self) -> None:
         source = self.link.source
-        if source is not None and not self.open:
+        if source is not None and not self.open and (self.link.native or not self.audience.selector):
             self.open = True
             self._backlog = UNKNOWN_BACKLOG
             self.consumers = 0
@@ -153,6 +157,7 @@ class OutgoingWant:
     def release(self) -> Loan:
         loan = self.held.popleft()
         self._account(loan, -1)
+        loan.grouped_by = self if self.grouped else None
         return loan
 
     # For the source
@@ -190,20 +195,21 @@ class OutgoingWant:
         self._waiting_since = self._clock.now
         self._silent = False
 
-    def report(self, status: Status, backlog: int, single_active: bool) -> None:
+    def report(self, status: Status, backlog: int, single_active: bool, grouped: bool = False) -> None:
         if status != self.status and not self.audience.brief:
             self.link.log_status("queue", self.audience.queue_name, status, self.status)
         self.status = status
         self._backlog = backlog
         self._silent = False
         self._waiting_since = self._clock.now
-        if single_active != self.single_active:
-            self.single_active = single_active
-            self.audience.single_active_changed()
+        if single_active != self.single_active or grouped != self.grouped:
+            self.single_active, self.grouped = single_active, grouped
+            self.audience.sharing_changed()
         self.audience.review()
 
     def rewind(self) -> None:
         """All go home together, or the later ones would overtake."""
+        self.overtaking = False
         while self.held:
             self.release().settle(GIVE_BACK)
         loan, self.arriving = self.arriving, None

@@ -3,7 +3,7 @@
 from typing import Final
 
 from meshbroker.broker.base.restriction import allows
-from meshbroker.broker.queues.lending import has_local_for
+from meshbroker.broker.queues.kinds import Kind
 from meshbroker.broker.queues.looking import ready_by_restriction
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.federation.borrow.links import Links
@@ -48,7 +48,7 @@ class Answers:
                 reports.append(QueueReport(name, status))
             else:
                 reports.append(_look_at(queue, ask, names_on(path)))
-                if queue.supply is not None and not queue.consumers.all and self._is_news(ask, name):
+                if queue.supply is not None and queue.consumers.leave_some and self._is_news(ask, name):
                     onward.append(queue)
         alarms = vhost.context.alarms
         tell(Answer(self._links.here, alarms.reason if alarms.raised else "", reports))
@@ -82,7 +82,7 @@ def _look_at(queue: Queue, ask: protocol.Ask, reached: list[str]) -> QueueReport
             report.barred += count
         elif shares:
             report.lendable += count
-        elif not has_local_for(queue, restriction):
+        elif not queue.consumers.claim(Kind(restriction, 0, ())):
             rival = None if lending is None else lending.ahead_of(ask.origin, priority, restriction)
             if rival is None:
                 report.lendable += count

@@ -7,7 +7,7 @@ from meshbroker.broker.base.clock import Chore, Clock, Timer
 from meshbroker.broker.base.message import ACK, GIVE_BACK, INTERRUPT, REJECT, Entry, Message
 from meshbroker.broker.queues.consumers import RemoteConsumer
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.storage.page import Stored
+from meshbroker.broker.storage.page import SEVERAL, Stored
 from meshbroker.federation.borrow.source import Loan, LoanSource
 from meshbroker.federation.protocol import methods as protocol
 from meshbroker.federation.protocol.loans import Settlements
@@ -18,7 +18,6 @@ from meshbroker.wire.values.errors import AmqpError, Code, shortened
 
 _REVOKE_WAIT_S: Final = 5.0
 _MOST_LOANS: Final = 4_000_000
-_SEVERAL: Final = "*"
 
 
 class Loans:
@@ -75,7 +74,7 @@ class Loans:
         if outcome in (ACK, REJECT):
             holder.consumed += 1
         elif outcome == GIVE_BACK and isinstance(entry, Stored):
-            entry.declined_by = holder.region if entry.declined_by in ("", holder.region) else _SEVERAL
+            entry.declined_by = holder.region if entry.declined_by in ("", holder.region) else SEVERAL
         return entry
 
     def take_back_unreceived(self, last_received: int) -> None:
@@ -168,7 +167,6 @@ class LoanHolder(RemoteConsumer):
         self.sole = sole
         self.booked = True
         self.want_id = 0
-        self.consumed = 0
         self.first_loan = 0
         self.last_loan = 0
         self._loans = loans

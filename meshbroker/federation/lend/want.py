@@ -11,6 +11,8 @@ from meshbroker.federation.lend.loans import LoanHolder
 from meshbroker.federation.protocol import methods as protocol
 from meshbroker.federation.protocol.methods import Status
 from meshbroker.federation.protocol.places import names_on, node_at
+from meshbroker.operations.consuming import selector_of
+from meshbroker.wire.values.scalars import to_text
 from meshbroker.wire.values.tables import Table
 
 if TYPE_CHECKING:
@@ -36,7 +38,8 @@ class IncomingWant:
         self.count_limit = 0
         self.size_bytes = 0
         self.byte_limit = 0
-        self._reported = (-1, 0, False)
+        self.selector = selector_of(to_text(method.selector))
+        self._reported = (-1, 0, False, False)
 
     def connect(self) -> None:
         """Serve from the queue, if it exists and may be lent."""
@@ -54,14 +57,16 @@ class IncomingWant:
         self.path = path
         self.refusal = ""
         if queue is None or status != Status.SERVING:
-            self.report(status, 0, False)
+            self.report(status, 0, False, False)
             if queue is not None and self.method.queue:
                 self.refusal = refusal(status, queue, session.access, session.borrower, path)
                 session.complain(queue.name, self.refusal)
         elif self.consumer is None:
             self.consumer = WantConsumer(self, queue)
             queue.attach(self.consumer)
-            if queue.options.single_active:  # the borrower must know before the first loan
+            if (
+                queue.options.single_active or queue.options.group_by
+            ):  # the borrower must know before the first loan
                 self.consumer.advertise(queue.backlog.count)
 
     def disconnect(self) -> None:
@@ -93,17 +98,19 @@ class IncomingWant:
         if self.consumer is not None:
             self.consumer.queue.wake()  # a relay passes it on
 
-    def report(self, status: Status, backlog: int, single_active: bool) -> None:
+    def report(self, status: Status, backlog: int, single_active: bool, grouped: bool) -> None:
         # The borrower needs only the backlog's magnitude, and whether it is zero.
-        news = (status, backlog.bit_length(), single_active)
+        news = (status, backlog.bit_length(), single_active, grouped)
         if news != self._reported:
             self._reported = news
             self.session.send(
-                protocol.WantStatus(want=self.id, status=status, backlog=backlog, single_active=single_active)
+                protocol.WantStatus(
+                    want=self.id, status=status, backlog=backlog, single_active=single_active, grouped=grouped
+                )
             )
 
     def report_again(self) -> None:
-        self._reported = (-1, 0, False)
+        self._reported = (-1, 0, False, False)
 
 
 class WantConsumer(LoanHolder):
@@ -116,10 +123,12 @@ class WantConsumer(LoanHolder):
         self.want_id = want.id
         self.priority = method.biased_priority - protocol.PRIORITY_BIAS
         self.overflow = method.overflow
+        self.pooled = method.pooled
+        self.selector = want.selector
         self.hops = len(want.path)
         self.first_loan = session.loans.last + 1
         self.way = (self.hops, -self.priority, queue.vhost.context.next_number())  # the least is relayed
-        self.relays_single_active = False
+        self.relays_single_active = self.relays_groups = False
         self._relay_backlog = 0
         # A buffer's copies were judged as they entered it, and the borrower knows one that comes again.
         self.booked = method.queue != ""
@@ -162,7 +171,8 @@ class WantConsumer(LoanHolder):
     def advertise(self, count: int) -> None:
         if self.attached:
             single_active = self.relays_single_active or self.queue.options.single_active
-            self.want.report(Status.SERVING, count + self._relay_backlog, single_active)
+            grouped = self.relays_groups or self.queue.options.group_by is not None
+            self.want.report(Status.SERVING, count + self._relay_backlog, single_active, grouped)
 
     def relay_backlog(self, count: int, again: bool) -> None:
         """What waits for it further upstream."""

@@ -110,6 +110,8 @@ class Want(Method, number=(LINK_CLASS, 20), name="link.want"):
     overflow: Bit
     sole: Bit  # for an exclusive or single active consumer
     brief: Bit  # not worth a line in the log
+    pooled: Bit = False  # for several consumers, so it is lent nothing from a queue with groups
+    selector: Blob = b""
 
 
 class Unwant(Method, number=(LINK_CLASS, 21), name="link.unwant"):
@@ -199,6 +201,7 @@ class WantStatus(Method, number=(LINK_CLASS, 23), name="link.status"):
     status: Octet
     backlog: LongLong  # how many messages the home would lend, given credit
     single_active: Bit  # the queue is for one consumer at a time
+    grouped: Bit = False  # each consumer needs a want of its own, and a requeue needs a rewind
 
 
 class Lend(Method, number=(LINK_CLASS, 24), name="link.lend"):

@@ -8,6 +8,7 @@ from functools import partial
 from starlette.responses import Response
 
 from meshbroker.broker.base.message import ACK, GIVE_BACK, REJECT, Entry, Message
+from meshbroker.broker.queues.consumers import Consumer
 from meshbroker.broker.queues.looking import look
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.storage.page import ENTRY_BYTES
@@ -80,20 +81,21 @@ class _Taking:
         self.entries: list[Entry] = []
         self.over = False
         self.get: Get | None = None
+        self._getter = Consumer(queue, 0)
 
     def step(self) -> Event:
         queue, done = self.basket.queue, Event()
 
         def answered(get: Get) -> None:
             if get.entry is None:
-                self.over = not queue.ready
+                self.over = not queue.dispatcher.has_for(self._getter)
             else:
                 self.basket.add(get.entry, queue.ready)
                 self.entries.append(get.entry)
                 get.entry.handed_out()
             done.set()
 
-        get = self.get = Get(queue, done.set, answered)
+        get = self.get = Get(self._getter, done.set, answered)
         if not get.reading and not get.borrowing:
             answered(get)
         return done

@@ -107,7 +107,7 @@ class Upstreams:
 def _own_consumers(queue: Queue) -> Iterator[tuple[str, str]]:
     """By link and queue: RabbitMQ counts this node's link among its consumers."""
     if isinstance(queue.supply, QueueSupply):
-        for audience in (queue.supply.local, *queue.supply.relays.values()):
+        for audience in (queue.supply.local, *queue.supply.own.values(), *queue.supply.relays.values()):
             for each in audience.wants:
                 if each.open and not each.link.native:
                     yield each.link.name, queue.name

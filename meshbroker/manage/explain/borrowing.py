@@ -43,7 +43,9 @@ def borrowing_lines(backend: Backend, queue: Queue) -> list[Line]:
             lines.append(Line(f"upstream {link.name} is up, but has not said in time what it holds", INFO))
         for answer, report in sorted(heard, key=lambda each: each[0].node != link.name):
             lines += _upstream(queue, link, answer, report)
-    if held := sum(len(each.held) for each in supply.local.wants):
+    if held := sum(
+        len(each.held) for audience in (supply.local, *supply.own.values()) for each in audience.wants
+    ):
         lines.append(Line(f"{count(held, 'loan')} here for the next consumer with room", INFO))
     for relay in supply.relays.values():
         if relay.wants:

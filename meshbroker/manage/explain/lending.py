@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from meshbroker.auth.access import READ, Access
 from meshbroker.broker.base.names import BUFFER_PREFIX
 from meshbroker.broker.queues.consumers import RemoteConsumer
-from meshbroker.broker.queues.lending import Lending, has_local_for
+from meshbroker.broker.queues.kinds import Kind
+from meshbroker.broker.queues.lending import Lending
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.federation.consent import HOW_TO_FEDERATE_QUEUE
 from meshbroker.federation.lend.want import WantConsumer
@@ -22,10 +23,10 @@ _MOST_LINES = 100
 def outgoing(queue: Queue, restriction: str) -> str:
     """What becomes of a message that no local consumer takes, if any borrower is entitled to it."""
     lending = queue.lending
-    if lending is None or not (entitled := lending.entitled(restriction)):
+    if lending is None or not (entitled := lending.entitled(Kind(restriction))):
         return ""
     if lending.has_one_holder():
-        if has_local_for(queue, restriction):
+        if queue.consumers.claim(Kind(restriction)):
             return ""
         holder = lending.holder
         if holder is not None and (lending.loans or (holder in entitled and not lending.stuck(holder))):
@@ -35,7 +36,7 @@ def outgoing(queue: Queue, restriction: str) -> str:
     for remote in entitled:
         if remote.has_credit():
             return f"goes to {_who(remote)}"
-    if has_local_for(queue, restriction):
+    if queue.consumers.claim(Kind(restriction)):
         return ""
     awaited = [remote for remote in entitled if not lending.stuck(remote)] or entitled
     return f"waits until {' or '.join(dict.fromkeys(each.node for each in awaited[:5]))} has room for it"
@@ -88,7 +89,7 @@ def _barred_lines(queue: Queue, lending: Lending, restrictions: dict[str, int]) 
     for restriction, messages in restrictions.items():
         names = barred_borrowers(queue, restriction)
         kept.update(dict.fromkeys(names, messages))
-        if not has_local_for(queue, restriction) and not lending.entitled(restriction):
+        if not queue.consumers.claim(Kind(restriction)) and not lending.entitled(Kind(restriction)):
             stranded.update(names)
     return [
         Line(f"lend_to keeps {count(messages, 'message')} from {name}", PROBLEM if name in stranded else INFO)
@@ -107,7 +108,9 @@ def lending_lines(backend: Backend, queue: Queue, restrictions: dict[str, int]) 
     if not (lines or queue.consumers.all or queue.remote_consumers):
         lines += [Line(text, INFO) for text in _limits(backend, queue)]
     if lending is not None:
-        entitled = [remote for each in (queue.lend_to, *restrictions) for remote in lending.entitled(each)]
+        entitled = [
+            remote for each in (queue.lend_to, *restrictions) for remote in lending.entitled(Kind(each))
+        ]
         lines += [_standing(queue, lending, remote, entitled) for remote in lending.consumers[:_MOST_LINES]]
         lines += _barred_lines(queue, lending, restrictions)
         if lending.book.awaited:

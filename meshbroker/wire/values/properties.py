@@ -4,7 +4,14 @@ from typing import Final
 
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.scalars import advance, short_string_at, skip_short, u16
-from meshbroker.wire.values.tables import Table, decode_table, encode_table, skip_table, split_table
+from meshbroker.wire.values.tables import (
+    Table,
+    decode_table,
+    encode_table,
+    find_value,
+    skip_table,
+    split_table,
+)
 
 # Each property's flag. They are written in this order, highest bit first.
 CONTENT_TYPE: Final = 0x8000
@@ -82,6 +89,11 @@ def number(raw: bytes, flag: int) -> int:
 
 def headers(raw: bytes) -> Table:
     return decode_table(raw, _offset(raw, HEADERS)) if has(raw, HEADERS) else {}
+
+
+def header(raw: bytes, name: bytes) -> bytes:
+    """As `find_value`."""
+    return find_value(raw, _offset(raw, HEADERS), name) if has(raw, HEADERS) else b""
 
 
 def priority(raw: bytes) -> int:

@@ -103,6 +103,19 @@ def split_table(data: bytes, at: int) -> dict[str, Encoded]:
     return fields
 
 
+def find_value(data: bytes, at: int, name: bytes) -> bytes:
+    """One field of a table that has been checked, left encoded. `name` is a short string."""
+    stop = skip_sized(data, at, len(data))
+    at += 4
+    while at < stop:
+        start = at + 1 + data[at]
+        found = start - at == len(name) and data[at:start] == name
+        at = _after_value(data, start)
+        if found:
+            return data[start:at]
+    return b""
+
+
 def decode_value(value: Encoded) -> object:
     return _read_value(value.raw, 0)
 

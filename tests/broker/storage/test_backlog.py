@@ -10,6 +10,7 @@ from meshbroker.broker.base.clock import NEVER, Clock
 from meshbroker.broker.base.message import ACK, GIVE_BACK, REQUEUE, Message, address_of
 from meshbroker.broker.broker import Broker
 from meshbroker.broker.context import Context
+from meshbroker.broker.queues.consumers import Consumer
 from meshbroker.broker.storage.page import Page
 from meshbroker.config.settings import Settings
 from meshbroker.config.topology import QueueSettings
@@ -61,7 +62,9 @@ class Rig:
                 self.step()
 
     def get(self):
-        while (entry := self.queue.dispatcher.get()) is None and self.queue.backlog.count:
+        while (
+            entry := self.queue.dispatcher.get(Consumer(self.queue, 0))
+        ) is None and self.queue.backlog.count:
             self.step()
         return entry
 

@@ -25,6 +25,7 @@ from meshbroker.log import log
 from meshbroker.wire.amqp091.frames import FrameWriter
 from meshbroker.wire.amqp091.methods import Method
 from meshbroker.wire.values.errors import AmqpError, Code
+from meshbroker.wire.values.scalars import to_bytes
 from meshbroker.wire.values.tables import Table
 
 _MANY_UNKEPT: Final = 4096
@@ -207,6 +208,8 @@ class BorrowSession(LoanSource):
             overflow=self._link.settings.overflow,
             sole=audience.sole,
             brief=audience.brief,
+            pooled=audience.pooled,
+            selector=to_bytes(audience.selector),
         )
         self._send(method)
 
@@ -320,7 +323,7 @@ class BorrowSession(LoanSource):
             if want is None:
                 return  # it crossed our unwant
             if isinstance(method, protocol.WantStatus):
-                want.report(Status(method.status), method.backlog, method.single_active)
+                want.report(Status(method.status), method.backlog, method.single_active, method.grouped)
             elif isinstance(method, protocol.Recall):
                 want.recalled()
             elif want.rewinds:
