@@ -130,7 +130,7 @@ class LocalAudience(QueueAudience):
 
 
 class OwnAudience(QueueAudience):
-    """One consumer that the homes must know apart, for its selector or its groups. They decide what it gets."""
+    """One consumer that the homes must tell apart, for its selector or groups. They decide what it gets."""
 
     def __init__(self, supply: "QueueSupply", consumer: LocalConsumer) -> None:
         super().__init__(supply.queue, supply.queue.vhost.new_identity(), supply.links)

@@ -56,7 +56,7 @@ class Dispatcher(Owner):
             self.expiry = MessageExpiry(self._queue)
 
     def get(self, getter: Consumer) -> Entry | None:
-        """Take the first message that it may have. With none, try again after `when_readable` if it `has_for` it."""
+        """Take the first that it may have. With none, while `has_for` holds, try again `when_readable`."""
         self._queue.used()
         if self._is_reading():
             return None
@@ -209,8 +209,8 @@ class Dispatcher(Owner):
         reason = MAXLEN
         entry: Stored | None = None
         if self._queue.limit is not None and self._queue.limit.must_drop():
-            if not self.backlog.withheld or self.sorts().aside.release_first():
-                entry = self.backlog.peek()
+            in_lanes = not self.backlog.withheld or self.sorts().aside.release_first()
+            entry = self.backlog.peek() if in_lanes else None
         if entry is None and self.expiry is not None:
             reason = EXPIRED
             entry = self.expiry.due()

@@ -18,7 +18,6 @@ class Kind:
 
 
 ANY: Final = Kind("")
-UNMATCHED: Final = Kind("", 0, ())
 
 
 class Selectors:

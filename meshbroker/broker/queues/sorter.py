@@ -1,7 +1,7 @@
 """Finds a consumer for each message where not just any will do, and passes over those that must wait.
 
-A message is judged only at the head of its lane. One that is aside goes back there when what it waits for may have
-come, so no rule is applied twice. Nothing is passed over unless somebody has room for what may lie behind.
+A message is judged only at the head of its lane. One that is aside goes back there when what it waits for may
+have come, so each rule is in one place. Nothing is passed over unless somebody has room for what lies behind.
 """
 
 from typing import TYPE_CHECKING, Final
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from meshbroker.broker.queues.queue import Queue
 
 _QUICK_TO_SORT: Final = 1000  # messages
+_USUAL_BYTES: Final = 256  # of properties; a pattern takes longer on more
+_YARDS_PER_STEP: Final = 8
 
 
 class KindYard(Yard):
@@ -107,7 +109,7 @@ class Sorter:
         return entry.expires_at >= self._clock.now and self._judge(entry, message)
 
     def first_for(self, getter: Consumer) -> Stored | None:
-        """For a get, which has no selector. The caller takes it. With none, ask again while the lanes have more."""
+        """For a get, which has no selector. The caller takes it."""
         while self.back_off.release_one():
             self._clock.steps += 1
         siding = self._next_siding(getter) if self._backlog.withheld else None
@@ -185,7 +187,7 @@ class Sorter:
         if (key or entry.due_at) and self._must_wait(entry, key):
             return True
         self._judged += 1
-        self._clock.steps += self.selectors.steps // 2
+        self._clock.steps += self.selectors.steps * (1 + len(message.properties) // _USUAL_BYTES) // 2
         publisher = message.publisher if message.publisher in self._queue.consumers.no_local else 0
         matched = self.selectors.matching(message)
         kind = Kind(combine(message.lend_to, self._queue.lend_to), publisher, matched)
@@ -297,7 +299,7 @@ class Sorter:
     # What is aside
 
     def _admit_selectors(self) -> None:
-        """Not while all is being sorted for the last ones, or a stream of them would let nothing reach its end."""
+        """Not while the last ones are being served, or a stream of new ones would never let that end."""
         aside = self._backlog.withheld
         if not aside:
             self.selectors.forget_unused(0)
@@ -318,6 +320,7 @@ class Sorter:
                 best = self._better(unsorted, None, best, getter)
         if groups.free.members:
             best = self._better(groups.free, None, best, getter)
+        self._clock.steps += len(self.kinds) // _YARDS_PER_STEP
         for key, yard in list(self.kinds.items()):
             if yard.members:
                 best = self._better(yard, yard, best, getter)
@@ -347,7 +350,7 @@ class Sorter:
         return best if self._consumer_for(kind, None) is None else siding
 
     def _release(self, siding: Waiting) -> bool:
-        """Its first message, unless the lanes have an earlier one. Returns False if it must be read back first."""
+        """Its first message, unless the lanes have an earlier one. Returns False if it must be read back."""
         page, slot = siding.first_page(), siding.slot
         for lane in self._backlog.lanes:
             if lane is page.lane:

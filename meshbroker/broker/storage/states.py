@@ -1,8 +1,8 @@
 """A page's state, as the store has it.
 
 First come its backlog, priority, flags, number of slots, durable body bytes and stored bytes. Then a mark for
-each slot; any large bodies, and any back-offs, each after their count; and the history of each message that is
-redelivered.
+each slot; any large bodies, and any back-offs, each after their count; and the history of each message that
+is redelivered.
 """
 
 import struct
