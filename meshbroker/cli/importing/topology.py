@@ -31,7 +31,10 @@ _POLICY_KEYS = {
     "consumer-timeout": "consumer_timeout_ms",
     "delivery-limit": "delivery_limit",
     "alternate-exchange": "alternate_exchange",
-    # These two are in a node's own export.
+    # These are in a node's own export.
+    "group-by": "group_by",
+    "retry-delays": "retry_delays_ms",
+    "overflow-after": "overflow_after_ms",
     "federated": "federated",
     "lend-to": "lend_to",
 }

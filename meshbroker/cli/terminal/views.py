@@ -11,6 +11,12 @@ from meshbroker.cli.terminal.wording import counted, duration, rate, size
 Item = dict[str, Any]
 
 _STATE_STYLES = {"up": "green", "stopped": "dim", "paused": "yellow", "silent": "yellow"}
+_RARE_COUNTS = {
+    "messages_dlx": "dead-letters-held",
+    "messages_backing_off": "backing-off",
+    "messages_held_for_group": "held-for-group",
+    "messages_unmatched": "unmatched",
+}
 
 
 def listing(
@@ -38,9 +44,8 @@ def features(item: Item) -> str:
     words += [f"{key}={value}" for key, value in item["arguments"].items() if key != "x-federated"]
     if item.get("policy"):
         words.append(f"policy={item['policy']}")
-    if item.get("messages_dlx"):
-        words.insert(0, f"dead-letters-held={item['messages_dlx']}")
-    return " ".join(words)
+    counts = [f"{word}={item[field]}" for field, word in _RARE_COUNTS.items() if item.get(field)]
+    return " ".join(counts + words)
 
 
 QUEUE_HEADINGS = ("QUEUE", ">READY", ">UNACKED", ">LENT", ">UPSTREAM", ">CONSUMERS")

@@ -53,11 +53,15 @@ def _describe_policy(policy: PolicySettings) -> Row:
         "pattern": policy.pattern,
         "apply-to": policy.apply_to,
         "priority": policy.priority,
-        "definition": {
-            key.removesuffix("_ms").replace("_", "-"): value
-            for key, value in vars(policy).items()
-            if key not in _NOT_DEFINITION and value is not None
-        },
+        "definition": definition_of(policy),
+    }
+
+
+def definition_of(policy: PolicySettings) -> Row:
+    return {
+        key.removesuffix("_ms").replace("_", "-"): value
+        for key, value in vars(policy).items()
+        if key not in _NOT_DEFINITION and value is not None
     }
 
 

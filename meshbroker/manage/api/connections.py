@@ -32,6 +32,7 @@ def describe_consumer(consumer: ClientConsumer) -> Row:
     connection = channel.client
     active = queue.consumers.sole in (None, consumer)
     alone = "single_active" if active else "waiting"
+    arguments = {"x-priority": consumer.priority, "x-selector": consumer.selector_text}
     return {
         "consumer_tag": consumer.tag,
         "queue": {"name": queue.name, "vhost": queue.vhost.name},
@@ -40,7 +41,7 @@ def describe_consumer(consumer: ClientConsumer) -> Row:
         "prefetch_count": consumer.prefetch,
         "active": active,
         "activity_status": alone if queue.consumers.single_active else "up",
-        "arguments": {"x-priority": consumer.priority} if consumer.priority else {},
+        "arguments": {name: value for name, value in arguments.items() if value},
         "channel_details": {
             "name": _channel_name(channel),
             "number": channel.number,

@@ -8,6 +8,7 @@ from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from starlette.responses import Response
 
+from meshbroker.broker.queues.looking import waits_in
 from meshbroker.broker.routing.guard import GuardedRouter
 from meshbroker.manage.api.connections import connections_for
 from meshbroker.manage.api.mesh import describe_mesh
@@ -47,6 +48,12 @@ _QUEUE: list[Family] = [
     ("published_total", "Messages that entered the queue.", attrgetter("published")),
     ("delivered_total", "Deliveries, gets and loans.", attrgetter("delivered")),
     ("acked_total", "Messages acked.", attrgetter("acked")),
+]
+_WAITS: list[Family] = [
+    ("messages_backing_off", "Ready messages that wait out a retry delay.", attrgetter("backing_off")),
+    ("messages_held_for_group", "Ready messages passed over for their group.", attrgetter("held_for_group")),
+    ("messages_unmatched", "Ready messages that no consumer's selector matches.", attrgetter("unmatched")),
+    ("groups", "Groups with messages that are unacked or were passed over.", attrgetter("groups")),
 ]
 _LINK: list[Family] = [
     ("up", "Whether the upstream is connected and answering.", _is_up),
@@ -126,6 +133,8 @@ async def _metrics(call: Call) -> Response:
     page = _Page()
     upstream = ("messages_upstream", "Messages that the upstreams could lend.", upstreams.lendable)
     await page.add("queue_", ["vhost", "queue"], queues, [*_QUEUE, upstream])
+    waits = [(labels, waits_in(queue)) async for labels, queue in Paced(queues)]
+    await page.add("queue_", ["vhost", "queue"], waits, _WAITS)
     plugged = [
         (_labels(vhost.name, each.name), each.router)
         for vhost in call.vhosts()

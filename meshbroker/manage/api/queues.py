@@ -6,9 +6,11 @@ from functools import partial
 
 from starlette.responses import Response
 
+from meshbroker.broker.queues.looking import waits_in
 from meshbroker.broker.queues.options import QueueSpec
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.log import log
+from meshbroker.manage.api.configured import definition_of
 from meshbroker.manage.api.connections import describe_consumer, may_see
 from meshbroker.manage.backend.backend import Backend, queues_in
 from meshbroker.manage.backend.rates import totals_of
@@ -44,6 +46,7 @@ def message_stats(totals: Sequence[int], rates: list[float]) -> Row:
 def describe_queue(backend: Backend, queue: Queue) -> Row:
     ready, unacked = queue.ready, queue.unacked
     policy = queue.vhost.policies.find("queue", queue.name)
+    waits = waits_in(queue)
     sole = queue.consumers.sole
     tag = sole.tag if isinstance(sole, ClientConsumer) else None
     row = {
@@ -57,6 +60,7 @@ def describe_queue(backend: Backend, queue: Queue) -> Row:
         "exclusive": queue.spec.owner != 0,
         "arguments": plain(queue.spec.arguments),
         "policy": policy.name if policy else None,
+        "effective_policy_definition": definition_of(policy) if policy else {},
         "federated": _is_federated(queue),
         "consumers": len(queue.consumers.all),
         "exclusive_consumer_tag": None if queue.consumers.single_active else tag,
@@ -65,9 +69,13 @@ def describe_queue(backend: Backend, queue: Queue) -> Row:
         "messages_ready": ready,
         "messages_unacknowledged": unacked,
         "messages_dlx": queue.kept.ready,
+        "messages_backing_off": waits.backing_off,
+        "messages_held_for_group": waits.held_for_group,
+        "messages_unmatched": waits.unmatched,
+        "groups": waits.groups,
         "messages_lent": lent(queue),
         "messages_upstream": backend.upstreams.lendable(queue),
-        "message_bytes_ready": queue.backlog.body_bytes,
+        "message_bytes_ready": queue.backlog.ready_bytes,
         "message_stats": message_stats(totals_of(queue), backend.rates.of(queue)),
     }
     if (idle_since := backend.rates.idle_since(queue)) is not None:

@@ -23,7 +23,7 @@ export function queuePage({ parameters }) {
     );
     patch(
       tiles,
-      tile("Ready", format.count(queue.messages_ready), "waiting here"),
+      tile("Ready", format.count(queue.messages_ready), waitsOf(queue) || "waiting here"),
       tile("Unacked", format.count(queue.messages_unacknowledged), "not settled yet"),
       tile("Lent", format.count(queue.messages_lent), "at other nodes"),
       tile("Upstream", format.count(queue.messages_upstream), "could be borrowed"),
@@ -49,6 +49,17 @@ export function queuePage({ parameters }) {
     html("div", { class: "pair" }, publishCard(vhost, name), peekCard(vhost, name)),
   ];
   return { elements, load, show };
+}
+
+function waitsOf(queue) {
+  return [
+    [queue.messages_backing_off, "backing off"],
+    [queue.messages_held_for_group, "held for a group"],
+    [queue.messages_unmatched, "unmatched"],
+  ]
+    .filter(([count]) => count)
+    .map(([count, words]) => `${format.count(count)} ${words}`)
+    .join(", ");
 }
 
 function traitsOf(queue) {

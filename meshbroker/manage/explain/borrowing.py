@@ -43,6 +43,9 @@ def borrowing_lines(backend: Backend, queue: Queue) -> list[Line]:
             lines.append(Line(f"upstream {link.name} is up, but has not said in time what it holds", INFO))
         for answer, report in sorted(heard, key=lambda each: each[0].node != link.name):
             lines += _upstream(queue, link, answer, report)
+    if queue.consumers.selective:
+        text = "a consumer with a selector borrows only what it matches, and nothing from RabbitMQ"
+        lines.append(Line(f"{text}; an upstream's count includes what it does not match", INFO))
     if held := sum(
         len(each.held) for audience in (supply.local, *supply.own.values()) for each in audience.wants
     ):

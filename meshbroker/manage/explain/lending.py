@@ -16,6 +16,8 @@ from meshbroker.federation.supply import QueueSupply
 from meshbroker.manage.backend.backend import Backend
 from meshbroker.manage.backend.health import BorrowerHealth, borrowers_of
 from meshbroker.manage.explain.phrases import INFO, OK, PROBLEM, Line, count, since
+from meshbroker.manage.explain.waits import selector_of, spills_after
+from meshbroker.manage.requests.calls import Call
 
 _MOST_LINES = 100
 
@@ -97,7 +99,8 @@ def _barred_lines(queue: Queue, lending: Lending, restrictions: dict[str, int]) 
     ]
 
 
-def lending_lines(backend: Backend, queue: Queue, restrictions: dict[str, int]) -> list[Line]:
+def lending_lines(call: Call, queue: Queue, restrictions: dict[str, int]) -> list[Line]:
+    backend = call.backend
     wants = backend.federation(queue.vhost).home.wants.get(queue.name, ())
     lines = [
         Line(f"{want.session.borrower} wants the queue, but {want.refusal}", PROBLEM)
@@ -108,10 +111,16 @@ def lending_lines(backend: Backend, queue: Queue, restrictions: dict[str, int]) 
     if not (lines or queue.consumers.all or queue.remote_consumers):
         lines += [Line(text, INFO) for text in _limits(backend, queue)]
     if lending is not None:
-        entitled = [
-            remote for each in (queue.lend_to, *restrictions) for remote in lending.entitled(Kind(each))
-        ]
-        lines += [_standing(queue, lending, remote, entitled) for remote in lending.consumers[:_MOST_LINES]]
+        shown = lending.consumers[:_MOST_LINES]
+        entitled = {  # to a message that only this selector matches
+            text: [
+                remote
+                for each in (queue.lend_to, *restrictions)
+                for remote in lending.entitled(Kind(each, 0, (text,)))
+            ]
+            for text in {remote.selector_text for remote in shown}
+        }
+        lines += [_standing(call, lending, remote, entitled[remote.selector_text]) for remote in shown]
         lines += _barred_lines(queue, lending, restrictions)
         if lending.book.awaited:
             names = ", ".join(sorted({signer.key.node for signer in lending.book.awaited}))
@@ -155,15 +164,22 @@ def _who(remote: RemoteConsumer) -> str:
     return f"{remote.node} (priority {remote.priority}{through})"
 
 
-def _standing(queue: Queue, lending: Lending, remote: RemoteConsumer, entitled: list[RemoteConsumer]) -> Line:
+def _standing(call: Call, lending: Lending, remote: RemoteConsumer, entitled: list[RemoteConsumer]) -> Line:
+    queue = remote.queue
     has = f"has {count(remote.loans, 'loan')}"
     if isinstance(remote, WantConsumer) and remote.want.consumers:
         consumers = "a sole consumer" if remote.sole else count(remote.want.consumers, "consumer")
         has = f"has {consumers} and {count(remote.loans, 'loan')}"
     text = f"{_who(remote)} {has}"
+    if remote.selector is not None:
+        text += f", with {selector_of(call, remote)}"
     holder = lending.holder
     if remote not in entitled:
-        if queue.consumers.all:
+        if remote.pooled and queue.options.group_by is not None:
+            cause = "it stands for several consumers, and so cannot hold a group"
+        elif queue.consumers.claim(Kind("", 0, (remote.selector_text,))):
+            if after := spills_after(queue):
+                return Line(f"{text}; local consumers come first until a message has waited {after}", INFO)
             cause = "local consumers come first"
         elif remote.shadow is not None:
             cause = "it is served by a better way"
@@ -179,4 +195,6 @@ def _standing(queue: Queue, lending: Lending, remote: RemoteConsumer, entitled: 
         return Line(f"{text}, but is stuck: it {idle}, so other links may pass it", level)
     if remote.overflow and queue.consumers.all:
         return Line(f"{text}, and takes what local consumers have no room for", OK)
+    if queue.consumers.all and queue.consumers.leave_some:
+        return Line(f"{text}; local consumers come first only for what their selectors match", OK)
     return Line(text if remote.has_credit() else f"{text}, with no room for more just now", OK)

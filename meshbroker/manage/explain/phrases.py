@@ -20,6 +20,10 @@ def count(number: int, noun: str) -> str:
     return f"{number or 'no'} {noun}{'' if number == 1 else 's'}"
 
 
+def span(milliseconds: int) -> str:
+    return f"{milliseconds} ms" if milliseconds % 1000 else f"{milliseconds // 1000} s"
+
+
 def since(moment: float, clock: Clock) -> str:
     """In UTC, like the log."""
     form = "%H:%M:%S" if clock.now - moment < 12 * 3600 else "%Y-%m-%d %H:%M"

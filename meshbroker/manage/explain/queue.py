@@ -3,7 +3,7 @@
 from starlette.responses import Response
 
 from meshbroker.broker.base.names import SHARES_PREFIX
-from meshbroker.broker.queues.looking import ready_by_restriction
+from meshbroker.broker.queues.looking import Waits, ready_by_restriction, waits_in
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.namespace import Namespace
 from meshbroker.config.remotes import PULL
@@ -12,7 +12,7 @@ from meshbroker.manage.api.connections import may_see
 from meshbroker.manage.api.queues import lent
 from meshbroker.manage.backend.backend import Backend
 from meshbroker.manage.backend.health import alarms_of
-from meshbroker.manage.explain import borrowing, delayed, lending
+from meshbroker.manage.explain import borrowing, delayed, lending, waits
 from meshbroker.manage.explain.phrases import INFO, OK, PROBLEM, Line, count
 from meshbroker.manage.http.errors import ApiError
 from meshbroker.manage.http.replies import reply
@@ -23,22 +23,25 @@ from meshbroker.operations.clients import ClientConsumer
 def explain(call: Call, queue: Queue) -> tuple[str, list[Line]]:
     backend = call.backend
     restrictions = ready_by_restriction(queue)
+    waiting = waits_in(queue)
     lines = [
         *(Line(f"publishers are blocked; {alarm}", PROBLEM) for alarm in alarms_of(backend.context)),
         *_contents(queue),
+        *waits.waiting_lines(queue, waiting),
         *_kept(queue),
         *delayed.delayed_lines(queue),
         *([] if queue.name.startswith(SHARES_PREFIX) else [_consumers(queue)]),
+        *waits.selector_lines(call, queue),
         *_shares(backend, queue),
         *_routes(backend, queue),
-        *lending.lending_lines(backend, queue, restrictions),
+        *lending.lending_lines(call, queue, restrictions),
         *lending.absent_lines(backend, queue),
         *borrowing.borrowing_lines(backend, queue),
     ]
-    return _verdict(call, queue, next(iter(restrictions), queue.lend_to)), lines
+    return _verdict(call, queue, waiting, next(iter(restrictions), queue.lend_to)), lines
 
 
-def _verdict(call: Call, queue: Queue, restriction: str) -> str:
+def _verdict(call: Call, queue: Queue, waiting: Waits, restriction: str) -> str:
     """`restriction` is the next message's."""
     backend = call.backend
     consumers = queue.consumers.active()
@@ -49,20 +52,27 @@ def _verdict(call: Call, queue: Queue, restriction: str) -> str:
     if consumers and queue.lending is not None and queue.lending.excludes_locals():
         loans = count(queue.lending.loans, "loan")
         return f"The next message waits for the end of {loans}, as the queue is for one consumer at a time."
+    if verdict := waits.all_waiting(queue, waiting):
+        return verdict
+    unless = "; one of a live group waits its turn in that group" if waiting.groups else ""
+    if fate := waits.by_selectors(queue, restriction):
+        return f"The next message {fate}{unless}."
     allowed = [each for each in consumers if each.may_have(0, restriction)]
     if any(each.has_credit() for each in allowed):
-        return f"The next message goes to {_local(call, queue)}{borrowing.incoming(backend, queue)}."
+        return f"The next message goes to {_local(call, queue)}{borrowing.incoming(backend, queue)}{unless}."
     if away := lending.outgoing(queue, restriction):
-        return f"The next message {away}."
+        return f"The next message {away}{unless}."
     if allowed:
-        return f"The next message waits until {_local(call, queue)} has room for it."
+        after = waits.spills_after(queue) if queue.remote_consumers else ""
+        instead = f", or may be lent once it has waited {after}" if after else ""
+        return f"The next message waits until {_local(call, queue)} has room for it{instead}."
     barred = lending.barred_borrowers(queue, restriction)
     if barred or consumers:
         cause = f"{' and '.join(barred[:5])} may not have it" if barred else "no route may take it"
         return f"The next message waits for a client or a node that lend_to allows, as {cause}."
     if queue.supply is not None and (upstream := backend.upstreams.lendable(queue)):
-        waiting = count(upstream, "message")
-        return f"The next message waits for a consumer here, which could borrow {waiting} from upstream."
+        there = count(upstream, "message")
+        return f"The next message waits for a consumer here, which could borrow {there} from upstream."
     if lending.lent_to_none(backend, queue):
         return "The next message waits here: there is no consumer, and the queue is not federated."
     for each in lending.absent_borrowers(backend, queue):
@@ -86,7 +96,7 @@ def _contents(queue: Queue) -> list[Line]:
     text = f"{count(queue.ready, 'message')} ready here, {queue.unacked} unacknowledged"
     lines = [Line(text + (f", {lent(queue)} of them lent" if lent(queue) else ""), INFO)]
     options = queue.options
-    limits = ((options.max_length, queue.backlog.count), (options.max_length_bytes, queue.backlog.body_bytes))
+    limits = ((options.max_length, queue.ready), (options.max_length_bytes, queue.backlog.ready_bytes))
     if any(limit is not None and used >= limit for limit, used in limits):
         refuses = (options.overflow or "").startswith("reject")
         effect = "new messages are refused" if refuses else "each new message pushes out the oldest"

@@ -75,7 +75,7 @@ def test_a_region_with_no_consumer_counts_only_what_it_may_have(mesh, regions):
     says(us, "orders", "could borrow 2 messages", "5 messages ready, 2 of them to lend; lend_to keeps 3")
 
 
-def test_nothing_is_lendable_behind_more_barred_messages_than_can_be_set_aside(mesh, regions):
+def test_what_is_lendable_is_lent_from_behind_any_number_of_barred_messages(mesh, regions):
     home, _, us = regions
     home.config["limits"] = {"memory_bytes": 4 << 20, "max_message_bytes": 1000}
     mesh.start()
@@ -83,8 +83,9 @@ def test_nothing_is_lendable_behind_more_barred_messages_than_can_be_set_aside(m
     for _ in range(4300):
         channel.basic_publish("amq.fanout", "", b"")
     home.wait_ready_count("orders", 4300)
-    home.publish("orders", [b"out of reach"])
-    hold(us, "orders")
+    home.publish("orders", [b"first", b"second"])
+    assert us.worker("orders").finish(2) == [b"first", b"second"]
+    home.wait_ready_count("orders", 4300)
     wait_upstream(us, "orders", 0)
 
 

@@ -37,6 +37,13 @@ def test_ten_thousand_queues_are_paged_filtered_and_sorted(console, west):
     expect(page.locator("#pulse")).to_have_text("live")
 
 
+def test_the_ready_tile_says_what_messages_wait_for(console, west):
+    queue = west.declare("choosy")
+    west.worker(queue, arguments={"x-selector": "color = 'red'"})
+    west.publish(queue, [b"one", b"two"])
+    expect(console.open_queue(queue).locator(".tile").first).to_contain_text("2 unmatched")
+
+
 def test_a_published_message_is_charted_and_a_peek_leaves_it_there(console, west):
     page = console.open_queue(west.declare("letters"))
     page.get_by_label("Payload").fill("grüße")
