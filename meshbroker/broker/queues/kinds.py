@@ -10,11 +10,17 @@ _MOST_UNUSED: Final = 8
 
 
 class Kind:
-    def __init__(self, restriction: str, publisher: int = 0, matched: tuple[str, ...] | None = None) -> None:
+    def __init__(
+        self,
+        restriction: str,
+        publisher: int = 0,
+        matched: tuple[str, ...] | None = None,
+        overdue: bool = False,
+    ) -> None:
         self.restriction = restriction
         self.publisher = publisher  # if it has a no-local consumer
         self.matched = matched  # the selectors' texts; None leaves selectors out of account
-        self.overdue = False  # it has waited so long that local consumers no longer keep it here
+        self.overdue = overdue  # it has waited so long that local consumers no longer keep it here
 
 
 ANY: Final = Kind("")

@@ -220,10 +220,7 @@ class Lending:
         for remote in self.consumers:
             text = remote.selector_text
             if text not in by_selector:
-                kind = ANY
-                if sorter is not None:
-                    kind = Kind("", 0, (text,))
-                    kind.overdue = sorter.has_overdue()
+                kind = ANY if sorter is None else Kind("", 0, (text,), sorter.has_overdue())
                 remotes = self._taking(kind)
                 by_selector[text] = remotes, self._lowest_entitled(remotes, kind)
             remotes, floor = by_selector[text]

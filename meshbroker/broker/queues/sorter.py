@@ -37,8 +37,8 @@ class KindYard(Yard):
         self.matched = matched
         self.ungrouped: Waiting | None = None
 
-    def kind_in(self, queue: "Queue") -> Kind:
-        return Kind(combine(self.restriction, queue.lend_to), self.publisher, self.matched)
+    def kind_in(self, queue: "Queue", overdue: bool = False) -> Kind:
+        return Kind(combine(self.restriction, queue.lend_to), self.publisher, self.matched, overdue)
 
 
 class Sorter:
@@ -161,7 +161,7 @@ class Sorter:
     def has_overdue(self) -> bool:
         """In the lanes."""
         spill = self.spill
-        if spill is None or self._queue.lending is None:
+        if spill is None:
             return False
         return any(
             lane.count and spill.is_overdue(lane, lane.first_position()) for lane in self._backlog.lanes
@@ -190,8 +190,8 @@ class Sorter:
         self._clock.steps += self.selectors.steps * (1 + len(message.properties) // _USUAL_BYTES) // 2
         publisher = message.publisher if message.publisher in self._queue.consumers.no_local else 0
         matched = self.selectors.matching(message)
-        kind = Kind(combine(message.lend_to, self._queue.lend_to), publisher, matched)
-        kind.overdue = self._is_overdue(entry.page, entry.slot)
+        overdue = self._is_overdue(entry.page, entry.slot)
+        kind = Kind(combine(message.lend_to, self._queue.lend_to), publisher, matched, overdue)
         group = groups.by_key.get(key) if key else None
         if group is not None and group.out:
             return self._judge_held(entry, message, kind, group)
@@ -345,9 +345,7 @@ class Sorter:
         overdue = self._is_overdue(siding.first_page(), siding.slot)
         if of_kind is None:
             return siding if self._has_room(overdue) else best
-        kind = of_kind.kind_in(self._queue)
-        kind.overdue = overdue
-        return best if self._consumer_for(kind, None) is None else siding
+        return best if self._consumer_for(of_kind.kind_in(self._queue, overdue), None) is None else siding
 
     def _release(self, siding: Waiting) -> bool:
         """Its first message, unless the lanes have an earlier one. Returns False if it must be read back."""

@@ -71,7 +71,8 @@ class Answers:
 def _look_at(queue: Queue, ask: protocol.Ask, reached: list[str]) -> QueueReport:
     report = QueueReport(queue.name, Status.SERVING)
     report.ready = queue.ready
-    report.consumers = len(queue.consumers.all)
+    report.consumers = 0 if queue.consumers.leave_some else len(queue.consumers.all)
+    overdue = queue.dispatcher.sorter is not None and queue.dispatcher.sorter.has_overdue()
     lending = queue.lending
     shares = (
         ask.overflow and queue.consumers.sole is None and (lending is None or not lending.has_one_holder())
@@ -82,7 +83,7 @@ def _look_at(queue: Queue, ask: protocol.Ask, reached: list[str]) -> QueueReport
             report.barred += count
         elif shares:
             report.lendable += count
-        elif not queue.consumers.claim(Kind(restriction, 0, ())):
+        elif not queue.consumers.claim(Kind(restriction, 0, (), overdue)):
             rival = None if lending is None else lending.ahead_of(ask.origin, priority, restriction)
             if rival is None:
                 report.lendable += count

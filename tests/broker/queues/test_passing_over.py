@@ -197,10 +197,16 @@ class Model:
         if key is None:
             return True
         mates = [each for each in self.ready if self.group(each) == key]
-        if min(mates, key=self.rank) != number or any(self.due_at.get(each, 0) > now for each in mates):
+        if min(mates, key=self.rank) != number:
             return False
         others = [other for other in self.workers if other is not worker]
         return not any(self.group(each) == key for other in others for each in other.unsettled)
+
+    def must_have(self, worker, number):
+        """A group may also wait for a later message of its own that backs off."""
+        key = self.group(number)
+        waiting = {self.group(each) for each, at in self.due_at.items() if at > self.rig.now}
+        return (key is None or key not in waiting) and self.may_have(worker, number)
 
     def check(self):
         for worker in self.workers:
@@ -212,7 +218,7 @@ class Model:
         moving = {group.key for group in sorter.groups.by_key.values() if group.moving} if sorter else ()
         for worker, (_, prefetch) in self.workers.items():
             if len(worker.unsettled) < prefetch and not moving:
-                assert not [each for each in self.ready if self.may_have(worker, each)]
+                assert not [each for each in self.ready if self.must_have(worker, each)]
         assert queue(self.rig, "q").ready == len(self.ready)
 
     def publish(self):

@@ -1,0 +1,68 @@
+"""Spill, groups and selectors over a link, on the nodes' own clocks."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from meshbroker.config.addresses import Url
+from meshbroker.config.remotes import UpstreamSettings
+from meshbroker.config.settings import NodeSettings, Settings
+from meshbroker.config.topology import PolicySettings, QueueSettings
+from tests.broker.queues.workers import Worker, numbered
+from tests.support.pair import Pair
+from tests.support.rig import running_rig
+
+
+@contextmanager
+def linked(**policy):
+    queues = (QueueSettings("q", True),)
+    policies = (PolicySettings("p", "^q$", **policy),) if policy else ()
+    upstream = UpstreamSettings("home", (Url(host="home", user="guest", password="guest"),))
+    with (
+        running_rig(Settings(node=NodeSettings("home"), queues=queues, policies=policies)) as home,
+        running_rig(Settings(node=NodeSettings("away"), queues=queues, upstreams=(upstream,))) as away,
+    ):
+        yield Pair(home, away, 10_000_000, 0.08)
+
+
+@pytest.mark.parametrize("policy", [{}, {"group_by": "key"}])
+def test_only_what_has_waited_long_enough_spills(policy):
+    with linked(overflow_after_ms=5000, **policy) as pair:
+        slow, helper = Worker(pair.home, prefetch=1), Worker(pair.away)
+        publisher = pair.home.open(*(numbered(n, key=n) for n in range(3)))
+        pair.run_for(3)
+        publisher.ask(numbered(3, key=3))
+        pair.run_for(1.9)
+        assert (slow.news(), helper.news()) == ([0], [])
+        pair.run_for(1)
+        assert helper.news() == [1, 2]
+        slow.ack(0)
+        pair.run_for(5)
+        assert (slow.news(), helper.news()) == ([3], [])
+
+
+def test_local_first_holds_only_for_what_a_local_consumer_would_take():
+    with linked() as pair:
+        local = Worker(pair.home, prefetch=1, selector="n < 3")
+        far = Worker(pair.away, selector="n > 1 AND n < 6")
+        before = pair.down.carried_bytes
+        pair.home.open(*(numbered(n, size=10_000, n=n) for n in range(9)))
+        pair.run_for(2)
+        assert (far.news(), local.drain()) == ([3, 4, 5], [0, 1, 2])
+        assert pair.down.carried_bytes - before < 35_000
+
+
+def test_a_requeue_far_away_is_not_overtaken_by_its_group():
+    with linked(group_by="key", retry_delays_ms=(3000,)) as pair:
+        far = Worker(pair.away, prefetch=1)
+        pair.home.open(*(numbered(n, key=key) for n, key in enumerate("aaab")))
+        pair.run_for(1)
+        assert far.news() == [0]
+        far.requeue(0)
+        pair.run_for(1)
+        assert far.drain() == [3]
+        pair.run_for(1.9)
+        assert far.news() == []
+        done = []
+        pair.seconds_until(lambda: done.extend(far.drain()) or len(done) == 3)
+        assert done == [0, 1, 2]
