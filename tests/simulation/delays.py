@@ -73,17 +73,16 @@ class Delays:
                 yield f"{count} delayed messages wait at {region}"
 
     def audit(self):
-        plan, hosts = self._world.plan, self._world.hosts
+        plan = self._world.plan
         for each in self.sent:
             origin = each.sender.region
             regions = [origin]
-            if not plan.reloads and all(host.burnt_at == -NEVER for host in hosts.values()):
+            if not plan.reloads:
                 # An operator may delete the buffer of a dead region.
                 living = [name for name in plan.names if plan.node_of(name) != plan.doomed]
                 regions += [name for name in living if origin in [up.name for up in plan.upstreams[name]]]
             for region in regions:
-                kept = each.confirmed_at != NEVER and hosts[origin].burnt_at < each.published_at
-                if kept and not each.deliveries[region]:
+                if each.confirmed_at != NEVER and not each.deliveries[region]:
                     raise Violation(f"forgotten on its way to {region}: {each}")
 
     def delivered(self, each, region, flagged, header):
@@ -96,7 +95,7 @@ class Delays:
             raise Violation(f"its header is not negated: {each}")
         each.deliveries[region] += 1
         each.unflagged[region] += not flagged
-        if each.unflagged[region] > 1 and world.hosts[region].burnt_at < each.published_at:
+        if each.unflagged[region] > 1:
             raise Violation(f"twice unflagged at {region}: {each}")
         if region == origin and each.deliveries[region] == 1:
             for earlier in filter(each.is_due_before, self._arrived[region]):

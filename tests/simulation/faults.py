@@ -123,7 +123,7 @@ class Faults:
     def _restart(self, region):
         host = self._hosts[region]
         # A region that has forgotten its events may rightly be sent them again.
-        if not self._world.plan.has_exchange and self._random.random() < 0.1:
+        if not (self._world.plan.has_exchange or self._world.plan.delays) and self._random.random() < 0.1:
             host.burn_down()
             for each in host.regions:
                 self._world.ledger.destroyed(each)

@@ -19,6 +19,7 @@ from meshbroker.wire.values import properties as props
 _FIRST_REST_S: Final = 0.01
 _LAST_REST_S: Final = 1.0
 _QUIET_S: Final = 60.0
+_GATHER_S: Final = 0.005  # a stream of due messages must not cost a turn and a commit for each
 _SORTING_SHARE: Final = 4  # steps for each of a new message's, so that publishers cannot outrun the sorting
 
 # It may raise Unavailable, or Pending, after which it is given the same message again.
@@ -53,6 +54,7 @@ class Schedule(Owner):
         self._retry_due = False
         self._rest_s = _FIRST_REST_S
         self._quiet_until = 0.0
+        self._gather_until = 0.0
         self._awaited_ticket = 0
         self._in_hand: Message | None = None  # the first, while its routing is pending
         self._in_hand_serial = 0
@@ -129,7 +131,7 @@ class Schedule(Owner):
         while not self._asking and (part := earliest(timetable.parts)) is not None:
             due_us, serial = part.due_us, part.serial
             if self._moment(due_us) > clock.now:
-                self._timer.by(self._moment(due_us))
+                self._timer.by(max(self._moment(due_us), self._gather_until))
                 return
             if clock.steps >= until_steps:
                 self._go_on_after_commit()
@@ -143,6 +145,7 @@ class Schedule(Owner):
                 continue  # it was not known yet which its first is
             if entry is None or not self._hand_on(part, entry):
                 return
+            self._gather_until = clock.now + _GATHER_S
             clock.run_soon()  # consumers take each before the next comes, as from a publisher
 
     def _hand_on(self, part: Part, entry: Stored) -> bool:

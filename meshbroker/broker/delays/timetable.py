@@ -20,7 +20,7 @@ _NUMBER_SHIFT: Final = 16
 _PILE_BIT: Final = 1 << 15
 _MOST_PARTS: Final = _PILE_BIT // 2
 
-_MOST_PILE_BYTES: Final = 4 << 20
+_MOST_PILE_BYTES: Final = 8 << 20
 _FEWEST_RUNS: Final = 4
 _MOST_RUNS: Final = 64
 _MOST_LINES: Final = 32
@@ -74,7 +74,7 @@ class Timetable:
         elif not pile.count:
             pile.added_bytes = 0
         steps = 1 + pile.add(waiting, self._durable) // BYTES_PER_STEP
-        full = pile.added_bytes >= min(self._journal.cache_bytes // 16, _MOST_PILE_BYTES)
+        full = pile.added_bytes >= min(self._journal.cache_bytes // 8, _MOST_PILE_BYTES)
         if full and len(self.parts) < _MOST_PARTS:
             self._open = None
             self.untidy = True
