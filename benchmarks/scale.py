@@ -9,9 +9,10 @@ from benchmarks.scale_client import BulkClient, bystander
 from benchmarks.scale_delay import CASES as DELAY
 from benchmarks.scale_limits import CASES as LIMITS
 from benchmarks.scale_nodes import cpu_s, peak_mb, scratch_mesh
+from benchmarks.scale_passing import CASES as PASSING
 from meshbroker.runtime.net.admission import raise_file_limit
 
-CASES = GROWTH | LIMITS | DELAY
+CASES = GROWTH | LIMITS | DELAY | PASSING
 
 
 class Cost(NamedTuple):
