@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _QUICK_TO_SORT: Final = 1000  # messages
 _USUAL_BYTES: Final = 256  # of properties; a pattern takes longer on more
 _YARDS_PER_STEP: Final = 8
+_RELEASE_STEPS: Final = 3
 
 
 class KindYard(Yard):
@@ -360,6 +361,7 @@ class Sorter:
         entry = self.aside.entry_at(page, slot)
         self._awaited = page if entry is None else None
         if entry is not None:
+            self._clock.steps += _RELEASE_STEPS
             self.aside.release(entry)
         return entry is not None
 
