@@ -252,8 +252,8 @@ BUGS = {
     ),
     "giving back only the loan that has waited too long": Bug(
         "federation/borrow/audience.py",
-        "want.rewind()",
-        "want.release().settle(GIVE_BACK); self.review()",
+        "self.clock.now:\n            want.rewind()",
+        "self.clock.now:\n            want.release().settle(GIVE_BACK); self.review()",
         "out of order|flagged without cause in jobs",
         "order",
     ),
@@ -304,5 +304,65 @@ BUGS = {
         'node == "" or',
         "against lend_to",
         "borders",
+    ),
+    "giving a busy group to another consumer": Bug(
+        "broker/queues/sorter.py",
+        "if group is not None and group.out:",
+        "if False:",
+        "have one group at once",
+        "tasks",
+    ),
+    "letting a get take from a busy group": Bug(
+        "broker/queues/sorter.py",
+        "group.holder is not getter:",
+        "False:",
+        "fetcher .* have one group at once",
+        "tasks",
+    ),
+    "passing a message of the same group that backs off": Bug(
+        "broker/queues/sorter.py",
+        "(group.backing_off or group.waits_before(entry))",
+        "group.waits_before(entry)",
+        "out of group order",
+        "tasks",
+    ),
+    "letting what is borrowed ahead overtake a requeue of its group": Bug(
+        "federation/borrow/source.py", "want.overtaking = True", "pass", "out of group order", "tasks"
+    ),
+    "always backing off by the first delay": Bug(
+        "broker/queues/dispatch.py",
+        "min(entry.returns, len(delays_ms)) - 1",
+        "0",
+        "early from requeue",
+        "tasks",
+    ),
+    "forgetting a back-off in a restart": Bug(
+        "broker/storage/page.py", "self.waits.get(slot, 0.0)", "0.0", "early from requeue", "tasks"
+    ),
+    "not setting the timer again for the next that backs off": Bug(
+        "broker/queues/back_off.py", "self.timer.by(due_at)", "pass", "left waiting|wait in tasks", "tasks"
+    ),
+    "dropping what should back off": Bug(
+        "broker/queues/dispatch.py",
+        "self.sorts().back_off.add(entry, key)",
+        "entry.page.remove(entry)",
+        "forgotten: task",
+        "tasks",
+    ),
+    "taking every selector to match": Bug(
+        "broker/queues/kinds.py", " if selector.matches(fields)", "", "does not match", "tasks"
+    ),
+    "not showing a new selector what was passed over": Bug(
+        "broker/queues/sorter.py",
+        "self.unsorted += self.kinds.values()\n            self.kinds = {}",
+        "pass",
+        "left waiting",
+        "tasks",
+    ),
+    "spilling early": Bug(
+        "broker/queues/spill.py", "after_ms / 1000", "after_ms / 2000", "lent .* early", "tasks"
+    ),
+    "never spilling": Bug(
+        "broker/queues/spill.py", "after_ms / 1000", "after_ms * 1000", "left waiting", "tasks"
     ),
 }

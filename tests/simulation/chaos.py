@@ -35,7 +35,7 @@ class Chaos:
         actions = [applications.publish] * random.randint(2, 7) + [applications.visit] * random.randint(1, 7)
         actions += reloads + recalls + [self._faults.step_clock] * plan.clock_steps
         actions += [applications.work_alone] * 2 * bool(plan.lone) + [applications.retry] * bool(plan.retries)
-        actions += world.delays.actions()
+        actions += world.delays.actions() + world.tasks.actions()
         if plan.routes:
             actions += [applications.send_by_route] * 2 + [lambda _: reload_route(world)] * bool(plan.reloads)
         if not plan.gentle:

@@ -89,6 +89,8 @@ def _queues(plan, region):
     yield QueueSettings(DEAD, arguments=_SHORT if region in plan.careful else None)
     if plan.delays:
         yield QueueSettings(LATER)
+    if plan.tasks:
+        yield from plan.tasks[region].queues()
     if plan.routes:
         yield QueueSettings(OUTBOX)
         yield QueueSettings(INBOX, arguments=_SHORT if plan.short_inboxes else None)
@@ -128,6 +130,8 @@ def _policies(plan, region):
     strategy = "at-least-once" if region in plan.careful else None
     pattern = f"^({'|'.join(plan.limited_queues)})$"
     yield replace(plan.policies[region], pattern=pattern, dead_letter_strategy=strategy)
+    if plan.tasks:
+        yield plan.tasks[region].policy()
     for (at, name), how in plan.federated.items():
         if (at, how) == (region, BY_POLICY):
             yield PolicySettings(f"share {name}", f"^{name}$", priority=1, federated=True)

@@ -20,6 +20,7 @@ from tests.simulation.plan import (
     SHORT_CUTS,
     Route,
 )
+from tests.simulation.tasks.rules import Rules
 
 
 def add_some(plan, random):
@@ -89,6 +90,13 @@ def delays(plan, random):
     plan.delays = random.randint(1, 4)
 
 
+def tasks(plan, random):
+    """Their workers do not expect an ack timeout."""
+    grouped_rate = random.choice([0, 0.7, 1, 1])
+    plan.tasks = {name: Rules.choose(random, grouped_rate) for name in plan.names}
+    plan.selector_rate, plan.ack_timeouts_s = random.choice([0, 0.5, 0.9]), {}
+
+
 def uneven_arguments(plan, random):
     plan.many_active = random.sample(plan.names, random.randint(1, len(plan.names) - 1))
 
@@ -149,4 +157,5 @@ _RATES = {
     recalls: 0.15,
     slow_boots: 0.15,
     delays: 0.15,
+    tasks: 0.15,
 }

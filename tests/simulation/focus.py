@@ -184,6 +184,14 @@ def _dead_letters(plan, random):
     features.retries(plan, random)
 
 
+def _tasks(plan, random):
+    if random.random() < 0.3:
+        features.add_some(plan, random)
+    features.tasks(plan, random)
+    if random.random() < 0.6:
+        plan.publishers_at = random.choice(plan.names)
+
+
 def _star(plan, queue):
     """Nodes a and b each bind that queue to the exchange, and have it from c."""
     plan.shape, plan.names, plan.has_exchange, plan.shared_queues = (
@@ -251,4 +259,5 @@ FOCI = {
     "dead-letters": _dead_letters,
     "vhosts": features.vhosts,
     "delays": delays.focus,
+    "tasks": _tasks,
 }

@@ -1,7 +1,7 @@
 """Work that a connected consumer holds is not given to another, and its ack of a loan counts."""
 
 from meshbroker.broker.base.clock import NEVER
-from tests.simulation.plan import CONSUMER_TIMEOUT, JOBS, SINGLE_ACTIVE, TWIN
+from tests.simulation.plan import CONSUMER_TIMEOUT, JOBS, SINGLE_ACTIVE, TASKS, TWIN
 from tests.simulation.timeline import Violation
 
 NEWS_S = 0.5  # the longest that a node's word takes to reach its client
@@ -63,7 +63,7 @@ class Holds:
         if self._world.ledger.may_repeat(sent, place):
             return
         for held in sent.tallies[place].holds:
-            if held.kept and not self._may_be_taken_back(held):
+            if held.kept and not self.may_be_taken_back(held):
                 self._accuse(held, taker, f"given to {taker.name} while {held.client.name} holds it: {sent}")
             elif held.acked and self._ack_must_count(held):
                 self._accuse(held, taker, f"given to {taker.name} after {held.client.name} acked it: {sent}")
@@ -85,7 +85,7 @@ class Holds:
                         rivals
                         and held.kept
                         and not forgotten
-                        and (taker.sole or not self._may_be_taken_back(delivery))
+                        and (taker.sole or not self.may_be_taken_back(delivery))
                     ):
                         complaint = f"{other.name} and {taker.name} work at once on the jobs of {home}"
                         self._accuse(held, taker, f"{complaint}: {held.sent} and {delivery.sent}")
@@ -115,11 +115,11 @@ class Holds:
         return any(region in homes and at >= held.at - _UNHANDED_S for region, at in self._recalls)
 
     def _links(self, held):
-        if held.place not in (JOBS, TWIN):
+        if held.place not in (JOBS, TASKS, TWIN):
             return set()
         return self._absences.links_between(held.client.region, _home(held))
 
-    def _may_be_taken_back(self, held):
+    def may_be_taken_back(self, held):
         links, since = self._links(held), held.at - _UNHANDED_S
         hosts = [self._world.hosts[node] for link in links for node in link]
         return (
@@ -134,7 +134,7 @@ class Holds:
         away_s = self._absences.longest_s(self._links(held), held.at - _UNHANDED_S)
         return bool(self._links(held)) and (
             away_s + 2 * NEWS_S >= _LEASE * self._world.plan.grace_s
-            or self._may_be_taken_back(held)
+            or self.may_be_taken_back(held)
             or self._may_be_gone(held)
         )
 
@@ -153,7 +153,7 @@ class Holds:
             and bool(links)
             and not held.client.blocked
             and not any(host.stopped_since(held.released_at) for host in carriers)
-            and not self._may_be_taken_back(held)
+            and not self.may_be_taken_back(held)
         )
 
     def _is_overdue(self, held):
@@ -173,4 +173,4 @@ class Holds:
 
 def _home(delivery):
     """No client can tell where an event's is."""
-    return delivery.sent.origin if delivery.place == JOBS else None
+    return delivery.sent.origin if delivery.place in (JOBS, TASKS) else None

@@ -130,6 +130,7 @@ def leaks(world):
         links = federation.links.by_name.values()
         queues = federation.vhost.queues.values()
         supplies = [queue.supply for queue in queues if queue.supply is not None]
+        sorters = [queue.dispatcher.sorter for queue in queues if queue.dispatcher.sorter is not None]
         buffers = federation.exchanges.buffers.by_name
         homes = [each.name for upstreams in plan.upstreams.values() for each in upstreams]
         dialled = homes + [
@@ -146,6 +147,9 @@ def leaks(world):
             "loans": sum(queue.lending.loans for queue in queues if queue.lending is not None),
             "books of deleted queues": len(federation.home.deleted.books),
             "relays": sum(len(supply.relays) for supply in supplies),
+            "audiences": sum(len(supply.own) + len(supply.stirred) for supply in supplies),
+            "groups": sum(len(each.groups.by_key) + len(each.groups.held) for each in sorters),
+            "selectors": sum(len(each.selectors.users) for each in sorters),
             "gets": sum(len(supply.gets) for supply in supplies),
             "wants sent": sum(
                 each.audience is not link.copies and (each.open or each.audience.ended)

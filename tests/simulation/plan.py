@@ -23,6 +23,7 @@ OUTBOX, INBOX = "outbox", "inbox"  # plain; what a route takes from, and brings 
 DELAYS = ("wait.1", "wait.2")  # plain; a message expires from each into the next, and then into RETRIES
 RETRIES = "retries"
 LATER = "later"  # a federated delayed exchange, and a plain queue that is bound to it
+TASKS, FAILED = "tasks", "failed"  # a federated queue that passes over messages, and its dead letters
 OBITUARIES = "obituaries"  # a federated exchange that dead letters pass, and a queue that drops them
 EVENTS = "events"  # the federated exchange
 BY_SETTING, BY_POLICY, BY_PATTERNS, NOT_AT_ALL = "setting", "policy", "patterns", "not at all"
@@ -120,6 +121,8 @@ class Plan:
         self.unvouched = []  # links whose login does not vouch for the borrower's name
         self.has_obituaries = False
         self.delays = 0  # how much is published to the delayed exchange
+        self.tasks = {}  # by region, the rules of its queue of tasks
+        self.selector_rate = 0  # of their workers
         self.many_active = []  # regions that leave out the others' x-single-active-consumer
         self.careful = []  # regions whose dead letters are at-least-once
         self.retries = 0  # of each message

@@ -19,6 +19,7 @@ from tests.simulation.ledger import Ledger
 from tests.simulation.network import Network
 from tests.simulation.order import Order
 from tests.simulation.plan import Plan
+from tests.simulation.tasks.workload import Tasks
 from tests.simulation.timeline import Timeline, Violation
 
 PATIENCE_S = 60
@@ -54,6 +55,7 @@ class World:
         self.holds = Holds(self)
         self.order = Order(self)
         self.delays = Delays(self)
+        self.tasks = Tasks(self)
         hosts = {node: Host(self, node) for node in plan.nodes}
         self.hosts = {region: hosts[plan.node_of(region)] for region in plan.names}
         self.clients = {}
@@ -92,12 +94,14 @@ class World:
         self.wait(lambda: inspection.overfull(self))
         self.wait(lambda: inspection.unexpired(self))
         self.timeline.trace("the mesh has healed")
+        self.tasks.drain()
         drain.from_afar()
         drain.everywhere()
         self.timeline.run_for(0.01)  # for auto-ack deliveries on their way
         transactions.audit(self.transactions, self.ledger)
         replies.audit(self)
         self.delays.audit()
+        self.tasks.audit()
         for sent, place in self.ledger.missing():
             raise Violation(f"lost from {place}: {sent}")
         for client in self.clients:
