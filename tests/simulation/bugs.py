@@ -324,30 +324,42 @@ BUGS = {
         "(group.backing_off or group.waits_before(entry))",
         "group.waits_before(entry)",
         "out of group order",
-        "tasks",
+        "groups",
     ),
     "letting what is borrowed ahead overtake a requeue of its group": Bug(
-        "federation/borrow/source.py", "want.overtaking = True", "pass", "out of group order", "tasks"
+        "federation/borrow/source.py",
+        "want.overtaking = True",
+        "pass",
+        "out of group order",
+        "groups",
     ),
     "always backing off by the first delay": Bug(
         "broker/queues/dispatch.py",
         "min(entry.returns, len(delays_ms)) - 1",
         "0",
         "early from requeue",
-        "tasks",
+        "back-off",
     ),
     "forgetting a back-off in a restart": Bug(
-        "broker/storage/page.py", "self.waits.get(slot, 0.0)", "0.0", "early from requeue", "tasks"
+        "broker/storage/page.py",
+        "self.waits.get(slot, 0.0)",
+        "0.0",
+        "early from requeue",
+        "back-off",
     ),
     "not setting the timer again for the next that backs off": Bug(
-        "broker/queues/back_off.py", "self.timer.by(due_at)", "pass", "left waiting|wait in tasks", "tasks"
+        "broker/queues/back_off.py",
+        "self.timer.by(due_at)",
+        "pass",
+        "left waiting|wait in tasks",
+        "back-off",
     ),
     "dropping what should back off": Bug(
         "broker/queues/dispatch.py",
         "self.sorts().back_off.add(entry, key)",
         "entry.page.remove(entry)",
         "forgotten: task",
-        "tasks",
+        "back-off",
     ),
     "taking every selector to match": Bug(
         "broker/queues/kinds.py", " if selector.matches(fields)", "", "does not match", "tasks"

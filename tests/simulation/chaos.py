@@ -33,6 +33,7 @@ class Chaos:
         recalls = [self._faults.recall] * plan.recalls
         world.holds.on_loan = partial(self._test_loan, faults + reloads + recalls * 5)
         actions = [applications.publish] * random.randint(2, 7) + [applications.visit] * random.randint(1, 7)
+        actions = [] if plan.only_tasks else actions
         actions += reloads + recalls + [self._faults.step_clock] * plan.clock_steps
         actions += [applications.work_alone] * 2 * bool(plan.lone) + [applications.retry] * bool(plan.retries)
         actions += world.delays.actions() + world.tasks.actions()

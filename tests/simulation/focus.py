@@ -17,6 +17,7 @@ from tests.simulation.plan import (
     RESTARTS,
     SHORT_CUTS,
     SINGLE_ACTIVE,
+    TASKS,
     TWIN,
     Route,
     choose_policy,
@@ -188,8 +189,27 @@ def _tasks(plan, random):
     if random.random() < 0.3:
         features.add_some(plan, random)
     features.tasks(plan, random)
+    plan.only_tasks, plan.resident_rate, plan.intensity = True, 0, min(plan.intensity, 2)
     if random.random() < 0.6:
         plan.publishers_at = random.choice(plan.names)
+
+
+def _groups(plan, random):
+    """Workers that often requeue, most of them away from the home."""
+    _tasks(plan, random)
+    plan.publishers_at = random.choice(reach.homes(plan, "a", TASKS)[1:] or ["a"])
+    plan.tasks = {name: replace(rules, grouped=True) for name, rules in plan.tasks.items()}
+    plan.nack_rates, plan.selector_rate, plan.loan_tests = [0.2, 0.4], random.choice([0, 0, 0.5]), 3
+    plan.workers_at = random.choice(["a", None])
+
+
+def _back_off(plan, random):
+    """Nodes restart while tasks back off."""
+    _one_link(plan, random)
+    features.tasks(plan, random)
+    plan.tasks = {name: replace(rules, retry_delays_ms=(3000, 9000)) for name, rules in plan.tasks.items()}
+    plan.only_tasks, plan.nack_rates, plan.workers_at = True, [0.6], None
+    plan.faults, plan.restart_weight, plan.chaos_s = RESTARTS, 20, 8
 
 
 def _star(plan, queue):
@@ -260,4 +280,6 @@ FOCI = {
     "vhosts": features.vhosts,
     "delays": delays.focus,
     "tasks": _tasks,
+    "groups": _groups,
+    "back-off": _back_off,
 }

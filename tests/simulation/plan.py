@@ -122,6 +122,7 @@ class Plan:
         self.has_obituaries = False
         self.delays = 0  # how much is published to the delayed exchange
         self.tasks = {}  # by region, the rules of its queue of tasks
+        self.only_tasks = False  # whether the other applications stay away
         self.selector_rate = 0  # of their workers
         self.many_active = []  # regions that leave out the others' x-single-active-consumer
         self.careful = []  # regions whose dead letters are at-least-once

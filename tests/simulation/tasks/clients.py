@@ -66,7 +66,7 @@ class Hand(Client):
         self._requeued = deque()
         self._left_at = NEVER
         self._think_s = random.choice([0, 0.02, 0.1] if steady else [0, 0.02, 0.3, 2, 6])
-        self._nack_rate = 0 if steady else random.choice([0, 0.2, 0.5])
+        self._nack_rate = 0 if steady else random.choice(world.plan.nack_rates)
         self.begin()
 
     def begin(self):

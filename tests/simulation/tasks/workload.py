@@ -51,13 +51,14 @@ class Tasks:
         self._send(self._plan.publishers_at or region, self._random.choice([1, 4, 12]))
 
     def _visit(self, region):
-        random = self._random
+        random, region = self._random, self._plan.workers_at or region
         if self._world.hosts[region].listening:
             role, selector = (Fetcher, "") if random.random() < 0.15 else (Hand, self._any_selector())
             hand = self._hire(role, region, selector, steady=False)
             hand.later(random.uniform(0, random.choice([0.3, 2, 10, 30])), hand.retire)
 
     def _reside(self, region):
+        region = self._plan.workers_at or region
         if self._world.hosts[region].listening and self._random.random() < 0.5:
             self._hire(Hand, region, self._any_selector())
 
