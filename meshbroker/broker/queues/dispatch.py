@@ -116,6 +116,18 @@ class Dispatcher(Owner):
         self._refilled = self._refilled or outcome == REQUEUE
         self.wake()
 
+    def back_off_held(self, entry: Stored) -> None:
+        """It is held back, and its borrower tells of a requeue that may or may not have been stored.
+
+        To count that twice would only lengthen a wait, unless a delivery limit then ended it too soon.
+        """
+        options, now = self._queue.options, self._clock.now
+        delays_ms = options.retry_delays_ms
+        if delays_ms and entry.due_at <= now:
+            entry.page.note_wait(entry, now + delays_ms[min(entry.returns, len(delays_ms) - 1)] / 1000)
+            if options.delivery_limit is None:
+                entry.returns += 1
+
     def _run(self) -> None:
         if self._queue.dead_letters is not None:
             self._queue.dead_letters.resume()

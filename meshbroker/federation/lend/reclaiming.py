@@ -1,6 +1,6 @@
 """How a home carries one borrower's loans from a session to the next, where the borrower reclaims them."""
 
-from meshbroker.broker.base.message import ACK, GIVE_BACK, INTERRUPT, REJECT, Entry
+from meshbroker.broker.base.message import ACK, GIVE_BACK, INTERRUPT, REJECT, REQUEUE, Entry
 from meshbroker.broker.queues.loan_book import PASSED_ON, LoanBook, Signer, uses_of
 from meshbroker.broker.storage.page import Stored
 from meshbroker.federation.borrow.links import Links
@@ -76,6 +76,8 @@ def reclaim(
         requeued = book.held_back.get((method.lane, identity))
         if outcome not in (HELD, ACK, REJECT, GIVE_BACK) and isinstance(requeued, Stored):
             requeued.redelivered = True
+            if outcome == REQUEUE:
+                book.queue.dispatcher.back_off_held(requeued)
             requeued.page.note_return(requeued)
     held_in = {
         identity: each
