@@ -87,17 +87,18 @@ class Checks:
 
     def _check_requeues(self, handout):
         world, task, rules = self._world, handout.sent, handout.sent.rules
-        counted = [each for each in task.handouts if self._must_count(each)]
-        if not counted or self._may_be_void(handout):
+        requeued = [each for each in task.handouts if self._must_reach_home(each)]
+        if not requeued or self._may_be_void(handout):
             return
+        counted = [each for each in requeued if not self._may_go_uncounted(each)]
         if len(counted) > (rules.delivery_limit or NEVER):
             raise Violation(f"delivered after {len(counted)} requeues, which is over its limit: {task}")
-        since = counted[-1].released_at
-        due = since + rules.back_off_s(len(counted)) - _ROUNDING_S * len(world.hosts[task.origin].boots)
+        since, count = requeued[-1].released_at, len({*counted, requeued[-1]})
+        due = since + rules.back_off_s(count) - _ROUNDING_S * len(world.hosts[task.origin].boots)
         if handout.at < due and world.ledger.limits.kept_time(task.origin, since):
-            raise Violation(f"back {due - handout.at:.3f} s early from requeue {len(counted)}: {task}")
+            raise Violation(f"back {due - handout.at:.3f} s early from requeue {count}: {task}")
 
-    def _must_count(self, handout):
+    def _must_reach_home(self, handout):
         """Whether it was requeued, and no fault can have kept that from its home's store."""
         if handout.requeued_by == NEVER or self._may_be_void(handout):
             return False
@@ -114,6 +115,15 @@ class Checks:
             boot.exited_at >= handout.released_at and boot.ended_at <= home_by + 2 * commit_s
             for boot in home.boots
         ) and not home.left_unsaved_since(handout.released_at)
+
+    def _may_go_uncounted(self, handout):
+        """A home that hears of a requeue after a restart will not risk counting it twice towards a limit."""
+        task = handout.sent
+        return (
+            task.rules.delivery_limit is not None
+            and handout.client.region != task.origin
+            and self._world.hosts[task.origin].stopped_since(handout.at - NEWS_S)
+        )
 
     # Spill and expiry
 

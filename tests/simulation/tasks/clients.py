@@ -108,6 +108,15 @@ class Hand(Client):
         if not self.no_ack:
             self._settle(tag)
 
+    def _on_method(self, method):
+        sole = self.world.plan.tasks[self.region].single_active
+        if sole and isinstance(method, m.ChannelClose) and "loans" in method.text:
+            self.world.timeline.trace(self.name, "is closed:", method.text)
+            self._closed = True
+            self.leave()
+        else:
+            super()._on_method(method)
+
     def _settle(self, tag):
         world, handout = self.world, self.held.pop(tag)
         handout.released_at = world.timeline.now

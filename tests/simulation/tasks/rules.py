@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from meshbroker.broker.base.clock import NEVER
 from meshbroker.config.topology import PolicySettings, QueueSettings
-from tests.simulation.plan import FAILED, TASKS
+from tests.simulation.plan import FAILED, SINGLE_ACTIVE, TASKS
 
 GROUP_HEADER = "account"
 GROUPS = ("x", "y", "z", 7, None)
@@ -31,6 +31,7 @@ class Rules:
     overflow_after_ms: int | None
     by_arguments: bool  # or else by policy
     prioritised: bool
+    single_active: bool = False
     ttl_ms: int | None = None
     ttl_rate: float = 0  # of tasks with a time to live of their own
     max_length: int | None = None
@@ -57,7 +58,8 @@ class Rules:
 
     @property
     def spill_s(self):
-        return NEVER if self.overflow_after_ms is None else self.overflow_after_ms / 1000
+        never = self.overflow_after_ms is None or self.single_active
+        return NEVER if never else self.overflow_after_ms / 1000
 
     def back_off_s(self, requeues):
         delays_ms = self.retry_delays_ms or (0,)
@@ -65,6 +67,8 @@ class Rules:
 
     def queues(self):
         arguments = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": FAILED}
+        if self.single_active:
+            arguments[SINGLE_ACTIVE] = True
         if self.prioritised:
             arguments["x-max-priority"] = 1
         if self.by_arguments and self.grouped:

@@ -92,7 +92,9 @@ class Tasks:
         for _ in range(random.randint(1, 2)):
             self._hire(Hand, random.choice(names), self._any_selector())
         world.wait(lambda: self._neglected(self.sent))
-        self._stall(self._plan.publishers_at or random.choice(names))
+        home = self._plan.publishers_at or random.choice(names)
+        if not self._plan.tasks[home].single_active:
+            self._stall(home)
         for region in names:
             self._hire(Hand, region, "")
 
