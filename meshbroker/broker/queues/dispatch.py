@@ -159,7 +159,7 @@ class Dispatcher(Owner):
             self._queue.observer()
 
     def _is_readable(self) -> bool:
-        if self.sorter is not None and self.sorter.reading:
+        if self.sorter is not None and self.sorter.is_reading():
             return False
         return not self.backlog.count or self.backlog.peek() is not None
 

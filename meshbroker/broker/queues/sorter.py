@@ -63,11 +63,13 @@ class Sorter:
         plain = not self.groups.header and not self.selectors.users and self.spill is None
         return not plain or self._backlog.withheld > 0
 
-    @property
-    def reading(self) -> bool:
+    def is_reading(self) -> bool:
         """Whether the next message is aside, and must be read back first."""
         page = self._awaited
-        return page is not None and not page.resident and not page.dropped
+        if page is None or page.resident or page.dropped:
+            return False
+        self._queue.context.journal.fetch(page)  # it may have come, and left memory again
+        return True
 
     def configure(self) -> None:
         options = self._queue.options
