@@ -371,8 +371,15 @@ BUGS = {
         "left waiting",
         "tasks",
     ),
+    "not backing off after a requeue that a restart interrupts": Bug(
+        "federation/lend/reclaiming.py",
+        "if outcome == REQUEUE:",
+        "if False:",
+        "early from requeue",
+        "back-off",
+    ),
     "spilling early": Bug(
-        "broker/queues/spill.py", "after_ms / 1000", "after_ms / 2000", "lent .* early", "tasks"
+        "broker/queues/spill.py", "after_ms / 1000", "after_ms / 2000", "lent .* early", "spill"
     ),
     "never spilling": Bug(
         "broker/queues/spill.py", "after_ms / 1000", "after_ms * 1000", "left waiting", "tasks"

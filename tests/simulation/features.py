@@ -97,7 +97,6 @@ def tasks(plan, random):
     plan.selector_rate, plan.ack_timeouts_s = random.choice([0, 0.5, 0.9]), {}
     if random.random() < 0.12:
         plan.tasks = {name: replace(rules, single_active=True) for name, rules in plan.tasks.items()}
-        plan.selector_rate = 0
 
 
 def uneven_arguments(plan, random):

@@ -212,6 +212,15 @@ def _back_off(plan, random):
     plan.faults, plan.restart_weight, plan.chaos_s = RESTARTS, 20, 8
 
 
+def _spill(plan, random):
+    """The home's own workers are slow."""
+    _one_link(plan, random)
+    _excuse_no_duplicate(plan)
+    features.tasks(plan, random)
+    plan.tasks = {name: replace(rules, overflow_after_ms=300) for name, rules in plan.tasks.items()}
+    plan.only_tasks, plan.publishers_at, plan.workers_at = True, "b", None
+
+
 def _star(plan, queue):
     """Nodes a and b each bind that queue to the exchange, and have it from c."""
     plan.shape, plan.names, plan.has_exchange, plan.shared_queues = (
@@ -281,5 +290,6 @@ FOCI = {
     "delays": delays.focus,
     "tasks": _tasks,
     "groups": _groups,
+    "spill": _spill,
     "back-off": _back_off,
 }

@@ -48,7 +48,7 @@ class Tasks:
         return [self._publish] * 4 + [self._visit] * 5 + [self._reside] if self._plan.tasks else []
 
     def _publish(self, region):
-        self._send(self._plan.publishers_at or region, self._random.choice([1, 4, 12]))
+        self._send(self._plan.publishers_at or region, self._random.choice([1, 4, 12] * 5 + [60]))
 
     def _visit(self, region):
         random, region = self._random, self._plan.workers_at or region
@@ -69,6 +69,8 @@ class Tasks:
             self._senders[region].burst(count)
 
     def _any_selector(self):
+        if any(rules.single_active for rules in self._plan.tasks.values()):
+            return ""  # one that stands by gets nothing, whatever it matches
         return (
             self._random.choice(list(SELECTORS)) if self._random.random() < self._plan.selector_rate else ""
         )
