@@ -4,6 +4,9 @@ import gc
 import os
 import signal
 import sys
+import weakref
+
+_BLOCKS_PER_MARK = 5
 
 
 def report(*_):
@@ -12,9 +15,13 @@ def report(*_):
     queues = sum(kind == "Queue" for kind, _ in kinds)
     # A far binding that is yet to be withdrawn, or a commit on its way, holds memory for a while only.
     busy = sum(kind in ("Tap", "Job") or (kind == "Journal" and not each.settled) for kind, each in kinds)
+    # These come and go, within bounds: a link's notes of bytes not yet confirmed, and SQLite's of old cursors.
+    passing = _BLOCKS_PER_MARK * sum(kind == "_Mark" for kind, _ in kinds)
+    passing += sum(type(each) is weakref.ref and each() is None for each in gc.get_objects())
     del kinds
     os.write(
-        2, f"census of queues, unfinished work, blocks: {queues} {busy} {sys.getallocatedblocks()}\n".encode()
+        2,
+        f"census of queues, unfinished work, blocks: {queues} {busy} {sys.getallocatedblocks() - passing}\n".encode(),
     )
 
 
