@@ -5,7 +5,7 @@ import time
 import pytest
 
 from tests.support.clients import batch, dead_letter_to, deaths, delivery_count, persistent, refused
-from tests.support.waiting import wait_until
+from tests.support.waiting import TIMEOUT_S, wait_until
 
 HOUR_MS = 3_600_000
 
@@ -62,7 +62,7 @@ def all_bodies(workers):
 
 
 def holder_of(workers, body, times=1):
-    """Wait for so many deliveries of it, and return the last with its worker. Only a delivery limit numbers them."""
+    """Returns its latest delivery with its worker. Only a queue with a delivery limit numbers repeats."""
 
     def found():
         seen = [(worker, each) for worker in workers for each in worker.received if each.body == body]
@@ -186,6 +186,52 @@ def test_a_group_stays_with_its_worker_across_a_restart_of_the_home(regions, how
     first.call(lambda channel: channel.basic_cancel(channel.consumer_tags[0]))
     first.ack_all()
     assert second.wait_for(40) == [b"b", *sent[1:]]
+
+
+@pytest.mark.parametrize("policy", [{}, {"retry_delays_ms": [20]}], ids=["at-once", "backing-off"])
+def test_fast_workers_that_requeue_finish_each_group_in_order(regions, policy):
+    regions.start(group_by="account", **policy)
+    sent = {account: batch(account, 60) for account in "abcde"}
+    for turn in range(60):
+        for account, bodies in sent.items():
+            regions.publish([bodies[turn]], account=account)
+    failing = {body for bodies in sent.values() for body in bodies[5::7]}
+    done = {account: [] for account in sent}
+
+    def work(channel, method, properties, body):
+        if body in failing:
+            failing.remove(body)
+            channel.basic_nack(method.delivery_tag, requeue=True)
+        else:
+            done[properties.headers["account"]].append(body)
+            channel.basic_ack(method.delivery_tag)
+
+    channels = [node.channel() for node in (regions.east, regions.east, regions.west)]
+    for channel in channels:
+        channel.basic_qos(prefetch_count=1)
+        channel.basic_consume("jobs", work)
+    deadline = time.monotonic() + TIMEOUT_S
+    while sum(map(len, done.values())) < 300 and time.monotonic() < deadline:
+        for channel in channels:  # with no pause, so that the links borrow ahead
+            channel.connection.process_data_events(0.001)
+    assert done == sent
+
+
+@restarts
+def test_a_group_stays_with_its_worker_across_a_restart_of_the_relay(mesh, how):
+    regions = Regions(mesh, relayed=True)
+    regions.start(group_by="account")
+    first = regions.worker(regions.east, stuck=True)
+    regions.publish([b"a1", b"a2"], account="a")
+    first.wait_for(1)
+    second = regions.worker(regions.west)
+    getattr(regions.relay, how)()
+    regions.relay.start()
+    regions.publish([b"b"], account="b")
+    assert second.wait_for(1) == [b"b"]
+    first.ack_all()
+    holder_of([first, second], b"a2")
+    assert all_bodies([first, second]) == [b"a1", b"a2", b"b"]
 
 
 # Selectors
