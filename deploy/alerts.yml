@@ -89,6 +89,7 @@ groups:
       - alert: MeshbrokerQueueStuck
         expr: >
           min_over_time(meshbroker_queue_messages_ready[10m]) > 0
+          and meshbroker_queue_messages_ready > meshbroker_queue_messages_backing_off
           and increase(meshbroker_queue_acked_total[10m]) == 0
           and increase(meshbroker_queue_delivered_total[10m]) == 0
         for: 10m

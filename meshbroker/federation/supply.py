@@ -144,7 +144,7 @@ class OwnAudience(QueueAudience):
     @property
     def restless(self) -> bool:
         """Whether its appetite may change with nothing happening to its consumer."""
-        return self._waiting_here() > 0 or any(each.held for each in self.wants)
+        return self.queue.clogged or self._waiting_here() > 0 or any(each.held for each in self.wants)
 
     def wanted(self) -> bool:
         return not self.ended and (self.stays or not self.queue.lend_to)
@@ -341,7 +341,7 @@ class QueueSupply(Supply):
         self.relays: dict[str, RelayAudience] = {}  # by origin
         self.own: dict[LocalConsumer, OwnAudience] = {}
         self.stirred: dict[OwnAudience, None] = {}  # of those, the ones to look at
-        self._chosen_for = (-1, False, False)
+        self._chosen_for = (-1, False, False, "")
         self.gets: dict[GetAudience, None] = {}
         self._max_hops = max([link.settings.max_hops for link in links])
         self._review = Chore(queue.vhost.clock.last, self._balance)
@@ -427,9 +427,11 @@ class QueueSupply(Supply):
     def _choose_own(self) -> None:
         consumers, local = self.queue.consumers, self.local
         local.grouped = local.grouped and len(consumers.all) > 0
-        state = (consumers.changes, local.grouped, consumers.sole is None)
+        state = (consumers.changes, local.grouped, consumers.sole is None, self.queue.lend_to)
         if state == self._chosen_for:
             return
+        if state[3] != self._chosen_for[3]:
+            self.stirred = dict.fromkeys(self.own.values())
         self._chosen_for = state
         apart: list[LocalConsumer] = []
         if consumers.sole is None:

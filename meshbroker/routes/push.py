@@ -193,7 +193,7 @@ class Push(Route):
             entry.settle(ACK)
             self.moved += 1
             if self._taker is not None:
-                self._taker.queue.consumed += 1
+                self._taker.queue.consumed += self._taker.watcher is None
                 self._taker.consumed += 1
         elif result == LOST:
             self._lost.append(entry)

@@ -143,7 +143,7 @@ class BasicConsumer(ClientConsumer):
         if self.plugin is not None:
             self.queue.lends().settled(self.plugin, outcome)
         elif outcome in (ACK, REJECT):
-            self.queue.consumed += 1
+            self.queue.consumed += self.watcher is None
             self.consumed += 1
 
 

@@ -47,7 +47,7 @@ class Consuming:
         self._lowest_tag = 1  # none below it is unacked
         self._flowing = True
         self._borrowing: Get | None = None
-        self._getter: Getter | None = None  # of the last get; the next may have more of its groups
+        self._getters: dict[Queue, Getter] = {}  # that of the last get, and those that hold groups
         self.held_notices: list[m.Method] | None = None  # while this channel deletes a queue
 
     def can_send(self, consumer: Consumer, no_ack: bool) -> bool:
@@ -279,9 +279,10 @@ class Consuming:
             channel.connection.stalled = True
             channel.postpone(method)
             return
-        if self._getter is None or self._getter.queue is not queue:
-            self._getter = Getter(queue, channel.evict)
-        get = Get(self._getter, channel.retry, partial(self._borrowed, method.no_ack))
+        if queue not in self._getters:
+            self._getters = {key: getter for key, getter in self._getters.items() if getter.groups}
+            self._getters[queue] = Getter(queue, channel.evict)
+        get = Get(self._getters[queue], channel.retry, partial(self._borrowed, method.no_ack))
         if get.reading:
             channel.postpone(method)
         elif get.borrowing:
@@ -312,7 +313,7 @@ class Consuming:
         channel.writer.content(channel.number, reply, message.properties, message.body)
         entry.handed_out()
         if not no_ack:
-            self.await_ack(entry, self._getter or Getter(queue, channel.evict))
+            self.await_ack(entry, self._getters[queue])
         elif entry.borrowed or channel.writer.outbox.streaming:
             channel.writer.outbox.when_written(lambda written: entry.settle(ACK if written else INTERRUPT))
         else:

@@ -35,15 +35,21 @@ class Lending:
         self.book = LoanBook(queue)
         self.loans = 0
         self._sole_loans = 0
+        self._selective = 0  # of the consumers
+        self._pooled = 0
         self._debtors: dict[RemoteConsumer, None] = {}  # those that have loans, attached or not
 
     def add(self, remote: RemoteConsumer) -> None:
         remote.active_at = self._clock.now
         self._insert(remote)
+        self._selective += remote.selector is not None
+        self._pooled += remote.pooled
         self._choose_way(remote.origin)
 
     def remove(self, remote: RemoteConsumer) -> None:
         self.consumers.remove(remote)
+        self._selective -= remote.selector is not None
+        self._pooled -= remote.pooled
         self._choose_way(remote.origin)
         if remote.sole:
             self.book.review_soon()
@@ -67,14 +73,21 @@ class Lending:
             return False
         return not self.has_one_holder() or (floor is not None and remote is self._holder)
 
-    def has_room(self, only_overflow: bool) -> bool:
+    def has_room(self, overdue: bool) -> bool:
+        """Whether one could be given a message that no selector but its own matches."""
+        tried: set[str] = set()
         for remote in self.consumers:
-            if (remote.overflow or not only_overflow) and remote.takes(ANY) and remote.has_credit():
-                return True
+            text = remote.selector_text
+            if text not in tried and (not text or remote.has_credit()):
+                tried.add(text)
+                if self.next(Kind(self._queue.lend_to, 0, (text,), overdue)) is not None:
+                    return True
         return False
 
     def _taking(self, kind: Kind) -> list[RemoteConsumer]:
-        if kind is ANY and self._queue.options.group_by is None:
+        unmatched = self._selective > 0 and kind.matched is not None
+        unfit = self._pooled > 0 and self._queue.options.group_by is not None
+        if not (unmatched or unfit or kind.restriction):
             return self.consumers
         return [remote for remote in self.consumers if remote.takes(kind)]
 

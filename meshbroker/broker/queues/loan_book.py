@@ -2,6 +2,7 @@
 
 Ahead of lending, the store is told who may have loans, and a *bound*: they are all among the first so many
 messages of each lane. After a restart those are *held back* until each borrower has *reclaimed* its own.
+A *floor* says which pages have no loans, as all that is in them has been passed over.
 """
 
 from functools import partial
@@ -63,6 +64,8 @@ class LoanBook:
         self._in_doubt = False  # whether a consumer may have had one that nobody reclaims
         self._bound = 0  # as the store has it
         self._asked = 0  # as it will
+        self._floor = 0  # a page's id
+        self._lowered_with = 0  # the commit that last lowered it
         self._peak = 0
         self._purged: set[Entry] = set()
         self._review = Timer(queue.context.clock, self._shrink)
@@ -102,7 +105,12 @@ class LoanBook:
         moving = max(reach - len(self.held_back), 1)
         if reach + moving > self._asked:
             self._ask(reach + 2 * moving + min(remote.appetite(), lane.count))
-        return (reach <= self._bound and remote.ticket <= journal.committed) or journal.refusal is not None
+        if entry.page.id < self._floor:
+            self._floor = 0
+            self._ask(self._asked)
+            self._lowered_with = journal.ticket if self._is_stored else 0
+        told = max(remote.ticket, self._lowered_with) <= journal.committed
+        return (reach <= self._bound and told) or journal.refusal is not None
 
     def review_soon(self) -> None:
         self._review.by(self.queue.context.clock.now + _REVIEW_EVERY_S)
@@ -115,11 +123,12 @@ class LoanBook:
         """At a clean stop, whose last commit leaves nothing to allow for."""
         if self.uses and not self._unread:
             self._asked = self._bound = max([lane.taken for lane in self.queue.backlog.lanes], default=0)
+            self._floor = self._highest_floor()
             self.save()
 
     def save(self) -> None:
         if not self.uses:
-            self._asked = self._bound = 0
+            self._asked = self._bound = self._floor = 0
         borrowers = [
             [uses, each.memory, *each.key]
             for each, uses in self.uses.items()
@@ -128,6 +137,8 @@ class LoanBook:
         if borrowers or self._is_stored:
             self._is_stored = len(borrowers) > 0
             value: Table = {"bound": self._asked, "in_doubt": self._in_doubt, "borrowers": borrowers}
+            if self._floor:
+                value["floor"] = self._floor
             self._journal.define(self._key(), encode_table(value) if borrowers else None)
 
     def queue_deleted(self) -> None:
@@ -166,6 +177,9 @@ class LoanBook:
             self._asked = enough
             self._bound = min(self._bound, enough)
             self.save()
+        if self.uses and not self._unread and (floor := self._highest_floor()) > self._floor:
+            self._floor = floor
+            self.save()
         sole = [signer for signer, uses in self.uses.items() if uses & SOLE]
         if sole and not self.awaited and not self.queue.lends().has_sole():
             for signer in sole:
@@ -174,10 +188,16 @@ class LoanBook:
         if self._asked >= 2 * _LEAST_BOUND:
             self.review_soon()
 
+    def _highest_floor(self) -> int:
+        backlog = self.queue.backlog
+        pages = [lane.first_not_aside() for lane in backlog.lanes] if backlog.withheld else []
+        return min([page.id for page in pages if page is not None], default=0)
+
     # After a restart
 
-    def restore(self, bound: int, in_doubt: bool, borrowers: dict[Signer, int]) -> None:
+    def restore(self, bound: int, floor: int, in_doubt: bool, borrowers: dict[Signer, int]) -> None:
         self._asked = self._bound = bound
+        self._floor = floor
         self._in_doubt = in_doubt
         self._is_stored = True
         self._unread = dict.fromkeys(self.queue.backlog.lanes, bound)
@@ -195,11 +215,14 @@ class LoanBook:
     def read_on(self) -> None:
         for lane in list(self._unread):
             while self._unread[lane] and (entry := lane.peek()) is not None:
+                self._unread[lane] -= 1
                 lane.take(entry)
+                if entry.page.id < self._floor:
+                    self.queue.dispatcher.sorts().leave_unsorted(entry)
+                    continue
                 if self.queue.options.group_by is not None:
                     self.queue.dispatcher.sorts().taken(entry, None)
                 self.held_back[entry.lane_id, entry.identity] = entry
-                self._unread[lane] -= 1
             if self._unread[lane] and lane.count:
                 return
             del self._unread[lane]

@@ -84,7 +84,7 @@ class Queue(Destination):
         self.dead_letters: DeadLetters | None = None
         self.observer: Callable[[], None] | None = None  # told after each dispatch
         self.lend_to = ""  # a restriction
-        self.consumed = 0  # by local consumers, wherever the messages live
+        self.consumed = 0  # by the local consumers that borrow together, wherever the messages live
         self.turns_held = 0  # at room that its consumers share with those of other queues
         # Totals of this boot. Loans count at both ends.
         self.published = 0

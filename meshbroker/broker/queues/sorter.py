@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _QUICK_TO_SORT: Final = 1000  # messages
 _USUAL_BYTES: Final = 256  # of properties; a pattern takes longer on more
 _YARDS_PER_STEP: Final = 8
+_BUDGET_PER_GROUP_BYTES: Final = 1024  # a group, unlike its messages, never leaves memory
 _RELEASE_STEPS: Final = 3
 
 
@@ -51,9 +52,11 @@ class Sorter:
         self.unsorted: list[KindYard] = []  # from before the newest selector
         self._queue = queue
         self._backlog = backlog
+        self._most_groups = queue.context.settings.limits.memory_bytes // _BUDGET_PER_GROUP_BYTES
         self._clock = queue.context.clock
         self.aside: Aside = Aside(backlog, queue.context.journal, self._clock)
         self.back_off: BackOff = BackOff(self._clock, backlog.owner, self.aside, self.groups)
+        self._left_unsorted = KindYard("", 0, ())
         self._awaited: Page | None = None
         self._judged = 0  # since the last of `unsorted`
 
@@ -88,6 +91,7 @@ class Sorter:
         self.aside.close()
         self.back_off.timer.cancel()
         self.kinds, self.unsorted = {}, []
+        self._left_unsorted = KindYard("", 0, ())
         self.groups.purge()
         self.aside = Aside(self._backlog, self._queue.context.journal, self._clock)
         self.back_off = BackOff(self._clock, self._backlog.owner, self.aside, self.groups)
@@ -161,6 +165,13 @@ class Sorter:
         if key:
             self.groups.take(entry, key, holder)
 
+    def leave_unsorted(self, entry: Stored) -> None:
+        """It has been taken from its lane, and is to be judged in its turn."""
+        yard = self._left_unsorted
+        if not yard.members:
+            self.unsorted = [*[each for each in self.unsorted if each is not yard], yard]
+        self._wait_ungrouped(entry, yard)
+
     def has_overdue(self) -> bool:
         """In the lanes."""
         spill = self.spill
@@ -203,6 +214,8 @@ class Sorter:
             return self._hand(entry, key, consumer)
         if self._consumer_for(kind, None) is not None:
             return False  # it is too large for the room that is left, and must not be overtaken
+        if key and group is None and len(groups.by_key) >= self._most_groups:
+            return False
         yard = self.kinds.get((message.lend_to, publisher, matched))
         if yard is None:
             yard = self.kinds[message.lend_to, publisher, matched] = KindYard(
@@ -211,6 +224,7 @@ class Sorter:
         if key:
             self._wait_in(groups.named(key), entry).move_to(yard)
         else:
+            self._take(entry)
             self._wait_ungrouped(entry, yard)
         return True
 
@@ -234,8 +248,12 @@ class Sorter:
         if holder is not None and holder.attached and holder.has_credit():
             other = None if group.siding is None else self._consumer_for(kind, message)
             if other is None or not groups.should_move(holder, other):
-                fits = not isinstance(holder, LocalConsumer) or holder.accepts(message)
-                return fits and self._hand(entry, group.key, holder)
+                if not isinstance(holder, LocalConsumer) or holder.accepts(message):
+                    return self._hand(entry, group.key, holder)
+                self._wait_in(group, entry)
+                groups.review(group)
+                del groups.hopeful[holder]  # until it has more room
+                return True
             groups.move(group)
         self._wait_in(group, entry)
         groups.review(group)
@@ -260,7 +278,6 @@ class Sorter:
 
     def _wait_ungrouped(self, entry: Stored, yard: KindYard) -> None:
         siding = yard.ungrouped = yard.ungrouped or Waiting(_stay_in_yard)
-        self._take(entry)
         self.aside.add(entry, siding)
         if siding.first_page() is entry.page and siding.slot == entry.slot:
             siding.move_to(yard)
@@ -289,7 +306,7 @@ class Sorter:
             return consumers.next() is not None
         if not lending.excludes_locals() and consumers.next() is not None:
             return True
-        return lending.has_room(consumers.claim_all and not overdue)
+        return lending.has_room(overdue)
 
     def _is_overdue(self, page: Page, slot: int) -> bool:
         spill = self.spill

@@ -127,6 +127,14 @@ class Lane:
                 left -= 1
                 yield page
 
+    def first_not_aside(self) -> Page | None:
+        """The first page that has a message which is in no siding, or else the last."""
+        page: Page | None = None
+        for page in self._pages.values():
+            if page.live > (0 if page.shelf is None else page.shelf.count):
+                break
+        return page
+
     def backing_off(self, now: float) -> int:
         return sum([at > now for page in self._pages.values() if page.waits for at in page.waits.values()])
 
