@@ -10,6 +10,7 @@ from meshbroker.config.settings import NodeSettings, Settings
 from meshbroker.config.topology import PolicySettings, QueueSettings
 from tests.broker.queues.workers import Worker, numbered
 from tests.support.pair import Pair
+from tests.support.requests import queue
 from tests.support.rig import running_rig
 
 
@@ -66,3 +67,38 @@ def test_a_requeue_far_away_is_not_overtaken_by_its_group():
         done = []
         pair.seconds_until(lambda: done.extend(far.drain()) or len(done) == 3)
         assert done == [0, 1, 2]
+
+
+def lend_from_behind_many(pair):
+    far, publisher = Worker(pair.away, selector="n >= 3000"), pair.home.open()
+    for first in range(0, 3100, 100):
+        publisher.ask(*(numbered(n, size=1000, n=n) for n in range(first, min(first + 100, 3001))))
+    pair.run_for(12)
+    assert far.news() == [3000]
+
+
+def test_a_restart_holds_back_no_page_that_was_all_passed_over():
+    with linked() as pair:
+        lend_from_behind_many(pair)
+        pair.home.restart()
+        taken = Worker(pair.home, prefetch=100).drain()
+        assert taken == list(range(len(taken)))
+        assert 2500 < len(taken) <= 3000
+
+
+def test_a_restart_holds_back_a_later_loan_from_such_a_page():
+    with linked() as pair:
+        lend_from_behind_many(pair)
+        second = Worker(pair.away, selector="n = 7")
+        pair.seconds_until(second.news)
+        pair.home.restart()
+        assert not {7, 3000} & set(Worker(pair.home, prefetch=100).drain())
+
+
+def test_nothing_is_passed_over_for_a_region_that_is_entitled_to_none_of_it():
+    with linked(group_by="key") as pair:
+        Worker(pair.home, prefetch=1)
+        Worker(pair.away)
+        pair.home.open(*(numbered(n, key=n) for n in range(100)))
+        pair.run_for(1)
+        assert queue(pair.home, "q").backlog.withheld == 0

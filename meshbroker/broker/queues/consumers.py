@@ -77,6 +77,7 @@ class RemoteConsumer(Consumer):
         self.node = node
         self.origin = ""  # stands for that node's consumers, by whichever way they ask
         self.hops = 1
+        self.relays: list[str] = []  # the nodes between
         self.overflow = False
         self.pooled = False  # it stands for several consumers, and so cannot hold a group
         self.shadow: RemoteConsumer | None = None  # a better way to the same origin

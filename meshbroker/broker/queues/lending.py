@@ -89,7 +89,18 @@ class Lending:
         unfit = self._pooled > 0 and self._queue.options.group_by is not None
         if not (unmatched or unfit or kind.restriction):
             return self.consumers
-        return [remote for remote in self.consumers if remote.takes(kind)]
+        remotes = [remote for remote in self.consumers if remote.takes(kind)]
+        return self._nearest(remotes) if unmatched and any(remote.relays for remote in remotes) else remotes
+
+    def _nearest(self, remotes: list[RemoteConsumer]) -> list[RemoteConsumer]:
+        """A relay's consumers come first too, and only the home knows what their selectors match."""
+        hops: dict[str, int] = {}
+        for remote in remotes:
+            if remote.selector is not None and not self.stuck(remote):
+                hops[remote.node] = min(remote.hops, hops.get(remote.node, remote.hops))
+        return [
+            each for each in remotes if all(hops.get(node, each.hops) >= each.hops for node in each.relays)
+        ]
 
     def excludes_locals(self) -> bool:
         return (self.loans > 0 or len(self.book.awaited) > 0) and self.has_one_holder()

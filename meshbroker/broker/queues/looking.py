@@ -6,8 +6,8 @@ from typing import Final
 
 from meshbroker.broker.base.restriction import combine
 from meshbroker.broker.queues.aside import siding_of
+from meshbroker.broker.queues.kind_yards import KindYard
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.queues.sorter import KindYard
 from meshbroker.broker.storage.bodies import is_lost
 from meshbroker.broker.storage.page import Page, Stored
 

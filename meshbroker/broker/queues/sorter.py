@@ -13,6 +13,7 @@ from meshbroker.broker.queues.aside import Aside, Waiting, Yard
 from meshbroker.broker.queues.back_off import BackOff
 from meshbroker.broker.queues.consumers import Consumer, LocalConsumer, RemoteConsumer
 from meshbroker.broker.queues.groups import Group, Groups
+from meshbroker.broker.queues.kind_yards import KindYard, KindYards
 from meshbroker.broker.queues.kinds import Kind, Selectors
 from meshbroker.broker.queues.spill import Spill
 from meshbroker.broker.storage.backlog import Backlog
@@ -29,26 +30,12 @@ _BUDGET_PER_GROUP_BYTES: Final = 1024  # a group, unlike its messages, never lea
 _RELEASE_STEPS: Final = 3
 
 
-class KindYard(Yard):
-    """For messages that nobody with room may have, and for the groups that begin with one."""
-
-    def __init__(self, restriction: str, publisher: int, matched: tuple[str, ...]) -> None:
-        super().__init__()
-        self.restriction = restriction  # their own
-        self.publisher = publisher
-        self.matched = matched
-        self.ungrouped: Waiting | None = None
-
-    def kind_in(self, queue: "Queue", overdue: bool = False) -> Kind:
-        return Kind(combine(self.restriction, queue.lend_to), self.publisher, self.matched, overdue)
-
-
 class Sorter:
     def __init__(self, queue: "Queue", backlog: Backlog) -> None:
         self.selectors = Selectors()
         self.groups = Groups()
         self.spill: Spill | None = None
-        self.kinds: dict[tuple[str, int, tuple[str, ...]], KindYard] = {}
+        self.kinds = KindYards()
         self.unsorted: list[KindYard] = []  # from before the newest selector
         self._queue = queue
         self._backlog = backlog
@@ -90,7 +77,7 @@ class Sorter:
         """Follows the backlog's."""
         self.aside.close()
         self.back_off.timer.cancel()
-        self.kinds, self.unsorted = {}, []
+        self.kinds, self.unsorted = KindYards(), []
         self._left_unsorted = KindYard("", 0, ())
         self.groups.purge()
         self.aside = Aside(self._backlog, self._queue.context.journal, self._clock)
@@ -216,11 +203,7 @@ class Sorter:
             return False  # it is too large for the room that is left, and must not be overtaken
         if key and group is None and len(groups.by_key) >= self._most_groups:
             return False
-        yard = self.kinds.get((message.lend_to, publisher, matched))
-        if yard is None:
-            yard = self.kinds[message.lend_to, publisher, matched] = KindYard(
-                message.lend_to, publisher, matched
-            )
+        yard = self.kinds.of(message.lend_to, publisher, matched)
         if key:
             self._wait_in(groups.named(key), entry).move_to(yard)
         else:
@@ -327,7 +310,7 @@ class Sorter:
         if aside <= _QUICK_TO_SORT or not busy:
             self.selectors.admit()
             self.unsorted += self.kinds.values()
-            self.kinds = {}
+            self.kinds = KindYards()
 
     def _next_siding(self, getter: Consumer | None) -> Waiting | None:
         """The one with the first message that somebody may be able to take."""
@@ -340,12 +323,10 @@ class Sorter:
                 best = self._better(unsorted, None, best, getter)
         if groups.free.members:
             best = self._better(groups.free, None, best, getter)
-        self._clock.steps += len(self.kinds) // _YARDS_PER_STEP
-        for key, yard in list(self.kinds.items()):
-            if yard.members:
-                best = self._better(yard, yard, best, getter)
-            else:
-                del self.kinds[key]
+        yards = self.kinds.worth_a_look(self._queue) if getter is None else self.kinds.values()
+        self._clock.steps += len(yards) // _YARDS_PER_STEP
+        for yard in yards:
+            best = self._better(yard, yard, best, getter)
         if getter is not None:
             own = groups.held.get(getter)
             return best if own is None or not own.members else _first(own.first(), best)

@@ -120,6 +120,7 @@ class WantConsumer(LoanHolder):
             session.loans, queue, node_at(next(iter(want.path))), method.origin, method.holder, method.sole
         )
         self.want = want
+        self.relays = [node_at(place) for place in want.path][1:]
         self.want_id = want.id
         self.priority = method.biased_priority - protocol.PRIORITY_BIAS
         self.overflow = method.overflow

@@ -6,7 +6,7 @@ import pytest
 from pika.spec import Basic, Channel, Queue
 
 from tests.broker.queues.workers import Worker, numbered
-from tests.support.requests import consume, declare, queue
+from tests.support.requests import consume, declare, delivered, queue
 from tests.support.rig import encode, running_rig
 
 DEAD = {"dead_letter_exchange": "", "dead_letter_routing_key": "dead"}
@@ -161,6 +161,36 @@ def test_a_purge_takes_what_is_passed_over(rig):
     rig.wait(5)
     rig.restart()
     assert Worker(rig).drain() == [4]
+
+
+def test_overlapping_selectors_with_no_room_cost_other_messages_no_work(rig):
+    publisher = rig.open(declare("q"))
+    busy = [Worker(rig, prefetch=1, selector=f"b{bit} = 1") for bit in range(8)]
+    idle = Worker(rig, selector="other")
+    publisher.ask(*(numbered(n, **{f"b{bit}": n >> bit & 1 for bit in range(8)}) for n in range(1, 256)))
+    assert queue(rig, "q").dispatcher.sorter.kinds.worth_a_look(queue(rig, "q")) == []
+    publisher.ask(numbered(256, other=True))
+    assert idle.news() == [256]
+    assert sorted(number for worker in busy for number in worker.drain()) == list(range(1, 256))
+
+
+def test_a_holder_with_no_room_for_the_size_holds_up_no_other_group(rig):
+    rig.open(declare("q", group_by="key"))
+    full = rig.open(encode(1, Basic.Qos(prefetch_size=1500)), consume("q"))
+    publisher = rig.open(numbered(0, size=1000, key="a"))
+    other = Worker(rig)
+    publisher.ask(numbered(1, size=1000, key="a"), numbered(2, size=1000, key="b"))
+    assert other.news() == [2]
+    full.ask(encode(1, Basic.Ack(1)))
+    assert len(delivered(full)) + len(other.news()) == 2
+
+
+def test_a_channel_keeps_its_groups_while_it_gets_from_another_queue(rig):
+    gets = [encode(1, Basic.Get(queue=name)) for name in ("q", "other", "q")]
+    wire = rig.open(
+        declare("q", group_by="key"), declare("other"), numbered(0, key=1), numbered(1, key=1), *gets
+    )
+    assert [body for method, _, body in wire.answers()[1] if isinstance(method, Basic.GetOk)] == [b"0", b"1"]
 
 
 SELECTORS = {
