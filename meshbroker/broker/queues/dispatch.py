@@ -133,6 +133,8 @@ class Dispatcher(Owner):
             self._queue.dead_letters.resume()
         if self._queue.vhost.stopping or self._is_reading():
             return
+        if self.sorter is not None:
+            self.sorter.unbooked = False
         clock = self._clock
         until = clock.steps + _STEPS_AT_A_TIME
         more = self._step()
@@ -159,7 +161,8 @@ class Dispatcher(Owner):
             self._queue.observer()
 
     def _is_readable(self) -> bool:
-        if self.sorter is not None and self.sorter.is_reading():
+        """A get would only put an unbooked loan aside again, and so wake the queue without end."""
+        if self.sorter is not None and (self.sorter.unbooked or self.sorter.is_reading()):
             return False
         return not self.backlog.count or self.backlog.peek() is not None
 

@@ -50,6 +50,7 @@ class Sorter:
         self.spill: Spill | None = None
         self.kinds: dict[tuple[str, int, tuple[str, ...]], KindYard] = {}
         self.unsorted: list[KindYard] = []  # from before the newest selector
+        self.unbooked = False  # this dispatch ended at a loan that must wait for a commit
         self._queue = queue
         self._backlog = backlog
         self._most_groups = queue.context.settings.limits.memory_bytes // _BUDGET_PER_GROUP_BYTES
@@ -261,6 +262,7 @@ class Sorter:
 
     def _hand(self, entry: Stored, key: bytes, consumer: Consumer) -> bool:
         if isinstance(consumer, RemoteConsumer) and not self._queue.lends().book.covers(consumer, entry):
+            self.unbooked = True
             return False
         self._backlog.take(entry)
         if key:
