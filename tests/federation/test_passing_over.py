@@ -86,13 +86,17 @@ def test_a_restart_holds_back_no_page_that_was_all_passed_over():
         assert 2500 < len(taken) <= 3000
 
 
-def test_a_restart_holds_back_a_later_loan_from_such_a_page():
+@pytest.mark.parametrize("later_s", [0, 6])
+def test_a_restart_holds_back_a_later_loan_from_such_a_page(later_s):
     with linked() as pair:
         lend_from_behind_many(pair)
         second = Worker(pair.away, selector="n = 7")
         pair.seconds_until(second.news)
+        pair.run_for(later_s)
         pair.home.restart()
-        assert not {7, 3000} & set(Worker(pair.home, prefetch=100).drain())
+        taken = set(Worker(pair.home, prefetch=100).drain())
+        assert not {7, 3000} & taken
+        assert len(taken) > 2000 or not later_s
 
 
 def test_nothing_is_passed_over_for_a_region_that_is_entitled_to_none_of_it():
@@ -102,3 +106,14 @@ def test_nothing_is_passed_over_for_a_region_that_is_entitled_to_none_of_it():
         pair.home.open(*(numbered(n, key=n) for n in range(100)))
         pair.run_for(1)
         assert queue(pair.home, "q").backlog.withheld == 0
+
+
+def test_a_consumer_keeps_its_group_through_a_cut():
+    with linked(group_by="key") as pair:
+        far = Worker(pair.away, prefetch=10)
+        publisher = pair.home.open(numbered(0, key="a"))
+        pair.seconds_until(far.news)
+        pair.cut_and_mend()
+        publisher.ask(numbered(1, key="a"))
+        pair.run_for(1)
+        assert far.news() == [1]

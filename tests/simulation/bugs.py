@@ -366,7 +366,7 @@ BUGS = {
     ),
     "not showing a new selector what was passed over": Bug(
         "broker/queues/sorter.py",
-        "self.unsorted += self.kinds.values()\n            self.kinds = KindYards()",
+        "self.unsorted += self.kinds.values()\n        self.kinds = KindYards()",
         "pass",
         "left waiting",
         "tasks",

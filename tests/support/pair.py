@@ -29,8 +29,20 @@ class Way:
 class Pair:
     def __init__(self, home, away, bytes_per_s, round_trip_s):
         self.home, self.away = home, away
-        [dialled] = away.node.take_dials()
-        near, far = away.wire_to(dialled), home.connect()
+        self._bytes_per_s, self._round_trip_s = bytes_per_s, round_trip_s
+        self._dial(*away.node.take_dials())
+
+    def cut_and_mend(self):
+        self.away.disconnect(self._near)
+        self.home.disconnect(self._far)
+        while not (dials := self.away.node.take_dials()):
+            self.away.wait(TICK_S)
+            self.home.wait(TICK_S)
+        self._dial(*dials)
+
+    def _dial(self, dialled):
+        home, away, bytes_per_s, round_trip_s = self.home, self.away, self._bytes_per_s, self._round_trip_s
+        near, far = self._near, self._far = away.wire_to(dialled), home.connect()
         away.run(dialled.ask_attention)
         ticks = round(round_trip_s / 2 / TICK_S)
         self.up, self.down = Way(near, far, bytes_per_s, ticks), Way(far, near, bytes_per_s, ticks)

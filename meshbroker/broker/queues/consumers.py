@@ -29,6 +29,7 @@ class Consumer(Holder):
         self.ack_timeout_s = NEVER
         self.selector: Selector | None = None
         self.groups = 0  # that it holds
+        self.heir: Consumer | None = None  # holds them now
         self.consumed = 0  # messages, wherever they live
         self.offered_at = -NEVER  # when its turn at shared room last came
 
@@ -77,6 +78,7 @@ class RemoteConsumer(Consumer):
         self.node = node
         self.origin = ""  # stands for that node's consumers, by whichever way they ask
         self.hops = 1
+        self.place_in_line = 0
         self.relays: list[str] = []  # the nodes between
         self.overflow = False
         self.pooled = False  # it stands for several consumers, and so cannot hold a group

@@ -19,10 +19,21 @@ class Group:
     def __init__(self, key: bytes) -> None:
         self.key = key
         self.out = 0
-        self.holder: Consumer | None = None  # of those; nobody is known to, after a restart
+        self._holder: Consumer | None = None
         self.moving = False  # its holder gets no more, so that another can have it
         self.backing_off = 0
         self.siding: GroupSiding | None = None
+
+    @property
+    def holder(self) -> Consumer | None:
+        """Of those that are out. Nobody is known to be, after a restart."""
+        while self._holder is not None and self._holder.heir is not None:
+            self._holder = self._holder.heir
+        return self._holder
+
+    @holder.setter
+    def holder(self, holder: Consumer | None) -> None:
+        self._holder = holder
 
     def waits_before(self, entry: Stored) -> bool:
         """Whether an earlier message of it is aside."""
@@ -125,6 +136,14 @@ class Groups:
         yard = self.held.get(consumer)
         if yard is not None:
             self.hopeful[consumer] = yard
+
+    def bequeath(self, holder: Consumer, heir: Consumer) -> None:
+        """The heir is new, and stands for the same consumer."""
+        holder.heir = heir
+        heir.groups, holder.groups = holder.groups, 0
+        self.hopeful.pop(holder, None)
+        if holder in self.held:
+            self.held[heir] = self.hopeful[heir] = self.held.pop(holder)
 
     def purge(self) -> None:
         self.aside = 0

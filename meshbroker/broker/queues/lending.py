@@ -35,20 +35,24 @@ class Lending:
         self.book = LoanBook(queue)
         self.loans = 0
         self._sole_loans = 0
-        self._selective = 0  # of the consumers
-        self._pooled = 0
+        self._by_selector: dict[str, dict[RemoteConsumer, None]] = {}  # "" for none
+        self._pooled = 0  # of the consumers
+        self._turns = 0
         self._debtors: dict[RemoteConsumer, None] = {}  # those that have loans, attached or not
 
     def add(self, remote: RemoteConsumer) -> None:
         remote.active_at = self._clock.now
         self._insert(remote)
-        self._selective += remote.selector is not None
+        self._by_selector.setdefault(remote.selector_text, {})[remote] = None
         self._pooled += remote.pooled
+        self._hand_down_groups(remote)
         self._choose_way(remote.origin)
 
     def remove(self, remote: RemoteConsumer) -> None:
         self.consumers.remove(remote)
-        self._selective -= remote.selector is not None
+        del self._by_selector[remote.selector_text][remote]
+        if not self._by_selector[remote.selector_text]:
+            del self._by_selector[remote.selector_text]
         self._pooled -= remote.pooled
         self._choose_way(remote.origin)
         if remote.sole:
@@ -85,11 +89,15 @@ class Lending:
         return False
 
     def _taking(self, kind: Kind) -> list[RemoteConsumer]:
-        unmatched = self._selective > 0 and kind.matched is not None
+        unmatched = kind.matched is not None and len(self._by_selector) > ("" in self._by_selector)
         unfit = self._pooled > 0 and self._queue.options.group_by is not None
         if not (unmatched or unfit or kind.restriction):
             return self.consumers
-        remotes = [remote for remote in self.consumers if remote.takes(kind)]
+        remotes = self.consumers
+        if unmatched and kind.matched is not None:
+            remotes = [each for text in {"", *kind.matched} for each in self._by_selector.get(text, ())]
+            remotes.sort(key=_in_turn)
+        remotes = [remote for remote in remotes if remote.takes(kind)]
         return self._nearest(remotes) if unmatched and any(remote.relays for remote in remotes) else remotes
 
     def _nearest(self, remotes: list[RemoteConsumer]) -> list[RemoteConsumer]:
@@ -157,7 +165,19 @@ class Lending:
                 return remote
         return None
 
+    def _hand_down_groups(self, remote: RemoteConsumer) -> None:
+        """A want is new after a cut. On the same way, what went back is in its place by now."""
+        for old in self._debtors if self._queue.options.group_by is not None else ():
+            if (
+                old.groups
+                and not old.attached
+                and (old.identity, old.relays) == (remote.identity, remote.relays)
+            ):
+                self._queue.dispatcher.sorts().groups.bequeath(old, remote)
+                return
+
     def _insert(self, remote: RemoteConsumer) -> None:
+        self._turns = remote.place_in_line = self._turns + 1
         at = len(self.consumers)
         while at and self.consumers[at - 1].priority < remote.priority:
             at -= 1
@@ -252,3 +272,7 @@ class Lending:
             if (not taken or self._has_every_loan(remote)) and self._entitled(remote, floor, remotes):
                 count = self._queue.backlog.count + (0 if sorter is None else sorter.waiting_for(remote))
             remote.advertise(count)
+
+
+def _in_turn(remote: RemoteConsumer) -> tuple[int, int]:
+    return -remote.priority, remote.place_in_line

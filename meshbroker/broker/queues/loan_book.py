@@ -2,7 +2,7 @@
 
 Ahead of lending, the store is told who may have loans, and a *bound*: they are all among the first so many
 messages of each lane. After a restart those are *held back* until each borrower has *reclaimed* its own.
-A *floor* says which pages have no loans, as all that is in them has been passed over.
+The pages below a *floor*, but for a few that are named, have no loans: all in them has been passed over.
 """
 
 from functools import partial
@@ -13,7 +13,7 @@ from meshbroker.broker.base.message import ACK, GIVE_BACK, INTERRUPT, Entry
 from meshbroker.broker.queues.consumers import RemoteConsumer
 from meshbroker.broker.storage.backlog import Lane
 from meshbroker.broker.storage.definitions import key_of
-from meshbroker.broker.storage.page import Stored
+from meshbroker.broker.storage.page import Page, Stored
 from meshbroker.wire.values.tables import Table, encode_table
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ RELAYED: Final = 2  # by the borrower
 PASSED_ON: Final = 4  # by this node, from its upstreams
 
 _LEAST_BOUND: Final = 16
+_MOST_EXCEPTED: Final = 256  # pages of a lane
 _REVIEW_EVERY_S: Final = 5.0
 
 
@@ -65,7 +66,8 @@ class LoanBook:
         self._bound = 0  # as the store has it
         self._asked = 0  # as it will
         self._floor = 0  # a page's id
-        self._lowered_with = 0  # the commit that last lowered it
+        self._excepted: set[int] = set()
+        self._floor_ticket = 0  # the commit that last changed those
         self._peak = 0
         self._purged: set[Entry] = set()
         self._review = Timer(queue.context.clock, self._shrink)
@@ -105,11 +107,9 @@ class LoanBook:
         moving = max(reach - len(self.held_back), 1)
         if reach + moving > self._asked:
             self._ask(reach + 2 * moving + min(remote.appetite(), lane.count))
-        if entry.page.id < self._floor:
-            self._floor = 0
-            self._ask(self._asked)
-            self._lowered_with = journal.ticket if self._is_stored else 0
-        told = max(remote.ticket, self._lowered_with) <= journal.committed
+        if self._has_no_loans(entry.page):
+            self._move_floor(0, set())
+        told = max(remote.ticket, self._floor_ticket) <= journal.committed
         return (reach <= self._bound and told) or journal.refusal is not None
 
     def review_soon(self) -> None:
@@ -123,7 +123,7 @@ class LoanBook:
         """At a clean stop, whose last commit leaves nothing to allow for."""
         if self.uses and not self._unread:
             self._asked = self._bound = max([lane.taken for lane in self.queue.backlog.lanes], default=0)
-            self._floor = self._highest_floor()
+            self._floor, self._excepted = self._highest_floor()
             self.save()
 
     def save(self) -> None:
@@ -138,7 +138,7 @@ class LoanBook:
             self._is_stored = len(borrowers) > 0
             value: Table = {"bound": self._asked, "in_doubt": self._in_doubt, "borrowers": borrowers}
             if self._floor:
-                value["floor"] = self._floor
+                value["floor"] = [self._floor, *sorted(self._excepted)]
             self._journal.define(self._key(), encode_table(value) if borrowers else None)
 
     def queue_deleted(self) -> None:
@@ -177,9 +177,8 @@ class LoanBook:
             self._asked = enough
             self._bound = min(self._bound, enough)
             self.save()
-        if self.uses and not self._unread and (floor := self._highest_floor()) > self._floor:
-            self._floor = floor
-            self.save()
+        if self.uses and not self._unread:
+            self._move_floor(*self._highest_floor())
         sole = [signer for signer, uses in self.uses.items() if uses & SOLE]
         if sole and not self.awaited and not self.queue.lends().has_sole():
             for signer in sole:
@@ -188,16 +187,26 @@ class LoanBook:
         if self._asked >= 2 * _LEAST_BOUND:
             self.review_soon()
 
-    def _highest_floor(self) -> int:
+    def _has_no_loans(self, page: Page) -> bool:
+        return page.id < self._floor and page.id not in self._excepted
+
+    def _highest_floor(self) -> tuple[int, set[int]]:
         backlog = self.queue.backlog
-        pages = [lane.first_not_aside() for lane in backlog.lanes] if backlog.withheld else []
-        return min([page.id for page in pages if page is not None], default=0)
+        lanes = [lane.not_all_aside(_MOST_EXCEPTED) for lane in backlog.lanes] if backlog.withheld else []
+        floor = min([ids[-1] for ids in lanes if ids], default=0)
+        return floor, {each for ids in lanes for each in ids if each < floor}
+
+    def _move_floor(self, floor: int, excepted: set[int]) -> None:
+        if floor != self._floor or excepted != self._excepted:
+            self._floor, self._excepted = floor, excepted
+            self._ask(self._asked)
+            self._floor_ticket = self._journal.ticket if self._is_stored else 0
 
     # After a restart
 
-    def restore(self, bound: int, floor: int, in_doubt: bool, borrowers: dict[Signer, int]) -> None:
+    def restore(self, bound: int, floor: list[int], in_doubt: bool, borrowers: dict[Signer, int]) -> None:
         self._asked = self._bound = bound
-        self._floor = floor
+        self._floor, self._excepted = floor[0], set(floor[1:])
         self._in_doubt = in_doubt
         self._is_stored = True
         self._unread = dict.fromkeys(self.queue.backlog.lanes, bound)
@@ -217,7 +226,7 @@ class LoanBook:
             while self._unread[lane] and (entry := lane.peek()) is not None:
                 self._unread[lane] -= 1
                 lane.take(entry)
-                if entry.page.id < self._floor:
+                if self._has_no_loans(entry.page):
                     self.queue.dispatcher.sorts().leave_unsorted(entry)
                     continue
                 if self.queue.options.group_by is not None:

@@ -64,7 +64,10 @@ class Sorter:
 
     def configure(self) -> None:
         options = self._queue.options
-        self.groups.header = b"" if options.group_by is None else short_string(options.group_by)
+        header = b"" if options.group_by is None else short_string(options.group_by)
+        if header != self.groups.header:
+            self.groups.header = header
+            self._sort_again()
         after_ms = options.overflow_after_ms
         if self.spill is None or self.spill.after_ms != after_ms:
             self.spill = None if after_ms is None else Spill(self._clock, self._backlog.owner, after_ms)
@@ -311,8 +314,11 @@ class Sorter:
         busy = len(self.unsorted) > 0 or (self._backlog.count > 0 and self._judged < aside)
         if aside <= _QUICK_TO_SORT or not busy:
             self.selectors.admit()
-            self.unsorted += self.kinds.values()
-            self.kinds = KindYards()
+            self._sort_again()
+
+    def _sort_again(self) -> None:
+        self.unsorted += self.kinds.values()
+        self.kinds = KindYards()
 
     def _next_siding(self, getter: Consumer | None) -> Waiting | None:
         """The one with the first message that somebody may be able to take."""

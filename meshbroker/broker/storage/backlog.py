@@ -127,13 +127,16 @@ class Lane:
                 left -= 1
                 yield page
 
-    def first_not_aside(self) -> Page | None:
-        """The first page that has a message which is in no siding, or else the last."""
-        page: Page | None = None
+    def not_all_aside(self, most: int) -> list[int]:
+        """The ids of the first pages that have, or may yet get, a message which is in no siding."""
+        ids: list[int] = []
         for page in self._pages.values():
-            if page.live > (0 if page.shelf is None else page.shelf.count):
-                break
-        return page
+            growing = page.has_fresh or page is self._tail
+            if growing or page.live > (0 if page.shelf is None else page.shelf.count):
+                ids.append(page.id)
+            if growing or len(ids) == most:
+                return ids
+        return [*ids, next(reversed(self._pages)) + 1] if self._pages else ids
 
     def backing_off(self, now: float) -> int:
         return sum([at > now for page in self._pages.values() if page.waits for at in page.waits.values()])

@@ -133,7 +133,7 @@ class Home:
             queue = self.vhost.stand_in_for(name) if is_gone else self.vhost.queues[name]
             book = queue.lends().book
             book.deletion = deletion
-            book.restore(fields["bound"], fields.get("floor", 0), fields["in_doubt"], borrowers)
+            book.restore(fields["bound"], fields.get("floor", [0]), fields["in_doubt"], borrowers)
             if is_gone:
                 queue.destroy()
                 self.deleted.add(queue)
