@@ -311,7 +311,9 @@ class Sorter:
         aside = self._backlog.withheld
         if not aside:
             self.selectors.forget_unused(0)
-        busy = len(self.unsorted) > 0 or (self._backlog.count > 0 and self._judged < aside)
+        busy = any(yard.members for yard in self.unsorted) or (
+            self._backlog.count > 0 and self._judged < aside
+        )
         if aside <= _QUICK_TO_SORT or not busy:
             self.selectors.admit()
             self._sort_again()

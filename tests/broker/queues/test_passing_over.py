@@ -193,6 +193,17 @@ def test_a_channel_keeps_its_groups_while_it_gets_from_another_queue(rig):
     assert [body for method, _, body in wire.answers()[1] if isinstance(method, Basic.GetOk)] == [b"0", b"1"]
 
 
+def test_a_selector_that_comes_while_all_is_sorted_for_another_is_served_next(rig):
+    shrink_cache(rig)
+    rig.open(declare("q"), *(numbered(n, size=500, n=n) for n in range(1500)))
+    Worker(rig, selector="FALSE")
+    rig.store_stalled = True  # so that the sort waits for a page
+    first, second = Worker(rig, selector="n = 1"), Worker(rig, selector="n = 1499")
+    rig.store_stalled = False
+    rig.run()
+    assert (first.news(), second.news()) == ([1], [1499])
+
+
 SELECTORS = {
     None: lambda colour: True,
     "colour = 0": lambda colour: colour == 0,
