@@ -10,6 +10,7 @@ from pathlib import Path
 from random import Random
 
 import pytest
+from pika.exceptions import ChannelClosedByBroker
 
 from meshbroker.broker.storage.bodies import FIRST_PIECE
 from meshbroker.runtime.salvage import salvage
@@ -111,6 +112,10 @@ def test_the_stores_of_a_mesh_open_whole(mesh, request, name, kind):
     check_queues(home.start())
     if not name.startswith("1"):
         assert [bodies(home.drain(queue)) == [LARGE] for queue in SHARING] == [True, True]
+        assert bodies(home.collect("patient", 2)) == [b"backed off", b"in a day"]
+        assert home.drain("patient") == []
+        with pytest.raises(ChannelClosedByBroker, match="406"):  # the other one still waits
+            home.channel().exchange_delete("later", if_unused=True)
     check_copies(home, far)
     assert flagged(home.collect("lent", 1)) == [b"request"]
     # Format 1 had no restrictions. The policy that set this one is gone.

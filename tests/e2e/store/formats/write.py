@@ -19,6 +19,8 @@ from tests.support.mesh import Mesh
 from tests.support.postgres import running_server
 from tests.support.waiting import wait_until
 
+DAY_MS = 24 * 3600 * 1000
+
 
 def play(mesh, name, checkout, database=None):
     """`home` crashes and later stops cleanly. `far` ends in a crash."""
@@ -37,6 +39,7 @@ def play(mesh, name, checkout, database=None):
         for queue in SHARING:
             home.bind(home.declare(queue), "amq.direct", "large")
         home.publish("large", [LARGE], exchange="amq.direct")
+        leave_waiting(home)
     use_links(home, far.start(), proxy)
     # Last, so that they are stored alive.
     home.publish("timed", [b"lasting"], properties=persistent(expiration=str(DECADE_MS)))
@@ -66,6 +69,19 @@ def fill_queues(home):
     red = in_red(home)
     red.queue_declare("ranked", durable=True)
     red.basic_publish("", "ranked", b"red", PERSISTENT)
+
+
+def leave_waiting(home):
+    """One backs off, and two are delayed. Only the last outlasts the date at which the dumps are opened."""
+    channel = home.channel()
+    home.publish(home.declare("patient", {"x-retry-delays": [DAY_MS]}), [b"backed off"])
+    channel.basic_reject(take(channel, "patient").method.delivery_tag, requeue=True)
+    channel.exchange_declare(
+        "later", "x-delayed-message", durable=True, arguments={"x-delayed-type": "fanout"}
+    )
+    channel.queue_bind("patient", "later")
+    for body, delay_ms in ((b"in a day", DAY_MS), (b"in a decade", DECADE_MS)):
+        home.publish("", [body], exchange="later", properties=persistent(headers={"x-delay": delay_ms}))
 
 
 def use_links(home, far, proxy):
