@@ -159,6 +159,10 @@ tests:
       - { series: 'meshbroker_queue_messages_ready{instance="a", queue="auto-ack"}', values: 5x20 }
       - { series: 'meshbroker_queue_acked_total{instance="a", queue="auto-ack"}', values: 0x20 }
       - { series: 'meshbroker_queue_delivered_total{instance="a", queue="auto-ack"}', values: 0+1x20 }
+      - { series: 'meshbroker_queue_messages_ready{instance="a", queue="patient"}', values: 5x20 }
+      - { series: 'meshbroker_queue_messages_backing_off{instance="a", queue="patient"}', values: 5x20 }
+      - { series: 'meshbroker_queue_acked_total{instance="a", queue="patient"}', values: 9x20 }
+      - { series: 'meshbroker_queue_delivered_total{instance="a", queue="patient"}', values: 9x20 }
       - { series: 'meshbroker_queue_messages_ready{instance="a", queue="idle"}', values: 0x20 }
       - { series: 'meshbroker_queue_acked_total{instance="a", queue="idle"}', values: 9x20 }
       - { series: 'meshbroker_queue_delivered_total{instance="a", queue="idle"}', values: 9x20 }

@@ -89,9 +89,9 @@ groups:
       - alert: MeshbrokerQueueStuck
         expr: >
           min_over_time(meshbroker_queue_messages_ready[10m]) > 0
-          and meshbroker_queue_messages_ready > meshbroker_queue_messages_backing_off
           and increase(meshbroker_queue_acked_total[10m]) == 0
           and increase(meshbroker_queue_delivered_total[10m]) == 0
+          unless meshbroker_queue_messages_ready <= meshbroker_queue_messages_backing_off
         for: 10m
         labels: { severity: warning }
         annotations:

@@ -132,6 +132,16 @@ class Groups:
             self.hopeful[holder] = yard
             siding.move_to(yard)
 
+    def next_held(self) -> Waiting | None:
+        """The first siding of some holder that has room. Holders do not compete, so any will do."""
+        while self.hopeful:
+            for holder, yard in self.hopeful.items():
+                if yard.members and holder.attached and holder.has_credit():
+                    return yard.first()
+                del self.hopeful[holder]
+                break
+        return None
+
     def credit(self, consumer: Consumer) -> None:
         yard = self.held.get(consumer)
         if yard is not None:

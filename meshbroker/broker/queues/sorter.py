@@ -12,7 +12,7 @@ from meshbroker.broker.base.selector.expressions import Selector
 from meshbroker.broker.queues.aside import Aside, Waiting, Yard
 from meshbroker.broker.queues.back_off import BackOff
 from meshbroker.broker.queues.consumers import Consumer, LocalConsumer, RemoteConsumer
-from meshbroker.broker.queues.groups import Group, Groups
+from meshbroker.broker.queues.groups import Group, Groups, GroupSiding
 from meshbroker.broker.queues.kind_yards import KindYard, KindYards
 from meshbroker.broker.queues.kinds import Kind, Selectors
 from meshbroker.broker.queues.spill import Spill
@@ -95,6 +95,7 @@ class Sorter:
         if self.selectors.new:
             self._admit_selectors()
         siding = self._next_siding(None) if self._backlog.withheld else None
+        page, slot = (None, 0) if siding is None else (siding.first_page(), siding.slot)
         if siding is None:
             if not self._backlog.count or not self._has_room(self.has_overdue()):
                 return False
@@ -104,7 +105,11 @@ class Sorter:
         message = None if entry is None else entry.message
         if entry is None or message is None:
             return siding is not None and not self._backlog.count  # it was damaged
-        return entry.expires_at >= self._clock.now and self._judge(entry, message)
+        if entry.expires_at < self._clock.now:
+            return False
+        if isinstance(siding, GroupSiding) and entry.page is page and entry.slot == slot:
+            return self._judge(entry, message, siding.group.key)
+        return self._judge(entry, message, self.groups.key_of(message))
 
     def first_for(self, getter: Consumer) -> Stored | None:
         """For a get, which has no selector. The caller takes it."""
@@ -186,9 +191,8 @@ class Sorter:
 
     # The head of the lanes
 
-    def _judge(self, entry: Stored, message: Message) -> bool:
+    def _judge(self, entry: Stored, message: Message, key: bytes) -> bool:
         groups = self.groups
-        key = groups.key_of(message)
         if (key or entry.due_at) and self._must_wait(entry, key):
             return True
         self._judged += 1
@@ -340,12 +344,8 @@ class Sorter:
         if getter is not None:
             own = groups.held.get(getter)
             return best if own is None or not own.members else _first(own.first(), best)
-        for holder, held in list(groups.hopeful.items()):
-            if held.members and holder.attached and holder.has_credit():
-                best = _first(held.first(), best)
-            else:
-                del groups.hopeful[holder]
-        return best
+        held = groups.next_held()
+        return best if held is None else _first(held, best)
 
     def _better(
         self, yard: Yard, of_kind: KindYard | None, best: Waiting | None, getter: Consumer | None
