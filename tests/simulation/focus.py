@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from meshbroker.config.remotes import PULL, PUSH
-from tests.simulation import features, reach
+from tests.simulation import delays, features, reach
 from tests.simulation.plan import (
     AMPLE_GRACE_S,
     AUDIT,
@@ -17,6 +17,7 @@ from tests.simulation.plan import (
     RESTARTS,
     SHORT_CUTS,
     SINGLE_ACTIVE,
+    TASKS,
     TWIN,
     Route,
     choose_policy,
@@ -184,6 +185,42 @@ def _dead_letters(plan, random):
     features.retries(plan, random)
 
 
+def _tasks(plan, random):
+    if random.random() < 0.3:
+        features.add_some(plan, random)
+    features.tasks(plan, random)
+    plan.only_tasks, plan.resident_rate, plan.intensity = True, 0, min(plan.intensity, 2)
+    if random.random() < 0.6:
+        plan.publishers_at = random.choice(plan.names)
+
+
+def _groups(plan, random):
+    """Workers that often requeue, most of them away from the home."""
+    _tasks(plan, random)
+    plan.publishers_at = random.choice(reach.homes(plan, "a", TASKS)[1:] or ["a"])
+    plan.tasks = {name: replace(rules, grouped=True) for name, rules in plan.tasks.items()}
+    plan.nack_rates, plan.selector_rate, plan.loan_tests = [0.2, 0.4], random.choice([0, 0, 0.5]), 3
+    plan.workers_at = random.choice(["a", None])
+
+
+def _back_off(plan, random):
+    """Nodes restart while tasks back off."""
+    _one_link(plan, random)
+    features.tasks(plan, random)
+    plan.tasks = {name: replace(rules, retry_delays_ms=(3000, 9000)) for name, rules in plan.tasks.items()}
+    plan.only_tasks, plan.nack_rates, plan.workers_at = True, [0.6], None
+    plan.faults, plan.restart_weight, plan.chaos_s = RESTARTS, 20, 8
+
+
+def _spill(plan, random):
+    """The home's own workers are slow."""
+    _one_link(plan, random)
+    _excuse_no_duplicate(plan)
+    features.tasks(plan, random)
+    plan.tasks = {name: replace(rules, overflow_after_ms=300) for name, rules in plan.tasks.items()}
+    plan.only_tasks, plan.publishers_at, plan.workers_at = True, "b", None
+
+
 def _star(plan, queue):
     """Nodes a and b each bind that queue to the exchange, and have it from c."""
     plan.shape, plan.names, plan.has_exchange, plan.shared_queues = (
@@ -250,4 +287,9 @@ FOCI = {
     "borders": _borders,
     "dead-letters": _dead_letters,
     "vhosts": features.vhosts,
+    "delays": delays.focus,
+    "tasks": _tasks,
+    "groups": _groups,
+    "spill": _spill,
+    "back-off": _back_off,
 }

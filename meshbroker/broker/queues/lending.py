@@ -1,8 +1,8 @@
 """Which remote consumer gets a queue's next message.
 
-A queue lends nothing that a local consumer may have. Otherwise the remote ones of the highest priority are
-entitled to everything, in turns, unless all of them are stuck. One with `overflow` also takes what those
-before it have no credit for.
+A queue lends nothing that a local consumer would take, until it is overdue. Otherwise the remote ones of the
+highest priority are entitled to everything, in turns, unless all of them are stuck. One with `overflow` also
+takes what those before it have no credit for.
 
 With an exclusive or single active consumer at either end, the queue has one holder at a time, changed
 only once no loan is out.
@@ -15,17 +15,13 @@ from typing import TYPE_CHECKING, Final
 from meshbroker.broker.base.clock import Chore, Clock, Timer
 from meshbroker.broker.base.message import GIVE_BACK
 from meshbroker.broker.queues.consumers import RemoteConsumer
+from meshbroker.broker.queues.kinds import ANY, Kind
 from meshbroker.broker.queues.loan_book import LoanBook
 
 if TYPE_CHECKING:
     from meshbroker.broker.queues.queue import Queue
 
 STUCK_AFTER_S: Final = 5.0
-
-
-def has_local_for(queue: "Queue", restriction: str) -> bool:
-    """A route is a local consumer too, but takes nothing that is restricted."""
-    return queue.consumers.clients > 0 if restriction else len(queue.consumers.all) > 0
 
 
 class Lending:
@@ -39,31 +35,80 @@ class Lending:
         self.book = LoanBook(queue)
         self.loans = 0
         self._sole_loans = 0
+        self._by_selector: dict[str, dict[RemoteConsumer, None]] = {}  # "" for none
+        self._pooled = 0  # of the consumers
+        self._turns = 0
         self._debtors: dict[RemoteConsumer, None] = {}  # those that have loans, attached or not
 
     def add(self, remote: RemoteConsumer) -> None:
         remote.active_at = self._clock.now
         self._insert(remote)
+        self._by_selector.setdefault(remote.selector_text, {})[remote] = None
+        self._pooled += remote.pooled
+        self._hand_down_groups(remote)
         self._choose_way(remote.origin)
 
     def remove(self, remote: RemoteConsumer) -> None:
         self.consumers.remove(remote)
+        del self._by_selector[remote.selector_text][remote]
+        if not self._by_selector[remote.selector_text]:
+            del self._by_selector[remote.selector_text]
+        self._pooled -= remote.pooled
         self._choose_way(remote.origin)
         if remote.sole:
             self.book.review_soon()
 
-    def next(self, restriction: str) -> RemoteConsumer | None:
-        """For a restricted message, those who may not have it count as absent."""
-        remotes = self.consumers
-        if restriction:
-            remotes = [remote for remote in remotes if remote.may_have(0, restriction)]
-        floor = self._lowest_entitled(remotes, restriction)
+    def next(self, kind: Kind) -> RemoteConsumer | None:
+        """Those who do not take that kind count as absent."""
+        remotes = self._taking(kind)
+        floor = self._lowest_entitled(remotes, kind)
         if self.has_one_holder():
             return None if floor is None else self._next_holder(remotes, floor)
         for remote in remotes:
             if self._entitled(remote, floor, remotes) and remote.has_credit():
                 return remote
         return None
+
+    def may_go_on(self, remote: RemoteConsumer, kind: Kind) -> bool:
+        """Whether one that holds a group is still entitled to its messages."""
+        remotes = self._taking(kind)
+        floor = self._lowest_entitled(remotes, kind)
+        if not remote.takes(kind) or not self._entitled(remote, floor, remotes):
+            return False
+        return not self.has_one_holder() or (floor is not None and remote is self._holder)
+
+    def has_room(self, overdue: bool) -> bool:
+        """Whether one could be given a message that no selector but its own matches."""
+        tried: set[str] = set()
+        for remote in self.consumers:
+            text = remote.selector_text
+            if text not in tried and (not text or remote.has_credit()):
+                tried.add(text)
+                if self.next(Kind(self._queue.lend_to, 0, (text,), overdue)) is not None:
+                    return True
+        return False
+
+    def _taking(self, kind: Kind) -> list[RemoteConsumer]:
+        unmatched = kind.matched is not None and len(self._by_selector) > ("" in self._by_selector)
+        unfit = self._pooled > 0 and self._queue.options.group_by is not None
+        if not (unmatched or unfit or kind.restriction):
+            return self.consumers
+        remotes = self.consumers
+        if unmatched and kind.matched is not None:
+            remotes = [each for text in {"", *kind.matched} for each in self._by_selector.get(text, ())]
+            remotes.sort(key=_in_turn)
+        remotes = [remote for remote in remotes if remote.takes(kind)]
+        return self._nearest(remotes) if unmatched and any(remote.relays for remote in remotes) else remotes
+
+    def _nearest(self, remotes: list[RemoteConsumer]) -> list[RemoteConsumer]:
+        """A relay's consumers come first too, and only the home knows what their selectors match."""
+        hops: dict[str, int] = {}
+        for remote in remotes:
+            if remote.selector is not None and not self.stuck(remote):
+                hops[remote.node] = min(remote.hops, hops.get(remote.node, remote.hops))
+        return [
+            each for each in remotes if all(hops.get(node, each.hops) >= each.hops for node in each.relays)
+        ]
 
     def excludes_locals(self) -> bool:
         return (self.loans > 0 or len(self.book.awaited) > 0) and self.has_one_holder()
@@ -105,9 +150,9 @@ class Lending:
         """The one that last had the queue to itself, while the queue is for one at a time."""
         return self._holder if self.has_one_holder() else None
 
-    def entitled(self, restriction: str) -> list[RemoteConsumer]:
-        remotes = [remote for remote in self.consumers if remote.may_have(0, restriction)]
-        floor = self._lowest_entitled(remotes, restriction)
+    def entitled(self, kind: Kind) -> list[RemoteConsumer]:
+        remotes = self._taking(kind)
+        floor = self._lowest_entitled(remotes, kind)
         return [remote for remote in remotes if self._entitled(remote, floor, remotes)]
 
     def ahead_of(self, origin: str, priority: int, restriction: str) -> RemoteConsumer | None:
@@ -120,7 +165,19 @@ class Lending:
                 return remote
         return None
 
+    def _hand_down_groups(self, remote: RemoteConsumer) -> None:
+        """A want is new after a cut. On the same way, what went back is in its place by now."""
+        for old in self._debtors if self._queue.options.group_by is not None else ():
+            if (
+                old.groups
+                and not old.attached
+                and (old.identity, old.relays) == (remote.identity, remote.relays)
+            ):
+                self._queue.dispatcher.sorts().groups.bequeath(old, remote)
+                return
+
     def _insert(self, remote: RemoteConsumer) -> None:
+        self._turns = remote.place_in_line = self._turns + 1
         at = len(self.consumers)
         while at and self.consumers[at - 1].priority < remote.priority:
             at -= 1
@@ -138,9 +195,9 @@ class Lending:
             return False
         return remote.overflow or (floor is not None and remote.priority >= floor)
 
-    def _lowest_entitled(self, remotes: list[RemoteConsumer], restriction: str) -> int | None:
+    def _lowest_entitled(self, remotes: list[RemoteConsumer], kind: Kind) -> int | None:
         """The priority of the best one that is not stuck, or None if none is entitled."""
-        if has_local_for(self._queue, restriction):
+        if self._queue.consumers.claim(kind):
             return None
         for remote in remotes:
             if not self.stuck(remote):
@@ -151,7 +208,7 @@ class Lending:
         if remote.has_credit():
             return False
         stuck_at = remote.active_at + STUCK_AFTER_S
-        if stuck_at > self._clock.now and self._queue.backlog.count:
+        if stuck_at > self._clock.now and self._queue.ready:
             self._patience.by(stuck_at)
         return stuck_at <= self._clock.now
 
@@ -200,9 +257,22 @@ class Lending:
         return self.loans > 0
 
     def _advertise(self) -> None:
-        floor = self._lowest_entitled(self.consumers, "")
+        sorter = self._queue.dispatcher.sorter
+        sorter = sorter if sorter is not None and sorter.needed else None
         taken = self.excludes_locals()
+        by_selector: dict[str, tuple[list[RemoteConsumer], int | None]] = {}
         for remote in self.consumers:
-            free = not taken or self._has_every_loan(remote)
-            entitled = free and self._entitled(remote, floor, self.consumers)
-            remote.advertise(self._queue.backlog.count if entitled else 0)
+            text = remote.selector_text
+            if text not in by_selector:
+                kind = ANY if sorter is None else Kind("", 0, (text,), sorter.has_overdue())
+                remotes = self._taking(kind)
+                by_selector[text] = remotes, self._lowest_entitled(remotes, kind)
+            remotes, floor = by_selector[text]
+            count = 0
+            if (not taken or self._has_every_loan(remote)) and self._entitled(remote, floor, remotes):
+                count = self._queue.backlog.count + (0 if sorter is None else sorter.waiting_for(remote))
+            remote.advertise(count)
+
+
+def _in_turn(remote: RemoteConsumer) -> tuple[int, int]:
+    return -remote.priority, remote.place_in_line

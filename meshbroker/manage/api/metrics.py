@@ -8,6 +8,7 @@ from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from starlette.responses import Response
 
+from meshbroker.broker.queues.looking import waits_in
 from meshbroker.broker.routing.guard import GuardedRouter
 from meshbroker.manage.api.connections import connections_for
 from meshbroker.manage.api.mesh import describe_mesh
@@ -48,6 +49,12 @@ _QUEUE: list[Family] = [
     ("delivered_total", "Deliveries, gets and loans.", attrgetter("delivered")),
     ("acked_total", "Messages acked.", attrgetter("acked")),
 ]
+_WAITS: list[Family] = [
+    ("messages_backing_off", "Ready messages that wait out a retry delay.", attrgetter("backing_off")),
+    ("messages_held_for_group", "Ready messages passed over for their group.", attrgetter("held_for_group")),
+    ("messages_unmatched", "Ready messages that no consumer's selector matches.", attrgetter("unmatched")),
+    ("groups", "Groups with messages that are unacked or were passed over.", attrgetter("groups")),
+]
 _LINK: list[Family] = [
     ("up", "Whether the upstream is connected and answering.", _is_up),
     ("round_trip_seconds", "As last measured.", lambda row: row["round_trip_ms"] / 1000),
@@ -67,6 +74,15 @@ _ROUTE: list[Family] = [
 _EXCHANGE: list[Family] = [
     ("routing_errors_total", "Failed queries and plug-in faults.", lambda router: router.errors()),
     ("unavailable", "Whether its type is missing or failed to start.", lambda router: bool(router.problem())),
+]
+_DELAY: list[Family] = [
+    ("messages_delayed", "Messages that wait in a delayed exchange.", attrgetter("schedule.count")),
+    (
+        "delayed_blocked",
+        "Whether a message is due and cannot move.",
+        lambda each: bool(each.schedule.obstacle),
+    ),
+    ("delayed_unroutable_total", "Messages that no binding matched when due.", attrgetter("unroutable")),
 ]
 _BUFFER: list[Family] = [
     ("bytes", "The bodies of the copies that wait for a borrower.", itemgetter("bytes")),
@@ -117,6 +133,8 @@ async def _metrics(call: Call) -> Response:
     page = _Page()
     upstream = ("messages_upstream", "Messages that the upstreams could lend.", upstreams.lendable)
     await page.add("queue_", ["vhost", "queue"], queues, [*_QUEUE, upstream])
+    waits = [(labels, waits_in(queue)) async for labels, queue in Paced(queues)]
+    await page.add("queue_", ["vhost", "queue"], waits, _WAITS)
     plugged = [
         (_labels(vhost.name, each.name), each.router)
         for vhost in call.vhosts()
@@ -124,6 +142,10 @@ async def _metrics(call: Call) -> Response:
         if isinstance(each.router, GuardedRouter)
     ]
     await page.add("exchange_", ["vhost", "exchange"], plugged, _EXCHANGE)
+    delays = [
+        (_labels(vhost.name, name), each) for vhost in call.vhosts() for name, each in vhost.delays.items()
+    ]
+    await page.add("exchange_", ["vhost", "exchange"], delays, _DELAY)
     mesh = await describe_mesh(call)
     for kind, label, key, families in (
         ("link", "link", "name", _LINK),

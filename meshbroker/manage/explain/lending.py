@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from meshbroker.auth.access import READ, Access
 from meshbroker.broker.base.names import BUFFER_PREFIX
 from meshbroker.broker.queues.consumers import RemoteConsumer
-from meshbroker.broker.queues.lending import Lending, has_local_for
+from meshbroker.broker.queues.kinds import Kind
+from meshbroker.broker.queues.lending import Lending
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.federation.consent import HOW_TO_FEDERATE_QUEUE
 from meshbroker.federation.lend.want import WantConsumer
@@ -15,6 +16,8 @@ from meshbroker.federation.supply import QueueSupply
 from meshbroker.manage.backend.backend import Backend
 from meshbroker.manage.backend.health import BorrowerHealth, borrowers_of
 from meshbroker.manage.explain.phrases import INFO, OK, PROBLEM, Line, count, since
+from meshbroker.manage.explain.waits import selector_of, spills_after
+from meshbroker.manage.requests.calls import Call
 
 _MOST_LINES = 100
 
@@ -22,10 +25,10 @@ _MOST_LINES = 100
 def outgoing(queue: Queue, restriction: str) -> str:
     """What becomes of a message that no local consumer takes, if any borrower is entitled to it."""
     lending = queue.lending
-    if lending is None or not (entitled := lending.entitled(restriction)):
+    if lending is None or not (entitled := lending.entitled(Kind(restriction))):
         return ""
     if lending.has_one_holder():
-        if has_local_for(queue, restriction):
+        if queue.consumers.claim(Kind(restriction)):
             return ""
         holder = lending.holder
         if holder is not None and (lending.loans or (holder in entitled and not lending.stuck(holder))):
@@ -35,7 +38,7 @@ def outgoing(queue: Queue, restriction: str) -> str:
     for remote in entitled:
         if remote.has_credit():
             return f"goes to {_who(remote)}"
-    if has_local_for(queue, restriction):
+    if queue.consumers.claim(Kind(restriction)):
         return ""
     awaited = [remote for remote in entitled if not lending.stuck(remote)] or entitled
     return f"waits until {' or '.join(dict.fromkeys(each.node for each in awaited[:5]))} has room for it"
@@ -88,7 +91,7 @@ def _barred_lines(queue: Queue, lending: Lending, restrictions: dict[str, int]) 
     for restriction, messages in restrictions.items():
         names = barred_borrowers(queue, restriction)
         kept.update(dict.fromkeys(names, messages))
-        if not has_local_for(queue, restriction) and not lending.entitled(restriction):
+        if not queue.consumers.claim(Kind(restriction)) and not lending.entitled(Kind(restriction)):
             stranded.update(names)
     return [
         Line(f"lend_to keeps {count(messages, 'message')} from {name}", PROBLEM if name in stranded else INFO)
@@ -96,7 +99,8 @@ def _barred_lines(queue: Queue, lending: Lending, restrictions: dict[str, int]) 
     ]
 
 
-def lending_lines(backend: Backend, queue: Queue, restrictions: dict[str, int]) -> list[Line]:
+def lending_lines(call: Call, queue: Queue, restrictions: dict[str, int]) -> list[Line]:
+    backend = call.backend
     wants = backend.federation(queue.vhost).home.wants.get(queue.name, ())
     lines = [
         Line(f"{want.session.borrower} wants the queue, but {want.refusal}", PROBLEM)
@@ -107,8 +111,16 @@ def lending_lines(backend: Backend, queue: Queue, restrictions: dict[str, int]) 
     if not (lines or queue.consumers.all or queue.remote_consumers):
         lines += [Line(text, INFO) for text in _limits(backend, queue)]
     if lending is not None:
-        entitled = [remote for each in (queue.lend_to, *restrictions) for remote in lending.entitled(each)]
-        lines += [_standing(queue, lending, remote, entitled) for remote in lending.consumers[:_MOST_LINES]]
+        shown = lending.consumers[:_MOST_LINES]
+        entitled = {  # to a message that only this selector matches
+            text: [
+                remote
+                for each in (queue.lend_to, *restrictions)
+                for remote in lending.entitled(Kind(each, 0, (text,)))
+            ]
+            for text in {remote.selector_text for remote in shown}
+        }
+        lines += [_standing(call, lending, remote, entitled[remote.selector_text]) for remote in shown]
         lines += _barred_lines(queue, lending, restrictions)
         if lending.book.awaited:
             names = ", ".join(sorted({signer.key.node for signer in lending.book.awaited}))
@@ -152,15 +164,22 @@ def _who(remote: RemoteConsumer) -> str:
     return f"{remote.node} (priority {remote.priority}{through})"
 
 
-def _standing(queue: Queue, lending: Lending, remote: RemoteConsumer, entitled: list[RemoteConsumer]) -> Line:
+def _standing(call: Call, lending: Lending, remote: RemoteConsumer, entitled: list[RemoteConsumer]) -> Line:
+    queue = remote.queue
     has = f"has {count(remote.loans, 'loan')}"
     if isinstance(remote, WantConsumer) and remote.want.consumers:
         consumers = "a sole consumer" if remote.sole else count(remote.want.consumers, "consumer")
         has = f"has {consumers} and {count(remote.loans, 'loan')}"
     text = f"{_who(remote)} {has}"
+    if remote.selector is not None:
+        text += f", with {selector_of(call, remote)}"
     holder = lending.holder
     if remote not in entitled:
-        if queue.consumers.all:
+        if remote.pooled and queue.options.group_by is not None:
+            cause = "it stands for several consumers, and so cannot hold a group"
+        elif queue.consumers.claim(Kind("", 0, (remote.selector_text,))):
+            if after := spills_after(queue):
+                return Line(f"{text}; local consumers come first until a message has waited {after}", INFO)
             cause = "local consumers come first"
         elif remote.shadow is not None:
             cause = "it is served by a better way"
@@ -176,4 +195,6 @@ def _standing(queue: Queue, lending: Lending, remote: RemoteConsumer, entitled: 
         return Line(f"{text}, but is stuck: it {idle}, so other links may pass it", level)
     if remote.overflow and queue.consumers.all:
         return Line(f"{text}, and takes what local consumers have no room for", OK)
+    if queue.consumers.all and queue.consumers.leave_some:
+        return Line(f"{text}; local consumers come first only for what their selectors match", OK)
     return Line(text if remote.has_credit() else f"{text}, with no room for more just now", OK)
