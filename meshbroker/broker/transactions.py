@@ -16,7 +16,7 @@ from meshbroker.broker.routing.namespace import Namespace
 from meshbroker.broker.routing.publisher import Publisher
 from meshbroker.broker.storage.backlog import Backlog, Owner
 from meshbroker.broker.storage.definitions import key_of
-from meshbroker.broker.storage.page import ENTRY_BYTES
+from meshbroker.broker.storage.stored import ENTRY_BYTES
 from meshbroker.wire.memory import Holding
 from meshbroker.wire.values import properties as props
 from meshbroker.wire.values.tables import decode_table, encode_table

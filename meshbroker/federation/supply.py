@@ -198,9 +198,12 @@ class OwnAudience(QueueAudience):
 class GetAudience(QueueAudience):
     """Asks for one message, until it has it, every home has said that it has none, or time is up."""
 
-    def __init__(self, supply: "QueueSupply", callback: Callable[[Entry | None], None]) -> None:
+    def __init__(
+        self, supply: "QueueSupply", getter: Consumer, callback: Callable[[Entry | None], None]
+    ) -> None:
         super().__init__(supply.queue, supply.queue.vhost.new_identity(), supply.links)
         self.brief = True
+        self.holder = getter.identity
         self._supply = supply
         self.callback = callback
         self._deadline = Timer(self.clock, self._wait_on)
@@ -367,10 +370,10 @@ class QueueSupply(Supply):
         audiences: list[Audience] = [self.local, *self.stirred, *self.relays.values()]
         return sum([want.held_bytes for audience in audiences for want in audience.wants])
 
-    def borrow_one(self, callback: Callable[[Entry | None], None]) -> bool:
+    def borrow_one(self, getter: Consumer, callback: Callable[[Entry | None], None]) -> bool:
         if self.queue.clogged or all(link.source is None for link in self.links):
             return False
-        self.gets[GetAudience(self, callback)] = None
+        self.gets[GetAudience(self, getter, callback)] = None
         return True
 
     def forget_get(self, callback: Callable[[Entry | None], None]) -> None:

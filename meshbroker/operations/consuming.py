@@ -57,7 +57,7 @@ class Get:
             self.reading = True
             queue.dispatcher.when_readable(again)
         elif self._supply is not None:
-            self.borrowing = self._supply.borrow_one(self._on_loan)
+            self.borrowing = self._supply.borrow_one(getter, self._on_loan)
             self._answered = answered if self.borrowing else None
 
     def abandon(self) -> None:
@@ -72,10 +72,8 @@ class Get:
 
     def _borrowed(self, loan: Entry | None) -> None:
         self.borrowing = False
-        answered, self._answered = (
-            self._answered,
-            None,
-        )  # or its caller's messages would wait for the collector
+        answered = self._answered
+        self._answered = None  # or its caller's messages would wait for the collector
         if answered is not None:
             self._take(loan or self.queue.dispatcher.get(self._getter))
             answered(self)

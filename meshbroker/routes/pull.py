@@ -11,7 +11,7 @@ from meshbroker.broker.base.clock import NEVER, Chore, Timer
 from meshbroker.broker.base.message import ACK, GIVE_BACK, Message, without_copy_keys
 from meshbroker.broker.routing.exchange import REFUSED, UNROUTABLE, Destination, Pending
 from meshbroker.broker.routing.publisher import Publisher
-from meshbroker.broker.storage.page import ENTRY_BYTES
+from meshbroker.broker.storage.stored import ENTRY_BYTES
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.remotes import RouteSettings
 from meshbroker.dialing.dials import Dials, Ending

@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 
 import pytest
+from pika.spec import Basic
 
 from meshbroker.config.addresses import Url
 from meshbroker.config.remotes import UpstreamSettings
@@ -11,7 +12,7 @@ from meshbroker.config.topology import PolicySettings, QueueSettings
 from tests.broker.queues.workers import Worker, numbered
 from tests.support.pair import Pair
 from tests.support.requests import queue
-from tests.support.rig import running_rig
+from tests.support.rig import encode, running_rig
 
 
 @contextmanager
@@ -108,12 +109,28 @@ def test_nothing_is_passed_over_for_a_region_that_is_entitled_to_none_of_it():
         assert queue(pair.home, "q").backlog.withheld == 0
 
 
-def test_a_consumer_keeps_its_group_through_a_cut():
+@pytest.mark.parametrize("fault", [Pair.cut_and_mend, Pair.crash_home])
+def test_a_consumer_keeps_its_group_through_a_fault(fault):
     with linked(group_by="key") as pair:
         far = Worker(pair.away, prefetch=10)
-        publisher = pair.home.open(numbered(0, key="a"))
+        pair.home.open(numbered(0, key="a"))
         pair.seconds_until(far.news)
-        pair.cut_and_mend()
-        publisher.ask(numbered(1, key="a"))
+        fault(pair)
+        Worker(pair.away, prefetch=10)
+        pair.home.open(numbered(1, key="a"))
         pair.run_for(1)
         assert far.news() == [1]
+
+
+def test_a_channel_far_away_gets_more_of_the_group_that_it_holds_and_another_does_not():
+    with linked(group_by="key") as pair:
+        pair.home.open(*(numbered(n, key="a") for n in range(3)))
+        wire = pair.away.open()
+
+        def get(channel):
+            wire.output.clear()
+            wire.send(b"".join(encode(channel, Basic.Get(queue="q"))))
+            pair.run_for(3)
+            return [int(body) for _, _, body in wire.answers()[1] if body]
+
+        assert [get(1), get(2), get(1)] == [[0], [], [1]]

@@ -335,7 +335,7 @@ BUGS = {
     ),
     "always backing off by the first delay": Bug(
         "broker/queues/dispatch.py",
-        "min(entry.returns, len(delays_ms)) - 1",
+        "min(returns, len(delays_ms)) - 1",
         "0",
         "early from requeue",
         "back-off",

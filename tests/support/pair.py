@@ -33,8 +33,15 @@ class Pair:
         self._dial(*away.node.take_dials())
 
     def cut_and_mend(self):
-        self.away.disconnect(self._near)
         self.home.disconnect(self._far)
+        self._mend()
+
+    def crash_home(self):
+        self.home.restart()
+        self._mend()
+
+    def _mend(self):
+        self.away.disconnect(self._near)
         while not (dials := self.away.node.take_dials()):
             self.away.wait(TICK_S)
             self.home.wait(TICK_S)

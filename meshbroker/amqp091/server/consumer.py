@@ -23,8 +23,9 @@ PLUGIN_TAG: Final = "federation-link-"  # RabbitMQ's federation plugin
 class Getter(Consumer):
     """Holds what a basic.get took."""
 
-    def __init__(self, queue: Queue, close: Callable[[str], None]) -> None:
+    def __init__(self, queue: Queue, identity: str, close: Callable[[str], None]) -> None:
         super().__init__(queue, 0)
+        self.identity = identity
         self._close = close
 
     def evict(self, entries: list[Entry], reason: str) -> None:

@@ -281,7 +281,7 @@ class Consuming:
             return
         if queue not in self._getters:
             self._getters = {key: getter for key, getter in self._getters.items() if getter.groups}
-            self._getters[queue] = Getter(queue, channel.evict)
+            self._getters[queue] = Getter(queue, f"{self._identity} get", channel.evict)
         get = Get(self._getters[queue], channel.retry, partial(self._borrowed, method.no_ack))
         if get.reading:
             channel.postpone(method)

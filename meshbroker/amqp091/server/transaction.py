@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from meshbroker.broker.base.clock import Chore
 from meshbroker.broker.base.message import Entry, Message
 from meshbroker.broker.routing.exchange import REFUSED, Destination, Pending
-from meshbroker.broker.storage.page import ENTRY_BYTES
+from meshbroker.broker.storage.stored import ENTRY_BYTES
 from meshbroker.broker.transactions import Staged, as_of_now
 from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.values.errors import Refusal

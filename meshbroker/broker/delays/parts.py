@@ -6,7 +6,7 @@ from meshbroker.broker.base.message import Message
 from meshbroker.broker.delays.stamps import due_of, serial_of
 from meshbroker.broker.storage.backlog import Backlog
 from meshbroker.broker.storage.journal import Journal
-from meshbroker.broker.storage.page import Stored
+from meshbroker.broker.storage.stored import Stored
 
 
 class Part:

@@ -12,7 +12,7 @@ from meshbroker.broker.delays.timetable import Timetable
 from meshbroker.broker.routing.exchange import Destination, Pending, Unavailable
 from meshbroker.broker.routing.namespace import Namespace
 from meshbroker.broker.storage.backlog import Owner
-from meshbroker.broker.storage.page import Stored
+from meshbroker.broker.storage.stored import Stored
 from meshbroker.log import log
 from meshbroker.wire.values import properties as props
 

@@ -12,7 +12,8 @@ from meshbroker.broker.base.message import Message
 from meshbroker.broker.context import Context
 from meshbroker.broker.delays.parts import Line, Part, Pile, Run, first_of, message_of
 from meshbroker.broker.storage.backlog import Backlog, Owner
-from meshbroker.broker.storage.page import PAGE_BYTES, Stored
+from meshbroker.broker.storage.page import PAGE_BYTES
+from meshbroker.broker.storage.stored import Stored
 
 # A backlog's key is these bits, the timetable's number, whether it is a pile, and a number of its own.
 _TIMETABLE_BITS: Final = 3 << 62

@@ -10,8 +10,9 @@ from typing import Final
 from meshbroker.broker.base.clock import NEVER, Clock, Timer
 from meshbroker.broker.storage.backlog import Backlog
 from meshbroker.broker.storage.journal import Journal
-from meshbroker.broker.storage.page import SEVERAL, Page, Stored
+from meshbroker.broker.storage.page import Page
 from meshbroker.broker.storage.sidings import Siding
+from meshbroker.broker.storage.stored import SEVERAL, Stored
 
 _PAUSE_PER_PAGE_S: Final = 0.01  # between two looks for what has expired in one page, as each may be a read
 

@@ -6,7 +6,7 @@ from meshbroker.broker.base.clock import Clock, Timer
 from meshbroker.broker.queues.aside import Aside, Waiting, siding_of
 from meshbroker.broker.queues.groups import Groups
 from meshbroker.broker.storage.backlog import Owner
-from meshbroker.broker.storage.page import Stored
+from meshbroker.broker.storage.stored import Stored
 
 
 class BackOff:

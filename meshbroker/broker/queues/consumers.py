@@ -80,6 +80,7 @@ class RemoteConsumer(Consumer):
         self.hops = 1
         self.place_in_line = 0
         self.relays: list[str] = []  # the nodes between
+        self.path_sum = 0  # the same for the same way
         self.overflow = False
         self.pooled = False  # it stands for several consumers, and so cannot hold a group
         self.shadow: RemoteConsumer | None = None  # a better way to the same origin
@@ -148,11 +149,6 @@ class LocalConsumers:
         for consumer in self.all:
             return consumer if self.single_active or consumer.sole else None
         return None
-
-    @property
-    def claim_all(self) -> bool:
-        """Whether they leave nothing for other nodes."""
-        return self.clients > self._selective_clients or (self.sole is not None and self.clients > 0)
 
     @property
     def leave_some(self) -> bool:

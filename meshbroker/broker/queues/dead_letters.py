@@ -13,7 +13,7 @@ from meshbroker.broker.queues.cycles import deaths_after, deaths_of, must_be_kep
 from meshbroker.broker.queues.kept import GONE, HALTED, STUCK, Kept
 from meshbroker.broker.routing.exchange import REFUSED, UNROUTABLE, Pending, Unavailable
 from meshbroker.broker.routing.publisher import Publisher
-from meshbroker.broker.storage.page import ENTRY_BYTES, Stored
+from meshbroker.broker.storage.stored import ENTRY_BYTES, Stored
 from meshbroker.log import log
 from meshbroker.wire.values import properties as props
 from meshbroker.wire.values.errors import AmqpError

@@ -17,7 +17,7 @@ from meshbroker.broker.queues.kinds import ANY
 from meshbroker.broker.queues.sorter import Sorter
 from meshbroker.broker.storage.backlog import Backlog, Owner
 from meshbroker.broker.storage.journal import RETRY_S
-from meshbroker.broker.storage.page import Stored
+from meshbroker.broker.storage.stored import Stored
 
 if TYPE_CHECKING:
     from meshbroker.broker.queues.queue import Queue
@@ -105,11 +105,8 @@ class Dispatcher(Owner):
         if outcome != GIVE_BACK:
             entry.redelivered = True
             entry.page.note_return(entry)
-        delays_ms = self._queue.options.retry_delays_ms
-        if outcome == REQUEUE and delays_ms:
-            entry.page.note_wait(
-                entry, self._clock.now + delays_ms[min(entry.returns, len(delays_ms)) - 1] / 1000
-            )
+        if outcome == REQUEUE and self._queue.options.retry_delays_ms:
+            self._note_wait(entry, entry.returns)
             self.sorts().back_off.add(entry, key)
         else:
             self.backlog.put_back(entry)
@@ -121,12 +118,15 @@ class Dispatcher(Owner):
 
         To count that twice would only lengthen a wait, unless a delivery limit then ended it too soon.
         """
-        options, now = self._queue.options, self._clock.now
-        delays_ms = options.retry_delays_ms
-        if delays_ms and entry.due_at <= now:
-            entry.page.note_wait(entry, now + delays_ms[min(entry.returns, len(delays_ms) - 1)] / 1000)
+        options = self._queue.options
+        if options.retry_delays_ms and entry.due_at <= self._clock.now:
+            self._note_wait(entry, entry.returns + 1)
             if options.delivery_limit is None:
                 entry.returns += 1
+
+    def _note_wait(self, entry: Stored, returns: int) -> None:
+        delays_ms = self._queue.options.retry_delays_ms or (0,)
+        entry.page.note_wait(entry, self._clock.now + delays_ms[min(returns, len(delays_ms)) - 1] / 1000)
 
     def _run(self) -> None:
         if self._queue.dead_letters is not None:

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from meshbroker.broker.base.clock import NEVER, Timer
-from meshbroker.broker.storage.page import Stored
+from meshbroker.broker.storage.stored import Stored
 
 if TYPE_CHECKING:
     from meshbroker.broker.queues.queue import Queue

@@ -6,7 +6,7 @@ from typing import Final
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.queues.aside import Aside, Waiting, Yard
 from meshbroker.broker.queues.consumers import Consumer
-from meshbroker.broker.storage.page import Stored
+from meshbroker.broker.storage.stored import Stored
 from meshbroker.wire.values import properties as props
 from meshbroker.wire.values.tables import Encoded, decode_value, fingerprint
 
@@ -26,7 +26,7 @@ class Group:
 
     @property
     def holder(self) -> Consumer | None:
-        """Of those that are out. Nobody is known to be, after a restart."""
+        """Of those that are out. After a restart nobody is, until they are reclaimed."""
         while self._holder is not None and self._holder.heir is not None:
             self._holder = self._holder.heir
         return self._holder
@@ -38,12 +38,7 @@ class Group:
     def waits_before(self, entry: Stored) -> bool:
         """Whether an earlier message of it is aside."""
         siding = self.siding
-        if siding is None:
-            return False
-        page = siding.first_page()
-        if page.lane is not entry.page.lane:
-            return page.lane.priority > entry.page.lane.priority
-        return page.position_of(siding.slot) < entry.position
+        return siding is not None and siding.first_page().precedes(siding.slot, entry.page, entry.slot)
 
 
 class GroupSiding(Waiting):
@@ -82,10 +77,14 @@ class Groups:
         entry.group = key
         group.out += 1
         if group.out == 1:
-            group.holder = holder
-            if holder is not None:
-                holder.groups += 1
-            self.review(group)
+            self._give(group, holder)
+
+    def reclaim(self, entry: Stored, holder: Consumer) -> None:
+        """It was held back, and so its group had no holder that is still there."""
+        group = self.by_key[entry.group]
+        if not group.moving:
+            self._let_go(group)
+            self._give(group, holder)
 
     def settle(self, entry: Stored) -> bool:
         """Returns whether that lets its next message go to anyone."""
@@ -126,11 +125,7 @@ class Groups:
         elif holder is None:
             siding.move_to(self.free)
         else:
-            yard = self.held.get(holder)
-            if yard is None:
-                yard = self.held[holder] = Yard()
-            self.hopeful[holder] = yard
-            siding.move_to(yard)
+            siding.move_to(self._yard_of(holder))
 
     def next_held(self) -> Waiting | None:
         """The first siding of some holder that has room. Holders do not compete, so any will do."""
@@ -148,12 +143,13 @@ class Groups:
             self.hopeful[consumer] = yard
 
     def bequeath(self, holder: Consumer, heir: Consumer) -> None:
-        """The heir is new, and stands for the same consumer."""
+        """The heir stands for the same consumer."""
         holder.heir = heir
-        heir.groups, holder.groups = holder.groups, 0
+        heir.groups, holder.groups = heir.groups + holder.groups, 0
         self.hopeful.pop(holder, None)
-        if holder in self.held:
-            self.held[heir] = self.hopeful[heir] = self.held.pop(holder)
+        yard = self.held.pop(holder, None)
+        while yard is not None and yard.members:
+            yard.first().move_to(self._yard_of(heir))
 
     def purge(self) -> None:
         self.aside = 0
@@ -161,6 +157,19 @@ class Groups:
         for group in list(self.by_key.values()):
             group.siding, group.backing_off = None, 0
             self.review(group)
+
+    def _yard_of(self, holder: Consumer) -> Yard:
+        yard = self.held.get(holder)
+        if yard is None:
+            yard = self.held[holder] = Yard()
+        self.hopeful[holder] = yard
+        return yard
+
+    def _give(self, group: Group, holder: Consumer | None) -> None:
+        group.holder = holder
+        if holder is not None:
+            holder.groups += 1
+        self.review(group)
 
     def _let_go(self, group: Group) -> None:
         holder, group.holder = group.holder, None

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Final
 from meshbroker.broker.base.clock import Timer
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.routing.exchange import Pending
-from meshbroker.broker.storage.page import Stored
+from meshbroker.broker.storage.stored import Stored
 
 if TYPE_CHECKING:
     from meshbroker.broker.queues.queue import Queue

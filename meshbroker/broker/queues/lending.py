@@ -45,7 +45,7 @@ class Lending:
         self._insert(remote)
         self._by_selector.setdefault(remote.selector_text, {})[remote] = None
         self._pooled += remote.pooled
-        self._hand_down_groups(remote)
+        self.hand_down_groups([remote])
         self._choose_way(remote.origin)
 
     def remove(self, remote: RemoteConsumer) -> None:
@@ -165,16 +165,18 @@ class Lending:
                 return remote
         return None
 
-    def _hand_down_groups(self, remote: RemoteConsumer) -> None:
-        """A want is new after a cut. On the same way, what went back is in its place by now."""
-        for old in self._debtors if self._queue.options.group_by is not None else ():
-            if (
-                old.groups
-                and not old.attached
-                and (old.identity, old.relays) == (remote.identity, remote.relays)
-            ):
-                self._queue.dispatcher.sorts().groups.bequeath(old, remote)
-                return
+    def hand_down_groups(self, remotes: list[RemoteConsumer]) -> None:
+        """A want is new after a cut or a restart, and for each get.
+
+        What went back by the same way is in its place by now, unless it is still held back.
+        """
+        if self._queue.options.group_by is None or self.book.awaited or self.book.reading:
+            return
+        heirs = {(remote.identity, remote.path_sum): remote for remote in remotes}
+        for old in self._debtors:
+            heir = heirs.get((old.identity, old.path_sum)) if old.groups and not old.attached else None
+            if heir is not None:
+                self._queue.dispatcher.sorts().groups.bequeath(old, heir)
 
     def _insert(self, remote: RemoteConsumer) -> None:
         self._turns = remote.place_in_line = self._turns + 1
@@ -233,7 +235,7 @@ class Lending:
                 heir = holder is not None and remote.identity == holder.identity
             if (
                 heir
-                and (remote is holder or remote.sole or self._sole_loans > 0)
+                and (remote is holder or remote.sole or not remote.pooled or self._sole_loans > 0)
                 and remote.priority == floor
                 and self._entitled(remote, floor, remotes)
                 and not self.stuck(remote)

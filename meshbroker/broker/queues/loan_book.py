@@ -13,7 +13,8 @@ from meshbroker.broker.base.message import ACK, GIVE_BACK, INTERRUPT, Entry
 from meshbroker.broker.queues.consumers import RemoteConsumer
 from meshbroker.broker.storage.backlog import Lane
 from meshbroker.broker.storage.definitions import key_of
-from meshbroker.broker.storage.page import Page, Stored
+from meshbroker.broker.storage.page import Page
+from meshbroker.broker.storage.stored import Stored
 from meshbroker.wire.values.tables import Table, encode_table
 
 if TYPE_CHECKING:
@@ -267,6 +268,7 @@ class LoanBook:
         if self._in_doubt:
             self._in_doubt = False
             self.save()
+        self.queue.lends().hand_down_groups(self.queue.remote_consumers)
         self.review_soon()
         self.queue.used()
         self.queue.wake()

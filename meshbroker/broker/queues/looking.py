@@ -9,7 +9,8 @@ from meshbroker.broker.queues.aside import siding_of
 from meshbroker.broker.queues.kind_yards import KindYard
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.storage.bodies import is_lost
-from meshbroker.broker.storage.page import Page, Stored
+from meshbroker.broker.storage.page import Page
+from meshbroker.broker.storage.stored import Stored
 
 _HEAD_MESSAGES: Final = 100
 

@@ -15,7 +15,7 @@ from meshbroker.broker.queues.options import QueueOptions, QueueSpec, options_fo
 from meshbroker.broker.routing.exchange import NEEDS_COMMIT, REFUSED, Destination
 from meshbroker.broker.routing.namespace import Namespace
 from meshbroker.broker.storage.backlog import Backlog
-from meshbroker.broker.storage.page import Stored
+from meshbroker.broker.storage.stored import Stored
 from meshbroker.wire.values import properties as props
 
 KEPT_BIT: Final = 1 << 62  # with a queue's id, the key of its kept dead letters
@@ -37,7 +37,7 @@ class Supply:
         """The queue's consumers, their credit or its backlog may have changed."""
         raise NotImplementedError
 
-    def borrow_one(self, callback: Callable[[Entry | None], None]) -> bool:
+    def borrow_one(self, getter: Consumer, callback: Callable[[Entry | None], None]) -> bool:
         """For a get. Returns whether any home can be asked; if so, calls back within a bounded time."""
         raise NotImplementedError
 

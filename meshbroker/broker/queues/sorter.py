@@ -17,7 +17,8 @@ from meshbroker.broker.queues.kind_yards import KindYard, KindYards
 from meshbroker.broker.queues.kinds import Kind, Selectors
 from meshbroker.broker.queues.spill import Spill
 from meshbroker.broker.storage.backlog import Backlog
-from meshbroker.broker.storage.page import Page, Stored
+from meshbroker.broker.storage.page import Page
+from meshbroker.broker.storage.stored import Stored
 from meshbroker.wire.values.scalars import short_string
 
 if TYPE_CHECKING:
@@ -384,6 +385,4 @@ def _first(one: Waiting, other: Waiting | None) -> Waiting:
     if other is None:
         return one
     page, rival = one.first_page(), other.first_page()
-    if page.lane is not rival.lane:
-        return one if page.lane.priority > rival.lane.priority else other
-    return one if page.position_of(one.slot) < rival.position_of(other.slot) else other
+    return one if page.precedes(one.slot, rival, other.slot) else other

@@ -5,7 +5,7 @@ from typing import Final
 
 from meshbroker.broker.base.clock import Clock, Timer
 from meshbroker.broker.storage.backlog import Lane, Owner
-from meshbroker.broker.storage.page import Stored
+from meshbroker.broker.storage.stored import Stored
 
 _SPANS: Final = 50  # so none is later than a fiftieth of the wait
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.storage.journal import Journal
-from meshbroker.broker.storage.page import Page, Stored
+from meshbroker.broker.storage.page import Page
+from meshbroker.broker.storage.stored import Stored
 from meshbroker.log import log
 
 

@@ -8,13 +8,15 @@ its `entries`, then any cold slots, and then a *tail* of what has been added sin
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.base.clock import NEVER
-from meshbroker.broker.base.message import DURABLE, Entry, Message
+from meshbroker.broker.base.message import Message
 from meshbroker.broker.storage import states
 from meshbroker.broker.storage.bodies import Bodies, PagedBody
 from meshbroker.broker.storage.cached import Cached
 from meshbroker.broker.storage.journal import Journal
 from meshbroker.broker.storage.records import RecordReader, write_record
 from meshbroker.broker.storage.sidings import Shelf
+from meshbroker.broker.storage.stored import Stored
+from meshbroker.broker.storage.tally import Tally
 from meshbroker.log import log
 from meshbroker.store.interface import Batch, Changes, Contents
 
@@ -22,88 +24,12 @@ if TYPE_CHECKING:
     from meshbroker.broker.storage.backlog import Lane
 
 PAGE_BYTES: Final = 256 << 10
-ENTRY_BYTES: Final = 320  # about what a message's objects add to its size in memory
-SEVERAL: Final = "*"  # later messages may have gone ahead of it, to any region
 
 _NO_MESSAGE: Final = Message(b"", b"", b"", False)
 _LARGE_FILLS_BYTES: Final = PAGE_BYTES // 32  # each large body is in the state, which each ack rewrites
 _SLOT_BITS: Final = 16
 SLOT_MASK: Final = (1 << _SLOT_BITS) - 1  # of a record's number
 _MOST_REUSED: Final = 0xF000  # leaves room for a page's slots within those bits
-
-
-class Stored(Entry):
-    """An entry at its home."""
-
-    def __init__(self, message: Message, page: "Page", slot: int, durable: bool) -> None:
-        super().__init__(message)
-        if message.trail:
-            self.body_bytes = page.lane.backlog.weigh(message)
-        self.page = page
-        self.slot = slot
-        self.durable = durable
-        self.cost_bytes = message.memory_bytes + ENTRY_BYTES
-        self.rejected = False
-        self.declined_by = ""  # the region that it was lent for and that gave it back unseen, or SEVERAL
-        self.due_at = 0.0  # until then it backs off
-        self.group = b""  # while it is out, or backs off
-        self.ticket = 0  # the commit that it may not leave before
-        self.saved = False  # in the store, or on its way there
-
-    @property
-    def position(self) -> int:
-        """Its place in its lane, which no other message of this store ever has."""
-        return self.page.position_of(self.slot)
-
-    @property
-    def rank(self) -> tuple[int, int]:
-        """The least is the first in its queue."""
-        return -self.page.lane.priority, self.position
-
-    @property
-    def lane_id(self) -> int:
-        return self.page.lane.id
-
-    @property
-    def identity(self) -> int:
-        return self.position << 1 | (DURABLE if self.durable else 0)
-
-    @property
-    def history(self) -> int:
-        return self.returns | (states.REJECTED if self.rejected else 0)
-
-    def settle(self, outcome: int) -> None:
-        if not self.page.dropped:
-            self.page.lane.owner.settle(self, outcome)
-
-
-class _Tally:
-    """What a commit needs to know of a page's entries. Scattered acks touch many pages, each a little."""
-
-    def __init__(self, entries: list[Stored | None], first_slot: int) -> None:
-        self.marks = bytearray(len(entries))
-        self.returns: dict[int, bytes] = {}
-        self.live_bytes = 0
-        self.durable_bytes = 0
-        for entry in entries:
-            if entry is not None:
-                self.live_bytes += entry.cost_bytes - ENTRY_BYTES
-                if entry.durable:
-                    self.marks[entry.slot - first_slot] = states.DURABLE
-                    self.durable_bytes += entry.body_bytes
-                    if entry.redelivered:
-                        self.note_return(entry)
-
-    def note_return(self, entry: Stored) -> None:
-        self.returns[entry.slot] = states.write_history(entry.slot, entry.history)
-
-    def remove(self, entry: Stored) -> None:
-        self.live_bytes -= entry.cost_bytes - ENTRY_BYTES
-        if entry.durable:
-            self.marks[entry.slot] = states.SETTLED
-            self.durable_bytes -= entry.body_bytes
-            if entry.redelivered:
-                self.returns.pop(entry.slot, None)
 
 
 class Page(Cached):
@@ -137,7 +63,7 @@ class Page(Cached):
         self._committing_wipe = False
         self._leaving = 0  # its part of the lane's count
         self._committing_leaving = 0
-        self._tally: _Tally | None = None  # kept up to date once the page is sealed
+        self._tally: Tally | None = None  # kept up to date once the page is sealed
 
     @property
     def has_fresh(self) -> bool:
@@ -170,6 +96,12 @@ class Page(Cached):
 
     def position_of(self, slot: int) -> int:
         return (self.id << _SLOT_BITS) + self.reused + slot
+
+    def precedes(self, slot: int, other: "Page", other_slot: int) -> bool:
+        """In their queue's order."""
+        if self.lane is not other.lane:
+            return self.lane.priority > other.lane.priority
+        return self.position_of(slot) < other.position_of(other_slot)
 
     def append(self, message: Message, durable: bool) -> Stored:
         entry = Stored(message, self, self._slots, durable)
@@ -515,7 +447,7 @@ class Page(Cached):
             epoch = self._journal.epoch
             state.waits = [(slot, max(int((at - epoch) * 1000) + 1, 0)) for slot, at in self.waits.items()]
         if self.has_cold:
-            tail = _Tally(self._tail, len(self.entries) + len(self._cold_marks))
+            tail = Tally(self._tail, len(self.entries) + len(self._cold_marks))
             state.marks += states.durable_only(self._cold_marks) + bytes(tail.marks)
             state.body_bytes += self._cold_durable_bytes + tail.durable_bytes
             histories += [states.write_history(slot, each) for slot, each in self._cold_returns.items()]
@@ -526,8 +458,8 @@ class Page(Cached):
                 state.bodies.append((slot, body.first, body.size_bytes))
         return state.encode()
 
-    def _tallied(self) -> _Tally:
-        tally = self._tally or _Tally(self.entries, 0)
+    def _tallied(self) -> Tally:
+        tally = self._tally or Tally(self.entries, 0)
         if self.sealed:
             self._tally = tally
         return tally

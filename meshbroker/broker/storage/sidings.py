@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Final
 from meshbroker.broker.storage import states
 
 if TYPE_CHECKING:
-    from meshbroker.broker.storage.page import Page, Stored
+    from meshbroker.broker.storage.page import Page
+    from meshbroker.broker.storage.stored import Stored
 
 _FEW_PAGES: Final = 16
 
@@ -105,14 +106,10 @@ class Siding:
         low, high = 0, len(pages)
         while low < high:
             middle = (low + high) // 2
-            if _is_before(pages[middle], page):
+            if pages[middle].precedes(0, page, 0):
                 low = middle + 1
             else:
                 high = middle
         if low == len(pages) or pages[low] is not page:
             pages.insert(low, page)
             self.slot = self.slot if low else len(page.entries)
-
-
-def _is_before(one: "Page", other: "Page") -> bool:
-    return one.id < other.id if one.lane is other.lane else one.lane.priority > other.lane.priority

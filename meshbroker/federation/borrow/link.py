@@ -6,7 +6,7 @@ from dataclasses import replace
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import REFUSED, Exchange
-from meshbroker.broker.storage.page import ENTRY_BYTES
+from meshbroker.broker.storage.stored import ENTRY_BYTES
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.remotes import UpstreamSettings
 from meshbroker.dialing.dialer import Dialer

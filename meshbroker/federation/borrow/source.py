@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.base.message import ACK, INTERRUPT, REJECT, REQUEUE, Entry, Message
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.storage.page import ENTRY_BYTES
+from meshbroker.broker.storage.stored import ENTRY_BYTES
 from meshbroker.federation.protocol.loans import HELD, LoanTerms
 from meshbroker.federation.protocol.questions import Question
 from meshbroker.federation.replies.routes import ReplyRoute

@@ -13,7 +13,8 @@ from meshbroker.broker.queues.cycles import goes_round
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import REFUSED, UNROUTABLE, Destination, Pending, Unavailable
 from meshbroker.broker.routing.publisher import Publisher
-from meshbroker.broker.storage.page import Page, Stored
+from meshbroker.broker.storage.page import Page
+from meshbroker.broker.storage.stored import Stored
 from meshbroker.federation.exchanges.copying import Copying, Load, Loads, add_share, unpack
 from meshbroker.federation.exchanges.tap import Tap, way_of
 from meshbroker.federation.protocol.places import MOST_HOPS

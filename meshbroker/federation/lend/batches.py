@@ -5,8 +5,8 @@ from typing import Final
 from meshbroker.broker.base.clock import NEVER, Chore
 from meshbroker.broker.base.message import Entry, Message
 from meshbroker.broker.context import Context
-from meshbroker.broker.storage.page import Stored
 from meshbroker.broker.storage.records import write_record
+from meshbroker.broker.storage.stored import Stored
 from meshbroker.federation.borrow.source import Loan
 from meshbroker.federation.lend.loans import LoanHolder
 from meshbroker.federation.protocol import methods as protocol

@@ -7,7 +7,7 @@ from meshbroker.broker.base.clock import Chore, Clock, Timer
 from meshbroker.broker.base.message import ACK, GIVE_BACK, INTERRUPT, REJECT, Entry, Message
 from meshbroker.broker.queues.consumers import RemoteConsumer
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.storage.page import SEVERAL, Stored
+from meshbroker.broker.storage.stored import SEVERAL, Stored
 from meshbroker.federation.borrow.source import Loan, LoanSource
 from meshbroker.federation.protocol import methods as protocol
 from meshbroker.federation.protocol.loans import Settlements

@@ -2,12 +2,12 @@
 
 from meshbroker.broker.base.message import ACK, GIVE_BACK, INTERRUPT, REJECT, REQUEUE, Entry
 from meshbroker.broker.queues.loan_book import PASSED_ON, LoanBook, Signer, uses_of
-from meshbroker.broker.storage.page import Stored
+from meshbroker.broker.storage.stored import Stored
 from meshbroker.federation.borrow.links import Links
 from meshbroker.federation.lend.loans import LoanHolder, Loans, holder_of
 from meshbroker.federation.protocol import methods as protocol
 from meshbroker.federation.protocol.loans import HELD, HOP_BYTES, NO_MESSAGE, LoanTerms, hop_of, read_claims
-from meshbroker.federation.protocol.places import MOST_HOPS
+from meshbroker.federation.protocol.places import MOST_HOPS, place_of, sum_of
 from meshbroker.wire.values.errors import AmqpError, Code
 
 
@@ -85,9 +85,10 @@ def reclaim(
         for _, identity, _ in taken
         if (method.lane, identity) in each.held_back
     }
-    passed_on = _pass_on(links, book, method, [each[1] for each in taken if each[1] not in held_in])
     holder = LoanHolder(loans, book.queue, signer.key.node, method.origin, method.holder, method.sole)
-    holder.hops = 2 if method.relayed else 1
+    holder.hops = 2 if method.path_sum else 1
+    holder.path_sum = sum_of([place_of(signer.key.node, signer.key.vhost)], method.path_sum)
+    passed_on = _pass_on(links, holder, method, [each[1] for each in taken if each[1] not in held_in])
     for number, identity, outcome in taken:
         loans.require_free(number)
         entry = held_in.get(identity, book).held_back.pop((method.lane, identity), None)
@@ -97,6 +98,8 @@ def reclaim(
         loans.add(number, entry, entry.message if isinstance(entry, Stored) else None)
         if outcome != HELD:
             loans.settle(number, outcome)
+        elif isinstance(entry, Stored) and entry.group:
+            book.queue.dispatcher.sorts().groups.reclaim(entry, holder)
 
 
 def _books_for(signer: Signer, named: list[LoanBook], method: protocol.Reclaim) -> list[LoanBook]:
@@ -104,21 +107,21 @@ def _books_for(signer: Signer, named: list[LoanBook], method: protocol.Reclaim) 
     books = [book for book in named if signer in book.awaited]
     if not method.via:
         return [book for book in books if not book.queue.deleted]
-    uses = uses_of(method.sole, method.relayed)
+    uses = uses_of(method.sole, method.path_sum != 0)
     return sorted(books, key=lambda book: (not book.uses[signer] & PASSED_ON, uses & ~book.uses[signer]))
 
 
 def _pass_on(
-    links: Links, book: LoanBook, method: protocol.Reclaim, identities: list[int]
+    links: Links, holder: LoanHolder, method: protocol.Reclaim, identities: list[int]
 ) -> dict[int, Entry]:
     """Those that this node had only relayed are reclaimed from where they came."""
-    hop, queue = method.via[:HOP_BYTES], book.queue
+    hop, queue = method.via[:HOP_BYTES], holder.queue
     for upstream in links.by_name.values():
         adopts = hop == hop_of(upstream.name, True)
         if identities and upstream.native and (adopts or hop == hop_of(upstream.name, False)):
             terms = LoanTerms(method.queue, method.lane, method.via[HOP_BYTES:])
             terms.origin, terms.holder, terms.sole = method.origin, method.holder, method.sole
-            terms.relayed = True
+            terms.path_sum = holder.path_sum
             loans = upstream.session.pass_on(terms, list(dict.fromkeys(identities)))
             for loan in loans:
                 loan.handed_by(queue, adopts)

@@ -10,7 +10,7 @@ from meshbroker.federation.consent import refusal
 from meshbroker.federation.lend.loans import LoanHolder
 from meshbroker.federation.protocol import methods as protocol
 from meshbroker.federation.protocol.methods import Status
-from meshbroker.federation.protocol.places import names_on, node_at
+from meshbroker.federation.protocol.places import names_on, node_at, sum_of
 from meshbroker.operations.consuming import selector_of
 from meshbroker.wire.values.scalars import to_text
 from meshbroker.wire.values.tables import Table
@@ -121,6 +121,7 @@ class WantConsumer(LoanHolder):
         )
         self.want = want
         self.relays = [node_at(place) for place in want.path][1:]
+        self.path_sum = sum_of(want.path)
         self.want_id = want.id
         self.priority = method.biased_priority - protocol.PRIORITY_BIAS
         self.overflow = method.overflow

@@ -33,7 +33,7 @@ class LoanTerms:
         self.origin = ""
         self.holder = ""
         self.sole = False
-        self.relayed = False
+        self.path_sum = 0  # if they were relayed
 
 
 NO_TERMS: Final = LoanTerms("", 0, b"")

@@ -84,7 +84,7 @@ class Reclaim(Method, number=(LINK_CLASS, 13), name="link.reclaim"):
     origin: Text
     holder: Text
     sole: Bit
-    relayed: Bit
+    path_sum: Long  # of the places beyond the borrower that they were for
     claims: Blob  # each a number for the loan, its identity, and its outcome if it has one
 
 

@@ -1,6 +1,8 @@
 """A *place* in the mesh is a node and a virtual host. A path or a trail never visits one twice."""
 
 import hashlib
+import zlib
+from collections.abc import Iterable
 from typing import Final
 
 from meshbroker.broker.base.names import BUFFER_PREFIX
@@ -33,6 +35,13 @@ def checked_path(path: Table) -> Table:
 def names_on(path: Table) -> list[str]:
     """A path's keys are places, each with whether its name is vouched for. If it is not, the name is ""."""
     return [node_at(place) if vouched else "" for place, vouched in path.items()]
+
+
+def sum_of(places: Iterable[str], path_sum: int = 0) -> int:
+    """Tells one path from another, and can be carried on. It is 0 only for none."""
+    for place in places:
+        path_sum = zlib.crc32(to_bytes(place), path_sum) | 1
+    return path_sum
 
 
 def node_at(place: str) -> str:

@@ -11,7 +11,7 @@ from meshbroker.broker.base.message import ACK, GIVE_BACK, REJECT, Entry, Messag
 from meshbroker.broker.queues.consumers import Consumer
 from meshbroker.broker.queues.looking import look
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.storage.page import ENTRY_BYTES
+from meshbroker.broker.storage.stored import ENTRY_BYTES
 from meshbroker.manage.api.properties import decode_properties
 from meshbroker.manage.backend.backend import Backend
 from meshbroker.manage.backend.holds import HOLD_S, MOST_HOLDS

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from meshbroker.broker.queues.consumers import Consumer
+from meshbroker.broker.queues.kinds import Kind
 from meshbroker.broker.queues.looking import Waits
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.manage.api.connections import may_see
@@ -35,7 +36,7 @@ def by_selectors(queue: Queue, restriction: str) -> str:
     local = [each for each in queue.consumers.active() if each.may_have(0, restriction)]
     if any(each.selector is None and each.has_credit() for each in local):
         return ""
-    remote = [] if queue.consumers.claim_all else queue.remote_consumers
+    remote = [] if queue.consumers.claim(Kind(queue.lend_to, 0, ())) else queue.remote_consumers
     if not any(each.selector is not None and each.may_have(0, restriction) for each in (*local, *remote)):
         return ""
     if queue.ready:

@@ -122,7 +122,7 @@ def test_a_claim_gets_nothing_that_is_not_held_back_for_its_borrower(home, peer)
         "origin": "x",
         "holder": "",
         "sole": True,
-        "relayed": False,
+        "path_sum": 0,
     }
     peer.send(link.Reclaim(claims=write_claim(0, 1, HELD), **terms))
     assert peer.wait_for(link.Revoke).reason == ""

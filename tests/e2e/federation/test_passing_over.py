@@ -234,7 +234,31 @@ def test_a_group_stays_with_its_worker_across_a_restart_of_the_relay(mesh, how):
     assert all_bodies([first, second]) == [b"a1", b"a2", b"b"]
 
 
+@restarts
+def test_a_worker_that_has_acked_nothing_gets_more_of_its_group_after_the_home_restarts(regions, how):
+    regions.start(group_by="account")
+    first = regions.worker(regions.east, stuck=True, prefetch=10)
+    regions.publish([b"a1"], account="a")
+    first.wait_for(1)
+    second = regions.worker(regions.west)
+    regions.restart_home(how)
+    regions.publish([b"a2"], account="a")
+    assert (first.wait_for(2), second.bodies) == ([b"a1", b"a2"], [])
+
+
 # Selectors
+
+
+def test_a_relays_own_consumers_come_first_for_what_they_would_take(mesh):
+    regions = Regions(mesh, relayed=True)
+    regions.start()
+    far = regions.worker(regions.east)
+    regions.home.wait_demand(regions.east, "jobs")
+    near = regions.relay.worker("jobs", arguments={"x-selector": "colour = 'red'"})
+    regions.home.wait_demand(regions.relay, "jobs")
+    regions.publish(batch("red", 10), colour="red")
+    regions.publish([b"blue"], colour="blue")
+    assert (near.finish(10), far.finish(1)) == (batch("red", 10), [b"blue"])
 
 
 def test_only_matches_cross_a_link_and_the_rest_stay_in_order(regions):

@@ -35,7 +35,7 @@ class Claims:
         if loan.terms.sole:
             self.sole -= 1
         # A transient one outlives the restart of a relay, which this node may be.
-        lasts = loan.identity & DURABLE != 0 or loan.terms.via != b"" or loan.terms.relayed
+        lasts = loan.identity & DURABLE != 0 or loan.terms.via != b"" or loan.terms.path_sum != 0
         if outcome != GIVE_BACK and lasts and loan.terms.queue_name:
             loan.outcome = outcome
             loan.message = None
@@ -75,7 +75,7 @@ def reclaims_of(loans: list[Loan]) -> list[protocol.Reclaim]:
             origin=terms.origin,
             holder=terms.holder,
             sole=terms.sole,
-            relayed=terms.relayed,
+            path_sum=terms.path_sum,
             claims=b"".join(claims[at : at + _CLAIMS_PER_FRAME]),
         )
         for terms, claims in by_terms.items()

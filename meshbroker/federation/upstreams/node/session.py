@@ -16,6 +16,7 @@ from meshbroker.federation.protocol.flow import MOST_STREAMS, Arrivals
 from meshbroker.federation.protocol.loans import NO_MESSAGE, LoanTerms, Settlements, read_runs
 from meshbroker.federation.protocol.methods import Status
 from meshbroker.federation.protocol.pieces import MOST_BYTES, Joiner
+from meshbroker.federation.protocol.places import sum_of
 from meshbroker.federation.protocol.questions import Answer, Question, read_reports
 from meshbroker.federation.replies.outbox import ReplyOutbox
 from meshbroker.federation.upstreams.node.claims import Claims, reclaims_of
@@ -442,7 +443,7 @@ def _terms_of(want: OutgoingWant, lend: protocol.Lend) -> LoanTerms:
         terms.origin = audience.origin
         terms.holder = audience.holder
         terms.sole = audience.sole and audience.queue_name != ""
-        terms.relayed = len(audience.path) > 0
+        terms.path_sum = sum_of(audience.path)
         want.terms = (key, terms)
     return want.terms[1]
 
