@@ -260,7 +260,9 @@ class Mover(Intake):
 
     def _place(self, message: Message) -> str:
         """In every destination or in none, so that trying again makes no second copy."""
-        result = self._publisher.publish(message)
+        destinations = self._publisher.route(message.exchange, message.routing_key, message)
+        self._publisher.insist(message, destinations)
+        result = self._publisher.place(message, destinations)
         if result & REFUSED:
             return self._publisher.obstacle
         if result & UNROUTABLE:

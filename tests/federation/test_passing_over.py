@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 
 import pytest
-from pika.spec import Basic
+from pika.spec import Basic, Channel
 
 from meshbroker.config.addresses import Url
 from meshbroker.config.remotes import UpstreamSettings
@@ -134,3 +134,23 @@ def test_a_channel_far_away_gets_more_of_the_group_that_it_holds_and_another_doe
             return [int(body) for _, _, body in wire.answers()[1] if body]
 
         assert [get(1), get(2), get(1)] == [[0], [], [1]]
+
+
+def test_a_get_that_waits_for_a_page_does_not_spin_while_a_loan_waits_for_a_commit():
+    with linked(group_by="key") as pair:
+        pair.home.node.context.journal.cache_bytes = 100_000
+        far = Worker(pair.away)
+        far.wire.ask(encode(1, Basic.Qos(prefetch_count=1, global_qos=True)))
+        pair.run_for(1)
+        publisher = pair.home.open(*(numbered(n, key="a") for n in range(100)))
+        for first in range(100, 1000, 100):
+            publisher.ask(*(numbered(n, size=1000) for n in range(first, first + 100)))
+        pair.run_for(12)
+        pair.home.store_stalled = True
+        far.wire.ask(encode(1, Basic.Qos(prefetch_count=1000, global_qos=True)))
+        pair.run_for(2)
+        getter = pair.home.open(encode(1, Basic.Get(queue="q")))
+        assert isinstance(getter.answers()[1][-1][0], Channel.OpenOk)
+        pair.home.store_stalled = False
+        pair.run_for(1)
+        assert isinstance(getter.answers()[1][-1][0], Basic.GetOk | Basic.GetEmpty)

@@ -378,6 +378,9 @@ BUGS = {
         "early from requeue",
         "back-off",
     ),
+    "not asking again for the page that a get waits for": Bug(
+        "broker/queues/sorter.py", "self._queue.context.journal.fetch(page)", "pass", "left waiting", "tasks"
+    ),
     "spilling early": Bug(
         "broker/queues/spill.py", "after_ms / 1000", "after_ms / 2000", "lent .* early", "spill"
     ),

@@ -137,6 +137,8 @@ class Publishing:
 
     def place(self, message: Message, queues: list[Destination], flags: int) -> int:
         takers = queues
+        if flags & _MANDATORY:
+            self.publisher.insist(message, queues)
         if flags & _IMMEDIATE:
             self._vhost.clock.run_soon()
             takers = [queue for queue in queues if queue.takes_at_once(message)]

@@ -6,7 +6,7 @@ from meshbroker.broker.base.message import Message
 from meshbroker.broker.base.names import DELAY_PREFIX
 from meshbroker.broker.delays.header import as_delayed, delay_ms
 from meshbroker.broker.delays.schedule import Schedule
-from meshbroker.broker.queues.cycles import deaths_of, must_be_kept
+from meshbroker.broker.queues.cycles import deaths_of, keep, must_be_kept
 from meshbroker.broker.routing.exchange import NEEDS_COMMIT, REFUSED, Delay, Destination, Exchange
 from meshbroker.broker.routing.namespace import Namespace
 from meshbroker.broker.routing.publisher import Publisher
@@ -38,6 +38,9 @@ class ExchangeDelay(Delay):
     def holds(self, message: Message) -> bool:
         return delay_ms(message.properties) > 0
 
+    def insist(self, message: Message) -> None:
+        keep(message)
+
     def would_lose(self, message: Message) -> bool:
         return False
 
@@ -65,7 +68,7 @@ class ExchangeDelay(Delay):
         if destinations:
             return self._publisher.obstacle if self._publisher.place(message, destinations) & REFUSED else ""
         if must_be_kept(deaths_of(message)):
-            return f"no binding matches {message.routing_key!r}, the key of a dead letter that must be kept"
+            return f"no binding matches {message.routing_key!r}, the key of a message that must be kept"
         self.unroutable += 1
         now = self._vhost.clock.now
         if now >= self._quiet_until:

@@ -14,7 +14,7 @@ from meshbroker.wire.values.tables import decode_table, encode_table
 if TYPE_CHECKING:
     from meshbroker.broker.queues.queue import Queue
 
-_KEEP: Final = ""  # follows the deaths if the last queue asked that its letter must not be dropped
+_KEEP: Final = ""  # follows the deaths if whoever gave it up last asked that it must not be dropped
 _FIELD: Final = "deaths"
 
 
@@ -46,6 +46,12 @@ def without_cycles(targets: list[Destination], deaths: list[str], queue: "Queue"
 
 def must_be_kept(deaths: list[str]) -> bool:
     return len(deaths) > 0 and deaths[-1] == _KEEP
+
+
+def keep(message: Message) -> None:
+    deaths = deaths_of(message)
+    if not must_be_kept(deaths):
+        note_deaths(message, [*deaths, _KEEP])
 
 
 def goes_round(deaths: list[str], target: "Queue") -> bool:

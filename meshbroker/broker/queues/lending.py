@@ -101,14 +101,18 @@ class Lending:
         return self._nearest(remotes) if unmatched and any(remote.relays for remote in remotes) else remotes
 
     def _nearest(self, remotes: list[RemoteConsumer]) -> list[RemoteConsumer]:
-        """A relay's consumers come first too, and only the home knows what their selectors match."""
+        """A relay's consumers come first too, and only the home knows what their selectors match.
+
+        An origin's best way decides, as a second one would reorder what it gets.
+        """
         hops: dict[str, int] = {}
         for remote in remotes:
             if remote.selector is not None and not self.stuck(remote):
                 hops[remote.node] = min(remote.hops, hops.get(remote.node, remote.hops))
-        return [
-            each for each in remotes if all(hops.get(node, each.hops) >= each.hops for node in each.relays)
-        ]
+        behind = {
+            each for each in remotes if any(hops.get(node, each.hops) < each.hops for node in each.relays)
+        }
+        return [each for each in remotes if each not in behind and each.shadow not in behind]
 
     def excludes_locals(self) -> bool:
         return (self.loans > 0 or len(self.book.awaited) > 0) and self.has_one_holder()

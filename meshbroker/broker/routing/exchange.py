@@ -61,6 +61,10 @@ class Delay(Destination):
     def holds(self, message: Message) -> bool:
         raise NotImplementedError
 
+    def insist(self, message: Message) -> None:
+        """Mark one that is about to enter: if no binding matches it when it is due, it must wait for one."""
+        raise NotImplementedError
+
 
 class Unavailable(AmqpError):
     """An exchange cannot route for now, through no fault of the message. Whoever can keep it should."""

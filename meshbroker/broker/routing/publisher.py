@@ -5,7 +5,7 @@ destinations, and `place` puts the message there. The result is made of the flag
 """
 
 from meshbroker.broker.base.message import Message
-from meshbroker.broker.routing.exchange import REFUSED, UNROUTABLE, Destination, Exchange, Placement
+from meshbroker.broker.routing.exchange import REFUSED, UNROUTABLE, Delay, Destination, Exchange, Placement
 from meshbroker.broker.routing.namespace import Namespace
 from meshbroker.broker.routing.route import route
 from meshbroker.wire.values import properties as props
@@ -51,6 +51,12 @@ class Publisher:
             return route(vhost, [exchange], [key], message, True, self._attended)
         queue = vhost.addressed(key)
         return [] if queue is None else [queue]
+
+    def insist(self, message: Message, destinations: list[Destination]) -> None:
+        """Its sender would want it back if it were unroutable, and a delay learns of that too late."""
+        first = destinations[0] if destinations else None
+        if isinstance(first, Delay) and all(isinstance(each, Delay) for each in destinations):
+            first.insist(message)
 
     def place(self, message: Message, destinations: list[Destination]) -> int:
         message.verdicts = None

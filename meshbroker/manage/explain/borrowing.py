@@ -10,6 +10,8 @@ from meshbroker.manage.backend.backend import Backend
 from meshbroker.manage.backend.health import health_of
 from meshbroker.manage.explain.phrases import INFO, OK, PROBLEM, Line, count, since
 
+_NO_SELECTORS = "cannot apply a selector, and so lends nothing to the consumers here"
+
 
 def incoming(backend: Backend, queue: Queue) -> str:
     """Ends the sentence that a local consumer has room: where a message could come from, or cannot."""
@@ -18,11 +20,13 @@ def incoming(backend: Backend, queue: Queue) -> str:
     reports = backend.upstreams.reports(queue)
     for link in queue.supply.links:
         for answer, report in reports:
-            if answer.link == link.name and report.lendable:
+            if answer.link == link.name and report.lendable and not _is_of_no_use(queue, link):
                 return f", borrowed from {answer.node}"
     for link in queue.supply.links:
         if trouble := _trouble(link):
             return f" if it is published here, but {trouble}"
+        if _is_of_no_use(queue, link):
+            return f" if it is published here, but {link.name} {_NO_SELECTORS}"
     for answer, report in reports:
         if report.status != Status.SERVING or report.consumers or report.rival or report.barred:
             return f" if it is published here, but {answer.node} {_holds(report)}"
@@ -51,8 +55,9 @@ def borrowing_lines(backend: Backend, queue: Queue) -> list[Line]:
     ):
         lines.append(Line(f"{count(held, 'loan')} here for the next consumer with room", INFO))
     for relay in supply.relays.values():
-        if relay.wants:
-            onward = ", ".join(each.link.name for each in relay.wants)
+        if onward := ", ".join(
+            each.link.name for each in relay.wants if each.link.native or not relay.selector
+        ):
             lines.append(Line(f"this node relays the demand of {next(iter(relay.path))} to {onward}", OK))
     if not queue.consumers.all and not supply.relays:
         lines.append(Line("nothing is borrowed until the queue has a consumer here", INFO))
@@ -69,6 +74,10 @@ def _why_not(backend: Backend, queue: Queue) -> list[Line]:
     else:
         cause = "it is not declared federated, and no upstream's queues and exclude patterns select it"
     return [Line(f"the queue borrows nothing: {cause}", INFO)]
+
+
+def _is_of_no_use(queue: Queue, link: Link) -> bool:
+    return not link.native and 0 < queue.consumers.selective == len(queue.consumers.all)
 
 
 def _trouble(link: Link) -> str:
@@ -102,6 +111,8 @@ def _upstream(queue: Queue, link: Link, answer: Answer, report: QueueReport) -> 
     if report.status != Status.SERVING or (level == OK and report.barred and not report.lendable):
         level = PROBLEM
     lines = [Line(f"upstream {answer.node} ({way}) {_holds(report)}", level)]
+    if _is_of_no_use(queue, link):
+        lines.append(Line(f"{link.name} {_NO_SELECTORS}", PROBLEM))
     if answer.alarm:
         lines.append(Line(f"{answer.node} blocks its publishers, as it is {answer.alarm}", PROBLEM))
     return lines

@@ -155,3 +155,8 @@ def test_like_does_not_backtrack(pattern):
     selector = parse_selector(f"v LIKE '{pattern}'")
     assert not selector.matches(with_headers({"v": "a" * 20000}))
     assert selector.matches(with_headers({"v": "a" * 20000 + "b"}))
+
+
+def test_only_a_few_patterns_may_have_to_read_a_text_character_by_character():
+    parse_selector("s LIKE '%_y%' OR " * 16 + "s LIKE '_%y%_' OR " * 100 + "a")
+    assert "at most 16 patterns" in reason("s LIKE '%_y%' OR " * 17 + "a")

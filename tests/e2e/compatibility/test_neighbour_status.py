@@ -42,3 +42,18 @@ def test_explain_does_not_take_the_link_for_one_of_rabbitmqs_own_consumers(mesh,
     wait_until(lambda: says("(priority 0) has no messages ready"), "no word of a consumer")
     rabbit.channel().basic_consume("jobs", lambda *delivery: None)
     wait_until(lambda: says("serves its own 1 consumer first"), "RabbitMQ's own consumer")
+
+
+def test_explain_says_that_rabbitmq_lends_nothing_for_a_selector(mesh, rabbit):
+    node = mesh.node("node", federated=["jobs"]).serve_http()
+    node.add_upstream(rabbit)
+    rabbit.declare("jobs")
+    rabbit.publish("jobs", [b""])
+    mesh.start()
+    node.worker("jobs", arguments={"x-selector": "colour = 'red'"})
+
+    def problems():
+        lines = node.api.get(path("explain", "/", "jobs"))["lines"]
+        return [line["text"] for line in lines if line["level"] == "problem"]
+
+    wait_until(lambda: any("cannot apply a selector" in text for text in problems()), "the problem")

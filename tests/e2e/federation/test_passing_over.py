@@ -354,3 +354,22 @@ def test_what_waited_before_a_restart_of_the_home_spills_after_it(regions, how):
     workers = regions.workers(stuck=True)
     wait_until(lambda: all_bodies(workers) == sent[1:], "both to spill")
     assert local.bodies == sent[:1]
+
+
+def test_a_selector_at_one_of_two_relays_does_not_send_a_worker_its_messages_by_both(mesh):
+    home, near, other, far = (
+        mesh.node(name, federated=["jobs"]) for name in ("home", "near", "other", "far")
+    )
+    for relay, priority in ((near, 1), (other, 0)):
+        mesh.link(relay, home, max_hops=2)
+        mesh.link(far, relay, priority=priority)
+    mesh.start()
+    picky = near.worker("jobs", arguments={"x-selector": "colour = 'red'"}, stuck=True)
+    home.wait_demand(near, "jobs")
+    worker = far.worker("jobs")
+    for relay in (near, other):
+        home.wait_log(f"far wants queue 'jobs' through {relay.name}")
+    home.publish("jobs", batch("red", 3), properties=persistent(headers={"colour": "red"}))
+    home.publish("jobs", [b"blue"])
+    assert worker.wait_for(1) == [b"blue"]
+    assert picky.wait_for(1) == batch("red", 1)

@@ -87,6 +87,16 @@ def test_a_routing_key_replaces_the_messages_own(mesh, route, source, target):
     assert (delivery.method.exchange, delivery.method.routing_key) == ("events", "known")
 
 
+def test_a_delayed_message_that_is_unroutable_when_due_waits_for_a_binding(mesh, route, source, target):
+    target.add("exchanges", name="later", type="x-delayed-message", arguments={"x-delayed-type": "direct"})
+    route(to_exchange="later")
+    mesh.start()
+    source.publish("out", JOBS, properties=persistent(headers={"x-delay": 1}))
+    target.wait_log("holds messages that are due")
+    target.channel().queue_bind("in", "later", "out")
+    assert bodies(target.collect("in", 5)) == JOBS
+
+
 def test_an_unroutable_message_waits_at_the_source_while_others_pass(mesh, route, source, target):
     add_events(target)
     source.add("policies", name="strict", pattern="out", delivery_limit=0)

@@ -46,6 +46,7 @@ class Pattern:
         self._first = pieces[0]
         self._middle = [piece for piece in pieces[1:-1] if piece.length]
         self._last = pieces[-1] if len(pieces) > 1 else None
+        self.scans = any(piece.literal is None for piece in self._middle)  # slowly, on a long text
         # For a text of a few dozen characters.
         self.cost_ns = sum([80 if piece.literal is not None else 1000 for piece in pieces])
 

@@ -39,6 +39,7 @@ from meshbroker.broker.base.selector.values import ANY, COMPARISONS, CONDITION, 
 
 MOST_CHARACTERS: Final = 4096
 MOST_NESTING: Final = 32
+_MOST_SCANS: Final = 16  # no turn can end within one selector
 
 
 def parse_selector(text: str) -> Selector:
@@ -53,6 +54,7 @@ class _Parser:
         self._tokens = tokenize(text)
         self._at = 0
         self._depth = 0
+        self._scans = 0
 
     def whole(self) -> Expression:
         first = self._peek()
@@ -165,6 +167,9 @@ class _Parser:
         pattern = parse_pattern(written.unquoted(), escape)
         if pattern is None:
             raise written.refusal("a character after the pattern's last escape character")
+        self._scans += pattern.scans
+        if self._scans > _MOST_SCANS:
+            raise written.refusal(f"at most {_MOST_SCANS} patterns that have a _ between two %")
         return Like(operand, pattern)
 
     def _chain(self, one: str, other: str) -> Expression:
