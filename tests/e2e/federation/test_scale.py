@@ -64,7 +64,7 @@ def blocks_once_queues_are_freed(node, remaining):
         queues, unfinished, blocks = map(int, node.wait_log("census", reports + 1).split()[-3:])
         return queues == remaining and not unfinished and blocks
 
-    return wait_until(census, f"{node.name} to free its deleted queues")
+    return wait_until(census, f"{node.name} to free its deleted queues and finish its work")
 
 
 def test_creating_and_deleting_queues_leaks_nothing_at_either_end(mesh, home, borrower):
@@ -89,6 +89,10 @@ def test_creating_and_deleting_queues_leaks_nothing_at_either_end(mesh, home, bo
         for client, some in ((at_home, names[::2]), (at_borrower, names), (at_home, names[1::2])):
             client.send(b"".join(raw.method(Queue.Delete(queue=name, nowait=True)) for name in some))
             client.call(Basic.Qos(), Basic.QosOk)
+        # A link confirms arrivals every 16 KiB. This loan has it confirm all, so the home drops its notes.
+        at_home.publish("orders", bytes(32 << 10))
+        at_borrower.call(Basic.Consume(queue="orders", no_ack=True), Basic.ConsumeOk)
+        at_borrower.receive_message()
         at_borrower.call(Channel.Close(200, "", 0, 0), Channel.CloseOk)
         at_borrower.call(Channel.Open(), Channel.OpenOk)
         # "orders" stays at both, and the link's buffer at the home.

@@ -6,21 +6,28 @@ import signal
 import sys
 import weakref
 
-_BLOCKS_PER_MARK = 5
+# These hold memory for a while only: a far binding that is yet to be withdrawn, a commit on its way, and a
+# link's note of bytes whose arrival is yet to be confirmed.
+_UNFINISHED = ("Tap", "Job", "_Mark")
 
 
 def report(*_):
     gc.collect()
-    kinds = [(type(each).__name__, each) for each in gc.get_objects() if _is_ours(each)]
-    queues = sum(kind == "Queue" for kind, _ in kinds)
-    # A far binding that is yet to be withdrawn, or a commit on its way, holds memory for a while only.
-    busy = sum(kind in ("Tap", "Job") or (kind == "Journal" and not each.settled) for kind, each in kinds)
-    # These come and go, within bounds: a link's notes of unconfirmed bytes, and SQLite's of old cursors.
-    passing = _BLOCKS_PER_MARK * sum(kind == "_Mark" for kind, _ in kinds)
-    passing += sum(type(each) is weakref.ref and each() is None for each in gc.get_objects())
-    del kinds
+    queues, busy = _count_queues_and_unfinished_work()
+    # SQLite's notes of old cursors come and go, within bounds.
+    passing = sum(type(each) is weakref.ref and each() is None for each in gc.get_objects())
+    # The interpreter keeps names that were looked up, and in its free lists what the counting above used.
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+    gc.collect()
     blocks = sys.getallocatedblocks() - passing
     os.write(2, f"census of queues, unfinished work, blocks: {queues} {busy} {blocks}\n".encode())
+
+
+def _count_queues_and_unfinished_work():
+    kinds = [(type(each).__name__, each) for each in gc.get_objects() if _is_ours(each)]
+    queues = sum(kind == "Queue" for kind, _ in kinds)
+    busy = sum(kind in _UNFINISHED or (kind == "Journal" and not each.settled) for kind, each in kinds)
+    return queues, busy
 
 
 def _is_ours(each):
