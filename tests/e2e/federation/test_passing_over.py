@@ -361,7 +361,7 @@ def test_a_selector_at_one_of_two_relays_does_not_send_a_worker_its_messages_by_
         mesh.node(name, federated=["jobs"]) for name in ("home", "near", "other", "far")
     )
     for relay, priority in ((near, 1), (other, 0)):
-        mesh.link(relay, home, max_hops=2)
+        mesh.link(relay, home, max_hops=2, priority=priority)
         mesh.link(far, relay, priority=priority)
     mesh.start()
     picky = near.worker("jobs", arguments={"x-selector": "colour = 'red'"}, stuck=True)
