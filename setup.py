@@ -8,7 +8,17 @@ from tempfile import TemporaryDirectory
 from setuptools import Distribution, Extension, setup
 from setuptools.errors import CCompilerError, ExecError, PlatformError
 
-CORE_PACKAGES = ("wire", "broker", "auth", "operations", "dialing", "amqp091", "federation", "routes")
+CORE_PACKAGES = (
+    "wire",
+    "broker",
+    "auth",
+    "operations",
+    "dialing",
+    "amqp091",
+    "amqp10",
+    "federation",
+    "routes",
+)
 CORE_FILES = ("greeting.py", "node.py", "bench/clients.py")
 # methods.py declares dataclasses that read their own annotations, which mypyc would erase.
 LEFT_PLAIN = ("__init__.py", "methods.py")

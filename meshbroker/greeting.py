@@ -30,7 +30,7 @@ class Greeting(Client):
         elif not any(each.startswith(self._heard) for each in self._protocols):
             self.endpoint.outbox.raw(next(iter(self._protocols)))
             tls = self._heard[0] == _TLS_HANDSHAKE
-            self.end("it speaks TLS on the plain port" if tls else "it does not speak AMQP 0-9-1")
+            self.end("it speaks TLS on the plain port" if tls else "it does not speak AMQP 0-9-1 or 1.0")
 
     def close(self, error: AmqpError) -> None:
         self.end("")

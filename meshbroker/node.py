@@ -10,6 +10,7 @@ from functools import partial
 from random import Random
 
 from meshbroker.amqp091.server.connection import GREETINGS, Connection
+from meshbroker.amqp10.server.connection import protocols
 from meshbroker.broker.base.clock import Clock
 from meshbroker.broker.broker import Broker
 from meshbroker.broker.context import Context
@@ -45,6 +46,7 @@ class Node:
         self.clients = Clients(self.context, self.broker.vhosts)
         self.password_checks = self.clients.password_checks
         self._protocols: Protocols = dict.fromkeys(GREETINGS, partial(Connection, self.clients, self.agent))
+        self._protocols.update(protocols(self.clients))
 
     @property
     def deadline(self) -> float:

@@ -43,6 +43,16 @@ class Login:
                 Code.ACCESS_REFUSED, f"the login mechanism {self.mechanism} is not supported; use {offered}"
             )
 
+    def begin_anonymous(self, name: str) -> None:
+        """As the user that the settings name for this."""
+        self.mechanism = "ANONYMOUS"
+        users = self._checks.users
+        if objection := users.objection_to_host(self._endpoint.from_loopback):
+            self._refuse(objection)
+        else:
+            self.user = name
+            self.applicant.answer(users.by_name[name])
+
     def _answered(self) -> None:
         if not self.applicant.checked:
             self._done(AmqpError(Code.RESOURCE_ERROR, TOO_MANY_LOGINS))

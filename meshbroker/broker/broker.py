@@ -95,6 +95,8 @@ class Broker:
         by_kind = self._context.restored
         for fields in by_kind.pop("exchange", []):
             self.vhost(fields["vhost"]).restore_exchange(definitions.exchange_spec(fields))
+        for vhost_name, _ in list(self._context.stored_delays):
+            self.vhost(vhost_name)  # for its standard exchanges
         while self._context.stored_delays:  # a salvage may have lost their exchanges
             (vhost_name, name), _ = self._context.stored_delays.popitem()
             self._context.journal.define(key_of(DELAY_KIND, vhost_name, name), None)

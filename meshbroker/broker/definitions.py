@@ -25,9 +25,12 @@ def binding_key(vhost: str, binding: Binding) -> bytes:
 
 
 def queue_value(queue_id: int, spec: QueueSpec) -> bytes:
-    return encode_table(
-        {"id": queue_id, "auto_delete": spec.auto_delete, "arguments": encode_table(spec.arguments)}
-    )
+    fields: Table = {
+        "id": queue_id,
+        "auto_delete": spec.auto_delete,
+        "arguments": encode_table(spec.arguments),
+    }
+    return encode_table(fields | {"group_ids": True} if spec.group_ids else fields)
 
 
 def exchange_value(spec: ExchangeSpec) -> bytes:
@@ -36,7 +39,9 @@ def exchange_value(spec: ExchangeSpec) -> bytes:
 
 
 def queue_spec(fields: dict[str, Any]) -> QueueSpec:
-    return QueueSpec(fields["name"], True, fields["auto_delete"], 0, fields["arguments"])
+    spec = QueueSpec(fields["name"], True, fields["auto_delete"], 0, fields["arguments"])
+    spec.group_ids = "group_ids" in fields
+    return spec
 
 
 def exchange_spec(fields: dict[str, Any]) -> ExchangeSpec:

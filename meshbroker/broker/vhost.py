@@ -14,7 +14,14 @@ from meshbroker.broker.queues import options
 from meshbroker.broker.queues.dead_letters import Cascade
 from meshbroker.broker.queues.options import QueueSpec, options_for
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.broker.routing.exchange import Binding, Exchange, ExchangeSpec, Router, Unavailable
+from meshbroker.broker.routing.exchange import (
+    Binding,
+    Destination,
+    Exchange,
+    ExchangeSpec,
+    Router,
+    Unavailable,
+)
 from meshbroker.broker.routing.guard import Finder, GuardedRouter
 from meshbroker.broker.routing.namespace import Namespace
 from meshbroker.broker.routing.routers import RABBIT_FEDERATION_TYPE, ROUTERS, is_rabbit_federation
@@ -151,10 +158,16 @@ class VirtualHost(Namespace):
             self.policies.release("exchange", spec.name)
             raise
         self.exchanges[spec.name] = exchange
-        if spec.kind == DELAYED_TYPE:
-            exchange.delay = self.delays[spec.name] = ExchangeDelay(self, exchange)
+        if spec.kind == DELAYED_TYPE or (self.name, spec.name) in self.context.stored_delays:
+            self.delay_of(exchange)
         self.exchange_mesh.exchange_changed(exchange)
         return exchange
+
+    def delay_of(self, exchange: Exchange) -> ExchangeDelay:
+        """Any exchange gets one with its first scheduled message."""
+        if exchange.delay is None:
+            exchange.delay = self.delays[exchange.name] = ExchangeDelay(self, exchange)
+        return self.delays[exchange.name]
 
     def configure_exchange(self, exchange: Exchange) -> None:
         name, arguments, policies = exchange.name, exchange.spec.arguments, self.policies
@@ -237,9 +250,12 @@ class VirtualHost(Namespace):
         return queue
 
     def save_queue(self, queue: Queue) -> None:
-        if queue.stored:
-            self._define("queue", queue.name, definitions.queue_value(queue.id, queue.spec))
+        self.store_queue(queue)
         self.queue_mesh.queue_declared(queue)
+
+    def store_queue(self, queue: Destination) -> None:
+        if isinstance(queue, Queue) and queue.stored and not queue.deleted:
+            self._define("queue", queue.name, definitions.queue_value(queue.id, queue.spec))
 
     def delete_queues_of(self, owner: int) -> None:
         for queue in list(self._owned.get(owner, ())):

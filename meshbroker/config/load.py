@@ -7,7 +7,7 @@ from typing import Any
 from meshbroker.config.document import parse, read_text
 from meshbroker.config.errors import BadValue, ConfigError
 from meshbroker.config.passwords import with_credentials, with_secret, with_store_password
-from meshbroker.config.settings import DATA_ROOT, AmqpSettings, NodeSettings, Settings
+from meshbroker.config.settings import DATA_ROOT, NodeSettings, Settings
 from meshbroker.config.structure import all_keys, make_converter
 
 __all__ = ["ConfigError", "defaults", "load", "load_node"]
@@ -50,7 +50,7 @@ def _build(document: dict[str, Any], folder: Path) -> Settings:
     return replace(
         settings,
         node=node,
-        amqp=AmqpSettings(listen=None) if only_tls else settings.amqp,
+        amqp=replace(settings.amqp, listen=None) if only_tls else settings.amqp,
         users=tuple(with_secret(each, f"users[{i}]") for i, each in enumerate(settings.users)),
         upstreams=tuple(with_credentials(each, f"upstreams[{i}]") for i, each in upstreams),
         routes=tuple(with_credentials(each, f"routes[{i}]") for i, each in enumerate(settings.routes)),

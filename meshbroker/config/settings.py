@@ -38,6 +38,7 @@ class NodeSettings:
     name: str = "local"
     data_dir: Path = DATA_ROOT / "local"
     plugins: tuple[str, ...] = ()
+    identify_as: str = "meshbroker"
     store: str | None = field(default=None, repr=False)  # None is the embedded store
     store_password_file: Path | None = None
     store_password_env: str | None = None
@@ -47,6 +48,8 @@ class NodeSettings:
         checks.node_name(self.name)
         if set(self.plugins) - {"xml"}:
             raise BadValue('can only hold "xml"; other exchange types are on once installed', key="plugins")
+        if self.identify_as not in ("meshbroker", "rabbitmq"):
+            raise BadValue('must be "meshbroker" or "rabbitmq"', key="identify_as")
         _check_store(self.store, self.store_password_file, self.store_password_env)
 
 
@@ -68,6 +71,9 @@ def _check_store(url: str | None, password_file: Path | None, password_env: str 
 class AmqpSettings:
     # None where the file has [tls] and does not ask for a plain listener too.
     listen: Address | None = Address("127.0.0.1", AMQP_PORT)
+    # For AMQP 1.0, on either listener.
+    create_queues: bool = True
+    anonymous_user: str | None = None
 
 
 @dataclass(frozen=True)
@@ -157,6 +163,7 @@ class Settings:
         self._check_vhosts()
         self._check_bindings()
         self._check_exposure()
+        self._check_anonymous_user()
         for index, upstream in enumerate(self.upstreams):
             if upstream.name == self.node.name and any(url.vhost == upstream.vhost for url in upstream.url):
                 raise BadValue(
@@ -205,6 +212,12 @@ class Settings:
                 else:
                     continue
                 raise BadValue(problem, key=f"bindings[{index}].{key}")
+
+    def _check_anonymous_user(self) -> None:
+        name = self.amqp.anonymous_user
+        if name is not None and name not in ([user.name for user in self.users] or ["guest"]):
+            remedy = "name one of the [[users]]" if self.users else 'a node with no users has only "guest"'
+            raise BadValue(f"is {name!r}, and there is no such user; {remedy}", key="amqp.anonymous_user")
 
     def _check_exposure(self) -> None:
         http = {"http": self.http.address} if self.http.enabled else {}

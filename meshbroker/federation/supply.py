@@ -11,13 +11,13 @@ from meshbroker.broker.queues.kinds import Kind
 from meshbroker.broker.queues.loan_book import PASSED_ON
 from meshbroker.broker.queues.queue import Queue, Supply
 from meshbroker.federation.borrow.audience import Audience
+from meshbroker.federation.borrow.drain import Ask, Drain
 from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.borrow.source import Loan
-from meshbroker.federation.borrow.want import UNKNOWN_BACKLOG, OutgoingWant
+from meshbroker.federation.borrow.want import GET_WAIT_S, UNKNOWN_BACKLOG, OutgoingWant
 from meshbroker.federation.lend.want import WantConsumer
 from meshbroker.federation.replies.routes import ReplyRoute
 
-GET_WAIT_S: Final = 2.0  # of silence
 _LONGEST_GET_S: Final = 600.0
 _REASSURE_EVERY_S: Final = 0.4
 _MOST_LANES: Final = 65_536
@@ -43,7 +43,7 @@ class OvertakeCheck:
                 self._latest = {}
             self._latest[terms.lane_id] = loan.identity
         elif terms.ordered:
-            loan.redelivered = True
+            loan.flag()
 
 
 class QueueAudience(Audience):
@@ -230,10 +230,7 @@ class GetAudience(QueueAudience):
 
     def _wait_on(self) -> None:
         """A large message may take long to cross, and would only begin again for the next get."""
-        heard = [
-            self.clock.now if each.held else each.heard_at for each in self.wants if each.backlog or each.held
-        ]
-        until = min(max(heard, default=0.0) + GET_WAIT_S, self._give_up_at)
+        until = min(self.worth_waiting_until(), self._give_up_at)
         if until > self.clock.now:
             self._deadline.by(until)
         else:
@@ -334,8 +331,10 @@ class RelayAudience(QueueAudience):
 
 
 class QueueSupply(Supply):
-    def __init__(self, queue: Queue, links: list[Link], overtakes: OvertakeCheck) -> None:
+    def __init__(self, queue: Queue, links: list[Link], overtakes: OvertakeCheck, ask: Ask) -> None:
         self.queue = queue
+        self._ask = ask
+        self._drains: list[Drain] = []
         self.links = links  # by priority
         self.overtakes = overtakes
         self._single_active: dict[Link, bool] = {}  # as each last said to a relay
@@ -376,6 +375,12 @@ class QueueSupply(Supply):
         self.gets[GetAudience(self, getter, callback)] = None
         return True
 
+    def when_drained(
+        self, consumer: LocalConsumer, wanted: Callable[[], bool], callback: Callable[[], None]
+    ) -> None:
+        self._drains.append(Drain(consumer, self._ask, self.review, wanted, callback))
+        self.review()
+
     def forget_get(self, callback: Callable[[Entry | None], None]) -> None:
         for get in [get for get in self.gets if get.callback is callback]:
             get.give_up()
@@ -408,6 +413,8 @@ class QueueSupply(Supply):
         for get in self.gets:
             get.end()
             get.review()
+        for drain in self._drains:
+            drain.finish()
 
     def _balance(self) -> None:
         if self.local.ended:
@@ -426,6 +433,11 @@ class QueueSupply(Supply):
             self._choose_relays()
             for relay in self.relays.values():
                 relay.balance()
+        if self._drains:
+            drains, self._drains = self._drains, []
+            for drain in drains:
+                if drain.goes_on(self.own.get(drain.consumer, self.local)):
+                    self._drains.append(drain)
 
     def _choose_own(self) -> None:
         consumers, local = self.queue.consumers, self.local

@@ -39,7 +39,7 @@ class VhostFederation(QueueMesh):
             overtakes = queue.supply.overtakes if isinstance(queue.supply, QueueSupply) else OvertakeCheck()
             self._stop_borrowing(queue)
             if links:
-                queue.supply = QueueSupply(queue, links, overtakes)
+                queue.supply = QueueSupply(queue, links, overtakes, self.links.ask)
                 queue.wake()
         for binding in queue.incoming:
             self.exchanges.bound(binding)

@@ -6,12 +6,14 @@ from meshbroker.auth.access import Access
 from meshbroker.auth.password_checks import PasswordChecks
 from meshbroker.auth.users import Users
 from meshbroker.broker.base.clock import Timer
+from meshbroker.broker.base.message import ACK, REJECT
 from meshbroker.broker.context import Context
 from meshbroker.broker.queues.consumers import LocalConsumer
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.users import PermissionSettings
 from meshbroker.log import log
+from meshbroker.version import RABBITMQ_VERSION, VERSION
 from meshbroker.wire.endpoint import Accepted, Handler
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.tables import Table
@@ -28,6 +30,12 @@ class Clients:
         self.password_checks = PasswordChecks(context.clock, users)
         # Stored messages keep their publisher's id, which a later boot must not give out again.
         self._last_id = context.random.getrandbits(60)
+
+    def product(self) -> dict[str, str]:
+        """What the node says that it is. Some clients speak only to RabbitMQ."""
+        if self.context.settings.node.identify_as == "rabbitmq":
+            return {"product": "RabbitMQ", "version": RABBITMQ_VERSION, "platform": "Python"}
+        return {"product": "meshbroker", "version": VERSION, "platform": "Python"}
 
     def next_id(self) -> int:
         self._last_id += 1
@@ -120,3 +128,8 @@ class ClientConsumer(LocalConsumer):
         self.no_ack = no_ack
         self.prefetch = 0
         self.unsettled = 0
+
+    def count_settled(self, outcome: int) -> None:
+        if outcome in (ACK, REJECT):
+            self.queue.consumed += self.watcher is None
+            self.consumed += 1

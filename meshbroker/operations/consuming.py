@@ -1,25 +1,47 @@
 """Taking messages from a queue: as a consumer, or one at a time."""
 
 from collections.abc import Callable
+from typing import Final
 
 from meshbroker.auth.access import READ
+from meshbroker.broker.base.clock import Timer
 from meshbroker.broker.base.message import GIVE_BACK, Entry
-from meshbroker.broker.base.selector.expressions import Selector
-from meshbroker.broker.base.selector.parsing import parse_selector
+from meshbroker.broker.context import Context
 from meshbroker.broker.queues.consumers import Consumer, LocalConsumer
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.operations.actor import Actor, require_usable
 from meshbroker.wire.values.errors import AmqpError, Code
 
+UNACKED_BYTES: Final = 200  # what stays of a delivery once its page has left memory
+_BUDGET_PER_UNACKED_BYTES: Final = 1024
+_TIGHT_CHECK_S: Final = 1.0
+
+
+class UnackedBound:
+    """On one channel's or session's deliveries. Nobody says when others have let go, so it looks again."""
+
+    def __init__(self, context: Context, look_again: Callable[[], None]) -> None:
+        self.timer = Timer(context.clock, look_again)
+        self._context = context
+        self._most: int = context.limits.memory_bytes // _BUDGET_PER_UNACKED_BYTES
+
+    def has_room(self, count: int, named: bool) -> bool:
+        """A worker that has `named` a prefetch may ack nothing until it has that many."""
+        if count >= self._most:
+            return False
+        if named or count < self._context.memory.allowance(self._most):
+            return True
+        self.timer.by(self._context.clock.now + _TIGHT_CHECK_S)
+        return False
+
+
+def require_readable(actor: Actor, name: str) -> None:
+    actor.access.require(READ, "queue", name)
+
 
 def readable_queue(actor: Actor, name: str) -> Queue:
-    actor.access.require(READ, "queue", name)
+    require_readable(actor, name)
     return actor.queue(name)
-
-
-def selector_of(text: str) -> Selector | None:
-    """As in JMS, an empty one is none."""
-    return parse_selector(text) if text.strip() else None
 
 
 def start_consumer(consumer: Consumer, connection: int) -> None:

@@ -6,6 +6,7 @@ from typing import Final
 from meshbroker.auth.access import WRITE, Access
 from meshbroker.broker.base.message import MAX_TTL_MS, Message, expiration_ms, oversize, strings_in
 from meshbroker.broker.base.names import DIRECT_REPLY_TO
+from meshbroker.broker.delays.header import scheduled_ms
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import FOR_UPSTREAM, Destination
 from meshbroker.broker.routing.publisher import Publisher
@@ -27,6 +28,7 @@ class ClientPublisher(Publisher):
     def __init__(self, actor: Actor) -> None:
         super().__init__(actor.vhost, False, True)
         self._access = actor.access
+        self._host = actor.vhost
         self._mesh = actor.vhost.queue_mesh
         self._most_bytes = actor.vhost.context.limits.max_message_bytes
 
@@ -41,12 +43,19 @@ class ClientPublisher(Publisher):
         """Comes first, and once: the rules for what a user may send to the exchange `name`."""
         self.require_right(name)
         raw = message.properties
-        copy_keys = props.has(raw, props.HEADERS) and b"CC" in raw
+        copy_keys = props.has(raw, props.HEADERS) and b"CC" in raw and not message.envelope
         if copy_keys or props.has(raw, _ACTIVE_PROPERTIES):
-            self._entrance(name)  # its errors come first
+            self.entrance(name)  # its errors come first
             _apply_properties(message, self._access, reply_queue)
         if copy_keys:
             _check_copy_keys(message)
+
+    def schedule(self, name: str, message: Message, destinations: list[Destination]) -> list[Destination]:
+        """Where one that has been routed goes, given that it may ask to be delivered later."""
+        if not scheduled_ms(message, self.vhost.clock) or (not destinations and self.is_reply(message)):
+            return destinations
+        message.lend_to_by_way = None
+        return [self._host.delay_of(self.entrance(name))]
 
     def is_reply(self, message: Message) -> bool:
         """Whether one that no queue here takes would go to another node."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from meshbroker.auth.access import CONFIGURE, READ, WRITE, Access
+from meshbroker.auth.access import CONFIGURE, READ, WRITE
 from meshbroker.broker.base.names import refuse_reserved
 from meshbroker.broker.definitions import binding_key
 from meshbroker.broker.queues.options import QueueSpec
@@ -45,9 +45,13 @@ def purge_queue(actor: Actor, name: str) -> Done:
     return Done(actor.vhost.journal.ticket if queue.stored and count else 0, messages=count)
 
 
+def require_deletable(actor: Actor, name: str) -> None:
+    actor.access.require(CONFIGURE, "queue", name, "delete")
+
+
 def delete_queue(actor: Actor, name: str, if_unused: bool, if_empty: bool) -> Done:
     vhost, count = actor.vhost, 0
-    actor.access.require(CONFIGURE, "queue", name, "delete")
+    require_deletable(actor, name)
     if name in vhost.queues:
         queue = actor.queue(name)
         count = queue.contents
@@ -90,7 +94,7 @@ def bind(actor: Actor, spec: BindingSpec, in_force: Callable[[], None] | None) -
     Then what is published in another region after the answer arrives, as it would from here.
     """
     vhost, name = actor.vhost, spec.destination
-    _require_binding(actor.access, spec, "bind")
+    require_binding(actor, spec, "bind")
     source = vhost.exchange(spec.source)
     destination: Queue | Exchange = actor.queue(name) if spec.kind == "queue" else vhost.exchange(name)
     binding = Binding(source, destination, spec.key, spec.arguments)
@@ -102,7 +106,7 @@ def bind(actor: Actor, spec: BindingSpec, in_force: Callable[[], None] | None) -
 
 def unbind(actor: Actor, spec: BindingSpec) -> Done:
     vhost = actor.vhost
-    _require_binding(actor.access, spec, "unbind")
+    require_binding(actor, spec, "unbind")
     source, destination = vhost.exchanges.get(spec.source), _existing(vhost, spec.kind, spec.destination)
     if source is None or destination is None:
         return Done(0)
@@ -111,6 +115,17 @@ def unbind(actor: Actor, spec: BindingSpec) -> Done:
         actor.queue(spec.destination)  # only its owner may unbind an exclusive queue
     vhost.unbind(binding)
     return Done(vhost.journal.ticket_for(binding_key(vhost.name, binding)))
+
+
+def bindings_like(actor: Actor, spec: BindingSpec) -> list[Binding]:
+    """Whatever their arguments."""
+    require_binding(actor, spec, "bind")
+    source, destination = (
+        actor.vhost.exchanges.get(spec.source),
+        _existing(actor.vhost, spec.kind, spec.destination),
+    )
+    incoming = [] if destination is None else list(destination.incoming)
+    return [each for each in incoming if each.source is source and each.key == spec.key]
 
 
 def refuse_default(exchange: str) -> None:
@@ -122,7 +137,8 @@ def _existing(vhost: VirtualHost, kind: str, name: str) -> Queue | Exchange | No
     return vhost.queues.get(name) if kind == "queue" else vhost.exchanges.get(name)
 
 
-def _require_binding(access: Access, spec: BindingSpec, act: str) -> None:
+def require_binding(actor: Actor, spec: BindingSpec, act: str) -> None:
+    access = actor.access
     access.require(WRITE, spec.kind, spec.destination, act)
     if spec.kind == "exchange":
         refuse_default(spec.destination)

@@ -85,12 +85,16 @@ class Endpoint:
         self.ask_attention()
 
     def pulse(self, heartbeat: bytes) -> bool:
-        """Send a heartbeat if nothing else was sent. Returns whether the peer is alive."""
+        """Returns whether the peer is alive."""
+        self.keep_alive(heartbeat)
+        self.silent_pulses += 1
+        return self.silent_pulses <= _SILENT_PULSES
+
+    def keep_alive(self, heartbeat: bytes) -> None:
+        """Send it if nothing else was sent since the last call."""
         if not self.outbox.used and not self.outbox.unsent_bytes:
             self.outbox.raw(heartbeat)
         self.outbox.used = False
-        self.silent_pulses += 1
-        return self.silent_pulses <= _SILENT_PULSES
 
     def heard(self) -> None:
         self.silent_pulses = 0

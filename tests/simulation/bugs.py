@@ -162,21 +162,21 @@ BUGS = {
         "rejects",
     ),
     "answering tx.commit before the commit": Bug(
-        "amqp091/server/transaction.py",
+        "operations/transaction.py",
         "0 if journal.settled and not loans else journal.ticket",
         "0",
         "lost from receipts",
         "transactions",
     ),
     "requeuing what a transaction acked": Bug(
-        "amqp091/server/transaction.py",
+        "operations/transaction.py",
         "if not entry.borrowed:",
         "if not entry.borrowed and (outcome := 2):",  # a requeue
         "after a transaction had settled it",
         "transactions",
     ),
     "settling a transaction's loans before its commit": Bug(
-        "amqp091/server/transaction.py",
+        "operations/transaction.py",
         "journal.when_committed(journal.ticket, send_home)",
         "send_home()",
         "lost from jobs",
@@ -200,7 +200,7 @@ BUGS = {
         "broker/storage/page.py", "message.body.save()", "pass", "damage", "copies"
     ),
     "keeping publishes after a rollback": Bug(
-        "amqp091/server/transaction.py",
+        "operations/transaction.py",
         "self._staged.discard()\n        self._clear()",
         "staged = self._staged; self._clear(); self._staged = staged",
         "never committed",
@@ -275,9 +275,9 @@ BUGS = {
         "recalls",
     ),
     "committing a transaction before its reply has arrived": Bug(
-        "amqp091/server/transaction.py",
-        "if self._open_replies:",
-        "if False:",
+        "operations/transaction.py",
+        "return not self._open_replies",
+        "return True",
         "lost from replies",
         "transactions",
     ),

@@ -6,18 +6,19 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.amqp091.server.ack_timeout import AckTimeout
 from meshbroker.amqp091.server.consuming import Consuming
 from meshbroker.amqp091.server.publishing import Publishing
 from meshbroker.amqp091.server.topology import Topology
-from meshbroker.amqp091.server.transaction import Transaction
+from meshbroker.amqp091.server.transaction import ChannelTransaction
 from meshbroker.broker.base.clock import NEVER, Timer
-from meshbroker.broker.base.message import ACK, REJECT, REQUEUE
+from meshbroker.broker.base.message import ACK, REJECT, REQUEUE, Entry
 from meshbroker.broker.routing.exchange import Pending
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.log import log
+from meshbroker.operations.ack_timeout import AckTimeout
 from meshbroker.operations.actor import Actor
 from meshbroker.operations.clients import ClientChannel, ClientConsumer
+from meshbroker.operations.framed import HELD_FRAME_BYTES
 from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.amqp091.frames import FRAME_BODY, FRAME_HEADER, FRAME_METHOD, FrameWriter
 from meshbroker.wire.values.errors import AmqpError, Code, Refusal
@@ -32,7 +33,6 @@ _PUBLISH: Final = 60 << 16 | 40
 _ACK: Final = 60 << 16 | 80
 _ACK_BYTES: Final = 13
 _SETTLEMENTS: Final = (_ACK, m.BasicNack.ID, m.BasicReject.ID)
-_HELD_FRAME_BYTES: Final = 100  # what holding a frame costs beyond its payload
 
 
 class Channel(ClientChannel):
@@ -44,7 +44,7 @@ class Channel(ClientChannel):
         self.writer: FrameWriter = connection.writer
         self.clock = vhost.clock
         self.open = True
-        self.transaction: Transaction | None = None
+        self.transaction: ChannelTransaction | None = None
         self._alarms = vhost.context.alarms
         self._blocked = False
         self._acked_early = False  # ahead of publishes that are blocked
@@ -57,7 +57,7 @@ class Channel(ClientChannel):
         self.topology = Topology(self)
         self.publishing = Publishing(self)
         self.consuming = Consuming(self)
-        self.ack_timeout = AckTimeout(self)
+        self.ack_timeout = AckTimeout(self.clock, connection.outbox, self._unacked)
 
     def details(self) -> Table:
         return {
@@ -73,10 +73,16 @@ class Channel(ClientChannel):
     def consumers(self) -> list[ClientConsumer]:
         return list(self.consuming.consumers.values())
 
+    def _unacked(self) -> list[Entry]:
+        return [
+            *([] if self.transaction is None else self.transaction.settling),
+            *self.consuming.unacked.values(),
+        ]
+
     def on_frame(self, kind: int, data: bytes, start: int, stop: int) -> None:
         if self._waiting and not self._overtakes(kind, data, start, stop):
             self._held.append((kind, data[start:stop]))
-            self.connection.held.add(stop - start + _HELD_FRAME_BYTES)
+            self.connection.held.add(stop - start + HELD_FRAME_BYTES)
             return
         try:
             if not self.open:
@@ -123,7 +129,7 @@ class Channel(ClientChannel):
     def wait_for(self, pending: Pending, again: Callable[[], object], size_bytes: int) -> None:
         """Later frames wait their turn. What waits counts as held, which also delays a close."""
         connection = self.connection
-        held_bytes = size_bytes + _HELD_FRAME_BYTES
+        held_bytes = size_bytes + HELD_FRAME_BYTES
 
         def answered() -> None:
             connection.held.add(-held_bytes)
@@ -220,7 +226,7 @@ class Channel(ClientChannel):
     def _block(self, kind: int, payload: bytes) -> None:
         self._waiting = self._blocked = True
         self._held.appendleft((kind, payload))
-        self.connection.held.add(len(payload) + _HELD_FRAME_BYTES)
+        self.connection.held.add(len(payload) + HELD_FRAME_BYTES)
         self.connection.blocking.block(self)
 
     def resume(self) -> None:
@@ -235,7 +241,7 @@ class Channel(ClientChannel):
                 self._resume_later.after(0)
                 break
             kind, payload = self._held.popleft()
-            self.connection.held.add(-(len(payload) + _HELD_FRAME_BYTES))
+            self.connection.held.add(-(len(payload) + HELD_FRAME_BYTES))
             self.on_frame(kind, payload, 0, len(payload))
         self._acked_early = self._acked_early and len(self._held) > 0
         self.connection.caught_up()
@@ -291,12 +297,12 @@ class Channel(ClientChannel):
         if isinstance(method, m.TxSelect):
             if self.publishing.confirms is not None:
                 raise Refusal("cannot switch from confirm to tx mode")
-            self.transaction = self.transaction or Transaction(self)
+            self.transaction = self.transaction or ChannelTransaction(self)
             self.send(m.TxSelectOk())
         elif self.transaction is None:
             raise Refusal("channel is not transactional")
         elif isinstance(method, m.TxCommit):
-            self.transaction.commit()
+            self.transaction.serve_commit()
         else:
             self.transaction.roll_back()
             self.send(m.TxRollbackOk())

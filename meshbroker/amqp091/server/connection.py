@@ -15,48 +15,35 @@ from meshbroker.amqp091.server.blocking import Blocking
 from meshbroker.amqp091.server.channel import Channel
 from meshbroker.amqp091.server.confirms import Confirms
 from meshbroker.amqp091.server.handshake import Handshake
-from meshbroker.broker.base.clock import NEVER, Timer
-from meshbroker.broker.queues.turns import Turns
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.log import log
-from meshbroker.operations.clients import Client, ClientChannel, Clients
+from meshbroker.operations.clients import ClientChannel, Clients
+from meshbroker.operations.framed import CLOSE_WAIT_S, FramedClient
 from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.amqp091.frames import FRAME_METHOD, HEARTBEAT, PROTOCOL_HEADER, FrameReader, FrameWriter
 from meshbroker.wire.endpoint import Accepted
-from meshbroker.wire.memory import Holding
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.scalars import u32
 from meshbroker.wire.values.tables import Table
 
-CLOSE_WAIT_S: Final = 2.0
 # aio-pika runs its channels' close callbacks only while it waits for close-ok.
 _CLOSE_OK_PAUSE_S: Final = 0.005
-# Past either of these the socket is not read, so the client's own writes wait.
-HELD_LIMIT_BYTES: Final = 1 << 20
-UNREAD_REPLY_LIMIT_BYTES: Final = 4 << 20
 _FIRST_FRAME_MAX: Final = 16384
 # The second is 0-9's. Perl's Net::AMQP and old py-amqp send it and then speak 0-9-1, which RabbitMQ allows.
 GREETINGS: Final = (PROTOCOL_HEADER, b"AMQP\x01\x01\x00\x09")
 
 
-class Connection(Client):
+class Connection(FramedClient):
     """It begins once the client has sent one of `GREETINGS`."""
 
     def __init__(self, clients: Clients, peers: PeerAcceptor, client_id: int, endpoint: Accepted) -> None:
-        super().__init__(clients, client_id, endpoint)
+        writer = FrameWriter(endpoint)
+        super().__init__(clients, client_id, endpoint, FrameReader(writer))
         self.peers = peers
-        self.writer = FrameWriter(endpoint)
-        self.outbox = endpoint.outbox
+        self.writer = writer
         self.channels: dict[int, Channel] = {}
-        self.held = Holding(self.context.memory)  # frames that wait for their channel
-        self.partial = Holding(self.context.memory)  # the part of `assembling_bytes` that cannot be paged yet
-        self.assembling_bytes = 0  # messages whose bodies are still arriving
-        self.uncommitted_bytes = 0  # publishes in open transactions
         self.stalled = False  # a get is waiting for room in the outbox
-        self.turns = Turns(self.context.clock, lambda: not self.outbox.full, for_bytes=True)
         self.writer.frame_max = _FIRST_FRAME_MAX
-        self._reader = FrameReader(self.writer)
-        self._read_on = Timer(self.context.clock, self._resume_reading)  # set while part of a read waits
         self._peer: Peer | None = None
         self._close_asked = False  # the client has, and its channels have yet to catch up
         self._owes_close_ok = False
@@ -65,17 +52,6 @@ class Connection(Client):
         self.handshake: Handshake = Handshake(self, self.writer, self.fail)
         self.blocking = Blocking(self)
         self.handshake.start()
-
-    @property
-    def reading(self) -> bool:
-        if self._read_on.at != NEVER:
-            return False
-        unread = self.outbox.reply_bytes >= self.context.memory.allowance(UNREAD_REPLY_LIMIT_BYTES)
-        return not unread and not self.held.reaches(HELD_LIMIT_BYTES)
-
-    def read_bytes(self, usual_bytes: int) -> int:
-        """What is read under an alarm may have to be held."""
-        return self.context.memory.allowance(usual_bytes) if self.context.alarms.raised else usual_bytes
 
     def details(self) -> Table:
         return {
@@ -95,41 +71,7 @@ class Connection(Client):
         for channel in list(self.channels.values()):
             channel.consuming.review_access()
 
-    def receive(self, data: bytes) -> None:
-        self._reader.feed(data)
-        self._read_frames()
-
-    def lost(self, reason: str) -> None:
-        while self._read_on.at != NEVER:  # it may hold acks and publishes
-            self._resume_reading()
-        super().lost(reason)
-
-    def _read_frames(self) -> None:
-        """Once the turn is spent, the rest waits, and so does the socket."""
-        frame, clock = self._reader, self.context.clock
-        self._read_on.cancel()
-        until = clock.share_ends_at()
-        try:
-            while frame.next():
-                self._on_frame(frame.kind, frame.channel, frame.data, frame.start, frame.stop)
-                if clock.steps >= until and frame.has_more and not self.endpoint.finished:
-                    self._read_on.after(0)
-                    return
-        except AmqpError as error:
-            self.close(error)
-            self.end("")
-
-    def _resume_reading(self) -> None:
-        self.context.clock.run_soon()
-        self.endpoint.heard()
-        try:
-            self._read_frames()
-        except Exception:
-            log.exception("internal error on a connection")
-            self.endpoint.lost("internal error")
-        self.endpoint.ask_attention()
-
-    def _on_frame(self, kind: int, channel: int, data: bytes, start: int, stop: int) -> None:
+    def on_frame(self, kind: int, channel: int, data: bytes, start: int, stop: int) -> None:
         open_channel = self.channels.get(channel)
         if open_channel is not None and not self._close_asked:
             open_channel.on_frame(kind, data, start, stop)
@@ -266,14 +208,10 @@ class Connection(Client):
             self.end("")
         elif self.vhost is None:
             super().tick()
+        elif self.pulse(HEARTBEAT):
+            self.timer.after(self.handshake.heartbeat_s / 2)
         else:
-            if self.held.reaches(HELD_LIMIT_BYTES):
-                self.endpoint.heard()  # its silence is our doing
-            self.endpoint.ask_attention()  # its allowance may have grown
-            if self.endpoint.pulse(HEARTBEAT):
-                self.timer.after(self.handshake.heartbeat_s / 2)
-            else:
-                self.end(f"missed heartbeats, timeout {self.handshake.heartbeat_s} s")
+            self.end(f"missed heartbeats, timeout {self.handshake.heartbeat_s} s")
 
     def _release(self) -> None:
         self.handshake.abandon()
@@ -289,9 +227,8 @@ class Connection(Client):
             self.vhost.delete_queues_of(self.id)
 
     def ended(self) -> None:
-        self._read_on.cancel()
         self._release()
-        self.held.close()
+        super().ended()
         if self._peer is not None:
             self._peer.closed()
             self._peer = None

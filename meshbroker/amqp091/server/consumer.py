@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.base.clock import NEVER, Timer
-from meshbroker.broker.base.message import ACK, INTERRUPT, REJECT, Entry, Message
+from meshbroker.broker.base.message import ACK, INTERRUPT, Entry, Message
 from meshbroker.broker.queues.consumers import Consumer, RemoteConsumer
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.operations.clients import ClientConsumer
@@ -143,9 +143,8 @@ class BasicConsumer(ClientConsumer):
     def _count(self, outcome: int) -> None:
         if self.plugin is not None:
             self.queue.lends().settled(self.plugin, outcome)
-        elif outcome in (ACK, REJECT):
-            self.queue.consumed += self.watcher is None
-            self.consumed += 1
+        else:
+            self.count_settled(outcome)
 
 
 class PluginConsumer(RemoteConsumer):

@@ -1,28 +1,24 @@
 """A channel's consumers, gets and unacknowledged deliveries."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING
 
 from meshbroker.amqp091.server.consumer import PLUGIN_TAG, BasicConsumer, Getter, PluginConsumer
 from meshbroker.broker.base.arguments import Arguments
-from meshbroker.broker.base.clock import NEVER, Timer
+from meshbroker.broker.base.clock import NEVER
 from meshbroker.broker.base.message import ACK, INTERRUPT, REQUEUE, Entry
 from meshbroker.broker.base.names import DIRECT_REPLY_TO
+from meshbroker.broker.base.selector.parsing import selector_of
 from meshbroker.broker.queues.consumers import Consumer
 from meshbroker.broker.queues.options import MAX_INTEGER, QueueSpec
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.queues.turns import Turns
-from meshbroker.operations.consuming import Get, readable_queue, selector_of, start_consumer
+from meshbroker.operations.consuming import UNACKED_BYTES, Get, UnackedBound, readable_queue, start_consumer
 from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.values.errors import AmqpError, Code, Refusal
 
 if TYPE_CHECKING:
     from meshbroker.amqp091.server.channel import Channel
-
-
-_BUDGET_PER_UNACKED_BYTES: Final = 1024
-_UNACKED_BYTES: Final = 200  # what stays of a delivery once its page has left memory
-_TIGHT_CHECK_S: Final = 1.0
 
 
 class Consuming:
@@ -37,10 +33,8 @@ class Consuming:
         self.prefetched = 0  # unacked deliveries to consumers, which gets are not
         self.prefetched_bytes = 0
         self.reply_queue: Queue | None = None  # behind direct reply-to
-        memory_bytes: int = channel.vhost.context.limits.memory_bytes
-        self._most_prefetched = memory_bytes // _BUDGET_PER_UNACKED_BYTES
         self._memory = channel.vhost.context.memory
-        self._look_again = Timer(channel.clock, self.offer_all)
+        self._bound = UnackedBound(channel.vhost.context, self.offer_all)
         self.consumers: dict[str, BasicConsumer] = {}
         self._turns = Turns(channel.clock, self._has_room, for_bytes=False)  # at the prefetch that they share
         self._identity = channel.vhost.new_identity()
@@ -65,17 +59,7 @@ class Consuming:
     def _has_room(self) -> bool:
         if self.shared_prefetch and self.prefetched >= self.shared_prefetch:
             return False
-        if self.prefetched >= self._most_prefetched:
-            return False
-        # A worker that has named a prefetch may ack nothing until it has that many.
-        if (
-            self.prefetch
-            or self.shared_prefetch
-            or self.prefetched < self._memory.allowance(self._most_prefetched)
-        ):
-            return True
-        self._look_again.by(self.channel.clock.now + _TIGHT_CHECK_S)  # nobody says when others have let go
-        return False
+        return self._bound.has_room(self.prefetched, self.prefetch > 0 or self.shared_prefetch > 0)
 
     def _detach(self, consumer: BasicConsumer) -> None:
         if consumer.in_queue.attached:
@@ -119,12 +103,9 @@ class Consuming:
     def await_ack(self, entry: Entry, holder: Consumer) -> None:
         """For the delivery with the last tag."""
         self.unacked[self.last_tag] = entry
-        self._memory.held_bytes += _UNACKED_BYTES
+        self._memory.held_bytes += UNACKED_BYTES
         entry.holder = holder
-        entry.ack_by = NEVER
-        timeout_s = holder.ack_timeout_for(entry)
-        if timeout_s != NEVER:
-            self.channel.ack_timeout.watch(entry, timeout_s)
+        self.channel.ack_timeout.watch(entry, holder)
 
     def settle(self, tag: int, multiple: bool, outcome: int) -> None:
         if not multiple or tag:
@@ -140,7 +121,7 @@ class Consuming:
     def apply(self, entry: Entry, outcome: int) -> None:
         holder = entry.holder
         entry.holder = None
-        self._memory.held_bytes -= _UNACKED_BYTES
+        self._memory.held_bytes -= UNACKED_BYTES
         entry.settle(outcome)
         if isinstance(holder, BasicConsumer):
             holder.unsettled_bytes -= entry.body_bytes
@@ -180,7 +161,7 @@ class Consuming:
             self.channel.fail(error, m.BasicConsume.ID)
 
     def release(self) -> None:
-        self._look_again.cancel()
+        self._bound.timer.cancel()
         if self._borrowing is not None:
             self._borrowing.abandon()
         self._return_all(INTERRUPT if self.channel.vhost.stopping else REQUEUE)

@@ -7,7 +7,6 @@ from meshbroker.amqp091.peers import LINK_CAPABILITY, LINK_NAME_PREFIX, OLD_LINK
 from meshbroker.auth.login import Login, mechanisms
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.operations.clients import Client
-from meshbroker.version import VERSION
 from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.amqp091.frames import FRAME_MAX, FRAME_MIN, FrameWriter
 from meshbroker.wire.values.errors import AmqpError, Code
@@ -59,9 +58,7 @@ class Handshake:
     def start(self) -> None:
         context = self._client.context
         properties: Table = {
-            "product": "meshbroker",
-            "version": VERSION,
-            "platform": "Python",
+            **self._client.clients.product(),
             "cluster_name": context.name,
             "boot_id": context.boot_id,
             "capabilities": dict.fromkeys(_CAPABILITIES, True),

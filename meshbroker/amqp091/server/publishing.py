@@ -21,8 +21,6 @@ if TYPE_CHECKING:
 
 _MANDATORY: Final = 1
 _IMMEDIATE: Final = 2
-# Channels may interleave their messages. A connection has room for this many of the largest size.
-_LARGEST_AT_ONCE: Final = 16
 
 
 class Publishing:
@@ -31,7 +29,6 @@ class Publishing:
         self._channel = channel
         self._vhost = channel.vhost
         self.publisher = ClientPublisher(channel.actor)
-        self._limits = channel.vhost.context.limits
         self.confirms: Confirms | None = None
         self._address = b""
         self._exchange = ""
@@ -108,11 +105,8 @@ class Publishing:
         if not self._missing_bytes:
             self.release()
             self._complete(body.compact())
-        elif connection.assembling_bytes > _LARGEST_AT_ONCE * self._limits.max_message_bytes:
-            raise AmqpError(
-                Code.RESOURCE_ERROR,
-                f"unfinished messages hold more than {_LARGEST_AT_ONCE} times limits.max_message_bytes",
-            )
+        else:
+            connection.require_room_to_assemble()
 
     def _complete(self, body: Body) -> None:
         self.in_progress = False

@@ -6,8 +6,11 @@ from meshbroker.broker.base.clock import NEVER
 from meshbroker.broker.base.restriction import combine
 from meshbroker.wire.body import Body
 from meshbroker.wire.values import properties as props
+from meshbroker.wire.values.conversion import as_field
+from meshbroker.wire.values.envelope import Envelope, merged
 from meshbroker.wire.values.scalars import short_string, short_string_at
-from meshbroker.wire.values.tables import Table, decode_table, encode_table
+from meshbroker.wire.values.tables import Encoded, Table, decode_table, encode_table
+from meshbroker.wire.values.typed import entries_of
 
 # What became of an entry that was taken from its queue. These numbers also travel on links.
 ACK: Final = 0
@@ -15,12 +18,14 @@ REJECT: Final = 1
 REQUEUE: Final = 2  # a consumer had it and did not finish
 GIVE_BACK: Final = 3  # no consumer saw it
 INTERRUPT: Final = 4  # a consumer may have seen it, but a node or a link failed it: flagged, not counted
+RELEASE: Final = 5  # a consumer had it, and says that it did not begin: flagged, not counted, and no repeat
 
 # What is known of a provisional message.
 FIRST_TRY: Final = 1
 MAYBE_AGAIN: Final = 2  # an earlier arrival may have been lost in a crash
 MAX_TTL_MS: Final = 10 * 365 * 24 * 3600 * 1000
 
+USUAL_PRIORITY: Final = 4  # in AMQP 1.0 and JMS
 DURABLE: Final = 1  # set in the identity of a message that its home's restart would keep
 
 
@@ -32,6 +37,7 @@ class Message:
         self.properties = properties
         self.body = body
         self.persistent = persistent
+        self.envelope = b""  # if it came over AMQP 1.0
         self.ttl_s = NEVER
         self.publisher = 0  # its connection, for no-local
         self.redelivered = False  # it came from elsewhere, where it may have been delivered already
@@ -51,6 +57,11 @@ class Message:
         return short_string_at(self.address, 1 + self.address[0])
 
     @property
+    def priority(self) -> int:
+        unset = self.envelope != b"" and not props.has(self.properties, props.PRIORITY)
+        return USUAL_PRIORITY if unset else props.priority(self.properties)
+
+    @property
     def size_bytes(self) -> int:
         return self._other_bytes + len(self.body)
 
@@ -62,7 +73,13 @@ class Message:
 
     @property
     def _other_bytes(self) -> int:
-        return len(self.address) + len(self.properties) + len(self.trail) + len(self.lend_to)
+        return (
+            len(self.address)
+            + len(self.properties)
+            + len(self.envelope)
+            + len(self.trail)
+            + len(self.lend_to)
+        )
 
     def headers(self) -> Table:
         return props.headers(self.properties)
@@ -82,6 +99,7 @@ class Message:
     def copy(self) -> "Message":
         """The same content, with none of the broker's notes but the time to live and the restriction."""
         message = Message(self.address, self.properties, self.body, self.persistent)
+        message.envelope = self.envelope
         message.ttl_s = self.ttl_s
         message.lend_to = self.lend_to
         return message
@@ -110,6 +128,20 @@ class Message:
         message.last_hop = self.last_hop
         message.provisional = self.provisional
         message.trail = self.trail
+        return message
+
+    def with_notes(self, notes: bytes) -> "Message":
+        """As headers too, where the properties have room."""
+        added = entries_of(notes)
+        headers = props.split_headers(self.properties)
+        headers.update({name: Encoded(as_field(value)) for name, value in added.items()})
+        message = self.with_body(self.body)
+        properties = props.with_headers(self.properties, headers)
+        if len(properties) <= props.MOST_BYTES:
+            message.properties = properties
+        if self.envelope:
+            envelope = Envelope(self.envelope)
+            message.envelope = envelope.with_annotations(merged(envelope.annotations(), added))
         return message
 
     def with_header(self, name: str, value: object) -> "Message":
@@ -155,6 +187,7 @@ class Entry:
         self.message: Message | None = message  # None while it is only in the store, or elsewhere
         self.body_bytes = len(message.body)
         self.redelivered = message.redelivered
+        self.released = False  # it is flagged for that alone
         self.expires_at = NEVER
         self.returns = 0  # how often consumers have requeued it
         self.holder: Holder | None = None
@@ -178,6 +211,23 @@ class Entry:
     def ack_timeout_s(self) -> float:
         """What the nodes that it came through allow a consumer."""
         return NEVER
+
+    @property
+    def delivery_count(self) -> int:
+        """As AMQP 1.0 has it, where it is all that says that a message may be a repeat."""
+        return self.returns or int(self.redelivered and not self.released)
+
+    @property
+    def notes(self) -> bytes:
+        """The annotations that consumers have added, unless its message has them already."""
+        return b""
+
+    def annotate(self, notes: bytes) -> None:
+        """Comes before it is settled."""
+
+    def flag(self, released: bool = False) -> None:
+        self.released = released and (self.released or not self.redelivered)
+        self.redelivered = True
 
     def handed_out(self) -> None:
         """Whoever took it has its message now."""

@@ -1,10 +1,10 @@
-"""What makes an exchange of the type x-delayed-message: messages wait in it before its router sees them."""
+"""Where messages wait before an exchange routes them: by x-delay if that is its type, or as scheduled."""
 
 from typing import Final
 
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.base.names import DELAY_PREFIX
-from meshbroker.broker.delays.header import as_delayed, delay_ms
+from meshbroker.broker.delays.header import as_delayed, delay_ms, scheduled_ms
 from meshbroker.broker.delays.schedule import Schedule
 from meshbroker.broker.queues.cycles import deaths_of, keep, must_be_kept
 from meshbroker.broker.routing.exchange import NEEDS_COMMIT, REFUSED, Delay, Destination, Exchange
@@ -12,6 +12,7 @@ from meshbroker.broker.routing.namespace import Namespace
 from meshbroker.broker.routing.publisher import Publisher
 from meshbroker.broker.routing.route import route
 from meshbroker.broker.storage.definitions import key_of
+from meshbroker.config.topology import DELAYED_TYPE
 from meshbroker.log import log
 from meshbroker.wire.values.tables import encode_table
 
@@ -24,6 +25,7 @@ class ExchangeDelay(Delay):
         super().__init__(DELAY_PREFIX + exchange.name, exchange)
         self.unroutable = 0  # of those that fell due in this boot
         self._vhost = vhost
+        self._by_header = exchange.spec.kind == DELAYED_TYPE
         self._what = vhost.describe("exchange", exchange.name)
         self._key = key_of(DELAY_KIND, vhost.name, exchange.name)
         self._publisher = Publisher(vhost, whole=True, attended=False, moves=True)
@@ -36,7 +38,7 @@ class ExchangeDelay(Delay):
         self.schedule = Schedule(vhost, number, self.stored, self._what, self._route, self._place)
 
     def holds(self, message: Message) -> bool:
-        return delay_ms(message.properties) > 0
+        return self._by_header and delay_ms(message.properties) > 0
 
     def insist(self, message: Message) -> None:
         keep(message)
@@ -46,10 +48,11 @@ class ExchangeDelay(Delay):
 
     def publish(self, message: Message) -> int:
         """Even a transient message is stored: the queue that it will reach may keep all that it takes."""
-        wait_ms = delay_ms(message.properties)
+        wait_ms = delay_ms(message.properties) if self._by_header else 0
         delayed = message.with_body(message.body)
-        delayed.properties = as_delayed(message.properties, wait_ms)
-        self.schedule.add(delayed, wait_ms)
+        if wait_ms:
+            delayed.properties = as_delayed(message.properties, wait_ms)
+        self.schedule.add(delayed, max(wait_ms, scheduled_ms(message, self._vhost.clock)))
         return NEEDS_COMMIT if self.stored else 0
 
     def destroy(self) -> None:

@@ -1,9 +1,12 @@
-"""The header `x-delay`, as RabbitMQ's delayed message plugin reads and rewrites it."""
+"""How a message asks to wait: by `x-delay`, as RabbitMQ's plugin has it, or by its annotations."""
 
 import math
 from typing import Final
 
+from meshbroker.broker.base.clock import Clock
+from meshbroker.broker.base.message import Message
 from meshbroker.wire.values import properties as props
+from meshbroker.wire.values.envelope import SCHEDULED, Envelope
 from meshbroker.wire.values.tables import Decimal, Encoded, decode_value
 
 MOST_DELAY_MS: Final = 100 * 365 * 24 * 3600 * 1000
@@ -18,6 +21,12 @@ def delay_ms(properties: bytes) -> int:
     if not isinstance(field, Encoded):
         return 0
     return max(0, min(_number(decode_value(field)), MOST_DELAY_MS))
+
+
+def scheduled_ms(message: Message, clock: Clock) -> int:
+    if not message.envelope or not message.envelope[0] & SCHEDULED:
+        return 0
+    return min(Envelope(message.envelope).wait_ms(int(clock.wall(clock.now) * 1000)), MOST_DELAY_MS)
 
 
 def _number(value: object) -> int:

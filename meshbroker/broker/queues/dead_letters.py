@@ -153,7 +153,8 @@ class DeadLetters:
                 return
             self._waiting.popleft()
             if entry.message is not None:
-                self._dispose_of(self._letter_for(entry.message, reason, page.suspect))
+                message = entry.message.with_notes(entry.notes) if entry.notes else entry.message
+                self._dispose_of(self._letter_for(message, reason, page.suspect))
             if not page.dropped:
                 page.remove(entry)
 
@@ -189,6 +190,7 @@ class DeadLetters:
         _record_death(headers, message, keys, queue.name, reason, int(clock.wall(clock.now)))
         properties = _with_history(props.replace(message.properties, props.EXPIRATION, None), headers)
         letter = Message(message.address, properties, message.body, message.persistent)
+        letter.envelope = message.envelope
         letter.set_blind_keys(message.blind_keys())
         note_deaths(letter, deaths_after(message, queue, reason == REJECTED))
         letter.lend_to = combine(message.lend_to, queue.lend_to)

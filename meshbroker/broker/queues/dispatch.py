@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.base.clock import Chore, Timer
-from meshbroker.broker.base.message import ACK, GIVE_BACK, REJECT, REQUEUE, Entry
+from meshbroker.broker.base.message import ACK, GIVE_BACK, REJECT, RELEASE, REQUEUE, Entry
 from meshbroker.broker.base.restriction import combine
 from meshbroker.broker.context import Context
 from meshbroker.broker.queues.consumers import Consumer, LocalConsumer, LocalConsumers, RemoteConsumer
@@ -103,14 +103,14 @@ class Dispatcher(Owner):
                 self._discard(entry, DELIVERY_LIMIT)
                 return
         if outcome != GIVE_BACK:
-            entry.redelivered = True
+            entry.flag(outcome == RELEASE)
             entry.page.note_return(entry)
         if outcome == REQUEUE and self._queue.options.retry_delays_ms:
             self._note_wait(entry, entry.returns)
             self.sorts().back_off.add(entry, key)
         else:
             self.backlog.put_back(entry)
-        self._refilled = self._refilled or outcome == REQUEUE
+        self._refilled = self._refilled or outcome in (REQUEUE, RELEASE)
         self.wake()
 
     def back_off_held(self, entry: Stored) -> None:

@@ -8,6 +8,8 @@ from meshbroker.broker.queues.aside import Aside, Waiting, Yard
 from meshbroker.broker.queues.consumers import Consumer
 from meshbroker.broker.storage.stored import Stored
 from meshbroker.wire.values import properties as props
+from meshbroker.wire.values.envelope import group_of
+from meshbroker.wire.values.scalars import sized
 from meshbroker.wire.values.tables import Encoded, decode_value, fingerprint
 
 _LONGEST_KEY_BYTES: Final = 64
@@ -62,8 +64,10 @@ class Groups:
         """Nothing, if it is in no group. Text is its bytes, and an integer's width does not matter."""
         value = props.header(message.properties, self.header) if self.header else b""
         if not value or value == _VOID:
-            return b""
-        key = value[1:] if value[0] in _TEXT_TAGS else fingerprint(decode_value(Encoded(value)))
+            group_id = group_of(message.envelope) if self.header else b""
+            key = sized(group_id) if group_id else b""
+        else:
+            key = value[1:] if value[0] in _TEXT_TAGS else fingerprint(decode_value(Encoded(value)))
         return key if len(key) <= _LONGEST_KEY_BYTES else hashlib.sha256(key).digest()
 
     def named(self, key: bytes) -> Group:

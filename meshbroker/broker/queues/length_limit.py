@@ -13,13 +13,13 @@ class LengthLimit:
         self._count = MAX_INTEGER if options.max_length is None else options.max_length
         self._body_bytes = MAX_INTEGER if options.max_length_bytes is None else options.max_length_bytes
 
-    def refuses(self, size_bytes: int) -> bool:
+    def refuses(self, size_bytes: int, count: int = 1) -> bool:
         kept = self._kept
         if self._drops_head:
             return kept is not None and self.clogged()  # a dropped head would only join them
         if kept is None:
-            return self._exceeded(1, size_bytes)
-        return self._exceeded(1 + kept.ready, size_bytes + kept.ready_bytes)
+            return self._exceeded(count, size_bytes)
+        return self._exceeded(count + kept.ready, size_bytes + kept.ready_bytes)
 
     def clogged(self) -> bool:
         kept = self._kept

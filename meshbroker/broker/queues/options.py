@@ -111,6 +111,7 @@ class QueueSpec:
         self.auto_delete = auto_delete
         self.owner = owner  # the connection that has it exclusively, or 0
         self.arguments = arguments
+        self.group_ids = False  # whether it has had a message with a group-id
 
 
 class QueueOptions:

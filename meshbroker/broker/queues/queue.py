@@ -5,6 +5,7 @@ from typing import Final
 
 from meshbroker.broker.base.clock import BYTES_PER_STEP, NEVER
 from meshbroker.broker.base.message import MAYBE_AGAIN, Entry, Message
+from meshbroker.broker.base.names import BUFFER_PREFIX, GROUP_ID
 from meshbroker.broker.queues.consumers import Consumer, LocalConsumer, LocalConsumers, RemoteConsumer
 from meshbroker.broker.queues.dead_letters import Cascade, DeadLetters
 from meshbroker.broker.queues.dispatch import Dispatcher
@@ -12,11 +13,12 @@ from meshbroker.broker.queues.expiry import IdleExpiry
 from meshbroker.broker.queues.lending import Lending
 from meshbroker.broker.queues.length_limit import LengthLimit
 from meshbroker.broker.queues.options import QueueOptions, QueueSpec, options_for
+from meshbroker.broker.queues.subscription import Subscription, subscription_in
 from meshbroker.broker.routing.exchange import NEEDS_COMMIT, REFUSED, Destination
 from meshbroker.broker.routing.namespace import Namespace
 from meshbroker.broker.storage.backlog import Backlog
 from meshbroker.broker.storage.stored import Stored
-from meshbroker.wire.values import properties as props
+from meshbroker.wire.values.envelope import HAS_GROUP
 
 KEPT_BIT: Final = 1 << 62  # with a queue's id, the key of its kept dead letters
 _FRAMING_BYTES: Final = 64
@@ -39,6 +41,12 @@ class Supply:
 
     def borrow_one(self, getter: Consumer, callback: Callable[[Entry | None], None]) -> bool:
         """For a get. Returns whether any home can be asked; if so, calls back within a bounded time."""
+        raise NotImplementedError
+
+    def when_drained(
+        self, consumer: LocalConsumer, wanted: Callable[[], bool], callback: Callable[[], None]
+    ) -> None:
+        """Call back within a bounded time, once the homes have no more for it or that is not `wanted`."""
         raise NotImplementedError
 
     def forget_get(self, callback: Callable[[Entry | None], None]) -> None:
@@ -79,6 +87,7 @@ class Queue(Destination):
         )
         self.backlog.weighs_whole = self.kept.weighs_whole = self.options.weighs_whole
         self.limit: LengthLimit | None = None
+        self.subscription: Subscription | None = subscription_in(spec.arguments, self.context.clock)
         self.lending: Lending | None = None
         self.supply: Supply | None = None
         self.dead_letters: DeadLetters | None = None
@@ -138,6 +147,8 @@ class Queue(Destination):
 
     def configure(self, options: QueueOptions) -> None:
         self.options = options
+        if self.spec.group_ids and options.group_by is None:
+            options.group_by = GROUP_ID
         self.follow_upstream(self._single_active_upstream)
         self._ttl_s = NEVER if options.message_ttl_ms is None else options.message_ttl_ms / 1000
         own_s = NEVER if options.ack_timeout_ms is None else options.ack_timeout_ms / 1000
@@ -173,16 +184,18 @@ class Queue(Destination):
     # Messages in and out
 
     def publish(self, message: Message) -> int:
+        if self.subscription is not None and not self.subscription.takes(message):
+            return 0
         limit = self.limit
         if limit is not None and limit.refuses(self.backlog.weigh(message)):
             if limit.dead_letters_refused and self.dead_letters is not None:
                 self.dead_letters.pass_on(message)
             return REFUSED
+        if message.envelope and message.envelope[0] & HAS_GROUP and not self.spec.group_ids:
+            self._use_group_ids()
         options = self.options
         durable = self.stored and (message.persistent or options.quorum)
-        priority = (
-            min(props.priority(message.properties), options.max_priority) if options.max_priority else 0
-        )
+        priority = min(message.priority, options.max_priority) if options.max_priority else 0
         self.published += 1
         entry = self.backlog.append(message, durable, priority)
         self.context.clock.steps += 1 + entry.cost_bytes // BYTES_PER_STEP
@@ -201,6 +214,13 @@ class Queue(Destination):
         self.dispatcher.wake()
         return NEEDS_COMMIT if durable else 0
 
+    def _use_group_ids(self) -> None:
+        """From now on, as its borrowers must tell their consumers apart. A buffer has only its link."""
+        if not self.name.startswith(BUFFER_PREFIX):
+            self.spec.group_ids = True
+            self.configure(self.options)
+            self.vhost.store_queue(self)
+
     def _hold_for_commit(self, entry: Stored) -> None:
         journal = self.context.journal
         entry.ticket = journal.ticket
@@ -213,8 +233,13 @@ class Queue(Destination):
         limit = self.limit
         if limit is None or not limit.refuses(self.backlog.weigh(message)):
             return False
+        if self.subscription is not None and not self.subscription.takes(message):
+            return False
         letters = self.dead_letters
         return not (limit.dead_letters_refused and letters is not None and letters.would_pass_on(message))
+
+    def has_room_for(self, count: int, body_bytes: int) -> bool:
+        return self.limit is None or not self.limit.refuses(body_bytes, count)
 
     def may_dead_letter(self) -> bool:
         return self.dead_letters is not None
@@ -225,6 +250,8 @@ class Queue(Destination):
     def as_delivered(self, entry: Entry) -> Message:
         message = entry.message
         assert message is not None
+        if entry.redelivered and entry.notes:
+            message = message.with_notes(entry.notes)
         if entry.returns and (self.options.quorum or self.options.delivery_limit is not None):
             return message.with_header("x-delivery-count", entry.returns)
         return message

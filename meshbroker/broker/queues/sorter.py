@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.base.restriction import combine
-from meshbroker.broker.base.selector.expressions import Selector
+from meshbroker.broker.base.selector.expressions import Selector, scaled_steps
 from meshbroker.broker.queues.aside import Aside, Waiting, Yard
 from meshbroker.broker.queues.back_off import BackOff
 from meshbroker.broker.queues.consumers import Consumer, LocalConsumer, RemoteConsumer
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from meshbroker.broker.queues.queue import Queue
 
 _QUICK_TO_SORT: Final = 1000  # messages
-_USUAL_BYTES: Final = 256  # of properties; a pattern takes longer on more
 _YARDS_PER_STEP: Final = 8
 _BUDGET_PER_GROUP_BYTES: Final = 1024  # a group, unlike its messages, never leaves memory
 _RELEASE_STEPS: Final = 3
@@ -197,7 +196,7 @@ class Sorter:
         if (key or entry.due_at) and self._must_wait(entry, key):
             return True
         self._judged += 1
-        self._clock.steps += self.selectors.steps * (1 + len(message.properties) // _USUAL_BYTES) // 2
+        self._clock.steps += scaled_steps(self.selectors.steps, message)
         publisher = message.publisher if message.publisher in self._queue.consumers.no_local else 0
         matched = self.selectors.matching(message)
         overdue = self._is_overdue(entry.page, entry.slot)

@@ -37,6 +37,9 @@ class Destination:
     def would_lose(self, message: Message) -> bool:
         raise NotImplementedError
 
+    def has_room_for(self, count: int, body_bytes: int) -> bool:
+        return True
+
     def describe_full(self) -> str:
         return f"queue {self.name!r} is full"
 

@@ -66,6 +66,9 @@ class Namespace:
         )
         return self.addressed(name) if exchange is None else exchange.delay
 
+    def store_queue(self, queue: Destination) -> None:
+        raise NotImplementedError
+
     def addressed(self, key: str) -> Destination | None:
         """The queue that the default exchange leads to."""
         raise NotImplementedError

@@ -44,7 +44,7 @@ class Publisher:
     def route(self, name: str, key: str, message: Message) -> list[Destination]:
         """`name` and `key` are the message's own. After Pending, call again with the same message."""
         vhost = self.vhost
-        exchange = self._entrance(name)
+        exchange = self.entrance(name)
         if message.trail or (props.has(message.properties, props.HEADERS) and b"CC" in message.properties):
             return route(vhost, [exchange], [key, *message.extra_keys()], message, True, self._attended)
         if name:
@@ -80,7 +80,7 @@ class Publisher:
         remote = any(each.remote for each in destinations)
         return self.vhost.exchange_mesh.copies(message, destinations) if remote else []
 
-    def _entrance(self, name: str) -> Exchange:
+    def entrance(self, name: str) -> Exchange:
         exchange = self.vhost.exchange(name)
         if exchange.spec.internal and self._attended:
             what = self.vhost.describe("exchange", name)

@@ -59,6 +59,16 @@ class PagedBody(LargeBody):
                 part, self.partial = b"".join([self.partial, part]), bytearray()
             self.pieces.append(Piece(self._bodies.journal, self.first + len(self.pieces), part))
 
+    def end(self) -> None:
+        """It was begun with the most that it might have, and this is all."""
+        if self.missing_bytes:
+            self.size_bytes -= self.missing_bytes
+            rest, self.partial = bytes(self.partial), bytearray()
+            self.missing_bytes = 0
+            self.add(b"")
+            if rest:
+                self.pieces.append(Piece(self._bodies.journal, self.first + len(self.pieces), rest))
+
     def compact(self) -> Body:
         """In the turn in which it has arrived: a small one is better off in its page."""
         return self.pieces[0].data if len(self.pieces) == 1 else self

@@ -24,6 +24,7 @@ _SPILL_PER_JOB_BYTES: Final = 16 << 20
 _SCATTERED_PAGES: Final = 16
 _GATHER_PER_PAGE_S: Final = 0.00025
 _MOST_GATHER_S: Final = 0.1
+_QUIET_S: Final = 60.0
 
 
 class Journal:
@@ -32,12 +33,14 @@ class Journal:
         self.committed = 0
         self.refusal: str | None = None  # why commits are failing
         self.resident_bytes = 0
+        self.note_bytes = 0
         self.cache_bytes = cache_bytes
         self.last_page_id = 0
         self.epoch = 0.0  # when the store's time began, by the clock
         self.has_new_messages = False  # for the next commit
         self.after_job: Callable[[], None] | None = None
         self._clock = clock
+        self._quiet_until = 0.0
         self._definitions: dict[bytes, bytes | None] = {}
         self._discarded: list[int] = []
         self._dirty: list[Cached] = []
@@ -125,6 +128,13 @@ class Journal:
         if not page.dirty:
             page.dirty = True
             self._dirty.append(page)
+
+    def has_room_for_notes(self) -> bool:
+        room = self.note_bytes < self.cache_bytes // 4
+        if not room and self._clock.now >= self._quiet_until:
+            self._quiet_until = self._clock.now + _QUIET_S
+            log.warning("consumers' annotations are not kept: those of waiting messages fill their room")
+        return room
 
     def fetch(self, page: Cached) -> None:
         """Have a page read back. Its queue is woken then."""

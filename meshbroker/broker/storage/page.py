@@ -15,7 +15,7 @@ from meshbroker.broker.storage.cached import Cached
 from meshbroker.broker.storage.journal import Journal
 from meshbroker.broker.storage.records import RecordReader, write_record
 from meshbroker.broker.storage.sidings import Shelf
-from meshbroker.broker.storage.stored import Stored
+from meshbroker.broker.storage.stored import ENTRY_BYTES, Stored
 from meshbroker.broker.storage.tally import Tally
 from meshbroker.log import log
 from meshbroker.store.interface import Batch, Changes, Contents
@@ -45,6 +45,7 @@ class Page(Cached):
         self.bodies: dict[int, PagedBody] = {}  # by slot; this keeps those of cold messages
         self.shelf: Shelf | None = None
         self.waits: dict[int, float] | None = None  # by slot, until when it backs off
+        self.notes: dict[int, bytes] | None = None  # by slot
         self.cold_from = 0.0  # when the first of its cold messages expires, or 0 if that is not known
         self.cold_until = NEVER  # by then all its cold messages have expired; not known after a restart
         self._journal = journal
@@ -129,6 +130,8 @@ class Page(Cached):
             self.bodies.pop(entry.slot, None)
         if self.waits is not None:
             self.note_wait(entry, 0.0)
+        if self.notes is not None:
+            self._set_notes(entry.slot, b"")
         if self._tally is not None:
             self._tally.remove(entry)
         if entry.message is not None:
@@ -159,6 +162,18 @@ class Page(Cached):
         else:
             waits.pop(entry.slot, None)
         self.waits = waits or None
+
+    def annotate(self, slot: int, notes: bytes) -> None:
+        """They are stored with the next change of the page, and never leave memory."""
+        if self._journal.has_room_for_notes():
+            self._set_notes(slot, notes)
+
+    def _set_notes(self, slot: int, notes: bytes) -> None:
+        by_slot = self.notes or {}
+        self._journal.note_bytes += _cost_of(notes) - _cost_of(by_slot.pop(slot, b""))
+        if notes:
+            by_slot[slot] = notes
+        self.notes = by_slot or None
 
     def note_rejection(self, entry: Stored) -> None:
         """After a restart it counts as expired, and so is dead-lettered on reaching the head."""
@@ -204,6 +219,8 @@ class Page(Cached):
         self._tail = []
         self.bodies = {}
         self._tally = self.shelf = self.waits = None
+        for slot in list(self.notes or ()):
+            self._set_notes(slot, b"")
         self._forget()
         self._journal.forget(self)
         self.lane.forget(self)
@@ -341,9 +358,10 @@ class Page(Cached):
         entry = self.entries[slot] = Stored(message, self, slot, mark == states.DURABLE)
         entry.saved = True
         history = histories.get(slot, 0)
-        entry.returns = history & ~states.REJECTED
+        entry.returns = history & (states.RELEASED - 1)
         entry.rejected = history & states.REJECTED != 0
         entry.redelivered = self.suspect or slot in histories
+        entry.released = history & states.RELEASED != 0 and not self.suspect
         entry.expires_at = 0.0 if entry.rejected else expires_at
         if self.waits is not None:
             entry.due_at = self.waits.get(slot, 0.0)
@@ -417,6 +435,8 @@ class Page(Cached):
         self._stored_bytes = state.stored_bytes
         self.bodies = {slot: bodies.restore(first, size_bytes) for slot, first, size_bytes in state.bodies}
         self.waits = {slot: self._journal.epoch + due_ms / 1000 for slot, due_ms in state.waits} or None
+        for slot, notes in state.notes.items():
+            self._set_notes(slot, notes)
         self.suspect = suspect
         self.sealed = True
         self.resident = False
@@ -453,6 +473,10 @@ class Page(Cached):
             histories += [states.write_history(slot, each) for slot, each in self._cold_returns.items()]
             histories += tail.returns.values()
         state.histories = b"".join(histories)
+        if self.notes is not None:
+            state.notes = {
+                slot: each for slot, each in self.notes.items() if state.marks[slot] == states.DURABLE
+            }
         for slot, body in self.bodies.items():
             if state.marks[slot] == states.DURABLE:
                 state.bodies.append((slot, body.first, body.size_bytes))
@@ -511,9 +535,10 @@ class Page(Cached):
         """So many of the marked slots have no entry, and are gone."""
         if not count:
             return
-        for slot, mark in enumerate(marks if self.bodies or self.waits else b""):
+        for slot, mark in enumerate(marks if self.bodies or self.waits or self.notes else b""):
             if mark != states.SETTLED and self.entries[slot] is None:
                 self.bodies.pop(slot, None)
+                self._set_notes(slot, b"")
                 if self.waits is not None:
                     self.waits.pop(slot, None)
         self.live -= count
@@ -528,6 +553,10 @@ class Page(Cached):
     def _account(self, delta_bytes: int) -> None:
         self.resident_bytes += delta_bytes
         self._journal.resident_bytes += delta_bytes
+
+
+def _cost_of(notes: bytes) -> int:
+    return len(notes) + ENTRY_BYTES if notes else 0
 
 
 def _report_damage(page: Page, lost: int, damaged: list[tuple[int, int]]) -> None:

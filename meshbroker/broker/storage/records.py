@@ -6,6 +6,7 @@ from typing import Final
 from meshbroker.broker.base.clock import NEVER
 from meshbroker.broker.base.message import MAX_TTL_MS, Message
 from meshbroker.broker.storage.bodies import PagedBody
+from meshbroker.wire.values import envelope
 from meshbroker.wire.values import properties as props
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.scalars import advance, skip_short, to_bytes, to_text, u16, u32, u64
@@ -13,9 +14,13 @@ from meshbroker.wire.values.tables import skip_table
 
 _PERSISTENT: Final = 1
 _REDELIVERED: Final = 2
-_RESTRICTED: Final = 4  # the trail ends with the restriction, and then its size
 _LARGE: Final = 8  # in place of the body: its first piece, its size, and any digest
+_RESTRICTED: Final = 4  # the trail ends with the restriction, and then its size
+_ENVELOPED: Final = 16  # likewise the envelope, after that
+_RELEASED: Final = 32
+_ALL_FLAGS: Final = 63
 _SIZE_BYTES: Final = 4
+_SIZE: Final = struct.Struct(">I").pack
 _REFERENCE: Final = struct.Struct(">QI").pack
 _REFERENCE_BYTES: Final = 12
 
@@ -32,6 +37,7 @@ def write_record(
     expires_at: float,
     epoch: float,
     identity: int = 0,
+    released: bool = False,
 ) -> int:
     """Returns the size. A large body is only named.
 
@@ -46,7 +52,12 @@ def write_record(
     if message.lend_to:
         flags |= _RESTRICTED
         restriction = to_bytes(message.lend_to)
-        trail += restriction + len(restriction).to_bytes(_SIZE_BYTES)
+        trail += restriction + _SIZE(len(restriction))
+    if message.envelope:
+        flags |= _ENVELOPED
+        trail += message.envelope + _SIZE(len(message.envelope))
+    if released:
+        flags |= _RELEASED
     body = message.body
     if not isinstance(body, bytes):
         assert isinstance(body, PagedBody)
@@ -71,6 +82,7 @@ class RecordReader:
         self.number = 0
         self.identity = 0
         self.redelivered = False
+        self.released = False
         self.expires_at = NEVER
         self.large_bytes = 0  # if not 0, it is for the caller to give the message its body
         self.first_piece = 0
@@ -87,7 +99,7 @@ class RecordReader:
             return None
         address_at = advance(at, _HEAD_BYTES, end)
         flags = data[at + 4]
-        if flags > _PERSISTENT | _REDELIVERED | _RESTRICTED | _LARGE:
+        if flags > _ALL_FLAGS:
             raise AmqpError(Code.SYNTAX_ERROR, f"a message record has unknown flags {flags}")
         properties_at = address_at + u16(data, at + 5)
         body_at = properties_at + u32(data, at + 7)
@@ -95,6 +107,7 @@ class RecordReader:
         stop = advance(trail_at, u32(data, at + 15), end)
         self.number = u32(data, at)
         self.redelivered = flags & _REDELIVERED != 0
+        self.released = flags & _RELEASED != 0
         expiry = u64(data, at + 19)
         self.expires_at = self._epoch + (expiry - 1) / 1000 if expiry else NEVER
         self._at = stop
@@ -110,12 +123,13 @@ class RecordReader:
             self.digest = data[advance(body_at, _REFERENCE_BYTES, trail_at) : trail_at]
             self.first_piece, self.large_bytes = u64(data, body_at), u32(data, body_at + 8)
             message.body = b""
+        if flags & _ENVELOPED:
+            message.envelope = _last_field(data, trail_at, stop)
+            stop -= len(message.envelope) + _SIZE_BYTES
         if flags & _RESTRICTED:
-            size_at = stop - _SIZE_BYTES
-            stop = size_at - u32(data, size_at)
-            if stop < trail_at:
-                raise AmqpError(Code.SYNTAX_ERROR, "a message record has a malformed restriction")
-            message.lend_to = to_text(data[stop:size_at])
+            restriction = _last_field(data, trail_at, stop)
+            message.lend_to = to_text(restriction)
+            stop -= len(restriction) + _SIZE_BYTES
         if stop > trail_at:
             message.trail = data[trail_at:stop]
         return message
@@ -130,8 +144,18 @@ class RecordReader:
             props.check(message.properties)
             if message.trail:
                 skip_table(message.trail, 0, len(message.trail))
+            if message.envelope:
+                envelope.check(message.envelope, self.large_bytes or len(message.body))
             self.identity = message.publisher
             message.publisher = 0
             if self.expires_at != NEVER:
                 self.expires_at = min(self.expires_at, self._epoch + MAX_TTL_MS / 1000)
         return message
+
+
+def _last_field(data: bytes, start: int, stop: int) -> bytes:
+    size_at = stop - _SIZE_BYTES
+    at = size_at - u32(data, size_at)
+    if at < start:
+        raise AmqpError(Code.SYNTAX_ERROR, "a message record has a malformed trail")
+    return data[at:size_at]

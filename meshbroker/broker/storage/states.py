@@ -1,8 +1,8 @@
 """A page's state, as the store has it.
 
 First come its backlog, priority, flags, number of slots, durable body bytes and stored bytes. Then a mark for
-each slot; any large bodies, and any back-offs, each after their count; and the history of each message that
-is redelivered.
+each slot; any large bodies, back-offs and notes, each after their count; and the history of each message
+that is redelivered.
 """
 
 import struct
@@ -13,15 +13,19 @@ SETTLED: Final = 0
 DURABLE: Final = 1
 TRANSIENT: Final = 2
 
-REJECTED: Final = 1 << 31  # in a history, beside the count of requeues: it waits to be dead-lettered
+# In a history, beside the count of requeues.
+REJECTED: Final = 1 << 31  # it waits to be dead-lettered
+RELEASED: Final = 1 << 30
 
 _EXPIRING: Final = 1
 _HAS_BODIES: Final = 2
 _HAS_WAITS: Final = 4
+_HAS_NOTES: Final = 8
 _HEAD: Final = struct.Struct(">QBBHQQ")
 _COUNT_BYTES: Final = 2
 _BODY: Final = struct.Struct(">HQI")
 _WAIT: Final = struct.Struct(">HQ")
+_NOTE: Final = struct.Struct(">HH")
 _HISTORY: Final = struct.Struct(">HI")
 
 
@@ -35,17 +39,21 @@ class State:
         self.stored_bytes = 0
         self.bodies: list[tuple[int, int, int]] = []  # each a slot, a first piece and a size
         self.waits: list[tuple[int, int]] = []  # each a slot, and when it is due in ms of the store's time
+        self.notes: dict[int, bytes] = {}  # by slot
         self.histories = b""
 
     def encode(self) -> bytes:
         flags = (_EXPIRING if self.expiring else 0) | (_HAS_BODIES if self.bodies else 0)
-        flags |= _HAS_WAITS if self.waits else 0
+        flags |= (_HAS_WAITS if self.waits else 0) | (_HAS_NOTES if self.notes else 0)
         head = _HEAD.pack(self.key, self.priority, flags, len(self.marks), self.body_bytes, self.stored_bytes)
         parts = [head, self.marks]
         if self.bodies:
             parts += [len(self.bodies).to_bytes(_COUNT_BYTES), *[_BODY.pack(*each) for each in self.bodies]]
         if self.waits:
             parts += [len(self.waits).to_bytes(_COUNT_BYTES), *[_WAIT.pack(*each) for each in self.waits]]
+        if self.notes:
+            parts.append(len(self.notes).to_bytes(_COUNT_BYTES))
+            parts += [_NOTE.pack(slot, len(notes)) + notes for slot, notes in self.notes.items()]
         return b"".join([*parts, self.histories])
 
 
@@ -67,6 +75,12 @@ def decode_state(data: bytes) -> State:
         start = at + _COUNT_BYTES
         at = start + int.from_bytes(data[at:start]) * _WAIT.size
         state.waits = list(_WAIT.iter_unpack(data[start:at]))
+    if flags & _HAS_NOTES:
+        count, at = int.from_bytes(data[at : at + _COUNT_BYTES]), at + _COUNT_BYTES
+        for _ in range(count):
+            slot, size = _NOTE.unpack_from(data, at)
+            at += _NOTE.size + size
+            state.notes[slot] = data[at - size : at]
     state.histories = data[at:]
     return state
 

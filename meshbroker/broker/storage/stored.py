@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.base.message import DURABLE, Entry, Message
+from meshbroker.broker.base.notes import joined
 from meshbroker.broker.storage import states
 
 if TYPE_CHECKING:
@@ -48,7 +49,20 @@ class Stored(Entry):
 
     @property
     def history(self) -> int:
-        return self.returns | (states.REJECTED if self.rejected else 0)
+        return (
+            self.returns
+            | (states.REJECTED if self.rejected else 0)
+            | (states.RELEASED if self.released else 0)
+        )
+
+    @property
+    def notes(self) -> bytes:
+        notes = self.page.notes
+        return b"" if notes is None else notes.get(self.slot, b"")
+
+    def annotate(self, notes: bytes) -> None:
+        if not self.page.dropped:
+            self.page.annotate(self.slot, joined(self.notes, notes))
 
     def settle(self, outcome: int) -> None:
         if not self.page.dropped:

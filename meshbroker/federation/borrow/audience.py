@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Final
 from meshbroker.broker.base.clock import NEVER, Chore, Clock, Timer
 from meshbroker.broker.base.message import GIVE_BACK
 from meshbroker.federation.borrow.source import Loan
-from meshbroker.federation.borrow.want import UNKNOWN_BACKLOG, OutgoingWant
+from meshbroker.federation.borrow.want import GET_WAIT_S, UNKNOWN_BACKLOG, OutgoingWant
 from meshbroker.federation.replies.routes import ReplyRoute
 from meshbroker.wire.values.tables import Table
 
@@ -91,6 +91,13 @@ class Audience:
         if best is not None and (best.held[0].reply_route is not None or self.sole):
             return best if best.may_release() else None
         return best
+
+    def worth_waiting_until(self) -> float:
+        """For what the homes are known to have. That is long past if they have nothing."""
+        heard = [
+            self.clock.now if each.held else each.heard_at for each in self.wants if each.backlog or each.held
+        ]
+        return max(heard, default=0.0) + GET_WAIT_S
 
     def take(self, want: OutgoingWant) -> Loan:
         return want.release()

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.broker.base.message import ACK, INTERRUPT, REJECT, REQUEUE, Entry, Message
+from meshbroker.broker.base.message import ACK, INTERRUPT, REJECT, RELEASE, REQUEUE, Entry, Message
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.storage.stored import ENTRY_BYTES
 from meshbroker.federation.protocol.loans import HELD, LoanTerms
@@ -68,6 +68,9 @@ class LoanSource:
     def settle(self, loan: int, outcome: int) -> None:
         """Also called after the connection has gone."""
         raise NotImplementedError
+
+    def annotate(self, loan: int, notes: bytes) -> None:
+        """Only a node can."""
 
     def ack_after_replies(self, loan: int, name: str) -> None:
         """A request must not be gone while its reply, for the queue of that name, could still be lost."""
@@ -142,6 +145,11 @@ class Loan(Entry):
         self._kept_bytes = message.memory_bytes
         context.memory.held_bytes += self._kept_bytes
 
+    def annotate(self, notes: bytes) -> None:
+        self.source.annotate(self.number, notes)
+        if self.message is not None:
+            self.message = self.message.with_notes(notes)
+
     def settle(self, outcome: int) -> None:
         self.source.loans -= 1
         queue = self._queue
@@ -151,7 +159,7 @@ class Loan(Entry):
             if outcome == ACK:
                 queue.acked += 1
         want, self.grouped_by = self.grouped_by, None
-        if want is not None and outcome in (REQUEUE, INTERRUPT):
+        if want is not None and outcome in (REQUEUE, INTERRUPT, RELEASE):
             want.overtaking = True
             want.audience.review()
         route, self.reply_route = self.reply_route, None

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 WINDOW_BYTES: Final = 16 << 20  # for one want's unhanded loans
 ALL_WINDOWS_BYTES: Final = 64 << 20  # for all of a link's
+GET_WAIT_S: Final = 2.0  # of silence
 UNKNOWN_BACKLOG: Final = 1 << 40  # until the home has answered
 _PATIENCE_S: Final = 1.0
 MAX_MARGIN: Final = 50_000

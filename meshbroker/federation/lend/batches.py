@@ -67,6 +67,7 @@ class Batches:
             entry.expires_at,
             self._clock.now,
             entry.identity,
+            entry.released,
         )
         if self._size_bytes >= _BATCH_BYTES:
             self.flush()

@@ -5,6 +5,7 @@ from typing import Final
 
 from meshbroker.broker.base.clock import Chore, Clock, Timer
 from meshbroker.broker.base.message import ACK, GIVE_BACK, INTERRUPT, REJECT, Entry, Message
+from meshbroker.broker.base.notes import checked_notes
 from meshbroker.broker.queues.consumers import RemoteConsumer
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.storage.stored import SEVERAL, Stored
@@ -59,6 +60,11 @@ class Loans:
             self._void.remove(number)
         else:
             raise AmqpError(Code.COMMAND_INVALID, f"unknown loan {number}")
+
+    def annotate(self, number: int, annotations: bytes) -> None:
+        entry, notes = self.open.get(number), checked_notes(annotations)
+        if entry is not None and notes:
+            entry.annotate(notes)
 
     def remove(self, number: int, outcome: int) -> Entry:
         entry = self.open.pop(number)

@@ -1,6 +1,6 @@
 """How a home carries one borrower's loans from a session to the next, where the borrower reclaims them."""
 
-from meshbroker.broker.base.message import ACK, GIVE_BACK, INTERRUPT, REJECT, REQUEUE, Entry
+from meshbroker.broker.base.message import ACK, GIVE_BACK, INTERRUPT, REJECT, RELEASE, REQUEUE, Entry
 from meshbroker.broker.queues.loan_book import PASSED_ON, LoanBook, Signer, uses_of
 from meshbroker.broker.storage.stored import Stored
 from meshbroker.federation.borrow.links import Links
@@ -75,7 +75,7 @@ def reclaim(
         # One that was requeued may since have gone to another borrower, who is yet to reclaim it.
         requeued = book.held_back.get((method.lane, identity))
         if outcome not in (HELD, ACK, REJECT, GIVE_BACK) and isinstance(requeued, Stored):
-            requeued.redelivered = True
+            requeued.flag(outcome == RELEASE)
             if outcome == REQUEUE:
                 book.queue.dispatcher.back_off_held(requeued)
             requeued.page.note_return(requeued)

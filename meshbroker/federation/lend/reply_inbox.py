@@ -21,6 +21,7 @@ from meshbroker.federation.protocol.places import checked_path
 from meshbroker.federation.protocol.trail import carries_shares
 from meshbroker.wire.amqp091.frames import FRAME_MAX
 from meshbroker.wire.amqp091.methods import Method
+from meshbroker.wire.values import envelope
 from meshbroker.wire.values import properties as props
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.tables import Table
@@ -44,7 +45,7 @@ class ReplyInbox:
         self._send = send
         self._take_back = take_back
         self._publisher = Publisher(vhost, whole=False, attended=True)
-        self._joiner = Joiner(vhost.context.limits.max_message_bytes + 2 * FRAME_MAX)
+        self._joiner = Joiner(vhost.context.limits.max_message_bytes + 2 * FRAME_MAX + envelope.MOST_BYTES)
         self._bodies: dict[int, PagedBody | None] = {}  # by stream; None if it is too large
         self._answers: dict[int, int] = {}  # kept, as a cut may swallow them
         self._delayed: list[tuple[int, int]] = []

@@ -265,6 +265,9 @@ class LendSession:
             self._orders += 1
             self._arrivals.add(len(method.data))
             self._replies.receive_piece(method)
+        elif isinstance(method, protocol.Annotate):
+            self._orders += 1
+            self.loans.annotate(method.loan, method.notes)
         elif isinstance(method, protocol.Want):
             self._want(method)
         elif isinstance(method, protocol.Unwant):

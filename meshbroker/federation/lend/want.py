@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Final
 
 from meshbroker.broker.base.message import Entry, Message
 from meshbroker.broker.base.restriction import combine
+from meshbroker.broker.base.selector.parsing import selector_of
 from meshbroker.broker.queues.loan_book import uses_of
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.federation.consent import refusal
@@ -11,7 +12,6 @@ from meshbroker.federation.lend.loans import LoanHolder
 from meshbroker.federation.protocol import methods as protocol
 from meshbroker.federation.protocol.methods import Status
 from meshbroker.federation.protocol.places import names_on, node_at, sum_of
-from meshbroker.operations.consuming import selector_of
 from meshbroker.wire.values.scalars import to_text
 from meshbroker.wire.values.tables import Table
 

@@ -5,11 +5,11 @@ import zlib
 from typing import Final
 
 from meshbroker.broker.base.clock import NEVER
-from meshbroker.broker.base.message import INTERRUPT, Message
+from meshbroker.broker.base.message import RELEASE, Message
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.scalars import to_bytes
 
-HELD: Final = INTERRUPT + 1  # in place of an outcome: it is not settled
+HELD: Final = RELEASE + 1  # in place of an outcome: it is not settled
 HOP_BYTES: Final = 5
 LEAST_GRACE_S: Final = 4.0  # for a sole consumer, as a shorter lease would lapse between two pings
 
@@ -82,7 +82,7 @@ class Settlements:
 
 
 def read_runs(payload: bytes) -> list[tuple[int, int, int]]:
-    return _read(payload, _RUN, INTERRUPT, "link.settle", "run")
+    return _read(payload, _RUN, RELEASE, "link.settle", "run")
 
 
 def _read(

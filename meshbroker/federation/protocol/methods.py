@@ -145,6 +145,13 @@ class Settle(Method, number=(LINK_CLASS, 30), name="link.settle"):
     runs: Blob  # each a first loan, a count and an outcome
 
 
+class Annotate(Method, number=(LINK_CLASS, 33), name="link.annotate"):
+    """It comes before the loan is settled."""
+
+    loan: LongLong
+    notes: Blob
+
+
 class Reply(Method, number=(LINK_CLASS, 31), name="link.reply"):
     """A message for a queue that a loan named in reply-to. With `more`, it goes on in the next of these."""
 

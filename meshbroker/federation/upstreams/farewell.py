@@ -50,7 +50,7 @@ class Farewell(Dialer):
         self._foreign = False
 
     def greeted(self, server: Table) -> str | None:
-        self._foreign = server.get("product") != "meshbroker"
+        self._foreign = "boot_id" not in server  # a node may go by another product's name
         return "it is another node" if self._foreign or server.get("cluster_name") != self._name else None
 
     def credentials(self, url: Url) -> tuple[str, bytes]:

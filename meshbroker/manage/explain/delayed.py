@@ -11,6 +11,7 @@ from meshbroker.manage.explain.phrases import INFO, PROBLEM, Line, count
 def delayed_lines(queue: Queue) -> list[Line]:
     """For each exchange that leads to it, directly or through others. Which will match is not known yet."""
     exchanges = list(dict.fromkeys(binding.source for binding in queue.incoming))
+    exchanges.append(queue.vhost.exchange(""))
     seen = set(exchanges)
     lines = []
     for exchange in exchanges:
@@ -26,7 +27,8 @@ def delayed_lines(queue: Queue) -> list[Line]:
 def _line(delay: ExchangeDelay, now: float) -> Line:
     schedule = delay.schedule
     waiting = count(schedule.count, "delayed message")
-    text = f"exchange {delay.exchange.name!r}, which leads here, holds {waiting}"
+    name = f"exchange {delay.exchange.name!r}" if delay.exchange.name else "the default exchange"
+    text = f"{name}, which leads here, holds {waiting}"
     if schedule.obstacle:
         return Line(f"{text}; some are due, but {schedule.obstacle}", PROBLEM)
     due = schedule.next_due

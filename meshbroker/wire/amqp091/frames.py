@@ -7,6 +7,7 @@ from typing import Final
 from meshbroker.wire.amqp091.methods import Method
 from meshbroker.wire.body import Body, LargeBody
 from meshbroker.wire.endpoint import Endpoint
+from meshbroker.wire.framing import Framing
 from meshbroker.wire.outbox import Stream
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.scalars import u16, u32
@@ -119,47 +120,14 @@ class FrameWriter:
         parts.append(_END)
 
 
-class FrameReader:
-    """After `feed`, each `next` leaves a frame in the attributes. Its payload is data[start:stop]."""
-
+class FrameReader(Framing):
     def __init__(self, writer: FrameWriter) -> None:
-        self.kind = self.channel = self.start = self.stop = 0
-        self.data = b""
+        super().__init__(writer.endpoint)
         self._writer = writer
-        self._input = b""
-        self._at = 0
-        self._partial = bytearray()
-        self._needed_bytes = 0
 
-    @property
-    def has_more(self) -> bool:
-        return self._at < len(self._input)
-
-    def feed(self, data: bytes) -> None:
-        self._input, self._at = self._input[self._at :] + data if self.has_more else data, 0
-
-    def next(self) -> bool:
-        """Heartbeats are passed over. An error from here means that the framing is lost for good."""
-        while self.has_more and not self._writer.endpoint.finished:
-            if self._needed_bytes:  # only the frame that spans two reads is copied
-                piece = self._input[self._at : self._at + self._needed_bytes - len(self._partial)]
-                self._at += len(piece)
-                if len(self._partial) + len(piece) < self._needed_bytes:
-                    self._partial += piece
-                    break
-                frame, self._partial, self._needed_bytes = b"".join([self._partial, piece]), bytearray(), 0
-                self._take(frame, 0)
-            else:
-                self._at = self._take(self._input, self._at)
-            if not self._needed_bytes and self.kind != FRAME_HEARTBEAT:
-                return True
-        self._input = self.data = b""
-        return False
-
-    def _take(self, data: bytes, at: int) -> int:
-        """Returns where the frame ends."""
+    def take(self, data: bytes, at: int) -> int:
         if len(data) - at < _HEAD_BYTES:
-            return self._keep(data, at, _HEAD_BYTES)
+            return self.keep(data, at, _HEAD_BYTES)
         kind, channel, size, most = data[at], u16(data, at + 1), u32(data, at + 3), self._writer.frame_max
         if kind not in (FRAME_METHOD, FRAME_HEADER, FRAME_BODY, FRAME_HEARTBEAT):
             raise AmqpError(Code.FRAME_ERROR, f"unknown frame type {kind}")
@@ -168,16 +136,12 @@ class FrameReader:
             raise AmqpError(Code.FRAME_ERROR, f"a frame of {size} bytes is over frame_max, {most}")
         stop = at + _HEAD_BYTES + size
         if stop >= len(data):
-            return self._keep(data, at, stop + 1 - at)
+            return self.keep(data, at, stop + 1 - at)
         if data[stop] != FRAME_END:
             raise AmqpError(Code.FRAME_ERROR, "a frame does not end with 0xCE")
         if kind == FRAME_HEARTBEAT and channel:
             raise AmqpError(Code.UNEXPECTED_FRAME, f"a heartbeat on channel {channel}")
-        self._writer.endpoint.frames += 1
-        self.kind, self.channel = kind, channel
+        self.endpoint.frames += 1
+        self.kind, self.channel, self.heartbeat = kind, channel, kind == FRAME_HEARTBEAT
         self.data, self.start, self.stop = data, at + _HEAD_BYTES, stop
         return stop + 1
-
-    def _keep(self, data: bytes, at: int, needed_bytes: int) -> int:
-        self._partial, self._needed_bytes = bytearray(data[at:]), needed_bytes
-        return len(data)

@@ -15,14 +15,18 @@ from meshbroker.wire.values.tables import (
 
 # Each property's flag. They are written in this order, highest bit first.
 CONTENT_TYPE: Final = 0x8000
+CONTENT_ENCODING: Final = 0x4000
 HEADERS: Final = 0x2000
 DELIVERY_MODE: Final = 0x1000
 PRIORITY: Final = 0x0800
 CORRELATION_ID: Final = 0x0400
 REPLY_TO: Final = 0x0200
 EXPIRATION: Final = 0x0100
+MESSAGE_ID: Final = 0x0080
 TIMESTAMP: Final = 0x0040
+TYPE: Final = 0x0020
 USER_ID: Final = 0x0010
+APP_ID: Final = 0x0008
 _UNDEFINED: Final = 0x0003
 NUMBER_BYTES: Final = {DELIVERY_MODE: 1, PRIORITY: 1, TIMESTAMP: 8}
 MOST_BYTES: Final = 131072 - 20  # they cannot be split, and must fit the largest frame

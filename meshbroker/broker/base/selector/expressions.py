@@ -5,6 +5,7 @@ Chains of operators are lists, so a tree is only as deep as its text is nested.
 
 from typing import Final
 
+from meshbroker.broker.base.message import Message
 from meshbroker.broker.base.selector.fields import BUILT_INS, Fields
 from meshbroker.broker.base.selector.like import Pattern
 from meshbroker.broker.base.selector.values import (
@@ -20,6 +21,7 @@ from meshbroker.broker.base.selector.values import (
 )
 
 _NODE_NS: Final = 30  # about what one node takes, compiled
+_USUAL_BYTES: Final = 256
 
 
 class Expression:
@@ -156,11 +158,19 @@ def between(operand: Expression, low: Expression, high: Expression, negated: boo
     return Junction(False, [at_least, Comparison(LESS | EQUAL, operand, high)])
 
 
+def scaled_steps(steps: int, message: Message) -> int:
+    """A pattern takes longer on larger properties."""
+    return steps * (1 + len(message.properties) // _USUAL_BYTES) // 2
+
+
 class Selector:
     def __init__(self, text: str, condition: Expression) -> None:
         self.text = text
         self.steps: int = (condition.cost_ns + 999) // 1000  # about the microseconds that `matches` takes
         self._condition = condition
+
+    def steps_for(self, message: Message) -> int:
+        return scaled_steps(self.steps, message)
 
     def matches(self, fields: Fields) -> bool:
         """Unknown is no match."""

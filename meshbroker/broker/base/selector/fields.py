@@ -2,37 +2,43 @@
 
 from typing import Final
 
-from meshbroker.broker.base.message import Message
+from meshbroker.broker.base.message import USUAL_PRIORITY, Message
+from meshbroker.broker.base.names import GROUP_ID
 from meshbroker.broker.base.selector.values import MOST_LONG, NUMBER, OPAQUE, STRING
+from meshbroker.wire.values import envelope
 from meshbroker.wire.values import properties as props
+from meshbroker.wire.values.envelope import Envelope
 from meshbroker.wire.values.errors import AmqpError
 from meshbroker.wire.values.scalars import to_text
 from meshbroker.wire.values.tables import Decimal, Table, Timestamp
+from meshbroker.wire.values.typed import Millis
 
 PREFIX: Final = "amqp."
-_DEFAULT_PRIORITY: Final = 4  # JMS's
 
 # The flag of the property that each name reads.
 _FLAGS: Final = {
     "amqp.content_type": props.CONTENT_TYPE,
-    "amqp.content_encoding": 0x4000,
+    "amqp.content_encoding": props.CONTENT_ENCODING,
     "amqp.delivery_mode": props.DELIVERY_MODE,
     "amqp.priority": props.PRIORITY,
     "amqp.correlation_id": props.CORRELATION_ID,
     "amqp.reply_to": props.REPLY_TO,
     "amqp.expiration": props.EXPIRATION,
-    "amqp.message_id": 0x0080,
+    "amqp.message_id": props.MESSAGE_ID,
     "amqp.timestamp": props.TIMESTAMP,
-    "amqp.type": 0x0020,
+    "amqp.type": props.TYPE,
     "amqp.user_id": props.USER_ID,
-    "amqp.app_id": 0x0008,
+    "amqp.app_id": props.APP_ID,
     "amqp.cluster_id": 0x0004,
     "JMSCorrelationID": props.CORRELATION_ID,
-    "JMSMessageID": 0x0080,
-    "JMSType": 0x0020,
+    "JMSMessageID": props.MESSAGE_ID,
+    "JMSType": props.TYPE,
     "JMSXUserID": props.USER_ID,
-    "JMSXAppID": 0x0008,
+    "JMSXAppID": props.APP_ID,
 }
+
+# What AMQP 1.0 has no 0-9-1 property for, or has more exactly.
+_IN_ENVELOPE: Final = {"JMSType": envelope.SUBJECT, "JMSTimestamp": envelope.CREATION_TIME}
 
 # Every name that is not a header, and its kind.
 BUILT_INS: Final = {
@@ -70,7 +76,12 @@ class Fields:
 
 def _read_headers(message: Message) -> Table:
     try:
-        return {name: _plain(value) for name, value in message.headers().items()}
+        headers = {name: _plain(value) for name, value in message.headers().items()}
+        if envelope.group_of(message.envelope):
+            properties = Envelope(message.envelope).properties()
+            headers[GROUP_ID] = properties.text(envelope.GROUP_ID)
+            headers["JMSXGroupSeq"] = _plain(properties.value(envelope.GROUP_SEQUENCE))
+        return headers
     except (AmqpError, IndexError):
         return {}
 
@@ -80,9 +91,13 @@ def _read_built_in(message: Message, name: str) -> object:
         return message.routing_key
     if name == "amqp.exchange":
         return message.exchange
+    if message.envelope and name in _IN_ENVELOPE:
+        value = Envelope(message.envelope).properties().value(_IN_ENVELOPE[name])
+        if isinstance(value, str | Millis):
+            return value.value if isinstance(value, Millis) else value
     raw = message.properties
     if name == "JMSPriority":
-        return props.priority(raw) if props.has(raw, props.PRIORITY) else _DEFAULT_PRIORITY
+        return props.priority(raw) if props.has(raw, props.PRIORITY) else USUAL_PRIORITY
     if name == "JMSDeliveryMode":
         return "PERSISTENT" if _property(raw, props.DELIVERY_MODE) == props.PERSISTENT else "NON_PERSISTENT"
     if name == "JMSTimestamp":

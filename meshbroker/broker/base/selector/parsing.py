@@ -48,6 +48,11 @@ def parse_selector(text: str) -> Selector:
     return Selector(text, _Parser(text).whole())
 
 
+def selector_of(text: str) -> Selector | None:
+    """As in JMS, an empty one is none."""
+    return parse_selector(text) if text.strip() else None
+
+
 class _Parser:
     def __init__(self, text: str) -> None:
         self._text = text

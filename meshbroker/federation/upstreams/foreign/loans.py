@@ -4,7 +4,7 @@ from typing import Final
 
 from meshbroker.amqp091.client.connection import ClientConnection
 from meshbroker.amqp091.client.intake import Delivery
-from meshbroker.broker.base.message import Message
+from meshbroker.broker.base.message import INTERRUPT, RELEASE, Message
 from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.borrow.source import HOLD_S, Loan, LoanSource
 from meshbroker.federation.exchanges.exchanges import FederatedExchanges
@@ -48,7 +48,7 @@ class FeedSource(LoanSource):
         return self.round_trip_s or self.channels.round_trip_s
 
     def settle(self, loan: int, outcome: int) -> None:
-        self.unsettled.pop(loan).delivery.settle(outcome)
+        self.unsettled.pop(loan).delivery.settle(INTERRUPT if outcome == RELEASE else outcome)
 
     def loan_of(self, message: Message, delivery: Delivery) -> Loan:
         self._last_loan += 1

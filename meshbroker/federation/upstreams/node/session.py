@@ -257,6 +257,10 @@ class BorrowSession(LoanSource):
             self._settlements.add(loan, outcome)
             self._at_end_of_turn.schedule()
 
+    def annotate(self, loan: int, notes: bytes) -> None:
+        if loan in self._claims.open:
+            self._orders.add(protocol.Annotate(loan=loan, notes=notes))
+
     def ack_after_replies(self, loan: int, name: str) -> None:
         self._replies.follow(name, partial(self.settle, loan, ACK))
 
@@ -381,7 +385,7 @@ class BorrowSession(LoanSource):
                     raise AmqpError(Code.COMMAND_INVALID, "a loan has come before the body of the last")
                 loan = Loan(message, self, self._last_loan, now, terms)
                 loan.identify(reader.identity)
-                loan.redelivered = reader.redelivered
+                loan.redelivered, loan.released = reader.redelivered, reader.released
                 loan.returns = reader.number
                 loan.expires_at = reader.expires_at
                 self._claims.add(loan)

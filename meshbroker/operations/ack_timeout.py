@@ -1,45 +1,45 @@
 """The limit on how long a delivery may stay unacknowledged, which its queue or its home may set."""
 
+from collections.abc import Callable
 from functools import partial
-from itertools import chain
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
-from meshbroker.broker.base.clock import NEVER, Timer
+from meshbroker.broker.base.clock import NEVER, Clock, Timer
 from meshbroker.broker.base.message import Entry, Holder
 from meshbroker.broker.queues.consumers import Consumer
+from meshbroker.wire.outbox import Outbox
 
-if TYPE_CHECKING:
-    from meshbroker.amqp091.server.channel import Channel
-
-_LEAST_PAUSE_S: Final = 0.25  # between two looks through a channel's deliveries
+_LEAST_PAUSE_S: Final = 0.25  # between two looks through the deliveries
 
 
 class AckTimeout:
-    def __init__(self, channel: "Channel") -> None:
-        self._channel = channel
-        self.timer = Timer(channel.clock, self._check)
+    def __init__(self, clock: Clock, outbox: Outbox, unacked: Callable[[], list[Entry]]) -> None:
+        self._clock = clock
+        self._outbox = outbox
+        self._unacked = unacked
+        self.timer = Timer(clock, self._check)
         self._unwritten: set[Entry] = set()  # a large body may keep them waiting for the store
 
-    def watch(self, entry: Entry, timeout_s: float) -> None:
-        entry.ack_by = self._channel.clock.now + timeout_s
+    def watch(self, entry: Entry, holder: Consumer) -> None:
+        timeout_s = holder.ack_timeout_for(entry)
+        entry.ack_by = self._clock.now + timeout_s
+        if timeout_s == NEVER:
+            return
         self.timer.by(entry.ack_by)
-        outbox = self._channel.writer.outbox
-        if outbox.streaming:
+        if self._outbox.streaming:
             self._unwritten.add(entry)
-            outbox.when_written(partial(self._written, entry, entry.holder, timeout_s))
+            self._outbox.when_written(partial(self._written, entry, holder, timeout_s))
 
     def _written(self, entry: Entry, holder: Holder | None, timeout_s: float, _: bool) -> None:
         self._unwritten.discard(entry)
         if entry.holder is holder:
-            entry.ack_by = self._channel.clock.now + timeout_s
+            entry.ack_by = self._clock.now + timeout_s
 
     def _check(self) -> None:
-        now = self._channel.clock.now
+        now = self._clock.now
         next_at = NEVER
-        starved = self._channel.writer.outbox.starved
-        transaction = self._channel.transaction
-        uncommitted = [] if transaction is None else transaction.settling
-        for entry in chain(uncommitted, self._channel.consuming.unacked.values()):
+        starved = self._outbox.starved
+        for entry in self._unacked():
             holder = entry.holder
             excused = starved and entry in self._unwritten
             if entry.ack_by <= now and isinstance(holder, Consumer) and not excused:
@@ -48,7 +48,8 @@ class AckTimeout:
                     f"see limits.ack_timeout_s and x-consumer-timeout for queue '{holder.queue.name}'"
                     + (", here and at the message's home" if entry.borrowed else "")
                 )
-                self._channel.evict(reason)
+                self.timer.after(0)  # others may be overdue too
+                holder.evict([entry], reason)
                 return
             next_at = min(next_at, entry.ack_by)
         self.timer.by(max(next_at, now + _LEAST_PAUSE_S))

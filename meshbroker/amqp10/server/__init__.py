@@ -1,0 +1,1 @@
+"""The front end for AMQP 1.0 clients."""
