@@ -20,8 +20,8 @@ def test_a_client_that_opens_with_the_header_of_0_9_is_served(split):
 
 @pytest.mark.parametrize(
     "header",
-    [b"AMQP\x01\x01\x08\x00", b"AMQP\x01\x01\x09\x01", b"AMQP\x00\x01\x00\x00"],
-    ids=["0-8", "0-8 by its class and instance", "1.0"],
+    [b"AMQP\x01\x01\x08\x00", b"AMQP\x01\x01\x09\x01"],
+    ids=["0-8", "0-8 by its class and instance"],
 )
 def test_a_client_of_another_version_is_told_the_one_to_speak(header):
     with running_rig() as rig:

@@ -155,7 +155,7 @@ def test_a_fault_in_the_rest_of_a_read_ends_only_that_connection(gone, monkeypat
 
     def send():
         wire.endpoint.receive(b"".join(publish("", exchange="amq.fanout") * 300))
-        monkeypatch.setattr(wire.endpoint.handler, "_on_frame", lambda *_: 1 / 0)
+        monkeypatch.setattr(wire.endpoint.handler, "on_frame", lambda *_: 1 / 0)
         if gone:
             wire.endpoint.lost("gone")
 
