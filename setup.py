@@ -19,7 +19,11 @@ CORE_PACKAGES = (
     "federation",
     "routes",
 )
-CORE_FILES = ("greeting.py", "node.py", "bench/clients.py")
+CORE_FILES = (
+    "greeting.py",
+    "node.py",
+    *(f"bench/{name}.py" for name in ("client", "tallies", "amqp091", "amqp10")),
+)
 # methods.py declares dataclasses that read their own annotations, which mypyc would erase.
 LEFT_PLAIN = ("__init__.py", "methods.py")
 

@@ -4,27 +4,20 @@ import select
 import socket
 import ssl
 import time
-from typing import Generic, TypeVar
 
-from meshbroker.bench.clients import CHANNEL, Client
+from meshbroker.bench.client import Client
 from meshbroker.bench.workload import BenchError
 from meshbroker.config.addresses import Url
-from meshbroker.wire.amqp091 import methods as m
-from meshbroker.wire.amqp091.frames import FRAME_MAX, PROTOCOL_HEADER
 from meshbroker.wire.values.errors import AmqpError
-from meshbroker.wire.values.scalars import to_bytes
-from meshbroker.wire.values.tables import Table
-
-C = TypeVar("C", bound=Client)
-M = TypeVar("M", bound=m.Method)
 
 _READ_BYTES = 256 << 10
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
-class Line(Generic[C]):
-    def __init__(self, url: Url, client: C, timeout_s: float) -> None:
+class Line:
+    def __init__(self, url: Url, client: Client, timeout_s: float) -> None:
         self.client = client
+        client.wait = self._wait
         self._url = url
         self._timeout_s = timeout_s
         self._unsent = memoryview(b"")
@@ -38,24 +31,6 @@ class Line(Generic[C]):
     def backed_up(self) -> bool:
         return len(self._unsent) > 0
 
-    def open(self) -> None:
-        url = self._url
-        self.client.outbox.raw(PROTOCOL_HEADER)
-        self._await(m.ConnectionStart)
-        capabilities = {"authentication_failure_close": True, "consumer_cancel_notify": True}
-        properties: Table = {"product": "meshbroker bench", "capabilities": capabilities}
-        response = to_bytes(f"\0{url.user}\0{url.password}")
-        login = m.ConnectionStartOk(properties=properties, mechanism="PLAIN", response=response)
-        tune = self.call(login, m.ConnectionTune, 0)
-        frame_max = self.client.writer.frame_max = min(tune.frame_max or FRAME_MAX, FRAME_MAX)
-        self.client.writer.method(0, m.ConnectionTuneOk(channel_max=1, frame_max=frame_max, heartbeat=0))
-        self.call(m.ConnectionOpen(vhost=url.vhost), m.ConnectionOpenOk, 0)
-        self.call(m.ChannelOpen(), m.ChannelOpenOk)
-
-    def call(self, request: m.Method, reply: type[M], channel: int = CHANNEL) -> M:
-        self.client.writer.method(channel, request)
-        return self._await(reply)
-
     def write(self) -> None:
         while self._unsent or (data := self.client.outbox.take()):
             self._unsent = self._unsent or memoryview(data)
@@ -63,6 +38,8 @@ class Line(Generic[C]):
                 self._unsent = self._unsent[self.socket.send(self._unsent) :]
             except _WOULD_BLOCK:
                 return
+            if not self._unsent:
+                self.client.written()
 
     def read(self) -> None:
         try:
@@ -75,15 +52,12 @@ class Line(Generic[C]):
         try:
             self.client.receive(data)
         except AmqpError as error:
-            raise BenchError(f"{self._url} does not speak AMQP 0-9-1: {error.reason}") from None
+            raise BenchError(
+                f"{self._url} does not speak AMQP {self.client.protocol}: {error.reason}"
+            ) from None
 
-    def _await(self, kind: type[M]) -> M:
-        while True:
-            while self.client.replies:
-                reply = self.client.replies.popleft()
-                if isinstance(reply, kind):
-                    return reply
-            self.write()
-            if not any(select.select([self.socket], [self.socket] * self.backed_up, [], self._timeout_s)):
-                raise BenchError(f"{self._url} sent no {kind.NAME} within {self._timeout_s:g} s")
-            self.read()
+    def _wait(self, what: str) -> None:
+        self.write()
+        if not any(select.select([self.socket], [self.socket] * self.backed_up, [], self._timeout_s)):
+            raise BenchError(f"{self._url} sent no {what} within {self._timeout_s:g} s")
+        self.read()

@@ -22,6 +22,7 @@ class Workload:
     queue: str | None = None  # by default one of its own, deleted afterwards
     publish_only: bool = False
     stall_s: float = 30.0
+    protocol: str = "0-9-1"
 
 
 @dataclass(frozen=True)

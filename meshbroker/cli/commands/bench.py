@@ -33,9 +33,10 @@ def bench(
     stall: Annotated[
         float, option("--stall SECONDS", "Give up after this long a halt.", min=0.1)
     ] = Workload.stall_s,
+    protocol: Annotated[str, option("--protocol VERSION", "Of AMQP: 0-9-1 or 1.0.")] = Workload.protocol,
     as_json: AsJson = False,
 ) -> None:
-    """Load any AMQP 0-9-1 broker, and check every message."""
+    """Load a node or another broker, and check every message."""
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
@@ -43,8 +44,21 @@ def bench(
 
     if queue is not None and not 0 < len(queue.encode(errors="surrogateescape")) <= 255:
         raise Failure("--queue takes a name of 1 to 255 bytes", Status.USAGE)
+    if protocol not in ("0-9-1", "1.0"):
+        raise Failure("--protocol takes 0-9-1 or 1.0", Status.USAGE)
     workload = Workload(
-        count, size, persistent, confirms, in_flight, prefetch, quorum, features, queue, publish_only, stall
+        count,
+        size,
+        persistent,
+        confirms,
+        in_flight,
+        prefetch,
+        quorum,
+        features,
+        queue,
+        publish_only,
+        stall,
+        protocol,
     )
     console = Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
