@@ -90,7 +90,7 @@ class Client091(Client):
         self._call(m.BasicQos(prefetch=self.workload.prefetch), m.BasicQosOk)
         self._call(m.BasicConsume(queue=queue, consumer_tag="bench", arguments={}), m.BasicConsumeOk)
 
-    def stop_consuming(self) -> None:
+    def stop(self) -> None:
         self._call(m.BasicCancel(consumer_tag="bench"), m.BasicCancelOk)
 
     def delete(self, queue: str) -> None:

@@ -119,7 +119,7 @@ class Client10(Client):
         self._delivery_count = self._attach(_LOAD, True, _path("queues", queue), p.UNSETTLED)
         self._give_credit()
 
-    def stop_consuming(self) -> None:
+    def stop(self) -> None:
         self._writer.send(0, p.detach(_LOAD, True, None))
         self._await(d.DETACH, "detach")
 

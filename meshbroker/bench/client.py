@@ -66,7 +66,8 @@ class Client:
     def start_consuming(self, queue: str) -> None:
         raise NotImplementedError
 
-    def stop_consuming(self) -> None:
+    def stop(self) -> None:
+        """Publishing or consuming."""
         raise NotImplementedError
 
     def delete(self, queue: str) -> None:

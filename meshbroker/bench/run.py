@@ -44,10 +44,10 @@ def run(workload: Workload, to: Url, source: Url, progress: Callable[[int], None
             back = None if workload.publish_only else connect(source)
             _prepare(out.client, None if back is None else back.client, workload, queue)
             outcome = _load(out, back, workload, progress)
-            if back is not None and not outcome.missing:
-                back.client.stop_consuming()
-            lines = [out] if back is None else [back, out]
-            for line in lines if not outcome.missing else []:
+            lines = [] if outcome.missing else [out] if back is None else [back, out]
+            for line in lines:
+                line.client.stop()
+            for line in lines:
                 if workload.queue is None:
                     line.client.delete(queue)
                 line.client.close()
