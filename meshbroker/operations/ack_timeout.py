@@ -48,6 +48,7 @@ class AckTimeout:
                     f"see limits.ack_timeout_s and x-consumer-timeout for queue '{holder.queue.name}'"
                     + (", here and at the message's home" if entry.borrowed else "")
                 )
+                entry.ack_by = NEVER
                 self.timer.after(0)  # others may be overdue too
                 holder.evict([entry], reason)
                 return
