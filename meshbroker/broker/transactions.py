@@ -11,7 +11,7 @@ from typing import Final
 
 from meshbroker.broker.base.clock import BYTES_PER_STEP, NEVER, Chore, Timer
 from meshbroker.broker.base.message import Message, expiration_ms
-from meshbroker.broker.routing.exchange import Destination
+from meshbroker.broker.routing.exchange import Delay, Destination
 from meshbroker.broker.routing.namespace import Namespace
 from meshbroker.broker.routing.publisher import Publisher
 from meshbroker.broker.storage.backlog import Backlog, Owner
@@ -91,10 +91,11 @@ class Staged:
 
 def as_of_now(vhost: Namespace, message: Message, routed: list[Destination]) -> list[Destination]:
     gone = [each for each in routed if each.deleted and not each.remote]
-    if message.exchange and not gone:
+    by_name = not message.exchange and not any(isinstance(each, Delay) for each in routed)
+    if not by_name and not gone:
         return routed
     found = [again for each in gone if (again := vhost.named(each.name)) is not None]
-    if not message.exchange:
+    if by_name:
         keys = [message.routing_key, *message.extra_keys()]
         found += [queue for key in keys if (queue := vhost.addressed(key)) is not None]
     by_way = message.lend_to_by_way

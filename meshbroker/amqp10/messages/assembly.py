@@ -14,7 +14,8 @@ from meshbroker.wire.values.typed import BINARY_CODES, STRING_CODES, extent, mal
 
 # RabbitMQ's Python client writes an empty body in the place of the header, and then the properties.
 _BODY_FIRST: Final = b"\x00\x53\x77\x40\x00\x53\x73"
-_ITEMS_PER_STEP: Final = 16
+_ITEMS_PER_STEP: Final = 4
+_ITEM_BYTES: Final = 64  # what keeping a section or an item costs beyond its size
 _MOST_REMEMBERED_BYTES: Final = 1024
 
 
@@ -40,7 +41,8 @@ class Assembly:
     @property
     def unpaged_bytes(self) -> int:
         partial_bytes = 0 if self._paged is None else len(self._paged.partial)
-        return len(self._unread) + self._around_bytes + len(self._first) + partial_bytes
+        items = self.heading.items + len(self._head) + len(self._inserts)
+        return len(self._unread) + self._around_bytes + _ITEM_BYTES * items + len(self._first) + partial_bytes
 
     @property
     def ends_in_body(self) -> bool:
@@ -71,7 +73,6 @@ class Assembly:
         message.envelope = envelope.wrap(
             heading.flags, heading.annotations, b"".join(self._head), self._inserts
         )
-        self._context.clock.steps += heading.items // _ITEMS_PER_STEP
         return message
 
     def _read_unread(self) -> None:
@@ -108,7 +109,11 @@ class Assembly:
         else:
             self._take_room(end - at)
         if kind != d.FOOTER:
-            self.heading.read(kind, data, value_at, end)
+            heading, items = self.heading, self.heading.items
+            try:
+                heading.read(kind, data, value_at, end)
+            finally:
+                self._context.clock.steps += (heading.items - items) // _ITEMS_PER_STEP
         return end
 
     def _follow(self, kind: int) -> None:
@@ -116,6 +121,7 @@ class Assembly:
         if not d.HEADER <= kind <= d.FOOTER:
             raise malformed("a message holds a section of an unknown kind")
         repeats = kind == last and kind in (d.DATA, d.SEQUENCE)
+        self._context.clock.steps += int(repeats)
         if not repeats and (kind <= last or (last >= d.DATA and kind != d.FOOTER)):
             raise malformed("a message's sections are repeated, or out of order")
 
@@ -163,11 +169,14 @@ class Assembly:
         self._paged.add(data)
 
 
+_NO_HEADING: Final = Heading()
+
+
 class Reader:
     """Reads messages that come in one transfer each. A sender's are often alike but for their bodies."""
 
     def __init__(self, context: Context) -> None:
-        self.heading = Heading()  # of the last
+        self.heading = _NO_HEADING  # of the last
         self._context = context
         self._lead = b""
         self._size_bytes = -1
@@ -194,6 +203,11 @@ class Reader:
             self._lead, self._size_bytes = data[at:body_at], stop - at
             self._properties, self._envelope = message.properties, message.envelope
         return message
+
+    def forget(self) -> None:
+        """The last message is dealt with. Only a small heading is worth keeping."""
+        if self._size_bytes < 0:
+            self.heading = _NO_HEADING
 
     def finish(self, assembly: Assembly) -> Message:
         message = assembly.finish()

@@ -24,6 +24,7 @@ LONG_CORRELATION_ID: Final = "x-correlation-id"
 
 _NONE: Final = Items(NULL, 0, 1)
 _NO_ANNOTATIONS: Final = typed.map_of([])
+_FIRST_COMPOUND: Final = 0xC0  # of the format codes
 MOST_TTL_MS: Final = 0xFFFFFFFF
 _BYTES: Final = [bytes((number,)) for number in range(256)]
 
@@ -31,7 +32,9 @@ _BYTES: Final = [bytes((number,)) for number in range(256)]
 class Heading:
     def __init__(self) -> None:
         self.durable = False
+        self.first_acquirer = False
         self.delivery_count = 0
+        self.routing_key: bytes | None = None  # if the broker that delivers it says so
         self.flags = 0  # the envelope's
         self.annotations = _NO_ANNOTATIONS
         self.properties = _NONE
@@ -50,8 +53,9 @@ class Heading:
             header = Items(data, at, stop)
             self.durable, self._priority = header.flag(0), min(header.number(1), 255)
             self._ttl_ms, self.delivery_count = min(header.number(2), MOST_TTL_MS), header.number(4, 0)
+            self.first_acquirer = header.flag(3)
         elif kind == d.PROPERTIES:
-            self.properties = Items(data, at, stop)
+            self.properties = Items(data[at:stop], 0, stop - at)  # or it would keep the whole read
             self.items += self.properties.count
         elif kind == d.APPLICATION_PROPERTIES:
             self._read_headers(Items(data, at, stop, MAP_CODES))
@@ -101,7 +105,7 @@ class Heading:
         self.items += items.count
         for at in range(0, items.count, 2):
             if typed.is_text(items.code(at)) and len(name := items.content(at)) < 256:
-                self._headers[name] = as_field(items.raw(at + 1))
+                self._headers[name] = self._field(items.raw(at + 1))
 
     def _read_annotations(self, items: Items) -> None:
         self.items += items.count
@@ -109,16 +113,24 @@ class Heading:
         for at in range(0, items.count, 2):
             name = items.content(at) if typed.is_text(items.code(at)) else b""
             text, value = to_text(name), items.raw(at + 1)
+            if text == ROUTING_KEY and typed.is_text(value[0]):
+                self.routing_key = items.content(at + 1)
             if text in (EXCHANGE, ROUTING_KEY):  # each delivery has its own
                 continue
             kept += [items.raw(at), value]
             if text == BASIC_TYPE and typed.is_text(value[0]):
                 self._type = items.content(at + 1)
             elif text.startswith("x-") and len(name) < 256:
-                self._annotated[b"CC" if text == COPY_KEYS else name] = as_field(value)
+                self._annotated[b"CC" if text == COPY_KEYS else name] = self._field(value)
             if text in (envelope.DELIVERY_TIME, envelope.DELIVERY_DELAY):
                 self.flags |= envelope.SCHEDULED
         self.annotations = typed.map_of(kept)
+
+    def _field(self, raw: bytes) -> bytes:
+        field = as_field(raw)
+        if raw[0] >= _FIRST_COMPOUND or raw[0] == typed.DESCRIBED:
+            self.items += max(len(raw), len(field))  # at most
+        return field
 
     def _id(self, index: int, header: str) -> bytes:
         fields = self.properties

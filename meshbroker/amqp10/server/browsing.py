@@ -84,7 +84,8 @@ class Browsing(Sending):
         if selector is None or selector.matches(Fields(message)):
             clock.steps += len(message.body) // BYTES_PER_STEP
             lead = self._sections.lead(message, not entry.redelivered, entry.delivery_count)
-            self.send(lead, message.body, self._sections.inserts)
+            if not self.ends_at(lead, message.body, self._sections.inserts):
+                self.send(lead, message.body, self._sections.inserts)
 
     def _dispatched(self) -> None:
         self._watching = False

@@ -8,13 +8,12 @@ from meshbroker.amqp10.messages.sections import Sections
 from meshbroker.amqp10.server.deliveries import Taker
 from meshbroker.amqp10.server.sending import Sending
 from meshbroker.amqp10.server.sources import Filters, default_outcome_of, priority_of, queue_for
-from meshbroker.broker.base.clock import Chore
 from meshbroker.broker.base.message import ACK, GIVE_BACK, INTERRUPT, REQUEUE, Entry, Message
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.operations.clients import ClientConsumer
 from meshbroker.operations.consuming import readable_queue, start_consumer
 from meshbroker.wire.amqp10 import performatives as p
-from meshbroker.wire.amqp10.errors import MESSAGE_SIZE_EXCEEDED, RESOURCE_DELETED, Fault
+from meshbroker.wire.amqp10.errors import RESOURCE_DELETED, Fault
 from meshbroker.wire.values.errors import Refusal
 
 if TYPE_CHECKING:
@@ -111,14 +110,8 @@ class Consuming(Sending):
     def deliver(self, consumer: LinkConsumer, entry: Entry, message: Message) -> None:
         session, sections = self.session, self._sections
         lead = sections.lead(message, not entry.redelivered, entry.delivery_count if entry.redelivered else 0)
-        most_bytes = self.request.most_bytes
-        if most_bytes and len(lead) + len(message.body) > most_bytes:
+        if self.request.most_bytes and self.ends_at(lead, message.body, sections.inserts):
             entry.settle(GIVE_BACK)
-            self.credit = 0
-            error = Fault(
-                MESSAGE_SIZE_EXCEEDED, f"the next message is over the link's max-message-size, {most_bytes}"
-            )
-            Chore(session.clock.soon, partial(self.fail, error)).schedule()
             return
         if not self.presettled:
             session.deliveries.add(session.windows.next_id, entry, consumer)

@@ -20,6 +20,8 @@ _CAPABILITIES: Final = [
     SOLE_CONNECTION,
 ]
 _VHOST_PREFIX: Final = "vhost:"
+_MOST_PROPERTIES: Final = 32
+_MOST_PROPERTY_BYTES: Final = 1024
 
 
 def vhost_in(theirs: Open) -> str:
@@ -29,7 +31,11 @@ def vhost_in(theirs: Open) -> str:
 
 
 def properties_in(theirs: Open) -> Table:
-    properties: Table = {name: for_table(typed.decode(value)) for name, value in theirs.properties.items()}
+    """They are only for show, so no more than a few small ones are kept."""
+    small = [
+        each for each in theirs.properties.items() if len(each[0]) + len(each[1]) <= _MOST_PROPERTY_BYTES
+    ]
+    properties: Table = {name: for_table(typed.decode(value)) for name, value in small[:_MOST_PROPERTIES]}
     return properties | {"container_id": theirs.container}
 
 

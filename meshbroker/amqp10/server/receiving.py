@@ -98,6 +98,7 @@ class Receiving(Link):
         arrivals.drop()
         if message is not None:
             self.handle_message(message)
+            arrivals.reader.forget()
         elif flaw is not None:
             self.reject(flaw)
         if self._credit <= CREDIT // 2:

@@ -1,10 +1,13 @@
 """A link on which the node sends: the client's credit, and its requests to drain or to echo."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from meshbroker.amqp10.server.link import Link
 from meshbroker.amqp10.windows import Unfinished, transfer_prefix
+from meshbroker.broker.base.clock import Chore
 from meshbroker.wire.amqp10 import performatives as p
+from meshbroker.wire.amqp10.errors import MESSAGE_SIZE_EXCEEDED, Fault
 from meshbroker.wire.body import Body
 
 if TYPE_CHECKING:
@@ -49,13 +52,28 @@ class Sending(Link):
             self.session.clock.run_soon()
             self._answer_flow()
 
+    def ends_at(self, lead: bytes, body: Body, inserts: list[tuple[int, bytes]]) -> bool:
+        """Whether the message is too large for the client. If so the link fails, after this dispatch."""
+        most_bytes = self.request.most_bytes
+        if not most_bytes or len(lead) + len(body) + sum([len(data) for _, data in inserts]) <= most_bytes:
+            return False
+        self.credit = self.draining = 0
+        self._owes_flow = False
+        error = Fault(
+            MESSAGE_SIZE_EXCEEDED, f"the next message is over the link's max-message-size, {most_bytes}"
+        )
+        Chore(self.session.clock.soon, partial(self.fail, error)).schedule()
+        return True
+
     def send(self, lead: bytes, body: Body, inserts: list[tuple[int, bytes]]) -> bool:
         """There must be credit and room. Unless it returns True, `finished` follows, or may have already."""
         self.credit -= 1
         self._count = (self._count + 1) & p.SERIAL
         if inserts or not self._windows.send_whole(self._prefix, self.presettled, lead, body):
             self._unfinished = True
-            self._windows.send(Unfinished(self._prefix, self.presettled, lead, body, inserts, self._finished))
+            delivery = Unfinished(self._prefix, self.presettled, lead, body, inserts, self._finished)
+            inserts.clear()  # or the link would keep them
+            self._windows.send(delivery)
             self.session.go_on()
             return False
         if self._owes_flow:

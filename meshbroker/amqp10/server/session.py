@@ -33,6 +33,7 @@ HANDLE_MAX: Final = 4095
 FIXTURE_BYTES: Final = 4096  # about what a session, a link or a transaction takes
 _MOST_FIXTURE_BYTES: Final = 64 << 20  # of one connection
 _ATTACH_STEPS: Final = 20
+_ATTACH_GROWTH: Final = 12  # once it is decoded
 
 
 class Session(ClientChannel):
@@ -285,7 +286,7 @@ class Session(ClientChannel):
         self.clock.run_soon()
         self.clock.steps += _ATTACH_STEPS + size_bytes // 16
         link = self._link_for(self, request)
-        link.size_bytes = FIXTURE_BYTES + 4 * size_bytes
+        link.size_bytes = FIXTURE_BYTES + _ATTACH_GROWTH * size_bytes
         self.take_room(link.size_bytes)
         self.links[request.handle] = link
         self.attempt(link, link.open)
