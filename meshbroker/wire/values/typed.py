@@ -5,7 +5,7 @@ Values are mostly passed on as they came, so `skip` and `Items` find them withou
 
 import struct
 from dataclasses import dataclass
-from typing import Final
+from typing import Any, Final
 from uuid import UUID
 
 from meshbroker.wire.values.errors import AmqpError, Code
@@ -63,8 +63,8 @@ class Millis:
 
 @dataclass(frozen=True)
 class Described:
-    descriptor: object
-    value: object
+    descriptor: Any  # mypyc cannot compile a field of the type object
+    value: Any
 
 
 def malformed(what: str) -> AmqpError:
