@@ -32,6 +32,7 @@ class Assembly:
         self._left_bytes = 0  # of this one's content
         self._head: list[bytes] = []
         self._inserts: list[bytes] = []
+        self._early_footer = b""  # rhea writes it before the body
         self._around_bytes = 0
         self._encoded = False
         self._content_bytes = 0
@@ -64,6 +65,10 @@ class Assembly:
             self._read_unread()
         if self._left_bytes or len(self._unread):
             raise malformed("a message ends in the middle of a section")
+        if self._early_footer:
+            self._follow(d.FOOTER)
+            self._around_bytes -= len(self._early_footer)
+            self._surround(self._early_footer)
         body: Body = self._first
         if self._paged is not None:
             self._paged.end()
@@ -101,6 +106,10 @@ class Assembly:
         in_body = d.DATA <= kind <= d.VALUE
         if end > stop and not in_body:
             return self._wait(data, at, stop, end - at)
+        if kind == d.FOOTER and self._kind < d.DATA and not self._early_footer:
+            self._take_room(end - at)
+            self._early_footer = data[at:end]
+            return end
         self._follow(kind)
         if in_body:
             return self._begin_content(kind, data, at, value_at, end)

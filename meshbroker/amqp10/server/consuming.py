@@ -173,7 +173,9 @@ class Consuming(Sending):
         queue, drain = consumer.queue, self.draining
         if not drain or not self.credit:
             return
-        if queue.ready and not consumer.has_credit():
+        if not self.session.deliveries.has_room():
+            self.drained()  # the client may settle nothing until it has the answer
+        elif queue.ready and not consumer.has_credit():
             self._look_after_dispatch(consumer)
         elif queue.supply is None:
             self.drained()

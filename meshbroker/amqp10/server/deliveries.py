@@ -66,6 +66,10 @@ class Deliveries(Settler):
         first = p.required(fields, p.DISPOSITION_FIRST, "first")
         last = fields.number(p.DISPOSITION_LAST, first) & p.SERIAL
         settled, state = fields.flag(p.DISPOSITION_SETTLED), fields.inner(p.DISPOSITION_STATE)
+        ids = self._ids_in(first, last)
+        if settled and self.unsettled.keys().isdisjoint(ids):
+            self._left_open.difference_update(ids)  # its state may name a transaction that is over
+            return
         transaction = transaction_in(self._session, state)
         if transaction is not None and state is not None:
             state = state.inner(1)
@@ -73,7 +77,7 @@ class Deliveries(Settler):
         if outcome == NO_OUTCOME and not settled:
             return
         notes = checked_notes(state.raw(2)) if state is not None and state.kind == d.MODIFIED else b""
-        for delivery_id in self._ids_in(first, last):
+        for delivery_id in ids:
             entry = self.unsettled.pop(delivery_id, None)
             if entry is not None:
                 self._retire(delivery_id, entry, outcome, notes, transaction, settled)

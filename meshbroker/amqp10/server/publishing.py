@@ -100,6 +100,8 @@ class Publishing(Receiving):
             return
         if not destinations and create_if_missing(session.actor, address):
             destinations = publisher.route(address.exchange, address.key, message)
+        if address.exchange and not address.topic and not self.arrivals.settled:
+            publisher.insist(message, destinations)  # its sender would hear if it were unroutable now
         if message.envelope[0] & envelope.SCHEDULED and (destinations or address.topic):
             destinations = publisher.schedule(address.exchange, message, destinations)
         if self.arrivals.state is not None and self._stage(address, message, destinations):
