@@ -6,7 +6,7 @@ BIN := .venv/bin
 .PHONY: test demo bench lint format clean
 
 # With PYTHONDONTWRITEBYTECODE set, each of some thousand nodes would compile the source for itself.
-test: .venv/has-test
+test: .venv/has-test .venv/has-rhea
 	$(BIN)/python -m compileall -q meshbroker
 	$(BIN)/python -m pytest -n $(WORKERS) $(ARGS)
 
@@ -41,6 +41,12 @@ $(BIN)/pip:
 .venv/has-%: pyproject.toml setup.py | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	@touch $@
+
+# The JavaScript client of AMQP 1.0. Without npm, its tests are skipped.
+.venv/has-rhea: | $(BIN)/pip
+	if command -v npm >/dev/null; then \
+		npm install --prefix .venv --no-save --no-package-lock --no-audit --no-fund --ignore-scripts 'rhea@^3.0.4' && touch $@; \
+	fi
 
 # Each install writes to the same environment.
 .NOTPARALLEL:
