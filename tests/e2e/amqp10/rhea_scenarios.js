@@ -4,6 +4,7 @@ const { deepStrictEqual: equal, ok, rejects } = require("assert");
 const { randomBytes } = require("crypto");
 const { readFileSync } = require("fs");
 const rhea = require("rhea");
+const { disposition } = require("rhea/lib/frames");
 
 const { types, message: codec } = rhea;
 const setting = JSON.parse(process.argv[3]);
@@ -117,6 +118,22 @@ async function manage(connection, subject, to, body) {
   return (await get(replies)).message;
 }
 
+// rhea has no transactions of its own.
+function coordinator(connection) {
+  const link = connection.open_sender({});
+  link.local.attach.target = described(0x30, []);
+  const order = async (code, fields) => {
+    const writer = new types.Writer();
+    writer.write(described(code, fields));
+    await turn();
+    return send(link, Buffer.concat([Buffer.from([0, 0x53, 0x77]), writer.toBuffer()]), 0);
+  };
+  return {
+    declare: async () => types.unwrap((await order(0x31, [])).value[0]),
+    discharge: async (id, fail) => ok(codec.is_accepted((await order(0x32, [id, fail])).described())),
+  };
+}
+
 const scenarios = {
   async a_client_logs_in_by_password_or_anonymously() {
     await put(await sender(await connect()), [1, 2]);
@@ -222,6 +239,19 @@ const scenarios = {
     await put(await sender(connection), ["alive"]);
   },
 
+  async the_later_frames_of_a_delivery_need_no_id_or_tag() {
+    const connection = await connect();
+    const [to, body] = [await sender(connection), randomBytes(400000)];
+    const output = to.session.output;
+    let frames = 0;
+    to.session.output = (frame, payload) => {
+      if (payload && frames++) Object.assign(frame, { delivery_id: null, delivery_tag: null, settled: null });
+      output.call(to.session, frame, payload);
+    };
+    await put(to, [body]);
+    ok(frames > 2 && (await get(await receiver(connection))).message.body.equals(body));
+  },
+
   async outcomes_requeue_count_annotate_and_dead_letter() {
     const connection = await connect();
     const dead = await receiver(connection, `${name}-dead`);
@@ -268,7 +298,11 @@ const scenarios = {
       await until(() => to.sendable());
       const sent = to.send({ body: "once" });
       const { delivery } = await get(from);
-      await until(() => sent.settled && (!modes.rcv_settle_mode || delivery.remote_settled));
+      if (modes.rcv_settle_mode) {
+        await until(() => sent.remote_state && delivery.remote_settled);
+        ok(!sent.remote_settled);
+        sent.update(true);
+      } else await until(() => sent.remote_settled);
       await close(from);
       equal(await drain(await receiver(connection)), []);
     }
@@ -325,18 +359,29 @@ const scenarios = {
   async an_accept_in_a_transaction_comes_back_unless_it_is_committed() {
     const connection = await connect();
     await put(await sender(connection), ["job"]);
-    const control = connection.open_sender({});
-    control.local.attach.target = described(0x30, []); // rhea has no transactions of its own
-    const from = await receiver(connection);
+    const [control, from] = [coordinator(connection), await receiver(connection)];
     for (const [fail, expected] of [[true, [true, 0]], [false, [false, 1]]]) {
-      const id = types.unwrap((await send(control, { body: described(0x31, []) })).value[0]);
+      const id = await control.declare();
       const received = await get(from);
       equal(history(received), expected);
       received.delivery.update(true, described(0x34, [id, described(0x24, [])]));
-      await turn();
-      ok(codec.is_accepted((await send(control, { body: described(0x32, [id, fail]) })).described()));
+      await control.discharge(id, fail);
     }
     await close(from);
+    equal(await drain(await receiver(connection)), []);
+  },
+
+  async an_accept_may_be_settled_after_its_transaction_is_committed() {
+    const connection = await connect();
+    await put(await sender(connection), ["job"]);
+    const [control, from] = [coordinator(connection), await receiver(connection)];
+    const id = await control.declare();
+    const { delivery } = await get(from);
+    const state = described(0x34, [id, described(0x24, [])]);
+    delivery.update(false, state);
+    await control.discharge(id, false);
+    await until(() => delivery.remote_settled);
+    from.session.output(disposition({ role: true, first: delivery.id, settled: true, state }));
     equal(await drain(await receiver(connection)), []);
   },
 
@@ -363,7 +408,7 @@ const scenarios = {
       body: { list: [1, "two", null], bytes: Buffer.from([0, 255]) },
       footer: { "x-sum": 1 },
     };
-    await send(await sender(connection), sent);
+    await put(await sender(connection), [sent.body], sent);
     const { message } = await get(await receiver(connection));
     message.user_id = String(message.user_id);
     equal(Object.fromEntries(Object.keys(sent).map((key) => [key, message[key]])), sent);

@@ -127,6 +127,16 @@ def test_a_ttl_expires_a_message(node, client, name):
     assert client.receiver(dead).get().message.annotations["x-first-death-reason"] == "expired"
 
 
+@pytest.mark.parametrize("kind", ["null", "text", "large"])
+def test_a_footer_that_comes_before_the_body_as_rheas_does_leaves_after_it(client, queue, kind):
+    head = b"".join(raw for code, raw in sections(BARE[kind]) if code < 0x75)
+    early = head + FOOTER + BARE[kind][len(head) :]
+    sender = client.sender(queue)
+    assert [sender.send(early) for _ in range(2)] == [ACCEPTED] * 2
+    assert sender.rejection(early + FOOTER).name == "amqp:decode-error"
+    assert [each.payload.endswith(BARE[kind] + FOOTER) for each in client.receiver(queue).drain()] == [True] * 2
+
+
 def test_a_malformed_message_is_rejected_and_its_link_goes_on(client, queue):
     sender = client.sender(queue)
     for payload in (b"junk", section(0x75, b"cut")[:-1], section(0x75, b"") + PROPERTIES, section(0x73, "x")):

@@ -2,6 +2,7 @@
 
 import pytest
 import rabbitmq_amqp_python_client as rabbit
+from rabbitmq_amqp_python_client.qpid.proton.utils import SendException
 
 from tests.support.mesh import Mesh
 from tests.support.waiting import TIMEOUT_S
@@ -67,7 +68,9 @@ def test_it_declares_binds_publishes_purges_and_deletes(node, connection, manage
     assert publisher.publish(rabbit.Message(body=b"1")).remote_state == rabbit.OutcomeState.ACCEPTED
     assert management.queue_info(queue).message_count == 1
     management.unbind(binding)
-    assert publisher.publish(rabbit.Message(body=b"2")).remote_state == rabbit.OutcomeState.RELEASED
+    with pytest.raises(SendException) as caught:
+        publisher.publish(rabbit.Message(body=b"2"))
+    assert caught.value.state == rabbit.OutcomeState.RELEASED
     assert management.purge_queue(queue) == 1
     management.delete_queue(queue)
     management.delete_exchange(name)
@@ -76,7 +79,7 @@ def test_it_declares_binds_publishes_purges_and_deletes(node, connection, manage
 
 def test_a_different_declaration_is_refused(management, name):
     management.declare_queue(rabbit.QuorumQueueSpecification(name=name, max_len=1))
-    with pytest.raises(rabbit.ValidationCodeException, match="409"):
+    with pytest.raises(rabbit.ValidationCodeException, match="PreconditionFailed"):
         management.declare_queue(rabbit.QuorumQueueSpecification(name=name, max_len=2))
 
 

@@ -1,5 +1,7 @@
 import pytest
 from proton import Described, symbol, ulong
+from proton.handlers import MessagingHandler, TransactionHandler
+from proton.reactor import Container
 
 from tests.support.clients import bodies, dead_letter_to
 from tests.support.proton import ACCEPTED, REJECTED, RELEASED
@@ -57,6 +59,39 @@ def test_an_accept_is_committed_after_its_link_has_closed(node, client, coordina
     assert node.ready_count(queue) == 0
 
 
+def test_protons_own_transactions_move_a_message_once(node, queue):
+    node.publish(queue, [b"job"])
+    seen, results = [], node.declare(f"{queue}-results")
+
+    class Mover(MessagingHandler, TransactionHandler):
+        """It leaves its accepts unsettled, and releases them after a rollback."""
+
+        def on_start(self, event):
+            self.connection = event.container.connect(node.url, reconnect=False)
+            self.sender = event.container.create_sender(self.connection, results)
+            self.receiver = event.container.create_receiver(self.connection, queue)
+            self.on_transaction_aborted(event)
+
+        def on_transaction_aborted(self, event):
+            event.container.declare_transaction(self.connection, handler=self)
+
+        def on_transaction_declared(self, event):
+            self.transaction = event.transaction
+            self.receiver.flow(1)
+
+        def on_message(self, event):
+            seen.append(event.message.first_acquirer)
+            self.transaction.send(self.sender, event.message)
+            self.transaction.accept(event.delivery)
+            self.transaction.discharge(len(seen) == 1)
+
+        def on_transaction_committed(self, event):
+            self.connection.close()
+
+    Container(Mover(prefetch=0, auto_accept=False)).run()
+    assert (seen, node.ready_count(queue), bodies(node.drain(results))) == ([True, False], 0, [b"job"])
+
+
 def test_other_outcomes_wait_for_the_commit_too(node, client, coordinator, name):
     dead = node.declare(f"{name}-dead")
     client.sender(node.declare(name, dead_letter_to(dead))).put(b"rejected", b"released")
@@ -110,3 +145,20 @@ def test_topics_schedules_and_large_bodies_take_part(client, coordinator, name):
         end(transaction)
     assert [len(body) for body in bodies(subscriber.take(2))] == [500_000, 4]
     assert subscriber.drain() == []
+
+
+def test_a_scheduled_message_for_a_queue_is_not_delivered_at_the_commit(client, coordinator, queue):
+    transaction, later = coordinator.declare(), {symbol("x-opt-delivery-delay"): 3_600_000}
+    client.sender(queue).send(annotations=later, transaction=transaction)
+    coordinator.commit(transaction)
+    assert client.receiver(queue).drain() == []
+
+
+def test_a_group_is_held_by_a_transaction_after_its_receiver_has_gone(client, coordinator, queue):
+    client.sender(queue).put(1, 2, 3, group_id="g")
+    first, second, transaction = client.receiver(queue), client.receiver(queue), coordinator.declare()
+    first.get().settle(transaction=transaction)
+    first.close()
+    assert second.drain() == []
+    coordinator.roll_back(transaction)
+    assert bodies(second.drain()) == [1, 2, 3]
