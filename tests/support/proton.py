@@ -188,7 +188,8 @@ class Client:
         transport = self.transport
         if self.cut:
             return
-        transport.tick(time.monotonic())
+        if not transport.idle_timeout:  # which it would enforce, even after a stall of this machine
+            transport.tick(time.monotonic())
         writers = [self.socket] if transport.pending() > 0 else []
         readers = [self.socket] if transport.capacity() > 0 else []
         readable, writable, _ = select.select(readers, writers, [], timeout_s)

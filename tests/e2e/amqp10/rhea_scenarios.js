@@ -4,6 +4,7 @@ const { deepStrictEqual: equal, ok, rejects } = require("assert");
 const { randomBytes } = require("crypto");
 const { readFileSync } = require("fs");
 const rhea = require("rhea");
+const Connection = require("rhea/lib/connection");
 const { disposition } = require("rhea/lib/frames");
 
 const { types, message: codec } = rhea;
@@ -171,9 +172,9 @@ const scenarios = {
   },
 
   async an_idle_connection_is_sent_heartbeats() {
+    Connection.prototype.idle = () => {}; // so that a stall of this machine is no failure
     const connection = await connect({ idle_time_out: 1000 });
     let beats = 0;
-    connection.local.open.idle_time_out = 0; // so that a stall of this machine is no failure
     connection.socket.on("data", (data) => (beats += data.length === 8));
     await until(() => beats >= 2);
     await close(connection);

@@ -106,7 +106,6 @@ def test_a_sole_connection_shares_its_container_with_no_other(node, connect, nam
 
 def test_an_idle_connection_is_sent_heartbeats(node, connect):
     client = connect(node, idle_timeout=1)
-    client.transport.idle_timeout = 0  # so that a stall of this machine is no failure
     before = client.transport.frames_input
     client.wait(lambda: client.transport.frames_input >= before + 3, "heartbeats")
     client.close()
@@ -190,8 +189,7 @@ def test_a_stop_answers_what_was_sent_and_says_why_it_closes(mesh, connect):
     node.process.terminate()
     with ended("amqp:connection:forced", scope="connection"):
         client.wait_end()
-    client.connection.close()
-    client.flush()
+    client.drop()
     assert (node.wait_exit(), last.remote_state) == (0, ACCEPTED)
     held, last = connect(node.start()).receiver("q").drain()
     assert (held.body, held.history, last.body) == ("held", (False, 1), "last")

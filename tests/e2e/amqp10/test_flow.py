@@ -43,6 +43,22 @@ def test_a_drain_is_answered_whether_there_is_less_or_more_than_its_credit(clien
     assert receiver.get().body == 7
 
 
+def test_a_drain_is_answered_when_the_session_may_hold_no_more_unsettled(mesh, connect):
+    node = mesh.node("small")
+    node.config["limits"] = {"memory_bytes": 4 << 20}
+    node.add_queue("q")
+    channel, sent = node.start().channel(), batch("job", 4500)
+    for body in sent:
+        channel.basic_publish("", "q", body)
+    node.wait_ready_count("q", len(sent))
+    receiver = connect(node).receiver("q")
+    held = receiver.drain(len(sent))
+    assert 0 < len(held) < len(sent)
+    for each in held:
+        each.settle()
+    assert receiver.get().body == sent[len(held)]
+
+
 def test_a_sender_is_given_more_credit_unasked(node, client, queue):
     sender, message = client.sender(queue, link=SETTLED), Message(body=b"x").encode()
     for _ in range(4500):

@@ -45,7 +45,9 @@ def send_samples(sender):
 
 def take_samples(receiver):
     received = receiver.take(len(BARE))
-    assert [kind for (kind, bare), each in zip(BARE.items(), received, strict=True) if each.bare != bare] == []
+    assert [
+        kind for (kind, bare), each in zip(BARE.items(), received, strict=True) if each.bare != bare
+    ] == []
     for each in received:
         found = dict(sections(each.payload))
         assert (0x71 in found, found[0x78], each.message.durable) == (False, FOOTER, True)
@@ -134,7 +136,9 @@ def test_a_footer_that_comes_before_the_body_as_rheas_does_leaves_after_it(clien
     sender = client.sender(queue)
     assert [sender.send(early) for _ in range(2)] == [ACCEPTED] * 2
     assert sender.rejection(early + FOOTER).name == "amqp:decode-error"
-    assert [each.payload.endswith(BARE[kind] + FOOTER) for each in client.receiver(queue).drain()] == [True] * 2
+    assert [each.payload.endswith(BARE[kind] + FOOTER) for each in client.receiver(queue).drain()] == [
+        True
+    ] * 2
 
 
 def test_a_malformed_message_is_rejected_and_its_link_goes_on(client, queue):

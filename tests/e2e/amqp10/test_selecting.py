@@ -48,7 +48,9 @@ def test_a_selector_takes_what_matches_and_leaves_the_rest_in_order(client, queu
     assert "".join(bodies(client.receiver(queue, selector=selector, **COPY).drain())) == expected
     assert "".join(bodies(client.receiver(queue, selector=selector).drain())) == expected
     rest = client.receiver(queue).drain()
-    assert [(each.body, each.history) for each in rest] == [(b, (True, 0)) for b in "abc" if b not in expected]
+    assert [(each.body, each.history) for each in rest] == [
+        (b, (True, 0)) for b in "abc" if b not in expected
+    ]
 
 
 @pytest.mark.parametrize("descriptor", [SELECTOR, symbol("apache.org:selector-filter:string")])

@@ -94,7 +94,9 @@ def test_a_null_source_finds_the_subscription_to_close(node, connect, name, publ
     assert not node.has_queue(f"subscription.{name}.sub")
 
 
-@pytest.mark.parametrize("change", [{"topic": "other"}, {"selector": "TRUE"}, {"filters": NOT_LOCAL}], ids=str)
+@pytest.mark.parametrize(
+    "change", [{"topic": "other"}, {"selector": "TRUE"}, {"filters": NOT_LOCAL}], ids=str
+)
 def test_other_terms_replace_a_subscription_unless_it_is_in_use(
     node, connect, name, publisher, subscribe, change
 ):

@@ -14,7 +14,9 @@ def coordinator(client):
     return client.coordinator()
 
 
-def test_sends_take_effect_at_the_commit_and_are_answered_in_the_transaction(node, client, coordinator, queue):
+def test_sends_take_effect_at_the_commit_and_are_answered_in_the_transaction(
+    node, client, coordinator, queue
+):
     sender, transaction = client.sender(queue, session=client.begin()), coordinator.declare()
     delivery = sender.start(body=b"first", durable=True, transaction=transaction)
     sender.start(body=b"second", transaction=transaction, settled=True)
@@ -111,7 +113,9 @@ def test_losing_the_coordinator_rolls_back(node, client, queue, loss):
     sender.put(b"taken")
     client.receiver(queue).get().settle(transaction=transaction)
     sender.send(body=b"sent", transaction=transaction)
-    {"link": coordinator.close, "session": lambda: client.end(coordinator.session), "socket": client.drop}[loss]()
+    {"link": coordinator.close, "session": lambda: client.end(coordinator.session), "socket": client.drop}[
+        loss
+    ]()
     assert bodies(node.collect(queue, 1)) == [b"taken"]
 
 
