@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import importlib
 import shutil
 import signal
 import subprocess
@@ -11,12 +12,9 @@ import time
 import tomllib
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import AsyncExitStack, contextmanager, nullcontext, suppress
+from contextlib import AsyncExitStack, contextmanager, nullcontext
 from pathlib import Path
-
-import aio_pika
-from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractIncomingMessage
-from aio_pika.exceptions import AMQPError, ChannelInvalidStateError
+from typing import Any
 
 HERE = Path(__file__).parent
 NODES = EU_WEST, EU_EAST, US_CENTRAL = "eu-west", "eu-east", "us-central"
@@ -25,6 +23,9 @@ BATCH = 10
 PATIENCE_S = 20.0
 # Nothing announces that no stray copy is coming, so each step listens this much longer.
 SILENCE_S = 0.2
+POLL_S = 0.005
+# For each protocol, the module beside this one that has its client, and the extra that installs its library.
+CLIENTS = {"0-9-1": ("client_091", "demo"), "1.0": ("client_10", "demo-amqp10")}
 
 
 class DemoError(Exception):
@@ -64,38 +65,24 @@ async def story(mesh: "Mesh") -> None:
 
 
 class Mesh:
-    """An ordinary aio-pika client of each node."""
+    """A client of each node."""
 
-    def __init__(self, connections: dict[str, AbstractConnection]) -> None:
-        self.connections = connections
-        self.consumers: dict[str, AbstractChannel] = {}
+    def __init__(self, clients: dict[str, Any]) -> None:
+        self.clients = clients
+        self.consumers: set[str] = set()
         # Nodes started by hand may still hold messages from a run that was interrupted.
         self.run_id = uuid.uuid4().hex
         self.sent = 0
         self.orders: dict[str, list[int]] = {node: [] for node in NODES}
         self.probes: dict[str, str] = {}
-        self.arrival = asyncio.Event()
 
     async def start_consumer(self, node: str) -> None:
-        async def receive(message: AbstractIncomingMessage) -> None:
-            await message.ack()
-            if message.correlation_id != self.run_id:
-                return
-            if message.type == "probe":
-                self.probes[message.body.decode()] = node
-            else:
-                self.orders[node].append(int(message.body))
-            self.arrival.set()
-
-        channel = self.consumers[node] = await self.connections[node].channel()
-        await channel.set_qos(prefetch_count=BATCH)
-        queue = await channel.declare_queue(QUEUE, passive=True)
-        if queue.declaration_result.consumer_count:
-            raise DemoError(f"Something else consumes {QUEUE!r} on {node}; stop it first.")
-        await queue.consume(receive)
+        await self.clients[node].start_consumer(prefetch=BATCH)
+        self.consumers.add(node)
 
     async def close_consumer(self, node: str) -> None:
-        await self.consumers.pop(node).close()
+        await self.clients[node].close_consumer()
+        self.consumers.remove(node)
 
     async def wait_for_path(self, home: str, borrower: str) -> None:
         """Send probes to `home`, one at a time, until one comes out at `borrower`."""
@@ -108,8 +95,8 @@ class Mesh:
         batch = list(range(self.sent + 1, self.sent + BATCH + 1))
         self.sent += BATCH
         await self._publish(home, "order", [str(number) for number in batch])
-        await self._wait_until(lambda: sum(map(len, self.orders.values())) >= BATCH)
-        await asyncio.sleep(SILENCE_S)
+        await self._listen(lambda: sum(map(len, self.orders.values())) >= BATCH)
+        await self._listen(lambda: False, SILENCE_S)
 
         received, self.orders = self.orders, {node: [] for node in NODES}
         print(f"   sent {batch[0]}-{batch[-1]} to {home}")
@@ -122,44 +109,53 @@ class Mesh:
     async def _probe(self, home: str) -> str | None:
         probe = uuid.uuid4().hex
         await self._publish(home, "probe", [probe])
-        await self._wait_until(lambda: probe in self.probes)
+        await self._listen(lambda: probe in self.probes)
         return self.probes.pop(probe, None)
 
-    async def _publish(self, node: str, kind: str, bodies: list[str]) -> None:
-        async with self.connections[node].channel(publisher_confirms=True) as channel:
-            for body in bodies:
-                message = aio_pika.Message(
-                    body.encode(),
-                    type=kind,
-                    correlation_id=self.run_id,
-                    delivery_mode=aio_pika.DeliveryMode.PERSISTENT,
-                )
-                await channel.default_exchange.publish(message, routing_key=QUEUE, timeout=PATIENCE_S)
+    async def _publish(self, node: str, kind: str, texts: list[str]) -> None:
+        await self.clients[node].publish([f"{self.run_id} {kind} {text}" for text in texts])
 
-    async def _wait_until(self, condition: Callable[[], bool]) -> None:
+    async def _listen(self, until: Callable[[], bool], for_s: float = PATIENCE_S) -> None:
         """Give up quietly in the end: the caller reports what is missing."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(PATIENCE_S):
-                while not condition():
-                    self.arrival.clear()
-                    await self.arrival.wait()
+        deadline = time.monotonic() + for_s
+        while not until() and time.monotonic() < deadline:
+            await asyncio.sleep(POLL_S)
+            for node, client in self.clients.items():
+                for body in client.take():
+                    self._note(node, body)
+
+    def _note(self, node: str, body: str) -> None:
+        if body.startswith(self.run_id):
+            _, kind, text = body.split()
+            if kind == "probe":
+                self.probes[text] = node
+            else:
+                self.orders[node].append(int(text))
 
 
-async def drive() -> None:
+def client_class(protocol: str) -> Any:
+    module, extra = CLIENTS[protocol]
+    try:
+        return importlib.import_module(module).Client
+    except ModuleNotFoundError as error:
+        raise DemoError(f"{error}; in the repository's root, run: pip install '.[{extra}]'") from None
+
+
+async def drive(new_client: Any) -> None:
     async with AsyncExitStack() as stack:
-        connections: dict[str, AbstractConnection] = {}
-        for node in NODES:
+        clients = {node: new_client(QUEUE, PATIENCE_S) for node in NODES}
+        for node, client in clients.items():
             address = tomllib.loads((HERE / f"{node}.toml").read_text("utf-8-sig"))["amqp"]["listen"]
             try:
-                connection = await aio_pika.connect(f"amqp://guest:guest@{address}/", timeout=PATIENCE_S)
-            except (OSError, AMQPError):
+                await client.connect(f"amqp://guest:guest@{address}/")
+            except new_client.errors:
                 raise DemoError(
                     f"Cannot connect to {node} on {address}; start it with: meshbroker run {HERE / node}.toml"
                 ) from None
-            connections[node] = await stack.enter_async_context(connection)
+            stack.push_async_callback(client.close)
         try:
-            await story(Mesh(connections))
-        except (OSError, AMQPError, ChannelInvalidStateError) as error:
+            await story(Mesh(clients))
+        except new_client.errors as error:
             raise DemoError(f"A node refused a request or went away: {error!r}") from None
 
 
@@ -219,12 +215,14 @@ def log_tail(log: Path) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--no-server", action="store_true", help="use nodes that are already running")
+    parser.add_argument("--protocol", choices=CLIENTS, default="0-9-1", help="the clients' version of AMQP")
     arguments = parser.parse_args()
     # As for Ctrl-C, so that the nodes are stopped.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        new_client = client_class(arguments.protocol)
         with nullcontext() if arguments.no_server else running_nodes():
-            asyncio.run(drive())
+            asyncio.run(drive(new_client))
     except DemoError as error:
         sys.stdout.flush()
         sys.exit(f"\nFAILED: {error}")
