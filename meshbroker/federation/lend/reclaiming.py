@@ -1,6 +1,7 @@
 """How a home carries one borrower's loans from a session to the next, where the borrower reclaims them."""
 
 from meshbroker.broker.base.message import ACK, GIVE_BACK, INTERRUPT, REJECT, RELEASE, REQUEUE, Entry
+from meshbroker.broker.base.notes import checked_notes
 from meshbroker.broker.queues.loan_book import PASSED_ON, LoanBook, Signer, uses_of
 from meshbroker.broker.storage.stored import Stored
 from meshbroker.federation.borrow.links import Links
@@ -61,6 +62,7 @@ def reclaim(
     if len(method.via) % HOP_BYTES or len(method.via) > MOST_HOPS * HOP_BYTES:
         raise AmqpError(Code.SYNTAX_ERROR, "link.reclaim holds a malformed way")
     claims = read_claims(method.claims)
+    notes = checked_notes(method.notes) if method.notes else b""
     books = _books_for(signer, named, method)
     # A user that has since lost its right to read keeps what it holds, as it would through a reload.
     if not books:
@@ -75,6 +77,8 @@ def reclaim(
         # One that was requeued may since have gone to another borrower, who is yet to reclaim it.
         requeued = book.held_back.get((method.lane, identity))
         if outcome not in (HELD, ACK, REJECT, GIVE_BACK) and isinstance(requeued, Stored):
+            if notes:
+                requeued.annotate(notes)
             requeued.flag(outcome == RELEASE)
             if outcome == REQUEUE:
                 book.queue.dispatcher.back_off_held(requeued)
@@ -96,6 +100,8 @@ def reclaim(
         entry.holder = holder
         book.queue.lends().lent(holder)
         loans.add(number, entry, entry.message if isinstance(entry, Stored) else None)
+        if notes:
+            entry.annotate(notes)
         if outcome != HELD:
             loans.settle(number, outcome)
         elif isinstance(entry, Stored) and entry.group:

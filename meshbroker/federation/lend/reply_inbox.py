@@ -7,7 +7,8 @@ from typing import Final
 from meshbroker.auth.access import Access
 from meshbroker.broker.base.clock import Timer
 from meshbroker.broker.base.message import Message, oversize
-from meshbroker.broker.routing.exchange import NEEDS_COMMIT, REFUSED
+from meshbroker.broker.delays.header import scheduled_ms
+from meshbroker.broker.routing.exchange import NEEDS_COMMIT, REFUSED, Destination
 from meshbroker.broker.routing.publisher import Publisher
 from meshbroker.broker.storage.bodies import PagedBody
 from meshbroker.broker.storage.records import RecordReader
@@ -105,11 +106,22 @@ class ReplyInbox:
         elif queue is None:
             self._links.send_reply(reply, path, done)
         else:
-            result = self._publisher.place(reply, [queue])
+            result = self._publisher.place(reply, [self._first_stop(reply, queue)])
             if result & NEEDS_COMMIT:
                 vhost.journal.when_committed(self._publisher.ticket, lambda: done(0))
             else:
                 done(result)
+
+    def _first_stop(self, reply: Message, queue: Destination) -> Destination:
+        """A scheduled one waits at its caller's node."""
+        vhost = self._vhost
+        if not scheduled_ms(reply, vhost.clock):
+            return queue
+        if reply.cc_keys():  # it is routed when it is due, and the borrower may reach no other queue
+            headers = props.split_headers(reply.properties)
+            del headers["CC"]
+            reply.properties = props.with_headers(reply.properties, headers)
+        return vhost.delay_of(vhost.exchange(""))
 
     def repeat(self) -> None:
         for number, result in self._answers.items():

@@ -86,6 +86,7 @@ class Reclaim(Method, number=(LINK_CLASS, 13), name="link.reclaim"):
     sole: Bit
     path_sum: Long  # of the places beyond the borrower that they were for
     claims: Blob  # each a number for the loan, its identity, and its outcome if it has one
+    notes: Blob  # for each of them
 
 
 class Reclaimed(Method, number=(LINK_CLASS, 14), name="link.reclaimed"):

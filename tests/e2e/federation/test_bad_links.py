@@ -124,9 +124,9 @@ def test_a_claim_gets_nothing_that_is_not_held_back_for_its_borrower(home, peer)
         "sole": True,
         "path_sum": 0,
     }
-    peer.send(link.Reclaim(claims=write_claim(0, 1, HELD), **terms))
+    peer.send(link.Reclaim(claims=write_claim(0, 1, HELD), notes=b"", **terms))
     assert peer.wait_for(link.Revoke).reason == ""
-    peer.send(link.Reclaim(claims=b"junk", **terms))
+    peer.send(link.Reclaim(claims=b"junk", notes=b"", **terms))
     assert peer.wait_for(methods.ConnectionClose).code == 502
 
 

@@ -258,7 +258,7 @@ class BorrowSession(LoanSource):
             self._at_end_of_turn.schedule()
 
     def annotate(self, loan: int, notes: bytes) -> None:
-        if loan in self._claims.open:
+        if self._claims.annotate(loan, notes):
             self._orders.add(protocol.Annotate(loan=loan, notes=notes))
 
     def ack_after_replies(self, loan: int, name: str) -> None:
