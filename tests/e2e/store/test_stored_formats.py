@@ -16,6 +16,7 @@ from meshbroker.broker.storage.bodies import FIRST_PIECE
 from meshbroker.runtime.salvage import salvage
 from meshbroker.store.formats import FORMAT
 from meshbroker.store.sqlite import FILE_NAME, SqliteStore
+from tests.e2e.store.formats.amqp10 import check_amqp10
 from tests.e2e.store.formats.scene import LARGE, QUEUES, SHARING, build, in_red
 from tests.support.clients import bodies, deaths, delivery_count, flagged, persistent, take
 from tests.support.postgres import sql
@@ -116,10 +117,13 @@ def test_the_stores_of_a_mesh_open_whole(mesh, request, name, kind):
         assert home.drain("patient") == []
         with pytest.raises(ChannelClosedByBroker, match="406"):  # the other one still waits
             home.channel().exchange_delete("later", if_unused=True)
+        assert bodies(home.collect("scheduled", 1)) == [b"in a day"]
     check_copies(home, far)
     assert flagged(home.collect("lent", 1)) == [b"request"]
     # Format 1 had no restrictions. The policy that set this one is gone.
     assert bodies(far.drain("private")) == [b"restricted"] * name.startswith("1") + [b"free"]
+    if not name.startswith("1"):
+        check_amqp10(home)
 
 
 def check_queues(home):

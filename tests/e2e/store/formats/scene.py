@@ -2,7 +2,8 @@
 
 from tests.support.clients import dead_letter_to
 
-DECADE_MS = 10 * 365 * 24 * 3600 * 1000  # the longest time to live that there is
+DAY_MS = 24 * 3600 * 1000
+DECADE_MS = 10 * 365 * DAY_MS  # the longest time to live that there is
 LARGE = b"0123456789" * 13_108  # just too much for one piece
 SHARING = ["large", "large too"]  # the queues that hold it, from format 2 on
 

@@ -13,13 +13,12 @@ from contextlib import closing
 from pathlib import Path
 
 from meshbroker.store.sqlite import FILE_NAME
-from tests.e2e.store.formats.scene import DECADE_MS, LARGE, QUEUES, SHARING, build, in_red
+from tests.e2e.store.formats.amqp10 import leave_amqp10
+from tests.e2e.store.formats.scene import DAY_MS, DECADE_MS, LARGE, QUEUES, SHARING, build, in_red
 from tests.support.clients import PERSISTENT, persistent, round_trip, take
 from tests.support.mesh import Mesh
 from tests.support.postgres import running_server
 from tests.support.waiting import wait_until
-
-DAY_MS = 24 * 3600 * 1000
 
 
 def play(mesh, name, checkout, database=None):
@@ -40,6 +39,7 @@ def play(mesh, name, checkout, database=None):
             home.bind(home.declare(queue), "amq.direct", "large")
         home.publish("large", [LARGE], exchange="amq.direct")
         leave_waiting(home)
+        leave_amqp10(home)
     use_links(home, far.start(), proxy)
     # Last, so that they are stored alive.
     home.publish("timed", [b"lasting"], properties=persistent(expiration=str(DECADE_MS)))
