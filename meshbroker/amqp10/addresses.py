@@ -57,9 +57,14 @@ def parse_address(text: str, capabilities: list[str]) -> Address:
 
 
 def queue_named(address: str) -> str:
-    """As the default exchange knows it, if it is a queue's in RabbitMQ's form. Otherwise as it is."""
-    name = address.removeprefix("/queues/")
-    return decoded(name) if name != address and "/" not in name else address
+    """As the default exchange knows it, if it is a queue's in any form. Otherwise as it is."""
+    if not address.startswith("/") and "::" not in address:
+        return address
+    try:
+        parsed = parse_address(address, [])
+    except Fault:
+        return address
+    return address if parsed.exchange else parsed.key
 
 
 def decoded(segment: str) -> str:
