@@ -280,7 +280,7 @@ class Sender(_Link):
         if transaction:
             delivery.local.data = [transaction]
             delivery.update(_TRANSACTIONAL)
-        self.link.stream(message if isinstance(message, bytes) else message.encode())
+        self.link.stream(message.encode() if isinstance(message, Message) else message)
         self.link.advance()
         if settled or self.link.snd_settle_mode == Link.SND_SETTLED:
             delivery.settle()
