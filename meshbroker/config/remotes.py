@@ -9,6 +9,8 @@ from meshbroker.config.errors import BadValue
 
 PULL = "pull"
 PUSH = "push"
+AMQP_091 = "0-9-1"
+AMQP_10 = "1.0"
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ class UpstreamSettings(RemoteSettings):
 class RouteSettings(RemoteSettings):
     """A queue to move to or from another broker."""
 
+    protocol: str = AMQP_091
     direction: str = PULL
     queue: str | None = None
     to_queue: str | None = None
@@ -67,6 +70,7 @@ class RouteSettings(RemoteSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        checks.one_of("protocol", self.protocol, (AMQP_091, AMQP_10))
         checks.one_of("direction", self.direction, (PULL, PUSH))
         for key in ("queue", "to_queue", "to_exchange"):
             if getattr(self, key) is not None:

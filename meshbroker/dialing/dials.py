@@ -9,6 +9,7 @@ from meshbroker.wire.endpoint import Endpoint
 from meshbroker.wire.values.scalars import to_bytes
 from meshbroker.wire.values.tables import Table
 
+RETRY_S: Final = 1.0  # after the server has refused something
 _BULK_BYTES: Final = 512
 _STREAM_S: Final = 2.0
 

@@ -21,6 +21,7 @@ from meshbroker.wire.values.tables import encode_table
 # By then the server has noticed that an earlier connection is dead, and taken back what that held.
 LINGER_S: Final = 4.0 * HEARTBEAT_S
 NONE_CAN_PASS: Final = 1 << 62
+UNCOUNTED: Final = -1  # the length of a queue whose broker does not tell it
 STANDOFF_KIND: Final = "standoff"
 SAMPLE_KIND: Final = "standoff sample"  # apart, as it is large and changes less often
 
@@ -136,6 +137,11 @@ class Standoff:
             self.reason = ""
         self._most_ready = ready
         self._store()
+
+    def uncounted(self) -> None:
+        """Nothing tells whether others wait behind the samples, or whether a flawed message has gone."""
+        if self.reason and (self.passable != NONE_CAN_PASS or not self.samples):
+            self.end()
 
     def _store(self) -> None:
         reason, sample = self._foreseen

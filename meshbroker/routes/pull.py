@@ -3,10 +3,6 @@
 from collections import deque
 from typing import Final
 
-from meshbroker.amqp091.client.channel import RETRY_S
-from meshbroker.amqp091.client.connection import ClientConnection
-from meshbroker.amqp091.client.content import NO_PROPERTIES
-from meshbroker.amqp091.client.intake import Delivery, Intake
 from meshbroker.broker.base.clock import NEVER, Chore, Timer
 from meshbroker.broker.base.message import ACK, GIVE_BACK, Message, without_copy_keys
 from meshbroker.broker.routing.exchange import REFUSED, UNROUTABLE, Destination, Pending
@@ -14,7 +10,9 @@ from meshbroker.broker.routing.publisher import Publisher
 from meshbroker.broker.storage.stored import ENTRY_BYTES
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.remotes import RouteSettings
-from meshbroker.dialing.dials import Dials, Ending
+from meshbroker.dialing.dials import RETRY_S, Dials, Ending
+from meshbroker.dialing.reader import NO_PROPERTIES, Receipt, Recipient
+from meshbroker.dialing.remote import Remote
 from meshbroker.dialing.standoff import NONE_CAN_PASS, Sample, Standoff, taker_of
 from meshbroker.routes.route import Route, refusal_there
 from meshbroker.wire.values.errors import AmqpError
@@ -57,10 +55,10 @@ class Pull(Route):
         free = self.exchange_name and samples and not any(each.returns for each in samples)
         self.standoff.passable = len(samples) if free else NONE_CAN_PASS
 
-    def opened(self, connection: ClientConnection) -> None:
+    def opened(self, remote: Remote) -> None:
         self.mark_up()
-        self._mover = Mover(self, connection)
-        self._mover.look()
+        self._mover = Mover(self, remote)
+        self._mover.reader.look()
 
     def disconnected(self, ending: Ending) -> None:
         if self._mover is not None:
@@ -68,26 +66,26 @@ class Pull(Route):
             self._mover = None
 
 
-class Mover(Intake):
+class Mover(Recipient):
     """A message that cannot be placed waits here, unacked: requeueing it would use up a delivery limit.
 
     If the other broker takes it back all the same, it waits there, until it would fit.
     """
 
-    def __init__(self, route: Pull, connection: ClientConnection) -> None:
+    def __init__(self, route: Pull, remote: Remote) -> None:
         tag = f"route-{route.name}-{route.context.name}"
-        super().__init__(connection.channels, route.queue_name, tag, route.standoff)
+        self.clock = route.clock
+        self.standoff = route.standoff
+        self.reader = remote.reader(route.queue_name, tag, route.standoff, self)
         self.uncommitted = 0
         self._route = route
         self._vhost = route.vhost
         self._publisher = Publisher(route.vhost, whole=True, attended=True)
-        self._waiting: list[tuple[Message, Delivery]] = []
+        self._waiting: list[tuple[Message, Receipt]] = []
         self._waiting_bytes = 0
-        self._unrouted: deque[tuple[Message, Delivery]] = (
-            deque()
-        )  # the first waits for an exchange, or a turn
+        self._unrouted: deque[tuple[Message, Receipt]] = deque()  # the first waits for an exchange, or a turn
         self._unrouted_bytes = 0
-        self._placed: list[Delivery] = []  # in this turn
+        self._placed: list[Receipt] = []  # in this turn
         self._serving = False
         self._halt = ""  # why no message can be placed
         self._hitch = ""  # why the first that waits could not
@@ -101,16 +99,17 @@ class Mover(Intake):
 
     @property
     def busy(self) -> bool:
-        return self.uncommitted > 0 or self._go_on.at != NEVER or self.clock.now < self._quiet_at
+        under_way = self.uncommitted > 0 or self._go_on.at != NEVER or self.reader.draining
+        return under_way or self.clock.now < self._quiet_at
 
     def wind_down(self) -> None:
         """What is already on its way is still taken, as it would otherwise cost a delivery."""
-        self.withdraw()
-        self._take_until = self.clock.now + self.channels.round_trip_s + _LAST_ARRIVALS_S
+        self.reader.drain()
+        self._take_until = self.clock.now + self.reader.round_trip_s + _LAST_ARRIVALS_S
         self._linger()
 
     def _linger(self) -> None:
-        self._quiet_at = self.clock.now + self.channels.round_trip_s + _LINGER_S
+        self._quiet_at = self.clock.now + self.reader.round_trip_s + _LINGER_S
         self._review.schedule()
 
     def counted(self, ready: int) -> None:
@@ -123,9 +122,9 @@ class Mover(Intake):
             # A queue with no room for an empty message has none for any.
             self._look_ahead(Sample(Message(route.address_for(""), NO_PROPERTIES, b"", False), "", 0))
 
-    def arrived(self, message: Message, delivery: Delivery) -> None:
+    def arrived(self, message: Message, delivery: Receipt) -> None:
         if self.clock.now > self._take_until:
-            return  # it goes back with the channel
+            return  # it goes back when the reader closes
         message.address = self._route.address_for(delivery.routing_key)
         message.properties = without_copy_keys(message.properties)
         message.redelivered = delivery.redelivered
@@ -140,11 +139,18 @@ class Mover(Intake):
         self._review.schedule()
 
     def interrupted(self, code: int, text: str) -> None:
-        self._route.report(refusal_there(f"queue {self.queue_name!r}", code, text))
+        self._route.report(refusal_there(f"queue {self._route.queue_name!r}", code, text))
+
+    def drained(self) -> None:
+        self._review.schedule()
 
     def close(self) -> None:
+        if not self.uncommitted:
+            self.reader.release()
+        self.reader.close()
+
+    def voided(self) -> None:
         self._stand_off()
-        super().close()
         self._serving = False
         self._waiting = []
         self._waiting_bytes = 0
@@ -169,7 +175,7 @@ class Mover(Intake):
                 standoff.end()
         if standoff.samples and not standoff.reason:
             standoff.samples = []
-            self.prefetch.used = 0
+            self.reader.tally.used = 0
 
     def _look_ahead(self, sample: Sample) -> None:
         """The next ones are fetched only if another like this would fit."""
@@ -178,8 +184,8 @@ class Mover(Intake):
         obstacle = self._publisher.obstacle_for(sample.message, self._destinations(sample.message) or [])
         if obstacle:
             self.standoff.begin(obstacle, [sample])
-            self.withdraw()
-            self.look_soon()
+            self.reader.withdraw()
+            self.reader.look_soon()
 
     def _obstacle_for(self, message: Message) -> str:
         destinations = self._destinations(message)
@@ -214,7 +220,7 @@ class Mover(Intake):
             self._try(message, delivery)
         self._review.schedule()
 
-    def _try(self, message: Message, delivery: Delivery) -> None:
+    def _try(self, message: Message, delivery: Receipt) -> None:
         if self._unrouted or not self._decide(message, delivery):
             self._unrouted.append((message, delivery))
             self._unrouted_bytes += message.size_bytes + ENTRY_BYTES
@@ -224,7 +230,7 @@ class Mover(Intake):
             self._unrouted_bytes -= self._unrouted.popleft()[0].size_bytes + ENTRY_BYTES
         self._review.schedule()
 
-    def _decide(self, message: Message, delivery: Delivery) -> bool:
+    def _decide(self, message: Message, delivery: Receipt) -> bool:
         """Returns False if that has to wait for `_routed`."""
         if self._placed and self.clock.spent:
             self._go_on.after(0)
@@ -282,17 +288,17 @@ class Mover(Intake):
         if not self._serving:
             return
         if self._waiting:
-            self.foresee(self._halt or self._hitch, _sample_of(*self._waiting[0]))
+            self.reader.foresee(self._halt or self._hitch, _sample_of(*self._waiting[0]))
         else:
-            self.foresee("", None)
+            self.reader.foresee("", None)
         if self._halt or self._waiting:
             alarmed = self._vhost.context.alarms.raised
             self._retry_timer.by(self.clock.now + (_ALARM_CHECK_S if alarmed else RETRY_S))
         self._route.report(self._halt or self.standoff.reason or self._hitch or self._flaw)
         room_bytes = 0 if self._halt else max(_ROOM_BYTES - self._waiting_bytes - self._unrouted_bytes, 0)
-        self.offer(max(0, min(_CREDIT, _MOST_UNSETTLED - self.prefetch.unsettled)), room_bytes)
+        self.reader.offer(max(0, min(_CREDIT, _MOST_UNSETTLED - self.reader.tally.unsettled)), room_bytes)
 
-    def _committed(self, deliveries: list[Delivery]) -> None:
+    def _committed(self, deliveries: list[Receipt]) -> None:
         self._route.moved += len(deliveries)
         self.uncommitted -= len(deliveries)
         for delivery in deliveries:
@@ -300,5 +306,5 @@ class Mover(Intake):
         self._linger()
 
 
-def _sample_of(message: Message, delivery: Delivery) -> Sample:
+def _sample_of(message: Message, delivery: Receipt) -> Sample:
     return Sample(message, delivery.routing_key, delivery.returns)

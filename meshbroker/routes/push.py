@@ -10,9 +10,6 @@ from collections import deque
 from functools import partial
 from typing import Final
 
-from meshbroker.amqp091.client.channel import RETRY_S
-from meshbroker.amqp091.client.connection import ClientConnection
-from meshbroker.amqp091.client.sender import LOST, Sender
 from meshbroker.broker.base.clock import Chore, Timer
 from meshbroker.broker.base.message import ACK, GIVE_BACK, INTERRUPT, Entry, Message
 from meshbroker.broker.queues.consumers import LocalConsumer
@@ -21,11 +18,12 @@ from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import UNROUTABLE
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.remotes import RouteSettings
-from meshbroker.dialing.dials import Dials, Ending
+from meshbroker.dialing.dials import RETRY_S, Dials, Ending
+from meshbroker.dialing.remote import Remote
+from meshbroker.dialing.writer import LOST, UNFIT, Author, Writer
 from meshbroker.federation.upstreams.foreign.loans import ForeignLoan
 from meshbroker.operations.consuming import start_consumer
 from meshbroker.routes.route import Route, refusal_there
-from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.values.errors import AmqpError, Code
 
 _MOST_UNCONFIRMED: Final = 4096
@@ -39,10 +37,10 @@ class Push(Route):
     def __init__(self, dials: Dials, vhost: VirtualHost, settings: RouteSettings) -> None:
         super().__init__(dials, vhost, settings)
         self._taker: Taker | None = None
-        self._connection: ClientConnection | None = None
-        self._sender: Sender | None = None
-        self._ready = False  # whether the destination was found on the present channel
-        # It starts at 1 and grows with each answer, so that a message which closes the channel is soon
+        self._remote: Remote | None = None
+        self._writer: Writer | None = None
+        self._ready = False  # whether the destination was found by the present writer
+        # It starts at 1 and grows with each answer, so that a message which ends the writer is soon
         # sent alone, and known.
         self._window = 1
         self._lost: list[Entry] = []
@@ -62,7 +60,7 @@ class Push(Route):
         self._hitch = ""
         self._review = Chore(self.clock.last, self._end_turn)
         self._attach_timer = Timer(self.clock, self._attach)
-        self._open_timer = Timer(self.clock, self._open_channel)
+        self._open_timer = Timer(self.clock, self._open_writer)
         self._rest = Timer(self.clock, self._rested)
         self._forget = Timer(self.clock, self._forget_hitch)
         self._recheck = Timer(self.clock, self._review.schedule)  # nothing says when a policy changes
@@ -70,7 +68,7 @@ class Push(Route):
 
     @property
     def in_doubt(self) -> int:
-        return 0 if self._sender is None else self._sender.unconfirmed
+        return 0 if self._writer is None else self._writer.unconfirmed
 
     def stop(self) -> None:
         if self.endpoint is None:
@@ -90,22 +88,22 @@ class Push(Route):
         return 0 if self._again else self._room()
 
     def _room(self) -> int:
-        sender = self._sender
+        writer = self._writer
         endpoint = self.endpoint
-        if sender is None or endpoint is None or not self._ready:
+        if writer is None or endpoint is None or not self._ready:
             return 0
         if self._resting or self._halted or self._blocked or self.finishing or endpoint.outbox.full:
             return 0
-        if sender.unconfirmed_bytes >= _MOST_UNCONFIRMED_BYTES:
+        if writer.unconfirmed_bytes >= _MOST_UNCONFIRMED_BYTES:
             return 0
-        return max(self._window - sender.unconfirmed, 0)
+        return writer.room(max(self._window - writer.unconfirmed, 0))
 
     def send(self, entry: Entry, message: Message) -> None:
-        assert self._sender is not None
+        assert self._writer is not None
         if isinstance(entry, ForeignLoan) and entry.delivery.returns:
             self._counted[entry] = message
         key = message.routing_key if self.key is None else self.key
-        self._sender.publish(message, self.address_for(key), True, partial(self._answered, entry, key))
+        self._writer.publish(message, key, partial(self._answered, entry, key))
 
     def queue_deleted(self) -> None:
         self._taker = None
@@ -129,44 +127,37 @@ class Push(Route):
 
     # The other broker
 
-    def opened(self, connection: ClientConnection) -> None:
-        self._connection = connection
-        connection.on_method = self._on_method
+    def opened(self, remote: Remote) -> None:
+        self._remote = remote
+        remote.on_blocked = self._on_blocked
         self.mark_up()
-        self._open_channel()
+        self._open_writer()
 
-    def _on_method(self, method: m.Method) -> None:
-        if isinstance(method, m.ConnectionBlocked):
-            self._blocked = f"the other broker blocks publishers: {method.reason!r}"
-        elif isinstance(method, m.ConnectionUnblocked):
-            self._blocked = ""
+    def _on_blocked(self, reason: str) -> None:
+        self._blocked = reason
         self._review.schedule()
 
     def disconnected(self, ending: Ending) -> None:
-        self._connection = None
+        self._remote = None
         self._open_timer.cancel()
         self._blocked = ""
-        if self._sender is not None:
-            self._sender.close()
-        self._channel_ended()
+        if self._writer is not None:
+            self._writer.close()
+        self._writer_ended()
         self._give_back()
         if self.stopped:
             self._detach()
 
-    def _open_channel(self) -> None:
-        assert self._connection is not None
-        self._sender = Sender(self._connection, self._refused)
-        look: m.Method = m.QueueDeclare(queue=self.key or "", passive=True, arguments={})
-        if self.exchange_name:
-            look = m.ExchangeDeclare(exchange=self.exchange_name, type="", passive=True, arguments={})
-        self._sender.channel.call(look, self._found)
+    def _open_writer(self) -> None:
+        assert self._remote is not None
+        self._writer = self._remote.writer(self.exchange_name, self.key, _Author(self))
 
-    def _found(self, reply: m.Method) -> None:
+    def ready(self) -> None:
         self._ready = True
         self._there = ""
         self._review.schedule()
 
-    def _refused(self, code: int, text: str) -> None:
+    def refused(self, code: int, text: str) -> None:
         if not self._ready:
             self._there = refusal_there(self.destination, code, text)
         elif len(self._lost) == 1:
@@ -175,17 +166,17 @@ class Push(Route):
                 self._halted = True
                 self._hitch = refusal_there(self.destination, code, text)
         self._open_timer.after(0 if self._ready else RETRY_S)
-        self._channel_ended()
+        self._writer_ended()
 
-    def _channel_ended(self) -> None:
-        self._sender = None
+    def _writer_ended(self) -> None:
+        self._writer = None
         self._ready = False
         self._window = 1
         lost, self._lost = self._lost, []
         self._let_go(lost, INTERRUPT)
         self._review.schedule()
 
-    def _answered(self, entry: Entry, key: str, result: int) -> None:
+    def _answered(self, entry: Entry, key: str, result: int, reason: str) -> None:
         self._window = min(self._window + 1, _MOST_UNCONFIRMED)
         self._answered_at = self.clock.now
         if not result:
@@ -197,8 +188,11 @@ class Push(Route):
                 self._taker.consumed += 1
         elif result == LOST:
             self._lost.append(entry)
+        elif result == UNFIT:
+            self._put_aside(entry, refusal_there("a message", Code.PRECONDITION_FAILED, reason), False)
         elif result != UNROUTABLE:
-            self._put_aside(entry, f"{self.destination} at the other broker refuses a message", True)
+            why = f": {reason!r}" if reason else ""
+            self._put_aside(entry, f"{self.destination} at the other broker refuses a message{why}", True)
         elif self.exchange_name:
             self._put_aside(entry, f"{self.destination} there routes the key {key!r} to no queue", True)
         else:
@@ -222,7 +216,7 @@ class Push(Route):
     def _end_turn(self) -> None:
         self.review_finishing()
         if self._set_aside:
-            idle = self._sender is None or not self._sender.unconfirmed
+            idle = self._writer is None or not self._writer.unconfirmed
             overdue = self.clock.now >= self._set_aside_at + RETRY_S
             if idle and (self._halted or self._there or not self._expects_more()):
                 self._give_back()
@@ -288,6 +282,17 @@ class Push(Route):
         if not self._set_aside and not self._again:
             self._hitch = ""
             self._review.schedule()
+
+
+class _Author(Author):
+    def __init__(self, route: Push) -> None:
+        self._route = route
+
+    def ready(self) -> None:
+        self._route.ready()
+
+    def refused(self, code: int, text: str) -> None:
+        self._route.refused(code, text)
 
 
 class Taker(LocalConsumer):

@@ -3,13 +3,17 @@
 from collections.abc import Callable
 from typing import Final
 
-from meshbroker.amqp091.client.connection import ClientConnection
+from meshbroker.amqp091.client import connection as amqp091
+from meshbroker.amqp091.client.remote import ChannelRemote
+from meshbroker.amqp10.client import connection as amqp10
+from meshbroker.amqp10.client.dialect import Dialect
 from meshbroker.broker.base.clock import Timer
 from meshbroker.broker.base.message import address_of
 from meshbroker.broker.vhost import VirtualHost
-from meshbroker.config.remotes import RouteSettings
+from meshbroker.config.remotes import AMQP_10, RouteSettings
 from meshbroker.dialing.dialer import Dialer
 from meshbroker.dialing.dials import Dialled, Dials, Ending
+from meshbroker.dialing.remote import Remote
 from meshbroker.log import log
 from meshbroker.wire.values.errors import Code
 from meshbroker.wire.values.tables import Table
@@ -33,6 +37,7 @@ class Route(Dialer):
         self.destination = f"exchange {self.exchange_name!r}" if self.exchange_name else f"queue {self.key!r}"
         self.finishing = ""  # why it will hang up, once it is no longer busy; until then it takes no more
         self.on_finished: Callable[[], None] = lambda: None
+        self._dialect = Dialect()
         self._obstacle = ""
         self._last_in_doubt = 0
         self._finish_by = 0.0
@@ -108,9 +113,14 @@ class Route(Dialer):
         return None
 
     def speak(self, endpoint: Dialled, patience_s: float) -> None:
-        ClientConnection(self.context, endpoint, self, patience_s, self.opened)
+        if self.settings.protocol == AMQP_10:
+            amqp10.ClientConnection(self.context, endpoint, self, patience_s, self._dialect, self.opened)
+        else:
+            amqp091.ClientConnection(
+                self.context, endpoint, self, patience_s, lambda opened: self.opened(ChannelRemote(opened))
+            )
 
-    def opened(self, connection: ClientConnection) -> None:
+    def opened(self, remote: Remote) -> None:
         raise NotImplementedError
 
     def _finish(self) -> None:

@@ -13,9 +13,12 @@ from meshbroker.wire.amqp091.frames import FRAME_HEADER, FRAME_METHOD, FrameWrit
 from meshbroker.wire.body import Body
 from meshbroker.wire.values.errors import AmqpError, Code
 
-RETRY_S: Final = 1.0  # after the server has refused something
 MOST_CHANNELS: Final = 0xFFFF
 _ROUND_TRIP_SAMPLES: Final = 8
+
+
+def unexpected(method: m.Method) -> AmqpError:
+    return AmqpError(Code.COMMAND_INVALID, f"unexpected {method.NAME}")
 
 
 class Listener:
@@ -23,11 +26,11 @@ class Listener:
 
     def received(self, method: m.Method, content: Content) -> None:
         """A delivery, a get's message or a return."""
-        raise AmqpError(Code.COMMAND_INVALID, f"unexpected {method.NAME}")
+        raise unexpected(method)
 
     def notified(self, method: m.Method) -> None:
         """A confirm, a cancel notice or an empty get."""
-        raise AmqpError(Code.COMMAND_INVALID, f"unexpected {method.NAME}")
+        raise unexpected(method)
 
     def refused(self, code: int, text: str) -> None:
         """The server has closed the channel. A lost connection is for its caller to pass on."""

@@ -1,16 +1,13 @@
 """Messages as they come from another broker, and as they go to one."""
 
-from typing import Final
-
-from meshbroker.broker.base.message import MAX_TTL_MS, Message, expiration_ms, oversize
+from meshbroker.broker.base.message import Message, oversize
 from meshbroker.broker.context import Context
 from meshbroker.broker.storage.bodies import PagedBody
+from meshbroker.dialing.reader import NO_PROPERTIES, ttl_s_of
 from meshbroker.wire.amqp091.frames import CONTENT_HEADER_BYTES
 from meshbroker.wire.values import properties as props
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.scalars import advance, u64
-
-NO_PROPERTIES: Final = b"\0\0"
 
 
 class Content:
@@ -36,8 +33,7 @@ class Content:
             self.flaw = f"its properties are malformed: {error.reason}"
         else:
             self.message.properties = properties
-            if (ttl_ms := expiration_ms(props.text(properties, props.EXPIRATION) or "")) is not None:
-                self.message.ttl_s = min(ttl_ms, MAX_TTL_MS) / 1000
+            self.message.ttl_s = ttl_s_of(properties)
         if flaw := oversize(size, self._context.limits.max_message_bytes):
             self.flaw = f"it is {flaw}"
         return not size

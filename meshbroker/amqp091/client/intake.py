@@ -3,36 +3,32 @@
 from collections import OrderedDict
 from typing import Final
 
-from meshbroker.amqp091.client.channel import RETRY_S, Channel, Channels, Listener
+from meshbroker.amqp091.client.channel import Channel, Channels, Listener, unexpected
 from meshbroker.amqp091.client.content import Content
 from meshbroker.amqp091.client.prefetch import KEEP, STALL_S, Prefetch
-from meshbroker.broker.base.clock import Chore, Timer
+from meshbroker.broker.base.clock import Chore
 from meshbroker.broker.base.message import ACK, GIVE_BACK, REJECT, REQUEUE, Message
-from meshbroker.dialing.standoff import Sample, Standoff
+from meshbroker.dialing.reader import Reader, Receipt, returns_of
+from meshbroker.dialing.standoff import Standoff
+from meshbroker.dialing.tally import Tally
 from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.values.errors import Code
 from meshbroker.wire.values.scalars import to_bytes, to_text
 from meshbroker.wire.values.tables import Table
 
-_LEAST_PAUSE_S: Final = 0.1  # between two consumers, or two counts
 _TAG_BYTES: Final = 230  # leaves room for a number
 
 
-class Delivery:
-    """What settles one delivery. Once its channel has closed, the server has taken the message back."""
-
+class Delivery(Receipt):
     def __init__(
         self, intake: "Intake", channel: Channel, method: m.BasicDeliver | m.BasicGetOk, message: Message
     ) -> None:
+        returns = returns_of(message) if method.redelivered else 0
+        super().__init__(method.routing_key, method.redelivered, returns)
         self.intake = intake
         self.channel = channel
         self.tag: int = method.tag
         self.consumer_tag: str | None = method.consumer_tag if isinstance(method, m.BasicDeliver) else None
-        self.routing_key: str = method.routing_key
-        self.redelivered: bool = method.redelivered
-        returns = message.headers().get("x-delivery-count") if self.redelivered else None
-        # How often the server has taken it back, if it counts that, as one with a delivery limit does.
-        self.returns: int = max(returns, 0) if isinstance(returns, int) else 0
 
     def settle(self, outcome: int) -> None:
         if self.channel.open:
@@ -52,61 +48,58 @@ class Leaver:
         self.settlements: list[tuple[int, int]] = []
 
 
-class Intake(Listener):
+class Intake(Reader):
     """It creates no queue: it asks for it each second, on a new channel, until it is there."""
 
     def __init__(self, channels: Channels, queue_name: str, tag: str, standoff: Standoff) -> None:
+        super().__init__(channels.clock, queue_name, standoff)
         self.channels = channels
-        self.clock = channels.clock
-        self.queue_name = queue_name
         self.arguments: Table = {}  # of its consumers
         self.prefetch = Prefetch()
-        self.standoff = standoff
         self.getting = False
-        self.counted_flaw = ""  # about a message that the server will count again when it takes it back
         self._tag = to_text(to_bytes(tag)[:_TAG_BYTES])
         self._channel: Channel | None = None
         self._consumer_tag = ""
         self._consumers = 0
         self._leaver: Leaver | None = None
-        self._found = False
         self._in_doubt = False  # the last refusal may have been of the consumer, not of the declare
-        self._count = 0
-        self._room_bytes = 0
         self._renew_at = 0.0
         self._open_tags: OrderedDict[int, None] = OrderedDict()  # as the server knows them
         self._acks: list[int] = []
         self._requeues: list[tuple[int, int]] = []  # tags and outcomes
         self._at_end_of_turn = Chore(self.clock.last, self._send_acks)
-        self._pace_timer = Timer(self.clock, self.pace)
-        self._look_timer = Timer(self.clock, self.look)
+
+    @property
+    def tally(self) -> Tally:
+        return self.prefetch
+
+    @property
+    def round_trip_s(self) -> float:
+        return self.channels.round_trip_s
 
     @property
     def idle(self) -> bool:
         """Whether the server is owed nothing, flawed messages included."""
         return not self._open_tags
 
-    # For a subclass
+    # For a subclass, which hears what a Recipient does
 
     def counted(self, ready: int) -> None:
-        """The queue is there, with this many messages ready."""
+        raise NotImplementedError
 
     def arrived(self, message: Message, delivery: Delivery) -> None:
         raise NotImplementedError
 
     def passed_over(self, flaw: str) -> None:
-        """A message cannot be taken. It stays unacked for as long as the channel lasts."""
         raise NotImplementedError
 
     def interrupted(self, code: int, text: str) -> None:
-        """Every open delivery is void."""
         raise NotImplementedError
 
     # For the owner
 
     def look(self) -> None:
-        """Start, or have the queue counted again."""
-        self._look_timer.cancel()
+        self.look_timer.cancel()
         self._opened().call(m.QueueDeclare(queue=self.queue_name, passive=True, arguments={}), self._declared)
 
     def get(self) -> None:
@@ -117,20 +110,9 @@ class Intake(Listener):
             self.getting = True
             self._opened().send(m.BasicGet(queue=self.queue_name))
 
-    def look_soon(self) -> None:
-        self._look_timer.by(self.clock.now + self._pause_s())
-
-    def offer(self, count: int, room_bytes: int) -> None:
-        """How much more may arrive, what is on its way included."""
-        self._count = count
-        self._room_bytes = room_bytes
-        self.pace()
-
     def withdraw(self) -> None:
-        """Take no more, from now. The next offer is met without a pause."""
-        self._count = self._room_bytes = 0
+        super().withdraw()
         self._renew_at = 0.0
-        self._look_timer.cancel()
         self._renew(0)
         self._cancel_leaver()
 
@@ -143,44 +125,33 @@ class Intake(Listener):
         else:
             self._send_settlement(delivery.tag, outcome)
 
-    def foresee(self, reason: str, sample: Sample | None) -> None:
-        """Say what waits here for room, if anything. No room would get the owner past a flaw."""
-        self.standoff.foresee(self.counted_flaw or reason, None if self.counted_flaw else sample)
-        self._keep_watch()
-
     def close(self) -> None:
         """What is unsettled goes back with the channel."""
         self._cancel_leaver()
         self._send_acks()
         if self._channel is not None:
             self._channel.close()
-        if self.counted_flaw:
-            self.standoff.begin(self.counted_flaw, [])
-        self.standoff.foresee("", None)
-        self.counted_flaw = ""
+        super().close()
         self._channel = None
-        self._found = self.getting = False
+        self.getting = False
         self._consumer_tag = ""
         self._open_tags.clear()
         self._requeues = []
         self.prefetch = Prefetch()
-        self._pace_timer.cancel()
-        self._look_timer.cancel()
 
     def pace(self) -> None:
-        if not self._found:
+        if not self.found:
             return
         now = self.clock.now
         if now >= self._renew_at:
             self._cancel_leaver()
-        count = min(self._count, 1 + self.prefetch.used) if self.standoff.wary else self._count
-        prefetch = self.prefetch.choose(now, count, 0 if self.standoff.reason else self._room_bytes)
+        prefetch = self.prefetch.choose(now, self.allowed, self.allowed_bytes)
         if prefetch != KEEP and now >= self._renew_at:
-            self._renew_at = now + self._pause_s()
+            self._renew_at = now + self.pause_s
             self._renew(prefetch)
             prefetch = KEEP
         if prefetch != KEEP or self._leaver is not None:
-            self._pace_timer.by(self._renew_at)
+            self.pace_timer.by(self._renew_at)
             return
         # Only now, or a consumer that should have gone would be sent them again.
         if self._requeues:
@@ -188,14 +159,13 @@ class Intake(Listener):
                 self._refuse(tag, outcome)
             self._requeues = []
         if self.prefetch.flowing(now):
-            self._pace_timer.by(now + STALL_S)
+            self.pace_timer.by(now + STALL_S)
 
     # The channel
 
     def received(self, method: m.Method, content: Content) -> None:
         if not isinstance(method, m.BasicDeliver | m.BasicGetOk) or self._channel is None:
-            super().received(method, content)
-            return
+            raise unexpected(method)
         self._open_tags[method.tag] = None
         delivery = Delivery(self, self._channel, method, content.message)
         self.standoff.delivered(delivery.redelivered, delivery.returns)
@@ -207,10 +177,7 @@ class Intake(Listener):
                 self._cancel_leaver()
         if content.flaw:
             self.prefetch.taken += by_current
-            self._pace_timer.by(self.clock.now)
-            if delivery.returns:
-                self.counted_flaw = f"its first message cannot be taken, as {content.flaw}"
-                self.foresee("", None)
+            self.note_flaw(content.flaw, delivery.returns)
             self.passed_over(content.flaw)
         else:
             self.prefetch.arrived(content.message.size_bytes, by_current)
@@ -227,20 +194,17 @@ class Intake(Listener):
             self.getting = False
             self._got(0)
         elif not isinstance(method, m.BasicCancel):
-            super().notified(method)
+            raise unexpected(method)
         elif method.consumer_tag == self._consumer_tag:
             self.refused(Code.NOT_FOUND, "it cancelled the consumer")
 
     def refused(self, code: int, text: str) -> None:
-        self.close()
-        if code == Code.NOT_FOUND:
-            self.standoff.end()
+        self.note_refusal(code)
         self._in_doubt = code != Code.NOT_FOUND
-        self._look_timer.after(RETRY_S)
         self.interrupted(code, text)
 
     def _declared(self, reply: m.Method) -> None:
-        self._found = True
+        self.found = True
         if self._in_doubt:
             self._in_doubt = False
             self.pace()
@@ -250,19 +214,12 @@ class Intake(Listener):
 
     def _got(self, ready: int) -> None:
         if self._channel is not None:
-            self._found = True
-            self._pace_timer.by(self.clock.now)
-            self.standoff.counted(ready, len(self._open_tags), self.clock.now)
-            self._keep_watch()
+            self.note_count(ready, len(self._open_tags))
             self.counted(ready)
-
-    def _keep_watch(self) -> None:
-        if self._found and self.standoff.watchful:
-            self._look_timer.by(self.clock.now + RETRY_S)
 
     def _opened(self) -> Channel:
         if self._channel is None:
-            self._channel = Channel(self.channels, self)
+            self._channel = Channel(self.channels, _Listener(self))
         return self._channel
 
     def _renew(self, prefetch: int) -> None:
@@ -301,10 +258,7 @@ class Intake(Listener):
             self._refuse(tag, outcome)
         else:
             self._requeues.append((tag, outcome))
-            self._pace_timer.by(self.clock.now)
-
-    def _pause_s(self) -> float:
-        return max(2 * self.channels.round_trip_s, _LEAST_PAUSE_S)
+            self.pace_timer.by(self.clock.now)
 
     def _refuse(self, tag: int, outcome: int) -> None:
         del self._open_tags[tag]
@@ -330,3 +284,17 @@ class Intake(Listener):
         for tag in acks:
             if tag > first_open:
                 self._channel.send(m.BasicAck(tag=tag))
+
+
+class _Listener(Listener):
+    def __init__(self, intake: Intake) -> None:
+        self._intake = intake
+
+    def received(self, method: m.Method, content: Content) -> None:
+        self._intake.received(method, content)
+
+    def notified(self, method: m.Method) -> None:
+        self._intake.notified(method)
+
+    def refused(self, code: int, text: str) -> None:
+        self._intake.refused(code, text)

@@ -3,21 +3,17 @@
 import hashlib
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Final
 
 from meshbroker.amqp091.client.channel import Channel, Listener
 from meshbroker.amqp091.client.connection import ClientConnection
 from meshbroker.amqp091.client.content import Content
-from meshbroker.broker.base.message import Message, without_copy_keys
+from meshbroker.broker.base.message import Message
 from meshbroker.broker.routing.exchange import REFUSED, UNROUTABLE
 from meshbroker.broker.storage.bodies import digest_of
+from meshbroker.dialing.writer import LOST, passed_on
 from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.amqp091.frames import CONTENT_HEADER_BYTES, FRAME_OVERHEAD
 from meshbroker.wire.body import Body, LargeBody
-from meshbroker.wire.values import properties as props
-
-LOST: Final = REFUSED | 16  # the channel closed first, so it may have arrived
-
 
 Identity = tuple[bytes, bytes, bytes]  # a body's digest, an address and properties
 
@@ -58,7 +54,7 @@ class Sender(Listener):
     def __init__(self, connection: ClientConnection, on_refusal: Callable[[int, str], None]) -> None:
         self.channel = Channel(connection.channels, self)
         self.unconfirmed_bytes = 0
-        self._user = None if connection.endpoint.url.external else connection.endpoint.url.user
+        self._url = connection.endpoint.url
         self._writer = connection.writer
         self._on_refusal = on_refusal
         self._last_tag = 0
@@ -72,9 +68,7 @@ class Sender(Listener):
 
     def publish(self, message: Message, address: bytes, mandatory: bool, done: Callable[[int], None]) -> None:
         """`done` gets 0, UNROUTABLE, REFUSED or LOST."""
-        properties = without_copy_keys(message.properties)
-        if props.has(properties, props.USER_ID) and props.text(properties, props.USER_ID) != self._user:
-            properties = props.replace(properties, props.USER_ID, None)
+        properties = passed_on(message.properties, self._url)
         if len(properties) + CONTENT_HEADER_BYTES + FRAME_OVERHEAD > self._writer.frame_max:
             done(REFUSED)  # it would cost the whole connection
             return

@@ -103,6 +103,7 @@ def _describe_route(backend: Backend, each: Route) -> Row:
     return {
         "name": each.name,
         "vhost": each.vhost.name,
+        "protocol": each.settings.protocol,
         "direction": each.settings.direction,
         "url": str(each.url),
         **_state(backend, health),

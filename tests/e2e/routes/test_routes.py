@@ -1,4 +1,4 @@
-"""Routes between two nodes. Each test that takes `route` runs once pulling and once pushing."""
+"""Routes between two nodes. Each test that takes `route` runs pulling and pushing, in both protocols."""
 
 from contextlib import contextmanager
 from dataclasses import replace
@@ -32,13 +32,19 @@ def target(mesh):
     return node
 
 
+@pytest.fixture(params=["0-9-1", "1.0"])
+def protocol(request):
+    return request.param
+
+
 @pytest.fixture(params=["pull", "push"])
-def route(request, source, target):
+def route(request, protocol, source, target):
     """Adds a route from `out`, and returns the node that runs it."""
     owner, other = (target, source) if request.param == "pull" else (source, target)
 
     def add(**settings):
-        owner.add("routes", name="r", url=other.url, direction=request.param, queue="out", **settings)
+        settings |= {"protocol": protocol, "direction": request.param}
+        owner.add("routes", name="r", url=other.url, queue="out", **settings)
         return owner
 
     return add
@@ -139,13 +145,13 @@ def test_a_queue_that_is_missing_or_deleted_at_either_end_is_waited_for(mesh, ro
     assert bodies(target.collect(target.declare("late"), 1)) == [b"second"]
 
 
-def test_a_message_too_large_for_the_target_stays_and_others_pass(mesh, route, source, target):
-    target.config["limits"] = {"max_message_bytes": 100}
+def test_a_message_too_large_for_the_target_stays_and_others_pass(mesh, route, protocol, source, target):
+    target.config["limits"] = {"max_message_bytes": 200}
     owner = route(to_queue="in")
     source.serve_http()
     mesh.start()
     source.publish("out", [b"x" * 200_000, *JOBS])
-    owner.wait_log("max_message_bytes")
+    owner.wait_log("max-message-size" if (owner, protocol) == (source, "1.0") else "max_message_bytes")
     assert bodies(target.collect("in", len(JOBS))) == JOBS
     wait_until(lambda: source.api.queue("out")["messages"] == 1, "the acks")
     owner.stop()
@@ -154,12 +160,12 @@ def test_a_message_too_large_for_the_target_stays_and_others_pass(mesh, route, s
     assert bodies(source.collect("out", 1)) == [b"x" * 200_000]
 
 
-def test_nothing_is_given_up_while_the_target_has_an_alarm(mesh, route, source, target):
+def test_nothing_is_given_up_while_the_target_has_an_alarm(mesh, route, protocol, source, target):
     target.config["limits"] = NO_DISK
     owner = route(to_queue="in")
     mesh.start()
     source.publish("out", JOBS)
-    owner.wait_log("low on disk")
+    owner.wait_log("gives no credit" if (owner, protocol) == (source, "1.0") else "low on disk")
     assert stays_true(lambda: target.ready_count("in") == 0 and source.ready_count("out") >= len(JOBS) - 1)
     target.kill()
     del target.config["limits"]
@@ -258,8 +264,8 @@ def test_a_route_finishes_what_is_under_way_before_it_hangs_up(
 
 
 @LINUX_ONLY
-def test_a_push_repeats_nothing_when_its_target_stops(mesh, syncs, source, target):
-    source.add("routes", name="out", url=target.url, direction="push", to_queue="in")
+def test_a_push_repeats_nothing_when_its_target_stops(mesh, syncs, source, target, protocol):
+    source.add("routes", name="out", protocol=protocol, url=target.url, direction="push", to_queue="in")
     syncs.control(target)
     mesh.start()
     assert_each_arrives_once(source, target, syncs, stopped(target))
@@ -305,9 +311,9 @@ def test_a_push_that_gets_no_confirm_delays_a_stop_but_briefly_and_held_work_sta
     assert worker.wait_for(len(JOBS) + 1) == [*JOBS, b"marker"]
 
 
-def test_a_push_acks_nothing_that_is_not_confirmed(mesh, source, target):
+def test_a_push_acks_nothing_that_is_not_confirmed(mesh, source, target, protocol):
     proxy = mesh.proxy(target)
-    source.add("routes", name="out", url=amqp_url(proxy.port), direction="push", to_queue="in")
+    source.add("routes", name="out", protocol=protocol, url=amqp_url(proxy.port), direction="push", to_queue="in")
     target.start()
     source.serve_http().start().publish("out", [b"first"])
     wait_until(lambda: not source.api.queue("out")["messages"], "the first confirm")
@@ -319,36 +325,36 @@ def test_a_push_acks_nothing_that_is_not_confirmed(mesh, source, target):
     wait_until(lambda: b"unconfirmed" in flagged(source.drain("out")), "the message to be back")
 
 
-def test_a_push_drops_another_users_id(mesh, source, target):
+def test_a_push_drops_another_users_id(mesh, source, target, protocol):
     source.add("users", name="ann", password_env="PASSWORD", configure=".*", write=".*", read=".*")
     source.environment["PASSWORD"] = "secret"
-    source.add("routes", name="out", url=target.url, direction="push", to_queue="in")
+    source.add("routes", name="out", protocol=protocol, url=target.url, direction="push", to_queue="in")
     mesh.start()
     with pika.BlockingConnection(pika.URLParameters(source.url.replace("guest:guest", "ann:secret"))) as ann:
         ann.channel().basic_publish("", "out", b"hello", persistent(user_id="ann"))
     assert target.collect("in", 1)[0].properties == persistent()
 
 
-def test_a_push_from_a_federated_queue_gets_past_an_unroutable_loan(mesh, source, target):
+def test_a_push_from_a_federated_queue_gets_past_an_unroutable_loan(mesh, source, target, protocol):
     add_events(target)
     target.add_queue("out", federated=True)
     target.add_upstream(source)
-    target.add("routes", name="out", url=target.url, direction="push", to_exchange="events")
+    target.add("routes", name="out", protocol=protocol, url=target.url, direction="push", to_exchange="events")
     publish_with_keys(source.start(), ["strange", "known"])
     assert bodies(target.start().collect("in", 1)) == [b"known"]
 
 
-def test_a_pull_carries_the_redelivered_flag(source, target):
+def test_a_pull_carries_the_redelivered_flag(source, target, protocol):
     source.start().publish("out", [b"seen", b"fresh"])
     channel = source.channel()
     take(channel, "out")
     channel.close()
-    target.add("routes", name="out", url=source.url, to_queue="in")
+    target.add("routes", name="out", protocol=protocol, url=source.url, to_queue="in")
     assert flagged(target.start().collect("in", 2)) == [b"seen"]
 
 
-def test_a_route_into_its_own_queue_says_so(source):
-    source.add("routes", name="out", url=source.url)
+def test_a_route_into_its_own_queue_says_so(source, protocol):
+    source.add("routes", name="out", protocol=protocol, url=source.url)
     source.start().wait_log("it would move a queue into itself")
 
 

@@ -10,8 +10,9 @@ bound, and the interim one emptied and deleted. Every step can be repeated after
 from collections.abc import Callable
 from typing import Final
 
-from meshbroker.amqp091.client.channel import RETRY_S, Channel
+from meshbroker.amqp091.client.channel import Channel
 from meshbroker.broker.base.clock import NEVER, Timer
+from meshbroker.dialing.dials import RETRY_S
 from meshbroker.dialing.standoff import LINGER_S
 from meshbroker.federation.upstreams.foreign.declaration import Declaration, declare_fanout
 from meshbroker.federation.upstreams.foreign.feeds import CopyFeed

@@ -9,8 +9,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
-from meshbroker.amqp091.client.channel import RETRY_S, Channel, Listener
+from meshbroker.amqp091.client.channel import Channel, Listener
 from meshbroker.broker.base.clock import Timer
+from meshbroker.dialing.dials import RETRY_S
 from meshbroker.federation.borrow.want import OutgoingWant
 from meshbroker.federation.protocol.interests import Interest
 from meshbroker.federation.protocol.methods import Status

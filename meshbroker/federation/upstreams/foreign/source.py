@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Final
 
 from meshbroker.amqp091.client.connection import ClientConnection
-from meshbroker.amqp091.client.sender import LOST, Sender
+from meshbroker.amqp091.client.sender import Sender
 from meshbroker.broker.base.clock import Countdown
 from meshbroker.broker.base.message import Message, address_of
 from meshbroker.broker.base.names import DIRECT_REPLY_TO
 from meshbroker.broker.routing.exchange import REFUSED
+from meshbroker.dialing.writer import LOST
 from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.borrow.want import OutgoingWant
 from meshbroker.federation.exchanges.exchanges import FederatedExchanges
