@@ -72,6 +72,11 @@ class ClientConnection(DialledConnection):
         else:
             self.lost("")
 
+    def lost(self, reason: str) -> None:
+        if self._logged_in and not self.open and not self.endpoint.unanswered:  # RabbitMQ does not say why
+            reason += ", after the login; check that the user may use the URL's virtual host"
+        super().lost(reason)
+
     def hang_up(self, ending: Ending) -> None:
         self._keep_alive.cancel()
         super().hang_up(ending)

@@ -259,6 +259,7 @@ class LinkReader(Reader):
         hold.tally.add(message.size_bytes)
         self.standoff.delivered(redelivered, returns)
         delivery = _Delivery(hold, self._arrivals.id, self._key_in(heading), redelivered, returns)
+        self._arrivals.reader.forget()
         self._recipient.arrived(message, delivery)
 
     def _pass_over(self, hold: _Hold, flaw: str, payload: bytes) -> None:

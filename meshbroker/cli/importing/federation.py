@@ -2,12 +2,15 @@
 
 import re
 
+from meshbroker.amqp10.addresses import parse_address
 from meshbroker.cli.importing.draft import Draft, label
 from meshbroker.cli.importing.export import Export, Parameter, Policy, Table
 from meshbroker.cli.importing.patterns import is_literal, may_overlap, topic_patterns
 from meshbroker.cli.importing.topology import QUEUE_TYPES, names_under
 from meshbroker.config.addresses import Url
 from meshbroker.config.errors import BadValue
+from meshbroker.config.remotes import AMQP_10
+from meshbroker.wire.values.errors import AmqpError
 
 _NO_HOST = re.compile(r"amqps?://([^/?@]*@)?([/?].*)?")  # to a plugin, the broker that it runs in
 _NOT_IN_A_NAME = re.compile(r"^\W+|[^\w.@-]+")
@@ -15,8 +18,8 @@ _NOT_IN_A_NAME = re.compile(r"^\W+|[^\w.@-]+")
 _TUNING = ("ack-mode", "prefetch-count", "src-prefetch-count", "reconnect-delay")
 _UPSTREAM_KEYS = ("uri", "max-hops", "queue", "exchange", *_TUNING)
 _SHOVEL_KEYS = (
-    *("src-uri", "src-protocol", "src-queue", "src-delete-after", "delete-after"),
-    *("dest-uri", "dest-protocol", "dest-queue", "dest-exchange", "dest-exchange-key"),
+    *("src-uri", "src-protocol", "src-queue", "src-address", "src-delete-after", "delete-after"),
+    *("dest-uri", "dest-protocol", "dest-queue", "dest-address", "dest-exchange", "dest-exchange-key"),
     *_TUNING,
 )
 
@@ -60,13 +63,38 @@ def add_shovels(export: Export, draft: Draft) -> None:
 
 
 def _route(value: Table) -> Table:
-    if any(value.get(f"{end}-protocol", "amqp091") != "amqp091" for end in ("src", "dest")):
-        raise _Unfit("a route speaks only AMQP 0-9-1")
     if value.get("src-delete-after", value.get("delete-after", "never")) != "never":
         raise _Unfit("it deletes itself when it is done, and a route stays")
     pushes = _is_local(value.get("src-uri"))
     if pushes == _is_local(value.get("dest-uri")):
         raise _Unfit("a route has one end on this node, so just one of the URIs must name no host")
+    near, far = ("src", "dest") if pushes else ("dest", "src")
+    protocol = value.get(f"{far}-protocol", "amqp091")
+    if value.get(f"{near}-protocol", "amqp091") != "amqp091" or protocol not in ("amqp091", "amqp10"):
+        raise _Unfit("its local end must speak AMQP 0-9-1, and the other that or 1.0")
+    if protocol == "amqp10":
+        return _ends(value | _named_by_address(value, far), pushes) | {"protocol": AMQP_10}
+    return _ends(value, pushes)
+
+
+def _named_by_address(value: Table, end: str) -> Table:
+    """In the keys that a 0-9-1 end has."""
+    text = value.get(f"{end}-address")
+    if any("hostname=" in uri for uri in _as_list(value.get(f"{end}-uri"))):
+        raise _Unfit("its URI sets a hostname; add a route with that virtual host in its url")
+    if not isinstance(text, str) or not text.startswith("/"):
+        return {f"{end}-queue": text}
+    try:
+        address = parse_address(text, [])
+    except AmqpError as error:
+        raise _Unfit(error.reason) from None
+    if not address.exchange:
+        return {f"{end}-queue": address.key}
+    named: Table = {f"{end}-queue": None, f"{end}-exchange": address.exchange}
+    return named if address.by_subject else named | {f"{end}-exchange-key": address.key}
+
+
+def _ends(value: Table, pushes: bool) -> Table:
     if not value.get("src-queue"):
         raise _Unfit("a route empties a queue; bind one to the exchange, and add a route for that")
     item = {"direction": "push" if pushes else "pull", "queue": value["src-queue"]}

@@ -75,6 +75,27 @@ def test_patterns_and_overlaps_agree_with_the_expressions_on_every_short_name(on
     assert may_overlap(one, other) or not any(re.search(other, name) for name in found)
 
 
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ({"dest_protocol": "amqp10", "dest_address": "a::b"}, {"direction": "push", "to_queue": "a::b"}),
+        ({"dest_protocol": "amqp10", "dest_address": "/exchanges/x/k%2F"}, {"routing_key": "k/"}),
+        (
+            {
+                "src_protocol": "amqp10",
+                "src_address": "/queues/q",
+                "src_uri": "amqp://h",
+                "dest_uri": "amqp://",
+            },
+            {"direction": "pull", "queue": "q", "to_queue": "b"},
+        ),
+    ],
+)
+def test_a_shovel_whose_far_end_speaks_amqp_10_becomes_such_a_route(imported, value, expected):
+    (route,) = imported(parameters=[shovel(**value)]).config["routes"]
+    assert route.items() >= (expected | {"protocol": "1.0"}).items()
+
+
 def test_a_better_policy_without_the_upstream_keeps_its_queues_unfederated(imported):
     policies = [policy("all", r"^jobs\.", federation_upstream="far"), policy("local", "local$", 1)]
     result = imported(
@@ -140,7 +161,9 @@ def test_a_policy_for_one_queue_type_spares_the_other(imported):
         ({"parameters": [upstream("local")]}, "now named 'local_'"),
         ({"parameters": [upstream(**{"max-hops": 999})]}, "max_hops must be from"),
         ({"parameters": [shovel(dest_uri="amqp://")]}, "one end on this node"),
-        ({"parameters": [shovel(dest_protocol="amqp10")]}, "only AMQP 0-9-1"),
+        ({"parameters": [shovel(src_protocol="amqp10")]}, "local end must speak AMQP 0-9-1"),
+        ({"parameters": [shovel(dest_protocol="amqp10", dest_address="/queues/")]}, "is not a name"),
+        ({"parameters": [shovel(dest_protocol="amqp10", dest_uri="amqp://h?hostname=x")]}, "sets a hostname"),
         ({"parameters": [shovel(src_delete_after="queue-length")]}, "deletes itself"),
         ({"parameters": [shovel(dest_add_forward_headers=True)]}, "no dest-add-forward-headers"),
         ({"policies": [policy("p", "[[:alpha:]]")]}, "not a Python regular expression"),

@@ -38,7 +38,9 @@ def add_routes(edge, **settings):
 def test_routes_move_messages_both_ways_over_tls(mesh, hub, edge, authority, channel_as, login, protocol):
     port = add_tls(mesh, hub, authority.issue("hub"), client_ca_file=authority.file)
     user, identity = (f"app:{PASSWORD}@", {}) if login == "password" else ("", authority.issue("edge"))
-    add_routes(edge, url=f"amqps://{user}{HOST}:{port}/", protocol=protocol, ca_file=authority.file, **identity)
+    add_routes(
+        edge, url=f"amqps://{user}{HOST}:{port}/", protocol=protocol, ca_file=authority.file, **identity
+    )
     ends = channel_as(hub.start().port, "app"), edge.start().channel()
     ends[1].confirm_delivery()
     sent = [random.Random(size).randbytes(size) for size in (0, 16384, 3_000_000, 5)]

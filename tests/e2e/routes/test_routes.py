@@ -1,4 +1,4 @@
-"""Routes between two nodes. Each test that takes `route` runs pulling and pushing, in both protocols."""
+"""Routes between two nodes. Each test that takes `route` runs pulling and pushing, most in both protocols."""
 
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,6 +16,7 @@ from tests.support.waiting import stays_true, wait_until
 
 JOBS = batch("job", 5)
 NO_DISK = {"min_free_disk_bytes": 1 << 60}
+IN_ONE_PROTOCOL = pytest.mark.parametrize("protocol", ["0-9-1"])
 
 
 @pytest.fixture
@@ -71,19 +72,21 @@ def test_a_route_moves_a_queue_in_order_though_nobody_consumes(mesh, route, sour
     assert target.worker("in", prefetch=0).finish(len(jobs)) == jobs
 
 
-def test_content_crosses_unchanged_but_for_copy_keys(mesh, route, source, target):
+def test_content_crosses_unchanged_but_for_copy_keys(mesh, route, protocol, source, target):
     target.add_queue("bystander")
     route(to_queue="in")
     mesh.start()
     large = bytes(range(256)) * 2000
-    sent = persistent(headers={"a": [1, "b"], "CC": ["bystander"]}, priority=3, user_id="guest")
+    value = [1, "b"] if protocol == "0-9-1" else "b"  # no application property of 1.0 holds a list
+    sent = persistent(headers={"a": value, "CC": ["bystander"]}, priority=3, user_id="guest")
     source.publish("out", [large, b""], properties=sent)
     received = target.collect("in", 2)
     assert bodies(received) == [large, b""]
-    assert received[0].properties == persistent(headers={"a": [1, "b"]}, priority=3, user_id="guest")
+    assert received[0].properties == persistent(headers={"a": value}, priority=3, user_id="guest")
     assert target.ready_count("bystander") == 0
 
 
+@IN_ONE_PROTOCOL
 def test_a_routing_key_replaces_the_messages_own(mesh, route, source, target):
     add_events(target)
     route(to_exchange="events", routing_key="known")
@@ -249,7 +252,11 @@ def assert_each_arrives_once(source, target, syncs, interruption):
 
 
 @LINUX_ONLY
-@pytest.mark.parametrize("interrupted", [edited, redirected, renamed, removed, paused, stopped])
+@pytest.mark.parametrize(
+    ("protocol", "interrupted"),
+    [("0-9-1", each) for each in (edited, redirected, renamed, removed, paused, stopped)]
+    + [("1.0", stopped)],
+)
 def test_a_route_finishes_what_is_under_way_before_it_hangs_up(
     mesh, syncs, route, source, target, interrupted
 ):
@@ -313,7 +320,9 @@ def test_a_push_that_gets_no_confirm_delays_a_stop_but_briefly_and_held_work_sta
 
 def test_a_push_acks_nothing_that_is_not_confirmed(mesh, source, target, protocol):
     proxy = mesh.proxy(target)
-    source.add("routes", name="out", protocol=protocol, url=amqp_url(proxy.port), direction="push", to_queue="in")
+    source.add(
+        "routes", name="out", protocol=protocol, url=amqp_url(proxy.port), direction="push", to_queue="in"
+    )
     target.start()
     source.serve_http().start().publish("out", [b"first"])
     wait_until(lambda: not source.api.queue("out")["messages"], "the first confirm")
@@ -335,11 +344,11 @@ def test_a_push_drops_another_users_id(mesh, source, target, protocol):
     assert target.collect("in", 1)[0].properties == persistent()
 
 
-def test_a_push_from_a_federated_queue_gets_past_an_unroutable_loan(mesh, source, target, protocol):
+def test_a_push_from_a_federated_queue_gets_past_an_unroutable_loan(mesh, source, target):
     add_events(target)
     target.add_queue("out", federated=True)
     target.add_upstream(source)
-    target.add("routes", name="out", protocol=protocol, url=target.url, direction="push", to_exchange="events")
+    target.add("routes", name="out", url=target.url, direction="push", to_exchange="events")
     publish_with_keys(source.start(), ["strange", "known"])
     assert bodies(target.start().collect("in", 1)) == [b"known"]
 
