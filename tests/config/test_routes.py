@@ -41,6 +41,7 @@ def test_a_routes_certificate_files_are_checked_at_the_start(load_text):
     ("keys", "message"),
     [
         ('direction = "out"', "routes[0].direction is 'out'; use one of: pull, push"),
+        ('protocol = "1"', "routes[0].protocol is '1'; use one of: 0-9-1, 1.0"),
         ('queue = ""', "routes[0].queue is empty"),
         ('to_queue = "a"\nto_exchange = "b"', "routes[0].to_exchange is set, and so is to_queue"),
         ('routing_key = "k"', "routes[0].routing_key is set without to_exchange"),
@@ -54,8 +55,7 @@ def test_a_mistake_in_a_route_is_named(refusal, keys, message):
     assert refusal(ROUTE + keys).startswith(message)
 
 
-@pytest.mark.parametrize(("page", "counts"), [("routes.md", (2, 0)), ("rabbitmq.md", (0, 1))])
-def test_the_example_in_a_page_loads(load_text, page, counts):
-    (example,) = re.findall(r"```toml\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
-    settings = load_text(example)
-    assert (len(settings.routes), len(settings.upstreams)) == counts
+@pytest.mark.parametrize(("page", "counts"), [("routes.md", [(2, 0), (1, 0)]), ("rabbitmq.md", [(0, 1)])])
+def test_the_examples_in_a_page_load(load_text, page, counts):
+    examples = re.findall(r"```toml\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
+    assert [(len(each.routes), len(each.upstreams)) for each in map(load_text, examples)] == counts
