@@ -1,4 +1,4 @@
-"""Routes between two nodes. Each test that takes `route` runs once pulling and once pushing."""
+"""Routes between two nodes. Each test that takes `route` runs pulling and pushing, most in both protocols."""
 
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,6 +16,7 @@ from tests.support.waiting import stays_true, wait_until
 
 JOBS = batch("job", 5)
 NO_DISK = {"min_free_disk_bytes": 1 << 60}
+IN_ONE_PROTOCOL = pytest.mark.parametrize("protocol", ["0-9-1"])
 
 
 @pytest.fixture
@@ -32,13 +33,19 @@ def target(mesh):
     return node
 
 
+@pytest.fixture(params=["0-9-1", "1.0"])
+def protocol(request):
+    return request.param
+
+
 @pytest.fixture(params=["pull", "push"])
-def route(request, source, target):
+def route(request, protocol, source, target):
     """Adds a route from `out`, and returns the node that runs it."""
     owner, other = (target, source) if request.param == "pull" else (source, target)
 
     def add(**settings):
-        owner.add("routes", name="r", url=other.url, direction=request.param, queue="out", **settings)
+        settings |= {"protocol": protocol, "direction": request.param}
+        owner.add("routes", name="r", url=other.url, queue="out", **settings)
         return owner
 
     return add
@@ -65,19 +72,21 @@ def test_a_route_moves_a_queue_in_order_though_nobody_consumes(mesh, route, sour
     assert target.worker("in", prefetch=0).finish(len(jobs)) == jobs
 
 
-def test_content_crosses_unchanged_but_for_copy_keys(mesh, route, source, target):
+def test_content_crosses_unchanged_but_for_copy_keys(mesh, route, protocol, source, target):
     target.add_queue("bystander")
     route(to_queue="in")
     mesh.start()
     large = bytes(range(256)) * 2000
-    sent = persistent(headers={"a": [1, "b"], "CC": ["bystander"]}, priority=3, user_id="guest")
+    value = [1, "b"] if protocol == "0-9-1" else "b"  # no application property of 1.0 holds a list
+    sent = persistent(headers={"a": value, "CC": ["bystander"]}, priority=3, user_id="guest")
     source.publish("out", [large, b""], properties=sent)
     received = target.collect("in", 2)
     assert bodies(received) == [large, b""]
-    assert received[0].properties == persistent(headers={"a": [1, "b"]}, priority=3, user_id="guest")
+    assert received[0].properties == persistent(headers={"a": value}, priority=3, user_id="guest")
     assert target.ready_count("bystander") == 0
 
 
+@IN_ONE_PROTOCOL
 def test_a_routing_key_replaces_the_messages_own(mesh, route, source, target):
     add_events(target)
     route(to_exchange="events", routing_key="known")
@@ -139,13 +148,13 @@ def test_a_queue_that_is_missing_or_deleted_at_either_end_is_waited_for(mesh, ro
     assert bodies(target.collect(target.declare("late"), 1)) == [b"second"]
 
 
-def test_a_message_too_large_for_the_target_stays_and_others_pass(mesh, route, source, target):
-    target.config["limits"] = {"max_message_bytes": 100}
+def test_a_message_too_large_for_the_target_stays_and_others_pass(mesh, route, protocol, source, target):
+    target.config["limits"] = {"max_message_bytes": 200}
     owner = route(to_queue="in")
     source.serve_http()
     mesh.start()
     source.publish("out", [b"x" * 200_000, *JOBS])
-    owner.wait_log("max_message_bytes")
+    owner.wait_log("max-message-size" if (owner, protocol) == (source, "1.0") else "max_message_bytes")
     assert bodies(target.collect("in", len(JOBS))) == JOBS
     wait_until(lambda: source.api.queue("out")["messages"] == 1, "the acks")
     owner.stop()
@@ -154,12 +163,12 @@ def test_a_message_too_large_for_the_target_stays_and_others_pass(mesh, route, s
     assert bodies(source.collect("out", 1)) == [b"x" * 200_000]
 
 
-def test_nothing_is_given_up_while_the_target_has_an_alarm(mesh, route, source, target):
+def test_nothing_is_given_up_while_the_target_has_an_alarm(mesh, route, protocol, source, target):
     target.config["limits"] = NO_DISK
     owner = route(to_queue="in")
     mesh.start()
     source.publish("out", JOBS)
-    owner.wait_log("low on disk")
+    owner.wait_log("gives no credit" if (owner, protocol) == (source, "1.0") else "low on disk")
     assert stays_true(lambda: target.ready_count("in") == 0 and source.ready_count("out") >= len(JOBS) - 1)
     target.kill()
     del target.config["limits"]
@@ -243,7 +252,11 @@ def assert_each_arrives_once(source, target, syncs, interruption):
 
 
 @LINUX_ONLY
-@pytest.mark.parametrize("interrupted", [edited, redirected, renamed, removed, paused, stopped])
+@pytest.mark.parametrize(
+    ("protocol", "interrupted"),
+    [("0-9-1", each) for each in (edited, redirected, renamed, removed, paused, stopped)]
+    + [("1.0", stopped)],
+)
 def test_a_route_finishes_what_is_under_way_before_it_hangs_up(
     mesh, syncs, route, source, target, interrupted
 ):
@@ -258,8 +271,8 @@ def test_a_route_finishes_what_is_under_way_before_it_hangs_up(
 
 
 @LINUX_ONLY
-def test_a_push_repeats_nothing_when_its_target_stops(mesh, syncs, source, target):
-    source.add("routes", name="out", url=target.url, direction="push", to_queue="in")
+def test_a_push_repeats_nothing_when_its_target_stops(mesh, syncs, source, target, protocol):
+    source.add("routes", name="out", protocol=protocol, url=target.url, direction="push", to_queue="in")
     syncs.control(target)
     mesh.start()
     assert_each_arrives_once(source, target, syncs, stopped(target))
@@ -305,9 +318,11 @@ def test_a_push_that_gets_no_confirm_delays_a_stop_but_briefly_and_held_work_sta
     assert worker.wait_for(len(JOBS) + 1) == [*JOBS, b"marker"]
 
 
-def test_a_push_acks_nothing_that_is_not_confirmed(mesh, source, target):
+def test_a_push_acks_nothing_that_is_not_confirmed(mesh, source, target, protocol):
     proxy = mesh.proxy(target)
-    source.add("routes", name="out", url=amqp_url(proxy.port), direction="push", to_queue="in")
+    source.add(
+        "routes", name="out", protocol=protocol, url=amqp_url(proxy.port), direction="push", to_queue="in"
+    )
     target.start()
     source.serve_http().start().publish("out", [b"first"])
     wait_until(lambda: not source.api.queue("out")["messages"], "the first confirm")
@@ -319,10 +334,10 @@ def test_a_push_acks_nothing_that_is_not_confirmed(mesh, source, target):
     wait_until(lambda: b"unconfirmed" in flagged(source.drain("out")), "the message to be back")
 
 
-def test_a_push_drops_another_users_id(mesh, source, target):
+def test_a_push_drops_another_users_id(mesh, source, target, protocol):
     source.add("users", name="ann", password_env="PASSWORD", configure=".*", write=".*", read=".*")
     source.environment["PASSWORD"] = "secret"
-    source.add("routes", name="out", url=target.url, direction="push", to_queue="in")
+    source.add("routes", name="out", protocol=protocol, url=target.url, direction="push", to_queue="in")
     mesh.start()
     with pika.BlockingConnection(pika.URLParameters(source.url.replace("guest:guest", "ann:secret"))) as ann:
         ann.channel().basic_publish("", "out", b"hello", persistent(user_id="ann"))
@@ -338,17 +353,17 @@ def test_a_push_from_a_federated_queue_gets_past_an_unroutable_loan(mesh, source
     assert bodies(target.start().collect("in", 1)) == [b"known"]
 
 
-def test_a_pull_carries_the_redelivered_flag(source, target):
+def test_a_pull_carries_the_redelivered_flag(source, target, protocol):
     source.start().publish("out", [b"seen", b"fresh"])
     channel = source.channel()
     take(channel, "out")
     channel.close()
-    target.add("routes", name="out", url=source.url, to_queue="in")
+    target.add("routes", name="out", protocol=protocol, url=source.url, to_queue="in")
     assert flagged(target.start().collect("in", 2)) == [b"seen"]
 
 
-def test_a_route_into_its_own_queue_says_so(source):
-    source.add("routes", name="out", url=source.url)
+def test_a_route_into_its_own_queue_says_so(source, protocol):
+    source.add("routes", name="out", protocol=protocol, url=source.url)
     source.start().wait_log("it would move a queue into itself")
 
 
