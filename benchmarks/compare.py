@@ -1,10 +1,12 @@
 """A node and a local RabbitMQ in turns: python -m benchmarks.compare MESHBROKER [PART...]
 
-MESHBROKER is the command of a compiled install. The parts are speed, links, memory and variants.
+MESHBROKER is the command of a compiled install. The parts are speed, links, memory and variants, and
+amqp10 if RABBITMQ4_PORT names the port of a RabbitMQ 4 that runs on this host.
 """
 
 import base64
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -93,6 +95,16 @@ def speed(bench):
             bench.in_turns(title, [port], [rabbitmq.port], options, ("", "-Q") if "-d" in options else ("",))
 
 
+def amqp10(bench):
+    """Before version 4, RabbitMQ's AMQP 1.0 is a plugin that translates."""
+    with bench.node() as (port, _):
+        for title, options in SPEED.items():
+            extras = ("", "-Q") if "-d" in options else ("",)
+            bench.in_turns(
+                title, [port], [int(os.environ["RABBITMQ4_PORT"])], f"{options} --protocol 1.0", extras
+            )
+
+
 def links(bench):
     for title, round_trip_s in (("Across a link", 0), ("Across an 80 ms link", 0.08)):
         with ExitStack() as stack:
@@ -172,6 +184,8 @@ def variants(bench):
 
 def main():
     parts = {part.__name__: part for part in (speed, links, memory, variants)}
+    if "RABBITMQ4_PORT" in os.environ:
+        parts["amqp10"] = amqp10
     if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(parts):
         sys.exit(__doc__)
     if not SERVER.exists():

@@ -14,4 +14,4 @@ def test_the_build_compiles_every_module_that_a_node_runs(monkeypatch):
     monkeypatch.setattr(setuptools, "setup", lambda: None)
     listed = {ROOT / each for each in runpy.run_path("setup.py")["core_sources"]()}
     loaded = subprocess.check_output([sys.executable, "-m", "tests.support.core"], text=True).splitlines()
-    assert set(map(Path, loaded)) == listed - {ROOT / "meshbroker/bench/clients.py"}
+    assert set(map(Path, loaded)) == {each for each in listed if each.parent.name != "bench"}

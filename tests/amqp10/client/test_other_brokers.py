@@ -8,7 +8,8 @@ from proton import symbol, uint
 
 from meshbroker.config.addresses import Url
 from meshbroker.config.remotes import RouteSettings
-from meshbroker.config.settings import LimitSettings, QueueSettings, Settings
+from meshbroker.config.settings import LimitSettings, Settings
+from meshbroker.config.topology import QueueSettings
 from tests.amqp10.client import peer as p
 from tests.amqp10.client.peer import Peer, error, section
 from tests.support.rig import Rig, encode
