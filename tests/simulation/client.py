@@ -1,30 +1,17 @@
-"""An AMQP client with one channel, which tells the ledger all that it does and sees.
+"""An AMQP client of either protocol, which tells the ledger all that it does and sees.
 
 It reads its socket to the end, even after leaving, so that no delivery goes unrecorded.
 """
 
-from functools import cache
-
 from meshbroker.broker.base.clock import NEVER
 from meshbroker.wire.amqp091 import methods as m
-from meshbroker.wire.amqp091.frames import FRAME_MAX, PROTOCOL_HEADER
 from meshbroker.wire.values.errors import Code
+from tests.simulation.amqp091 import Amqp091
+from tests.simulation.amqp10 import Amqp10
 from tests.simulation.delivery import Delivery
-from tests.simulation.frames import HEADER, METHOD, Header, Splitter, content_frames, method_frame
 from tests.simulation.ledger import CONFIRMED, NACKED, RETURNED
 from tests.simulation.plan import DELAYS, JOBS, SIZES, TTLS_MS
 from tests.simulation.timeline import Violation
-
-_ABLE = {"capabilities": {"consumer_cancel_notify": True, "connection.blocked": True}}
-
-
-@cache
-def _opening(vhost):
-    start = m.ConnectionStartOk(properties=_ABLE, mechanism="PLAIN", response=b"\0guest\0guest")
-    tune = m.ConnectionTuneOk(channel_max=1, frame_max=FRAME_MAX, heartbeat=0)
-    frames = [method_frame(0, each) for each in (start, tune, m.ConnectionOpen(vhost=vhost))]
-    return b"".join([PROTOCOL_HEADER, *frames, method_frame(1, m.ChannelOpen())])
-
 
 _ROUND_TRIP_S = 0.004  # at most, to its node
 
@@ -32,11 +19,13 @@ _ROUND_TRIP_S = 0.004  # at most, to its node
 class Client:
     expects_only_its_own = True
     mode = m.ConfirmSelect(no_wait=True)
+    bilingual = False  # whether all that it does can be done in AMQP 1.0
+    may_release = True  # in place of a requeue that counts
     consuming = False
     busy_until = 0.0
     sole = False  # whether it is an exclusive or single active consumer
 
-    def __init__(self, world, region, place=None, no_ack=False):
+    def __init__(self, world, region, place=None, no_ack=False, amqp10=False):
         self.world = world
         self.region = region
         self.host = host = world.hosts[region]
@@ -53,9 +42,9 @@ class Client:
         self.name = f"{type(self).__name__.lower()} {world.next_number()} at {region}"
         self._closed = False
         self._published = 0
-        self._splitter = Splitter()
-        self._method = self._header = None
-        self._body = b""
+        rate = world.plan.amqp10_rate
+        self.amqp10 = amqp10 or bool(self.bilingual and rate and self.random.random() < rate)
+        self.name += " (1.0)" * self.amqp10
         self._socket, far = world.network.connect(self.name, region, 0.001, False)
         self._socket.owner = self
         # A write that is cut short loses an auto-ack delivery, and flags another that nobody saw.
@@ -64,7 +53,7 @@ class Client:
         if place == JOBS:
             world.order.readers.append(self)
         world.timeline.trace(self.name, "connects for", place, "with auto-ack" if no_ack else "")
-        self._socket.send(_opening(world.plan.vhost_of(region)) + method_frame(1, self.mode))
+        self.protocol = (Amqp10 if self.amqp10 else Amqp091)(self, self._socket)
 
     @property
     def connected(self):
@@ -83,7 +72,7 @@ class Client:
 
     def send(self, method):
         if self.active:
-            self._socket.send(method_frame(1, method))
+            self.protocol.send(method)
 
     def later(self, delay_s, action, *arguments):
         self.world.timeline.after(delay_s, lambda: self.active and action(*arguments))
@@ -101,7 +90,7 @@ class Client:
         self._published += 1
         self.unconfirmed[self._published] = sent
         publish = m.BasicPublish(exchange=exchange, routing_key=key, mandatory=request is not None)
-        self._socket.send(method_frame(1, publish) + content_frames(1, sent, reply_to, headers))
+        self.protocol.publish(publish, sent, reply_to, headers)
         return sent
 
     def reply(self, request):
@@ -131,7 +120,7 @@ class Client:
         if self.active:
             self.world.timeline.trace(self.name, "leaves")
             if self.random.random() < 0.5:
-                self._socket.send(method_frame(0, m.ConnectionClose(code=200, text="")))
+                self.protocol.send(m.ConnectionClose(code=200, text=""))
                 self.active = False
             else:
                 self.hang_up()
@@ -141,31 +130,22 @@ class Client:
         self.active = False
 
     def received(self, data):
-        for kind, payload in self._splitter.split(data):
-            if kind == METHOD:
-                self._method = m.decode(payload)
-                self._on_method(self._method)
-            elif kind == HEADER:
-                self._header = Header(payload)
-                self._body = b""
-            else:
-                self._body += payload
-                if len(self._body) >= self._header.size:
-                    self._on_content(self._method, self._header)
+        self.protocol.received(data)
 
     def ended(self):
         self.active = False
         self.ended_at = self.world.timeline.now
         self._socket.close()
         del self.world.clients[self]
-        if (
-            self._header is not None and len(self._body) < self._header.size
-        ):  # the rest was still in the store
+        if self.protocol.within_a_delivery:  # the rest was still in the store, or behind its window
             self.world.ledger.sees_every_delivery = False
         for delivery in self.unacked.values():
             self.world.ledger.requeued(delivery)
 
-    def _on_method(self, method):
+    def returned(self, sent):
+        self.world.ledger.answered(sent, RETURNED)
+
+    def hear(self, method):
         self._closed |= isinstance(method, m.ChannelClose)
         if isinstance(method, m.BasicAck | m.BasicNack):
             tags = [tag for tag in self.unconfirmed if tag < method.tag] if method.multiple else []
@@ -176,6 +156,11 @@ class Client:
                 self.world.ledger.answered(self.unconfirmed.pop(tag), answer)
         elif isinstance(method, m.ChannelClose) and f"no queue '{JOBS}'" in method.text:
             self.leave()  # it came between an operator's delete and declare
+        elif isinstance(method, m.ChannelClose) and "is deleted" in method.text:
+            self._doubt_last_acks()  # a link's deliveries go back with it
+            self.leave()
+        elif isinstance(method, m.ChannelClose) and "transaction is rolled back" in method.text:
+            self.leave()  # a queue is full, or a reply was refused
         elif isinstance(method, m.ChannelClose) and "partial tx completion" in method.text:
             self.leave()  # a full queue refused one of its publishes, and the rest stands
         elif (
@@ -186,9 +171,7 @@ class Client:
             self.leave()
         elif isinstance(method, m.ChannelClose) and ("timed out" in method.text or "loans" in method.text):
             self.world.timeline.trace(self.name, "is closed:", method.text)
-            for each in self.deliveries:
-                if each.acked and each.released_at > self.world.timeline.now - _ROUND_TRIP_S:
-                    each.tally.outstanding -= 1  # its ack may have crossed the close
+            self._doubt_last_acks()
             if self.connected:
                 self.world.holds.check_closing(self, method.text)
             self.leave()
@@ -198,18 +181,20 @@ class Client:
             if method.code != Code.CONNECTION_FORCED:
                 raise Violation(f"{self.name} was closed: {method.text}")
             self.active = False
-            self._socket.send(method_frame(0, m.ConnectionCloseOk()))
+            self.protocol.send(m.ConnectionCloseOk())
         elif self.active:
             self.on_method(method)
 
-    def _on_content(self, method, header):
+    def take(self, method, header, body):
         world, ledger = self.world, self.world.ledger
         death = header.deaths[0] if header.deaths else None
         exchange = method.exchange if death is None else death["exchange"]
-        sent = ledger.identify(exchange, method.routing_key, header.persistent, self._body)
+        sent = ledger.identify(exchange, method.routing_key, header.persistent, body)
         if isinstance(method, m.BasicReturn):
-            ledger.answered(sent, RETURNED)
+            self.returned(sent)
             return
+        if not sent.route:  # those speak 0-9-1
+            check_bare(sent, header)
         flag = "flagged" if method.redelivered else "unflagged"
         world.timeline.trace(self.name, "gets", sent, flag, "as tag", method.tag)
         if death is not None and death["queue"] not in DELAYS:
@@ -231,3 +216,14 @@ class Client:
             self.unacked[method.tag] = delivery
         if self.active:
             self.on_delivery(delivery)
+
+    def _doubt_last_acks(self):
+        for each in self.deliveries:
+            if each.acked and each.released_at > self.world.timeline.now - _ROUND_TRIP_S:
+                each.tally.outstanding -= 1  # its ack may have crossed the close
+
+
+def check_bare(sent, header):
+    """Where both ends speak AMQP 1.0."""
+    if sent.bare and header.bare and sent.bare != header.bare:
+        raise Violation(f"its bare message has changed: {sent}")

@@ -1,7 +1,7 @@
 """Delayed messages: none is early, out of due order, repeated unflagged or forgotten.
 
-Each region has a federated delayed exchange, and a plain queue that is bound to it. These messages stay out
-of the ledger.
+Each region has a federated delayed exchange, and a plain queue that is bound to it. An AMQP 1.0 client
+schedules messages through that exchange, or straight to the queue. These messages stay out of the ledger.
 """
 
 from collections import Counter, defaultdict
@@ -9,10 +9,8 @@ from dataclasses import dataclass, field
 
 from meshbroker.broker.base.clock import NEVER
 from meshbroker.wire.amqp091 import methods as m
-from meshbroker.wire.values.tables import decode_value
 from tests.simulation import features
-from tests.simulation.client import Client
-from tests.simulation.frames import content_frames
+from tests.simulation.client import Client, check_bare
 from tests.simulation.plan import LARGE_BYTES, LATER, RESTARTS
 from tests.simulation.timeline import Violation
 
@@ -30,13 +28,15 @@ def focus(plan, random):
 class Delayed:
     number: int
     sender: Client
+    exchange: str
     delay_ms: int
     size: int
     published_at: float
     confirmed_at: float = NEVER
     deliveries: Counter = field(default_factory=Counter)  # by region
     unflagged: Counter = field(default_factory=Counter)
-    persistent, priority, ttl_ms = True, 0, None
+    bare: bytes | None = None
+    persistent, priority, ttl_ms, group_id = True, 0, None, None
 
     @property
     def body(self):
@@ -44,6 +44,8 @@ class Delayed:
 
     def is_due_before(self, other):
         """For certain: a node notes the time somewhere between the publish and its confirm."""
+        if self.exchange != other.exchange:
+            return False
         if self.sender is other.sender and self.number < other.number and self.delay_ms <= other.delay_ms:
             return True
         latest = self.confirmed_at + self.delay_ms / 1000
@@ -69,7 +71,8 @@ class Delays:
         for region in hosts:
             self._read(region)
         for region, host in hosts.items():
-            if count := host.node.broker.vhosts[world.plan.vhost_of(region)].delays[LATER].schedule.count:
+            delays = host.node.broker.vhosts[world.plan.vhost_of(region)].delays.values()
+            if count := sum(each.schedule.count for each in delays):
                 yield f"{count} delayed messages wait at {region}"
 
     def audit(self):
@@ -77,7 +80,7 @@ class Delays:
         for each in self.sent:
             origin = each.sender.region
             regions = [origin]
-            if not plan.reloads:
+            if each.exchange and not plan.reloads:
                 # An operator may delete the buffer of a dead region.
                 living = [name for name in plan.names if plan.node_of(name) != plan.doomed]
                 regions += [name for name in living if origin in [up.name for up in plan.upstreams[name]]]
@@ -91,7 +94,8 @@ class Delays:
         due = each.published_at + each.delay_ms / 1000 - _ROUNDING_S * len(world.hosts[origin].boots)
         if world.timeline.now < due and world.ledger.limits.kept_time(origin, each.published_at):
             raise Violation(f"early by {due - world.timeline.now:.3f} s: {each}")
-        if decode_value(header.headers["x-delay"]) != -each.delay_ms:
+        check_bare(each, header)
+        if not each.sender.amqp10 and header.values["x-delay"] != -each.delay_ms:
             raise Violation(f"its header is not negated: {each}")
         each.deliveries[region] += 1
         each.unflagged[region] += not flagged
@@ -114,25 +118,28 @@ class Delays:
 
 
 class _Sender(Client):
+    bilingual = True
+
     def burst(self):
         world, random = self.world, self.random
         self._sent = []
+        exchange = random.choice([LATER, ""]) if self.amqp10 else LATER
         roomy = world.plan.buffer_bytes > 1 << 20 and not world.plan.link_bytes_per_s
         for _ in range(random.choice([1, 4, 15])):
             delay_ms = random.choice([1, 50, 500, 500, 3000, random.randint(1, 8000)])
             size = LARGE_BYTES if roomy and random.random() < 0.02 else 0
-            each = Delayed(len(world.delays.sent), self, delay_ms, size, world.timeline.now)
+            each = Delayed(len(world.delays.sent), self, exchange, delay_ms, size, world.timeline.now)
             world.timeline.trace(self.name, "publishes", each)
             world.delays.sent.append(each)
             self._sent.append(each)
-            self.send(m.BasicPublish(exchange=LATER, routing_key=LATER))
-            self._socket.send(content_frames(1, each, "", {"x-delay": delay_ms}))
+            publish = m.BasicPublish(exchange=exchange, routing_key=LATER)
+            self.protocol.publish(publish, each, headers={"x-delay": delay_ms}, apart=True)
 
-    def _on_method(self, method):
+    def hear(self, method):
         if isinstance(method, m.BasicNack):
             raise Violation(f"{self.name} had a delayed message refused")
         if not isinstance(method, m.BasicAck):
-            super()._on_method(method)
+            super().hear(method)
             return
         for each in self._sent[0 if method.multiple else method.tag - 1 : method.tag]:
             each.confirmed_at = min(each.confirmed_at, self.world.timeline.now)
@@ -140,14 +147,16 @@ class _Sender(Client):
 
 
 class _Reader(Client):
+    bilingual = True
+
     def __init__(self, world, region):
         super().__init__(world, region)
         self.send(m.BasicConsume(queue=LATER, consumer_tag=LATER, arguments={}))
 
-    def _on_content(self, method, header):
+    def take(self, method, header, body):
         delays = self.world.delays
-        each = delays.sent[int(self._body.partition(b";")[0])]
-        if self._body != each.body:
+        each = delays.sent[int(body.partition(b";")[0])]
+        if body != each.body:
             raise Violation(f"its body has changed: {each}")
         delays.delivered(each, self.region, method.redelivered, header)
         self.send(m.BasicAck(tag=method.tag, multiple=False))

@@ -99,6 +99,13 @@ def tasks(plan, random):
         plan.tasks = {name: replace(rules, single_active=True) for name, rules in plan.tasks.items()}
 
 
+def amqp10(plan, random):
+    """It comes after the others."""
+    plan.amqp10_rate = random.choice([0.5, 0.5, 1])
+    for rules in plan.tasks.values():
+        rules.by_group_id = rules.grouped and random.random() < 0.6
+
+
 def uneven_arguments(plan, random):
     plan.many_active = random.sample(plan.names, random.randint(1, len(plan.names) - 1))
 

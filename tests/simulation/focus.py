@@ -221,6 +221,14 @@ def _spill(plan, random):
     plan.only_tasks, plan.publishers_at, plan.workers_at = True, "b", None
 
 
+def _in_amqp10(focus):
+    def bend(plan, random):
+        focus(plan, random)
+        features.amqp10(plan, random)
+
+    return bend
+
+
 def _star(plan, queue):
     """Nodes a and b each bind that queue to the exchange, and have it from c."""
     plan.shape, plan.names, plan.has_exchange, plan.shared_queues = (
@@ -292,4 +300,9 @@ FOCI = {
     "groups": _groups,
     "spill": _spill,
     "back-off": _back_off,
+    "amqp10": _in_amqp10(features.add_some),
+}
+FOCI |= {
+    f"amqp10-{name}": _in_amqp10(FOCI[name])
+    for name in ("limits", "transactions", "replies", "holds", "gets", "groups", "delays")
 }

@@ -35,13 +35,16 @@ def content_frames(channel, sent, reply_to, headers):
 
 
 class Header:
+    bare = None
+
     def __init__(self, payload):
         raw = payload[12:]
         self.size = int.from_bytes(payload[4:12])
         self.persistent = props.check(raw) == 2
         self.reply_to = props.text(raw, props.REPLY_TO)
         self.headers = props.split_headers(raw)
-        self.deaths = props.headers(raw).get("x-death", [])  # the last first
+        self.values = props.headers(raw)
+        self.deaths = self.values.get("x-death", [])  # the last first
 
 
 class Splitter:

@@ -1,5 +1,7 @@
 """What clients published and saw, and whether that keeps the promise. It never looks inside a node."""
 
+from collections import Counter
+
 from meshbroker.config.remotes import PUSH
 from tests.simulation import reach
 from tests.simulation.limits import Limits, is_buried
@@ -35,6 +37,8 @@ class Ledger:
         self.on_promise = lambda region: None  # told of a region that has just relied on its store
         self.on_risk = lambda region: None  # told of a region that is about to
         self.reshaped = False  # whether a reload has changed which nodes an event can reach
+        # By place and mark: AMQP 1.0's `released` outcomes, and the repeats that had no delivery-count.
+        self.releases, self.uncounted = Counter(), Counter()
         self.limits = Limits(plan, network)
         self._plan = plan
         self._timeline = network.timeline
@@ -180,7 +184,7 @@ class Ledger:
                 ):
                     raise Violation(f"flagged without cause in {place}: {sent}, {tally}")
             if self._plan.faults == SHORT_CUTS and not self.may_repeat(sent, TWIN):
-                self.limits.check_counts(sent, self.sees_every_delivery)
+                self.limits.check_counts(sent, self.releases[JOBS, sent.mark], self.sees_every_delivery)
 
 
 def _as_event(sent):

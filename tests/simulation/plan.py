@@ -136,6 +136,7 @@ class Plan:
         self.recalls = 0
         self.tidy = []  # regions whose queue of jobs is purged or replaced while loans are out
         self.slow_boots = False  # whether a node may start with its clock hours behind
+        self.amqp10_rate = 0  # of the clients that can speak it
 
     @property
     def limited_queues(self):

@@ -6,6 +6,7 @@ from tests.simulation.timeline import Violation
 
 
 class Retrier(Worker):
+    bilingual = False
     auto_ack_rate = 0
 
     def __init__(self, world, region):

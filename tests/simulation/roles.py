@@ -11,6 +11,8 @@ DIRECT_REPLY_TO = "amq.rabbitmq.reply-to"
 class Publisher(Client):
     """Sends bursts of jobs and events. It stays, so that every publish must be answered."""
 
+    bilingual = True
+
     def burst(self):
         for _ in range(self.random.choice([1, 2, 5, 12])):
             if self.world.plan.has_exchange and self.random.random() < 0.7:
@@ -26,6 +28,7 @@ class Caller(Client):
         private = f"private.{world.next_number()}"
         self._queue = world.random.choice([f"{REPLIES}.{region}", private, DIRECT_REPLY_TO])
         self.owns_queue = not self._queue.startswith(REPLIES)
+        self.bilingual = not self.owns_queue
         place = place_of(region, private if self.owns_queue else self._queue)
         super().__init__(world, region, place, no_ack=True)
         if self._queue == private:
@@ -46,6 +49,7 @@ class Caller(Client):
 class Worker(Client):
     """Consumes, and answers requests. A steady one is quick and never requeues."""
 
+    bilingual = True
     auto_ack_rate = 0.2
     prefetches = (0, 1, 1, 3, 10)
 
@@ -55,7 +59,7 @@ class Worker(Client):
         self.queue = queue
         self._think_s = random.choice([0, 0.02, 0.1] if steady else world.plan.thinks_s)
         self._nack_rate = 0 if steady else random.choice(world.plan.nack_rates)
-        self._exclusive = not steady and random.random() < world.plan.exclusive_rate
+        self._exclusive = not steady and random.random() < world.plan.exclusive_rate and not self.amqp10
         self.begin()
 
     def begin(self):
@@ -110,6 +114,11 @@ class Worker(Client):
 
 
 class Getter(Worker):
+    def __init__(self, world, region, queue, steady):
+        # Its link would be a consumer, even between drains.
+        self.bilingual = SINGLE_ACTIVE not in world.plan.arguments and not world.plan.exclusive_rate
+        super().__init__(world, region, queue, steady)
+
     def begin(self):
         self.send(m.BasicGet(queue=self.queue, no_ack=self.no_ack))
 

@@ -23,6 +23,7 @@ from tests.simulation.tasks.workload import Tasks
 from tests.simulation.timeline import Timeline, Violation
 
 PATIENCE_S = 60
+AMQP10_EVERY = 4  # of the seeds with no focus, one in so many has AMQP 1.0 clients
 
 _EXPECTED_ERRORS = re.compile("the disk is full|is at limits.buffer_bytes")
 _PROTOCOL_FAULTS = re.compile(r"[A-Z]+_(ERROR|INVALID|FRAME)|does not speak")
@@ -33,6 +34,8 @@ def simulate(seed, tracing=False, focus=None):
     random = Random(seed)
     plan = Plan(random)
     FOCI.get(focus, features.add_some)(plan, random)
+    if focus is None and seed % AMQP10_EVERY == AMQP10_EVERY - 1:
+        features.amqp10(plan, random)
     world = World(plan, random, tracing)
     try:
         world.run(lambda: Chaos(world).run())

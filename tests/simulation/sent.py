@@ -43,6 +43,8 @@ class Sent:
     excused: bool = False  # from turning up
     tallies: dict = field(default_factory=lambda: defaultdict(Tally))
     reasons: dict = field(default_factory=dict)  # of its dead letters, by region
+    bare: bytes | None = field(default=None, repr=False)  # if it is published over AMQP 1.0
+    group_id = None
 
     @property
     def mark(self):

@@ -59,12 +59,15 @@ class Clerk(Worker):
             transaction.delivery.released_at = self.world.timeline.now
             transaction.delivery.tally.rejects += _rejects(transaction.verdict)
             self.world.ledger.on_risk(self.region)
+        elif not self.protocol.keeps_what_is_rolled_back:
+            self.settled(m.BasicNack(tag=transaction.delivery.tag, requeue=True))
 
     def on_method(self, method):
         super().on_method(method)
         if isinstance(method, m.TxRollbackOk):
             transaction, self._open = self._open, None
-            self.on_delivery(transaction.delivery)
+            if self.protocol.keeps_what_is_rolled_back:
+                self.on_delivery(transaction.delivery)
         elif isinstance(method, m.TxCommitOk):
             transaction, self._open = self._open, None
             self.settled(transaction.verdict)

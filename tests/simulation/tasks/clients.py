@@ -4,8 +4,7 @@ from collections import deque
 
 from meshbroker.broker.base.clock import NEVER
 from meshbroker.wire.amqp091 import methods as m
-from tests.simulation.client import Client
-from tests.simulation.frames import content_frames
+from tests.simulation.client import Client, check_bare
 from tests.simulation.plan import EVENTS, FAILED, TASKS
 from tests.simulation.tasks.records import Handout, Task
 from tests.simulation.tasks.rules import COLOURS, GROUPS, SELECTORS
@@ -13,8 +12,10 @@ from tests.simulation.timeline import Violation
 
 
 class Sender(Client):
+    bilingual = True
+
     def __init__(self, world, region):
-        super().__init__(world, region)
+        super().__init__(world, region, amqp10=world.plan.tasks[region].by_group_id)
         self._sent = []
 
     def burst(self, count):
@@ -36,14 +37,14 @@ class Sender(Client):
             world.timeline.trace(self.name, "publishes", task)
             world.tasks.add(task)
             self._sent.append(task)
-            self.send(m.BasicPublish(exchange="", routing_key=TASKS))
-            self._socket.send(content_frames(1, task, "", task.headers))
+            publish = m.BasicPublish(exchange="", routing_key=TASKS)
+            self.protocol.publish(publish, task, headers=task.headers, apart=True)
 
-    def _on_method(self, method):
+    def hear(self, method):
         if isinstance(method, m.BasicNack):
             raise Violation(f"{self.name} had a task refused")
         if not isinstance(method, m.BasicAck):
-            super()._on_method(method)
+            super().hear(method)
             return
         for task in self._sent[0 if method.multiple else method.tag - 1 : method.tag]:
             task.confirmed_at = min(task.confirmed_at, self.world.timeline.now)
@@ -52,12 +53,14 @@ class Sender(Client):
 class Hand(Client):
     """Consumes tasks. A steady one is quick and acks them all."""
 
+    bilingual = True
     auto_ack_rate = 0.1
     prefetches = (0, 1, 1, 3, 10)
 
     def __init__(self, world, region, selector, steady):
         random = world.random
         super().__init__(world, region, TASKS, no_ack=random.random() < self.auto_ack_rate)
+        self.may_release = not any(each.counts_requeues for each in world.plan.tasks.values())
         self.selector = selector
         self.matches = SELECTORS[selector]
         self.steady = steady
@@ -108,14 +111,14 @@ class Hand(Client):
         if not self.no_ack:
             self._settle(tag)
 
-    def _on_method(self, method):
+    def hear(self, method):
         sole = self.world.plan.tasks[self.region].single_active
         if sole and isinstance(method, m.ChannelClose) and "loans" in method.text:
             self.world.timeline.trace(self.name, "is closed:", method.text)
             self._closed = True
             self.leave()
         else:
-            super()._on_method(method)
+            super().hear(method)
 
     def _settle(self, tag):
         world, handout = self.world, self.held.pop(tag)
@@ -134,12 +137,13 @@ class Hand(Client):
             self._requeued.append(handout)
         world.timeline.trace(self.name, verb, handout.sent)
 
-    def _on_content(self, method, header):
+    def take(self, method, header, body):
         world, now = self.world, self.world.timeline.now
-        handout = Handout(self, world.tasks.identify(self._body), now)
+        handout = Handout(self, world.tasks.identify(body), now)
         world.timeline.trace(
             self.name, "gets", handout.sent, "flagged" if method.redelivered else "unflagged"
         )
+        check_bare(handout.sent, header)
         world.tasks.checks.delivered(handout)
         if self.no_ack:
             handout.released_at, handout.acked = now, True
@@ -154,6 +158,11 @@ class Hand(Client):
 class Fetcher(Hand):
     """Uses basic.get, often before it has settled the last."""
 
+    def __init__(self, world, region, selector, steady):
+        # Its link would be a consumer, even between drains.
+        self.bilingual = not any(each.single_active for each in world.plan.tasks.values())
+        super().__init__(world, region, selector, steady)
+
     def begin(self):
         self.send(m.BasicGet(queue=TASKS, no_ack=self.no_ack))
 
@@ -162,8 +171,8 @@ class Fetcher(Hand):
         if isinstance(method, m.BasicGetEmpty):
             self.later(self.random.uniform(0.1, 2), self.begin)
 
-    def _on_content(self, method, header):
-        super()._on_content(method, header)
+    def take(self, method, header, body):
+        super().take(method, header, body)
         self.later(self.random.uniform(0.01, 0.5), self.begin)
 
 
@@ -178,11 +187,15 @@ class Staller(Hand):
 
 
 class Coroner(Client):
+    bilingual = True
+
     def __init__(self, world, region):
         super().__init__(world, region, FAILED)
         self.send(m.BasicConsume(queue=FAILED, consumer_tag="c", arguments={}))
 
-    def _on_content(self, method, header):
+    def take(self, method, header, body):
         tasks = self.world.tasks
-        tasks.checks.buried(tasks.identify(self._body), self.region, header.deaths[0]["reason"])
+        task = tasks.identify(body)
+        check_bare(task, header)
+        tasks.checks.buried(task, self.region, header.deaths[0]["reason"])
         self.send(m.BasicAck(tag=method.tag, multiple=False))

@@ -23,7 +23,12 @@ class Task:
     confirmed_at: float = NEVER
     handouts: list = field(default_factory=list)
     buried: bool = False
+    bare: bytes | None = None
     persistent = True
+
+    @property
+    def group_id(self):
+        return str(self.group) if self.rules.by_group_id and self.group is not None else None
 
     @property
     def origin(self):

@@ -31,6 +31,7 @@ class Rules:
     overflow_after_ms: int | None
     by_arguments: bool  # or else by policy
     prioritised: bool
+    by_group_id: bool = False  # AMQP 1.0's, which needs no setting
     single_active: bool = False
     ttl_ms: int | None = None
     ttl_rate: float = 0  # of tasks with a time to live of their own
@@ -57,6 +58,14 @@ class Rules:
         return any([self.ttl_ms, self.ttl_rate, self.max_length, self.delivery_limit])
 
     @property
+    def counts_requeues(self):
+        return bool(self.retry_delays_ms or self.delivery_limit)
+
+    @property
+    def _by_header(self):
+        return self.grouped and not self.by_group_id
+
+    @property
     def spill_s(self):
         never = self.overflow_after_ms is None or self.single_active
         return NEVER if never else self.overflow_after_ms / 1000
@@ -71,7 +80,7 @@ class Rules:
             arguments[SINGLE_ACTIVE] = True
         if self.prioritised:
             arguments["x-max-priority"] = 1
-        if self.by_arguments and self.grouped:
+        if self.by_arguments and self._by_header:
             arguments["x-group-by"] = GROUP_HEADER
         if self.by_arguments and self.retry_delays_ms:
             arguments["x-retry-delays"] = list(self.retry_delays_ms)
@@ -81,7 +90,7 @@ class Rules:
         return PolicySettings(
             TASKS,
             f"^{TASKS}$",
-            group_by=GROUP_HEADER if self.grouped and not self.by_arguments else None,
+            group_by=GROUP_HEADER if self._by_header and not self.by_arguments else None,
             retry_delays_ms=None if self.by_arguments else self.retry_delays_ms,
             overflow_after_ms=self.overflow_after_ms,
             message_ttl_ms=self.ttl_ms,
