@@ -44,9 +44,9 @@ def damaged(random):
     for _ in range(random.randint(1, 3)):
         at = random.randrange(len(frames))
         whole = frames[at]
-        reframed = frame(whole[0], _mutate(random, whole[7:-1]), int.from_bytes(whole[1:3]))
+        reframed = frame(whole[0], mutate(random, whole[7:-1]), int.from_bytes(whole[1:3]))
         moved = whole[:2] + bytes([random.randrange(4)]) + whole[3:]
-        options = [[], [whole, whole], [random.choice(frames)], [moved], [_mutate(random, whole)]]
+        options = [[], [whole, whole], [random.choice(frames)], [moved], [mutate(random, whole)]]
         frames[at : at + 1] = random.choice(options + [[reframed]] * 5)
     return frames
 
@@ -66,7 +66,7 @@ def split(random, data):
     return pieces
 
 
-def _mutate(random, data):
+def mutate(random, data):
     at = random.randrange(len(data) + 1)
     new = random.choice([b"", b"\x00", b"\xff", b"\xff" * 4, random.randbytes(1), random.randbytes(1)])
     return data[:at] + new + data[at + random.choice([0, len(new), len(new), len(new), 1, len(data)]) :]
