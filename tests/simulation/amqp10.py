@@ -19,6 +19,7 @@ from tests.support import raw10
 
 _SENDER, _RECEIVER, _COORDINATOR = range(3)
 _HEARTBEAT_S = 25
+_DRAIN_S = 31  # a node waits for its upstreams for at most 30
 _LEAST_OVERRUN_BYTES = HELD_LIMIT_BYTES // 32  # that a node takes under an alarm before it stops reading
 
 
@@ -59,7 +60,9 @@ class Amqp10:
         self._settling = []
 
         vhost = client.world.plan.vhost_of(client.region)
-        login = raw10.login(container=client.name, hostname=f"vhost:{vhost}", frame_max=random.choice([16384, None]))
+        login = raw10.login(
+            container=client.name, hostname=f"vhost:{vhost}", frame_max=random.choice([16384, None])
+        )
         self._write(*login, raw10.begin(window=self._window))
         if self._transacted:
             self._attach_sender()
@@ -82,9 +85,11 @@ class Amqp10:
                 self._attach_receiver(method.queue)
                 self._getting, self._limit = True, self._count + 1
                 self._grant(drain=True)
+                self._client.later(_DRAIN_S, self._check_drained, self._limit)
             case m.BasicCancel():
-                self._consuming, self._limit = False, self._count
-                self._grant()
+                if self._consuming:
+                    self._consuming, self._limit = False, self._count
+                    self._grant()
             case m.BasicAck() | m.BasicNack():
                 self._settle(method)
             case m.TxCommit() | m.TxRollback():
@@ -102,8 +107,12 @@ class Amqp10:
         headers = dict(headers or {})
         notes = {"x-opt-delivery-delay": headers.pop("x-delay")} if "x-delay" in headers else {}
         sent.bare = raw10.described(d.PROPERTIES, to=to, reply_to=reply_to or None, group_id=sent.group_id)
-        sent.bare += typed.descriptor(d.APPLICATION_PROPERTIES) + typed.encode(headers) + self._body(sent.body)
-        header = raw10.described(d.HEADER, durable=sent.persistent, priority=sent.priority, ttl_ms=sent.ttl_ms)
+        sent.bare += (
+            typed.descriptor(d.APPLICATION_PROPERTIES) + typed.encode(headers) + self._body(sent.body)
+        )
+        header = raw10.described(
+            d.HEADER, durable=sent.persistent, priority=sent.priority, ttl_ms=sent.ttl_ms
+        )
         self._waiting.append((header + raw10.annotations(notes) + sent.bare, sent, method.mandatory))
         self._published_bytes += len(sent.bare) + 100
         self._client.blocked |= self._published_bytes >= _LEAST_OVERRUN_BYTES
@@ -211,6 +220,10 @@ class Amqp10:
     def _grant(self, **fields):
         self._flow(handle=_RECEIVER, delivery_count=self._count, credit=self._limit - self._count, **fields)
 
+    def _check_drained(self, limit):
+        if self._getting and self._limit == limit and self._client.connected:
+            raise Violation(f"{self._client.name} has no answer to its drain")
+
     def _renew_credit(self):
         limit = self._count - len(self._held) + self._prefetch if self._prefetch else raw10.WIDE
         if self._consuming and limit > self._limit and (self._transaction or not self._transacted):
@@ -245,7 +258,9 @@ class Amqp10:
             routing_key=notes["x-routing-key"],
         )
         deaths = notes.get("x-opt-deaths", [])
-        header = Header(bool(message.header.durable), message.properties.reply_to, notes, deaths, message.bare)
+        header = Header(
+            bool(message.header.durable), message.properties.reply_to, notes, deaths, message.bare
+        )
         client.take(method, header, message.body)
 
     def _is_flagged(self, header, mark):
@@ -272,7 +287,9 @@ class Amqp10:
             client.world.ledger.releases.update((client.place, self._held[each]) for each in ids)
             client.world.timeline.trace(client.name, "releases", [self._held[each] for each in ids])
         else:
-            noted = raw10.described(d.MODIFIED, failed=True, annotations=typed.symbol_map({"x-opt-by": typed.TRUE}))
+            noted = raw10.described(
+                d.MODIFIED, failed=True, annotations=typed.symbol_map({"x-opt-by": typed.TRUE})
+            )
             state = self._random.choice([raw10.FAILED, noted])
         if self._transacted:
             self._settling = ids

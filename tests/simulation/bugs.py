@@ -387,4 +387,70 @@ BUGS = {
     "never spilling": Bug(
         "broker/queues/spill.py", "after_ms / 1000", "after_ms * 1000", "left waiting", "tasks"
     ),
+    "accepting a transfer before its commit": Bug(
+        "amqp10/server/publishing.py",
+        "publisher.ticket if result & NEEDS_COMMIT else 0",
+        "0",
+        "lost from",
+        "amqp10-replies",
+    ),
+    "answering a discharge before its commit": Bug(
+        "amqp10/server/coordinator.py",
+        "transaction.commit(partial(self.answer, p.ACCEPTED))",
+        "transaction.commit(lambda _: self.answer(p.ACCEPTED, 0))",
+        "lost from receipts",
+        "amqp10-transactions",
+    ),
+    "dropping what a client settled in a transaction that it rolls back": Bug(
+        "amqp10/server/deliveries.py",
+        "NO_OUTCOME if taker.default_outcome == RELEASE else REQUEUE",
+        "ACK",
+        "lost from",
+        "amqp10-transactions",
+    ),
+    "repeating a message with no delivery-count": Bug(
+        "amqp10/messages/sections.py",
+        "typed.uint(delivery_count) if delivery_count else NULL",
+        "NULL",
+        "no delivery-count, and no release",
+        "amqp10",
+    ),
+    "taking a failed delivery for a released one": Bug(
+        "amqp10/server/deliveries.py",
+        "REQUEUE if state.flag(0) else RELEASE",
+        "RELEASE",
+        "no delivery-count, and no release",
+        "amqp10-limits",
+    ),
+    "converting a message that comes again": Bug(
+        "amqp10/messages/sections.py",
+        "self._as_it_came(message) if message.envelope else",
+        "self._as_it_came(message) if message.envelope and first else",
+        "bare message has changed",
+        "amqp10",
+    ),
+    "sending past a session's window": Bug(
+        "amqp10/windows.py",
+        "return self._remote_window > 0 and self.unfinished is None",
+        "return self.unfinished is None",
+        "more than its session's window",
+        "amqp10",
+    ),
+    "not answering a drain of a federated queue": Bug(
+        "amqp10/server/consuming.py",
+        "            self.drained()\n            consumer.queue.credit",
+        "            consumer.queue.credit",
+        "no answer to its drain",
+        "amqp10-gets",
+    ),
+    "ignoring group-id": Bug(
+        "amqp10/messages/heading.py",
+        "envelope.HAS_GROUP if group else 0",
+        "0",
+        "have one group at once",
+        "amqp10-groups",
+    ),
+    "delivering a scheduled message at once": Bug(
+        "amqp10/messages/heading.py", "self.flags |= envelope.SCHEDULED", "pass", "early by", "amqp10-delays"
+    ),
 }

@@ -187,7 +187,9 @@ class Host:
         result = job.run(self.store)
         self.boots[-1].refused = result.refusal is not None
         if result.refusal is None:
-            self.boots[-1].saved_until, self.wall_clock.stored_steps = began_at, clock_steps
+            self.boots[-1].saved_until = began_at
+            if job.changes:  # a read succeeds on a full disk too
+                self.wall_clock.stored_steps = clock_steps
         sealed = self._sealed
         self.turn(self.node.finish_job, result)
         if result.refusal is not None and (sealed or not (self.listening or self._stopping)):

@@ -87,7 +87,10 @@ class Limits:
             ends = tally.outstanding + sum(reason != "rejected" for reason in sent.reasons.values())
             if ends > 1 or len(sent.reasons) > 1:
                 raise Violation(f"dead-lettered, but not gone from {queue}: {sent}, {tally}, {sent.reasons}")
-        if sent.key == JOBS and sent.tallies[JOBS].deliveries - releases > max(self._delivery_limits(sent)) + 1:
+        if (
+            sent.key == JOBS
+            and sent.tallies[JOBS].deliveries - releases > max(self._delivery_limits(sent)) + 1
+        ):
             raise Violation(f"delivered more often than its limit allows: {sent}")
         spent = sent.key == JOBS and "delivery_limit" in sent.reasons.values()
         if spent and not self._may_be_spent(sent, sees_every_delivery):

@@ -79,7 +79,9 @@ def login(password="guest", **fields):
 
 
 def begin(channel=0, window=WIDE, first_id=0):
-    return frame(d.BEGIN, b"", channel, next_outgoing_id=first_id, incoming_window=window, outgoing_window=WIDE)
+    return frame(
+        d.BEGIN, b"", channel, next_outgoing_id=first_id, incoming_window=window, outgoing_window=WIDE
+    )
 
 
 def sender(handle, address=None, channel=0, **fields):
@@ -113,7 +115,9 @@ def transfers(handle, delivery_id, payload, channel=0, most_bytes=100_000, **fie
 
 
 def disposition(first, last=None, state=ACCEPTED, channel=0, settled=True):
-    return frame(d.DISPOSITION, b"", channel, receiver=True, first=first, last=last, settled=settled, state=state)
+    return frame(
+        d.DISPOSITION, b"", channel, receiver=True, first=first, last=last, settled=settled, state=state
+    )
 
 
 def transactional(transaction_id, outcome=NULL):

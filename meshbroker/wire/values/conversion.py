@@ -25,6 +25,8 @@ def as_field(raw: bytes) -> bytes:
     at = _CODES.find(code)
     if at >= 0:
         return _TAGS[at : at + 1] + raw[1:]
+    if code == 0x43 or code == 0x52:
+        return b"i" + raw[1:].rjust(4, b"\0")
     if code == 0x54:
         return (b"I\xff\xff\xff" if raw[1] & 0x80 else b"I\0\0\0") + raw[1:]
     return encode_value(for_table(typed.decode(raw)))

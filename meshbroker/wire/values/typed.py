@@ -15,7 +15,8 @@ from meshbroker.wire.values.tables import MAX_NESTING
 NULL: Final = b"\x40"
 TRUE: Final = b"\x41"
 FALSE: Final = b"\x42"
-MOST_ITEMS: Final = 65_536  # in all that one value holds; an array's may take no room at all
+MOST_ITEMS: Final = 65_536  # in all that one value holds
+_MOST_FREE_ITEMS: Final = 32  # beyond one for each of its bytes, as an array's may take no room at all
 
 DESCRIBED: Final = 0x00
 NULL_CODE: Final = 0x40
@@ -136,7 +137,7 @@ class Items:
         at = advance(at + 1, 2 * width, self.stop)
         self.count = 0 if not width else data[at - 1] if width == 1 else u32(data, at - 4)
         if self.count > MOST_ITEMS:
-            raise _too_many()
+            raise _too_many(MOST_ITEMS)
         self.starts = [at]  # and the end of the last
         for _ in range(self.count):
             at = skip(data, at, self.stop)
@@ -217,8 +218,8 @@ def is_text(code: int) -> bool:
     return code & 0xED == 0xA1
 
 
-def _too_many() -> AmqpError:
-    return malformed(f"a value holds more than {MOST_ITEMS} items")
+def _too_many(most: int) -> AmqpError:
+    return malformed(f"a value holds more than {most} items")
 
 
 # Decoding
@@ -234,6 +235,7 @@ class _Decoder:
         self._data = data
         self._at = 0
         self._items = 0
+        self._most_items = min(len(data) + _MOST_FREE_ITEMS, MOST_ITEMS)
 
     def value(self, end: int, depth: int) -> object:
         code = self._take(1, end)[0]
@@ -262,8 +264,8 @@ class _Decoder:
         stop = advance(self._at, size, end)
         count = int.from_bytes(self._take(len(raw), stop))
         self._items += count
-        if self._items > MOST_ITEMS:
-            raise _too_many()
+        if self._items > self._most_items:
+            raise _too_many(self._most_items)
         if depth >= MAX_NESTING:
             raise _too_deep()
         if code in ARRAY_CODES:

@@ -32,7 +32,9 @@ def context():
 
 def any_message(random):
     def any_id():
-        return random.choice([None, text(random), UUID(int=7), random.randrange(1 << 64), random.randbytes(4)])
+        return random.choice(
+            [None, text(random), UUID(int=7), random.randrange(1 << 64), random.randbytes(4)]
+        )
 
     fields = {
         "durable": True,
@@ -47,7 +49,9 @@ def any_message(random):
     } | {name: text(random) for name in ("address", "subject", "reply_to", "group_id")}
     payload = proton.Message(**{name: fields[name] for name in fields if random.random() < 0.5}).encode()
     bodies = [
-        b"".join(raw10.data(random.randbytes(random.choice([0, 3, 300]))) for _ in range(random.randint(1, 3))),
+        b"".join(
+            raw10.data(random.randbytes(random.choice([0, 3, 300]))) for _ in range(random.randint(1, 3))
+        ),
         typed.descriptor(d.VALUE) + encoded(any_value(random)),
         (typed.descriptor(d.SEQUENCE) + encoded([any_value(random)])) * random.randint(1, 2),
         b"",
@@ -94,7 +98,10 @@ def test_a_bare_message_leaves_byte_for_byte_however_it_was_split(context):
         props.check(message.properties)
         came, left = raw10.read_message(payload), raw10.read_message(sent(message))
         assert (left.bare, left.annotations) == (came.bare, came.annotations)
-        assert (bool(left.header.durable), left.header.priority) == (bool(came.header.durable), came.header.priority)
+        assert (bool(left.header.durable), left.header.priority) == (
+            bool(came.header.durable),
+            came.header.priority,
+        )
         assert left.header.ttl_ms == came.header.ttl_ms
         assert b"x-hop" not in sent(message)
 
@@ -105,7 +112,9 @@ def test_a_message_that_is_like_the_last_is_still_its_own(context):
         lead = random.choice([HEADER + PROPERTIES, PROPERTIES, b""])
         for _ in range(3):
             body = random.randbytes(random.choice([4, 4, 9]))
-            payload = lead + random.choice([raw10.data(body), raw10.data(body) + FOOTER, raw10.data(body) * 2, VALUE])
+            payload = lead + random.choice(
+                [raw10.data(body), raw10.data(body) + FOOTER, raw10.data(body) * 2, VALUE]
+            )
             message = reader.read(payload, 0, len(payload))
             assert sent(message, sections) == sent(assembled(context, [payload]))
 
@@ -198,12 +207,20 @@ def test_protons_fields_are_pikas_and_convert_back(context):
     for random in map(Random, range(100)):
         names = ["correlation_id", "reply_to", "message_id", "type", "app_id", "user_id"]
         fields = {name: random.choice([None, "é" + text(random)[:50], UUID(int=5).urn]) for name in names}
-        fields |= {"priority": random.randrange(256), "timestamp": random.randrange(1, 1 << 32), "delivery_mode": 1}
+        fields |= {
+            "priority": random.randrange(256),
+            "timestamp": random.randrange(1, 1 << 32),
+            "delivery_mode": 1,
+        }
         fields["headers"] = {"plain": text(random), "x-note": [1, {"a": None}], "CC": ["other"]}
         payload = sent(from_pika(body := random.randbytes(random.choice([0, 255, 256])), **fields))
 
         read = for_proton(payload)
-        assert (bytes(read.body), read.priority, read.creation_time) == (body, fields["priority"], fields["timestamp"])
+        assert (bytes(read.body), read.priority, read.creation_time) == (
+            body,
+            fields["priority"],
+            fields["timestamp"],
+        )
         assert (read.reply_to, read.group_id) == (fields["reply_to"], fields["app_id"])
         assert read.id == (UUID(int=5) if fields["message_id"] == UUID(int=5).urn else fields["message_id"])
         assert read.properties == {"plain": fields["headers"]["plain"]}

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from meshbroker.wire.values import descriptors as d
 from meshbroker.wire.values import typed
-from tests.amqp10.server.peer import Peer
 from tests.amqp091.server.conversations import mutate, split
+from tests.amqp10.server.peer import Peer
 from tests.support import raw10
 from tests.support.raw10 import described
 from tests.support.requests import declare, publish
@@ -16,7 +16,16 @@ QUEUES = ("a", "b")
 STOCK = [b"stock %d;" % number + bytes(number % 3 * 700) for number in range(12)]
 _KEEPING = [raw10.RELEASED, raw10.FAILED, described(d.MODIFIED), None, typed.composite(d.RECEIVED, [])]
 _REMOVING = [raw10.ACCEPTED, raw10.ACCEPTED, raw10.REJECTED, raw10.UNDELIVERABLE]
-_ODD_ADDRESSES = [None, "", "/queues/none", "/queues/", "/exchanges/amq.fanout", "/management", "x" * 600, "new"]
+_ODD_ADDRESSES = [
+    None,
+    "",
+    "/queues/none",
+    "/queues/",
+    "/exchanges/amq.fanout",
+    "/management",
+    "x" * 600,
+    "new",
+]
 
 
 def stock(rig):
@@ -70,7 +79,11 @@ class Talker(Peer):
             self._attach(session)
         else:
             link = random.choice(session.links)
-            usual = {"sender": [self._publish], "coordinator": [self._transact], "receiver": [self._grant, self._settle]}
+            usual = {
+                "sender": [self._publish],
+                "coordinator": [self._transact],
+                "receiver": [self._grant, self._settle],
+            }
             random.choice([self._detach, self._end] if random.random() < 0.06 else usual[link.role])(link)
         if random.random() < 0.6:
             self.flush()
@@ -93,11 +106,13 @@ class Talker(Peer):
         return {body for key, body in self._published.items() if key in keys}
 
     def may_have_removed(self):
-        return {
-            each.body
-            for each in self.deliveries
-            if each.settled or any(on == each.channel and each.id in ids for on, ids in self._removing)
-        }
+        """The payloads of those deliveries, whole or not."""
+        return b"".join(
+            each.payload
+            for each in self.begun
+            if (each.settled and each.whole)
+            or any(on == each.channel and each.id in ids for on, ids in self._removing)
+        )
 
     def check_limits(self):
         counts = Counter((each.channel, each.handle) for each in self.deliveries)
@@ -140,14 +155,27 @@ class Talker(Peer):
         link = _Link(session, session.attached, random.choice(["sender", "receiver"] * 3 + ["coordinator"]))
         session.attached += 1
         session.links.append(link)
-        terminus = {"address": random.choice(["a", "a", "/queues/a", "b", None if link.role == "sender" else "b"])}
+        terminus = {
+            "address": random.choice(["a", "a", "/queues/a", "b", None if link.role == "sender" else "b"])
+        }
         if random.random() < 0.25:
             terminus = random.choice(
                 [
                     {"address": random.choice(_ODD_ADDRESSES)},
-                    {"dynamic": True, "capabilities": typed.symbol(random.choice(["temporary-topic", "queue"]))},
-                    {"address": "news", "capabilities": typed.symbols(["topic", "shared"][: random.randint(1, 2)])},
-                    {"address": "news", "capabilities": typed.symbol("topic"), "durable": 2, "expiry": typed.symbol("never")},
+                    {
+                        "dynamic": True,
+                        "capabilities": typed.symbol(random.choice(["temporary-topic", "queue"])),
+                    },
+                    {
+                        "address": "news",
+                        "capabilities": typed.symbols(["topic", "shared"][: random.randint(1, 2)]),
+                    },
+                    {
+                        "address": "news",
+                        "capabilities": typed.symbol("topic"),
+                        "durable": 2,
+                        "expiry": typed.symbol("never"),
+                    },
                 ]
             )
         link.address = terminus.get("address")
@@ -189,7 +217,9 @@ class Talker(Peer):
         if link.unsent and random.random() < 0.2:
             link.unsent = [raw10.frame(d.TRANSFER, channel=channel, handle=link.handle, aborted=True)]
         if not link.unsent:
-            body = f"{self._name} {len(self.said)};".encode() + bytes(random.choice([0] * 9 + [900] * 5 + [140_000]))
+            body = f"{self._name} {len(self.said)};".encode() + bytes(
+                random.choice([0] * 9 + [900] * 5 + [140_000])
+            )
             to = random.choice(_ODD_ADDRESSES if self._is_odd() else QUEUES)
             sections = [
                 described(d.HEADER, durable=random.random() < 0.7),
@@ -217,8 +247,20 @@ class Talker(Peer):
     def _grant(self, link):
         random, session = self._random, link.session
         window, credit = random.choice([0, 1, 2, 1000, 1000]), random.choice([0, 1, 3, 100])
-        counts = [each.delivery_count for each in self.frames if (each.kind, each.channel) == (d.FLOW, session.channel) and each.handle == link.handle]
-        count = max([0, *counts, sum((each.channel, each.handle) == (session.channel, link.handle) for each in self.deliveries)])
+        counts = [
+            each.delivery_count
+            for each in self.frames
+            if (each.kind, each.channel) == (d.FLOW, session.channel) and each.handle == link.handle
+        ]
+        count = max(
+            [
+                0,
+                *counts,
+                sum(
+                    (each.channel, each.handle) == (session.channel, link.handle) for each in self.deliveries
+                ),
+            ]
+        )
         received = self.transfers[session.channel]
         session.limit, link.limit = max(session.limit, received + window), max(link.limit, count + credit)
         fields = {"handle": link.handle, "delivery_count": count, "credit": credit}
@@ -232,16 +274,24 @@ class Talker(Peer):
         outcome = random.choice(_KEEPING + _REMOVING)
         if outcome in _REMOVING:
             self._removing.append((channel, range(first, last + 1)))
-        self._say(raw10.disposition(first, last, self._in_transaction(outcome), channel, random.random() < 0.7))
+        self._say(
+            raw10.disposition(first, last, self._in_transaction(outcome), channel, random.random() < 0.7)
+        )
 
     def _say_nonsense(self, session):
         """A performative whose fields are of any type, or one that is out of turn."""
         random, channel = self._random, session.channel
-        fields = [random.choice([encoded(any_value(random)), typed.uint(9999), typed.NULL]) for _ in range(12)]
+        fields = [
+            random.choice([encoded(any_value(random)), typed.uint(9999), typed.NULL]) for _ in range(12)
+        ]
         options = [
             raw10.framed(typed.composite(random.randint(d.OPEN, d.CLOSE), fields), channel),
             raw10.sender(0, "a", channel),
-            raw10.frame(d.TRANSFER, channel=channel, handle=random.choice([each.handle for each in session.links if not each.unsent] + [99])),
+            raw10.frame(
+                d.TRANSFER,
+                channel=channel,
+                handle=random.choice([each.handle for each in session.links if not each.unsent] + [99]),
+            ),
             raw10.flow(channel, handle=99, incoming_window=0),
             raw10.disposition(0, state=raw10.transactional(b"unknown"), channel=channel),
             raw10.HEARTBEAT,
@@ -267,7 +317,9 @@ def damaged(random, frames):
     for _ in range(random.randint(1, 4)):
         at = random.randrange(len(frames))
         whole = frames[at]
-        reframed = raw10.framed(mutate(random, whole[8:100]) + whole[100:], int.from_bytes(whole[6:8]), int(whole[5:6] == b"\1"))
+        reframed = raw10.framed(
+            mutate(random, whole[8:100]) + whole[100:], int.from_bytes(whole[6:8]), int(whole[5:6] == b"\1")
+        )
         moved = whole[:7] + bytes([random.randrange(3)]) + whole[8:]
         options = [[], [whole, whole], [random.choice(frames)], [moved], [mutate(random, whole)]]
         frames[at : at + 1] = random.choice(options + [[reframed]] * 8)

@@ -27,6 +27,7 @@ class Delivery:
     id: int
     settled: bool
     payload: bytes = b""
+    whole: bool = False
 
     @property
     def body(self):
@@ -38,7 +39,8 @@ class Peer:
         self.wire = rig.connect()
         self.frame_max = frame_max
         self.frames = []
-        self.deliveries = []  # that are whole
+        self.begun = []
+        self.deliveries = []  # those of them that are whole
         self.transfers = Counter()  # by channel
         self._splitter = raw10.Splitter()
         self._next_ids = {}  # by the channel of each session
@@ -114,9 +116,11 @@ class Peer:
             assert frame.id == self._next_ids[frame.channel] and frame.tag, frame
             self._next_ids[frame.channel] += 1
             self._unfinished[link] = Delivery(*link, frame.id, frame.settled)
+            self.begun.append(self._unfinished[link])
         assert frame.id in (None, self._unfinished[link].id), frame
         self._unfinished[link].payload += frame.payload
         if not frame.more:
+            self._unfinished[link].whole = True
             self.deliveries.append(self._unfinished.pop(link))
 
 

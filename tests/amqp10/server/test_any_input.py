@@ -3,15 +3,14 @@
 SEEDS=1000-9000 plays those seeds in place of the usual ones, and SEEDS=7 that one.
 """
 
+import pytest
 from pika.spec import Basic
 
-import pytest
-
-from tests.amqp10.server.conversations import QUEUES, STOCK, Talker, damaged, noise, stock
-from tests.amqp10.server.peer import Peer, check_nothing_is_held, opened
 from tests.amqp091.server.conversations import split
 from tests.amqp091.server.seeds import seeds
 from tests.amqp091.server.test_any_input import seeded
+from tests.amqp10.server.conversations import QUEUES, STOCK, Talker, damaged, noise, stock
+from tests.amqp10.server.peer import Peer, check_nothing_is_held, opened
 from tests.support import raw10
 from tests.support.requests import consume
 from tests.support.rig import running_rig
@@ -31,7 +30,10 @@ def a_conversation(random):
 def what_is_left(rig):
     """Once all have gone. A client of each protocol can take it."""
     check_nothing_is_held(rig)
-    links = [raw10.receiver(handle, name) + raw10.flow(handle=handle, credit=999) for handle, name in enumerate(QUEUES)]
+    links = [
+        raw10.receiver(handle, name) + raw10.flow(handle=handle, credit=999)
+        for handle, name in enumerate(QUEUES)
+    ]
     peer = opened(rig, *links)
     assert not peer.errors()
     rig.disconnect(peer.wire)
@@ -39,6 +41,10 @@ def what_is_left(rig):
     left = [body for method, _, body in answers if isinstance(method, Basic.Deliver)]
     assert len(left) == len(peer.deliveries)
     return left
+
+
+def lost(bodies, left, taken):
+    return [mark for body in {*bodies}.difference(left) if (mark := body.rstrip(b"\0")) not in taken]
 
 
 def test_odd_clients_that_stall_and_vanish_lose_no_message_and_leave_nothing_behind():
@@ -71,7 +77,7 @@ def test_odd_clients_that_stall_and_vanish_lose_no_message_and_leave_nothing_beh
             rig.check_another_client_is_served()
             left = what_is_left(rig)
             assert len(left) == len({*left})
-            assert not owed.difference(left, *[each.may_have_removed() for each in talkers])
+            assert not lost(owed, left, b"".join(each.may_have_removed() for each in talkers))
 
 
 @pytest.mark.parametrize("spoil", [noise, damaged])
@@ -92,5 +98,4 @@ def test_bad_bytes_harm_nobody_and_leave_nothing_behind(spoil):
             if peer.wire.output.startswith((raw10.SASL_HEADER, raw10.AMQP_HEADER)):
                 peer.check_nothing_is_cut_short()
             rig.check_another_client_is_served()
-            seen = b"".join(each.payload for each in peer.deliveries)
-            assert all(body in seen for body in {*STOCK}.difference(what_is_left(rig)))
+            assert not lost(STOCK, what_is_left(rig), b"".join(each.payload for each in peer.begun))

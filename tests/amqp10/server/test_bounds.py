@@ -18,6 +18,7 @@ from tests.support.rig import running_rig
 MIB = 1 << 20
 BUDGET_BYTES = 4 * MIB
 LIMITS = LimitSettings(memory_bytes=BUDGET_BYTES, max_message_bytes=2 * MIB)
+NULLS = typed.compound(0xE0, 30, typed.NULL)  # in four bytes
 TOO_MUCH = "amqp:resource-limit-exceeded"
 
 
@@ -114,6 +115,30 @@ def test_unfinished_messages_on_many_links_count_for_what_they_take(rig, start):
     assert rig.held_bytes() - rig.at_rest_bytes < 2 * rig.node.context.memory.held_bytes
 
 
+@pytest.mark.parametrize(
+    "payload",
+    [
+        raw10.annotations({"x-note": bytes(60_000)}) + data(b"x"),
+        raw10.described(d.PROPERTIES, subject="s") + data(bytes(60_000)),
+        raw10.described(d.PROPERTIES, subject="s" * 60_000) + data(b"x"),
+        data(b"x") + raw10.annotations({"x-note": bytes(60_000)}, d.FOOTER),
+    ],
+    ids=["annotations", "body", "properties", "footer"],
+)
+def test_an_idle_link_keeps_nothing_of_its_last_message(rig, payload):
+    peer = opened(rig)
+    for number in range(20):
+        peer.ask(sender(2 * number, "a"), receiver(2 * number + 1, "a", settle_mode=raw10.SETTLED))
+        peer.ask(*transfers(2 * number, number, payload), flow(handle=2 * number + 1, credit=1))
+    assert len(peer.deliveries) == 20
+    assert rig.held_bytes() - rig.at_rest_bytes < 10 * 60_000
+
+
+def test_a_connection_keeps_little_of_its_clients_properties(rig):
+    opened(rig, properties=typed.symbol_map({f"{number:x}": NULLS for number in range(9000)}))
+    assert rig.held_bytes() - rig.at_rest_bytes < 100_000
+
+
 def test_frames_that_wait_for_the_store_stop_the_reading(rig):
     peer = opened(rig)
     rig.store_stalled = True
@@ -183,17 +208,15 @@ def test_endless_credit_takes_many_turns(distribution):
         assert sent() == total
 
 
-NULLS = typed.compound(0xE0, 60_000, typed.NULL)  # in ten bytes
-
-
 @pytest.mark.parametrize(
     "payload",
     [
-        typed.descriptor(d.APPLICATION_PROPERTIES) + typed.symbol_map({"a": NULLS}),
-        typed.descriptor(d.MESSAGE_ANNOTATIONS) + typed.symbol_map({f"x-{n}": NULLS for n in range(200)}),
+        typed.descriptor(d.APPLICATION_PROPERTIES)
+        + typed.symbol_map({"a": typed.list_of([typed.NULL] * 20_000)}),
+        typed.descriptor(d.MESSAGE_ANNOTATIONS) + typed.symbol_map({f"x-{n}": NULLS for n in range(1000)}),
         data(b"") * 10_000,
     ],
-    ids=["an array", "many arrays", "many sections"],
+    ids=["a list", "many arrays", "many sections"],
 )
 def test_messages_that_are_costly_to_read_take_turns(rig, payload):
     peer = opened(rig, sender(0, "/exchanges/amq.fanout"))

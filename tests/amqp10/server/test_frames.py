@@ -93,7 +93,9 @@ def test_a_frames_extended_header_is_passed_over(rig):
 
 def test_a_window_that_closes_within_a_message_stops_it_there(rig):
     rig.open(publish("a", LONG), publish("a", b"next"))
-    peer = opened(rig, receiver(0, "a"), flow(handle=0, credit=2, drain=True, incoming_window=2), frame_max=512)
+    peer = opened(
+        rig, receiver(0, "a"), flow(handle=0, credit=2, drain=True, incoming_window=2), frame_max=512
+    )
     for count in range(2, 6):
         assert (peer.transfers[0], peer.frames[-1].kind) == (count, d.TRANSFER)
         peer.ask(flow(next_incoming_id=count, incoming_window=1))
@@ -157,7 +159,9 @@ def test_a_receivers_count_wraps(rig):
     assert (count, len(peer.deliveries), echo.delivery_count, echo.credit) == (LAST - 1, 3, 1, 0)
 
 
-@pytest.mark.parametrize(("first", "last", "left"), [(LAST, 1, 3), (LAST - 10**9, 2, 2), (3, 10**9, 3), (3, 1, 5)])
+@pytest.mark.parametrize(
+    ("first", "last", "left"), [(LAST, 1, 3), (LAST - 10**9, 2, 2), (3, 10**9, 3), (3, 1, 5)]
+)
 def test_a_range_of_ids_may_wrap_or_be_far_too_wide(rig, first, last, left):
     rig.open(publish("a") * 5)
     opened(rig, receiver(0, "a"), flow(handle=0, credit=5)).ask(disposition(first, last))
@@ -169,7 +173,9 @@ def test_a_range_of_ids_may_wrap_or_be_far_too_wide(rig, first, last, left):
 
 def test_links_may_interleave_and_continuations_need_no_id(rig):
     one, other = transfers(0, 0, data(LONG), most_bytes=99), transfers(1, 1, data(LONG[::-1]), most_bytes=99)
-    peer = opened(rig, sender(0, "a"), sender(1, "b"), *[each for pair in zip(one, other, strict=True) for each in pair])
+    peer = opened(
+        rig, sender(0, "a"), sender(1, "b"), *[each for pair in zip(one, other, strict=True) for each in pair]
+    )
     assert (accepted(peer), taken(rig, "a"), taken(rig, "b")) == ([0, 1], [LONG], [LONG[::-1]])
 
 
@@ -183,16 +189,35 @@ def test_an_aborted_delivery_leaves_nothing_and_its_link_goes_on(rig, size):
 
 
 def test_a_malformed_message_costs_only_itself(rig):
-    peer = opened(rig, sender(0, "a"), *transfers(0, 0, b"junk" * 9, most_bytes=5), *transfers(0, 1, data(b"x")))
+    peer = opened(
+        rig, sender(0, "a"), *transfers(0, 0, b"junk" * 9, most_bytes=5), *transfers(0, 1, data(b"x"))
+    )
     assert peer.outcomes()[0].value[0].value[0] == "amqp:decode-error"
     assert (accepted(peer), peer.errors()) == ([1], [])
+
+
+@pytest.mark.parametrize("count", [1, 12], ids=["small", "large"])
+def test_a_message_that_a_transaction_schedules_comes_once_and_not_before_its_time(rig, count):
+    peer = opened(rig, sender(0, "a"), sender(1, target=raw10.COORDINATOR), *transfers(1, 0, raw10.DECLARE))
+    [transaction] = peer.outcomes()[0].value
+    payload = raw10.annotations({"x-opt-delivery-delay": 1000}) + data(bytes(800_000))
+    for number in range(1, count + 1):
+        peer.ask(*transfers(0, number, payload, state=raw10.transactional(transaction)))
+    peer.ask(*transfers(1, count + 1, raw10.discharge(transaction)))
+    assert (accepted(peer), queue(rig, "a").ready) == ([count + 1], 0)
+    rig.wait(2)
+    assert queue(rig, "a").ready == count
 
 
 # What an error costs
 
 ERRORS = {
     "a missing queue": ([receiver(1, "/queues/none")], d.DETACH, "not-found"),
-    "a transfer from a receiver": ([receiver(1, "b"), *transfers(1, 0, data(b""))], d.DETACH, "illegal-state"),
+    "a transfer from a receiver": (
+        [receiver(1, "b"), *transfers(1, 0, data(b""))],
+        d.DETACH,
+        "illegal-state",
+    ),
     "a first transfer with no id": ([sender(1, "b"), frame(d.TRANSFER, handle=1)], d.DETACH, "invalid-field"),
     "a delivery within another": (
         [sender(1, "b"), frame(d.TRANSFER, handle=1, id=0, more=True), frame(d.TRANSFER, handle=1, id=1)],

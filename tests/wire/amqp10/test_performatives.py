@@ -55,15 +55,25 @@ def test_protons_open_is_read():
 def test_proton_reads_an_open_and_a_close():
     for random in map(Random, SEEDS):
         peer, ours, reason = Peer(), p.Open("c" + text(random)), "why" + text(random)[:20]
-        ours.frame_max, ours.channel_max, ours.idle_ms = random.randint(512, 1 << 31), random.randrange(999), 250
+        ours.frame_max, ours.channel_max, ours.idle_ms = (
+            random.randint(512, 1 << 31),
+            random.randrange(999),
+            250,
+        )
         ours.offered, ours.properties = symbols(random), {"product": typed.string("it")}
         peer.hears(ours.encode(), p.close(AmqpError(Code.NOT_FOUND, reason)))
         theirs, transport = peer.connection, peer.transport
         assert (theirs.remote_container, theirs.remote_properties) == (ours.container, {"product": "it"})
         assert list(theirs.remote_offered_capabilities or []) == ours.offered
-        assert (transport.remote_max_frame_size, transport.remote_channel_max) == (ours.frame_max, ours.channel_max)
+        assert (transport.remote_max_frame_size, transport.remote_channel_max) == (
+            ours.frame_max,
+            ours.channel_max,
+        )
         assert transport.remote_idle_timeout == 0.25
-        assert (theirs.remote_condition.name, theirs.remote_condition.description) == ("amqp:not-found", reason)
+        assert (theirs.remote_condition.name, theirs.remote_condition.description) == (
+            "amqp:not-found",
+            reason,
+        )
 
 
 def test_protons_attach_and_flow_are_read_and_it_reads_the_answer():
@@ -107,7 +117,9 @@ def test_proton_reads_a_disposition():
     assert type(read.value[1]) is type(read.value[2]) is proton.uint
 
 
-@pytest.mark.parametrize("reason", ["x" * 10_000, "𝄞" * 10_000, "\udcff" * 10_000], ids=["ascii", "wide", "no text"])
+@pytest.mark.parametrize(
+    "reason", ["x" * 10_000, "𝄞" * 10_000, "\udcff" * 10_000], ids=["ascii", "wide", "no text"]
+)
 def test_any_error_is_utf8_and_fits_the_smallest_frame(reason):
     error = AmqpError(Code.RESOURCE_ERROR, reason)
     largest = p.disposition(True, p.SERIAL, p.SERIAL, True, p.transactional(bytes(8), p.rejected(error)))

@@ -12,7 +12,7 @@ from meshbroker.wire.values.typed import Described, Millis
 def encoded(value):
     data = Data()
     data.put_object(value)
-    return data.encode()
+    return bytes(data.encode())
 
 
 def decoded(raw):
@@ -51,7 +51,9 @@ def text(random):
 
 def _integer(kind, bits, signed):
     least, most = (-(1 << bits - 1), (1 << bits - 1) - 1) if signed else (0, (1 << bits) - 1)
-    edges = [each for each in (least, -129, -128, -1, 0, 1, 127, 128, 255, 256, most) if least <= each <= most]
+    edges = [
+        each for each in (least, -129, -128, -1, 0, 1, 127, 128, 255, 256, most) if least <= each <= most
+    ]
     return lambda random: kind(random.choice([*edges, random.randint(least, most)]))
 
 
@@ -85,11 +87,14 @@ def any_value(random, depth=3):
     if shape == 0:
         return [any_value(random, depth - 1) for _ in range(count)]
     if shape == 1:
-        return {random.choice([text(random), proton.ulong(n)]): any_value(random, depth - 1) for n in range(count)}
+        return {
+            random.choice([text(random), proton.ulong(n)]): any_value(random, depth - 1) for n in range(count)
+        }
     if shape == 2:
         kind, descriptor = random.choice([*SCALARS]), random.choice([UNDESCRIBED, proton.symbol("kind")])
         return Array(descriptor, kind, *[SCALARS[kind](random) for _ in range(count)])
     if shape == 3:
         descriptor = random.choice([proton.symbol("kind"), proton.ulong(1 << 40)])
-        return proton.Described(descriptor, any_value(random, depth - 1))
+        # Proton loses count of a list in which one described value holds another.
+        return proton.Described(descriptor, random.choice([scalar(random), [any_value(random, depth - 1)]]))
     return scalar(random)

@@ -15,7 +15,20 @@ from tests.wire.values.protons import SCALARS, any_value, decoded, encoded, plai
 
 WHEN = datetime(2024, 5, 6, 7, 8, 9, tzinfo=UTC)
 WHEN_MS = int(WHEN.timestamp()) * 1000
-KINDS = ["BOOL", "UBYTE", "USHORT", "UINT", "BYTE", "SHORT", "INT", "LONG", "FLOAT", "DOUBLE", "BINARY", "STRING"]
+KINDS = [
+    "BOOL",
+    "UBYTE",
+    "USHORT",
+    "UINT",
+    "BYTE",
+    "SHORT",
+    "INT",
+    "LONG",
+    "FLOAT",
+    "DOUBLE",
+    "BINARY",
+    "STRING",
+]
 
 
 def there_and_back(value):

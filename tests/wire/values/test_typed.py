@@ -52,7 +52,9 @@ def test_a_damaged_value_is_read_or_refused_and_never_read_past_its_end():
     for seed, value in enumerate(VALUES * 5):
         random, raw = Random(seed), bytearray(encoded([value]))
         for _ in range(random.randint(1, 3)):
-            raw[random.randrange(min(len(raw), 30))] = random.choice([0, 255, 0xE0, 0xC1, random.randrange(256)])
+            raw[random.randrange(min(len(raw), 30))] = random.choice(
+                [0, 255, 0xE0, 0xC1, random.randrange(256)]
+            )
         with suppress(AmqpError):
             typed.decode(bytes(raw))
         with suppress(AmqpError):
@@ -109,12 +111,17 @@ def test_nesting_is_bounded(wrap):
             typed.decode(raw)
 
 
-def test_items_that_take_no_room_are_bounded_in_a_whole_value():
+def test_a_values_items_are_bounded_by_its_size_even_if_they_take_no_room():
     def nulls(count):
         return typed.compound(0xE0, count, NULL)
 
-    assert len(typed.decode(nulls(100))) == 100
-    for raw in (nulls(MOST_ITEMS + 1), nulls(2**32 - 1), typed.list_of([nulls(MOST_ITEMS // 2)] * 3)):
+    assert typed.decode(nulls(30)) == [None] * 30
+    for raw in (
+        nulls(1000),
+        nulls(2**32 - 1),
+        typed.list_of([nulls(30)] * 9),
+        typed.list_of([NULL] * (MOST_ITEMS + 1)),
+    ):
         with pytest.raises(AmqpError, match="items"):
             typed.decode(raw)
 
