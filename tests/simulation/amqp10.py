@@ -120,13 +120,16 @@ class Amqp10:
         self._publish_waiting()
 
     def received(self, data):
+        window_end = self._window_from + self._window  # the node can know of no later one
         for frame in self._splitter.split(data):
             if frame.kind == d.TRANSFER:
+                if self._frames_in >= window_end:
+                    raise Violation(f"{self._client.name} was sent more than its session's window")
                 self._on_transfer(frame)
             elif frame.kind == d.DISPOSITION and frame.receiver:
                 for delivery_id in range(frame.first, frame.last + 1):
                     if delivery_id not in self._answers:
-                        raise Violation(f"{self._client.name} had two answers to delivery {delivery_id}")
+                        raise Violation(f"{self._client.name} had an answer too many, to {delivery_id}")
                     self._answers.pop(delivery_id)(frame.state)
             elif frame.kind == d.FLOW:
                 self._on_flow(frame)
@@ -180,8 +183,11 @@ class Amqp10:
     def _transfer(self, handle, payload, answer, **fields):
         most_bytes = self._random.choice([100_000, 100_000, 20_000, 40])
         most_bytes = max(most_bytes, len(payload) // 20)
-        frames = raw10.transfers(handle, self._next_id, payload, most_bytes=most_bytes, **fields)
-        self._answers[self._next_id] = answer
+        frames = raw10.transfers(
+            handle, self._next_id, payload, most_bytes=most_bytes, settled=not answer, **fields
+        )
+        if answer:
+            self._answers[self._next_id] = answer
         self._next_id += 1
         self._frames_out += len(frames)
         self._write(*frames)
@@ -192,7 +198,7 @@ class Amqp10:
             self._published += 1
             state = raw10.transactional(self._transaction) if self._transacted else None
             answer = partial(self._on_outcome, self._published, sent, mandatory)
-            self._transfer(_SENDER, payload, answer, state=state)
+            self._transfer(_SENDER, payload, None if sent.presettled else answer, state=state)
 
     def _on_outcome(self, tag, sent, mandatory, state):
         outcome = (state.value[1] if self._transacted else state).descriptor
@@ -232,8 +238,6 @@ class Amqp10:
 
     def _on_transfer(self, frame):
         self._frames_in += 1
-        if self._frames_in - self._window_from > self._window:
-            raise Violation(f"{self._client.name} was sent more than its session's window")
         self._first, self._payload = self._first or frame, self._payload + frame.payload
         if 2 * (self._frames_in - self._window_from) >= self._window:
             self._flow()

@@ -279,7 +279,7 @@ BUGS = {
         "return not self._open_replies",
         "return True",
         "lost from replies",
-        "transactions",
+        "transacted-replies",
     ),
     "counting the correction of a slow boot as time that has passed": Bug(
         "broker/storage/boot.py",
@@ -436,11 +436,11 @@ BUGS = {
         "more than its session's window",
         "amqp10",
     ),
-    "not answering a drain of a federated queue": Bug(
+    "ending a drain without asking the upstreams": Bug(
         "amqp10/server/consuming.py",
-        "            self.drained()\n            consumer.queue.credit",
-        "            consumer.queue.credit",
-        "no answer to its drain",
+        "elif queue.supply is None:",
+        "elif True:",
+        "messages of .* wait at",
         "amqp10-gets",
     ),
     "ignoring group-id": Bug(

@@ -20,6 +20,7 @@ class Client:
     expects_only_its_own = True
     mode = m.ConfirmSelect(no_wait=True)
     bilingual = False  # whether all that it does can be done in AMQP 1.0
+    may_presettle = False  # a publish, which then has no answer
     may_release = True  # in place of a requeue that counts
     consuming = False
     busy_until = 0.0
@@ -88,7 +89,9 @@ class Client:
         if key == JOBS and random.random() < plan.ttl_rate:
             sent.ttl_ms = random.choice(TTLS_MS)
         self._published += 1
-        self.unconfirmed[self._published] = sent
+        sent.presettled = self.amqp10 and self.may_presettle and random.random() < 0.15
+        if not sent.presettled:
+            self.unconfirmed[self._published] = sent
         publish = m.BasicPublish(exchange=exchange, routing_key=key, mandatory=request is not None)
         self.protocol.publish(publish, sent, reply_to, headers)
         return sent

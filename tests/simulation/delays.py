@@ -36,7 +36,7 @@ class Delayed:
     deliveries: Counter = field(default_factory=Counter)  # by region
     unflagged: Counter = field(default_factory=Counter)
     bare: bytes | None = None
-    persistent, priority, ttl_ms, group_id = True, 0, None, None
+    persistent, presettled, priority, ttl_ms, group_id = True, False, 0, None, None
 
     @property
     def body(self):

@@ -46,6 +46,14 @@ def _transactions(plan, random):
     plan.clerk_rate = 1
 
 
+def _transacted_replies(plan, random):
+    """A transaction's commit is much quicker than its reply's way home."""
+    _transactions(plan, random)
+    _no_limits(plan)
+    plan.publishers_at, plan.workers_at, plan.clerk_reply_rate = "b", "a", 1
+    plan.commit_s, plan.latencies_s, plan.thinks_s, plan.chaos_s = 0.001, {("a", "b"): 0.08}, [0, 0.02], 8
+
+
 def _replies(plan, random):
     _one_link(plan, random)
     _cut_power_during_commits(plan)
@@ -274,6 +282,7 @@ FOCI = {
     "limits": _limits,
     "rejects": _rejects,
     "transactions": _transactions,
+    "transacted-replies": _transacted_replies,
     "replies": _replies,
     "late-replies": _late_replies,
     "copies": _copies,
@@ -304,5 +313,14 @@ FOCI = {
 }
 FOCI |= {
     f"amqp10-{name}": _in_amqp10(FOCI[name])
-    for name in ("limits", "transactions", "replies", "holds", "gets", "groups", "delays")
+    for name in (
+        "limits",
+        "transactions",
+        "transacted-replies",
+        "replies",
+        "holds",
+        "gets",
+        "groups",
+        "delays",
+    )
 }

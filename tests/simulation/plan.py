@@ -97,6 +97,7 @@ class Plan:
         self.restart_weight, self.partition_weight = 5, 1  # among the faults
         self.power_cut_rate = 0.15  # at the moments when a node relies on its store
         self.clerk_rate = random.choice([0, 0, 0.5])  # of visiting workers that use transactions
+        self.clerk_reply_rate = 0.4  # of those, the ones that answer requests
         self.reloads = random.choice([0, 0, 0, 1, 4])
         self.edits = random.choice([MILD_EDITS, EDITS])
         self.gentle = random.random() < 0.2  # whether the faults that follow are the only ones

@@ -11,7 +11,7 @@ DIRECT_REPLY_TO = "amq.rabbitmq.reply-to"
 class Publisher(Client):
     """Sends bursts of jobs and events. It stays, so that every publish must be answered."""
 
-    bilingual = True
+    bilingual = may_presettle = True
 
     def burst(self):
         for _ in range(self.random.choice([1, 2, 5, 12])):

@@ -44,6 +44,7 @@ class Sent:
     tallies: dict = field(default_factory=lambda: defaultdict(Tally))
     reasons: dict = field(default_factory=dict)  # of its dead letters, by region
     bare: bytes | None = field(default=None, repr=False)  # if it is published over AMQP 1.0
+    presettled: bool = False
     group_id = None
 
     @property

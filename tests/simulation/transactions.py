@@ -28,7 +28,7 @@ class Clerk(Worker):
     _open = None
 
     def begin(self):
-        self._replies = self.random.random() < 0.4
+        self._replies = self.random.random() < self.world.plan.clerk_reply_rate
         super().begin()
 
     def work(self, delivery):

@@ -24,7 +24,7 @@ class Task:
     handouts: list = field(default_factory=list)
     buried: bool = False
     bare: bytes | None = None
-    persistent = True
+    persistent, presettled = True, False
 
     @property
     def group_id(self):
