@@ -141,7 +141,7 @@ def test_a_damaged_message_is_refused_or_can_leave_by_either_protocol(context):
         PROPERTIES * 2,
         VALUE * 2,
         raw10.data(b"a") + VALUE,
-        FOOTER + VALUE,
+        FOOTER + VALUE + FOOTER,
         raw10.data(b"abc")[:-1],
         PROPERTIES[:-1],
         typed.descriptor(d.DATA) + typed.string("text"),
