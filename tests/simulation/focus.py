@@ -46,6 +46,14 @@ def _transactions(plan, random):
     plan.clerk_rate = 1
 
 
+def _transacted_replies(plan, random):
+    """A transaction's commit is much quicker than its reply's way home."""
+    _transactions(plan, random)
+    _no_limits(plan)
+    plan.publishers_at, plan.workers_at, plan.clerk_reply_rate = "b", "a", 1
+    plan.commit_s, plan.latencies_s, plan.thinks_s, plan.chaos_s = 0.001, {("a", "b"): 0.08}, [0, 0.02], 8
+
+
 def _replies(plan, random):
     _one_link(plan, random)
     _cut_power_during_commits(plan)
@@ -221,6 +229,14 @@ def _spill(plan, random):
     plan.only_tasks, plan.publishers_at, plan.workers_at = True, "b", None
 
 
+def _in_amqp10(focus):
+    def bend(plan, random):
+        focus(plan, random)
+        features.amqp10(plan, random)
+
+    return bend
+
+
 def _star(plan, queue):
     """Nodes a and b each bind that queue to the exchange, and have it from c."""
     plan.shape, plan.names, plan.has_exchange, plan.shared_queues = (
@@ -266,6 +282,7 @@ FOCI = {
     "limits": _limits,
     "rejects": _rejects,
     "transactions": _transactions,
+    "transacted-replies": _transacted_replies,
     "replies": _replies,
     "late-replies": _late_replies,
     "copies": _copies,
@@ -292,4 +309,18 @@ FOCI = {
     "groups": _groups,
     "spill": _spill,
     "back-off": _back_off,
+    "amqp10": _in_amqp10(features.add_some),
+}
+FOCI |= {
+    f"amqp10-{name}": _in_amqp10(FOCI[name])
+    for name in (
+        "limits",
+        "transactions",
+        "transacted-replies",
+        "replies",
+        "holds",
+        "gets",
+        "groups",
+        "delays",
+    )
 }

@@ -97,6 +97,7 @@ class Plan:
         self.restart_weight, self.partition_weight = 5, 1  # among the faults
         self.power_cut_rate = 0.15  # at the moments when a node relies on its store
         self.clerk_rate = random.choice([0, 0, 0.5])  # of visiting workers that use transactions
+        self.clerk_reply_rate = 0.4  # of those, the ones that answer requests
         self.reloads = random.choice([0, 0, 0, 1, 4])
         self.edits = random.choice([MILD_EDITS, EDITS])
         self.gentle = random.random() < 0.2  # whether the faults that follow are the only ones
@@ -136,6 +137,7 @@ class Plan:
         self.recalls = 0
         self.tidy = []  # regions whose queue of jobs is purged or replaced while loans are out
         self.slow_boots = False  # whether a node may start with its clock hours behind
+        self.amqp10_rate = 0  # of the clients that can speak it
 
     @property
     def limited_queues(self):
