@@ -19,6 +19,7 @@ _DEATH_PREFIXES: Final = ("x-first-death-", "x-last-death-")
 _NOT_ANNOTATIONS: Final = (
     heading.LONG_MESSAGE_ID,
     heading.LONG_CORRELATION_ID,
+    heading.COPY_KEYS,  # it had no effect here, and must have none at the next broker
     heading.EXCHANGE,
     heading.ROUTING_KEY,
 )

@@ -105,7 +105,9 @@ class Heading:
         self.items += items.count
         for at in range(0, items.count, 2):
             if typed.is_text(items.code(at)) and len(name := items.content(at)) < 256:
-                self._headers[name] = self._field(items.raw(at + 1))
+                field = self._field(items.raw(at + 1))
+                if name != b"CC" or field[:1] != b"A":  # only x-cc adds keys, as a route can take that out
+                    self._headers[name] = field
 
     def _read_annotations(self, items: Items) -> None:
         self.items += items.count

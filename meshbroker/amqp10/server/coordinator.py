@@ -52,8 +52,9 @@ class LinkTransaction(Transaction):
             self.doom(error.reason)
             raise
         for each in queues:
-            count, body_bytes = self._loads.get(each, (0, 0))
-            self._loads[each] = (count + 1, body_bytes + len(message.body))
+            if each.wants(message):
+                count, body_bytes = self._loads.get(each, (0, 0))
+                self._loads[each] = (count + 1, body_bytes + len(message.body))
 
     def take(self, settler: Settler, delivery_id: int, entry: Entry, outcome: int) -> None:
         if self.doomed:
@@ -101,6 +102,14 @@ def transaction_in(session: "Session", state: Composite | None) -> LinkTransacti
     if state is None or state.kind != d.TRANSACTIONAL_STATE:
         return None
     return _known(session, state.content(0))
+
+
+def doom_transaction_in(session: "Session", state: Composite | None, reason: str) -> None:
+    """Some of its work cannot be done, and its client may commit before it hears of that."""
+    if state is not None and state.kind == d.TRANSACTIONAL_STATE:
+        transaction = session.connection.transactions.get(state.content(0))
+        if transaction is not None:
+            transaction.doom(reason)
 
 
 def _known(session: "Session", transaction_id: bytes) -> LinkTransaction:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Final
 
-from meshbroker.amqp10.server.coordinator import LinkTransaction, Settler, transaction_in
+from meshbroker.amqp10.server.coordinator import LinkTransaction, Settler, doom_transaction_in, transaction_in
 from meshbroker.broker.base.message import ACK, INTERRUPT, REJECT, RELEASE, REQUEUE, Entry
 from meshbroker.broker.base.notes import checked_notes
 from meshbroker.operations.ack_timeout import AckTimeout
@@ -66,6 +66,8 @@ class Deliveries(Settler):
         first = p.required(fields, p.DISPOSITION_FIRST, "first")
         last = fields.number(p.DISPOSITION_LAST, first) & p.SERIAL
         settled, state = fields.flag(p.DISPOSITION_SETTLED), fields.inner(p.DISPOSITION_STATE)
+        if not self._holds(first) or not self._holds(last):
+            doom_transaction_in(self._session, state, "a delivery in it had gone back to its queue already")
         ids = self._ids_in(first, last)
         if settled and self.unsettled.keys().isdisjoint(ids):
             self._left_open.difference_update(ids)  # its state may name a transaction that is over
@@ -125,6 +127,9 @@ class Deliveries(Settler):
         left_open = delivery_id in self._left_open
         self._left_open.discard(delivery_id)
         return left_open
+
+    def _holds(self, delivery_id: int) -> bool:
+        return delivery_id in self.unsettled or delivery_id in self._in_transactions
 
     def _ids_in(self, first: int, last: int) -> list[int]:
         span = p.distance(first, last)

@@ -39,6 +39,9 @@ class Link:
     def on_transfer(self, transfer: Composite, stop: int) -> None:
         raise Fault(ILLEGAL_STATE, "a transfer has come from a link's receiver")
 
+    def on_lost_transfer(self, transfer: Composite) -> None:
+        """It has ended the link, or was on its way when the link ended."""
+
     def on_detach(self, closed: bool) -> None:
         if self.attached:
             self.release()

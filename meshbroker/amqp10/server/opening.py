@@ -45,7 +45,8 @@ def answer(clients: Clients, refuses: bool) -> Open:
     ours = Open(context.name[:100])  # it must fit the smallest frame
     ours.frame_max, ours.channel_max, ours.idle_ms = FRAME_MAX, CHANNEL_MAX, IDLE_LIMIT_S * 1000 // 2
     ours.offered = _CAPABILITIES
-    said = clients.product() | {"boot_id": context.boot_id}
+    # RabbitMQ's Java client refuses a server that names no node.
+    said = clients.product() | {"node": context.name[:100], "boot_id": context.boot_id}
     ours.properties = {name: typed.string(value) for name, value in said.items()}
     if refuses:
         ours.properties["amqp:connection-establishment-failed"] = typed.TRUE

@@ -4,7 +4,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Final
 
 from meshbroker.amqp10.addresses import QUEUE, TEMPORARY_QUEUE, TEMPORARY_TOPIC, TOPIC, Address, parse_address
-from meshbroker.amqp10.server.coordinator import transaction_in
+from meshbroker.amqp10.server.coordinator import doom_transaction_in, transaction_in
 from meshbroker.amqp10.server.nodes import create_if_missing, dynamic_node
 from meshbroker.amqp10.server.receiving import Receiving
 from meshbroker.broker.base.message import Message
@@ -19,6 +19,7 @@ from meshbroker.broker.routing.exchange import (
 from meshbroker.wire.amqp10 import performatives as p
 from meshbroker.wire.amqp10.errors import INVALID_FIELD, RESOURCE_DELETED, Fault
 from meshbroker.wire.values import envelope
+from meshbroker.wire.values.descriptors import Composite
 from meshbroker.wire.values.envelope import Envelope
 from meshbroker.wire.values.errors import AmqpError, Code
 
@@ -76,11 +77,18 @@ class Publishing(Receiving):
         transaction = None if state is None else self.session.connection.transactions.get(state.content(0))
         if transaction is None or state is None:
             super().reject(error)
-        elif self.arrivals.settled:
-            transaction.doom(error.reason)
-            self.fail(error)
         else:
+            transaction.doom(error.reason)  # JMS commits without waiting for its sends' outcomes
             self.answer(p.transactional(transaction.id, p.rejected(error)), 0)
+        target = self._target
+        if self.arrivals.settled or (
+            target is not None and target.exchange not in self.session.vhost.exchanges
+        ):
+            self.fail(error)
+
+    def on_lost_transfer(self, transfer: Composite) -> None:
+        state = transfer.inner(p.TRANSFER_STATE) or self.arrivals.state  # later frames need not repeat it
+        doom_transaction_in(self.session, state, "a message was sent on a link that the node has detached")
 
     def _address_in(self, message: Message) -> Address:
         to = self.arrivals.reader.heading.properties.text(envelope.TO)

@@ -110,17 +110,20 @@ class Resources:
 
     def _list_bindings(self, query: dict[str, str]) -> Answer:
         spec = _binding_in(query)
-        rows: list[object] = [
-            {
-                "source": spec.source,
-                f"destination_{spec.kind}": spec.destination,
-                "binding_key": spec.key,
-                "arguments": for_typed(binding.arguments),
-                "location": _location(spec, binding.arguments),
-            }
+        rows = [
+            _map_of(
+                {
+                    "source": _encoded(spec.source),
+                    f"destination_{spec.kind}": _encoded(spec.destination),
+                    "binding_key": _encoded(spec.key),
+                    "arguments": arguments,
+                    "location": typed.string(_location(spec, binding.arguments)),
+                }
+            )
             for binding in topology.bindings_like(self._actor, spec)
+            for arguments in _in_each_width(binding.arguments)
         ]
-        return Answer(200, typed.encode(rows))
+        return Answer(200, typed.list_of(rows))
 
     def _unbind(self, query: dict[str, str]) -> Answer:
         spec = _binding_in(query)
@@ -133,24 +136,44 @@ class Resources:
 
 def _describe(queue: Queue) -> bytes:
     spec, node = queue.spec, typed.string(queue.context.name)
+    kind = "quorum" if queue.options.quorum else "classic"
     fields = {
         "name": typed.string(queue.name),
         "vhost": typed.string(queue.vhost.name),
         "durable": typed.boolean(spec.durable),
         "exclusive": typed.boolean(spec.owner != 0),
         "auto_delete": typed.boolean(spec.auto_delete),
-        "arguments": typed.encode(for_typed(spec.arguments)),
-        "type": typed.string("quorum" if queue.options.quorum else "classic"),
+        "arguments": _encoded({"x-queue-type": kind, **spec.arguments}),  # Go's client panics if it is empty
+        "type": typed.string(kind),
         "leader": node,
         "replicas": typed.array_of([node]),
         "message_count": typed.ulong(queue.ready),
         "consumer_count": typed.uint(len(queue.consumers.all)),
     }
+    return _map_of(fields)
+
+
+def _in_each_width(arguments: Table) -> list[bytes]:
+    """To unbind, a client looks for its own arguments, and tells an int from a long. No width is stored."""
+    longs = {name: _encoded(value) for name, value in arguments.items()}
+    ints = {
+        name: typed.int32(value)
+        for name, value in arguments.items()
+        if isinstance(value, int) and not isinstance(value, bool) and -(1 << 31) <= value < 1 << 31
+    }
+    return [_map_of(longs), _map_of(longs | ints)] if ints else [_map_of(longs)]
+
+
+def _encoded(value: object) -> bytes:
+    return typed.encode(for_typed(value))
+
+
+def _map_of(fields: dict[str, bytes]) -> bytes:
     return typed.map_of([part for name, value in fields.items() for part in (typed.string(name), value)])
 
 
 def _counted(done: Done) -> Answer:
-    return Answer(200, typed.map_of([typed.string("message_count"), typed.ulong(done.messages)]), done.ticket)
+    return Answer(200, _map_of({"message_count": typed.ulong(done.messages)}), done.ticket)
 
 
 def _binding_in(query: dict[str, str]) -> BindingSpec:

@@ -250,6 +250,8 @@ class Session(ClientChannel):
                     link.on_transfer(fields, stop)
                 except AmqpError as error:
                     link.fail(error)
+            if not link.attached:
+                link.on_lost_transfer(fields)
         elif kind == d.DISPOSITION:
             self.deliveries.on_disposition(fields)
         elif kind == d.FLOW:

@@ -7,7 +7,7 @@ from meshbroker.broker.base.restriction import combine
 from meshbroker.wire.body import Body
 from meshbroker.wire.values import properties as props
 from meshbroker.wire.values.conversion import as_field
-from meshbroker.wire.values.envelope import Envelope, merged
+from meshbroker.wire.values.envelope import Envelope
 from meshbroker.wire.values.scalars import short_string, short_string_at
 from meshbroker.wire.values.tables import Encoded, Table, decode_table, encode_table
 from meshbroker.wire.values.typed import entries_of
@@ -131,7 +131,7 @@ class Message:
         return message
 
     def with_notes(self, notes: bytes) -> "Message":
-        """As headers too, where the properties have room."""
+        """As headers and as annotations, each where there is room."""
         added = entries_of(notes)
         headers = props.split_headers(self.properties)
         headers.update({name: Encoded(as_field(value)) for name, value in added.items()})
@@ -140,8 +140,7 @@ class Message:
         if len(properties) <= props.MOST_BYTES:
             message.properties = properties
         if self.envelope:
-            envelope = Envelope(self.envelope)
-            message.envelope = envelope.with_annotations(merged(envelope.annotations(), added))
+            message.envelope = Envelope(self.envelope).with_more_annotations(added)
         return message
 
     def with_header(self, name: str, value: object) -> "Message":

@@ -233,10 +233,13 @@ class Queue(Destination):
         limit = self.limit
         if limit is None or not limit.refuses(self.backlog.weigh(message)):
             return False
-        if self.subscription is not None and not self.subscription.takes(message):
+        if not self.wants(message):
             return False
         letters = self.dead_letters
         return not (limit.dead_letters_refused and letters is not None and letters.would_pass_on(message))
+
+    def wants(self, message: Message) -> bool:
+        return self.subscription is None or self.subscription.takes(message)
 
     def has_room_for(self, count: int, body_bytes: int) -> bool:
         return self.limit is None or not self.limit.refuses(body_bytes, count)

@@ -37,6 +37,9 @@ class Destination:
     def would_lose(self, message: Message) -> bool:
         raise NotImplementedError
 
+    def wants(self, message: Message) -> bool:
+        return True
+
     def has_room_for(self, count: int, body_bytes: int) -> bool:
         return True
 

@@ -70,8 +70,8 @@ class PagedBody(LargeBody):
                 self.pieces.append(Piece(self._bodies.journal, self.first + len(self.pieces), rest))
 
     def compact(self) -> Body:
-        """In the turn in which it has arrived: a small one is better off in its page."""
-        return self.pieces[0].data if len(self.pieces) == 1 else self
+        """A small one is better off in its page, unless it has left memory while its message arrived."""
+        return self.pieces[0].data if len(self.pieces) == 1 and self.pieces[0].data else self
 
     def save(self) -> None:
         for piece in self.pieces:

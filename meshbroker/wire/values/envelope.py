@@ -68,6 +68,13 @@ class Envelope:
     def with_annotations(self, annotations: bytes) -> bytes:
         return self.raw[:1] + annotations + self.raw[self._annotations_end :]
 
+    def with_more_annotations(self, added: dict[str, bytes]) -> bytes:
+        """Without them, if it could then not be read again, or not cross a link."""
+        older = self.annotations()
+        raw = self.with_annotations(merged(older, added))
+        fits = older.count + 2 * len(added) <= typed.MOST_ITEMS and len(raw) <= MOST_BYTES
+        return raw if fits else self.raw
+
     def head(self) -> bytes:
         return self.raw[self._annotations_end + 4 : self._head_end]
 

@@ -327,6 +327,10 @@ def ulong(value: int) -> bytes:
     return bytes((0x53, value)) if value < 256 else _EIGHT(0x80, value)
 
 
+def int32(value: int) -> bytes:
+    return b"\x71" + value.to_bytes(4, signed=True)
+
+
 def timestamp(ms: int) -> bytes:
     return _SIGNED(TIMESTAMP_CODE, ms)
 

@@ -146,6 +146,15 @@ def test_annotations_stay_with_the_copy_that_was_modified(node, client, name):
     assert "x-why" not in client.receiver(name + "b").get().message.annotations
 
 
+def test_a_send_to_a_deleted_exchange_ends_its_link(client, channel, name):
+    channel.exchange_declare(name)
+    sender = client.sender(f"/exchanges/{name}")
+    channel.exchange_delete(name)
+    assert sender.rejection().name == "amqp:not-found"
+    with ended("amqp:not-found", name):
+        sender.wait_end()
+
+
 def test_deleting_a_queue_ends_its_links(client, channel, queue):
     sender, receiver = client.sender(f"/queues/{queue}"), client.receiver(queue, 1)
     channel.queue_delete(queue)

@@ -129,6 +129,18 @@ def test_a_transaction_that_a_queue_cannot_take_is_undone_whole(node, client, co
     coordinator.commit(coordinator.declare())
 
 
+def test_a_transaction_with_a_rejected_send_is_undone_whole(node, client, coordinator, queue):
+    """JMS does not wait for the outcome of a send in a transaction."""
+    sender, transaction = client.sender(queue), coordinator.declare()
+    sender.put(b"input")
+    receiver = client.receiver(queue)
+    receiver.get().settle(transaction=transaction)
+    sender.start(body=b"output", user_id=b"another", transaction=transaction)
+    sender.start(body=b"more", transaction=transaction)
+    assert coordinator.discharge(transaction, False).name == "amqp:transaction:rollback"
+    assert bodies(receiver.drain()) == [b"input"]
+
+
 def test_an_unknown_transaction_and_a_global_one_are_refused(node, client, connect, coordinator, queue):
     over, foreign = coordinator.declare(), connect(node).coordinator().declare()
     coordinator.commit(over)
