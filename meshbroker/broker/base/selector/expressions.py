@@ -36,10 +36,10 @@ class Expression:
 class Literal(Expression):
     def __init__(self, kind: str, value: object) -> None:
         super().__init__(kind, [])
-        self._value = value
+        self.value = value
 
     def evaluate(self, fields: Fields) -> object:
-        return self._value
+        return self.value
 
 
 class Header(Expression):
@@ -54,10 +54,10 @@ class Header(Expression):
 class BuiltIn(Expression):
     def __init__(self, name: str) -> None:
         super().__init__(BUILT_INS[name], [])
-        self._name = name
+        self.name = name
 
     def evaluate(self, fields: Fields) -> object:
-        return fields.built_in(self._name)
+        return fields.built_in(self.name)
 
 
 class Arithmetic(Expression):

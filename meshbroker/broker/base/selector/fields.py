@@ -4,6 +4,7 @@ from typing import Final
 
 from meshbroker.broker.base.message import USUAL_PRIORITY, Message
 from meshbroker.broker.base.names import GROUP_ID
+from meshbroker.broker.base.selector.ids import binary_id
 from meshbroker.broker.base.selector.values import MOST_LONG, NUMBER, OPAQUE, STRING
 from meshbroker.wire.values import envelope
 from meshbroker.wire.values import properties as props
@@ -39,6 +40,9 @@ _FLAGS: Final = {
 
 # What AMQP 1.0 has no 0-9-1 property for, or has more exactly.
 _IN_ENVELOPE: Final = {"JMSType": envelope.SUBJECT, "JMSTimestamp": envelope.CREATION_TIME}
+
+# An id that is binary or long fits no property.
+IDS: Final = {"JMSMessageID": envelope.MESSAGE_ID, "JMSCorrelationID": envelope.CORRELATION_ID}
 
 # Every name that is not a header, and its kind.
 BUILT_INS: Final = {
@@ -96,6 +100,9 @@ def _read_built_in(message: Message, name: str) -> object:
         if isinstance(value, str | Millis):
             return value.value if isinstance(value, Millis) else value
     raw = message.properties
+    if message.envelope and name in IDS and not props.has(raw, _FLAGS[name]):
+        value = Envelope(message.envelope).properties().value(IDS[name])
+        return binary_id(value) if isinstance(value, bytes) else value if isinstance(value, str) else None
     if name == "JMSPriority":
         return props.priority(raw) if props.has(raw, props.PRIORITY) else USUAL_PRIORITY
     if name == "JMSDeliveryMode":

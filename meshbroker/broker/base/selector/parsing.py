@@ -21,7 +21,8 @@ from meshbroker.broker.base.selector.expressions import (
     Selector,
     between,
 )
-from meshbroker.broker.base.selector.fields import BUILT_INS, PREFIX
+from meshbroker.broker.base.selector.fields import BUILT_INS, IDS, PREFIX
+from meshbroker.broker.base.selector.ids import as_stored
 from meshbroker.broker.base.selector.like import parse_pattern
 from meshbroker.broker.base.selector.numerals import parse_number
 from meshbroker.broker.base.selector.tokens import (
@@ -129,7 +130,8 @@ class _Parser:
             kind = left.kind if operator in ("=", "<>") else NUMBER
             self._require(kind, left, first)
             self._take()
-            return Comparison(COMPARISONS[operator], left, self._operand(kind))
+            right = self._operand(kind)
+            return Comparison(COMPARISONS[operator], _facing(right, left), _facing(left, right))
         if self._accept("IS"):
             negated = self._accept("NOT")
             self._expect("NULL", "NULL" if negated else "NULL or NOT NULL")
@@ -159,7 +161,7 @@ class _Parser:
         while self._accept(","):
             choices.add(self._expect(TEXT, STRING).unquoted())
         self._expect(")", "a comma or )")
-        return In(operand, choices)
+        return In(operand, {as_stored(each) for each in choices} if _is_id(operand) else choices)
 
     def _like(self, operand: Expression) -> Expression:
         written = self._expect(TEXT, "a pattern in single quotes")
@@ -224,6 +226,17 @@ class _Parser:
             return Literal(CONDITION, token.kind == "TRUE")
         hint = "; test for null with IS NULL" if token.kind == "NULL" else ""
         raise token.refusal(f"a name, a value or ({hint}")
+
+
+def _is_id(expression: Expression) -> bool:
+    return isinstance(expression, BuiltIn) and expression.name in IDS
+
+
+def _facing(other: Expression, operand: Expression) -> Expression:
+    """The operand, as it is to be compared with the other."""
+    if _is_id(other) and isinstance(operand, Literal) and isinstance(operand.value, str):
+        return Literal(STRING, as_stored(operand.value))
+    return operand
 
 
 def _number(token: Token, negative: bool) -> Expression:
