@@ -57,6 +57,7 @@ class VirtualHost(Namespace):
         super().__init__(context, name)
         self.queues: dict[str, Queue] = {}
         self.delays: dict[str, ExchangeDelay] = {}  # by exchange
+        self._amended: set[bytes] = set()  # definitions that are stored, but perhaps for an amendment
         self.queue_mesh = QueueMesh()
         self._queue_ids = queue_ids
         self._find_type = find_type
@@ -66,7 +67,8 @@ class VirtualHost(Namespace):
             self.restore_exchange(ExchangeSpec(exchange, kind, True, False, False, {}))
 
     def ticket_for(self, kind: str, name: str) -> int:
-        return self.journal.ticket_for(key_of(kind, self.name, name))
+        key = key_of(kind, self.name, name)
+        return 0 if key in self._amended else self.journal.ticket_for(key)
 
     def restored(self, kind: str) -> list[dict[str, Any]]:
         return [each for each in self.context.restored.get(kind, []) if each["vhost"] == self.name]
@@ -250,12 +252,17 @@ class VirtualHost(Namespace):
         return queue
 
     def save_queue(self, queue: Queue) -> None:
-        self.store_queue(queue)
+        if queue.stored:
+            self._define("queue", queue.name, definitions.queue_value(queue.id, queue.spec))
         self.queue_mesh.queue_declared(queue)
 
-    def store_queue(self, queue: Destination) -> None:
+    def amend_queue(self, queue: Destination) -> None:
+        """Nobody waits for this to be stored. On a full disk that would keep out those who make room."""
         if isinstance(queue, Queue) and queue.stored and not queue.deleted:
-            self._define("queue", queue.name, definitions.queue_value(queue.id, queue.spec))
+            key = key_of("queue", self.name, queue.name)
+            if not self.journal.ticket_for(key):
+                self._amended.add(key)
+            self.journal.define(key, definitions.queue_value(queue.id, queue.spec))
 
     def delete_queues_of(self, owner: int) -> None:
         for queue in list(self._owned.get(owner, ())):
@@ -378,4 +385,6 @@ class VirtualHost(Namespace):
         self.policies.release("exchange", exchange.name)
 
     def _define(self, kind: str, name: str, value: bytes | None) -> None:
-        self.journal.define(key_of(kind, self.name, name), value)
+        key = key_of(kind, self.name, name)
+        self._amended.discard(key)
+        self.journal.define(key, value)

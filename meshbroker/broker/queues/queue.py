@@ -219,7 +219,7 @@ class Queue(Destination):
         if not self.name.startswith(BUFFER_PREFIX):
             self.spec.group_ids = True
             self.configure(self.options)
-            self.vhost.store_queue(self)
+            self.vhost.amend_queue(self)
 
     def _hold_for_commit(self, entry: Stored) -> None:
         journal = self.context.journal

@@ -66,7 +66,7 @@ class Namespace:
         )
         return self.addressed(name) if exchange is None else exchange.delay
 
-    def store_queue(self, queue: Destination) -> None:
+    def amend_queue(self, queue: Destination) -> None:
         raise NotImplementedError
 
     def addressed(self, key: str) -> Destination | None:
