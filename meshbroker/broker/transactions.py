@@ -9,8 +9,8 @@ import zlib
 from collections.abc import Callable
 from typing import Final
 
-from meshbroker.broker.base.clock import BYTES_PER_STEP, NEVER, Chore, Timer
-from meshbroker.broker.base.message import Message, expiration_ms
+from meshbroker.broker.base.clock import BYTES_PER_STEP, Chore, Timer
+from meshbroker.broker.base.message import Message, ttl_s_of
 from meshbroker.broker.routing.exchange import Delay, Destination
 from meshbroker.broker.routing.namespace import Namespace
 from meshbroker.broker.routing.publisher import Publisher
@@ -18,7 +18,6 @@ from meshbroker.broker.storage.backlog import Backlog, Owner
 from meshbroker.broker.storage.definitions import key_of
 from meshbroker.broker.storage.stored import ENTRY_BYTES
 from meshbroker.wire.memory import Holding
-from meshbroker.wire.values import properties as props
 from meshbroker.wire.values.tables import decode_table, encode_table
 
 STAGED_KIND: Final = "transaction"
@@ -184,8 +183,7 @@ class _Large(Owner):
         message = staged.with_body(staged.body)
         message.trail = fields[2]
         message.redelivered = redelivered  # it may have been placed and delivered before a crash
-        ttl_ms = expiration_ms(props.text(message.properties, props.EXPIRATION) or "")
-        message.ttl_s = NEVER if ttl_ms is None else ttl_ms / 1000
+        message.ttl_s = ttl_s_of(message.properties)
         destinations: list[Destination] = []
         by_way: dict[object, str] = {}
         for name, key, restriction in self._decode(fields[0]):

@@ -2,12 +2,11 @@
 
 from typing import Final
 
-from meshbroker.broker.base.clock import NEVER, Clock, Timer
-from meshbroker.broker.base.message import MAX_TTL_MS, Message, expiration_ms
+from meshbroker.broker.base.clock import Clock, Timer
+from meshbroker.broker.base.message import Message
 from meshbroker.dialing.dials import RETRY_S
 from meshbroker.dialing.standoff import UNCOUNTED, Sample, Standoff
 from meshbroker.dialing.tally import Tally
-from meshbroker.wire.values import properties as props
 from meshbroker.wire.values.errors import Code
 
 NO_PROPERTIES: Final = b"\0\0"
@@ -171,8 +170,3 @@ def returns_of(message: Message) -> int:
     """For one that is redelivered."""
     returns = message.headers().get("x-delivery-count")
     return max(returns, 0) if isinstance(returns, int) else 0
-
-
-def ttl_s_of(properties: bytes) -> float:
-    ttl_ms = expiration_ms(props.text(properties, props.EXPIRATION) or "")
-    return NEVER if ttl_ms is None else min(ttl_ms, MAX_TTL_MS) / 1000

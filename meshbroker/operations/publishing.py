@@ -54,6 +54,9 @@ class ClientPublisher(Publisher):
         """Where one that has been routed goes, given that it may ask to be delivered later."""
         if not scheduled_ms(message, self.vhost.clock) or (not destinations and self.is_reply(message)):
             return destinations
+        if message.persistent and not self.entrance(name).stored:
+            what = self.vhost.describe("exchange", name)
+            raise Refusal(f"a durable message cannot be scheduled at {what}, which a restart would drop")
         message.lend_to_by_way = None
         return [self._host.delay_of(self.entrance(name))]
 

@@ -1,9 +1,9 @@
 """Messages as they come from another broker, and as they go to one."""
 
-from meshbroker.broker.base.message import Message, oversize
+from meshbroker.broker.base.message import Message, oversize, ttl_s_of
 from meshbroker.broker.context import Context
 from meshbroker.broker.storage.bodies import PagedBody
-from meshbroker.dialing.reader import NO_PROPERTIES, ttl_s_of
+from meshbroker.dialing.reader import NO_PROPERTIES
 from meshbroker.wire.amqp091.frames import CONTENT_HEADER_BYTES
 from meshbroker.wire.values import properties as props
 from meshbroker.wire.values.errors import AmqpError, Code

@@ -8,8 +8,8 @@ from meshbroker.amqp10.client.forwarding import without_spent_annotations
 from meshbroker.amqp10.client.session import Link, Listener, Session, Sessions
 from meshbroker.amqp10.messages.heading import Heading
 from meshbroker.broker.base.clock import Chore
-from meshbroker.broker.base.message import ACK, Message, oversize
-from meshbroker.dialing.reader import Reader, Receipt, Recipient, returns_of, ttl_s_of
+from meshbroker.broker.base.message import ACK, Message, oversize, ttl_s_of
+from meshbroker.dialing.reader import Reader, Receipt, Recipient, returns_of
 from meshbroker.dialing.standoff import UNCOUNTED, Standoff
 from meshbroker.dialing.tally import Tally, is_about
 from meshbroker.wire.amqp10 import performatives as p

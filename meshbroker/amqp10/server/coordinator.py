@@ -74,6 +74,7 @@ class LinkTransaction(Transaction):
                 raise AmqpError(Code.RESOURCE_ERROR, destination.describe_full())
 
     def place(self, message: Message, destinations: list[Destination], flags: int) -> int:
+        message.has_room = True
         result = self.publisher.place(message, destinations)
         self.session.clock.run_soon()
         return result

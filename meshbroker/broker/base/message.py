@@ -41,6 +41,7 @@ class Message:
         self.ttl_s = NEVER
         self.publisher = 0  # its connection, for no-local
         self.redelivered = False  # it came from elsewhere, where it may have been delivered already
+        self.has_room = False  # its transaction has found room for it, which no queue may now deny
         self.last_hop = False  # a copy from another node that must go to no further one
         self.provisional = 0  # if a crash before the next commit would make it arrive again, as new
         self.trail = b""  # a table that clients never see: BCC keys, deaths, a copy's way through the mesh
@@ -125,6 +126,7 @@ class Message:
         message.body = body
         message.publisher = self.publisher
         message.redelivered = self.redelivered
+        message.has_room = self.has_room
         message.last_hop = self.last_hop
         message.provisional = self.provisional
         message.trail = self.trail
@@ -162,6 +164,11 @@ def expiration_ms(expiration: str) -> int | None:
     """None if the property is no number."""
     digits = expiration.removeprefix("+")
     return int(digits) if digits.isascii() and digits.isdigit() else None
+
+
+def ttl_s_of(properties: bytes) -> float:
+    ttl_ms = expiration_ms(props.text(properties, props.EXPIRATION) or "")
+    return NEVER if ttl_ms is None else min(ttl_ms, MAX_TTL_MS) / 1000
 
 
 def strings_in(value: object) -> list[str]:

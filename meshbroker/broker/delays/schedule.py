@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Final
 
 from meshbroker.broker.base.clock import NEVER, Chore, Timer
-from meshbroker.broker.base.message import Message, expiration_ms
+from meshbroker.broker.base.message import Message, ttl_s_of
 from meshbroker.broker.delays.parts import Line, Part, earliest, message_of
 from meshbroker.broker.delays.stamps import stamped, unstamped
 from meshbroker.broker.delays.timetable import Timetable
@@ -14,7 +14,6 @@ from meshbroker.broker.routing.namespace import Namespace
 from meshbroker.broker.storage.backlog import Owner
 from meshbroker.broker.storage.stored import Stored
 from meshbroker.log import log
-from meshbroker.wire.values import properties as props
 
 _FIRST_REST_S: Final = 0.01
 _LAST_REST_S: Final = 1.0
@@ -221,6 +220,5 @@ class Schedule(Owner):
 
 def _as_published(waiting: Message) -> Message:
     message = unstamped(waiting)
-    ttl_ms = expiration_ms(props.text(message.properties, props.EXPIRATION) or "")
-    message.ttl_s = NEVER if ttl_ms is None else ttl_ms / 1000
+    message.ttl_s = ttl_s_of(message.properties)
     return message

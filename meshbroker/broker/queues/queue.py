@@ -187,7 +187,7 @@ class Queue(Destination):
         if self.subscription is not None and not self.subscription.takes(message):
             return 0
         limit = self.limit
-        if limit is not None and limit.refuses(self.backlog.weigh(message)):
+        if limit is not None and limit.refuses(self.backlog.weigh(message)) and not message.has_room:
             if limit.dead_letters_refused and self.dead_letters is not None:
                 self.dead_letters.pass_on(message)
             return REFUSED

@@ -157,3 +157,26 @@ def test_on_a_full_disk_a_subscriber_returns_and_takes_what_waits(mesh, connect,
     assert not late.remote_state
     disk.leave_free(1 << 30)
     assert sender.outcome(late) == ACCEPTED
+
+
+def test_a_durable_message_cannot_be_scheduled_at_an_exchange_that_a_restart_would_drop(
+    node, client, channel, name, queue
+):
+    channel.exchange_declare(name, "fanout")
+    channel.queue_bind(queue, name)
+    sender, later = client.sender(f"/exchanges/{name}"), {symbol("x-opt-delivery-delay"): 60_000}
+    assert "a restart would drop" in sender.rejection(durable=True, annotations=later).description
+    assert sender.send(body=b"", durable=False, annotations=later) == ACCEPTED
+
+
+def test_a_queue_that_fills_during_a_commit_still_takes_what_it_had_room_for(node, client, name):
+    node.declare(name, {"x-max-length": 1, "x-overflow": "reject-publish"})
+    node.declare(
+        f"{name}-none", {"x-max-length": 0, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": name}
+    )
+    coordinator = client.coordinator()
+    transaction = coordinator.declare()
+    client.sender(f"{name}-none").send(body=b"letter", transaction=transaction)
+    client.sender(name).send(body=b"result", transaction=transaction)
+    coordinator.commit(transaction)
+    assert bodies(node.drain(name)) == [b"letter", b"result"]
