@@ -1,6 +1,7 @@
 """Looking at a queue's first messages, or taking them."""
 
 import base64
+import codecs
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -160,14 +161,16 @@ def _describe(seen: _Seen, as_base64: bool, most_bytes: int) -> Row:
         "message_count": seen.left,
         "properties": decode_properties(message.properties),
         "payload_bytes": len(message.body),
-        **_payload((seen.body or b"")[:most_bytes], as_base64),
+        **describe_payload((seen.body or b"")[:most_bytes], len(message.body), as_base64),
     }
 
 
-def _payload(body: bytes, as_base64: bool) -> Row:
+def describe_payload(body: bytes, whole_bytes: int, as_base64: bool = False) -> Row:
+    """`body` may be only the start. A character that the cut has split is left out."""
     if not as_base64:
         with suppress(UnicodeDecodeError):
-            return {"payload": body.decode(), "payload_encoding": "string"}
+            text = codecs.getincrementaldecoder("utf-8")().decode(body, final=len(body) == whole_bytes)
+            return {"payload": text, "payload_encoding": "string"}
     return {"payload": base64.b64encode(body).decode(), "payload_encoding": "base64"}
 
 

@@ -1,7 +1,12 @@
-// The node's HTTP API. The password is kept in memory only, so it goes with the page.
+// The node's HTTP API. A session is a cookie, which no script can read, and a key, which no other port gets.
+
+import * as json from "./json.js";
 
 const TIMEOUT_MS = 8000;
-let authorization = "";
+const KEY = "session-key";
+const SILENT = "The node does not answer.";
+const UNKNOWN = "The connection broke before an answer came, so this may or may not have been done.";
+let key = "";
 
 /** `status` is 0 where the node did not answer. */
 export class ApiError extends Error {
@@ -11,23 +16,52 @@ export class ApiError extends Error {
   }
 }
 
-export function useLogin(user, password) {
-  authorization = `Basic ${btoa(String.fromCharCode(...new TextEncoder().encode(`${user}:${password}`)))}`;
+try {
+  key = localStorage.getItem(KEY) ?? "";
+} catch {
+  // Storage is forbidden, so a session lasts as long as the page.
 }
 
-export function forgetLogin() {
-  authorization = "";
+function keep(next) {
+  key = next;
+  try {
+    if (next) localStorage.setItem(KEY, next);
+    else localStorage.removeItem(KEY);
+  } catch {
+    // As above.
+  }
 }
 
-export function get(parts, query = {}) {
-  return request(parts, query, {});
+/** Calls back when another tab signs in or out, and says whether it was out. */
+export function watchSession(changed) {
+  addEventListener("storage", (event) => {
+    if (event.key !== KEY) return;
+    key = event.newValue ?? "";
+    changed(!key);
+  });
 }
 
-export function post(parts, body = {}) {
-  return request(parts, {}, { method: "POST", body: JSON.stringify(body) });
+export async function signIn(user, password) {
+  const authorization = `Basic ${btoa(String.fromCharCode(...new TextEncoder().encode(`${user}:${password}`)))}`;
+  keep((await request("POST", ["session"], { login: { authorization } })).key);
 }
 
-async function request(parts, query, options) {
+/** Without the key the cookie opens nothing, so this signs out even if the node is away. */
+export function signOut() {
+  request("DELETE", ["session"], { keepalive: true }).catch(() => {});
+  keep("");
+}
+
+export const get = (parts, query) => request("GET", parts, { query, signal: AbortSignal.timeout(TIMEOUT_MS) });
+
+/** A POST that changes nothing. */
+export const ask = (parts, body) => request("POST", parts, { body });
+
+// A change has no time limit: giving up would not stop the node from making it.
+export const post = (parts, body = {}) => request("POST", parts, { body, unanswered: UNKNOWN });
+export const remove = (parts) => request("DELETE", parts, { unanswered: UNKNOWN });
+
+async function request(method, parts, { query = {}, body, login, unanswered = SILENT, ...options }) {
   // A browser resolves these even when they are escaped, and would ask about something else.
   if (parts.some((part) => part === "." || part === "..")) {
     throw new ApiError(400, 'A browser cannot ask for the name "." or "..". Use the command line.');
@@ -38,15 +72,20 @@ async function request(parts, query, options) {
   try {
     response = await fetch(url, {
       ...options,
-      headers: { authorization, "content-type": "application/json", "x-requested-with": "console" },
+      method,
+      body: body && json.stringify(body),
+      headers: {
+        ...(login ?? { "meshbroker-session-key": key || "none" }),
+        "content-type": "application/json",
+        "x-requested-with": "console",
+      },
       cache: "no-store",
-      signal: AbortSignal.timeout(TIMEOUT_MS),
     });
     text = await response.text();
   } catch {
-    throw new ApiError(0, "The node does not answer.");
+    throw new ApiError(0, unanswered);
   }
-  const body = text && response.headers.get("content-type")?.includes("json") ? JSON.parse(text) : null;
-  if (!response.ok) throw new ApiError(response.status, body?.reason ?? `HTTP status ${response.status}`);
-  return body;
+  const answer = text && response.headers.get("content-type")?.includes("json") ? json.parse(text) : null;
+  if (!response.ok) throw new ApiError(response.status, answer?.reason ?? `HTTP status ${response.status}`);
+  return answer ?? { removed: Number(response.headers.get("meshbroker-messages-removed")) };
 }

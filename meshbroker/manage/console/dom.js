@@ -3,9 +3,14 @@
 const HANDLERS = ["onclick", "onsubmit", "oninput"];
 const UNSEEN = /(?![\n\t])[\p{Cc}\p{Bidi_Control}]/gu;
 
+export function spelt(character) {
+  const code = character.codePointAt(0).toString(16);
+  return code.length > 4 ? `\\u{${code}}` : `\\u${code.padStart(4, "0")}`;
+}
+
 /** Spell out the characters that would hide or reorder their neighbours. */
-export function visible(text) {
-  return String(text).replace(UNSEEN, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
+function visible(text) {
+  return String(text).replace(UNSEEN, spelt);
 }
 
 const present = (value) => value !== null && value !== undefined && value !== false;

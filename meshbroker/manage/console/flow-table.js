@@ -1,16 +1,17 @@
 // The details behind the map: each flow, and the buffers of federated exchanges.
 
+import { firstClick } from "./actions.js";
 import { html } from "./dom.js";
 import { describe } from "./flows.js";
 import * as format from "./format.js";
+import { inVhost } from "./names.js";
 import { badge, table } from "./parts.js";
 
 const MAX_ROWS = 200;
 const orDash = (value, asText) => (typeof value === "number" ? asText(value) : "–");
-const inVhost = ({ vhost }) => vhost !== "/" && html("small", {}, ` in ${vhost}`);
 
-/** `toggle(flow)` pauses or resumes; without it there are no buttons. */
-export function flowTable(flows, now, toggle) {
+/** `toggle(flow)` pauses or resumes; without it there are no buttons. While `busy`, they are off. */
+export function flowTable(flows, now, toggle, busy) {
   const columns = [
     { title: "Flow", class: "wide", cell: subject },
     {
@@ -30,7 +31,7 @@ export function flowTable(flows, now, toggle) {
     },
     { title: "Reconnects", class: "number minor", cell: (flow) => orDash(flow.reconnects, format.count) },
   ];
-  if (toggle) columns.push({ title: "", class: "number", cell: (flow) => toggleButton(flow, toggle) });
+  if (toggle) columns.push({ title: "", class: "number", cell: (flow) => toggleButton(flow, toggle, busy) });
   return bounded(columns, flows, (flow) => flow.tone === "good");
 }
 
@@ -38,7 +39,7 @@ export function bufferTable(buffers) {
   const state = ({ full, connected }) =>
     full ? badge("full", "bad") : connected ? badge("draining", "good") : badge("waiting", "warn");
   const columns = [
-    { title: "Copies for", class: "wide", cell: (buffer) => [buffer.borrower, inVhost(buffer)] },
+    { title: "Copies for", class: "wide", cell: (buffer) => [buffer.borrower, inVhost(buffer.vhost)] },
     { title: "State", cell: state },
     { title: "Messages", class: "number", cell: (buffer) => format.count(buffer.messages) },
     { title: "Size", class: "number minor", cell: (buffer) => format.bytes(buffer.bytes) },
@@ -60,17 +61,22 @@ function subject(flow) {
   const notes = [flow.state !== "up" && flow.reason, ...(flow.waiting_for ?? []).slice(0, 3)];
   return [
     html("span", { class: `way ${flow.inward ? "inward" : "outward"}`, title: flow.url }, describe(flow)),
-    inVhost(flow),
+    inVhost(flow.vhost),
     notes.filter(Boolean).map((note) => html("small", { class: "reason" }, note)),
   ];
 }
 
-function toggleButton(flow, toggle) {
+function toggleButton(flow, toggle, busy) {
   if (flow.role === "borrower") return null;
   const verb = flow.state === "paused" ? "Resume" : "Pause";
   return html(
     "button",
-    { class: "small", "aria-label": `${verb} ${flow.name}`, onclick: () => toggle(flow) },
+    {
+      class: "small",
+      disabled: busy,
+      "aria-label": `${verb} ${flow.name}`,
+      onclick: firstClick(() => toggle(flow)),
+    },
     verb,
   );
 }

@@ -24,6 +24,10 @@ export function duration(seconds) {
   return `${Math.max(0, Math.floor(seconds))}\u00a0s`;
 }
 
+export function moment(seconds) {
+  return new Date(seconds * 1000).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "long" });
+}
+
 export function shortened(text, length) {
   const letters = [...text];
   return letters.length > length ? `${letters.slice(0, length - 1).join("")}…` : text;

@@ -1,10 +1,13 @@
 // Signs in, opens the page that the address names, and keeps it fresh.
 // A page is {elements, show(node, loaded)}, with `load()` if it needs more than the node's summary.
 
+import { dismissDialogs } from "./actions.js";
 import * as api from "./api.js";
+import { connectionPage, connectionsPage, consumersPage } from "./client-pages.js";
 import { html, patch } from "./dom.js";
+import { exchangePage, exchangesPage } from "./exchange-pages.js";
 import { forgetHistory, recordNode } from "./history.js";
-import { signIn } from "./login.js";
+import { hideLogin, showLogin } from "./login.js";
 import { meshPage } from "./mesh-page.js";
 import { badge } from "./parts.js";
 import { queuePage } from "./queue-page.js";
@@ -17,38 +20,81 @@ const PAGES = new Map([
   ["#mesh", meshPage],
   ["#queues", queuesPage],
   ["#queue", queuePage],
+  ["#exchanges", exchangesPage],
+  ["#exchange", exchangePage],
+  ["#connections", connectionsPage],
+  ["#connection", connectionPage],
+  ["#consumers", consumersPage],
 ]);
+const ENDED = "The session has ended: it expired, the password changed, or the node restarted.";
+const NO_COOKIE = "The browser did not keep the session. Allow cookies for this address.";
 const find = (selector) => document.querySelector(selector);
+const tabs = [...document.querySelectorAll("nav a")];
 
 let user = null;
+let lastName = null; // Whose the address is.
 let page, timer;
 let round = 0; // An answer to any but the latest round is dropped.
 
+/** Shows the console if there is a session, and otherwise the form with this notice. */
 async function start(notice) {
+  clearTimeout(timer);
   user = null;
-  round += 1;
+  const mine = ++round;
   forgetHistory();
+  dismissDialogs();
   find("#app").hidden = true;
   find("main").replaceChildren();
-  patch(find("#banners"));
-  user = await signIn(notice);
-  find("#sign-out").title = `Signed in as ${user.name}`;
+  patch(find("#pulse"));
+  let session;
+  try {
+    session = await api.get(["session"]);
+  } catch (error) {
+    if (mine !== round) return;
+    showBanners([error.message]);
+    timer = setTimeout(start, POLL_MS, notice);
+    return;
+  }
+  if (mine !== round) return;
+  showBanners([]);
+  document.title = `${session.node} · meshbroker`;
+  patch(find("#node"), session.node);
+  if (!session.user) return showLogin(session, notice, () => start(NO_COOKIE));
+  user = session.user;
+  if (lastName !== null && lastName !== user.name) forgetPlaces();
+  lastName = user.name;
+  hideLogin();
+  patch(find("#user"), user.name);
   find("#app").hidden = false;
   open();
 }
 
+function forgetPlaces() {
+  lastName = null;
+  history.replaceState(null, "", location.pathname);
+  for (const tab of tabs) tab.hash = pathOf(tab);
+}
+
+const pathOf = ({ hash }) => hash.split("?")[0];
+
 function open() {
   if (!user) return;
-  const [path, query] = location.hash.split("?");
-  const name = PAGES.has(path) ? path : "#mesh";
-  page = PAGES.get(name)({
-    parameters: new URLSearchParams(query),
-    isAdministrator: user.tags.includes("administrator"),
-    refresh,
-  });
-  for (const link of document.querySelectorAll("nav a")) {
-    link.ariaCurrent = link.hash.startsWith(name) ? "page" : null;
+  const name = PAGES.has(pathOf(location)) ? pathOf(location) : "#mesh";
+  const parameters = new URLSearchParams(location.hash.slice(name.length));
+
+  /** Puts what the page shows into the address, and into its tab, so that coming back finds it as it was. */
+  function remember() {
+    if (page !== opened || !user) return;
+    const hash = parameters.size ? `${name}?${parameters}` : name;
+    history.replaceState(null, "", hash);
+    for (const tab of tabs) if (pathOf(tab) === name) tab.hash = hash;
   }
+
+  dismissDialogs();
+  const opened = PAGES.get(name)({ parameters, remember, refresh });
+  page = opened;
+  remember();
+  for (const tab of tabs) tab.ariaCurrent = pathOf(tab).startsWith(name) ? "page" : null;
   find("main").className = "loading";
   find("main").replaceChildren(...page.elements);
   scrollTo(0, 0);
@@ -56,24 +102,29 @@ function open() {
 }
 
 async function refresh() {
+  if (!user) return;
   clearTimeout(timer);
-  if (!user || document.hidden) return;
+  if (document.hidden) return;
   const mine = ++round;
   const began = performance.now();
   try {
-    const [mesh, overview, loaded] = await Promise.all([
+    const [session, mesh, overview, loaded] = await Promise.all([
+      api.get(["session"]),
       api.get(["mesh"]),
       api.get(["overview"]),
       page.load?.(),
     ]);
     if (mine !== round) return;
-    document.title = `${mesh.node} · meshbroker`;
-    patch(find("#node"), mesh.node);
-    page.show({ mesh, overview, samples: recordNode(overview) }, loaded);
-    report(true, mesh.alarms);
+    if (!session.user) return start(ENDED);
+    user = session.user;
+    page.show({ user, mesh, overview, samples: recordNode(overview) }, loaded);
+    report(true, [
+      ...mesh.alarms.map((alarm) => `Publishers are blocked on this node: ${alarm}`),
+      ...(user.vhosts.length ? [] : [`User ${user.name} has permissions in no virtual host, so sees nothing.`]),
+    ]);
   } catch (error) {
     if (mine !== round) return;
-    if (error.status === 401) return start("The node no longer accepts that login.");
+    if (error.status === 401) return start(ENDED);
     report(false, [error.message]);
   }
   // A node that is slow to answer is asked less often.
@@ -85,6 +136,10 @@ function report(isLive, problems) {
   find("main").classList.toggle("stale", !isLive);
   if (isLive) find("main").classList.remove("loading");
   patch(find("#pulse"), isLive ? badge("live", "good") : badge("not live", "bad"));
+  showBanners(problems);
+}
+
+function showBanners(problems) {
   patch(
     find("#banners"),
     problems.map((text) => html("p", { class: "banner" }, text)),
@@ -98,6 +153,14 @@ addEventListener("resize", () => {
 });
 addEventListener("hashchange", open);
 document.addEventListener("visibilitychange", refresh);
-find("#sign-out").onclick = () => start();
+api.watchSession((signedOut) => {
+  if (signedOut) forgetPlaces();
+  start();
+});
+find("#sign-out").onclick = () => {
+  api.signOut();
+  forgetPlaces();
+  start();
+};
 start();
 setUpTheme(find("#theme"));

@@ -1,9 +1,10 @@
 // This node and its neighbours. An arrow shows the way that messages go.
 
-import { svg, visible } from "./dom.js";
+import { svg } from "./dom.js";
 import { describe, neighboursOf } from "./flows.js";
 import * as format from "./format.js";
 import { layOut } from "./map-layout.js";
+import { abridged } from "./names.js";
 
 const MAX_NEIGHBOURS = 24;
 // About the width of a letter, in labels and in names.
@@ -13,6 +14,7 @@ const LETTER = 8;
 export function drawMap(mesh, flows, width) {
   const all = neighboursOf(flows);
   const { height, hub, boxes, lanes } = layOut(worstFirst(all), width);
+  const names = [mesh.node, ...all.map((neighbour) => neighbour.name)];
   const note = all.length > MAX_NEIGHBOURS && `${all.length - MAX_NEIGHBOURS} more are not drawn`;
   return svg(
     "svg",
@@ -22,8 +24,8 @@ export function drawMap(mesh, flows, width) {
       role: "group",
       "aria-label": `${mesh.node} and ${format.plural(all.length, "neighbour")}`,
     },
-    drawHub(mesh, hub),
-    boxes.map(drawNeighbour),
+    drawHub(mesh, hub, names),
+    boxes.map((box) => drawNeighbour(box, names)),
     lanes.map(drawLane),
     note && svg("text", { class: "note", x: width / 2, y: height - 8 }, note),
   );
@@ -34,24 +36,24 @@ function worstFirst(neighbours) {
   return neighbours.toSorted((a, b) => (a.tone === "good") - (b.tone === "good")).slice(0, MAX_NEIGHBOURS);
 }
 
-function name(text, x, y, room) {
-  const shown = format.shortened(visible(text), Math.floor(room / SMALL_LETTER));
+function name(text, x, y, room, others) {
+  const shown = abridged(text, Math.floor(room / SMALL_LETTER), others);
   return svg("text", { class: shown.length * LETTER > room ? "name long" : "name", x, y }, shown);
 }
 
-function drawHub(mesh, { x, y, radius }) {
+function drawHub(mesh, { x, y, radius }, names) {
   return svg(
     "g",
     { class: `hub ${mesh.alarms.length ? "alarmed" : ""}` },
     svg("title", {}, mesh.node),
     svg("circle", { class: "halo", cx: x, cy: y, r: radius + 7 }),
     svg("circle", { cx: x, cy: y, r: radius }),
-    name(mesh.node, x, y, 2 * radius - 12),
+    name(mesh.node, x, y, 2 * radius - 12, names),
     svg("text", { class: "note", x, y: y + 17 }, mesh.alarms.length ? "alarm" : "this node"),
   );
 }
 
-function drawNeighbour({ neighbour, x, y, width, height }) {
+function drawNeighbour({ neighbour, x, y, width, height }, names) {
   const [middle, level] = [x + width / 2, y + height / 2];
   return svg(
     "g",
@@ -59,7 +61,7 @@ function drawNeighbour({ neighbour, x, y, width, height }) {
     svg("title", {}, neighbour.name),
     svg("rect", { x, y, width, height, rx: 14 }),
     svg("circle", { cx: x + width - 12, cy: y + 12, r: 3.5 }),
-    name(neighbour.name, middle, level - 1, width - 14),
+    name(neighbour.name, middle, level - 1, width - 14, names),
     svg("text", { class: "note", x: middle, y: level + 16 }, caption(neighbour)),
   );
 }

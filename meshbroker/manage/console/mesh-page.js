@@ -1,3 +1,4 @@
+import { attempt, outcomeArea } from "./actions.js";
 import * as api from "./api.js";
 import { charts } from "./chart.js";
 import { html, patch } from "./dom.js";
@@ -7,11 +8,11 @@ import * as format from "./format.js";
 import { drawMap } from "./map.js";
 import { card, empty, tile } from "./parts.js";
 
-export function meshPage({ isAdministrator, refresh }) {
+export function meshPage({ refresh }) {
   const tiles = html("div", { class: "tiles" });
   const map = html("div", { class: "map" });
   const details = html("div");
-  const outcome = html("p", { class: "problem", role: "alert" });
+  const outcome = outcomeArea();
   const buffers = html("div", { class: "slot" });
   const plots = charts();
   const legend = html(
@@ -21,31 +22,56 @@ export function meshPage({ isAdministrator, refresh }) {
     html("span", { class: "second" }, "Going out"),
   );
 
+  let latest;
+  let busy = false;
+  let inDoubt = false; // Whether the last pause or resume was made: the next figures will tell.
+
   async function toggle(flow) {
-    try {
-      await api.post(["links", flow.vhost, flow.name, flow.state === "paused" ? "resume" : "pause"]);
-      patch(outcome);
-    } catch (error) {
-      patch(outcome, error.message);
-    }
-    refresh();
+    busy = true;
+    showDetails();
+    await attempt(outcome, async () => {
+      try {
+        await api.post(["links", flow.vhost, flow.name, flow.state === "paused" ? "resume" : "pause"]);
+      } catch (error) {
+        inDoubt = error.status === 0;
+        throw error;
+      } finally {
+        refresh();
+      }
+    });
+    busy = false;
+    showDetails();
   }
 
-  function show({ mesh, overview, samples }) {
+  function showDetails() {
+    const { user, mesh } = latest;
     const flows = flowsOf(mesh);
+    const mayToggle = user.tags.includes("administrator");
+    patch(details, flows.length ? flowTable(flows, mesh.now, mayToggle && toggle, busy) : empty(whyNone(user)));
+  }
+
+  function show(node) {
+    latest = node;
+    const { mesh, overview, samples } = node;
+    const flows = flowsOf(mesh);
+    if (inDoubt) patch(outcome);
+    inDoubt = false;
     patch(tiles, summary(mesh, overview, flows));
     patch(map, drawMap(mesh, flows, map.clientWidth));
-    patch(
-      details,
-      flows.length
-        ? flowTable(flows, mesh.now, isAdministrator && toggle)
-        : empty("No neighbours yet. Add [[upstreams]] to this node's file, or start from meshbroker init."),
-    );
+    showDetails();
     patch(buffers, mesh.buffers.length > 0 && card("Exchange buffers", null, bufferTable(mesh.buffers)));
     plots.show(samples);
   }
 
   return { elements: [tiles, card("Mesh", legend, map, details, outcome), plots.element, buffers], show };
+}
+
+function whyNone({ tags, vhosts }) {
+  if (!vhosts.length) return "Links belong to virtual hosts, and you may see none.";
+  if (!tags.includes("administrator") && !tags.includes("monitoring")) {
+    return "No links in the virtual hosts that you may see.";
+  }
+  return "No neighbours yet. Add [[upstreams]] to this node's file, or start from meshbroker init.";
 }
 
 function summary(mesh, { queue_totals: depth, object_totals: totals }, flows) {

@@ -1,6 +1,8 @@
 // Pieces that several pages share.
 
 import { html, patch } from "./dom.js";
+import * as format from "./format.js";
+import { asText, stringify } from "./json.js";
 
 export function card(title, aside, ...body) {
   return html(
@@ -47,20 +49,41 @@ export function table(columns, rows) {
   );
 }
 
-/** A form that runs `act` once at a time, and shows what it returns, or its error, in `outcome`. */
-export function actionForm(label, outcome, act, ...fields) {
-  const button = html("button", { class: "primary" }, label);
-  async function onsubmit(event) {
-    event.preventDefault();
-    button.disabled = true;
-    patch(outcome);
-    try {
-      patch(outcome, await act(Object.fromEntries(new FormData(event.target))));
-    } catch (error) {
-      patch(outcome, html("p", { class: "problem" }, error.message));
-    } finally {
-      button.disabled = false;
-    }
-  }
-  return html("form", { onsubmit }, fields, button);
+export function facts(pairs) {
+  return html(
+    "dl",
+    {},
+    pairs.map(([name, value]) => [html("dt", {}, name), html("dd", {}, asText(value))]),
+  );
+}
+
+/** The head of a page about one thing, with badges that `show` sets. */
+export function pageTitle(text, ...buttons) {
+  const traits = html("div", { class: "traits" });
+  const actions = html("div", { class: "buttons" }, buttons);
+  const element = html("div", { class: "title" }, html("h1", {}, text), traits, actions);
+  return {
+    element,
+    show: (texts) =>
+      patch(
+        traits,
+        texts.filter(Boolean).map((each) => badge(each, "plain")),
+      ),
+    /** For when the thing is gone, unless the user has moved on meanwhile. */
+    leaveFor: (hash) => element.isConnected && location.replace(hash),
+  };
+}
+
+export function settingsOf(table) {
+  return Object.entries(table).map(([key, value]) => format.shortened(`${key} = ${stringify(value)}`, 80));
+}
+
+/** Of a queue or an exchange. */
+export function traitsOf(row) {
+  const flags = ["federated", "durable", "exclusive", "internal", "auto_delete"].filter((key) => row[key]);
+  return [
+    ...flags.map((key) => key.replace("_", "-")),
+    ...(row.policy ? [`policy ${row.policy}`] : []),
+    ...settingsOf(row.arguments),
+  ];
 }

@@ -1,21 +1,28 @@
+import { actionForm, outcomeArea } from "./actions.js";
 import * as api from "./api.js";
 import { html } from "./dom.js";
 import * as format from "./format.js";
-import { actionForm, badge, card, empty, field } from "./parts.js";
-
-const SHOWN_BYTES = 20_000;
+import { SHOWN_BYTES, showMessage } from "./message.js";
+import { card, empty, field } from "./parts.js";
 
 export function peekCard(vhost, queue) {
-  const outcome = html("div", { class: "outcome", role: "status" });
+  const outcome = outcomeArea();
 
   async function peek({ count }) {
-    const messages = await api.post(["queues", vhost, queue, "get"], {
+    const messages = await api.ask(["queues", vhost, queue, "get"], {
       count: Number(count),
       ackmode: "ack_requeue_true",
       encoding: "auto",
       truncate: SHOWN_BYTES,
     });
-    return messages.length ? messages.map(show) : empty("No message is ready here.");
+    if (!messages.length) return empty("No message is ready here.");
+    const ready = messages.length + messages.at(-1).message_count;
+    const isShort = messages.length < Math.min(count, ready);
+    const shown = `The first ${messages.length} of ${format.count(ready)} ready`;
+    return [
+      html("p", { class: "hint" }, shown, isShort ? ": the node reads no more at once." : "."),
+      messages.map((message) => showMessage(vhost, message)),
+    ];
   }
 
   const form = actionForm(
@@ -33,33 +40,4 @@ export function peekCard(vhost, queue) {
     ),
   );
   return card("Peek", null, form, outcome);
-}
-
-function show(message) {
-  const { headers = {}, ...properties } = message.properties;
-  const facts = [
-    ["exchange", message.exchange || "(default)"],
-    ["routing key", message.routing_key],
-    ...Object.entries(properties),
-    ...Object.entries(headers).map(([name, value]) => [`header ${name}`, value]),
-  ];
-  const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value));
-  return html(
-    "article",
-    { class: "message" },
-    html(
-      "div",
-      { class: "traits" },
-      badge(format.bytes(message.payload_bytes), "plain"),
-      message.payload_encoding === "base64" && badge("shown as base64", "plain"),
-      message.payload_bytes > SHOWN_BYTES && badge("cut short", "warn"),
-      message.redelivered && badge("redelivered", "idle"),
-    ),
-    html("pre", { tabindex: 0 }, message.payload),
-    html(
-      "dl",
-      {},
-      facts.map(([name, value]) => [html("dt", {}, name), html("dd", {}, asText(value))]),
-    ),
-  );
 }

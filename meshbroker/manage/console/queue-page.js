@@ -1,26 +1,63 @@
+import { confirmedButton, outcomeArea, success } from "./actions.js";
 import * as api from "./api.js";
+import { bindingsTo } from "./bindings.js";
 import { charts } from "./chart.js";
 import { html, patch } from "./dom.js";
 import * as format from "./format.js";
 import { recordQueue } from "./history.js";
-import { badge, card, tile } from "./parts.js";
+import { exact } from "./names.js";
+import { card, pageTitle, tile, traitsOf } from "./parts.js";
 import { peekCard } from "./peek.js";
 import { publishCard } from "./publish.js";
 
-export function queuePage({ parameters }) {
+export function queuePage(place) {
+  const { parameters, refresh } = place;
   const [vhost, name] = [parameters.get("vhost") ?? "/", parameters.get("name") ?? ""];
-  const traits = html("div", { class: "traits" });
+  const path = ["queues", vhost, name];
+  const outcome = outcomeArea();
+  const bindings = bindingsTo(place, [...path, "bindings"]);
   const tiles = html("div", { class: "tiles" });
   const explanation = html("div", { class: "explanation" });
   const plots = charts();
 
-  const load = () => Promise.all([api.get(["queues", vhost, name]), api.get(["explain", vhost, name])]);
+  let latest;
 
-  function show(_, [queue, { verdict, lines }]) {
-    patch(
-      traits,
-      traitsOf(queue).map((text) => badge(text, "plain")),
-    );
+  const purge = confirmedButton(
+    "Purge",
+    outcome,
+    () => [
+      `Purge ${exact(name)} on ${latest.node}?`,
+      `This removes what is ready here for good: now ${format.plural(latest.messages_ready, "message")}.`,
+      "Unacked messages stay, and so do those at other nodes.",
+    ],
+    async () => {
+      const { removed } = await api.remove([...path, "contents"]);
+      refresh();
+      return success(`Purged ${format.plural(removed, "message")}.`);
+    },
+  );
+  const remove = confirmedButton(
+    "Delete",
+    outcome,
+    () => [
+      `Delete ${exact(name)} on ${latest.node}?`,
+      `This removes the queue, its bindings and what it holds for good: now ${format.plural(latest.messages, "message")}.`,
+      latest.consumers > 0 && `It cancels ${format.plural(latest.consumers, "consumer")}.`,
+      latest.federated && "Other nodes keep their queues of this name.",
+    ],
+    async () => {
+      await api.remove(path);
+      heading.leaveFor("#queues");
+    },
+  );
+  const heading = pageTitle(exact(name), purge, remove);
+
+  const load = () => Promise.all([api.get(path), api.get(["explain", vhost, name]), bindings.load()]);
+
+  function show(_, [queue, { verdict, lines }, bound]) {
+    latest = queue;
+    heading.show([vhost !== "/" && `vhost ${vhost}`, ...traitsOf(queue)]);
+    bindings.show(bound);
     patch(
       tiles,
       tile("Ready", format.count(queue.messages_ready), waitsOf(queue) || "waiting here"),
@@ -42,11 +79,13 @@ export function queuePage({ parameters }) {
   }
 
   const elements = [
-    html("div", { class: "title" }, html("h1", {}, name), traits),
+    heading.element,
+    outcome,
     tiles,
     card("Where the next message goes", null, explanation),
     plots.element,
-    html("div", { class: "pair" }, publishCard(vhost, name), peekCard(vhost, name)),
+    html("div", { class: "pair" }, publishCard(vhost, "", name), peekCard(vhost, name)),
+    bindings.element,
   ];
   return { elements, load, show };
 }
@@ -60,15 +99,4 @@ function waitsOf(queue) {
     .filter(([count]) => count)
     .map(([count, words]) => `${format.count(count)} ${words}`)
     .join(", ");
-}
-
-function traitsOf(queue) {
-  return [
-    queue.vhost !== "/" && `vhost ${queue.vhost}`,
-    ...["federated", "durable", "exclusive", "auto_delete"].map((key) => queue[key] && key.replace("_", "-")),
-    queue.policy && `policy ${queue.policy}`,
-    ...Object.entries(queue.arguments).map(([key, value]) =>
-      format.shortened(`${key} = ${JSON.stringify(value)}`, 80),
-    ),
-  ].filter(Boolean);
 }

@@ -2,6 +2,7 @@
 
 import base64
 import hmac
+import re
 
 from starlette.requests import Request
 
@@ -27,6 +28,7 @@ ADMINISTRATOR = "administrator"
 _RANKS = (MANAGEMENT, MONITORING, ADMINISTRATOR)
 
 TOKEN_ONLY = "token_only"  # in a connection's state
+SESSION_KEY = "meshbroker-session-key"  # a header
 
 
 class Caller:
@@ -35,11 +37,11 @@ class Caller:
     def __init__(self, user: User | None) -> None:
         self.name = "(token)" if user is None else user.name
         self.tags = (ADMINISTRATOR,) if user is None else user.tags
-        self._user = user
+        self.user = user
 
     def confirm(self, users: Users) -> None:
         """Once the body has come, which a client can put off until after a reload."""
-        before, now = self._user, users.by_name.get(self.name)
+        before, now = self.user, users.by_name.get(self.name)
         if before and (now is None or (now.credential, now.tags) != (before.credential, before.tags)):
             raise ApiError(401, f"user '{self.name}' was changed during this request; log in again")
 
@@ -51,12 +53,12 @@ class Caller:
             raise Denied(f"user '{self.name}' needs the tag {tag} for this")
 
     def sees(self, vhost: str) -> bool:
-        return self._user is None or vhost in self._user.access or self.is_at_least(MONITORING)
+        return self.user is None or vhost in self.user.access or self.is_at_least(MONITORING)
 
     def actor(self, vhost: VirtualHost) -> Actor:
-        if self._user is None:
+        if self.user is None:
             return self.administrator(vhost)
-        return Actor(vhost, self._user.access_to(vhost.name, Code.ACCESS_REFUSED))
+        return Actor(vhost, self.user.access_to(vhost.name, Code.ACCESS_REFUSED))
 
     def administrator(self, vhost: VirtualHost) -> Actor:
         everything = PermissionSettings(vhost.name, ".*", ".*", ".*")
@@ -64,12 +66,17 @@ class Caller:
 
 
 async def log_in(request: Request, backend: Backend) -> Caller:
+    # First, or a password that the browser has kept for /metrics would outlast a sign-out.
+    if SESSION_KEY in request.headers:
+        if user := session_user(request, backend):
+            return Caller(user)
+        raise ApiError(401, "the session has ended; sign in again")
     scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         if hmac.compare_digest(credentials.strip().encode(), backend.token.encode()):
             return Caller(None)
         raise ApiError(401, "that is not the token of this run of the node")
-    if request.scope.get("state", {}).get(TOKEN_ONLY):
+    if _takes_only_the_token(request):
         raise ApiError(401, "this port takes only the node's token; log in at http.listen")
     if scheme.lower() != "basic":
         raise ApiError(401, "log in with a user's name and password")
@@ -77,8 +84,33 @@ async def log_in(request: Request, backend: Backend) -> Caller:
         name, _, password = base64.b64decode(credentials).partition(b":")
     except ValueError:
         raise ApiError(401, "the Authorization header is not base64") from None
-    host = request.client.host if request.client else "0.0.0.0"
-    return Caller(await _check(backend, host, to_text(name), password))
+    return Caller(await _check(backend, _host(request), to_text(name), password))
+
+
+def cookie_name(request: Request, backend: Backend) -> str:
+    """Cookies ignore ports, and nodes may share a host, and even a name."""
+    port = re.search(r":(\d{1,5})$", request.headers.get("host", ""))
+    node = re.sub(r"[^A-Za-z0-9.-]", "_", backend.context.name)
+    return f"meshbroker-{node}-{port[1]}" if port else f"meshbroker-{node}"
+
+
+def session_secrets(request: Request, backend: Backend) -> tuple[str, str]:
+    return request.cookies.get(cookie_name(request, backend), ""), request.headers.get(SESSION_KEY, "")
+
+
+def session_user(request: Request, backend: Backend) -> User | None:
+    users = backend.password_checks.users
+    if _takes_only_the_token(request) or users.objection_to_host(is_loopback(_host(request))):
+        return None
+    return backend.sessions.user_of(*session_secrets(request, backend), users, backend.now())
+
+
+def _takes_only_the_token(request: Request) -> bool:
+    return bool(request.scope.get("state", {}).get(TOKEN_ONLY))
+
+
+def _host(request: Request) -> str:
+    return request.client.host if request.client else "0.0.0.0"
 
 
 async def _check(backend: Backend, host: str, name: str, password: bytes) -> User:

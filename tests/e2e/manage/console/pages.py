@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 from tests.support.ports import HOST
 
 PASSWORD = "pässwörd:€"
+MARKUP = '<img src=x onerror="alert(1)"><b id=planted>/?#&%2F'
 
 
 def add_http(mesh, node):
@@ -51,3 +52,16 @@ class Console:
 
     def press(self, label):
         self.page.get_by_role("button", name=label, exact=True).click()
+
+    def confirm(self, label):
+        self.press(label)
+        self.page.get_by_role("dialog").get_by_role("button", name=label).click()
+
+    def double_click(self, label, until):
+        """One so slow that the node has answered, and the button is ready again, before its second half."""
+        button = self.page.get_by_role("button", name=label, exact=True)
+        button.click()
+        expect(until).to_be_visible()
+        expect(self.page.locator("main button:disabled:not(.pager *)")).to_have_count(0)
+        self.page.mouse.down(click_count=2)
+        self.page.mouse.up(click_count=2)

@@ -3,7 +3,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.e2e.manage.console.pages import PASSWORD, add_http, origin
+from tests.e2e.manage.console.pages import add_http
 from tests.support.clients import batch
 from tests.support.node import amqp_url
 
@@ -14,22 +14,6 @@ OVERLAPS = """parts => {
   const meet = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
   return boxes.filter((a) => a.left < 0 || a.right > innerWidth || boxes.some((b) => a !== b && meet(a, b)));
 }"""
-
-
-def test_nothing_shows_before_the_right_password_or_after_signing_out(console, west):
-    page = console.page
-    page.goto(origin(west))
-    console.sign_in("operator", "wrong")
-    expect(page.locator("#login .problem")).not_to_be_empty()
-    expect(page.locator("#app")).to_be_hidden()
-
-    console.sign_in("operator", PASSWORD)
-    expect(page.locator(".hub .name")).to_have_text("west")
-    assert page.evaluate("localStorage.length + sessionStorage.length + document.cookie.length") == 0
-
-    console.press("Sign out")
-    expect(page.get_by_label("Password")).to_have_value("")
-    expect(page.locator("main")).to_be_empty()
 
 
 def test_the_map_shows_the_direction_priority_and_rate_of_a_link(console, west, east):
@@ -58,10 +42,21 @@ def test_a_link_that_is_cut_or_paused_shows_as_such(console, mesh, west):
     finally:
         mesh.way_east.heal()
 
-    console.press("Pause east")
+    console.double_click("Pause east", until=page.get_by_role("button", name="Resume east"))
+    assert west.api.get("/api/mesh")["links"][0]["state"] == "paused"
     expect(page.locator(".lane.inward tspan")).to_have_text("paused")
     console.press("Resume east")
     expect(row.locator(".badge")).to_have_text("up")
+
+
+def test_doubt_about_a_pause_ends_once_the_page_is_live_again(console):
+    page = console.open()
+    page.route("**/api/**", lambda route: route.abort())
+    console.press("Pause east")
+    expect(console.card("Mesh")).to_contain_text("may or may not have been done")
+    page.unroute("**/api/**")
+    expect(console.card("Mesh").get_by_role("status")).to_be_empty()
+    expect(page.locator("#banners")).to_be_empty()
 
 
 def test_a_crowded_map_has_no_overlaps_and_goes_stale_when_its_node_dies(console, mesh, east):
@@ -72,10 +67,14 @@ def test_a_crowded_map_has_no_overlaps_and_goes_stale_when_its_node_dies(console
         hub.add("upstreams", name=f"a-spoke-with-a-long-name-{number}", url=nobody, priority=-number)
     for direction in ("pull", "push"):
         hub.add("routes", name=direction, url=nobody, direction=direction)
+    hub.add("upstreams", name="a-spoke-with-b-long-name-0", url=nobody)
+    hub.set_free_bytes(0)
     hub.start()
     page = console.open(user="guest", password="guest")
-    expect(page.locator(".lane")).to_have_count(9)
+    expect(page.locator(".lane")).to_have_count(10)
     expect(page.locator(".lane.outward")).to_have_count(1)
+
+    expect(page.locator("#banners")).to_contain_text("Publishers are blocked on this node: low on disk")
 
     for width in (1200, 660, 360):
         page.set_viewport_size({"width": width, "height": 800})
@@ -83,11 +82,14 @@ def test_a_crowded_map_has_no_overlaps_and_goes_stale_when_its_node_dies(console
         expect(page.locator(".map > svg")).to_have_attribute("width", str(room))
         assert page.locator(".map rect, .hub .halo").evaluate_all(OVERLAPS) == []
         assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert len(set(page.locator(".map .name").all_text_contents())) == 10
 
     hub.kill()
     expect(page.locator("#banners")).to_have_text("The node does not answer.")
     expect(page.locator("#pulse")).to_have_text("not live")
     hub.start()
+    expect(page.locator("#login .problem")).to_contain_text("the node restarted")
+    console.sign_in("guest", "guest")
     expect(page.locator("#pulse")).to_have_text("live")
     hub.stop()
 

@@ -3,11 +3,10 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.e2e.manage.console.pages import MARKUP
 from tests.support.clients import persistent, round_trip
 
 pytestmark = pytest.mark.xdist_group("console")
-
-MARKUP = '<img src=x onerror="alert(1)"><b id=planted>/?#&%2F'
 
 
 def test_ten_thousand_queues_are_paged_filtered_and_sorted(console, west):
@@ -101,3 +100,82 @@ def test_a_refusal_and_a_deleted_queue_are_explained(console, west):
     west.channel().queue_delete("private")
     expect(page.locator("#banners")).to_contain_text("private")
     expect(page.locator("#pulse")).to_have_text("not live")
+
+
+def test_names_that_differ_in_blanks_look_different_and_depth_sorts(console, west):
+    for name in ("gap x", "gap  x", "gap x ", "gap\u00a0x"):
+        west.declare(name)
+    west.publish("gap x ", [b"deep"])
+    names = console.open("#queues?filter=gap").locator("tbody a")
+    expect(names).to_have_text(["gap␣␣x", "gap x", "gap x␣", "gap\\u00a0x"])
+    console.press("Depth")
+    expect(names.first).to_have_text("gap x␣")
+
+
+def test_a_double_click_publishes_once_with_every_digit_and_the_content_type(console, west):
+    page = console.open_queue(west.declare("exact"))
+    page.get_by_label("Payload").fill("€" * 7000)  # the cut falls inside one
+    page.get_by_label("Content type").fill("text/plain")
+    page.get_by_label("Headers").fill('{"id": 9007199254740993, "deep": [-9223372036854775807, "1\\""]}')
+    console.double_click("Publish", until=console.card("Publish").locator(".success"))
+    console.press("Peek")
+    expect(page.locator(".message pre")).to_have_text("€" * 6666)
+    expect(page.locator(".message")).to_contain_text("9007199254740993")
+    expect(page.locator(".message")).to_contain_text('[-9223372036854775807,"1\\""]')
+    [message] = west.drain("exact")
+    assert message.properties.content_type == "text/plain"
+    assert message.properties.headers == {"id": 2**53 + 1, "deep": [1 - 2**63, '1"']}
+
+
+def test_a_slow_publish_is_waited_for_and_a_broken_one_is_not_called_a_failure(console, west):
+    page = console.open_queue(west.declare("slow"))
+    held = []
+    page.route("**/publish", lambda route: held.append(route))
+    console.press("Publish")
+    expect(console.card("Publish")).to_contain_text("Waiting for the node")
+    held.pop().continue_()
+    expect(console.card("Publish")).to_contain_text("Published.")
+
+    console.press("Publish")
+    expect(console.card("Publish")).to_contain_text("Waiting for the node")
+    held.pop().abort()
+    expect(console.card("Publish")).to_contain_text("may or may not have been done")
+
+
+def test_a_dead_letter_says_why_it_died(console, west):
+    def dying_into(target):
+        return {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": target}
+
+    west.declare("morgue")
+    west.declare("limbo", dying_into("morgue") | {"x-message-ttl": 0})
+    west.publish(west.declare("fragile", dying_into("limbo")), [b"doomed"])
+    channel = west.channel()
+    channel.basic_reject(channel.basic_get("fragile")[0].delivery_tag, requeue=False)
+    west.wait_ready_count("morgue", 1)
+    west.publish("morgue", [b"forged"], properties=persistent(headers={"x-death": [None, 3]}))
+
+    page = console.open_queue("morgue")
+    page.get_by_label("Messages").fill("2")
+    console.press("Peek")
+    deaths = page.locator(".deaths li")
+    expect(deaths).to_contain_text(["Expired in limbo", "Rejected by a consumer of fragile"])
+    expect(deaths.last).to_contain_text("published to the default exchange, with the key fragile")
+    expect(page.locator(".message dd").last).to_have_text("[null,3]")
+
+
+def test_purge_and_delete_wait_for_a_confirmation(console, west):
+    west.publish(west.declare("scrap"), [b"one", b"two"])
+    page = console.open_queue("scrap")
+    for label in ("Purge", "Delete"):
+        console.press(label)
+        expect(page.get_by_role("dialog")).to_contain_text(re.compile(f"{label} scrap on west.*2 messages"))
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("dialog")).to_have_count(0)
+    assert west.ready_count("scrap") == 2
+
+    console.confirm("Purge")
+    expect(page.locator("main .success")).to_have_text("Purged 2 messages.")
+    assert west.ready_count("scrap") == 0
+    console.confirm("Delete")
+    expect(console.card("Queues")).to_be_visible()
+    assert not west.has_queue("scrap")
