@@ -7,7 +7,7 @@ from typing import ClassVar
 from meshbroker.config import checks
 from meshbroker.config.errors import BadValue
 
-TAGS = ("administrator", "monitoring", "management", "impersonator", "link")
+TAGS = ("administrator", "monitoring", "management", "impersonator", "link", "observer")
 _RIGHTS = ("configure", "write", "read")
 
 

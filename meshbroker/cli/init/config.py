@@ -72,4 +72,4 @@ def _users(plan: Plan, member: Member, hashes: dict[str, str]) -> Iterator[str]:
     yield "# Who borrows from this node. A link gets only what it may read and this node federates.\n"
     read = f"^({'|'.join(map(re.escape, plan.queues))})$" if plan.queues else ".*"
     for borrower in plan.others(member):
-        yield user(link_user(borrower), tags=["link"], nodes=[borrower.name], read=read)
+        yield user(link_user(borrower), tags=["link", "observer"], nodes=[borrower.name], read=read)
