@@ -1,5 +1,6 @@
 """Keeps one connection alive: tries a list of URLs in turn, with pauses between rounds."""
 
+from collections.abc import Callable
 from typing import Final
 
 from meshbroker.broker.base.clock import Timer
@@ -26,6 +27,7 @@ class Dialer(Caller):
         self.up = False
         self.paused = False
         self.stopped = False
+        self.is_forgotten: Callable[[], bool] = lambda: False  # whether nobody expects an answer
         self.reason = "not dialled yet"  # why it is down
         self.unanswered = False  # whether that is the other end's silence
         self.since = self.clock.now  # when it last went up or down
@@ -34,6 +36,7 @@ class Dialer(Caller):
         self.reconnects = -1
         self.round_trip_s = 0.0  # as last known
         self.dials = dials
+        self.on_up: Callable[[], None] = lambda: None
         self._url_index = 0
         self._refusing_index = 0
         self._rounds = 0
@@ -71,6 +74,7 @@ class Dialer(Caller):
         self._rounds = 0
         self._complaints.clear()
         log.info("%s is up at %s", self.label, self.url)
+        self.on_up()
 
     def pause(self) -> None:
         if not self.paused:

@@ -4,6 +4,7 @@ from typing import Final, NamedTuple
 
 from meshbroker.broker.context import Context
 from meshbroker.config.addresses import Url
+from meshbroker.dialing.marks import PAUSED_LINK, PAUSED_ROUTE, Marks
 from meshbroker.dialing.standoff import restore_standoffs
 from meshbroker.wire.endpoint import Endpoint
 from meshbroker.wire.values.scalars import to_bytes
@@ -41,6 +42,8 @@ class Dials:
     def __init__(self, context: Context, attention: list[Endpoint]) -> None:
         self.context = context
         self.waiting: list[Dialled] = []
+        self.paused_links = Marks(context, PAUSED_LINK)
+        self.paused_routes = Marks(context, PAUSED_ROUTE)
         self.standoffs = restore_standoffs(context)
         self._attention = attention
 

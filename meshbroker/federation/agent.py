@@ -1,6 +1,7 @@
 """The federation agent: it keeps the node's links as the settings say, and accepts those of other nodes."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Final
 
 from meshbroker.amqp091.peers import Peer, PeerAcceptor
@@ -14,6 +15,7 @@ from meshbroker.config.remotes import UpstreamSettings
 from meshbroker.dialing.dials import Dials
 from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.consent import refusal
+from meshbroker.federation.forgetting import Forgetting, Forgotten
 from meshbroker.federation.inbound import Inbound
 from meshbroker.federation.lend.absences import Absences, Cause
 from meshbroker.federation.protocol.methods import Status
@@ -22,6 +24,7 @@ from meshbroker.federation.upstreams.foreign.ledger import MirrorLedger
 from meshbroker.federation.upstreams.link import AmqpLink
 from meshbroker.federation.vhost import VhostFederation
 from meshbroker.wire.amqp091.frames import FrameWriter
+from meshbroker.wire.values.errors import AmqpError, Code
 
 _SEE_OFF_EVERY_S: Final = 0.25
 _REFUSAL_S: Final = 10.0  # a link that is refused tries again well within this
@@ -34,7 +37,8 @@ class Agent(PeerAcceptor):
         self.vhosts: dict[str, VhostFederation] = {}
         self.links: dict[tuple[str, str], Link] = {}  # by vhost and name
         self.refusals = Absences(context.clock, _REFUSAL_S)  # a login comes before its vhost
-        self._dials = dials
+        self.forgotten = Forgotten(context, self.vhosts)
+        self.dials = dials
         self._served = vhosts
         self._ledger = MirrorLedger(context)
         self._links_needed: Callable[[], bool] | None = None  # once the node is stopping
@@ -43,12 +47,14 @@ class Agent(PeerAcceptor):
         for each in context.restored.get(UPSTREAM_KIND, []):
             self._bid_farewell(each["vhost"], each["name"], each["token"], urls_of(each))
         self.configure()
+        self.forgotten.restore()
 
     def configure(self) -> None:
         """Make the links what the settings say. One that has not changed is left alone."""
         for name, vhost in self._served.items():
             if name not in self.vhosts:
                 self.vhosts[name] = VhostFederation(vhost, self.refusals, self.review_stop)
+                self.vhosts[name].home.on_linked = self.forgotten.linked
         wanted = {(each.vhost, each.name): each for each in self.context.settings.upstreams}
         for key, link in list(self.links.items()):
             if key not in wanted or not _same_place(link.settings, wanted[key]):
@@ -62,7 +68,9 @@ class Agent(PeerAcceptor):
                     self.links[key] = link
             if key not in self.links:
                 token = self._token_for(settings, "")
-                self.links[key] = AmqpLink(self._dials, federation, self._ledger, settings)
+                self.links[key] = AmqpLink(self.dials, federation, self._ledger, settings)
+                self.links[key].on_up = partial(self.forgotten.linked, settings.name)
+                self.links[key].is_forgotten = partial(self.forgotten.has, settings.name)
                 self.links[key].configure(settings, token)
                 continue
             link = self.links[key]
@@ -73,11 +81,22 @@ class Agent(PeerAcceptor):
                     link.redirect(settings.url)
                 if (before.exchanges, before.max_hops) != (settings.exchanges, settings.max_hops):
                     changed.append(link)
+        self.dials.paused_links.keep_only(wanted)
+        for key in sorted(self.dials.paused_links.keys):
+            self.links[key].pause()
         for federation in self.vhosts.values():
             federation.set_links([link for link in self.links.values() if link.vhost is federation.vhost])
         for link in changed:
             link.export_everything()
         self._see_links_off()
+
+    def forget(self, node: str) -> Forgetting:
+        """Give a dead node up. Its twins' shares go to living ones, and its other copies are dropped."""
+        if not self.forgotten.knows(node):
+            raise AmqpError(
+                Code.NOT_FOUND, f"{self.context.name} has no link, borrower or buffer named {node!r}"
+            )
+        return self.forgotten.add(node)
 
     def review_borrowers(self, changed: list[Access]) -> None:
         for name, federation in self.vhosts.items():
@@ -142,7 +161,7 @@ class Agent(PeerAcceptor):
                     self._bid_farewell(key[0], key[1], link.token, link.urls).follows = endpoint
 
     def _bid_farewell(self, vhost: str, name: str, token: str, urls: tuple[Url, ...]) -> Farewell:
-        farewell = self._farewells[vhost, name] = Farewell(self._dials, vhost, name, token, urls)
+        farewell = self._farewells[vhost, name] = Farewell(self.dials, vhost, name, token, urls)
         return farewell
 
     def _token_for(self, settings: UpstreamSettings, token: str) -> str:

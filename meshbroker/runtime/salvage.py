@@ -24,6 +24,7 @@ from meshbroker.broker.storage.page import SLOT_MASK
 from meshbroker.broker.storage.records import RecordReader
 from meshbroker.broker.storage.states import DURABLE, NO_STATE, SETTLED, State, decode_state
 from meshbroker.broker.transactions import STAGED_BIT, STAGED_KIND
+from meshbroker.dialing.marks import MARK_KINDS
 from meshbroker.federation.exchanges.buffer import BUFFER_KIND, TAP_KIND
 from meshbroker.store.blocks import Blocks
 from meshbroker.store.disk import sync
@@ -56,6 +57,7 @@ _NEEDED = {
     "tap": "vhost name interest hops",
     "seen": "vhost name serial marks",
     "seal": "vhost key",
+    **dict.fromkeys(MARK_KINDS, "vhost name"),
     "upstream": "vhost name token places",
     "mirror": "vhost name exchange",
     "reply route": "vhost name qualifier ways serial",

@@ -45,6 +45,7 @@ class Home:
         self.links = links  # by which it relays
         self.refusals = refusals
         self.on_disconnect = on_disconnect
+        self.on_linked: Callable[[str], None] = lambda borrower: None
         self.consent = Consent(vhost.context.settings, vhost.name)
         self.exports = Exports()
         self.sessions: dict[BorrowerKey, LendSession] = {}
@@ -62,6 +63,11 @@ class Home:
             elif session.access.user in changed:
                 for want in session.wants.values():
                     want.connect()
+
+    def session_connected(self, session: LendSession) -> None:
+        self.absences.forget(session.borrower)
+        self.refusals.forget(session.borrower)
+        self.on_linked(session.borrower)
 
     def session_ended(self, session: LendSession) -> None:
         del self.sessions[session.signer.key]

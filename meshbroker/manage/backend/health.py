@@ -10,9 +10,10 @@ from meshbroker.federation.lend.absences import Cause
 from meshbroker.federation.lend.session import LendSession
 from meshbroker.wire.endpoint import HEARTBEAT_S, Endpoint
 
-LINK_STATES = ("up", "silent", "down", "refused", "paused")
+LINK_STATES = ("up", "silent", "down", "refused", "paused", "stopped")
 
 _OVERDUE = "its heartbeat is overdue"
+_FORGOTTEN = "an operator has forgotten that node"
 _ABSENCES = {
     Cause.CUT: "its connection was lost",
     Cause.STOPPED: "it was shut down, or has removed its link",
@@ -37,6 +38,8 @@ class BorrowerHealth(Health):
 
 
 def health_of(dialer: Dialer) -> Health:
+    if dialer.is_forgotten():
+        return Health("stopped", _FORGOTTEN, dialer.since)
     if dialer.paused:
         return Health("paused", dialer.reason, dialer.since)
     if dialer.silent and dialer.endpoint is not None:
@@ -60,10 +63,15 @@ def borrowers_of(agent: Agent) -> list[BorrowerHealth]:
 
     for vhost, federation in agent.vhosts.items():
         for name, absence in federation.home.absences.current().items():
-            note_absent(vhost, name, absence.cause, absence.since, None)
+            if not agent.forgotten.has(name):
+                note_absent(vhost, name, absence.cause, absence.since, None)
         for session in sorted(federation.home.sessions.values(), key=lambda each: each.endpoint is not None):
             name, endpoint = session.borrower, session.endpoint
-            if endpoint is None:
+            if agent.forgotten.has(name):
+                found[vhost, name] = BorrowerHealth(
+                    "stopped", _FORGOTTEN, session.since, name, vhost, session
+                )
+            elif endpoint is None:
                 note_absent(vhost, name, session.absence, session.since, session)
             elif endpoint.silent:
                 since = _last_heard(endpoint, agent.context.clock)
