@@ -1,25 +1,19 @@
 """This node's neighbours: its links, borrowers, routes and buffers."""
 
-from functools import partial
-
 from starlette.responses import Response
 
 from meshbroker.broker.base.names import SHARES_PREFIX
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.dialing.dialer import Dialer
 from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.exchanges.buffer import Buffer
 from meshbroker.federation.exchanges.handover import Handover
 from meshbroker.federation.protocol import methods
 from meshbroker.federation.protocol.methods import Status
-from meshbroker.log import log
 from meshbroker.manage.backend.backend import Backend
 from meshbroker.manage.backend.health import BorrowerHealth, Health, alarms_of, borrowers_of, health_of
-from meshbroker.manage.http.errors import ApiError
 from meshbroker.manage.http.replies import Row, reply
 from meshbroker.manage.http.waiting import Paced
 from meshbroker.manage.requests.calls import Call, route
-from meshbroker.manage.requests.logins import ADMINISTRATOR
 from meshbroker.routes.route import Route
 from meshbroker.version import VERSION
 
@@ -175,21 +169,6 @@ async def _mesh(call: Call) -> Response:
     return reply(await describe_mesh(call))
 
 
-async def _set_paused(paused: bool, call: Call) -> Response:
-    """The name may be an upstream's, a route's, or both."""
-    backend = call.backend
-    key = call.vhost().name, call.path.name("name")
-    dialers: list[Dialer] = [table[key] for table in (backend.agent.links, backend.routes) if key in table]
-    if not dialers:
-        raise ApiError(404, f"no upstream or {call.vhost().describe('route', key[1])}")
-    for dialer in dialers:
-        log.info("user %r %s the %s", call.caller.name, "pauses" if paused else "resumes", dialer.label)
-        backend.turn(dialer.pause if paused else dialer.resume)
-    return Response(status_code=204)
-
-
 ROUTES = [
     route("GET", "/api/mesh", _mesh),
-    route("POST", "/api/links/{vhost}/{name}/pause", partial(_set_paused, True), ADMINISTRATOR),
-    route("POST", "/api/links/{vhost}/{name}/resume", partial(_set_paused, False), ADMINISTRATOR),
 ]
