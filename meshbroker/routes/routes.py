@@ -23,7 +23,8 @@ class Routes:
 
     def configure(self) -> None:
         wanted = {(each.vhost, each.name): each for each in self._dials.context.settings.routes}
-        paused = [key for key, route in self.by_key.items() if route.paused]
+        self._dials.paused_routes.keep_only(wanted)
+        paused = {key for key, route in self.by_key.items() if route.paused} | self._dials.paused_routes.keys
         for key, route in self.by_key.items():
             if route.stopped:
                 continue

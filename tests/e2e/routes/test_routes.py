@@ -1,5 +1,6 @@
 """Routes between two nodes. Each test that takes `route` runs pulling and pushing, most in both protocols."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -226,8 +227,11 @@ def removed(owner):
 
 @contextmanager
 def paused(owner):
-    owner.api.do("POST", "/api/links/%2F/r/pause")
-    yield
+    with ThreadPoolExecutor(1) as pool:  # the answer waits for the store, which may be held
+        answer = pool.submit(owner.api.do, "POST", "/api/links/%2F/r/pause")
+        wait_until(lambda: owner.api.get("/api/mesh")["routes"][0]["state"] == "paused", "the pause")
+        yield
+    answer.result()
     owner.api.do("POST", "/api/links/%2F/r/resume")
 
 
