@@ -58,7 +58,7 @@ export const get = (parts, query) => request("GET", parts, { query, signal: Abor
 export const ask = (parts, body) => request("POST", parts, { body });
 
 // A change has no time limit: giving up would not stop the node from making it.
-export const post = (parts, body = {}) => request("POST", parts, { body, unanswered: UNKNOWN });
+export const post = (parts, body = {}, query = {}) => request("POST", parts, { body, query, unanswered: UNKNOWN });
 export const remove = (parts) => request("DELETE", parts, { unanswered: UNKNOWN });
 
 async function request(method, parts, { query = {}, body, login, unanswered = SILENT, ...options }) {

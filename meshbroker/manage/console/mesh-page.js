@@ -31,7 +31,8 @@ export function meshPage({ refresh }) {
     showDetails();
     await attempt(outcome, async () => {
       try {
-        await api.post(["links", flow.vhost, flow.name, flow.state === "paused" ? "resume" : "pause"]);
+        const verb = flow.state === "paused" ? "resume" : "pause";
+        await api.post(["links", flow.vhost, flow.name, verb], {}, { kind: flow.role });
       } catch (error) {
         inDoubt = error.status === 0;
         throw error;
