@@ -197,6 +197,7 @@ class Entry:
         self.expires_at = NEVER
         self.returns = 0  # how often consumers have requeued it
         self.holder: Holder | None = None
+        self.handed_at = 0.0  # when its holder got it, or reclaimed it after a restart
         self.ack_by = NEVER  # while a client holds it
 
     @property
