@@ -98,6 +98,7 @@ def reclaim(
         entry = held_in.get(identity, book).held_back.pop((method.lane, identity), None)
         entry = entry or passed_on.pop(identity, None) or _Gone(NO_MESSAGE)
         entry.holder = holder
+        entry.handed_at = book.queue.context.clock.now
         book.queue.lends().lent(holder)
         loans.add(number, entry, entry.message if isinstance(entry, Stored) else None)
         if notes:
