@@ -25,6 +25,7 @@ class Login:
         self.user = ""
         self.mechanism = ""
         self.applicant = Applicant(self._answered)
+        self._digest = b""  # of the password, for a login with one
         self._checks = checks
         self._endpoint = endpoint
         self._done = done
@@ -63,7 +64,10 @@ class Login:
 
     def confirm(self) -> None:
         """On opening a virtual host, which a client can put off until after a reload."""
-        if not same_credential(self._checks.users.by_name.get(self.user), self.applicant.user):
+        users = self._checks.users
+        if self._digest and users.recognise(self.user, self._digest):
+            return  # a rotation leaves one of the two passwords as it was
+        if not same_credential(users.by_name.get(self.user), self.applicant.user):
             raise self._refusal(f"user {self.user!r} was removed or given another password meanwhile")
 
     def _by_certificate(self) -> None:
@@ -84,6 +88,7 @@ class Login:
             self._refuse(objection)
         else:
             self.user, password = credentials
+            self._digest = self._checks.users.digest(self.user, password)
             self._checks.submit(
                 self._endpoint.address.rpartition(":")[0], self.user, password, self.applicant
             )

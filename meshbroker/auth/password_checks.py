@@ -17,11 +17,11 @@ TOO_MANY_LOGINS: Final = "too many logins are waiting; try again"
 
 
 class Check:
-    """It passes if `password` matches `password_hash`. If not, `decoy` is tried too, for the time alone."""
+    """It passes if `password` matches one of `hashes`. If not, `decoy` is tried too, for the time alone."""
 
     def __init__(self, users: Users, attempt: Attempt) -> None:
         user = users.by_name.get(attempt.name)
-        self.password_hash = user.password_hash if user is not None else None
+        self.hashes: list[str] = user.hashes if user is not None else []
         self.decoy = users.decoy_for(user)
         self.host = attempt.host
         self.name = attempt.name
@@ -81,22 +81,25 @@ class PasswordChecks:
             del self._unfinished[check.digest]
         return None
 
-    def finish(self, check: Check, passed: bool) -> None:
+    def finish(self, check: Check, matched: str | None) -> None:
+        """`matched` is the hash that the password fits, if any."""
         del self._unfinished[check.digest]
         if not self.users.agrees_with(check.users, check.name):
             # A reload has changed the password, so the answer may be wrong either way.
             for applicant in check.remaining():
                 self.submit(check.host, check.name, check.password, applicant)
             return
-        user = self.users.by_name[check.name] if passed else None
+        user = self.users.by_name[check.name] if matched else None
         if user is not None:
-            user.known_digest = check.digest
+            user.remember(matched, check.digest)
+            user.note_login(check.host, check.digest)
         for applicant in check.remaining():
             applicant.answer(user)
 
     def _recognise(self, attempt: Attempt) -> bool:
         user = self.users.recognise(attempt.name, attempt.digest)
         if user is not None:
+            user.note_login(attempt.host, attempt.digest)
             attempt.applicant.answer(user)
         return user is not None
 

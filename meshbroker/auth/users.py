@@ -7,22 +7,49 @@ from typing import Final
 from meshbroker.auth.access import Access
 from meshbroker.config.settings import Settings
 from meshbroker.config.users import PermissionSettings, UserSettings
+from meshbroker.log import log
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.scalars import sized, to_bytes
 
 _ARGON2: Final = "$argon2"
+_MOST_HOSTS_LOGGED: Final = 100
+
+
+class Password:
+    """Given by its hash, or else as it is."""
+
+    def __init__(self, password_hash: str | None, secret: str | None) -> None:
+        self.password_hash = password_hash
+        self.secret = secret
+        self.known_digest = b""  # once the right password has been seen
 
 
 class User:
     def __init__(self, settings: UserSettings) -> None:
         self.name = settings.name
         self.tags = settings.tags
-        self.password_hash = settings.password_hash
-        self.credential = (settings.password_hash, settings.secret)
-        self.known_digest = b""  # of the right password, once that has been seen
+        given = [(settings.password_hash, settings.secret), (settings.old_password_hash, settings.old_secret)]
+        # The second, if there is one, is on its way out.
+        self.passwords = [Password(hashed, secret) for hashed, secret in given if hashed or secret]
+        self.hashes = [hashed for hashed, _ in given if hashed]
+        self.credential = (*given[0], *given[1])
+        self._hosts_behind: set[str] = set()
         self.access: dict[str, Access] = {
             grant.vhost: Access(self.name, grant, self.tags, settings.nodes) for grant in settings.grants
         }
+
+    def remember(self, password_hash: str | None, digest: bytes) -> None:
+        for password in self.passwords:
+            if password_hash is not None and password.password_hash == password_hash:
+                password.known_digest = digest
+
+    def note_login(self, host: str, digest: bytes) -> None:
+        """Tell the operator who still needs the old password: each host once, until a reload."""
+        if len(self.passwords) < 2 or hmac.compare_digest(self.passwords[0].known_digest, digest):
+            return
+        if host not in self._hosts_behind and len(self._hosts_behind) < _MOST_HOSTS_LOGGED:
+            self._hosts_behind.add(host)
+            log.warning("user %r logged in with its old password, from %s", self.name, host)
 
     def access_to(self, vhost: str, refusal: Code) -> Access:
         if vhost not in self.access:
@@ -39,8 +66,9 @@ class Users:
         self.key = key
         for each in settings.users or (_guest(settings),):
             user = self.by_name[each.name] = User(each)
-            if each.secret is not None:
-                user.known_digest = self.digest(each.name, to_bytes(each.secret))
+            for password in user.passwords:
+                if password.secret is not None:
+                    password.known_digest = self.digest(each.name, to_bytes(password.secret))
         self._typical_hash = _typical_hash(settings)
 
     def succeed(self, earlier: "Users") -> list[Access]:
@@ -50,8 +78,9 @@ class Users:
         """
         changed: list[Access] = []
         for name, before in earlier.by_name.items():
-            if self.agrees_with(earlier, name):
-                self.by_name[name].known_digest = before.known_digest
+            if name in self.by_name:
+                for password in before.passwords:
+                    self.by_name[name].remember(password.password_hash, password.known_digest)
             rights = self.by_name[name].access if name in self.by_name else {}
             for vhost, held in before.access.items():
                 new = rights.get(vhost)
@@ -81,11 +110,15 @@ class Users:
     def recognise(self, name: str, digest: bytes) -> User | None:
         """The user, if the password is already known to be right."""
         user = self.by_name.get(name)
-        return user if user is not None and hmac.compare_digest(user.known_digest, digest) else None
+        if user is not None:
+            for password in user.passwords:
+                if hmac.compare_digest(password.known_digest, digest):
+                    return user
+        return None
 
     def decoy_for(self, user: User | None) -> str | None:
         """A hash to spend time on, so that a refusal takes as long whatever the name."""
-        if user is not None and (user.password_hash or "").startswith(_ARGON2):
+        if user is not None and any(each.startswith(_ARGON2) for each in user.hashes):
             return None
         return self._typical_hash
 
@@ -98,7 +131,11 @@ def same_credential(now: User | None, before: User | None) -> bool:
 def _guest(settings: Settings) -> UserSettings:
     everything = tuple(PermissionSettings(vhost.name, ".*", ".*", ".*") for vhost in settings.vhosts)
     return UserSettings(
-        "guest", tags=("administrator", "link"), nodes=("*",), permissions=everything, secret="guest"
+        "guest",
+        tags=("administrator", "link", "observer"),
+        nodes=("*",),
+        permissions=everything,
+        secret="guest",
     )
 
 

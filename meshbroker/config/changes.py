@@ -27,7 +27,9 @@ def applicable(running: Settings, wanted: Settings) -> Settings:
     """`wanted`, with the running values of whatever needs a restart."""
     tls = replace(wanted.tls, listen=running.tls.listen) if running.tls and wanted.tls else running.tls
     try:
-        return replace(running, tls=tls, **{table: getattr(wanted, table) for table in _RELOADED})
+        return replace(
+            running, tls=tls, origins=wanted.origins, **{table: getattr(wanted, table) for table in _RELOADED}
+        )
     except BadValue as error:
         raise ConfigError(f"{wanted.source}: until the node restarts, {error}") from None
 
@@ -55,7 +57,7 @@ def describe_changes(old: Settings, new: Settings) -> Iterator[str]:
             if identity not in before:
                 yield f"{_label(noun, item)}: added"
             elif item != before[identity]:
-                keys = ["password" if key == "secret" else key for key in _differing(before[identity], item)]
+                keys = [key.replace("secret", "password") for key in _differing(before[identity], item)]
                 yield f"{_label(noun, item)}: changed {', '.join(keys)}"
     # Of two policies with one priority, the first wins.
     if old.policies != new.policies and set(old.policies) == set(new.policies):

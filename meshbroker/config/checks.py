@@ -21,9 +21,13 @@ def node_name(text: str) -> None:
         )
 
 
+def is_node_pattern(text: str) -> bool:
+    return NODE_NAME.fullmatch(text.replace("*", "x")) is not None
+
+
 def node_patterns(key: str, patterns: tuple[str, ...] | None) -> None:
     for index, text in enumerate(patterns or ()):
-        if not NODE_NAME.fullmatch(text.replace("*", "x")):
+        if not is_node_pattern(text):
             raise BadValue(
                 'must be a node\'s name, in which * stands for any text, such as "eu-*"',
                 key=f"{key}[{index}]",
@@ -83,7 +87,9 @@ def unique(table: str, names: Iterable[tuple[str, str]], key: str = "name") -> N
     first: dict[tuple[str, str], int] = {}
     for index, scoped in enumerate(names):
         if (earlier := first.setdefault(scoped, index)) != index:
+            other = f"{table}[{earlier}].{key}"
             raise BadValue(
-                f"is {scoped[1]!r}, a duplicate of {table}[{earlier}].{key}; rename or remove one of them",
+                f"is {scoped[1]!r}, a duplicate of {other}; rename or remove one of them",
                 key=f"{table}[{index}].{key}",
+                other=other,
             )

@@ -10,9 +10,11 @@ class BadValue(ValueError):
 
     `problem` completes a sentence that starts with the key, and never quotes a value that may be a secret.
     `key` is relative to the table being built, and empty when the value itself is at fault.
+    `other` is a second key that `problem` mentions, which may be in another file.
     """
 
-    def __init__(self, problem: str, *, key: str = "") -> None:
+    def __init__(self, problem: str, *, key: str = "", other: str = "") -> None:
         super().__init__(f"{key} {problem}".lstrip())
         self.problem = problem
         self.key = key
+        self.other = other

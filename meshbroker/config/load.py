@@ -4,54 +4,70 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from meshbroker.config.document import parse, read_text
-from meshbroker.config.errors import BadValue, ConfigError
-from meshbroker.config.passwords import with_credentials, with_secret, with_store_password
+from meshbroker.config.errors import ConfigError
+from meshbroker.config.includes import blaming, read_merged, read_one
+from meshbroker.config.origins import Origins
+from meshbroker.config.passwords import check_hashes, with_credentials, with_secrets, with_store_password
+from meshbroker.config.remotes import UpstreamSettings
 from meshbroker.config.settings import DATA_ROOT, NodeSettings, Settings
-from meshbroker.config.structure import all_keys, make_converter
+from meshbroker.config.sharing import in_each_vhost, links_of
+from meshbroker.config.structure import make_converter, under
 
 __all__ = ["ConfigError", "defaults", "load", "load_node"]
 
 
-def load(path: Path | str) -> Settings:
-    """Read a TOML file, or raise `ConfigError` for its first mistake."""
-    return _load(Path(path), only_node=False)
+def load(path: Path | str, secrets: bool = True) -> Settings:
+    """Read a TOML file and what it includes, or raise `ConfigError` for the first mistake.
+
+    Without `secrets` no password's file or variable is read, so the result is only good for checking.
+    """
+    settings = _build(*read_merged(Path(path)))
+    with blaming(settings.origins):
+        return _with_secrets(settings) if secrets else settings
 
 
 def load_node(path: Path) -> NodeSettings:
     """Only [node], for whoever must find a node without its secrets, or despite a mistake elsewhere."""
-    return _load(path, only_node=True).node
-
-
-def _load(path: Path, only_node: bool) -> Settings:
-    try:
-        document = parse(read_text(path), known_keys=set(all_keys(Settings)))
-        if only_node:
-            document = {"node": document.get("node", {})}
-        settings = _build(document, path.absolute().parent)
-        node = settings.node if only_node else with_store_password(settings.node)
-        return replace(settings, node=node, source=path)
-    except BadValue as error:
-        raise ConfigError(f"{path}: {error}" if error.key else f"{path} {error}") from None
+    return _build({"node": read_one(path).get("node", {})}, Origins(path)).node
 
 
 def defaults() -> Settings:
     """The settings of a node with no file: those of an empty one in the working directory."""
-    return _build({}, Path.cwd())
+    return _build({}, Origins())
 
 
-def _build(document: dict[str, Any], folder: Path) -> Settings:
-    settings = make_converter(folder).structure(document, Settings)
+def _build(document: dict[str, Any], origins: Origins) -> Settings:
+    folder = origins.source.absolute().parent if origins.source else Path.cwd()
+    structure = make_converter(folder).structure
+    with blaming(origins):
+        # Apart, because what they mean depends on the node's name and its virtual hosts.
+        entries = document.pop("upstreams", [])
+        settings = replace(structure(document, Settings), source=origins.source, origins=origins)
+        links = links_of(under("upstreams", structure, entries, tuple[UpstreamSettings, ...]), settings)
+        for index, user in enumerate(settings.users):
+            check_hashes(user, f"users[{index}]")
     node = settings.node
     if "data_dir" not in document.get("node", {}):
         node = replace(node, data_dir=folder / DATA_ROOT / node.name)
     only_tls = settings.tls is not None and "listen" not in document.get("amqp", {})
+    origins = origins.renumbered("upstreams", [index for index, _ in links])
+    with blaming(origins):
+        return replace(
+            settings,
+            node=node,
+            amqp=replace(settings.amqp, listen=None) if only_tls else settings.amqp,
+            users=tuple(in_each_vhost(each, settings) for each in settings.users),
+            upstreams=tuple(each for _, each in links),
+            origins=origins,
+        )
+
+
+def _with_secrets(settings: Settings) -> Settings:
     upstreams = enumerate(settings.upstreams)
     return replace(
         settings,
-        node=node,
-        amqp=replace(settings.amqp, listen=None) if only_tls else settings.amqp,
-        users=tuple(with_secret(each, f"users[{i}]") for i, each in enumerate(settings.users)),
+        users=tuple(with_secrets(each, f"users[{i}]") for i, each in enumerate(settings.users)),
         upstreams=tuple(with_credentials(each, f"upstreams[{i}]") for i, each in upstreams),
         routes=tuple(with_credentials(each, f"routes[{i}]") for i, each in enumerate(settings.routes)),
+        node=with_store_password(settings.node),
     )

@@ -29,10 +29,18 @@ def with_credentials(remote: Remote, key: str) -> Remote:
     return replace(remote, url=tuple(map(complete, remote.url)))
 
 
-def with_secret(user: UserSettings, key: str) -> UserSettings:
-    if user.password_hash is not None:
-        check_form(user.password_hash, f"{key}.password_hash")
-    return replace(user, secret=_read(user.password_file, user.password_env, f"{key}."))
+def check_hashes(user: UserSettings, key: str) -> None:
+    for name in ("password_hash", "old_password_hash"):
+        if getattr(user, name) is not None:
+            check_form(getattr(user, name), f"{key}.{name}")
+
+
+def with_secrets(user: UserSettings, key: str) -> UserSettings:
+    return replace(
+        user,
+        secret=_read(user.password_file, user.password_env, f"{key}."),
+        old_secret=_read(user.old_password_file, user.old_password_env, f"{key}.old_"),
+    )
 
 
 def with_store_password(node: NodeSettings) -> NodeSettings:

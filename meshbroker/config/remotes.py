@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from meshbroker.config import checks
 from meshbroker.config.addresses import Url
@@ -11,6 +12,7 @@ PULL = "pull"
 PUSH = "push"
 AMQP_091 = "0-9-1"
 AMQP_10 = "1.0"
+THIS_NODE = "{node}"  # in the user of an upstream's URL
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class RemoteSettings:
 
 @dataclass(frozen=True)
 class UpstreamSettings(RemoteSettings):
-    """A broker to borrow from."""
+    """A broker to borrow from. Loading works `vhosts` and `priority_for` into the other keys."""
 
     priority: int = 0
     queues: tuple[str, ...] = ()
@@ -47,6 +49,8 @@ class UpstreamSettings(RemoteSettings):
     exclude: tuple[str, ...] = ()
     max_hops: int = 1
     overflow: bool = False
+    vhosts: tuple[str, ...] | None = None
+    priority_for: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -55,6 +59,26 @@ class UpstreamSettings(RemoteSettings):
         for key in ("queues", "exchanges", "exclude"):
             for index, pattern in enumerate(getattr(self, key)):
                 checks.name(f"{key}[{index}]", pattern)
+        self._check_vhosts()
+        for pattern, priority in (self.priority_for or {}).items():
+            if not checks.is_node_pattern(pattern) or type(priority) is not int:
+                raise BadValue(
+                    'must give integers to nodes\' names, as in { "eu-*" = 1 }', key="priority_for"
+                )
+            checks.in_range("priority_for", priority, -(2**31), 2**31 - 1)
+
+    def _check_vhosts(self) -> None:
+        if self.vhosts is None:
+            return
+        if not self.vhosts:
+            raise BadValue('is an empty list; name virtual hosts, or write ["*"] for all', key="vhosts")
+        if self.vhost != "/":
+            raise BadValue("is set, and so is vhost; keep one of them", key="vhosts")
+        if any(url.vhost != "/" for url in self.url):
+            raise BadValue(
+                "links each virtual host to the one of the same name there; take the virtual host out of url",
+                key="vhosts",
+            )
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from pathlib import Path
 from meshbroker.config import checks
 from meshbroker.config.addresses import AMQP_PORT, AMQPS_PORT, Address, is_host
 from meshbroker.config.errors import BadValue
+from meshbroker.config.origins import Origins
 from meshbroker.config.remotes import RouteSettings, UpstreamSettings
 from meshbroker.config.topology import (
     STANDARD_EXCHANGES,
@@ -21,7 +22,7 @@ from meshbroker.config.topology import (
     QueueSettings,
     VhostSettings,
 )
-from meshbroker.config.users import UserSettings
+from meshbroker.config.users import EVERY_VHOST, UserSettings
 
 DATA_ROOT = Path("meshbroker-data")
 # Marks a field that the loader fills in, and that is no key of the file.
@@ -150,8 +151,10 @@ class Settings:
     policies: tuple[PolicySettings, ...] = ()
     upstreams: tuple[UpstreamSettings, ...] = ()
     routes: tuple[RouteSettings, ...] = ()
+    include: tuple[str, ...] = ()  # empty once loaded: what those files hold is in the fields above
     # The file as the user named it, for messages.
     source: Path | None = field(default=None, metadata=DERIVED)
+    origins: Origins = field(default_factory=Origins, compare=False, repr=False, metadata=DERIVED)
 
     def __post_init__(self) -> None:
         if VhostSettings("/") not in self.vhosts:
@@ -189,7 +192,7 @@ class Settings:
     def _check_vhosts(self) -> None:
         declared = {vhost.name for vhost in self.vhosts}
         for item, name in self._vhost_references():
-            if name not in declared:
+            if name not in declared and not (name == EVERY_VHOST and item.startswith("users")):
                 raise BadValue(
                     f"is {name!r}, which is not declared; add a [[vhosts]] with that name",
                     key=f"{item}.vhost",

@@ -61,6 +61,33 @@ def all_keys(kind: Any) -> Iterator[str]:
         yield from all_keys(inner)
 
 
+def check_outline(document: dict[str, Any], kind: Any) -> None:
+    """Raise unless each key is known, and each table or list of tables is one: then documents can merge."""
+    fields = _known_fields(document, kind)
+    for key, value in document.items():
+        under(key, _check_shape, value, _unless_none(fields[key].type))
+
+
+def anchored(value: Any, kind: Any, folder: Path) -> Any:
+    """The parsed value, with its relative paths starting at `folder`. Faults are left for the converter."""
+    kind = _unless_none(kind)
+    if kind is Path and isinstance(value, str) and value:
+        return os.path.join(folder, os.path.expanduser(value))
+    if _is_list(kind) and isinstance(value, list):
+        return [anchored(item, get_args(kind)[0], folder) for item in value]
+    if _is_table(kind) and isinstance(value, dict):
+        kinds = {key: field.type for key, field in _fields(kind).items()}
+        return {key: anchored(item, kinds.get(key), folder) for key, item in value.items()}
+    return value
+
+
+def _check_shape(value: object, kind: Any) -> None:
+    if _is_table(kind):
+        _known_fields(value, kind)
+    elif _is_list(kind) and _is_table(get_args(kind)[0]) and not isinstance(value, list):
+        raise BadValue("must be a list of tables; put each item under a header in [[double brackets]]")
+
+
 def _is_table(kind: Any) -> bool:
     return dataclasses.is_dataclass(kind) and kind not in (Address, Url)
 
@@ -83,30 +110,34 @@ def _fields(kind: Any) -> dict[str, dataclasses.Field[Any]]:
     return {field.name: field for field in dataclasses.fields(kind) if not field.metadata.get("derived")}
 
 
-def _table(converter: cattrs.Converter, value: object, kind: Any) -> Any:
+def _known_fields(value: object, kind: Any) -> dict[str, dataclasses.Field[Any]]:
     if not isinstance(value, dict):
         raise BadValue(f"must be a table, not {_describe(value)}; put its keys under a header in [brackets]")
     fields = _fields(kind)
-    # Unknown keys come first, because a misspelt key also leaves one missing.
     for key in value:
         if key in getattr(kind, "REFUSED_KEYS", ()):
             raise BadValue(kind.REFUSED_KEYS[key], key=key)
         if key not in fields:
             raise BadValue(f"is not a setting; {_suggest(key, fields)}", key=_show_key(key))
+    return fields
+
+
+def _table(converter: cattrs.Converter, value: Any, kind: Any) -> Any:
+    # Unknown keys come first, because a misspelt key also leaves one missing.
+    fields = _known_fields(value, kind)
     for key, field in fields.items():
         if key not in value and field.default is field.default_factory is dataclasses.MISSING:
             raise BadValue(f'is missing; add {key} = "..."', key=key)
-    return kind(**{key: _under(key, converter.structure, value[key], fields[key].type) for key in value})
+    return kind(**{key: under(key, converter.structure, value[key], fields[key].type) for key in value})
 
 
 def _list(converter: cattrs.Converter, value: object, kind: Any) -> tuple[Any, ...]:
     item_kind = get_args(kind)[0]
     if item_kind is Url and not isinstance(value, list):
         return (converter.structure(value, Url),)
-    if _is_table(item_kind) and not isinstance(value, list):
-        raise BadValue("must be a list of tables; put each item under a header in [[double brackets]]")
+    _check_shape(value, kind)
     items = enumerate(_exactly(value, list))
-    return tuple(_under(f"[{index}]", converter.structure, item, item_kind) for index, item in items)
+    return tuple(under(f"[{index}]", converter.structure, item, item_kind) for index, item in items)
 
 
 def _arguments(value: object, _kind: object) -> Any:
@@ -123,15 +154,15 @@ def _field_value(value: object, depth: int) -> object:
         raise BadValue(f"is nested more than {_MAX_NESTING} deep; simplify it")
     if isinstance(value, list):
         for index, item in enumerate(value):
-            _under(f"[{index}]", _field_value, item, depth + 1)
+            under(f"[{index}]", _field_value, item, depth + 1)
     if isinstance(value, dict):
         for key, item in value.items():
             checks.short_string(_show_key(key), key)
-            _under(_show_key(key), _field_value, item, depth + 1)
+            under(_show_key(key), _field_value, item, depth + 1)
     return value
 
 
-def _under(key: str, structure: Callable[[Any, Any], Any], value: object, kind: Any) -> Any:
+def under(key: str, structure: Callable[[Any, Any], Any], value: object, kind: Any) -> Any:
     """Structure one part of a table or list, and add its key to the path of any fault."""
     try:
         return structure(value, kind)
@@ -169,6 +200,8 @@ def _describe(value: object) -> str:
 
 
 def _suggest(key: str, fields: dict[str, dataclasses.Field[Any]]) -> str:
+    if key == "include":
+        return "move it to the top of the file, above the first [table]"
     kinds = {name: _unless_none(field.type) for name, field in fields.items()}
     homes = [f"[{name}]" for name, kind in kinds.items() if _is_table(kind) and key in _fields(kind)]
     if homes:

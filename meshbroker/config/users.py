@@ -8,7 +8,9 @@ from meshbroker.config import checks
 from meshbroker.config.errors import BadValue
 
 TAGS = ("administrator", "monitoring", "management", "impersonator", "link", "observer")
+EVERY_VHOST = "*"
 _RIGHTS = ("configure", "write", "read")
+_PASSWORD_KEYS = ("password_hash", "password_file", "password_env")
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,16 @@ class PermissionSettings:
 
 @dataclass(frozen=True)
 class UserSettings:
-    """Once loaded, `secret` holds the password from `password_file` or `password_env`."""
+    """Once loaded, `secret` holds the password from `password_file` or `password_env`.
+
+    The keys that start with `old_` give a second password, which is valid too.
+    """
 
     REFUSED_KEYS: ClassVar[dict[str, str]] = {
         "password": "would leave a password readable in this file; run `meshbroker hash-password` and set "
-        "password_hash to what it prints, or use password_file or password_env"
+        "password_hash to what it prints, or use password_file or password_env",
+        "old_password": "would leave a password readable in this file; use old_password_hash, "
+        "old_password_file or old_password_env",
     }
 
     name: str
@@ -46,13 +53,21 @@ class UserSettings:
     write: str | None = None
     read: str | None = None
     permissions: tuple[PermissionSettings, ...] = ()
+    old_password_hash: str | None = field(default=None, repr=False)
+    old_password_file: Path | None = None
+    old_password_env: str | None = None
     secret: str | None = field(default=None, repr=False, metadata={"derived": True})
+    old_secret: str | None = field(default=None, repr=False, metadata={"derived": True})
 
     def __post_init__(self) -> None:
         checks.name("name", self.name)
         if not self.name.isprintable():
             raise BadValue("holds a control character; remove it", key="name")
-        checks.at_most_one(self, "password_hash", "password_file", "password_env")
+        checks.at_most_one(self, *_PASSWORD_KEYS)
+        checks.at_most_one(self, *(f"old_{key}" for key in _PASSWORD_KEYS))
+        for key in _PASSWORD_KEYS:
+            if getattr(self, f"old_{key}") and not any(getattr(self, each) for each in _PASSWORD_KEYS):
+                raise BadValue(f"is set without a new password; add {key}", key=f"old_{key}")
         for index, tag in enumerate(self.tags):
             checks.one_of(f"tags[{index}]", tag, TAGS)
         checks.node_patterns("nodes", self.nodes)

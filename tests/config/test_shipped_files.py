@@ -16,7 +16,8 @@ def test_the_reference_describes_every_key_and_no_other():
 def test_the_examples_in_the_reference_load(load_text, tmp_path):
     (tmp_path / "eu-west.password").write_text("guest")
     examples = re.findall(r"```toml\n(.*?)```", REFERENCE, re.DOTALL)
-    first, topology, last = map(load_text, examples)
+    first, topology, shared, last = map(load_text, examples)
+    assert (shared.upstreams[0].url[0].user, shared.upstreams[0].priority) == ("link-local", -1)
     assert [first.upstreams[0].name, last.upstreams[0].name] == ["eu-west", "eu-west"]
     assert (len(topology.bindings), len(topology.policies)) == (1, 1)
 

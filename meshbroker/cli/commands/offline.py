@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from meshbroker.cli.options import file_argument
+from meshbroker.cli.options import AsJson, file_argument, option
 from meshbroker.cli.running import run_node
 
 
@@ -20,22 +20,40 @@ def run(
     raise typer.Exit(run_node(file))
 
 
-def check(file: Annotated[Path, file_argument("The node's TOML file.")]) -> None:
-    """Check a node's file and its ports, without starting it."""
+def check(
+    file: Annotated[Path, file_argument("The node's TOML file.")],
+    no_secrets: Annotated[
+        bool, option("--no-secrets", "Read no password, key or certificate, and try no port: for CI.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Check a node's files and its ports, without starting it."""
     from meshbroker.config.load import load
 
-    settings = load(file)
+    settings = load(file, secrets=not no_secrets)
 
     from meshbroker.cli.hints import link_hints
+    from meshbroker.cli.terminal.output import show_json
     from meshbroker.runtime import serve
+    from meshbroker.runtime.controls import rehearse
     from meshbroker.runtime.http import contact
 
-    running = contact.is_announced(settings.node.data_dir)
-    serve.check(settings, ports=not running)
+    ports = not no_secrets and not contact.is_announced(settings.node.data_dir)
+    if no_secrets:
+        rehearse(settings)
+    else:
+        serve.check(settings, ports)
+    hints = list(link_hints(settings))
+    if as_json:
+        tried = {"secrets_checked": not no_secrets, "ports_checked": ports}
+        show_json({"file": str(file), "node": settings.node.name, **tried, "hints": hints})
+        return
     print(f"{file} is valid: node {settings.node.name} on {serve.describe(settings.listeners)}")
-    if running:
+    if no_secrets:
+        print("Its passwords, keys, certificates and ports were not tried.")
+    elif not ports:
         print("Its node is running, so the ports were not tried.")
-    for hint in link_hints(settings):
+    for hint in hints:
         print(f"Hint: {hint}")
 
 

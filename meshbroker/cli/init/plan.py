@@ -1,7 +1,7 @@
 """From the arguments of `meshbroker init` to who listens where."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from meshbroker.config import checks
@@ -12,6 +12,10 @@ from meshbroker.config.topology import QueueSettings
 LOOPBACK = "127.0.0.1"
 SECRETS = "secrets"
 AUTHORITY = "ca.pem"
+RECORD = "init.toml"
+SHARED = "shared"
+MESH_FILE = "mesh.toml"
+TEAMS = "teams"
 # Every pair has a link and a password each way, so the work grows with the square.
 _MAX_NODES = 32
 # What a certificate's common name can hold.
@@ -43,14 +47,13 @@ class Plan:
     tls: bool
     expose_http: bool
     data_dir: Path | None
+    by_area: bool  # whether a link between areas, as from eu-west to us-east, comes second
+    # Those of the first node on each host.
+    port: int
+    http_port: int
 
     def others(self, member: Member) -> list[Member]:
         return [each for each in self.members if each != member]
-
-    def priority(self, one: Member, other: Member) -> int:
-        """Where names group into areas, as eu-west and eu-east do, a link between areas comes second."""
-        grouped = len({each.area for each in self.members}) < len(self.members)
-        return -1 if grouped and one.area != other.area else 0
 
     def http_listen(self, member: Member) -> Address:
         beside_amqp = self.expose_http or member.address.is_loopback
@@ -67,8 +70,7 @@ def make_plan(
     http_port: int | None,
     expose_http: bool,
 ) -> Plan:
-    if len(nodes) > _MAX_NODES:
-        raise ConfigError(f"init writes a full mesh of at most {_MAX_NODES} nodes; for more, use relays")
+    _check_size(len(nodes))
     with_hosts = any("=" in node for node in nodes)
     if with_hosts and not all("=" in node for node in nodes):
         raise ConfigError("give every node a host, as in eu-west=mq1.example.com, or give none a host")
@@ -95,7 +97,52 @@ def make_plan(
             QueueSettings(queue)
         except BadValue as error:
             raise ConfigError(f"--queue {queue!r} {error.problem}") from None
-    return Plan(tuple(members), tuple(dict.fromkeys(queues)), tls, expose_http, data_dir)
+    by_area = any("-" in name for name in hosts)
+    data_dir = data_dir and data_dir.absolute()
+    return Plan(
+        tuple(members), tuple(dict.fromkeys(queues)), tls, expose_http, data_dir, by_area, port, http_port
+    )
+
+
+def with_member(plan: Plan, node: str, port: int | None, http_port: int | None) -> tuple[Plan, Member]:
+    """The plan with NAME[=HOST] as its last member, unless it has just that one already."""
+    name, has_host, given = node.partition("=")
+    host = _host(name, given) if has_host else LOOPBACK
+    for each in plan.members:
+        if each.name == name:
+            if each != Member(name, Address(host, port or each.address.port), http_port or each.http_port):
+                raise ConfigError(
+                    f"the mesh has a node {name} already, at {each.address}; choose another name"
+                )
+            return plan, each
+    _check_name(name, [each.name for each in plan.members])
+    _check_size(len(plan.members) + 1)
+    is_loopback = Address(host, 0).is_loopback
+    if plan.members and all(each.address.is_loopback != is_loopback for each in plan.members):
+        raise ConfigError(
+            f"the other nodes could not reach {name} on loopback; give its host, as in {name}=mq4.example.com"
+            if is_loopback
+            else f"{name} could not reach the other nodes, on loopback; write a new mesh with hosts"
+        )
+    taken = {
+        p for each in plan.members if each.address.host == host for p in (each.address.port, each.http_port)
+    }
+    port = _take_port("--port", port, plan.port, taken)
+    member = Member(name, Address(host, port), _take_port("--http-port", http_port, plan.http_port, taken))
+    return replace(plan, members=(*plan.members, member)), member
+
+
+def _take_port(option: str, given: int | None, first: int, taken: set[int]) -> int:
+    port = given or next(each for each in range(first, first + len(taken) + 1) if each not in taken)
+    if port in taken or port > 65535:
+        raise ConfigError(f"port {port} is not free on that host; choose another with {option}")
+    taken.add(port)
+    return port
+
+
+def _check_size(nodes: int) -> None:
+    if nodes > _MAX_NODES:
+        raise ConfigError(f"init writes a full mesh of at most {_MAX_NODES} nodes; for more, use relays")
 
 
 def _check_name(name: str, earlier: list[str]) -> None:
@@ -106,7 +153,7 @@ def _check_name(name: str, earlier: list[str]) -> None:
     if len(name.encode()) > _MAX_NAME_BYTES:
         raise ConfigError(f"the node name {name!r} is longer than {_MAX_NAME_BYTES} bytes; shorten it")
     # Each name becomes a folder, and some file systems ignore case.
-    if name.casefold() in (SECRETS, AUTHORITY):
+    if name.casefold() in (SECRETS, AUTHORITY, RECORD, SHARED):
         raise ConfigError(f"the node name {name!r} is the name of something else that init writes; change it")
     if name.casefold() in map(str.casefold, earlier):
         raise ConfigError(f"the node name {name!r} is given twice; each node needs its own")

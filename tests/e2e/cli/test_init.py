@@ -1,4 +1,5 @@
 import json
+import shutil
 import socket
 import ssl
 import stat
@@ -134,7 +135,9 @@ def test_a_mesh_with_hosts_and_tls_runs_from_moved_folders(meshbroker, tmp_path,
     folder, elsewhere = tmp_path / "mesh", tmp_path / "elsewhere"
     elsewhere.mkdir()
     for name in "ab":
-        (folder / name).rename(elsewhere / name)
+        shutil.copytree(folder / name, elsewhere / name)
+        shutil.rmtree(folder / name)
+    shutil.rmtree(folder / "shared")
     start(stack, elsewhere, "ab")
 
     context = ssl.create_default_context(cafile=folder / "ca.pem")
@@ -207,7 +210,7 @@ def test_each_link_s_user_vouches_for_its_own_node_alone(tmp_path):
     }
 
 
-@pytest.mark.parametrize("existing", ["secrets", "b", "ca.pem"])
+@pytest.mark.parametrize("existing", ["secrets", "b", "ca.pem", "shared", "init.toml"])
 def test_nothing_is_overwritten_and_nothing_is_left_behind(tmp_path, existing):
     (tmp_path / existing).write_text("mine")
     with pytest.raises(ConfigError, match=f"{existing} exists"):

@@ -109,7 +109,11 @@ def test_the_compose_file_mounts_and_publishes_what_its_init_step_writes(tmp_pat
     run(sys.executable, "-m", "meshbroker", *command)
     assert len(services) == 3
     for name, service in services.items():
-        files, data = service["volumes"]
+        files, data, shared = service["volumes"]
+        for link in ("mesh.toml", "teams"):
+            target = os.path.normpath(files["target"] / (tmp_path / name / link).readlink())
+            assert target == f"{shared['target']}/{link}"
+            assert (tmp_path / shared["volume"]["subpath"] / link).exists()
         node = load(tmp_path / files["volume"]["subpath"] / "node.toml")
         assert node.node.name == name
         assert node.node.data_dir.is_relative_to(data.split(":")[1])
