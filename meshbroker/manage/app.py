@@ -21,9 +21,11 @@ from meshbroker.manage.api import (
     maintenance,
     mesh,
     metrics,
+    neighbours,
     overview,
     publishing,
     queues,
+    session,
 )
 from meshbroker.manage.backend.backend import Backend
 from meshbroker.manage.explain import queue as explain
@@ -40,6 +42,7 @@ _PARTS = (
     explain,
     overview,
     metrics,
+    neighbours,
     publishing,
     getting,
     exchanges,
@@ -47,6 +50,7 @@ _PARTS = (
     connections,
     federation_links,
     definitions,
+    session,
     configured,
     maintenance,
 )

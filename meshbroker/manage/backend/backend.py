@@ -13,6 +13,7 @@ from meshbroker.federation.vhost import VhostFederation
 from meshbroker.manage.backend.certificates import CertificateFile
 from meshbroker.manage.backend.holds import Holds
 from meshbroker.manage.backend.rates import SAMPLE_EVERY_S, Rates
+from meshbroker.manage.backend.sessions import Sessions
 from meshbroker.manage.backend.upstreams import Upstreams
 from meshbroker.manage.http.bodies import Bodies
 from meshbroker.manage.http.errors import ApiError
@@ -70,6 +71,7 @@ class Backend:
         self.started_at = self.now()
         self.bodies = Bodies()
         self.holds = Holds()
+        self.sessions = Sessions()
         self.rates = Rates(node)
         self.upstreams = Upstreams(node.agent, node.clock, turn)
 
@@ -108,6 +110,7 @@ class Backend:
         try:
             while True:
                 self._turn(self.holds.lapse, self.now())
+                self.sessions.forget_ended(self.password_checks.users, self.now())
                 await self.rates.sample()
                 await self.upstreams.forget_old()
                 await sleep(SAMPLE_EVERY_S)
