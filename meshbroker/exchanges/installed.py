@@ -52,4 +52,5 @@ def _check_xml(settings: Settings) -> None:
         text = binding.arguments.get("xquery")
         ours = (binding.vhost, binding.source) in exchanges
         if ours and isinstance(text, str) and (error := compile_error_now(text)):
-            raise ConfigError(f"{settings.source}: bindings[{index}]: {error}")
+            place = settings.origins.start(f"bindings[{index}]")
+            raise ConfigError(f"{place}: {error}")

@@ -52,6 +52,11 @@ class Controls:
         log.info("reloaded %s%s", self._context.settings.source, "" if changes else ": no changes")
         return changes
 
+    async def try_reload(self) -> list[str]:
+        """What `reload` would return or raise now. Nothing changes."""
+        async with self._reloading:
+            return await self._reload(dry_run=True)
+
     async def backup(self, path: Path) -> None:
         """Write a copy of the store that holds all that is confirmed so far, or raise BackupError.
 
@@ -63,14 +68,15 @@ class Controls:
             except OSError as error:
                 raise BackupError(f"cannot write the backup {path}: {in_words(error)}") from error
 
-    async def _reload(self) -> list[str]:
+    async def _reload(self, dry_run: bool = False) -> list[str]:
         driver = self._driver
         settings, contexts, changes = await trio.to_thread.run_sync(
             prepare_reload, self._context.settings, driver.contexts, abandon_on_cancel=True
         )
         driver.node.check(settings)
-        driver.contexts = contexts
-        driver.turn(driver.node.reconfigure, settings)
+        if not dry_run:
+            driver.contexts = contexts
+            driver.turn(driver.node.reconfigure, settings)
         return changes
 
     async def _backup(self, path: Path) -> None:

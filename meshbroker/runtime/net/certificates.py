@@ -28,15 +28,17 @@ class Contexts:
                         if url.tls and url.tls_files not in self._clients:
                             self._clients[url.tls_files] = _for_client(url.tls_files, f"{table}[{index}]")
         except BadValue as error:
-            raise ConfigError(f"{settings.source}: {error}") from None
+            raise ConfigError(settings.origins.describe(error)) from None
         self.files: list[CertificateFile] = []
         self._digests: dict[Path, bytes] = {}
-        for setting, path in _named_files(settings):
+        # One entry of a file may have become an upstream in each virtual host.
+        named = {settings.origins.mention(key): (key, path) for key, path in _named_files(settings)}
+        for setting, (key, path) in named.items():
             with suppress(OSError):
                 pem = path.read_bytes()
                 self._digests[path] = hashlib.sha256(pem).digest()
                 if certificates := tuple(certificates_in(pem)):
-                    self.files.append(CertificateFile(setting, certificates, setting.endswith("ca_file")))
+                    self.files.append(CertificateFile(setting, certificates, key.endswith("ca_file")))
 
     def keep_listeners_of(self, earlier: "Contexts") -> None:
         """A listener that the file no longer has stays until a restart."""
