@@ -78,7 +78,7 @@ class LocalAudience(QueueAudience):
 
     def wanted(self) -> bool:
         consumers = self.queue.consumers
-        if consumers.sole is None and (self.grouped or consumers.leave_some):
+        if consumers.drained or (consumers.sole is None and (self.grouped or consumers.leave_some)):
             return False
         return consumers.clients > 0 or (len(consumers.all) > 0 and not self.queue.lend_to)
 
@@ -147,7 +147,7 @@ class OwnAudience(QueueAudience):
         return self.queue.clogged or self._waiting_here() > 0 or any(each.held for each in self.wants)
 
     def wanted(self) -> bool:
-        return not self.ended and (self.stays or not self.queue.lend_to)
+        return not (self.ended or self.queue.consumers.drained) and (self.stays or not self.queue.lend_to)
 
     def consumer_count(self) -> int:
         return 1
@@ -174,6 +174,8 @@ class OwnAudience(QueueAudience):
 
     def serve(self) -> None:
         consumer, queue = self._consumer, self.queue
+        if queue.consumers.drained:
+            return
         while consumer.attached and (want := self.best()) is not None and consumer.has_credit():
             message = want.held[0].message
             if message is not None:
@@ -370,7 +372,11 @@ class QueueSupply(Supply):
         return sum([want.held_bytes for audience in audiences for want in audience.wants])
 
     def borrow_one(self, getter: Consumer, callback: Callable[[Entry | None], None]) -> bool:
-        if self.queue.clogged or all(link.source is None for link in self.links):
+        if (
+            self.queue.consumers.drained
+            or self.queue.clogged
+            or all(link.source is None for link in self.links)
+        ):
             return False
         self.gets[GetAudience(self, getter, callback)] = None
         return True
@@ -383,6 +389,10 @@ class QueueSupply(Supply):
 
     def forget_get(self, callback: Callable[[Entry | None], None]) -> None:
         for get in [get for get in self.gets if get.callback is callback]:
+            get.give_up()
+
+    def end_gets(self) -> None:
+        for get in list(self.gets):
             get.give_up()
 
     def is_for(self, links: list[Link]) -> bool:

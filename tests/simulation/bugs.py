@@ -443,6 +443,20 @@ BUGS = {
         "messages of .* wait at",
         "amqp10-gets",
     ),
+    "moving a message without its flag": Bug(
+        "broker/queues/moving.py",
+        "message.redelivered = entry.redelivered or original.redelivered",
+        "pass",
+        "twice unflagged after a move",
+        "moves",
+    ),
+    "feeding the consumers of a drained node": Bug(
+        "broker/queues/queue.py",
+        "self.consumers.drained = drained",
+        "pass",
+        "fed by a drained node",
+        "upgrades",
+    ),
     "ignoring group-id": Bug(
         "amqp10/messages/heading.py",
         "envelope.HAS_GROUP if group else 0",

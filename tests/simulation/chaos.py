@@ -37,6 +37,7 @@ class Chaos:
         actions += reloads + recalls + [self._faults.step_clock] * plan.clock_steps
         actions += [applications.work_alone] * 2 * bool(plan.lone) + [applications.retry] * bool(plan.retries)
         actions += world.delays.actions() + world.tasks.actions()
+        actions += world.moves.actions() + world.upgrades.actions()
         if plan.routes:
             actions += [applications.send_by_route] * 2 + [lambda _: reload_route(world)] * bool(plan.reloads)
         if not plan.gentle:
@@ -52,6 +53,7 @@ class Chaos:
             self._timeline.after(delay_s % plan.chaos_s, action, self._anywhere())
         self._settle_in()
         self._timeline.run_for(plan.chaos_s)
+        world.upgrades.end()
         for host in world.hosts.values():
             host.ambushes.clear()
 

@@ -211,7 +211,7 @@ class Client:
         counted = ledger.counts(sent, self.place)
         delivery = Delivery(self, world.timeline.now, method.redelivered, method.tag, sent, header, counted)
         self.deliveries.append(delivery)
-        for check in (world.borders, world.holds, world.order):
+        for check in (world.borders, world.holds, world.order, world.upgrades):
             check.delivered(delivery)
         if self.no_ack:
             tally.finished = True

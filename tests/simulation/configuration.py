@@ -27,7 +27,9 @@ from tests.simulation.plan import (
     LATER,
     OBITUARIES,
     OUTBOX,
+    PARKED,
     RECEIPTS,
+    REPLAYED,
     REPLIES,
     RETRIES,
 )
@@ -89,6 +91,10 @@ def _queues(plan, region):
     yield QueueSettings(DEAD, arguments=_SHORT if region in plan.careful else None)
     if plan.delays:
         yield QueueSettings(LATER)
+    if plan.moves:
+        yield QueueSettings(PARKED)
+        back = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": PARKED}
+        yield QueueSettings(REPLAYED, arguments=back | {"x-max-length": 10})
     if plan.tasks:
         yield from plan.tasks[region].queues()
     if plan.routes:

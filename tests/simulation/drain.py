@@ -1,7 +1,18 @@
 """Once the faults are over, workers come for everything, and must get it."""
 
 from tests.simulation import death, inspection
-from tests.simulation.plan import DEAD, DELAYS, FAILED, JOBS, LATER, OBITUARIES, OUTBOX, TASKS
+from tests.simulation.plan import (
+    DEAD,
+    DELAYS,
+    FAILED,
+    JOBS,
+    LATER,
+    OBITUARIES,
+    OUTBOX,
+    PARKED,
+    REPLAYED,
+    TASKS,
+)
 from tests.simulation.roles import Getter, Hoarder, Worker
 
 QUIET_S = 5.5  # longer than any of a link's own waits
@@ -47,6 +58,7 @@ class Drain:
         def complaints():
             self._staff()
             yield from world.delays.unfinished()
+            yield from world.moves.unfinished()
             yield from inspection.unfinished(world)
             yield from inspection.talking(world, QUIET_S)
 
@@ -60,6 +72,9 @@ class Drain:
             if name == OUTBOX:
                 needs_one = (region, OUTBOX) in plan.lend_to
             else:
-                needs_one = name not in (*DELAYS, LATER, OBITUARIES, TASKS, FAILED) and not has_consumer
+                needs_one = (
+                    name not in (*DELAYS, LATER, OBITUARIES, TASKS, FAILED, PARKED, REPLAYED)
+                    and not has_consumer
+                )
             if needs_one and not (worker and worker.active):
                 self._workers[region, name] = Worker(self._world, region, name, steady=True)

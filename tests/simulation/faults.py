@@ -121,9 +121,9 @@ class Faults:
             self._timeline.after(self._a_while_s(), self._hosts[region].start)
 
     def _restart(self, region):
-        host = self._hosts[region]
+        host, plan = self._hosts[region], self._world.plan
         # A region that has forgotten its events may rightly be sent them again.
-        if not (self._world.plan.has_exchange or self._world.plan.delays) and self._random.random() < 0.1:
+        if not (plan.has_exchange or plan.delays or plan.moves) and self._random.random() < 0.1:
             host.burn_down()
             for each in host.regions:
                 self._world.ledger.destroyed(each)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from meshbroker.config.remotes import PULL, PUSH
-from tests.simulation import delays, features, reach
+from tests.simulation import delays, features, moves, reach, upgrades
 from tests.simulation.plan import (
     AMPLE_GRACE_S,
     AUDIT,
@@ -211,6 +211,11 @@ def _groups(plan, random):
     plan.workers_at = random.choice(["a", None])
 
 
+def _drained_groups(plan, random):
+    _groups(plan, random)
+    plan.drains = random.randint(2, 5)
+
+
 def _back_off(plan, random):
     """Nodes restart while tasks back off."""
     _one_link(plan, random)
@@ -309,6 +314,10 @@ FOCI = {
     "groups": _groups,
     "spill": _spill,
     "back-off": _back_off,
+    "moves": moves.focus,
+    "drains": upgrades.among_faults,
+    "drained-groups": _drained_groups,
+    "upgrades": upgrades.rolling,
     "amqp10": _in_amqp10(features.add_some),
 }
 FOCI |= {
@@ -322,5 +331,7 @@ FOCI |= {
         "gets",
         "groups",
         "delays",
+        "moves",
+        "upgrades",
     )
 }

@@ -29,9 +29,10 @@ CONFIRMED, NACKED, RETURNED = "confirmed", "nacked", "returned"
 class Ledger:
     def __init__(self, plan, network, absences):
         self.sent = []
-        self.exact = plan.faults == SHORT_CUTS  # whether no duplicate is excused; always so once healed
+        # Whether no duplicate is excused; always so once healed.
+        self.exact = plan.faults == SHORT_CUTS or plan.upgrades
         # A blocked connection that is lost can still be served, with deliveries that nobody sees.
-        self.sees_every_delivery = self.exact
+        self.sees_every_delivery = plan.faults == SHORT_CUTS
         self.abandoned = ()  # regions whose buffer an operator has deleted
         self.vanished = set()  # places that went with their connection
         self.on_promise = lambda region: None  # told of a region that has just relied on its store

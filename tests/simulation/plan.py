@@ -24,6 +24,7 @@ DELAYS = ("wait.1", "wait.2")  # plain; a message expires from each into the nex
 RETRIES = "retries"
 LATER = "later"  # a federated delayed exchange, and a plain queue that is bound to it
 TASKS, FAILED = "tasks", "failed"  # a federated queue that passes over messages, and its dead letters
+PARKED, REPLAYED = "parked", "replayed"  # plain; an operator moves from one to the other
 OBITUARIES = "obituaries"  # a federated exchange that dead letters pass, and a queue that drops them
 EVENTS = "events"  # the federated exchange
 BY_SETTING, BY_POLICY, BY_PATTERNS, NOT_AT_ALL = "setting", "policy", "patterns", "not at all"
@@ -122,6 +123,9 @@ class Plan:
         self.unvouched = []  # links whose login does not vouch for the borrower's name
         self.has_obituaries = False
         self.delays = 0  # how much is published to the delayed exchange
+        self.moves = 0  # how much an operator moves
+        self.drains = 0
+        self.upgrades = False  # whether a node restarts once it is drained
         self.tasks = {}  # by region, the rules of its queue of tasks
         self.only_tasks = False  # whether the other applications stay away
         self.selector_rate = 0  # of their workers

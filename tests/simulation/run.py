@@ -16,11 +16,13 @@ from tests.simulation.focus import FOCI
 from tests.simulation.holds import Holds
 from tests.simulation.host import Host
 from tests.simulation.ledger import Ledger
+from tests.simulation.moves import Moves
 from tests.simulation.network import Network
 from tests.simulation.order import Order
 from tests.simulation.plan import Plan
 from tests.simulation.tasks.workload import Tasks
 from tests.simulation.timeline import Timeline, Violation
+from tests.simulation.upgrades import Upgrades
 
 PATIENCE_S = 60
 AMQP10_EVERY = 4  # of the seeds with no focus, one in so many has AMQP 1.0 clients
@@ -59,6 +61,8 @@ class World:
         self.order = Order(self)
         self.delays = Delays(self)
         self.tasks = Tasks(self)
+        self.moves = Moves(self)
+        self.upgrades = Upgrades(self)
         hosts = {node: Host(self, node) for node in plan.nodes}
         self.hosts = {region: hosts[plan.node_of(region)] for region in plan.names}
         self.clients = {}
@@ -104,6 +108,7 @@ class World:
         transactions.audit(self.transactions, self.ledger)
         replies.audit(self)
         self.delays.audit()
+        self.moves.audit()
         self.tasks.audit()
         for sent, place in self.ledger.missing():
             raise Violation(f"lost from {place}: {sent}")

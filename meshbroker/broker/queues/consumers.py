@@ -86,6 +86,7 @@ class RemoteConsumer(Consumer):
         self.shadow: RemoteConsumer | None = None  # a better way to the same origin
         self.active_at = 0.0  # when it last had credit or settled something
         self.loans = 0  # not settled
+        self.is_client = False  # it is another broker's, which a restart here takes its loans from
         self.booked = False  # whether its loans can be reclaimed after a restart
         self.ticket = 0  # the commit that says so
 
@@ -104,6 +105,7 @@ class LocalConsumer(Consumer):
 
     def __init__(self, queue: "Queue", priority: int) -> None:
         super().__init__(queue, priority)
+        self.unsettled = 0
         self.picky = False  # whether it cares for a message's size or publisher
         self.watcher: Callable[[], None] | None = None  # told when its credit may have changed
         # These are `LocalConsumers`' own.
@@ -131,6 +133,7 @@ class LocalConsumers:
     def __init__(self) -> None:
         self.all: dict[LocalConsumer, None] = {}
         self.single_active = False
+        self.drained = False  # they get nothing, and others have the queue as if they had gone
         self.clients = 0  # those whose messages reach no other node
         self.by_selector: dict[str, dict[LocalConsumer, None]] = {}  # those with one
         self.selective = 0  # of all
@@ -153,10 +156,13 @@ class LocalConsumers:
     @property
     def leave_some(self) -> bool:
         """Whether each has a selector, if there are any, so that relaying for others is of use."""
-        return len(self.all) == self.selective and self.sole is None
+        return self.drained or (len(self.all) == self.selective and self.sole is None)
 
     def claim(self, kind: Kind) -> bool:
         """Whether such a message is kept for them. A route takes nothing that is restricted."""
+        if self.drained:  # a sole consumer finishes before another begins
+            sole = self.sole
+            return sole is not None and sole.unsettled > 0
         count = self.clients if kind.restriction else len(self.all)
         if not count or self.sole is not None:
             return count > 0
@@ -219,6 +225,8 @@ class LocalConsumers:
             self._rank(consumer.priority).line.append(consumer)
 
     def next(self) -> LocalConsumer | None:
+        if self.drained:
+            return None
         if self.single_active:
             sole = self.sole
             return sole if sole is not None and sole.has_credit() else None

@@ -27,11 +27,19 @@ _SHED_FOR_A_GET: Final = 2000
 _DEAD_LETTER_STEPS: Final = 10
 
 
+class Errand:
+    """Long work on a queue's ready messages. It goes on at each dispatch, as a page may have been read."""
+
+    def run(self) -> None:
+        raise NotImplementedError
+
+
 class Dispatcher(Owner):
     def __init__(self, queue: "Queue", context: Context) -> None:
         self.backlog: Backlog = Backlog(self, context.journal, context.boot.store_id, queue.id)
         self.sorter: Sorter | None = None
         self.expiry: MessageExpiry | None = None
+        self.errand: Errand | None = None
         self._queue = queue
         self._consumers: LocalConsumers = queue.consumers
         self._clock = context.clock
@@ -58,7 +66,7 @@ class Dispatcher(Owner):
     def get(self, getter: Consumer) -> Entry | None:
         """Take the first that it may have. With none, while `has_for` holds, try again `when_readable`."""
         self._queue.used()
-        if self._is_reading():
+        if self._consumers.drained or self._is_reading():
             return None
         self.wake()
         for _ in range(_SHED_FOR_A_GET):
@@ -80,6 +88,8 @@ class Dispatcher(Owner):
         return None
 
     def has_for(self, getter: Consumer) -> bool:
+        if self._consumers.drained:
+            return False
         return self.backlog.count > 0 if self.sorter is None else self.sorter.has_for(getter)
 
     def when_readable(self, callback: Callable[[], None]) -> None:
@@ -133,6 +143,8 @@ class Dispatcher(Owner):
             self._queue.dead_letters.resume()
         if self._queue.vhost.stopping or self._is_reading():
             return
+        if self.errand is not None:
+            self.errand.run()
         if self.sorter is not None:
             self.sorter.unbooked = False
         clock = self._clock

@@ -145,6 +145,11 @@ class Lending:
             self.consumers.remove(remote)
             self._insert(remote)
 
+    @property
+    def lasting_loans(self) -> int:
+        """Those that stay with their borrowers through a restart here."""
+        return sum([remote.loans for remote in self._debtors if not remote.is_client])
+
     def recall(self) -> None:
         for remote in self.consumers:
             remote.recall()

@@ -21,6 +21,10 @@ class LengthLimit:
             return self._exceeded(count, size_bytes)
         return self._exceeded(count + kept.ready, size_bytes + kept.ready_bytes)
 
+    def would_exceed(self, size_bytes: int) -> bool:
+        """Whether one more would be refused, or would push another out."""
+        return self.refuses(size_bytes) or self._exceeded(1, size_bytes)
+
     def clogged(self) -> bool:
         kept = self._kept
         if kept is None or not kept.ready:

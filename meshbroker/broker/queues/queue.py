@@ -53,6 +53,10 @@ class Supply:
         """Whoever asked has gone, and what was borrowed for it would reach a consumer late."""
         raise NotImplementedError
 
+    def end_gets(self) -> None:
+        """Answer those that wait with nothing."""
+        raise NotImplementedError
+
     def rewind(self, remote: RemoteConsumer) -> None:
         """It has given back what it was relayed, so what is held for it must not go first."""
         raise NotImplementedError
@@ -109,6 +113,7 @@ class Queue(Destination):
         self._idle: IdleExpiry | None = None
         self.configure(self.options)
         self.follow_link_policies()
+        self.follow_drain()
 
     @property
     def federated(self) -> bool | None:
@@ -129,6 +134,14 @@ class Queue(Destination):
     @property
     def unacked(self) -> int:
         return self.backlog.live() - self.ready + self.borrowed
+
+    @property
+    def in_hand(self) -> int:
+        """What clients and routes hold, and would be given again after a restart."""
+        if self.spec.owner or self.name.startswith(BUFFER_PREFIX):
+            return 0
+        lending = self.lending
+        return self.unacked - (0 if lending is None else lending.lasting_loans + len(lending.book.held_back))
 
     @property
     def contents(self) -> int:
@@ -167,6 +180,20 @@ class Queue(Destination):
     def follow_link_policies(self) -> None:
         self.lend_to = self.vhost.policies.restriction("queue", self.name)
         self._by_policy = self.vhost.policies.federated_by_policy("queue", self.name)
+        self.wake()
+
+    def follow_drain(self) -> None:
+        """An exclusive queue is still served: a worker may need a reply to finish what it holds."""
+        drained = self.context.draining and not self.spec.owner
+        if drained == self.consumers.drained:
+            return
+        self.consumers.drained = drained
+        if drained and self.supply is not None:
+            self.supply.end_gets()
+        if not drained and self.lending is not None and self.consumers.all:
+            self.lending.recall()
+        for consumer in self.consumers.all:
+            self.credit(consumer)
         self.wake()
 
     def follow_upstream(self, single_active: bool) -> None:

@@ -138,6 +138,8 @@ class Sorter:
 
     def takes_at_once(self, message: Message) -> bool:
         """Whether a local consumer would, if the lanes are empty."""
+        if self._queue.consumers.drained:
+            return False
         lending, group = self._queue.lending, self.groups.by_key.get(self.groups.key_of(message))
         kind = Kind(
             combine(message.lend_to, self._queue.lend_to), message.publisher, self.selectors.matching(message)
@@ -287,6 +289,8 @@ class Sorter:
         lending = self._queue.lending
         if isinstance(holder, RemoteConsumer):
             return lending is not None and lending.may_go_on(holder, kind)
+        if self._queue.consumers.drained:
+            return False
         sole = self._queue.consumers.sole
         excluded = lending is not None and lending.excludes_locals()
         return holder.takes(kind) and not excluded and (sole is None or sole is holder)

@@ -130,6 +130,8 @@ class Checks:
     def _check_spill(self, handout):
         """Until it is overdue, a task is kept for a consumer at its home that would take it."""
         task = handout.sent
+        if self._world.upgrades.has_drained_since(self._world.hosts[task.origin], task.published_at):
+            return
         early_s = task.published_at + task.rules.spill_s - handout.at
         if early_s > 0 and handout.client.region != task.origin and not self._tasks.has_overflow:
             for hand in self._tasks.hands:
