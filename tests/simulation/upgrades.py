@@ -57,14 +57,16 @@ class Upgrades:
         if not world.plan.upgrades:
             world.timeline.after(world.random.uniform(0, 5), self._undo, host, host.node)
 
-    def _watch(self, host, node):
+    def _watch(self, host, node, before=NEVER):
         if host.node is not node or not host.listening or not node.context.draining:
             return
         counts = [queue.in_hand for vhost in node.broker.vhosts.values() for queue in vhost.queues.values()]
         if min(counts) < 0:
             raise Violation(f"{host.name} counts {min(counts)} unacked messages")
+        if sum(counts) > before and self._world.plan.upgrades:
+            raise Violation(f"more is unacked than before: somebody was fed by a drained node, {host.name}")
         if any(counts):
-            self._world.timeline.after(_LOOK_EVERY_S, self._watch, host, node)
+            self._world.timeline.after(_LOOK_EVERY_S, self._watch, host, node, sum(counts))
             return
         self._world.timeline.trace(host.name, "is drained")
         self._drained[host] = node

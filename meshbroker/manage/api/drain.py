@@ -4,6 +4,7 @@ from functools import partial
 
 from starlette.responses import Response
 
+from meshbroker.log import log
 from meshbroker.manage.backend.backend import queues_in
 from meshbroker.manage.http.replies import reply
 from meshbroker.manage.http.waiting import Paced
@@ -13,7 +14,8 @@ from meshbroker.operations.draining import set_draining
 
 
 async def _set(draining: bool, call: Call) -> Response:
-    call.backend.turn(lambda: set_draining(call.context, call.backend.vhosts.values(), draining))
+    if call.backend.turn(lambda: set_draining(call.context, call.backend.vhosts.values(), draining)):
+        log.info("user %r %s this node", call.caller.name, "drains" if draining else "ends the drain of")
     return await _show(call)
 
 
