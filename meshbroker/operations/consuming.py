@@ -89,7 +89,8 @@ class Get:
 
     def _take(self, entry: Entry | None) -> bool:
         self.entry = entry
-        self.queue.delivered += entry is not None
+        if entry is not None:
+            self.queue.count_delivery(entry)
         return entry is not None
 
     def _borrowed(self, loan: Entry | None) -> None:
