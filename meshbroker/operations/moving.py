@@ -4,7 +4,7 @@ from meshbroker.auth.access import WRITE
 from meshbroker.broker.base.names import BUFFER_PREFIX
 from meshbroker.broker.base.selector.parsing import selector_of
 from meshbroker.broker.queues.moving import RUNNING, Move
-from meshbroker.log import log
+from meshbroker.log import audit
 from meshbroker.operations.actor import Actor
 from meshbroker.operations.consuming import readable_queue
 from meshbroker.wire.values.errors import AmqpError, Code, Refusal
@@ -33,8 +33,7 @@ def start_move(actor: Actor, name: str, to: str | None, where: str, limit: int) 
     move = Move(queue, to, selector, limit)
     queue.dispatcher.errand = move
     queue.wake()
-    target = "their origins" if to is None else f"queue {to!r}"
-    log.info("user %r moves messages of %s to %s", actor.access.user, vhost.describe("queue", name), target)
+    audit(actor.access.user, "move", "queue", name, vhost.name, to=to, where=where, limit=limit or None)
     return move
 
 

@@ -4,7 +4,7 @@ from functools import partial
 
 from starlette.responses import Response
 
-from meshbroker.log import log
+from meshbroker.log import audit
 from meshbroker.manage.backend.backend import queues_in
 from meshbroker.manage.http.replies import reply
 from meshbroker.manage.http.waiting import Paced
@@ -15,7 +15,7 @@ from meshbroker.operations.draining import set_draining
 
 async def _set(draining: bool, call: Call) -> Response:
     if call.backend.turn(lambda: set_draining(call.context, call.backend.vhosts.values(), draining)):
-        log.info("user %r %s this node", call.caller.name, "drains" if draining else "ends the drain of")
+        audit(call.caller.name, "drain" if draining else "undrain", "node", call.context.name)
     return await _show(call)
 
 
