@@ -15,12 +15,14 @@ from meshbroker.manage.api import (
     configured,
     connections,
     definitions,
+    drain,
     exchanges,
     federation_links,
     getting,
     maintenance,
     mesh,
     metrics,
+    moves,
     neighbours,
     overview,
     publishing,
@@ -53,6 +55,8 @@ _PARTS = (
     session,
     configured,
     maintenance,
+    moves,
+    drain,
 )
 
 
@@ -82,6 +86,8 @@ async def _health(request: Request) -> Response:
 async def _ready(request: Request) -> Response:
     """An alarm leaves a node ready: only its consumers can clear it."""
     backend: Backend = request.app.state.backend
+    if backend.context.draining:
+        return reply({"status": "draining"}, 503)
     return reply({"status": "not ready"}, 503) if backend.context.stopping else reply({"status": "ok"})
 
 

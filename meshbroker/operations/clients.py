@@ -127,7 +127,6 @@ class ClientConsumer(LocalConsumer):
         self.tag = tag
         self.no_ack = no_ack
         self.prefetch = 0
-        self.unsettled = 0
 
     def count_settled(self, outcome: int) -> None:
         if outcome in (ACK, REJECT):
