@@ -17,6 +17,7 @@ from meshbroker.manage.api import (
     definitions,
     exchanges,
     federation_links,
+    finding,
     getting,
     maintenance,
     mesh,
@@ -24,6 +25,7 @@ from meshbroker.manage.api import (
     overview,
     publishing,
     queues,
+    regions,
 )
 from meshbroker.manage.backend.backend import Backend
 from meshbroker.manage.explain import queue as explain
@@ -37,6 +39,8 @@ _CONSOLE = Path(__file__).with_name("console")
 _PARTS = (
     queues,
     mesh,
+    regions,
+    finding,
     explain,
     overview,
     metrics,

@@ -5,6 +5,7 @@ from urllib.parse import urlencode
 
 from meshbroker.broker.base.names import BUFFER_PREFIX, SHARES_PREFIX
 from meshbroker.cli.client import Client, api
+from meshbroker.cli.commands.regions import WholeMesh, mesh_queues
 from meshbroker.cli.commands.remote import remote
 from meshbroker.cli.options import Arguments, QueueName, Transient, Vhost, VhostFilter, option, pairs
 from meshbroker.cli.terminal import views
@@ -13,8 +14,13 @@ from meshbroker.cli.terminal.wording import counted
 
 
 @remote
-def list_queues(client: Client, vhost: VhostFilter = None) -> Result:
-    """List queues, with their depths and consumers."""
+def list_queues(client: Client, vhost: VhostFilter = None, mesh: WholeMesh = False) -> Result:
+    """List queues, with their depths and consumers.
+
+    With --mesh it exits with 6 if a region gives no answer.
+    """
+    if mesh:
+        return mesh_queues(client, vhost)
     queues = client.get(api("queues", vhost))
     headings = [*views.QUEUE_HEADINGS, "FEATURES"]
     return Result(queues, lambda: views.listing(headings, views.by_name(queues), _row))

@@ -3,6 +3,7 @@
 from rich.text import Text
 
 from meshbroker.cli.client import Client, api
+from meshbroker.cli.commands.regions import WholeMesh, mesh_status, verdict
 from meshbroker.cli.commands.remote import remote
 from meshbroker.cli.options import QueueName, Vhost
 from meshbroker.cli.terminal import views
@@ -13,14 +14,17 @@ _LEVEL_STYLES = {"ok": "green", "info": "dim", "problem": "bold red"}
 
 
 @remote
-def status(client: Client) -> Result:
+def status(client: Client, whole_mesh: WholeMesh = False) -> Result:
     """Show a node, its alarms and its neighbours.
 
     Exits with 6 if there is an alarm or a full buffer, a link, borrower or route is not up,
     something that a link wants is not federated, shares wait for a twin,
     or a certificate is about to expire.
     A borrower that stopped cleanly is no problem.
+    With --mesh it shows every region, and one that gives no answer is a problem.
     """
+    if whole_mesh:
+        return mesh_status(client)
     mesh, overview = client.mesh(), client.get(api("overview"))
     certificates = overview.get("certificates", [])  # a node that is not upgraded yet lists none
     problems = _problems(mesh)
@@ -31,9 +35,7 @@ def status(client: Client) -> Result:
 
 
 def _status_lines(mesh: views.Item, overview: views.Item, problems: list[str]) -> list[Text]:
-    summary = f"{counted(len(problems), 'problem')}: {'; '.join(problems)}"
-    verdict = text(summary, "bold red") if problems else text("no problems", "green")
-    return views.spaced([views.headline(mesh, overview), *views.neighbours(mesh), hanging(Text(), verdict)])
+    return views.spaced([views.headline(mesh, overview), *views.neighbours(mesh), verdict(problems)])
 
 
 def _problems(mesh: views.Item) -> list[str]:

@@ -16,6 +16,7 @@ from meshbroker.cli.commands import (
     offline,
     publishing,
     queues,
+    regions,
     status,
     store,
     top,
@@ -66,6 +67,8 @@ app.command("hash-password", context_settings={"allow_extra_args": True, "ignore
 )
 app.command("status")(status.status)
 app.command("explain")(status.explain)
+app.command("holders")(regions.holders)
+app.command("find")(regions.find)
 app.command("top")(top.top)
 app.command("reload")(maintenance.reload)
 app.command("backup")(maintenance.backup)

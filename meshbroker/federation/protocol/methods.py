@@ -194,6 +194,18 @@ class Ask(Method, number=(LINK_CLASS, 60), name="link.ask"):
     overflow: Bit
 
 
+class Enquire(Method, number=(LINK_CLASS, 63), name="link.enquire"):
+    """An operator's request, for the home or for a node behind it."""
+
+    enquiry: LongLong
+    route: Blob  # the upstreams that it goes through after the home, with spaces between
+    queue: Text
+    path: Fields
+    observes: Bit
+    borrows: Bit
+    request: Blob
+
+
 # From the home
 
 
@@ -274,6 +286,15 @@ class Tell(Method, number=(LINK_CLASS, 61), name="link.tell"):
 
 class AskOk(Method, number=(LINK_CLASS, 62), name="link.ask-ok"):
     question: LongLong
+
+
+class EnquireOk(Method, number=(LINK_CLASS, 64), name="link.enquire-ok"):
+    """With `more`, the answer goes on in the next of these."""
+
+    enquiry: LongLong
+    outcome: Octet
+    more: Bit
+    answer: Blob
 
 
 class ExchangeStatus(Method, number=(LINK_CLASS, 54), name="link.exchange-status"):

@@ -12,6 +12,7 @@ from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.borrow.source import Loan, LoanSource
 from meshbroker.federation.borrow.want import OutgoingWant
 from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.enquiries import Awaited, Enquiry
 from meshbroker.federation.protocol.flow import MOST_STREAMS, Arrivals
 from meshbroker.federation.protocol.loans import NO_MESSAGE, LoanTerms, Settlements, read_runs
 from meshbroker.federation.protocol.methods import Status
@@ -67,6 +68,7 @@ class BorrowSession(LoanSource):
         self._syncs: deque[Callable[[], None]] = deque()
         self._questions: dict[int, Question] = {}
         self._last_question = 0
+        self._enquiries = Awaited(link.here, link.name)
         self._at_end_of_turn = Chore(self._clock.last, self._flush)
         self._grace_s = link.context.limits.grace_s  # until the home has said its own
         self._grace = Timer(self._clock, self._grace_over)
@@ -121,6 +123,7 @@ class BorrowSession(LoanSource):
         questions, self._questions = self._questions, {}
         for question in questions.values():
             question.done()
+        self._enquiries.cut()
         if final:
             self._lapse()
 
@@ -252,6 +255,11 @@ class BorrowSession(LoanSource):
         )
         self._send(ask)
 
+    def enquire(self, enquiry: Enquiry) -> None:
+        method = self._enquiries.add(enquiry)
+        if method is not None:
+            self._send(method)
+
     def settle(self, loan: int, outcome: int) -> None:
         if self._claims.close(loan, outcome):
             self._settlements.add(loan, outcome)
@@ -349,6 +357,8 @@ class BorrowSession(LoanSource):
             self._questions[method.question].heard(answer)
         elif isinstance(method, protocol.AskOk) and method.question in self._questions:
             self._questions.pop(method.question).done()
+        elif isinstance(method, protocol.EnquireOk):
+            self._enquiries.hear(method)
         elif isinstance(method, protocol.Heir):
             self._heir(method.twin)
         elif isinstance(method, protocol.ExchangeStatus):
