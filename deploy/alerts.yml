@@ -27,7 +27,7 @@ groups:
 
       # Not by state, as a link that goes from silent to down would start the wait again.
       - alert: MeshbrokerLinkDown
-        expr: meshbroker_link_up == 0 unless ignoring (state) meshbroker_link_state{state="paused"} == 1
+        expr: meshbroker_link_up == 0 unless ignoring (state) meshbroker_link_state{state=~"paused|stopped"} == 1
         for: 1m
         labels: { severity: critical }
         annotations:

@@ -116,8 +116,7 @@ class LendSession:
         self._batches.connect(writer)
         self._arrivals = Arrivals(self.vhost.context, self.send)
         self.absence = Cause.CUT
-        self.home.absences.forget(self.borrower)
-        self.home.refusals.forget(self.borrower)
+        self.home.session_connected(self)
         self.since = self.vhost.clock.now
         if self.signer.awaited_by:
             self._reclaiming.after(self._grace_s())
