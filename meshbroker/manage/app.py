@@ -27,6 +27,7 @@ from meshbroker.manage.api import (
     publishing,
     queues,
     regions,
+    session,
 )
 from meshbroker.manage.backend.backend import Backend
 from meshbroker.manage.explain import queue as explain
@@ -53,6 +54,7 @@ _PARTS = (
     connections,
     federation_links,
     definitions,
+    session,
     configured,
     maintenance,
 )
