@@ -18,6 +18,7 @@ from meshbroker.manage.api import (
     drain,
     exchanges,
     federation_links,
+    finding,
     getting,
     maintenance,
     mesh,
@@ -27,6 +28,7 @@ from meshbroker.manage.api import (
     overview,
     publishing,
     queues,
+    regions,
     session,
 )
 from meshbroker.manage.backend.backend import Backend
@@ -41,6 +43,8 @@ _CONSOLE = Path(__file__).with_name("console")
 _PARTS = (
     queues,
     mesh,
+    regions,
+    finding,
     explain,
     overview,
     metrics,

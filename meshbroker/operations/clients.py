@@ -6,7 +6,7 @@ from meshbroker.auth.access import Access
 from meshbroker.auth.password_checks import PasswordChecks
 from meshbroker.auth.users import Users
 from meshbroker.broker.base.clock import Timer
-from meshbroker.broker.base.message import ACK, REJECT
+from meshbroker.broker.base.message import ACK, REJECT, Entry
 from meshbroker.broker.context import Context
 from meshbroker.broker.queues.consumers import LocalConsumer
 from meshbroker.broker.queues.queue import Queue
@@ -117,6 +117,9 @@ class ClientChannel:
         raise NotImplementedError
 
     def consumers(self) -> list["ClientConsumer"]:
+        raise NotImplementedError
+
+    def unacked(self) -> list[Entry]:
         raise NotImplementedError
 
 

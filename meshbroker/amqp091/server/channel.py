@@ -57,7 +57,7 @@ class Channel(ClientChannel):
         self.topology = Topology(self)
         self.publishing = Publishing(self)
         self.consuming = Consuming(self)
-        self.ack_timeout = AckTimeout(self.clock, connection.outbox, self._unacked)
+        self.ack_timeout = AckTimeout(self.clock, connection.outbox, self.unacked)
 
     def details(self) -> Table:
         return {
@@ -73,7 +73,7 @@ class Channel(ClientChannel):
     def consumers(self) -> list[ClientConsumer]:
         return list(self.consuming.consumers.values())
 
-    def _unacked(self) -> list[Entry]:
+    def unacked(self) -> list[Entry]:
         return [
             *([] if self.transaction is None else self.transaction.settling),
             *self.consuming.unacked.values(),

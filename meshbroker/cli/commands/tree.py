@@ -18,6 +18,7 @@ from meshbroker.cli.commands import (
     offline,
     publishing,
     queues,
+    regions,
     status,
     store,
     top,
@@ -68,6 +69,8 @@ app.command("hash-password", context_settings={"allow_extra_args": True, "ignore
 )
 app.command("status")(status.status)
 app.command("explain")(status.explain)
+app.command("holders")(regions.holders)
+app.command("find")(regions.find)
 app.command("top")(top.top)
 app.command("reload")(maintenance.reload)
 app.command("backup")(maintenance.backup)
