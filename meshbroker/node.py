@@ -19,6 +19,7 @@ from meshbroker.config import patterns
 from meshbroker.config.settings import Settings
 from meshbroker.dialing.dials import Dialled, Dials
 from meshbroker.federation.agent import Agent
+from meshbroker.federation.retirement import Retirement
 from meshbroker.greeting import Greeting, Protocols
 from meshbroker.operations.clients import Clients
 from meshbroker.routes.routes import Routes
@@ -44,6 +45,7 @@ class Node:
         self.agent = Agent(self._dials, self.broker.vhosts)
         self.routes = Routes(self._dials, self.broker.vhosts)
         self.clients = Clients(self.context, self.broker.vhosts)
+        self.retirement = Retirement(self.agent, self.clients)
         self.password_checks = self.clients.password_checks
         self._protocols: Protocols = dict.fromkeys(GREETINGS, partial(Connection, self.clients, self.agent))
         self._protocols.update(protocols(self.clients))

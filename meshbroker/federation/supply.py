@@ -474,7 +474,7 @@ class QueueSupply(Supply):
     def _choose_relays(self) -> None:
         """One want for each origin, the one with the most hops left, or a mesh would carry every path."""
         chosen: dict[str, WantConsumer] = {}
-        if self.queue.consumers.leave_some:
+        if self.queue.consumers.leave_some and not self.queue.bequeathed:
             for remote in self.queue.remote_consumers:
                 if isinstance(remote, WantConsumer) and remote.hops < self._max_hops:
                     rival = chosen.get(remote.origin)

@@ -73,7 +73,7 @@ class World:
         self.next_number = itertools.count(1).__next__
 
     def run(self, suffer):
-        with _watching_the_log(self):
+        with watching_the_log(self):
             self._run(suffer)
 
     def start(self):
@@ -162,7 +162,7 @@ class _Watcher(logging.Handler):
 
 
 @contextmanager
-def _watching_the_log(world):
+def watching_the_log(world):
     log, watcher = logging.getLogger("meshbroker"), _Watcher(world)
     level, propagate = log.level, log.propagate
     log.setLevel(logging.INFO if world.timeline.tracing else logging.WARNING)

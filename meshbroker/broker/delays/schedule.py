@@ -6,7 +6,7 @@ from typing import Final
 
 from meshbroker.broker.base.clock import NEVER, Chore, Timer
 from meshbroker.broker.base.message import Message, ttl_s_of
-from meshbroker.broker.delays.parts import Line, Part, earliest, message_of
+from meshbroker.broker.delays.parts import Line, Part, earliest, first_of, message_of
 from meshbroker.broker.delays.stamps import stamped, unstamped
 from meshbroker.broker.delays.timetable import Timetable
 from meshbroker.broker.routing.exchange import Destination, Pending, Unavailable
@@ -25,6 +25,8 @@ _SORTING_SHARE: Final = 4  # steps for each of a new message's, so that publishe
 Route = Callable[[Message], list[Destination]]
 # It places a message whole, or returns what is in its way.
 Place = Callable[[Message, list[Destination]], str]
+# It is given a message and when that is due, and returns whether it has taken it.
+Successor = Callable[[Message, float], bool]
 
 
 class Schedule(Owner):
@@ -39,6 +41,7 @@ class Schedule(Owner):
     ) -> None:
         self.number = number
         self.timetable = Timetable(vhost.context, self, number, durable)
+        self.successor: Successor | None = None  # takes them all, due or not
         self._vhost = vhost
         self._clock = vhost.clock
         self._journal = vhost.journal
@@ -110,7 +113,10 @@ class Schedule(Owner):
             return
         self._running = True  # placing runs chores, and may add dead letters
         try:
-            self._release()
+            if self.successor is None:
+                self._release()
+            else:
+                self._surrender(self.successor)
             self._tidy()
         finally:
             self._running = False
@@ -146,6 +152,16 @@ class Schedule(Owner):
                 return
             self._gather_until = clock.now + _GATHER_S
             clock.run_soon()  # consumers take each before the next comes, as from a publisher
+
+    def _surrender(self, successor: Successor) -> None:
+        self._halt, self._in_hand = "", None
+        for line in self.timetable.lines:
+            line.resting = False
+        while (first := first_of(self.timetable.parts)) is not None:
+            part, entry = first
+            if not successor(unstamped(message_of(entry)), self._moment(part.due_us)):
+                return
+            self.timetable.remove(part, entry)
 
     def _hand_on(self, part: Part, entry: Stored) -> bool:
         """Returns whether the next may be tried."""

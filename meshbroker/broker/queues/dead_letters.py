@@ -61,13 +61,14 @@ class DeadLetters:
 
     def __init__(self, queue: "Queue", cascade: Cascade) -> None:
         self.obstacle = ""  # why a letter last had to be held
+        self.last_resort: Callable[[Message], bool] | None = None  # may take one that cannot be sent
         self._queue = queue
         self._context = queue.context
         self._cascade = cascade
         self._at_most_once = Publisher(queue.vhost, whole=False, attended=False, moves=True)
         self._at_least_once = Publisher(queue.vhost, whole=True, attended=False, moves=True)
         self._waiting: deque[tuple[Stored, str]] = deque()  # in order, the first for its body
-        self._kept = Kept(queue, self._send)
+        self._kept = Kept(queue, self._send_kept)
         self._complaints: dict[str, float] = {}  # and when each was last true
         self._adopted_bytes = 0  # while publishers are blocked
 
@@ -95,6 +96,10 @@ class DeadLetters:
         else:  # a restart would lose it here
             self._kept.add(letter, partial(self._after_commit, committed))
         return True
+
+    def inherit(self, letter: Message) -> None:
+        """One that this queue's namesake at a retiring node could not send."""
+        self._kept.add(letter)
 
     def can_adopt(self) -> bool:
         """A queue that keeps its letters takes any, as it borrows no more once they fill it."""
@@ -215,6 +220,12 @@ class DeadLetters:
         outgoing.redelivered = letter.redelivered
         outgoing.provisional = letter.provisional
         return outgoing
+
+    def _send_kept(self, letter: Message) -> int:
+        outcome = self._send(letter)
+        return (
+            GONE if outcome != GONE and self.last_resort is not None and self.last_resort(letter) else outcome
+        )
 
     def _send(self, letter: Message) -> int:
         """Raises Pending, and then keeps in `letter` what the routing has learnt."""

@@ -202,6 +202,8 @@ class Lending:
                 remote.shadow = None if remote is best else best
 
     def _entitled(self, remote: RemoteConsumer, floor: int | None, remotes: list[RemoteConsumer]) -> bool:
+        if self._queue.bequeathed:
+            return False
         if remote.shadow is not None and remote.shadow in remotes and not self.stuck(remote.shadow):
             return False
         return remote.overflow or (floor is not None and remote.priority >= floor)

@@ -21,9 +21,9 @@ class LengthLimit:
             return self._exceeded(count, size_bytes)
         return self._exceeded(count + kept.ready, size_bytes + kept.ready_bytes)
 
-    def would_exceed(self, size_bytes: int) -> bool:
-        """Whether one more would be refused, or would push another out."""
-        return self.refuses(size_bytes) or self._exceeded(1, size_bytes)
+    def would_exceed(self, size_bytes: int, count: int = 1) -> bool:
+        """Whether so many more would be refused, or would push another out."""
+        return self.refuses(size_bytes, count) or self._exceeded(count, size_bytes)
 
     def clogged(self) -> bool:
         kept = self._kept

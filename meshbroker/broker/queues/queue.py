@@ -97,6 +97,7 @@ class Queue(Destination):
         self.dead_letters: DeadLetters | None = None
         self.observer: Callable[[], None] | None = None  # told after each dispatch
         self.lend_to = ""  # a restriction
+        self.bequeathed = False  # its messages are for the node's heir, and are lent no more
         self.consumed = 0  # by the local consumers that borrow together, wherever the messages live
         self.turns_held = 0  # at room that its consumers share with those of other queues
         # Totals of this boot. Loans count at both ends.
@@ -195,6 +196,12 @@ class Queue(Destination):
             self.lending.recall()
         for consumer in self.consumers.all:
             self.credit(consumer)
+        self.wake()
+
+    def stop_lending(self, stopped: bool) -> None:
+        self.bequeathed = stopped
+        if stopped and self.lending is not None:
+            self.lending.recall()
         self.wake()
 
     def follow_upstream(self, single_active: bool) -> None:

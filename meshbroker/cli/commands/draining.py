@@ -14,14 +14,16 @@ from meshbroker.cli.terminal.wording import counted
 
 _MOST_NAMED = 5
 
+Timeout = Annotated[
+    float | None, option("--timeout SECONDS", "Stop waiting then, with exit status 6.", min=0)
+]
+
 
 @remote
 def drain(
     client: Client,
     undo: Annotated[bool, option("--undo", "Feed the consumers again.")] = False,
-    timeout_s: Annotated[
-        float | None, option("--timeout SECONDS", "Stop waiting then, with exit status 6.", min=0)
-    ] = None,
+    timeout_s: Timeout = None,
 ) -> Result:
     """Stop feeding a node's consumers, and wait until they hold nothing.
 

@@ -9,6 +9,7 @@ from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import Binding, Destination, Exchange, Placement
 from meshbroker.broker.routing.namespace import ExchangeMesh
 from meshbroker.broker.routing.routers import is_rabbit_federation
+from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.consent import HOW_TO_FEDERATE
 from meshbroker.federation.exchanges.buffer import BufferHooks
 from meshbroker.federation.exchanges.buffers import Buffers
@@ -82,7 +83,7 @@ class FederatedExchanges(ExchangeMesh):
         twin = destination.name if isinstance(destination, Queue) and is_twin(destination) else ""
         owner = self._links.here if twin else ""
         for link in self._links.by_name.values():
-            if hops <= link.export_hops and link.federates_exchange(source):
+            if hops <= link.export_hops and self._asks_for(link, source):
                 interest = Interest(
                     source.name, source.spec.full_kind, binding.key, binding.arguments, twin, owner
                 )
@@ -91,6 +92,10 @@ class FederatedExchanges(ExchangeMesh):
                 link.interests.remove(binding)
         if isinstance(destination, Queue):
             self.twins.changed(destination.name)
+
+    def _asks_for(self, link: Link, exchange: Exchange) -> bool:
+        """A retiring node takes the copies that wait for it, and wants no more."""
+        return link.federates_exchange(exchange) and not self._vhost.context.alarms.retiring
 
     def unbound(self, binding: Binding) -> None:
         for link in self._links.by_name.values():
@@ -101,7 +106,7 @@ class FederatedExchanges(ExchangeMesh):
         for link in self._links.by_name.values():
             back = link.place == tap.buffer.place or (tap.interest.twin and same_place(link.place, tap.owner))
             onward = tap.hops < link.export_hops and not back
-            if onward and tap.binding is not None and link.federates_exchange(tap.binding.source):
+            if onward and tap.binding is not None and self._asks_for(link, tap.binding.source):
                 link.interests.add(tap, tap.onward(), tap.hops + 1)
             else:
                 link.interests.remove(tap)

@@ -6,6 +6,7 @@ from starlette.responses import Response
 
 from meshbroker.log import audit
 from meshbroker.manage.backend.backend import queues_in
+from meshbroker.manage.http.errors import ApiError
 from meshbroker.manage.http.replies import reply
 from meshbroker.manage.http.waiting import Paced
 from meshbroker.manage.requests.calls import Call, route
@@ -14,6 +15,8 @@ from meshbroker.operations.draining import set_draining
 
 
 async def _set(draining: bool, call: Call) -> Response:
+    if call.context.heir and not draining:
+        raise ApiError(400, f"{call.context.name} is retiring; `retire --undo` ends that and the drain")
     if call.backend.turn(lambda: set_draining(call.context, call.backend.vhosts.values(), draining)):
         audit(call.caller.name, "drain" if draining else "undrain", "node", call.context.name)
     return await _show(call)

@@ -83,7 +83,7 @@ def test_a_drain_holds_back_a_push_route_and_new_queues_but_not_replies(cli, mes
     private = channel.queue_declare("", exclusive=True).method.queue
     replies = consume(channel, private)
     here.publish(private, [b"reply"])
-    pump(channel, lambda: replies)
+    wait_until(pump(channel, lambda: replies), "the reply")
     assert (here.ready_count("out"), here.drain("new")) == (1, [])
     assert cli("drain", "--json", at=here).json["drained"]
     assert cli("drain", "--undo", at=here).text
