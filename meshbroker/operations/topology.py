@@ -10,7 +10,7 @@ from meshbroker.broker.queues.options import QueueSpec
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import Binding, Exchange, ExchangeSpec
 from meshbroker.broker.vhost import VirtualHost
-from meshbroker.log import log
+from meshbroker.log import audit, log
 from meshbroker.operations.actor import Actor, Done, locked
 from meshbroker.wire.values.errors import AmqpError, Code, Refusal
 from meshbroker.wire.values.tables import Table
@@ -42,6 +42,7 @@ def purge_queue(actor: Actor, name: str) -> Done:
     actor.access.require(READ, "queue", name, "purge")
     queue = actor.queue(name)
     count = queue.purge()
+    audit(actor.access.user, "purge", "queue", name, actor.vhost.name, messages=count)
     return Done(actor.vhost.journal.ticket if queue.stored and count else 0, messages=count)
 
 
@@ -60,6 +61,7 @@ def delete_queue(actor: Actor, name: str, if_unused: bool, if_empty: bool) -> Do
         if if_empty and count:
             raise Refusal(f"{vhost.describe('queue', name)} not empty")
         vhost.delete_queue(queue)
+        audit(actor.access.user, "delete", "queue", name, vhost.name, messages=count)
     return Done(vhost.ticket_for("queue", name), messages=count)
 
 
@@ -85,6 +87,7 @@ def delete_exchange(actor: Actor, name: str, if_unused: bool) -> Done:
         if if_unused and name in vhost.delays and vhost.delays[name].schedule.count:
             raise Refusal(f"{what} in use: it holds delayed messages")
         vhost.delete_exchange(exchange)
+        audit(actor.access.user, "delete", "exchange", name, vhost.name)
     return Done(vhost.ticket_for("exchange", name))
 
 
@@ -111,9 +114,13 @@ def unbind(actor: Actor, spec: BindingSpec) -> Done:
     if source is None or destination is None:
         return Done(0)
     binding = Binding(source, destination, spec.key, spec.arguments)
-    if spec.kind == "queue" and binding.identity in source.outgoing:
+    existed = binding.identity in source.outgoing
+    if existed and spec.kind == "queue":
         actor.queue(spec.destination)  # only its owner may unbind an exclusive queue
     vhost.unbind(binding)
+    if existed:
+        user = actor.access.user
+        audit(user, "unbind", spec.kind, spec.destination, vhost.name, source=spec.source, key=spec.key)
     return Done(vhost.journal.ticket_for(binding_key(vhost.name, binding)))
 
 

@@ -1,6 +1,7 @@
 """Metrics for Prometheus."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -13,7 +14,8 @@ from meshbroker.broker.routing.guard import GuardedRouter
 from meshbroker.manage.api.connections import connections_for
 from meshbroker.manage.api.mesh import describe_mesh
 from meshbroker.manage.api.overview import describe_certificates
-from meshbroker.manage.api.queues import lent
+from meshbroker.manage.api.queues import lent, workload
+from meshbroker.manage.backend.ages import oldest_ready_s, oldest_unacked_s
 from meshbroker.manage.backend.backend import queues_in
 from meshbroker.manage.backend.certificates import EXPIRING, VALID
 from meshbroker.manage.backend.health import LINK_STATES
@@ -48,6 +50,13 @@ _QUEUE: list[Family] = [
     ("published_total", "Messages that entered the queue.", attrgetter("published")),
     ("delivered_total", "Deliveries, gets and loans.", attrgetter("delivered")),
     ("acked_total", "Messages acked.", attrgetter("acked")),
+    ("redelivered_total", "Deliveries, gets and loans that were flagged.", attrgetter("redelivered")),
+    (
+        "dead_lettered_total",
+        "Messages that left for the dead-letter exchange.",
+        lambda queue: 0 if queue.dead_letters is None else queue.dead_letters.total,
+    ),
+    ("oldest_ready_seconds", "Since the oldest ready message entered the queue.", oldest_ready_s),
 ]
 _WAITS: list[Family] = [
     ("messages_backing_off", "Ready messages that wait out a retry delay.", attrgetter("backing_off")),
@@ -131,8 +140,21 @@ async def _metrics(call: Call) -> Response:
     queues = [(_labels(each.vhost.name, each.name), each) async for each in Paced(queues_in(call.vhosts()))]
     await upstreams.refresh(queue for _, queue in queues)
     page = _Page()
-    upstream = ("messages_upstream", "Messages that the upstreams could lend.", upstreams.lendable)
-    await page.add("queue_", ["vhost", "queue"], queues, [*_QUEUE, upstream])
+    held_s = await oldest_unacked_s(call.backend)
+    gathered: list[Family] = [
+        ("messages_upstream", "Messages that the upstreams could lend.", upstreams.lendable),
+        (
+            "workload",
+            "Messages to have workers for here; no other node counts them.",
+            partial(workload, call.backend),
+        ),
+        (
+            "oldest_unacked_seconds",
+            "The longest that a client or link has held a message.",
+            lambda queue: held_s.get(queue, 0),
+        ),
+    ]
+    await page.add("queue_", ["vhost", "queue"], queues, [*_QUEUE, *gathered])
     waits = [(labels, waits_in(queue)) async for labels, queue in Paced(queues)]
     await page.add("queue_", ["vhost", "queue"], waits, _WAITS)
     plugged = [

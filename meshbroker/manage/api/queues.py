@@ -9,7 +9,8 @@ from starlette.responses import Response
 from meshbroker.broker.queues.looking import waits_in
 from meshbroker.broker.queues.options import QueueSpec
 from meshbroker.broker.queues.queue import Queue
-from meshbroker.log import log
+from meshbroker.broker.queues.workload import share_of
+from meshbroker.log import audit
 from meshbroker.manage.api.configured import definition_of
 from meshbroker.manage.api.connections import describe_consumer, may_see
 from meshbroker.manage.backend.backend import Backend, queues_in
@@ -27,6 +28,16 @@ from meshbroker.operations.clients import ClientConsumer
 
 def lent(queue: Queue) -> int:
     return 0 if queue.lending is None else queue.lending.loans
+
+
+def workload(backend: Backend, queue: Queue) -> int:
+    """What the workers here hold, and their share of what is ready here and upstream."""
+    links = backend.federation(queue.vhost).links.by_name
+    upstream = sum(  # RabbitMQ gives out no shares
+        report.share if links[answer.link].native else report.lendable
+        for answer, report in backend.upstreams.reports(queue)
+    )
+    return queue.unacked - lent(queue) + share_of(queue, queue.vhost.origin) + upstream
 
 
 def _is_federated(queue: Queue) -> bool:
@@ -75,6 +86,7 @@ def describe_queue(backend: Backend, queue: Queue) -> Row:
         "groups": waits.groups,
         "messages_lent": lent(queue),
         "messages_upstream": backend.upstreams.lendable(queue),
+        "workload": workload(backend, queue),
         "message_bytes_ready": queue.backlog.ready_bytes,
         "message_stats": message_stats(totals_of(queue), backend.rates.of(queue)),
     }
@@ -90,15 +102,19 @@ def queue_spec(name: str, fields: Fields) -> QueueSpec:
     return QueueSpec(name, fields.flag("durable"), fields.flag("auto_delete"), 0, fields.table("arguments"))
 
 
+def _needs_upstreams(call: Call) -> bool:
+    return shows(call, "messages_upstream") or shows(call, "workload")
+
+
 async def _list(call: Call) -> Response:
-    prepare = call.backend.upstreams.refresh if shows(call, "messages_upstream") else None
+    prepare = call.backend.upstreams.refresh if _needs_upstreams(call) else None
     describe = partial(describe_queue, call.backend)
     return await listing(call, queues_in(call.vhosts()), describe, lambda queue: queue.name, prepare)
 
 
 async def _show(call: Call) -> Response:
     queue = call.queue()
-    if shows(call, "messages_upstream"):
+    if _needs_upstreams(call):
         await call.backend.upstreams.refresh([queue])
     consumers = [
         describe_consumer(each)
@@ -137,7 +153,7 @@ async def _recall(call: Call) -> Response:
     def recall() -> int:
         queue = call.queue()
         count = call.backend.federation(queue.vhost).home.recall(queue, node)
-        log.warning("user %r recalls %d loans of queue %r", call.caller.name, count, queue.name)
+        audit(call.caller.name, "recall", "queue", queue.name, queue.vhost.name, loans=count)
         return count
 
     return reply({"recalled": call.backend.turn(recall)})

@@ -23,6 +23,8 @@ def incoming(backend: Backend, queue: Queue) -> str:
             if answer.link == link.name and report.lendable and not _is_of_no_use(queue, link):
                 return f", borrowed from {answer.node}"
     for link in queue.supply.links:
+        if link.is_forgotten():
+            continue
         if trouble := _trouble(link):
             return f" if it is published here, but {trouble}"
         if _is_of_no_use(queue, link):
@@ -42,7 +44,11 @@ def borrowing_lines(backend: Backend, queue: Queue) -> list[Line]:
     for link in supply.links:
         heard = [(answer, report) for answer, report in reports if answer.link == link.name]
         if trouble := _trouble(link):
-            lines.append(Line(f"upstream {trouble}: {health_of(link).reason}", PROBLEM))
+            lines.append(
+                Line(
+                    f"upstream {trouble}: {health_of(link).reason}", INFO if link.is_forgotten() else PROBLEM
+                )
+            )
         elif not any(answer.node == link.name for answer, _ in reports):
             lines.append(Line(f"upstream {link.name} is up, but has not said in time what it holds", INFO))
         for answer, report in sorted(heard, key=lambda each: each[0].node != link.name):

@@ -41,7 +41,18 @@ def outgoing(queue: Queue, restriction: str) -> str:
     if queue.consumers.claim(Kind(restriction)):
         return ""
     awaited = [remote for remote in entitled if not lending.stuck(remote)] or entitled
-    return f"waits until {' or '.join(dict.fromkeys(each.node for each in awaited[:5]))} has room for it"
+    names = " or ".join(dict.fromkeys(each.node for each in awaited[:5]))
+    cause = ""
+    if all(_is_busy(remote) for remote in awaited):
+        cause = ": the consumers there are busy with other messages"
+    elif all(lending.stuck(remote) and remote.loans for remote in awaited):
+        cause = ": the consumers there hold their loans and settle none"
+    return f"waits until {names} has room for it{cause}"
+
+
+def _is_busy(remote: RemoteConsumer) -> bool:
+    """It asks for nothing though it holds nothing, so what fills its consumers came from elsewhere."""
+    return isinstance(remote, WantConsumer) and not remote.loans and not remote.is_wanted()
 
 
 def lent_to_none(backend: Backend, queue: Queue) -> str:
@@ -130,16 +141,26 @@ def lending_lines(call: Call, queue: Queue, restrictions: dict[str, int]) -> lis
     return lines
 
 
-def absent_borrowers(backend: Backend, queue: Queue) -> list[BorrowerHealth]:
-    """Their wants ended with their connections, so any of them may be the one that is missed."""
-    buffer = backend.federation(queue.vhost).exchanges.buffers.by_name.get(queue.name)
+def _absent_borrowers(backend: Backend, queue: Queue) -> list[BorrowerHealth]:
     return [
-        each
-        for each in borrowers_of(backend.agent)
-        if each.state != "up"
-        and each.vhost == queue.vhost.name
-        and (queue.federated is not False or (buffer is not None and buffer.borrower == each.name))
+        each for each in borrowers_of(backend.agent) if each.state != "up" and each.vhost == queue.vhost.name
     ]
+
+
+def missed_borrowers(backend: Backend, queue: Queue) -> list[BorrowerHealth]:
+    """Those that are away, and are known to have taken from this queue or asked for it."""
+    names = set()
+    if buffer := backend.federation(queue.vhost).exchanges.buffers.by_name.get(queue.name):
+        names.add(buffer.borrower)
+    if queue.lending is not None:
+        names |= queue.lending.borrowers | {signer.key.node for signer in queue.lending.book.uses}
+    return [each for each in _absent_borrowers(backend, queue) if each.name in names]
+
+
+def _might_borrow(backend: Backend, queue: Queue, name: str) -> bool:
+    shared = isinstance(queue.supply, QueueSupply) and any(link.name == name for link in queue.supply.links)
+    consent = backend.federation(queue.vhost).home.consent
+    return bool(queue.federated or shared) and consent.for_queue(queue, name, [name]) == Status.SERVING
 
 
 def absence(borrower: BorrowerHealth, queue: Queue) -> str:
@@ -149,12 +170,16 @@ def absence(borrower: BorrowerHealth, queue: Queue) -> str:
 
 def absent_lines(backend: Backend, queue: Queue) -> list[Line]:
     lines = []
-    for each in absent_borrowers(backend, queue)[:_MOST_LINES]:
+    missed = missed_borrowers(backend, queue)
+    for each in missed[:_MOST_LINES]:
         text = f"{absence(each, queue)}: {each.reason}"
         if each.session is not None and each.session.loans:
             loans = count(len(each.session.loans), "loan")
             text += f"; it keeps {loans}, of all queues together, until limits.grace_s is over"
         lines.append(Line(text, INFO if queue.consumers.all or each.state == "stopped" else PROBLEM))
+    for each in _absent_borrowers(backend, queue)[:_MOST_LINES]:
+        if each not in missed and _might_borrow(backend, queue, each.name):
+            lines.append(Line(f"{absence(each, queue)}; it is not known to use this queue", INFO))
     return lines
 
 
@@ -189,6 +214,8 @@ def _standing(call: Call, lending: Lending, remote: RemoteConsumer, entitled: li
         return Line(f"{text}, and is waiting: {cause}", INFO)
     if holder is not None and holder is not remote and (holder.loans or holder in entitled):
         return Line(f"{text}, and is waiting: {holder.node} has the queue to itself", INFO)
+    if _is_busy(remote):
+        return Line(f"{text}, and is busy with other messages, such as its own backlog", INFO)
     if lending.stuck(remote):
         idle = f"has had no room and settled nothing {since(remote.active_at, queue.context.clock)}"
         level = PROBLEM if queue.ready else INFO

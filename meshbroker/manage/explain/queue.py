@@ -12,7 +12,7 @@ from meshbroker.manage.api.connections import may_see
 from meshbroker.manage.api.queues import lent
 from meshbroker.manage.backend.backend import Backend
 from meshbroker.manage.backend.health import alarms_of
-from meshbroker.manage.explain import borrowing, delayed, lending, waits
+from meshbroker.manage.explain import borrowing, delayed, lending, stalls, waits
 from meshbroker.manage.explain.phrases import INFO, OK, PROBLEM, Line, count
 from meshbroker.manage.http.errors import ApiError
 from meshbroker.manage.http.replies import reply
@@ -20,10 +20,11 @@ from meshbroker.manage.requests.calls import Call, route
 from meshbroker.operations.clients import ClientConsumer
 
 
-def explain(call: Call, queue: Queue) -> tuple[str, list[Line]]:
+def explain(call: Call, queue: Queue, stalled_after_s: int) -> tuple[str, list[Line]]:
     backend = call.backend
     restrictions = ready_by_restriction(queue)
     waiting = waits_in(queue)
+    stalled = stalls.stalls_in(queue, stalled_after_s)
     lines = [
         *(Line(f"publishers are blocked; {alarm}", PROBLEM) for alarm in alarms_of(backend.context)),
         *_contents(queue),
@@ -31,6 +32,7 @@ def explain(call: Call, queue: Queue) -> tuple[str, list[Line]]:
         *_kept(queue),
         *delayed.delayed_lines(queue),
         *([] if queue.name.startswith(SHARES_PREFIX) else [_consumers(queue)]),
+        *stalls.stall_lines(call, stalled),
         *waits.selector_lines(call, queue),
         *_shares(backend, queue),
         *_routes(backend, queue),
@@ -38,13 +40,14 @@ def explain(call: Call, queue: Queue) -> tuple[str, list[Line]]:
         *lending.absent_lines(backend, queue),
         *borrowing.borrowing_lines(backend, queue),
     ]
-    return _verdict(call, queue, waiting, next(iter(restrictions), queue.lend_to)), lines
+    return _verdict(call, queue, waiting, stalled, next(iter(restrictions), queue.lend_to)), lines
 
 
-def _verdict(call: Call, queue: Queue, waiting: Waits, restriction: str) -> str:
+def _verdict(call: Call, queue: Queue, waiting: Waits, stalled: stalls.Stalls, restriction: str) -> str:
     """`restriction` is the next message's."""
     backend = call.backend
-    consumers = queue.consumers.active()
+    drained = queue.consumers.drained
+    consumers = [] if drained else queue.consumers.active()
     handover = _handovers(backend, queue.vhost).get(queue)
     if handover is not None and queue.name.startswith(SHARES_PREFIX) and not consumers:
         fate = f"waits for {handover.obstacle}" if handover.obstacle else "goes to a living twin"
@@ -52,6 +55,9 @@ def _verdict(call: Call, queue: Queue, waiting: Waits, restriction: str) -> str:
     if consumers and queue.lending is not None and queue.lending.excludes_locals():
         loans = count(queue.lending.loans, "loan")
         return f"The next message waits for the end of {loans}, as the queue is for one consumer at a time."
+    if drained:
+        fate = lending.outgoing(queue, restriction) or "waits for another node to borrow it"
+        return f"The next message {fate}, as this node is drained."
     if verdict := waits.all_waiting(queue, waiting):
         return verdict
     unless = "; one of a live group waits its turn in that group" if waiting.groups else ""
@@ -65,6 +71,8 @@ def _verdict(call: Call, queue: Queue, waiting: Waits, restriction: str) -> str:
     if allowed:
         after = waits.spills_after(queue) if queue.remote_consumers else ""
         instead = f", or may be lent once it has waited {after}" if after else ""
+        if cause := stalls.all_stalled(allowed, stalled):
+            return f"The next message waits{instead}: {cause}."
         return f"The next message waits until {_local(call, queue)} has room for it{instead}."
     barred = lending.barred_borrowers(queue, restriction)
     if barred or consumers:
@@ -75,7 +83,7 @@ def _verdict(call: Call, queue: Queue, waiting: Waits, restriction: str) -> str:
         return f"The next message waits for a consumer here, which could borrow {there} from upstream."
     if lending.lent_to_none(backend, queue):
         return "The next message waits here: there is no consumer, and the queue is not federated."
-    for each in lending.absent_borrowers(backend, queue):
+    for each in lending.missed_borrowers(backend, queue):
         return f"The next message waits here: there is no consumer, and {lending.absence(each, queue)}."
     return "The next message waits here: there is no consumer, and no other node is borrowing the queue."
 
@@ -141,6 +149,8 @@ def _consumers(queue: Queue) -> Line:
         return Line("no local consumer", PROBLEM if queue.ready and not queue.remote_consumers else INFO)
     active = queue.consumers.active()
     text = count(total, "local consumer")
+    if queue.consumers.drained:
+        return Line(f"{text}; none is fed until `drain --undo`", INFO)
     if len(active) < total:
         text += f", {total - len(active)} of them standing by for the single active one"
     if free := sum(each.has_credit() for each in active):
@@ -173,8 +183,9 @@ async def _explain(call: Call) -> Response:
         also = f"; {', '.join(waiting)} would borrow from it once it is declared here" if waiting else ""
         also += "".join(f"; {text}" for text in _shares_elsewhere(backend, vhost, name))
         raise ApiError(404, f"no {vhost.describe('queue', name)}{also}")
+    after_s = call.query.integer("stalled_after_s", 0, 10**9, stalls.STALLED_AFTER_S)
     await backend.upstreams.refresh([call.queue()])
-    verdict, lines = backend.turn(lambda: explain(call, call.queue()))
+    verdict, lines = backend.turn(lambda: explain(call, call.queue(), after_s))
     rows = [vars(each) for each in lines]
     return reply({"vhost": vhost.name, "queue": name, "verdict": verdict, "lines": rows})
 

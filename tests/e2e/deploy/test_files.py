@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shutil
@@ -44,7 +45,7 @@ def test_each_alert_fires_when_it_should_and_not_on_a_near_miss():
     assert set(alerts) == set(re.findall(r"alertname: (\w+)", (DEPLOY / "alerts.test.yml").read_text()))
 
 
-def test_a_node_serves_every_metric_and_label_that_the_alerts_use(tmp_path):
+def test_a_node_serves_every_metric_and_label_that_the_alerts_the_dashboard_and_the_scaler_use(tmp_path):
     with Mesh(tmp_path) as mesh:
         far, near = mesh.node("far"), mesh.node("near", federated=["orders"])
         near.config["http"] = {"listen": f"{HOST}:{mesh.free_port()}"}
@@ -63,13 +64,33 @@ def test_a_node_serves_every_metric_and_label_that_the_alerts_use(tmp_path):
                 return dict(re.findall(r"^(\w+)(.*)", response.read().decode(), re.MULTILINE))
 
         rules = (DEPLOY / "alerts.yml").read_text()
-        used = set(re.findall(r"meshbroker_\w+", rules))
+        queries = _queries()
+        used = set(re.findall(r"meshbroker_\w+", " ".join([rules, *queries])))
         wait_until(lambda: used <= scrape().keys(), "every metric")
         served = scrape()
     for rule in yaml.safe_load(rules)["groups"][0]["rules"]:
         labels = set(re.findall(r"\$labels\.(\w+)", rule["annotations"]["summary"])) - {"instance"}
         for metric in re.findall(r"meshbroker_\w+", rule["expr"]):
             assert labels <= set(re.findall(r'(\w+)="', served[metric])), rule["alert"]
+    for query in queries:
+        named = re.findall(r'(?:by \(|\{\{|, )(\w+)(?=[,)}])|(\w+)=~?"', query)
+        labels = {"".join(each) for each in named} - {"instance"}
+        metrics = re.findall(r"meshbroker_\w+", query)
+        assert metrics, query
+        for metric in metrics:
+            assert labels <= set(re.findall(r'(\w+)="', served[metric])), query
+
+
+def _queries():
+    """The dashboard's, each with its legend, and the scaler's."""
+    dashboard = json.loads((DEPLOY / "grafana.json").read_text())
+    targets = [target for panel in dashboard["panels"] for target in panel["targets"]]
+    [trigger] = yaml.safe_load((DEPLOY / "keda.yaml").read_text())["spec"]["triggers"]
+    return [
+        *(f"{target['expr']} {target['legendFormat']}" for target in targets),
+        *(each["query"] for each in dashboard["templating"]["list"] if each["type"] == "query"),
+        trigger["metadata"]["query"],
+    ]
 
 
 def test_dead_letters_that_no_queue_takes_show_in_their_alert_s_metric(tmp_path):
