@@ -21,6 +21,10 @@ x-node: &node
   ulimits:
     nofile: 65536
 
+# Each node's mesh.toml and teams are links to ../shared.
+x-shared: &shared
+  { type: volume, source: mesh, target: /etc/shared, read_only: true, volume: { subpath: shared } }
+
 services:
   init:
     <<: *locked-down
@@ -39,13 +43,14 @@ services:
       - eu-east=eu-east
       - us-central=us-central
 
-  # Each node sees only its own folder of the mesh: not the CA's key, nor another node's secrets.
+  # Each node sees only its own folder and the shared one: not the CA's key, nor another node's secrets.
   eu-west:
     <<: *node
     ports: ["127.0.0.1:5681:5671", "127.0.0.1:15681:15672"]
     volumes:
       - { type: volume, source: mesh, target: /etc/meshbroker, read_only: true, volume: { subpath: eu-west } }
       - eu-west:/var/lib/meshbroker
+      - *shared
 
   eu-east:
     <<: *node
@@ -53,6 +58,7 @@ services:
     volumes:
       - { type: volume, source: mesh, target: /etc/meshbroker, read_only: true, volume: { subpath: eu-east } }
       - eu-east:/var/lib/meshbroker
+      - *shared
 
   us-central:
     <<: *node
@@ -60,6 +66,7 @@ services:
     volumes:
       - { type: volume, source: mesh, target: /etc/meshbroker, read_only: true, volume: { subpath: us-central } }
       - us-central:/var/lib/meshbroker
+      - *shared
 
 volumes:
   mesh:

@@ -15,6 +15,7 @@ from meshbroker.manage.api import (
     configured,
     connections,
     definitions,
+    drain,
     exchanges,
     federation_links,
     finding,
@@ -22,6 +23,7 @@ from meshbroker.manage.api import (
     maintenance,
     mesh,
     metrics,
+    moves,
     neighbours,
     overview,
     publishing,
@@ -57,6 +59,8 @@ _PARTS = (
     session,
     configured,
     maintenance,
+    moves,
+    drain,
 )
 
 
@@ -86,6 +90,8 @@ async def _health(request: Request) -> Response:
 async def _ready(request: Request) -> Response:
     """An alarm leaves a node ready: only its consumers can clear it."""
     backend: Backend = request.app.state.backend
+    if backend.context.draining:
+        return reply({"status": "draining"}, 503)
     return reply({"status": "not ready"}, 503) if backend.context.stopping else reply({"status": "ok"})
 
 

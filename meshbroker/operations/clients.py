@@ -6,7 +6,7 @@ from meshbroker.auth.access import Access
 from meshbroker.auth.password_checks import PasswordChecks
 from meshbroker.auth.users import Users
 from meshbroker.broker.base.clock import Timer
-from meshbroker.broker.base.message import ACK, REJECT
+from meshbroker.broker.base.message import ACK, REJECT, Entry
 from meshbroker.broker.context import Context
 from meshbroker.broker.queues.consumers import LocalConsumer
 from meshbroker.broker.queues.queue import Queue
@@ -119,6 +119,9 @@ class ClientChannel:
     def consumers(self) -> list["ClientConsumer"]:
         raise NotImplementedError
 
+    def unacked(self) -> list[Entry]:
+        raise NotImplementedError
+
 
 class ClientConsumer(LocalConsumer):
     def __init__(self, channel: ClientChannel, queue: Queue, tag: str, priority: int, no_ack: bool) -> None:
@@ -127,7 +130,6 @@ class ClientConsumer(LocalConsumer):
         self.tag = tag
         self.no_ack = no_ack
         self.prefetch = 0
-        self.unsettled = 0
 
     def count_settled(self, outcome: int) -> None:
         if outcome in (ACK, REJECT):

@@ -24,14 +24,15 @@ class Hashing:
             self._nursery.start_soon(self._run, check)
 
     async def _run(self, check: Check) -> None:
-        passed = await trio.to_thread.run_sync(_passes, check)
+        matched = await trio.to_thread.run_sync(_matching_hash, check)
         self._running -= 1
-        self._turn(self._checks.finish, check, passed)
+        self._turn(self._checks.finish, check, matched)
 
 
-def _passes(check: Check) -> bool:
-    if check.password_hash is not None and matches(check.password_hash, check.password):
-        return True
+def _matching_hash(check: Check) -> str | None:
+    for password_hash in check.hashes:
+        if matches(password_hash, check.password):
+            return password_hash
     if check.decoy is not None:
         matches(check.decoy, check.password)
-    return False
+    return None

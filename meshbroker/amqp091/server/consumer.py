@@ -154,11 +154,12 @@ class PluginConsumer(RemoteConsumer):
         super().__init__(inner.queue, inner.priority, "RabbitMQ's federation plugin")
         self.sole, self.identity = inner.sole, inner.identity
         self.reaches = [""]
+        self.is_client = True
         self.selector = inner.selector
         self._inner = inner
 
     def has_credit(self) -> bool:
-        return self._inner.has_credit()
+        return not self.queue.consumers.drained and self._inner.has_credit()
 
     def deliver(self, entry: Entry, message: Message) -> None:
         self._inner.deliver(entry, message)

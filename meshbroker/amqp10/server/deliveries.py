@@ -48,7 +48,7 @@ class Deliveries(Settler):
         self._in_transactions: dict[int, Entry] = {}  # those that the client has given an outcome there
         self._left_open: set[int] = set()  # of those, the ones that it has not settled
         self._bound = UnackedBound(context, session.go_on)
-        self.timeout = AckTimeout(context.clock, session.connection.outbox, self._held)
+        self.timeout = AckTimeout(context.clock, session.connection.outbox, self.held)
 
     def has_room(self) -> bool:
         return self._bound.has_room(len(self.unsettled) + len(self._in_transactions), False)
@@ -171,7 +171,7 @@ class Deliveries(Settler):
         taker.count_settled(outcome)
         self._session.turns.review()
 
-    def _held(self) -> list[Entry]:
+    def held(self) -> list[Entry]:
         return [*self._in_transactions.values(), *self.unsettled.values()]
 
 

@@ -20,8 +20,15 @@ _SQLITE_MAGIC = b"SQLite format 3\0"
 
 
 @remote
-def reload(client: Client) -> Result:
+def reload(
+    client: Client,
+    dry_run: Annotated[bool, option("--dry-run", "List what would change, and change nothing.")] = False,
+) -> Result:
     """Make a running node apply its changed file."""
+    if dry_run:
+        answer = client.post(api("reload", "dry-run"))
+        verdict = "a dry run: none of that was applied" if answer["changes"] else "nothing would change"
+        return Result(answer, lambda: map(text, [*answer["changes"], verdict]))
     answer = client.post(api("reload"))
     return Result(answer, lambda: map(text, answer["changes"] or ["nothing has changed"]))
 

@@ -51,6 +51,8 @@ def remote(command: Callable[Concatenate[Client, ...], Result | None]) -> Callab
             result.show(values["as_json"])
             if result.has_problem:
                 raise typer.Exit(Status.PROBLEM)
+            if result.is_empty:
+                raise typer.Exit(Status.EMPTY)
 
     connected.__doc__ = command.__doc__
     connected.__annotations__ = {each.name: each.annotation for each in parameters}

@@ -10,9 +10,11 @@ from meshbroker.cli.commands import (
     bindings,
     connections,
     consuming,
+    draining,
     exchanges,
     links,
     maintenance,
+    moving,
     offline,
     publishing,
     queues,
@@ -73,6 +75,7 @@ app.command("top")(top.top)
 app.command("reload")(maintenance.reload)
 app.command("backup")(maintenance.backup)
 app.command("forget")(links.forget)
+app.command("drain")(draining.drain)
 app.command("publish")(publishing.publish)
 app.command("consume")(consuming.consume)
 app.command("bench")(bench.bench)
@@ -80,10 +83,11 @@ app.command("bind")(bindings.bind)
 app.command("unbind")(bindings.unbind)
 _add_group(
     "queue",
-    "List, declare, purge and delete queues, and recall their loans.",
+    "List, declare, purge and delete queues, move their messages, and recall their loans.",
     list=queues.list_queues,
     declare=queues.declare,
     purge=queues.purge,
+    move=moving.move,
     recall=queues.recall,
     delete=queues.delete,
 )

@@ -1,12 +1,12 @@
 """All that this package knows of the event loop."""
 
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import Generic, TypeVar
 
 import trio
 
-__all__ = ["Event", "Paced", "sleep", "wait", "within"]
+__all__ = ["Event", "Paced", "sleep", "together", "wait", "within"]
 
 Event = trio.Event
 sleep = trio.sleep
@@ -34,6 +34,18 @@ class Paced(Generic[Item]):
         for item in self._items:
             return item
         raise StopAsyncIteration
+
+
+async def together(work: Callable[[Item], Awaitable[None]], items: Iterable[Item], at_once: int) -> None:
+    waiting = iter(list(items))
+
+    async def worker() -> None:
+        for item in waiting:
+            await work(item)
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(at_once):
+            nursery.start_soon(worker)
 
 
 async def wait(event: Event, most_s: float) -> bool:
