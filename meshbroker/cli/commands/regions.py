@@ -56,6 +56,11 @@ def _shown(*blocks: list[Text]) -> list[Text]:
     return views.spaced([block for block in blocks if block])
 
 
+def draining(name: str, node: Item) -> list[Text]:
+    """It is no problem, as an operator has asked for it."""
+    return [text(f"{name} is draining: its consumers are not fed", "yellow")] if node.get("draining") else []
+
+
 def verdict(problems: list[str]) -> list[Text]:
     summary = f"{counted(len(problems), 'problem')}: {'; '.join(problems)}"
     return hanging(Text(), text(summary, "bold red") if problems else text("no problems", "green"))
@@ -81,7 +86,8 @@ def mesh_status(client: Client) -> Result:
         headings = ["REGION", "STATE", "VERSION", ">UP", ">LINKS", ">QUEUES", *_COUNTS, "VIA"]
         total: list[Text | str] = [_total_label(answer), "", "", "", "", "", *_counts(answer["totals"]), ""]
         rows = [*map(row, answer["regions"]), total]
-        return _shown(table(headings, rows), _gaps(answer), verdict(problems))
+        notes = [line for each in answer["regions"] for line in draining(each["name"], each)]
+        return _shown(table(headings, rows), notes + _gaps(answer), verdict(problems))
 
     return Result(answer | {"problems": problems}, lines, has_problem=bool(problems))
 

@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from meshbroker.cli.client import Client, api
-from meshbroker.cli.commands.regions import WholeMesh, mesh_status, verdict
+from meshbroker.cli.commands.regions import WholeMesh, draining, mesh_status, verdict
 from meshbroker.cli.commands.remote import remote
 from meshbroker.cli.options import QueueName, Vhost
 from meshbroker.cli.terminal import views
@@ -35,7 +35,8 @@ def status(client: Client, whole_mesh: WholeMesh = False) -> Result:
 
 
 def _status_lines(mesh: views.Item, overview: views.Item, problems: list[str]) -> list[Text]:
-    return views.spaced([views.headline(mesh, overview), *views.neighbours(mesh), verdict(problems)])
+    headline = views.headline(mesh, overview) + draining(mesh["node"], mesh)
+    return views.spaced([headline, *views.neighbours(mesh), verdict(problems)])
 
 
 def _problems(mesh: views.Item) -> list[str]:

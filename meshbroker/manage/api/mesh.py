@@ -146,6 +146,7 @@ async def describe_mesh(call: Call) -> Row:
         "now": backend.context.clock.wall(backend.now()),
         "started_at": backend.context.clock.wall(backend.started_at),
         "alarms": alarms_of(call.context),
+        "draining": call.context.draining,
         "links": [await _describe_link(backend, link) async for link in Paced(links)],
         "borrowers": [await _describe_borrower(backend, each) async for each in Paced(borrowers)],
         "routes": [

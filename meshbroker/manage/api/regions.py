@@ -29,6 +29,7 @@ def _describe_region(places: list[Place]) -> Row:
         "version": first.get("version"),
         "uptime_s": first.get("uptime_s"),
         "alarms": first.get("alarms", []),
+        "draining": first.get("draining"),
         "problems": list(dict.fromkeys(problems)),
         "totals": total_of([each.first["totals"] for each in places], _TOTALS) if places else None,
         "links": links,

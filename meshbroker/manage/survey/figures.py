@@ -83,6 +83,7 @@ class Figures:
             "version": VERSION,
             "uptime_s": round(context.clock.now - self._started_at, 3),
             "alarms": alarms_of(context),
+            "draining": context.draining,
             "problems": self._problems(asker)[:_MOST_PROBLEMS] if asker.observes else [],
             "totals": totals,
         }

@@ -32,6 +32,7 @@ SHAPES: dict[str, object] = {
         "version": str,
         "uptime_s": _NUMBER,
         "alarms": [str],
+        "draining": bool,
         "problems": [str],
         "totals": _COUNTS | {"queues": int},
     },

@@ -98,6 +98,10 @@ def test_each_command_sees_a_mesh_that_init_made(cli, tmp_path):
         assert b"eu-west is refused: it would not lend the queue" in private.data
         assert "selector" in at("us", "find", "orders", "--where", "order =").failure(1)
 
+        assert at("eu-east", "drain").text
+        for shown in (at("eu-east", "status"), at("us", "status", "--mesh")):
+            assert "eu-east is draining" in shown.text
+
 
 def test_a_region_counts_once_by_any_way_and_is_never_zero_without_one(mesh, cli):
     far, left, right, here = (
