@@ -17,6 +17,7 @@ from meshbroker.exchanges.installed import Installed
 from meshbroker.log import log
 from meshbroker.manage.backend.certificates import CertificateFile
 from meshbroker.node import Node
+from meshbroker.runtime.backups import label
 from meshbroker.runtime.driver import Driver
 from meshbroker.runtime.net.certificates import Contexts
 from meshbroker.runtime.net.validity import require_valid
@@ -82,6 +83,7 @@ class Controls:
         try:
             await self._driver.store_thread.backup(partial)
             # Not on the store's thread, where it would hold up every confirm.
+            await trio.to_thread.run_sync(label, partial, self._context.name)
             await trio.to_thread.run_sync(os.fsync, handle)
             await trio.to_thread.run_sync(partial.replace, path)
         finally:

@@ -26,6 +26,7 @@ from meshbroker.broker.storage.states import DURABLE, NO_STATE, SETTLED, State, 
 from meshbroker.broker.transactions import STAGED_BIT, STAGED_KIND
 from meshbroker.dialing.marks import MARK_KINDS
 from meshbroker.federation.exchanges.buffer import BUFFER_KIND, TAP_KIND
+from meshbroker.runtime.backups import LABEL_KIND
 from meshbroker.store.blocks import Blocks
 from meshbroker.store.disk import sync
 from meshbroker.store.folder_lock import locked
@@ -39,7 +40,7 @@ from meshbroker.wire.values.tables import decode_table, encode_table
 
 UNPLACED = ""  # in place of a queue, for what committed transactions have yet to place
 
-_LOCKED_BYTES = (512, 1 << 30)  # how many SQLite locks, and where
+LOCKED_BYTES = (512, 1 << 30)  # how many SQLite locks, and where
 _UNKNOWN = -1  # in place of the key of a page whose state is lost
 
 Fields = dict[str, Any]
@@ -47,6 +48,7 @@ Fields = dict[str, Any]
 # Definitions have no checksum. These are the fields that a start cannot do without, by kind.
 _NEEDED = {
     "node": "",
+    LABEL_KIND: "",
     "queue": "vhost name id auto_delete arguments",
     "exchange": "vhost name type auto_delete internal arguments",
     "binding": "vhost source key arguments",
@@ -86,7 +88,7 @@ def salvage(source: Path, target: Path, vhost: str) -> Report:
     try:
         with path.open("rb") as file, ExitStack() as stack:
             try:
-                fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB, *_LOCKED_BYTES)
+                fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB, *LOCKED_BYTES)
                 stack.enter_context(locked(source))
             except (BlockingIOError, PermissionError, StoreError):
                 raise StoreError(f"the data folder {source} is in use; stop its node first") from None
@@ -174,7 +176,7 @@ class _Salvage:
             else:
                 continue
             for kind, name in needs:
-                is_standard = kind == "exchange" and name.startswith("amq.")
+                is_standard = kind == "exchange" and _is_standard(name)
                 if not is_standard and (kind, each["vhost"], name) not in have:
                     self._changes.definitions[key] = None
                     self.report.notes.append(f"vhost {each['vhost']!r}: {name!r} is lost, and with it {what}")
@@ -232,7 +234,8 @@ class _Salvage:
         by_number = {
             each["id"]: (each["vhost"], DELAY_PREFIX + each["name"])
             for each in known
-            if each["kind"] == DELAY_KIND and (each["vhost"], each["name"]) in exchanges
+            if each["kind"] == DELAY_KIND
+            and (_is_standard(each["name"]) or (each["vhost"], each["name"]) in exchanges)
         }
         return {key: by_number[timetable_of(key)] for key in keys if timetable_of(key) in by_number}
 
@@ -298,6 +301,11 @@ def _read_definition(key: bytes, value: bytes) -> Fields:
     ):
         raise StoreDamaged("a definition in the store is damaged")
     return fields
+
+
+def _is_standard(exchange: str) -> bool:
+    """Such an exchange has no definition."""
+    return not exchange or exchange.startswith("amq.")
 
 
 def _unsettled_slots(state: State) -> set[int]:

@@ -15,7 +15,7 @@ from meshbroker.store.wal import Log
 
 BLOCK_BYTES = 8192
 
-_MAGIC = b"SQLite format 3\0"
+MAGIC = b"SQLite format 3\0"
 _HEADER_BYTES = 100
 _SIZES = {1 << bits for bits in range(9, 16)}
 _LOCK_AT = 1 << 30
@@ -51,7 +51,7 @@ class Blocks:
                 self._logged = {}
         self._count = max([-(-os.fstat(file).st_size // self._size), *self._logged])
         header = self._block(1)
-        self.version = int.from_bytes(header[60:64]) if header.startswith(_MAGIC) else 0
+        self.version = int.from_bytes(header[60:64]) if header.startswith(MAGIC) else 0
         named = {row[1]: row[3] for row in self._walk("schema", 1, ALL_IDS, set())}
         self._roots = {table: named.get(table.encode(), _USUAL_ROOTS[table]) for table in TABLES}
 
@@ -196,7 +196,7 @@ def _parts(file: int, at: int, size: int) -> Iterator[bytes]:
 
 def _block_bytes(header: bytes) -> int:
     size = int.from_bytes(header[16:18])
-    return size if header.startswith(_MAGIC) and size in _SIZES else BLOCK_BYTES
+    return size if header.startswith(MAGIC) and size in _SIZES else BLOCK_BYTES
 
 
 def _fields(record: bytes, shape: str, size: int) -> tuple[int, list[tuple[int, int]]]:

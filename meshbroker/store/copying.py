@@ -1,7 +1,7 @@
 """Copying all that one store holds into another."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -30,7 +30,7 @@ class Tally:
         self.digest += int.from_bytes(digest.digest())
 
 
-def copy(source: Copyable, target: Copyable) -> Tally:
+def copy(source: Copyable, target: Copyable, tick: Callable[[], None] = lambda: None) -> Tally:
     """The caller holds both stores' locks. No node starts on the target until it has been read back."""
     if _is_unfinished(source):
         raise StoreError("the source is itself a copy that was interrupted; copy in the other direction")
@@ -46,6 +46,7 @@ def copy(source: Copyable, target: Copyable) -> Tally:
             yield _MARK
         with closing(source.rows(table)) as stream:
             for row in stream:
+                tick()
                 sent.add(table, row)
                 yield row
 
@@ -53,6 +54,7 @@ def copy(source: Copyable, target: Copyable) -> Tally:
     target.replace(rows)
     for table in TABLES:
         for row in target.rows(table):
+            tick()
             found.add(table, row)
     if found != sent:
         raise StoreError("the target does not hold what was written to it; no node will start on it")

@@ -59,7 +59,9 @@ def snapshot_of(definitions: Iterable[Row], pages: Iterable[Row], place: object)
     """The pages come in order. The caller keeps the damaged ones aside."""
     snapshot = Snapshot(dict(definitions))
     if UNFINISHED in snapshot.definitions:
-        raise StoreError(f"{place} holds a copy that was interrupted; run `meshbroker store copy` again")
+        raise StoreError(
+            f"{place} holds a copy that was interrupted; run `meshbroker store copy` or `restore` again"
+        )
     for page, checksum, state in pages:
         if zlib.crc32(state) == checksum:
             snapshot.states.append((page, state))

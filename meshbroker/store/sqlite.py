@@ -27,6 +27,7 @@ from meshbroker.store.rows import Row, Rows, batch_ids, batch_row, snapshot_of
 from meshbroker.store.sqlite_file import DROP_BATCHES, SPARE_BYTES, SqliteFile, fill
 
 FILE_NAME = "store.sqlite3"
+UNFINISHED_RESTORE = "unfinished-restore"  # a folder that is there while the store's files are exchanged
 
 _SPARE_PAGES = SPARE_BYTES // BLOCK_BYTES
 _BACKUP_STEP_PAGES = (1 << 20) // BLOCK_BYTES
@@ -49,6 +50,10 @@ class SqliteStore:
             try:
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 stack.enter_context(locked(folder))
+                if (folder / UNFINISHED_RESTORE).exists():
+                    raise StoreError(
+                        f"a restore into {folder} was interrupted; run `meshbroker restore` again"
+                    )
                 if not self._path.exists():
                     self._reserve.remove()
                 elif self._reserve.exists and not self._path.stat().st_size:

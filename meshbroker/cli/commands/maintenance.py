@@ -13,10 +13,10 @@ from meshbroker.cli.terminal.failures import Failure
 from meshbroker.cli.terminal.output import Result, text
 from meshbroker.cli.terminal.wording import size
 from meshbroker.config.os_errors import in_words
+from meshbroker.store.blocks import MAGIC
 from meshbroker.store.disk import sync
 
 _COPY_TIMEOUT_S = 3600.0  # the node sends nothing until it has made its copy
-_SQLITE_MAGIC = b"SQLite format 3\0"
 
 
 @remote
@@ -54,7 +54,7 @@ def _save(chunks: Iterable[bytes], file: Path) -> int:
         with open(descriptor, "w+b") as stream:
             written = sum(map(stream.write, chunks))
             stream.seek(0)
-            if stream.read(len(_SQLITE_MAGIC)) != _SQLITE_MAGIC:
+            if stream.read(len(MAGIC)) != MAGIC:
                 raise Failure(f"the answer is not a store, so {file} was not written")
             os.fsync(descriptor)
         os.replace(partial, file)

@@ -1,14 +1,19 @@
 """`store copy` and `store salvage`: moving a stopped node's data to another store."""
 
 import time
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from meshbroker.broker.base.names import DELAY_PREFIX
 from meshbroker.cli.options import file_argument, option
 from meshbroker.cli.terminal.failures import Failure
+
+if TYPE_CHECKING:
+    from meshbroker.config.settings import Settings
+    from meshbroker.store.rows import Copyable
 
 _LOCK_TRIES = 10  # the server takes a moment to see that a process has gone
 _LOCK_PAUSE_S = 0.1
@@ -17,6 +22,25 @@ _LOCK_PAUSE_S = 0.1
 class Kind(StrEnum):
     POSTGRESQL = "postgresql"
     EMBEDDED = "embedded"
+
+
+@contextmanager
+def stopped_database(settings: "Settings") -> Iterator["Copyable"]:
+    """The node's store in PostgreSQL, with its lock held."""
+    from meshbroker.runtime.databases import database_of
+
+    database, name = database_of(settings), settings.node.name
+
+    from meshbroker.store.postgres.store import PostgresStore
+
+    with closing(PostgresStore(database, name)) as store:
+        for _ in range(_LOCK_TRIES):
+            if store.lock.take():
+                break
+            time.sleep(_LOCK_PAUSE_S)
+        else:
+            raise Failure(f"node {name} is running on {database}; stop it and its standbys")
+        yield store
 
 
 def copy(
@@ -38,17 +62,9 @@ def copy(
     if to is Kind.POSTGRESQL and not path.exists():
         raise Failure(f"there is no {path} to copy; check node.data_dir")
 
-    from meshbroker.store.postgres.store import PostgresStore
-
     try:
         with ExitStack() as stack:
-            remote = stack.enter_context(closing(PostgresStore(database, node.name)))
-            for _ in range(_LOCK_TRIES):
-                if remote.lock.take():
-                    break
-                time.sleep(_LOCK_PAUSE_S)
-            else:
-                raise Failure(f"node {node.name} is running on {database}; stop it and its standbys")
+            remote = stack.enter_context(stopped_database(settings))
             local = stack.enter_context(closing(SqliteStore(node.data_dir)))
             tally = copying.copy(local, remote) if to is Kind.POSTGRESQL else copying.copy(remote, local)
     except (StoreError, CommitError) as error:

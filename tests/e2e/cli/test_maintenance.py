@@ -1,4 +1,3 @@
-import shutil
 import stat
 
 import pytest
@@ -19,9 +18,7 @@ def test_a_backup_restores_topology_and_unsettled_messages_as_the_docs_say(cli, 
     node.publish("jobs", [b"too late"])
     node.kill()
 
-    node.data_dir.rename(tmp_path / "old")
-    node.data_dir.mkdir(mode=0o700)
-    shutil.copy(tmp_path / "copy", node.data_dir / "store.sqlite3")
+    assert cli("restore", "copy", at=node).text.startswith("restored a as of 2")
     node.start()
     node.publish("key", [b"routed"], exchange="amq.direct")
     restored = node.drain("jobs")
