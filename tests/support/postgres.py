@@ -96,14 +96,19 @@ def locked_store(url, name="node"):
         yield store
 
 
-@contextmanager
-def running_server(*, frugal=True):
+def programs():
     found = sorted(Path("/usr/lib/postgresql").glob("*/bin/postgres"))
     if not found:
         pytest.skip("needs Debian's postgresql package")
+    return found[-1].parent
+
+
+@contextmanager
+def running_server(*, frugal=True):
+    found = programs()
     # Not under pytest's folder, which only its owner may enter.
     with tempfile.TemporaryDirectory(prefix="postgres-") as folder, reserved_port() as port:
-        server = Server(found[-1].parent, Path(folder), port, frugal)
+        server = Server(found, Path(folder), port, frugal)
         try:
             server.start()
             yield server

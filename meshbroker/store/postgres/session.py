@@ -53,6 +53,7 @@ class Database:
             ) from None
         # A replica would grant the lock too.
         self._parameters: dict[str, Any] = _DEFAULTS | given | {"target_session_attrs": "read-write"}
+        self._parameters["client_encoding"] = "UTF8"  # or an SQL_ASCII database's text would come as bytes
         if password is not None:
             self._parameters["password"] = password
 

@@ -144,3 +144,11 @@ def test_only_a_holder_that_waits_for_its_client_is_evicted(database, monkeypatc
             wait_until(standby.lock.take, "the lock")
         else:
             assert stays_true(lambda: not standby.lock.evict_stuck_holder())
+
+
+def test_a_database_with_no_encoding_will_do(postgres):
+    """It is what initdb makes in the C locale."""
+    sql(postgres.url(), "CREATE DATABASE plain ENCODING 'SQL_ASCII' TEMPLATE template0")
+    with locked_store(postgres.url("plain"), "zürich") as store:
+        store.commit(Changes({b"key": b"value"}))
+        assert store.load().definitions == {b"key": b"value"}
