@@ -24,6 +24,7 @@ class Context:
         self.clock = clock
         self.random = random
         self.stopping = False
+        self.draining = False
         self.journal = Journal(clock, self.limits.memory_bytes // 4)
         ids = [page_id for page_id, _ in snapshot.states]
         self.journal.last_page_id = max([each for each in ids if each < FIRST_PIECE], default=0)

@@ -18,6 +18,7 @@ from meshbroker.federation.consent import refusal
 from meshbroker.federation.forgetting import Forgetting, Forgotten
 from meshbroker.federation.inbound import Inbound
 from meshbroker.federation.lend.absences import Absences, Cause
+from meshbroker.federation.lend.enquiries import Answerer, answer_nothing
 from meshbroker.federation.protocol.methods import Status
 from meshbroker.federation.upstreams.farewell import UPSTREAM_KIND, Farewell, remember, urls_of
 from meshbroker.federation.upstreams.foreign.ledger import MirrorLedger
@@ -39,6 +40,7 @@ class Agent(PeerAcceptor):
         self.refusals = Absences(context.clock, _REFUSAL_S)  # a login comes before its vhost
         self.forgotten = Forgotten(context, self.vhosts)
         self.dials = dials
+        self.answerer: Answerer = answer_nothing  # the runtime gives it one
         self._served = vhosts
         self._ledger = MirrorLedger(context)
         self._links_needed: Callable[[], bool] | None = None  # once the node is stopping
@@ -105,7 +107,7 @@ class Agent(PeerAcceptor):
             federation.exchanges.buffers.review_access(by_user)
 
     def accept(self, vhost: VirtualHost, writer: FrameWriter, access: Access) -> Peer:
-        return Inbound(self.vhosts[vhost.name], writer, access)
+        return Inbound(self.vhosts[vhost.name], writer, access, self.answerer)
 
     def refused(self, borrower: str) -> None:
         self.refusals.note(borrower, Cause.REFUSED, self.context.clock.now)

@@ -8,6 +8,7 @@ from meshbroker.auth.access import Access
 from meshbroker.broker.queues.loan_book import BorrowerKey
 from meshbroker.config.checks import NODE_NAME
 from meshbroker.federation.lend.absences import Cause
+from meshbroker.federation.lend.enquiries import Answerer, Enquiries
 from meshbroker.federation.lend.home import objection_to
 from meshbroker.federation.lend.session import LendSession
 from meshbroker.federation.protocol import methods as protocol
@@ -22,7 +23,10 @@ _MOST_LOANS: Final = 1 << 60
 
 
 class Inbound(Peer):
-    def __init__(self, federation: VhostFederation, writer: FrameWriter, access: Access) -> None:
+    def __init__(
+        self, federation: VhostFederation, writer: FrameWriter, access: Access, answerer: Answerer
+    ) -> None:
+        self._enquiries = Enquiries(answerer)
         self._federation = federation
         self._writer = writer
         self._endpoint = writer.endpoint
@@ -39,6 +43,8 @@ class Inbound(Peer):
             try:
                 if isinstance(method, protocol.Ask):
                     self._federation.answers.answer(session, method)
+                elif isinstance(method, protocol.Enquire):
+                    self._enquiries.receive(session, method)
                 elif isinstance(method, protocol.Export | protocol.Bind | protocol.Sync):
                     self._federation.exchanges.buffers.handle(session, method)
                 else:

@@ -9,6 +9,7 @@ from meshbroker.amqp10.server.link import Link
 from meshbroker.amqp10.server.verdicts import Verdicts
 from meshbroker.amqp10.windows import WINDOW, Windows
 from meshbroker.broker.base.clock import Timer
+from meshbroker.broker.base.message import Entry
 from meshbroker.broker.queues.turns import Turns
 from meshbroker.broker.routing.exchange import Pending
 from meshbroker.log import log
@@ -82,6 +83,9 @@ class Session(ClientChannel):
 
     def consumers(self) -> list[ClientConsumer]:
         return [consumer for link in self.links.values() for consumer in link.consumers()]
+
+    def unacked(self) -> list[Entry]:
+        return self.deliveries.held()
 
     def send(self, performative: bytes) -> None:
         self.connection.writer.send(self.number, performative)

@@ -82,6 +82,7 @@ class Result:
     facts: object
     words: str | Callable[[], Iterable[Text]]
     has_problem: bool = False
+    is_empty: bool = False
 
     def show(self, as_json: bool) -> None:
         if as_json:

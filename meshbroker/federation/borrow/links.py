@@ -8,6 +8,7 @@ from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import UNROUTABLE
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.federation.borrow.link import Link
+from meshbroker.federation.protocol.enquiries import UNREACHABLE, Enquiry
 from meshbroker.federation.protocol.places import MOST_HOPS, place_of
 from meshbroker.federation.protocol.questions import Question
 from meshbroker.federation.replies.routes import ReplyWays
@@ -47,6 +48,14 @@ class Links:
                 answers.expect()
                 source.ask(part)
         answers.arrive()
+
+    def enquire(self, enquiry: Enquiry) -> None:
+        """Send it to the first upstream on its route."""
+        link = self.by_name.get(enquiry.route[0])
+        if link is None or link.source is None or link.silent or link.place in enquiry.path:
+            enquiry.fail(UNREACHABLE, f"{self.here} has no link to {enquiry.route[0]} that is up")
+        else:
+            link.source.enquire(enquiry)
 
     def _try(self, reply: Message, path: Table, ways: list[Link], done: Callable[[int], None]) -> None:
         if not ways:

@@ -54,6 +54,7 @@ async def serve_http(
     settings = driver.node.context.settings
     remove_unfinished_backups(settings.node.data_dir)
     backend = Backend(driver.node, driver.turn, controls, secrets.token_urlsafe(32))
+    driver.answerer.figures.rate_of = lambda link: backend.rates.of(link)[0]
     async with _serving(build_app(backend), settings, sock, lambda: driver.contexts, backend.token):
         task_status.started()
         await backend.keep_house()
