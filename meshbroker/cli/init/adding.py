@@ -1,5 +1,7 @@
 """`meshbroker init --add`. It only ever appends to a TOML file, so the operator's edits stay."""
 
+import shlex
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -7,6 +9,7 @@ from meshbroker.cli.init import config
 from meshbroker.cli.init.files import File, new_password, node_fittings, replace_files
 from meshbroker.cli.init.plan import MESH_FILE, SHARED, Member, Plan, with_member
 from meshbroker.cli.init.record import read_plan
+from meshbroker.cli.terminal.progress import Progress
 from meshbroker.config.document import parse, read_text
 from meshbroker.config.errors import BadValue, ConfigError
 from meshbroker.config.hashes import hash_password, matches
@@ -41,10 +44,21 @@ def _files(folder: Path, plan: Plan, member: Member) -> Iterator[File]:
         authority = Authority.read(folder)
     yield from node_fittings(member, authority)
     yield from _admit(folder, plan, member, plan.others(member))
-    for home in plan.others(member):
+    shared, progress = f"{SHARED}/{MESH_FILE}", Progress()
+    for done, home in enumerate(plan.others(member)):
+        _require_link(folder / home.name / MESH_FILE, folder / shared)
         yield from _admit(folder, plan, home, [member])
-    shared = f"{SHARED}/{MESH_FILE}"
+        if sys.stderr.isatty():
+            progress.show(f"prepared {done + 1} of {len(plan.members) - 1} nodes")
     yield shared, _extended(folder / shared, _text(folder / shared), [config.upstream_toml(plan, member)])
+
+
+def _require_link(path: Path, shared: Path) -> None:
+    if path.exists() and not path.samefile(shared):
+        raise ConfigError(
+            f"{path} is a copy, so its node would not learn of the new one; move any edits to {shared}, "
+            f"and run: ln -sf ../{SHARED}/{MESH_FILE} {shlex.quote(str(path))}"
+        )
 
 
 def _admit(folder: Path, plan: Plan, home: Member, borrowers: list[Member]) -> Iterator[File]:

@@ -1,7 +1,9 @@
 """`init --add`, `init --renew` and `check --no-secrets`, on the files alone."""
 
+import shlex
 import shutil
 import stat
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -115,6 +117,17 @@ def test_what_cannot_be_done_is_named_and_changes_nothing(cli):
     ]:
         assert message in cli("init", *arguments.split()).failure(status)
     assert contents(MESH) == before
+
+
+def test_an_addition_is_refused_while_a_node_has_a_copy_in_place_of_the_shared_file(cli):
+    assert cli("init", "a").status == 0
+    (MESH / "a/mesh.toml").unlink()
+    shutil.copy(MESH / "shared/mesh.toml", MESH / "a")
+    mend = cli("init", "--add", "b").failure(1).partition("and run: ")[2]
+    assert not (MESH / "b").exists()
+    subprocess.run(shlex.split(mend), check=True)
+    assert cli("init", "--add", "b").status == 0
+    assert_every_link_can_log_in("ab")
 
 
 def test_a_renewal_changes_only_the_dates_of_the_named_certificates(cli, monkeypatch):
