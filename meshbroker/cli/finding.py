@@ -40,9 +40,16 @@ def find_node(config: str | None, url: str | None, ca_file: Path | None) -> Targ
         raise Failure(f"{names} both name a node; give only one", Status.USAGE)
     if url is not None:
         return _by_url(url, ca_file or _variable("CA_FILE"))
-    if config is not None:
-        return _by_file(Path(config))
-    return _by_file(_DEFAULT_FILE if _DEFAULT_FILE.exists() else None)
+    return _by_file(node_file(config))
+
+
+def node_file(config: str | None) -> Path | None:
+    """None stands for the default node."""
+    if config is not None or (config := _variable("CONFIG")):
+        return Path(config)
+    if _variable("URL"):
+        raise Failure("MESHBROKER_URL is set, but this needs the node's file; give --config", Status.USAGE)
+    return _DEFAULT_FILE if _DEFAULT_FILE.exists() else None
 
 
 def _variable(name: str) -> str | None:
