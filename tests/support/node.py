@@ -93,8 +93,11 @@ class NodeProcess:
     def is_running(self):
         return self.process is not None and self.process.poll() is None
 
-    def launch(self):
+    def write_config(self):
         self._config_path.write_text(_toml(self.config))
+
+    def launch(self):
+        self.write_config()
         self._run_start = len(self.all_lines)
         self._own_channel = None
         self.process = subprocess.Popen(
@@ -119,7 +122,7 @@ class NodeProcess:
         """Have the running node follow `config`."""
         done = f"reloaded {self._config_path}"
         times = self.log.count(done) + 1
-        self._config_path.write_text(_toml(self.config))
+        self.write_config()
         self.process.send_signal(signal.SIGHUP)
         self.wait_log(done, times)
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Final
 from meshbroker.broker.base.clock import NEVER
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.storage import states
+from meshbroker.broker.storage.arrivals import STAMP_BYTES, STAMP_EVERY_S, stamped, store_time_of
 from meshbroker.broker.storage.bodies import Bodies, PagedBody
 from meshbroker.broker.storage.cached import Cached
 from meshbroker.broker.storage.journal import Journal
@@ -50,6 +51,8 @@ class Page(Cached):
         self.cold_until = NEVER  # by then all its cold messages have expired; not known after a restart
         self._journal = journal
         self._filled_bytes = 0
+        self._stamps = b""
+        self._stamp_at = -NEVER  # from then on, a new message needs a new one
         self.suspect = False  # any of its messages may have been delivered before a crash
         self._cold_marks = b""
         self._cold_returns: dict[int, int] = {}
@@ -109,8 +112,25 @@ class Page(Cached):
             return self.lane.priority > other.lane.priority
         return self.position_of(slot) < other.position_of(other_slot)
 
+    def arrival_of(self, slot: int) -> float:
+        return self._journal.epoch + store_time_of(self._stamps, slot)
+
+    def first_fresh_slot(self) -> int:
+        """The first that is not settled, or else the end of the cold ones. This reads nothing back."""
+        for slot in range(self.cursor, len(self.entries)):
+            if self.entries[slot] is not None:
+                return slot
+        return len(self.entries) + len(self._cold_marks) - len(self._cold_marks.lstrip(b"\0"))
+
+    def _stamp(self, slot: int) -> None:
+        now = self._journal.now
+        self._stamps = stamped(self._stamps, slot, now - self._journal.epoch)
+        self._stamp_at = now + STAMP_EVERY_S
+
     def append(self, message: Message, durable: bool) -> Stored:
         entry = Stored(message, self, self._slots, durable)
+        if self._journal.now >= self._stamp_at:
+            self._stamp(entry.slot)
         if self.has_cold:  # a new page each time would cost more memory than its few messages
             self._tail.append(entry)
         else:
@@ -434,6 +454,9 @@ class Page(Cached):
     def restore(self, state: states.State, suspect: bool, bodies: Bodies) -> None:
         """Become the cold page that `state` describes."""
         self.expiring = state.expiring
+        self._stamps = state.stamps
+        if not state.stamps:  # an earlier release stored it
+            self._stamp(0)
         self._cold_marks = state.marks
         self._cold_returns = states.read_histories(state.histories)
         self._cold_body_bytes = self._cold_durable_bytes = state.body_bytes
@@ -457,6 +480,7 @@ class Page(Cached):
         tally = self._tallied()
         state = states.State(self.lane.key, self.lane.priority, bytes(tally.marks))
         state.expiring = self.expiring
+        state.stamps = self._stamps
         state.stored_bytes = self._stored_bytes
         state.body_bytes = tally.durable_bytes
         histories = list(tally.returns.values())
@@ -514,6 +538,8 @@ class Page(Cached):
         self.reused += len(self.entries)
         self.entries.clear()
         self.cursor = self._filled_bytes = 0
+        if len(self._stamps) > STAMP_BYTES:  # a lone one is for the first slot, and still right
+            self._stamps, self._stamp_at = b"", -NEVER
         self._spilled = -1
         if self._stored_bytes or self._unwritten:
             self._forget()

@@ -6,6 +6,7 @@ from meshbroker.broker.base.restriction import allows
 from meshbroker.broker.queues.kinds import Kind
 from meshbroker.broker.queues.looking import ready_by_restriction
 from meshbroker.broker.queues.queue import Queue
+from meshbroker.broker.queues.workload import share_of
 from meshbroker.federation.borrow.links import Links
 from meshbroker.federation.lend.session import LendSession
 from meshbroker.federation.protocol import methods as protocol
@@ -71,6 +72,7 @@ class Answers:
 def _look_at(queue: Queue, ask: protocol.Ask, reached: list[str]) -> QueueReport:
     report = QueueReport(queue.name, Status.SERVING)
     report.ready = queue.ready
+    report.share = share_of(queue, ask.origin)
     report.consumers = 0 if queue.consumers.leave_some else len(queue.consumers.all)
     overdue = queue.dispatcher.sorter is not None and queue.dispatcher.sorter.has_overdue()
     lending = queue.lending

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from meshbroker.federation.lend.session import LendSession
 
 _MOST_CREDIT: Final = 1 << 40
+_MOST_BORROWERS: Final = 100
 
 
 class IncomingWant:
@@ -135,21 +136,23 @@ class WantConsumer(LoanHolder):
         # A buffer's copies were judged as they entered it, and the borrower knows one that comes again.
         self.booked = method.queue != ""
         if self.booked:
+            if len(queue.lends().borrowers) < _MOST_BORROWERS:
+                queue.lends().borrowers.add(session.borrower)
             self.reaches = names_on(want.path)
             self.ticket = queue.lends().book.sign(session.signer, uses_of(self.sole, self.hops > 1))
 
     def has_credit(self) -> bool:
         session = self.want.session
-        if not self._is_wanted() or self.want_id in session.streams.by_want:
+        if not self.is_wanted() or self.want_id in session.streams.by_want:
             return False
         return session.turns.admits(self, session.has_room())
 
     def appetite(self) -> int:
         if self.has_credit():
             return self.want.count_limit - self.want.count
-        return 1 if self._is_wanted() and self.missed_turn else 0
+        return 1 if self.is_wanted() and self.missed_turn else 0
 
-    def _is_wanted(self) -> bool:
+    def is_wanted(self) -> bool:
         return self.want.count < self.want.count_limit and self.want.size_bytes < self.want.byte_limit
 
     def deliver(self, entry: Entry, message: Message) -> None:
