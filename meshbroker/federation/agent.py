@@ -46,6 +46,7 @@ class Agent(PeerAcceptor):
         self._links_needed: Callable[[], bool] | None = None  # once the node is stopping
         self._seeing_off = Timer(context.clock, self._see_links_off)
         self._farewells: dict[tuple[str, str], Farewell] = {}
+        self._token_tickets: dict[tuple[str, str], int] = {}  # the commit that stores each link's token
         for each in context.restored.get(UPSTREAM_KIND, []):
             self._bid_farewell(each["vhost"], each["name"], each["token"], urls_of(each))
         self.configure()
@@ -83,6 +84,8 @@ class Agent(PeerAcceptor):
                     link.redirect(settings.url)
                 if (before.exchanges, before.max_hops) != (settings.exchanges, settings.max_hops):
                     changed.append(link)
+        for key, link in self.links.items():
+            link.token_ticket = self._token_tickets.get(key, 0)
         self.dials.paused_links.keep_only(wanted)
         for key in sorted(self.dials.paused_links.keys):
             self.links[key].pause()
@@ -170,12 +173,22 @@ class Agent(PeerAcceptor):
         """A link that federates exchanges is remembered, so that its buffer can be dropped when it goes."""
         if not settings.exchanges and not token:
             return ""
-        earlier = self._farewells.pop((settings.vhost, settings.name), None)
+        key = settings.vhost, settings.name
+        earlier = self._farewells.pop(key, None)
+        is_new = not token and (earlier is None or earlier.stopped)
         if earlier is not None:
             earlier.stop()
         token = token or (self.context.token() if earlier is None else earlier.token)
         remember(self.context, settings.vhost, settings.name, token, settings.url)
+        if is_new:
+            journal = self.context.journal
+            self._token_tickets[key] = journal.ticket
+            journal.when_committed(journal.ticket, partial(self._token_stored, key))
         return token
+
+    def _token_stored(self, key: tuple[str, str]) -> None:
+        if key in self.links and self.links[key].native and self.links[key].source is not None:
+            self.links[key].export_everything()
 
 
 def _same_place(old: UpstreamSettings, new: UpstreamSettings) -> bool:

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.simulation.client import Client
 from tests.simulation.pair import pair
 from tests.simulation.plan import AUDIT, EVENTS
@@ -57,5 +59,25 @@ def test_a_farewell_does_not_overtake_the_bindings_that_make_the_buffer():
         world.timeline.run_for(0.001)
     world.plan.latencies_s["a", "b"] = 0.001
     set_upstreams(world, [])
+    world.timeline.run_for(5)
+    assert buffers(world) == []
+
+
+@pytest.mark.parametrize("finds_room", [False, True])
+def test_a_link_that_is_added_on_a_full_disk_gets_its_buffer_only_once_it_is_stored(finds_room):
+    world = pair(has_exchange=True)
+    upstreams, world.plan.upstreams["a"] = world.plan.upstreams["a"], []
+    world.start()
+    borrower = world.hosts["a"]
+    borrower.store.full = True
+    set_upstreams(world, upstreams)
+    world.timeline.run_for(3)
+    borrower.store.full = not finds_room
+    world.timeline.run_for(3)
+    assert buffers(world) == ["amq.link.a"] * finds_room
+    borrower.lose_power()
+    borrower.store.full = False
+    world.plan.upstreams["a"] = []
+    borrower.start()
     world.timeline.run_for(5)
     assert buffers(world) == []
