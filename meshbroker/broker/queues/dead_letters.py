@@ -62,6 +62,7 @@ class DeadLetters:
     def __init__(self, queue: "Queue", cascade: Cascade) -> None:
         self.obstacle = ""  # why a letter last had to be held
         self.last_resort: Callable[[Message], bool] | None = None  # may take one that cannot be sent
+        self.total = 0  # of this boot
         self._queue = queue
         self._context = queue.context
         self._cascade = cascade
@@ -95,6 +96,7 @@ class DeadLetters:
             self._after_commit(committed)
         else:  # a restart would lose it here
             self._kept.add(letter, partial(self._after_commit, committed))
+        self.total += 1
         return True
 
     def inherit(self, letter: Message) -> None:
@@ -117,6 +119,7 @@ class DeadLetters:
         if not self._has_room():
             self._complain(False, "too many that it refused wait for its dead-letter exchange")
             return
+        self.total += 1
         letter = self._letter_for(refused, MAXLEN, False)
         if queue.options.keeps_dead_letters and queue.options.dead_letter_exchange is not None:
             self._kept.add(letter)
@@ -159,6 +162,7 @@ class DeadLetters:
             self._waiting.popleft()
             if entry.message is not None:
                 message = entry.message.with_notes(entry.notes) if entry.notes else entry.message
+                self.total += 1
                 self._dispose_of(self._letter_for(message, reason, page.suspect))
             if not page.dropped:
                 page.remove(entry)

@@ -33,6 +33,7 @@ class Lending:
         self._patience = Timer(clock, queue.wake)
         self._holder: RemoteConsumer | None = None
         self.book = LoanBook(queue)
+        self.borrowers: set[str] = set()  # the neighbours that have asked for it in this boot
         self.loans = 0
         self._sole_loans = 0
         self._by_selector: dict[str, dict[RemoteConsumer, None]] = {}  # "" for none

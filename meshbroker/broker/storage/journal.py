@@ -61,6 +61,10 @@ class Journal:
         self._job_discards = 0
 
     @property
+    def now(self) -> float:
+        return self._clock.now
+
+    @property
     def settled(self) -> bool:
         """Whether the store has every change."""
         return self._job is None and not self._dirty and not self._definitions

@@ -19,6 +19,7 @@ from meshbroker.cli.commands import (
     publishing,
     queues,
     regions,
+    restore,
     status,
     store,
     top,
@@ -74,6 +75,7 @@ app.command("find")(regions.find)
 app.command("top")(top.top)
 app.command("reload")(maintenance.reload)
 app.command("backup")(maintenance.backup)
+app.command("restore")(restore.restore)
 app.command("forget")(links.forget)
 app.command("drain")(draining.drain)
 app.command("publish")(publishing.publish)

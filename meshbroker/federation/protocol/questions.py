@@ -11,8 +11,8 @@ from meshbroker.wire.values.tables import Table
 
 MOST_NAMES: Final = 100  # in one question, so that it and each answer fit a frame
 
-_NUMBERS: Final = struct.Struct(">BQQIQ").pack
-_NUMBERS_BYTES: Final = 29
+_NUMBERS: Final = struct.Struct(">BQQIQQ").pack
+_NUMBERS_BYTES: Final = 37
 
 
 class QueueReport:
@@ -24,6 +24,7 @@ class QueueReport:
         self.ready = 0
         self.lendable = 0  # what the asker would be lent, if it had consumers
         self.barred = 0  # of the ready ones, those that lend_to is known to keep from the asker
+        self.share = 0  # of the ready ones, those that the asker should have workers for
         self.consumers = 0
         self.rival = ""  # the node that is lent to first
 
@@ -57,7 +58,9 @@ def write_reports(reports: list[QueueReport]) -> bytes:
     for each in reports:
         parts.append(short_string(each.queue))
         parts.append(short_string(each.rival))
-        parts.append(_NUMBERS(each.status, each.ready, each.lendable, each.consumers, each.barred))
+        parts.append(
+            _NUMBERS(each.status, each.ready, each.lendable, each.consumers, each.barred, each.share)
+        )
     return b"".join(parts)
 
 
@@ -74,6 +77,7 @@ def read_reports(data: bytes) -> list[QueueReport]:
         report.lendable = u64(data, numbers_at + 9)
         report.consumers = u32(data, numbers_at + 17)
         report.barred = u64(data, numbers_at + 21)
+        report.share = u64(data, numbers_at + 29)
         reports.append(report)
         at = stop
     return reports

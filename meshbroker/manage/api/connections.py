@@ -2,7 +2,7 @@
 
 from starlette.responses import Response
 
-from meshbroker.log import log
+from meshbroker.log import audit
 from meshbroker.manage.http.errors import ApiError
 from meshbroker.manage.http.replies import Row, plain
 from meshbroker.manage.http.waiting import Paced
@@ -124,7 +124,7 @@ async def _close(call: Call) -> Response:
     if connection.access.user != call.caller.name:
         call.caller.require(ADMINISTRATOR)
     reason = call.request.headers.get("x-reason", "closed by an operator")
-    log.info("user %r closes the connection from %s", call.caller.name, connection.endpoint.address)
+    audit(call.caller.name, "close", "connection", str(connection.endpoint.address))
     call.backend.turn(lambda: connection.close(AmqpError(Code.CONNECTION_FORCED, reason)))
     return Response(status_code=204)
 

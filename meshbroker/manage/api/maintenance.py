@@ -29,7 +29,7 @@ def remove_unfinished_backups(data_dir: Path) -> None:
 
 async def _reload(call: Call) -> Response:
     try:
-        return reply({"changes": await call.backend.controls.reload()})
+        return reply({"changes": await call.backend.controls.reload(call.caller.name)})
     except ConfigError as error:
         raise ApiError(400, str(error)) from None
 

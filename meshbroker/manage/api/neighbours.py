@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from meshbroker.dialing.dialer import Dialer
 from meshbroker.dialing.marks import Marks
-from meshbroker.log import log
+from meshbroker.log import audit
 from meshbroker.manage.http.errors import ApiError
 from meshbroker.manage.http.replies import reply
 from meshbroker.manage.requests.calls import Call, route
@@ -34,7 +34,7 @@ async def _set_paused(paused: bool, call: Call) -> Response:
         (dialer.pause if paused else dialer.resume)()
         return marks.put(key, paused)
 
-    log.info("user %r %s the %s", call.caller.name, "pauses" if paused else "resumes", dialer.label)
+    audit(call.caller.name, "pause" if paused else "resume", found[0], key[1], key[0])
     ticket, refusal = backend.turn(step), call.context.journal.refusal
     if ticket and refusal:  # a full disk is a reason to pause, and not one to wait
         raise ApiError(503, f"that has taken effect, but a restart would undo it for now: {refusal}")
@@ -45,7 +45,7 @@ async def _set_paused(paused: bool, call: Call) -> Response:
 async def _forget(call: Call) -> Response:
     backend, node = call.backend, call.path.name("node")
     done = backend.turn(partial(backend.agent.forget, node))
-    log.info("user %r forgets node %r", call.caller.name, node)
+    audit(call.caller.name, "forget", "node", node, loans=done.loans, buffers=len(done.buffers))
     await backend.committed(done.ticket)
     return reply(
         {
