@@ -7,7 +7,15 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from random import Random
 
-from meshbroker.federation.retirement import REFUSED, RETIRED, SERVING
+from meshbroker.federation.retirement import (
+    CHECKING,
+    DRAINING,
+    HANDING_OVER,
+    LEAVING,
+    REFUSED,
+    RETIRED,
+    SERVING,
+)
 from meshbroker.wire.amqp091 import methods as m
 from tests.simulation import inspection
 from tests.simulation.client import Client, check_bare
@@ -16,6 +24,7 @@ from tests.simulation.plan import AUDIT, EVENTS, JOBS, LARGE_BYTES, LATER, PARKE
 from tests.simulation.run import watching_the_log
 from tests.simulation.timeline import Violation
 
+STAGES = (CHECKING, DRAINING, HANDING_OVER, LEAVING, RETIRED)
 _DELAY_MS = 90_000
 _MOMENT_S = 0.01
 
@@ -35,7 +44,7 @@ class Item:
 
 
 class Retiring:
-    def __init__(self, seed):
+    def __init__(self, seed, only_copies=False):
         world = self.world = pair(has_exchange=True)
         plan, random = world.plan, world.random
         random.setstate(Random(seed).getstate())
@@ -43,6 +52,10 @@ class Retiring:
         plan.delays, plan.moves, plan.amqp10_rate = 1, 1, 0.5
         plan.commit_s, plan.cache_bytes = random.choice([0.001, 0.05]), random.choice([None, None, 2000])
         plan.steps_per_turn = random.choice([10_000, 5])
+        plan.link_bytes_per_s = random.choice([None, 1 << 20, 1 << 18])
+        if only_copies:  # they take longer than all else
+            plan.link_bytes_per_s = 1 << 18
+        self._own = [] if only_copies else [("", JOBS), ("", PARKED), (LATER, LATER)]
         self.items = []
         self.unconfirmed = 0
         self.deliveries, self.unflagged = Counter(), Counter()
@@ -53,11 +66,13 @@ class Retiring:
         """The first fault strikes the victim at that stage, and more follow."""
         with watching_the_log(self.world):
             self._fill()
-            self._run_until(lambda: self._stage() == stage, stage)
+            self._run_until(lambda: self._stage() in STAGES[STAGES.index(stage) :], stage)
             random, timeline = self.world.random, self.world.timeline
             for fault in range(random.randint(1, 4)):
-                timeline.run_for(random.uniform(0, random.choice([0.003, 0.1, 0.3]) * (1 + fault)))
                 host = self.world.hosts[random.choice("ab") if fault else victim]
+                if self._stage() == HANDING_OVER:
+                    self._await_parcel(host)
+                timeline.run_for(random.uniform(0, random.choice([0.003, 0.1])))
                 random.choice([host.crash, host.lose_power, host.stop])()
                 timeline.run_for(random.uniform(0, 0.5))
                 self._run_until(
@@ -82,14 +97,28 @@ class Retiring:
         world = self.world
         world.start()
         Client(world, "b").send(m.QueueDeclare(queue=f"{REPLIES}.a", durable=True, arguments={}))
-        for region, exchange, queue in [
-            ("a", "", JOBS),
-            ("a", "", PARKED),
-            ("a", LATER, LATER),
-            ("b", EVENTS, AUDIT),
-        ]:
-            _Sender(self, region).burst(exchange, queue)
+        for exchange, queue in self._own:
+            _Sender(self, "a").burst(exchange, queue)
         self._run_until(lambda: not self.unconfirmed, "the confirms", operate=False)
+        # So that copies for a are still in b's buffer as it begins.
+        a = world.hosts["a"]
+        link = a.node.agent.links["/", "b"]
+        a.turn(link.pause)
+        _Sender(self, "b").burst(EVENTS, AUDIT)
+        self._run_until(lambda: not self.unconfirmed, "the confirms", operate=False)
+        a.turn(link.resume)
+
+    def _await_parcel(self, slow):
+        """Until the heir has just placed one, while one end is slow to commit."""
+        heir = self.world.hosts["b"].node.agent.vhosts["/"]
+
+        def through():
+            return [heir.heir.through(each) for each in heir.home.sessions.values() if each.endpoint]
+
+        before, slow.slow_until = max(through(), default=0), self.world.timeline.now + 5
+        self._run_until(
+            lambda: max(through(), default=0) > before or self._stage() != HANDING_OVER, "a parcel"
+        )
 
     def _stage(self):
         host = self.world.hosts["a"]
@@ -158,7 +187,7 @@ class _Sender(Client):
 
     def burst(self, exchange, queue):
         run, random = self._run, self.random
-        for _ in range(random.choice([3, 30])):
+        for _ in range(random.choice([3, 30]) if queue != AUDIT else 40):
             item = Item(
                 len(run.items), queue, random.choice([0] * 12 + [100_000, LARGE_BYTES, 4 * LARGE_BYTES])
             )

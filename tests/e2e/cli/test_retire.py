@@ -49,7 +49,7 @@ def test_a_region_retires_under_traffic_once_its_heir_has_agreed(cli, tmp_path):
             assert cli("inherit", "eu", at=us).text == "eu may retire to this node\n"
             assert "eu has retired" in cli("retire", "--to=us", at=eu).text
             eu.stop()
-            assert "forgot eu" in cli("forget", "eu", at=us).text
+            wait_until(lambda: cli("forget", "eu", at=us).status == 0, "us to notice the stop")
             assert cli("status", at=us).status == 0
             traffic.wait_for_more(us)
             traffic.finish()

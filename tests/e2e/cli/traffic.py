@@ -114,7 +114,7 @@ class Traffic:
     def _keep(self, job, region, goes_on):
         def run():
             while goes_on():
-                with suppress(AMQPError), ExitStack() as stack:
+                with suppress(AMQPError, OSError), ExitStack() as stack:
                     channel = region.channel()
                     stack.callback(close_quietly, channel.connection)
                     job(channel, region)
