@@ -44,7 +44,7 @@ class Item:
 
 
 class Retiring:
-    def __init__(self, seed, only_copies=False):
+    def __init__(self, seed):
         world = self.world = pair(has_exchange=True)
         plan, random = world.plan, world.random
         random.setstate(Random(seed).getstate())
@@ -53,9 +53,6 @@ class Retiring:
         plan.commit_s, plan.cache_bytes = random.choice([0.001, 0.05]), random.choice([None, None, 2000])
         plan.steps_per_turn = random.choice([10_000, 5])
         plan.link_bytes_per_s = random.choice([None, 1 << 20, 1 << 18])
-        if only_copies:  # they take longer than all else
-            plan.link_bytes_per_s = 1 << 18
-        self._own = [] if only_copies else [("", JOBS), ("", PARKED), (LATER, LATER)]
         self.items = []
         self.unconfirmed = 0
         self.deliveries, self.unflagged = Counter(), Counter()
@@ -97,7 +94,7 @@ class Retiring:
         world = self.world
         world.start()
         Client(world, "b").send(m.QueueDeclare(queue=f"{REPLIES}.a", durable=True, arguments={}))
-        for exchange, queue in self._own:
+        for exchange, queue in [("", JOBS), ("", PARKED), (LATER, LATER)]:
             _Sender(self, "a").burst(exchange, queue)
         self._run_until(lambda: not self.unconfirmed, "the confirms", operate=False)
         # So that copies for a are still in b's buffer as it begins.

@@ -11,7 +11,3 @@ SEEDS = {CHECKING: 1, DRAINING: 1, HANDING_OVER: 5, LEAVING: 2, RETIRED: 1}
 def test_the_heir_gets_each_message_once_whichever_end_fails(stage, victim):
     for seed in range(SEEDS[stage]):
         Retiring(f"{stage} {victim} {seed}").run(stage, victim)
-
-
-def test_a_node_takes_the_copies_that_wait_for_it_before_it_leaves():
-    Retiring(0, only_copies=True).run(RETIRED, "a")

@@ -1,4 +1,3 @@
-from collections import Counter
 from contextlib import closing
 
 import pytest
@@ -104,7 +103,4 @@ def test_a_rolling_upgrade_under_traffic_repeats_no_task(cli, tmp_path):
                         lambda each=each: cli("status", at=each).status == 0, f"{each.name} to be well"
                     )
                 traffic.wait_for_more(region)
-            traffic.finish()
-    assert [
-        body for body, times in Counter(body for body, _, _ in traffic.started).items() if times > 1
-    ] == []
+            assert traffic.finish() == []

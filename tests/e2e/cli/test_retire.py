@@ -1,4 +1,3 @@
-from collections import Counter
 from contextlib import closing
 
 import pytest
@@ -52,9 +51,8 @@ def test_a_region_retires_under_traffic_once_its_heir_has_agreed(cli, tmp_path):
             wait_until(lambda: cli("forget", "eu", at=us).status == 0, "us to notice the stop")
             assert cli("status", at=us).status == 0
             traffic.wait_for_more(us)
-            traffic.finish()
+            assert traffic.finish() == []
         assert take(channels[1], "dead").body == b"letter"
-    assert max(Counter(body for body, _, _ in traffic.started).values()) == 1
 
 
 def test_every_kind_of_message_arrives_and_no_buffer_stays(cli, mesh, pair):
@@ -62,7 +60,8 @@ def test_every_kind_of_message_arrives_and_no_buffer_stays(cli, mesh, pair):
     old.config["upstreams"][0]["exchanges"] = ["amq.fanout"]
     for node in pair:
         node.add_queue("careful", arguments=CAREFUL)
-        node.add_queue("due")
+        short = {"x-max-length": 1, "x-overflow": "reject-publish"}  # so that copies wait upstream
+        node.add_queue("due", arguments=short if node is old else {})
         node.add("exchanges", name="later", type="x-delayed-message", arguments={"x-delayed-type": "fanout"})
         node.add("bindings", source="later", queue="due")
     old.add("bindings", source="amq.fanout", queue="due")
@@ -74,7 +73,7 @@ def test_every_kind_of_message_arrives_and_no_buffer_stays(cli, mesh, pair):
     channel.basic_reject(take(channel, "careful").method.delivery_tag, requeue=False)
     old.publish("jobs", [b"large" * 400_000])
     old.publish("", [b"delayed"], exchange="later", properties=persistent(headers={"x-delay": 3_600_000}))
-    heir.publish("", [b"copy"], exchange="amq.fanout")
+    heir.publish("", batch("copy", 4), exchange="amq.fanout")
     with Client(old.port) as client:
         client.sender("jobs").send(Message(body={"a": 1}, id=7, durable=True))
     assert [each["name"] for each in heir.api.get("/api/mesh")["buffers"]] == ["amq.link.old"]
@@ -88,7 +87,7 @@ def test_every_kind_of_message_arrives_and_no_buffer_stays(cli, mesh, pair):
     assert (flagged([first, second]), second.body) == ([b"tried"], b"large" * 400_000)
     with Client(heir.port) as client:
         assert client.receiver("jobs").get().body == {"a": 1}
-    assert bodies(heir.drain("due")) == [b"copy"]
+    assert bodies(heir.drain("due")) == batch("copy", 4)
     assert heir.api.get("/api/exchanges/%2F/later")["messages_delayed"] == 1
     channel.exchange_declare("morgue", "fanout")
     heir.bind("due", "morgue")

@@ -4,6 +4,7 @@ import itertools
 import subprocess
 import sys
 import threading
+from collections import Counter
 from contextlib import ExitStack, suppress
 
 import pika
@@ -101,10 +102,14 @@ class Traffic:
         wait_until(lambda: count() >= before + 5, f"work at {region.name}")
 
     def finish(self):
+        """Returns the repeats so far. Closing makes more, as the workers leave with tasks in hand."""
         self._publishing = False
         for each in self._publishers:
             each.join(TIMEOUT_S)
         wait_until(lambda: {*self.confirmed} <= {body for body, _, _ in self.started[:]}, "every task")
+        started = self.started[:]
+        times = Counter(body for body, _, _ in started)
+        return [each for each in started if times[each[0]] > 1]
 
     def close(self):
         self._publishing = self._working = False
