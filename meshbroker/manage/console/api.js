@@ -3,6 +3,7 @@
 import * as json from "./json.js";
 
 const TIMEOUT_MS = 8000;
+const SURVEY_TIMEOUT_MS = 60_000;
 const KEY = "session-key";
 const SILENT = "The node does not answer.";
 const UNKNOWN = "The connection broke before an answer came, so this may or may not have been done.";
@@ -53,6 +54,10 @@ export function signOut() {
 }
 
 export const get = (parts, query) => request("GET", parts, { query, signal: AbortSignal.timeout(TIMEOUT_MS) });
+
+/** A question that the node passes on to other regions. */
+export const survey = (parts, query) =>
+  request("GET", parts, { query, signal: AbortSignal.timeout(SURVEY_TIMEOUT_MS) });
 
 /** A POST that changes nothing. */
 export const ask = (parts, body) => request("POST", parts, { body });

@@ -76,7 +76,7 @@ export function connectionsPage(place) {
   const options = { title: "Connections", noun: "connection", filter: "Filter by address" };
   const list = pagedList(place, { ...options, path: ["connections"] });
   const show = ({ mesh }, found) => list.show(connectionColumns(mesh.now), found);
-  return { elements: [list.element], load: list.load, show };
+  return { elements: [list.element], load: () => list.load(), show };
 }
 
 export function consumersPage(place) {

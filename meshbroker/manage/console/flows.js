@@ -3,6 +3,9 @@
 const TONES = { up: "good", paused: "idle", stopped: "idle", silent: "warn", blocked: "warn" };
 const WORST_FIRST = ["bad", "warn", "idle", "good"];
 
+export const toneOf = ({ state }) => TONES[state] ?? "bad";
+export const worstOf = (tones) => WORST_FIRST.find((tone) => tones.includes(tone));
+
 export function flowsOf(mesh) {
   const flows = [
     ...mesh.links.map((link) => ({
@@ -28,7 +31,7 @@ export function flowsOf(mesh) {
     })),
   ];
   return flows
-    .map((flow) => ({ ...flow, tone: TONES[flow.state] ?? "bad" }))
+    .map((flow) => ({ ...flow, tone: toneOf(flow) }))
     .sort((a, b) => a.peer.localeCompare(b.peer));
 }
 
@@ -36,7 +39,7 @@ export function neighboursOf(flows) {
   return [...Map.groupBy(flows, (flow) => flow.peer)].map(([name, own]) => ({
     name,
     flows: own,
-    tone: WORST_FIRST.find((tone) => own.some((flow) => flow.tone === tone)),
+    tone: worstOf(own.map(toneOf)),
   }));
 }
 

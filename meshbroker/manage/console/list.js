@@ -23,7 +23,7 @@ export const numberColumn = (title, sort, kind = "") => ({
  * A column is as for `table`, with `sort`, the field to sort by; "" is the node's own order.
  * `filter` labels a filter, if there is to be one. `prefix` tells the lists of one page apart.
  */
-export function pagedList({ parameters, remember, refresh }, { title, noun, path, filter, prefix = "" }) {
+export function pagedList({ parameters, remember, refresh }, { title, noun, path, filter, aside, prefix = "" }) {
   const body = html("div");
   const setting = (key) => parameters.get(prefix + key) ?? "";
   const pageNumber = () => Math.max(1, Number.parseInt(setting("page")) || 1);
@@ -80,32 +80,31 @@ export function pagedList({ parameters, remember, refresh }, { title, noun, path
     );
   }
 
-  async function load(from = path) {
+  /** `ask(query)` stands in for a GET of `path`. */
+  async function load(ask = (query) => api.get(path, query)) {
     const page = pageNumber();
     const order = { sort: setting("sort"), sort_reverse: Boolean(setting("reverse")) };
     try {
-      return await api.get(from, { name: setting("filter"), ...order, page, page_size: PAGE_SIZE });
+      return await ask({ name: setting("filter"), ...order, page, page_size: PAGE_SIZE });
     } catch (error) {
       if (error.status !== 400 || page === 1) throw error;
     }
     set({}); // Rows were deleted, and this page with them.
-    return load(from);
+    return load(ask);
   }
 
-  function show(columns, found) {
-    patch(
-      body,
-      found.items.length
-        ? [table(columns.map(sortable), found.items), (filter || found.page_count > 1) && pager(found)]
-        : empty(setting("filter") ? `No ${noun} matches.` : `No ${noun}s.`),
-    );
+  function rows(columns, found) {
+    if (!found.items.length) return empty(setting("filter") ? `No ${noun} matches.` : `No ${noun}s.`);
+    return [table(columns.map(sortable), found.items), (filter || found.page_count > 1) && pager(found)];
   }
 
-  return { element: card(title, filter && input, body), load, show };
+  const show = (columns, found, ...remarks) => patch(body, found && rows(columns, found), remarks);
+
+  return { element: card(title, [aside, filter && input], body), load, show };
 }
 
 /** A page that is one list. */
 export function listPage(place, options, columns) {
   const list = pagedList(place, options);
-  return { elements: [list.element], load: list.load, show: (_, found) => list.show(columns, found) };
+  return { elements: [list.element], load: () => list.load(), show: (_, found) => list.show(columns, found) };
 }

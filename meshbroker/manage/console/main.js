@@ -1,5 +1,5 @@
 // Signs in, opens the page that the address names, and keeps it fresh.
-// A page is {elements, show(node, loaded)}, with `load()` if it needs more than the node's summary.
+// A page is {elements, show(node, loaded)}, with `load(meshToCome)` if it needs more than the node's summary.
 
 import { dismissDialogs } from "./actions.js";
 import * as api from "./api.js";
@@ -108,11 +108,12 @@ async function refresh() {
   const mine = ++round;
   const began = performance.now();
   try {
+    const meshToCome = api.get(["mesh"]);
     const [session, mesh, overview, loaded] = await Promise.all([
       api.get(["session"]),
-      api.get(["mesh"]),
+      meshToCome,
       api.get(["overview"]),
-      page.load?.(),
+      page.load?.(meshToCome),
     ]);
     if (mine !== round) return;
     if (!session.user) return start(ENDED);

@@ -4,18 +4,13 @@ import { svg } from "./dom.js";
 import { describe, neighboursOf } from "./flows.js";
 import * as format from "./format.js";
 import { layOut } from "./map-layout.js";
-import { abridged } from "./names.js";
-
-const MAX_NEIGHBOURS = 24;
-// About the width of a letter, in labels and in names.
-const SMALL_LETTER = 6.2;
-const LETTER = 8;
+import { drawName, drawTrack, labelWidth, MOST_DRAWN, paceOf, statusOf, worstFirst } from "./map-parts.js";
 
 export function drawMap(mesh, flows, width) {
   const all = neighboursOf(flows);
   const { height, hub, boxes, lanes } = layOut(worstFirst(all), width);
   const names = [mesh.node, ...all.map((neighbour) => neighbour.name)];
-  const note = all.length > MAX_NEIGHBOURS && `${all.length - MAX_NEIGHBOURS} more are not drawn`;
+  const note = all.length > MOST_DRAWN && `${all.length - MOST_DRAWN} more are not drawn`;
   return svg(
     "svg",
     {
@@ -31,16 +26,6 @@ export function drawMap(mesh, flows, width) {
   );
 }
 
-function worstFirst(neighbours) {
-  if (neighbours.length <= MAX_NEIGHBOURS) return neighbours;
-  return neighbours.toSorted((a, b) => (a.tone === "good") - (b.tone === "good")).slice(0, MAX_NEIGHBOURS);
-}
-
-function name(text, x, y, room, others) {
-  const shown = abridged(text, Math.floor(room / SMALL_LETTER), others);
-  return svg("text", { class: shown.length * LETTER > room ? "name long" : "name", x, y }, shown);
-}
-
 function drawHub(mesh, { x, y, radius }, names) {
   return svg(
     "g",
@@ -48,7 +33,7 @@ function drawHub(mesh, { x, y, radius }, names) {
     svg("title", {}, mesh.node),
     svg("circle", { class: "halo", cx: x, cy: y, r: radius + 7 }),
     svg("circle", { cx: x, cy: y, r: radius }),
-    name(mesh.node, x, y, 2 * radius - 12, names),
+    drawName(mesh.node, x, y, 2 * radius - 12, names),
     svg("text", { class: "note", x, y: y + 17 }, mesh.alarms.length ? "alarm" : "this node"),
   );
 }
@@ -61,7 +46,7 @@ function drawNeighbour({ neighbour, x, y, width, height }, names) {
     svg("title", {}, neighbour.name),
     svg("rect", { x, y, width, height, rx: 14 }),
     svg("circle", { cx: x + width - 12, cy: y + 12, r: 3.5 }),
-    name(neighbour.name, middle, level - 1, width - 14, names),
+    drawName(neighbour.name, middle, level - 1, width - 14, names),
     svg("text", { class: "note", x: middle, y: level + 16 }, caption(neighbour)),
   );
 }
@@ -77,25 +62,20 @@ function caption({ flows }) {
 function drawLane({ flow, points, label }) {
   const [a, b, c, d, e, f] = flow.inward ? points : points.toReversed();
   const path = `M${a}L${b}C${c} ${d} ${e}L${f}`;
-  const angle = (Math.atan2(f[1] - e[1], f[0] - e[0]) * 180) / Math.PI;
-  const moving = flow.state === "up" && flow.rate > 0;
-  const pace = !moving ? "still" : flow.rate < 20 ? "slow" : flow.rate < 1000 ? "brisk" : "fast";
   const [status, rank] = labelOf(flow, label.room);
-  const width = (status + rank).length * SMALL_LETTER + 16;
+  const width = labelWidth(status + rank);
   return svg(
     "g",
-    { class: `lane ${flow.inward ? "inward" : "outward"} ${flow.tone} ${pace}` },
+    { class: `lane ${flow.inward ? "inward" : "outward"} ${flow.tone} ${paceOf(flow)}` },
     svg("title", {}, `${describe(flow)}: ${flow.state}`, flow.reason ? ` (${flow.reason})` : null),
-    svg("path", { class: "track", d: path }),
-    svg("path", { class: "traffic", d: path }),
-    svg("path", { class: "arrow", d: "M3 0-7-5.5v11z", transform: `translate(${f}) rotate(${angle})` }),
+    drawTrack(path, e, f),
     svg("rect", { x: label.x - width / 2, y: label.y - 11, width, height: 22, rx: 11 }),
     svg("text", { x: label.x, y: label.y + 4 }, svg("tspan", {}, status), rank),
   );
 }
 
 function labelOf(flow, room) {
-  const status = flow.state === "up" ? format.rate(flow.rate) : flow.state;
+  const status = statusOf(flow);
   if (typeof flow.priority !== "number") return [status, ""];
   const long = ` · priority ${flow.priority}`;
   return [status, room >= 135 ? long : ` · p ${flow.priority}`];

@@ -7,8 +7,15 @@ import { flowsOf } from "./flows.js";
 import * as format from "./format.js";
 import { drawMap } from "./map.js";
 import { card, empty, tile } from "./parts.js";
+import { drawRegions } from "./region-map.js";
+import { graphOf, regionTable } from "./regions.js";
+import { scopeSwitch, Survey } from "./survey.js";
 
-export function meshPage({ refresh }) {
+export function meshPage(place) {
+  const { refresh } = place;
+  const scope = scopeSwitch(place);
+  const survey = new Survey(() => api.survey(["mesh", "regions"]), showMap);
+  const regions = html("div");
   const tiles = html("div", { class: "tiles" });
   const map = html("div", { class: "map" });
   const details = html("div");
@@ -51,6 +58,13 @@ export function meshPage({ refresh }) {
     patch(details, flows.length ? flowTable(flows, mesh.now, mayToggle && toggle, busy) : empty(whyNone(user)));
   }
 
+  function showMap() {
+    const { mesh } = latest;
+    const [isWide, width] = [scope.isWide(mesh), map.clientWidth];
+    patch(map, isWide ? drawRegions(graphOf(mesh, survey.answer), width) : drawMap(mesh, flowsOf(mesh), width));
+    patch(regions, isWide && [survey.answer && regionTable(survey.answer), survey.note()]);
+  }
+
   function show(node) {
     latest = node;
     const { mesh, overview, samples } = node;
@@ -58,13 +72,16 @@ export function meshPage({ refresh }) {
     if (inDoubt) patch(outcome);
     inDoubt = false;
     patch(tiles, summary(mesh, overview, flows));
-    patch(map, drawMap(mesh, flows, map.clientWidth));
+    scope.show(mesh);
+    if (scope.isWide(mesh)) survey.poll();
+    showMap();
     showDetails();
     patch(buffers, mesh.buffers.length > 0 && card("Exchange buffers", null, bufferTable(mesh.buffers)));
     plots.show(samples);
   }
 
-  return { elements: [tiles, card("Mesh", legend, map, details, outcome), plots.element, buffers], show };
+  const cards = [card("Mesh", [scope.element, legend], map, regions), card("This node's links", null, details, outcome)];
+  return { elements: [tiles, ...cards, plots.element, buffers], show };
 }
 
 function whyNone({ tags, vhosts }) {
@@ -90,7 +107,7 @@ function summary(mesh, { queue_totals: depth, object_totals: totals }, flows) {
     ),
     tile("Coming in", format.rate(sum(true, "rate")), loans(true)),
     tile("Going out", format.rate(sum(false, "rate")), loans(false)),
-    tile("Ready", format.count(depth.messages_ready), `in ${format.plural(totals.queues, "queue")}`),
-    tile("Consumers", format.count(totals.consumers), format.plural(totals.connections, "connection")),
+    tile("Ready", format.count(depth.messages_ready), `in ${format.plural(totals.queues, "queue")} here`),
+    tile("Consumers", format.count(totals.consumers), `${format.plural(totals.connections, "connection")} here`),
   ];
 }

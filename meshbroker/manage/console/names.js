@@ -30,5 +30,6 @@ const link = (page, parameters, text) => html("a", { href: `#${page}?${new URLSe
 
 export const exchangeName = (name) => (name ? exact(name) : "(default)");
 export const queueLink = (vhost, name) => link("queue", { vhost, name }, exact(name));
+export const remoteQueueLink = (vhost, name) => link("queue", { vhost, name, elsewhere: true }, exact(name));
 export const exchangeLink = (vhost, name) => link("exchange", { vhost, name }, exchangeName(name));
 export const connectionLink = (name) => link("connection", { name }, name.split(" -> ")[0]);

@@ -27,6 +27,15 @@ export const badge = (text, tone) => html("span", { class: `badge ${tone}` }, te
 export const empty = (...text) => html("p", { class: "empty" }, text);
 export const field = (label, control) => html("label", {}, label, control);
 
+export function checkbox(name, label, checked) {
+  return html("label", { class: "check" }, html("input", { name, type: "checkbox", checked }), label);
+}
+
+export function selectorField(label) {
+  const placeholder = "a selector, such as order = 4711";
+  return html("label", { class: "full" }, label, html("input", { name: "where", placeholder, spellcheck: "false" }));
+}
+
 /** Each column is {title, cell(row), class}, and may have a `head` to show in place of its title. */
 export function table(columns, rows) {
   const head = (column) =>

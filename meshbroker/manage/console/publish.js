@@ -2,7 +2,7 @@ import { actionForm, outcomeArea, problem, success } from "./actions.js";
 import * as api from "./api.js";
 import { html } from "./dom.js";
 import { Verbatim } from "./json.js";
-import { card, field } from "./parts.js";
+import { card, checkbox, field } from "./parts.js";
 
 export function publishCard(vhost, firstExchange, firstKey) {
   const outcome = outcomeArea();
@@ -37,12 +37,7 @@ export function publishCard(vhost, firstExchange, firstKey) {
     ),
     field("Content type", html("input", { name: "type", placeholder: "such as application/json" })),
     field("Headers", html("input", { name: "headers", placeholder: '{"name": "value"}' })),
-    html(
-      "label",
-      { class: "check" },
-      html("input", { name: "persistent", type: "checkbox", checked: true }),
-      "Persistent",
-    ),
+    checkbox("persistent", "Persistent", true),
   );
   return card("Publish", null, form, outcome);
 }

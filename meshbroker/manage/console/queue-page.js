@@ -5,15 +5,19 @@ import { charts } from "./chart.js";
 import { html, patch } from "./dom.js";
 import * as format from "./format.js";
 import { recordQueue } from "./history.js";
+import { holdersCard } from "./holders.js";
 import { exact } from "./names.js";
 import { card, pageTitle, tile, traitsOf } from "./parts.js";
 import { peekCard } from "./peek.js";
 import { publishCard } from "./publish.js";
+import { replayCard } from "./replay.js";
 
 export function queuePage(place) {
   const { parameters, refresh } = place;
   const [vhost, name] = [parameters.get("vhost") ?? "/", parameters.get("name") ?? ""];
   const path = ["queues", vhost, name];
+  const holders = holdersCard(path);
+  if (parameters.has("elsewhere")) return remotePage(vhost, name, holders);
   const outcome = outcomeArea();
   const bindings = bindingsTo(place, [...path, "bindings"]);
   const tiles = html("div", { class: "tiles" });
@@ -58,6 +62,7 @@ export function queuePage(place) {
     latest = queue;
     heading.show([vhost !== "/" && `vhost ${vhost}`, ...traitsOf(queue)]);
     bindings.show(bound);
+    holders.show();
     patch(
       tiles,
       tile("Ready", format.count(queue.messages_ready), waitsOf(queue) || "waiting here"),
@@ -83,11 +88,20 @@ export function queuePage(place) {
     outcome,
     tiles,
     card("Where the next message goes", null, explanation),
+    holders.element,
     plots.element,
-    html("div", { class: "pair" }, publishCard(vhost, "", name), peekCard(vhost, name)),
+    peekCard(vhost, name),
+    html("div", { class: "pair" }, publishCard(vhost, "", name), replayCard(path, () => latest, refresh)),
     bindings.element,
   ];
   return { elements, load, show };
+}
+
+/** Of a queue that only other regions have. It can be looked at from here, but not changed. */
+function remotePage(vhost, name, holders) {
+  const heading = pageTitle(exact(name));
+  heading.show([vhost !== "/" && `vhost ${vhost}`, "only in other regions"]);
+  return { elements: [heading.element, holders.element, peekCard(vhost, name, true)], show: holders.show };
 }
 
 function waitsOf(queue) {
