@@ -25,6 +25,7 @@ from meshbroker.manage.api import (
     overview,
     publishing,
     queues,
+    session,
 )
 from meshbroker.manage.backend.backend import Backend
 from meshbroker.manage.explain import queue as explain
@@ -49,6 +50,7 @@ _PARTS = (
     connections,
     federation_links,
     definitions,
+    session,
     configured,
     maintenance,
 )

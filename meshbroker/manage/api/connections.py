@@ -158,4 +158,5 @@ ROUTES = [
     route("GET", "/api/channels/{channel}", _show_channel),
     route("GET", "/api/consumers", _list_consumers),
     route("GET", "/api/consumers/{vhost}", _list_consumers),
+    route("GET", "/api/connections/{connection}/consumers", _list_consumers),
 ]
