@@ -1,4 +1,4 @@
-"""One browser and one mesh for all the console's tests: `west`, which it shows, and `east`."""
+"""One browser and one mesh for all the console's tests: `west`, which it shows, `east`, and `far` beyond."""
 
 import shutil
 
@@ -34,10 +34,11 @@ def browser():
 @pytest.fixture(scope="package")
 def mesh(browser, tmp_path_factory):
     with Mesh(tmp_path_factory.mktemp("console")) as mesh:
+        far = mesh.node("far")
         east = mesh.node("east", federated=["orders"])
         west = mesh.node("west", federated=["orders"])
         west.environment = {"GUEST": "guest", "OPERATOR": PASSWORD}
-        west.add("users", name="guest", password_env="GUEST", tags=["link"], **EVERY_RIGHT)
+        west.add("users", name="guest", password_env="GUEST", tags=["link", "observer"], **EVERY_RIGHT)
         west.add("users", name="operator", password_env="OPERATOR", tags=["administrator"], **EVERY_RIGHT)
         west.add("users", name="watcher", password_env="OPERATOR", tags=["monitoring"], read="^$")
         west.add("users", name="stranger", password_env="OPERATOR", tags=["management"])
@@ -45,20 +46,27 @@ def mesh(browser, tmp_path_factory):
         add_http(mesh, east)
         mesh.way_east = mesh.link(west, east, priority=-3)
         east.add_upstream(west)
+        mesh.way_far = mesh.link(east, far)
         mesh.start()
         yield mesh
 
 
 @pytest.fixture
-def east(mesh):
+def far(mesh):
     yield mesh.nodes[0]
     mesh.nodes[0].close_clients()
 
 
 @pytest.fixture
-def west(mesh):
+def east(mesh):
     yield mesh.nodes[1]
     mesh.nodes[1].close_clients()
+
+
+@pytest.fixture
+def west(mesh):
+    yield mesh.nodes[2]
+    mesh.nodes[2].close_clients()
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ OVERLAPS = """parts => {
 
 
 def test_the_map_shows_the_direction_priority_and_rate_of_a_link(console, west, east):
-    page = console.open()
+    page = console.open("#mesh?scope=node")
     expect(page.locator(".neighbour .name")).to_have_text(["east"])
     expect(page.locator(".lane.inward text")).to_have_text("0/s · priority -3")
 
@@ -53,9 +53,9 @@ def test_doubt_about_a_pause_ends_once_the_page_is_live_again(console):
     page = console.open()
     page.route("**/api/**", lambda route: route.abort())
     console.press("Pause east")
-    expect(console.card("Mesh")).to_contain_text("may or may not have been done")
+    expect(console.card("This node's links")).to_contain_text("may or may not have been done")
     page.unroute("**/api/**")
-    expect(console.card("Mesh").get_by_role("status")).to_be_empty()
+    expect(console.card("This node's links").get_by_role("status")).to_be_empty()
     expect(page.locator("#banners")).to_be_empty()
 
 
@@ -70,19 +70,22 @@ def test_a_crowded_map_has_no_overlaps_and_goes_stale_when_its_node_dies(console
     hub.add("upstreams", name="a-spoke-with-b-long-name-0", url=nobody)
     hub.set_free_bytes(0)
     hub.start()
-    page = console.open(user="guest", password="guest")
+    page = console.open("#mesh?scope=node", user="guest", password="guest")
     expect(page.locator(".lane")).to_have_count(10)
     expect(page.locator(".lane.outward")).to_have_count(1)
 
     expect(page.locator("#banners")).to_contain_text("Publishers are blocked on this node: low on disk")
 
-    for width in (1200, 660, 360):
-        page.set_viewport_size({"width": width, "height": 800})
-        room = page.locator(".map").evaluate("map => map.clientWidth")
-        expect(page.locator(".map > svg")).to_have_attribute("width", str(room))
-        assert page.locator(".map rect, .hub .halo").evaluate_all(OVERLAPS) == []
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert len(set(page.locator(".map .name").all_text_contents())) == 10
+    for scope, names in (("This node", 10), ("Whole mesh", 9)):
+        console.press(scope)
+        expect(page.locator(".map .name")).to_have_count(names)
+        for width in (1200, 660, 360):
+            page.set_viewport_size({"width": width, "height": 800})
+            room = page.locator(".map").evaluate("map => map.clientWidth")
+            expect(page.locator(".map > svg")).to_have_attribute("width", str(room))
+            assert page.locator(".map rect, .hub .halo").evaluate_all(OVERLAPS) == []
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            assert len(set(page.locator(".map .name").all_text_contents())) == names
 
     hub.kill()
     expect(page.locator("#banners")).to_have_text("The node does not answer.")

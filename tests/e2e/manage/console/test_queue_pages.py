@@ -17,7 +17,7 @@ def test_ten_thousand_queues_are_paged_filtered_and_sorted(console, west):
     round_trip(channel)
     west.publish("bulk-07777", [b"one", b"two"])
 
-    page = console.open("#queues")
+    page = console.open("#queues?scope=node")
     names = page.locator("tbody a")
     page.get_by_label("Filter by name").fill("bulk-")
     expect(page.locator(".pager span")).to_have_text(re.compile(r"^1.25 of 10,000$"))
@@ -84,7 +84,6 @@ def test_names_and_payloads_stay_text(console, west):
     page = console.open("#queues")
     page.get_by_role("link", name=shown).click()
     expect(page.locator("main h1")).to_have_text(shown)
-    page.get_by_label("Messages").fill("2")
     console.press("Peek")
     expect(page.locator(".message pre")).to_have_text([MARKUP, "/wA="])
     expect(page.locator(".message dd").last).to_have_text(MARKUP)
@@ -106,7 +105,7 @@ def test_names_that_differ_in_blanks_look_different_and_depth_sorts(console, wes
     for name in ("gap x", "gap  x", "gap x ", "gap\u00a0x"):
         west.declare(name)
     west.publish("gap x ", [b"deep"])
-    names = console.open("#queues?filter=gap").locator("tbody a")
+    names = console.open("#queues?scope=node&filter=gap").locator("tbody a")
     expect(names).to_have_text(["gap␣␣x", "gap x", "gap x␣", "gap\\u00a0x"])
     console.press("Depth")
     expect(names.first).to_have_text("gap x␣")
@@ -155,7 +154,6 @@ def test_a_dead_letter_says_why_it_died(console, west):
     west.publish("morgue", [b"forged"], properties=persistent(headers={"x-death": [None, 3]}))
 
     page = console.open_queue("morgue")
-    page.get_by_label("Messages").fill("2")
     console.press("Peek")
     deaths = page.locator(".deaths li")
     expect(deaths).to_contain_text(["Expired in limbo", "Rejected by a consumer of fragile"])
@@ -179,3 +177,55 @@ def test_purge_and_delete_wait_for_a_confirmation(console, west):
     console.confirm("Delete")
     expect(console.card("Queues")).to_be_visible()
     assert not west.has_queue("scrap")
+
+
+def test_large_messages_fill_their_page_and_can_be_paged_and_searched(console, west):
+    west.declare("tomes")
+    for number in range(14):
+        body = f"tome {number} ".encode().ljust(30_000, b".")
+        west.publish("tomes", [body], properties=persistent(headers={"order": number}))
+    page = console.open_queue("tomes")
+    bodies, peek = page.locator(".message pre"), console.card("Peek")
+    page.get_by_label("Messages a page").fill("12")
+    console.press("Peek")
+    expect(bodies).to_have_count(12)
+    expect(peek).to_contain_text("there may be more")
+    console.press("Next")
+    expect(bodies).to_contain_text(["tome 12", "tome 13"])
+    expect(peek).to_contain_text("that is the end")
+    console.press("Previous")
+    expect(bodies.first).to_contain_text("tome 0")
+
+    page.get_by_label("Search").fill("order = = 13")
+    console.press("Peek")
+    expect(peek.locator(".problem")).to_contain_text("selector")
+    page.get_by_label("Search").fill("order = 13")
+    console.press("Peek")
+    expect(bodies).to_contain_text(["tome 13"])
+    expect(bodies).to_have_count(1)
+
+
+def test_a_replay_sends_dead_letters_back_and_says_which_stayed(console, west):
+    west.declare("parked")
+    west.declare("jobs", {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "parked"})
+    channel = west.channel()
+    for number in range(3):
+        west.publish("jobs", [b"%d" % number], properties=persistent(headers={"order": number}))
+        channel.basic_reject(channel.basic_get("jobs")[0].delivery_tag, requeue=False)
+    west.wait_ready_count("parked", 3)
+    west.publish("parked", [b"never died"])
+
+    page = console.open_queue("parked")
+    console.press("Replay")
+    expect(page.get_by_role("dialog")).to_contain_text("4 messages, each to the queue in which it last died")
+    console.press("Cancel")
+    page.get_by_label("Only where").fill("order = 1")
+    console.confirm("Replay")
+    expect(console.card("Replay")).to_contain_text("Moved 1 message.")
+    page.get_by_label("Only where").fill("")
+    console.confirm("Replay")
+    expect(console.card("Replay")).to_contain_text("Moved 2 messages.1 stayed here")
+    page.get_by_label("To the queue").fill("jobs")
+    console.confirm("Replay")
+    west.wait_ready_count("jobs", 4)
+    assert [message.body for message in west.drain("jobs")] == [b"1", b"0", b"2", b"never died"]

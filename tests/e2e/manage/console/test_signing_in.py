@@ -18,7 +18,7 @@ def test_nothing_shows_before_the_right_password_or_after_signing_out(console, w
     expect(page.locator("#app")).to_be_hidden()
 
     console.sign_in("operator", PASSWORD)
-    expect(page.locator(".hub .name")).to_have_text("west")
+    expect(page.locator(".region.own .name")).to_have_text("west")
     [cookie] = page.context.cookies()
     assert cookie["value"] not in page.evaluate(READABLE)
     assert page.evaluate("Object.keys(localStorage)") == ["session-key"]
@@ -68,5 +68,5 @@ def test_two_nodes_on_one_host_keep_their_sessions_apart(console, east):
 def test_a_user_who_may_see_no_vhost_is_told_so(console):
     page = console.open(user="stranger")
     expect(page.locator("#banners")).to_contain_text("permissions in no virtual host")
-    expect(console.card("Mesh")).not_to_contain_text("No neighbours")
-    expect(console.card("Mesh")).to_contain_text("you may see none")
+    expect(console.card("This node's links")).not_to_contain_text("No neighbours")
+    expect(console.card("This node's links")).to_contain_text("you may see none")
