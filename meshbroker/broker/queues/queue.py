@@ -98,6 +98,7 @@ class Queue(Destination):
         # Totals of this boot. Loans count at both ends.
         self.published = 0
         self.delivered = 0
+        self.redelivered = 0
         self.acked = 0
         self.borrowed = 0  # loans that were handed out here and are not settled
         self.ack_timeout_s = NEVER
@@ -347,9 +348,15 @@ class Queue(Destination):
         elif isinstance(consumer, RemoteConsumer):
             self.lends().served(consumer)
         consumer.offered_at = -NEVER
-        self.delivered += 1
+        self.count_delivery(entry)
         self.context.clock.steps += 1 + entry.body_bytes // BYTES_PER_STEP
         consumer.deliver(entry, self.as_delivered(entry))
+
+    def count_delivery(self, entry: Entry) -> None:
+        entry.handed_at = self.context.clock.now
+        self.delivered += 1
+        if entry.redelivered:
+            self.redelivered += 1
 
     def _undo_loans(self) -> None:
         if self.lending is not None:
