@@ -132,7 +132,7 @@ def _blame(settings: Settings, key: str) -> Iterator[None]:
     try:
         yield
     except AmqpError as error:
-        raise ConfigError(f"{settings.source}: {key}: {error.reason}") from None
+        raise ConfigError(f"{settings.origins.start(key)}: {error.reason}") from None
 
 
 def _exchange_spec(settings: ExchangeSettings) -> ExchangeSpec:

@@ -15,16 +15,20 @@ from meshbroker.manage.api import (
     configured,
     connections,
     definitions,
+    drain,
     exchanges,
     federation_links,
+    finding,
     getting,
     maintenance,
     mesh,
     metrics,
+    moves,
     neighbours,
     overview,
     publishing,
     queues,
+    regions,
     session,
 )
 from meshbroker.manage.backend.backend import Backend
@@ -39,6 +43,8 @@ _CONSOLE = Path(__file__).with_name("console")
 _PARTS = (
     queues,
     mesh,
+    regions,
+    finding,
     explain,
     overview,
     metrics,
@@ -53,6 +59,8 @@ _PARTS = (
     session,
     configured,
     maintenance,
+    moves,
+    drain,
 )
 
 
@@ -82,6 +90,8 @@ async def _health(request: Request) -> Response:
 async def _ready(request: Request) -> Response:
     """An alarm leaves a node ready: only its consumers can clear it."""
     backend: Backend = request.app.state.backend
+    if backend.context.draining:
+        return reply({"status": "draining"}, 503)
     return reply({"status": "not ready"}, 503) if backend.context.stopping else reply({"status": "ok"})
 
 

@@ -18,6 +18,7 @@ from meshbroker.config.os_errors import in_words
 from meshbroker.config.settings import Settings
 from meshbroker.dialing.dials import Dialled
 from meshbroker.exchanges.installed import Installed
+from meshbroker.manage.survey.answering import Answerer
 from meshbroker.node import Node
 from meshbroker.runtime.data_folder import watch_free_disk
 from meshbroker.runtime.hashing import Hashing
@@ -49,6 +50,7 @@ class Driver:
         self._epoch = time.time() - time.monotonic()
         installed = Installed(settings)
         self.node = Node(settings, snapshot or store.load(), self._now(), SystemRandom(), installed.find)
+        self.answerer = self.node.agent.answerer = Answerer(self.node)
         installed.queries.start(nursery, self.turn, self.node.context.bodies.gather)
         self._nursery = nursery
         self.contexts = contexts  # replaced at a reload

@@ -192,6 +192,9 @@ class Lane:
                     return None
         return None
 
+    def pages(self) -> list[Page]:
+        return list(self._pages.values())
+
     def page_from(self, page_id: int) -> Page | None:
         """The first page with this id or a later one."""
         return next((page for page in self._pages.values() if page.id >= page_id), None)

@@ -95,6 +95,11 @@ class Page(Cached):
     def _cold_count(self) -> int:
         return len(self._cold_marks) - self._cold_marks.count(states.SETTLED)
 
+    @property
+    def end_position(self) -> int:
+        """Of the next message that it is given."""
+        return self.position_of(self._slots)
+
     def position_of(self, slot: int) -> int:
         return (self.id << _SLOT_BITS) + self.reused + slot
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Final
 from meshbroker.broker.base.message import ACK, INTERRUPT, REJECT, RELEASE, REQUEUE, Entry, Message
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.storage.stored import ENTRY_BYTES
+from meshbroker.federation.protocol.enquiries import REFUSED, Enquiry
 from meshbroker.federation.protocol.loans import HELD, LoanTerms
 from meshbroker.federation.protocol.questions import Question
 from meshbroker.federation.replies.routes import ReplyRoute
@@ -64,6 +65,9 @@ class LoanSource:
 
     def ask(self, question: Question) -> None:
         raise NotImplementedError
+
+    def enquire(self, enquiry: Enquiry) -> None:
+        enquiry.fail(REFUSED, "only a node answers enquiries")
 
     def settle(self, loan: int, outcome: int) -> None:
         """Also called after the connection has gone."""

@@ -34,6 +34,14 @@ async def _reload(call: Call) -> Response:
         raise ApiError(400, str(error)) from None
 
 
+async def _try_reload(call: Call) -> Response:
+    """It has a path of its own, as an older node would ignore a parameter and reload."""
+    try:
+        return reply({"changes": await call.backend.controls.try_reload(), "dry_run": True})
+    except ConfigError as error:
+        raise ApiError(400, str(error)) from None
+
+
 async def _backup(call: Call) -> Response:
     try:
         # Beside the store, as the system's temporary folder may be small, or in memory.
@@ -63,5 +71,6 @@ class _Download(StreamingResponse):
 
 ROUTES = [
     route("POST", "/api/reload", _reload, ADMINISTRATOR),
+    route("POST", "/api/reload/dry-run", _try_reload, ADMINISTRATOR),
     route("GET", "/api/backup", _backup, ADMINISTRATOR),
 ]
