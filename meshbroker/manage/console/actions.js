@@ -16,7 +16,10 @@ export const firstClick = (act) => (event) => (event.detail > 1 ? event.preventD
 /** Runs `act`, and shows what it returns, or its error. Ends no sooner than a double click does. */
 export async function attempt(outcome, act) {
   const clicked = new Promise((resolve) => setTimeout(resolve, DOUBLE_CLICK_MS));
-  const slow = setTimeout(() => patch(outcome, html("p", { class: "hint" }, "Waiting for the node…")), SLOW_MS);
+  const slow = setTimeout(
+    () => patch(outcome, html("p", { class: "hint" }, "Waiting for the node…")),
+    SLOW_MS,
+  );
   const progress = (...shown) => {
     clearTimeout(slow);
     patch(outcome, shown);
@@ -63,7 +66,12 @@ export function confirmed(label, title, ...body) {
     { class: "card", "aria-labelledby": "question" },
     html("h2", { id: "question" }, title),
     body.filter(Boolean).map((text) => html("p", {}, text)),
-    html("div", { class: "buttons" }, answer("Cancel", { autofocus: true }), answer(label, { class: "danger" })),
+    html(
+      "div",
+      { class: "buttons" },
+      answer("Cancel", { autofocus: true }),
+      answer(label, { class: "danger" }),
+    ),
   );
   document.body.append(dialog);
   dialog.showModal();

@@ -53,7 +53,8 @@ export function signOut() {
   keep("");
 }
 
-export const get = (parts, query) => request("GET", parts, { query, signal: AbortSignal.timeout(TIMEOUT_MS) });
+export const get = (parts, query) =>
+  request("GET", parts, { query, signal: AbortSignal.timeout(TIMEOUT_MS) });
 
 /** A question that the node passes on to other regions. */
 export const survey = (parts, query) =>
@@ -63,7 +64,8 @@ export const survey = (parts, query) =>
 export const ask = (parts, body) => request("POST", parts, { body });
 
 // A change has no time limit: giving up would not stop the node from making it.
-export const post = (parts, body = {}, query = {}) => request("POST", parts, { body, query, unanswered: UNKNOWN });
+export const post = (parts, body = {}, query = {}) =>
+  request("POST", parts, { body, query, unanswered: UNKNOWN });
 export const remove = (parts) => request("DELETE", parts, { unanswered: UNKNOWN });
 
 async function request(method, parts, { query = {}, body, login, unanswered = SILENT, ...options }) {

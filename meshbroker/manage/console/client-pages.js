@@ -26,7 +26,12 @@ const connectionColumns = (now) => [
   { title: "State", sort: "state", cell: state },
   { title: "Protocol", sort: "protocol", class: "minor", cell: (row) => [row.protocol, row.ssl && " · TLS"] },
   numberColumn("Channels", "channels", "minor"),
-  { title: "Open for", sort: "", class: "minor", cell: (row) => format.duration(now - row.connected_at / 1000) },
+  {
+    title: "Opened",
+    sort: "",
+    class: "minor",
+    cell: (row) => `${format.duration(now - row.connected_at / 1000)} ago`,
+  },
 ];
 
 const CHANNELS = [

@@ -45,7 +45,12 @@ export function exchangePage(place) {
   const incoming = bindingsTo(place, [...path, "bindings", "destination"]);
 
   function show(_, [exchange, from, to]) {
-    heading.show([exchange.type, vhost !== "/" && `vhost ${vhost}`, delayedIn(exchange), ...traitsOf(exchange)]);
+    heading.show([
+      exchange.type,
+      vhost !== "/" && `vhost ${vhost}`,
+      delayedIn(exchange),
+      ...traitsOf(exchange),
+    ]);
     patch(trouble, troubleOf(exchange) && problem(troubleOf(exchange)));
     outgoing.show(from);
     incoming.show(to);

@@ -30,9 +30,7 @@ export function flowsOf(mesh) {
       peer: route.url.replace(/^\w+:\/\/([^@]*@)?|\/.*$/g, ""),
     })),
   ];
-  return flows
-    .map((flow) => ({ ...flow, tone: toneOf(flow) }))
-    .sort((a, b) => a.peer.localeCompare(b.peer));
+  return flows.map((flow) => ({ ...flow, tone: toneOf(flow) })).sort((a, b) => a.peer.localeCompare(b.peer));
 }
 
 export function neighboursOf(flows) {

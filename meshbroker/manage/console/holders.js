@@ -52,7 +52,8 @@ export function holdersCard(path) {
     patch(
       body,
       holders.length > 0 && table(COLUMNS, holders.slice(0, MOST_ROWS)),
-      more > 0 && html("p", { class: "remark" }, `And ${format.count(more)} more, who have held theirs less long.`),
+      more > 0 &&
+        html("p", { class: "remark" }, `And ${format.count(more)} more, who have held theirs less long.`),
       survey.answer &&
         holders.length + loans.length === 0 &&
         empty(complete ? "Nobody holds a message." : "Nobody holds a message in the regions that answered."),

@@ -23,7 +23,10 @@ export const numberColumn = (title, sort, kind = "") => ({
  * A column is as for `table`, with `sort`, the field to sort by; "" is the node's own order.
  * `filter` labels a filter, if there is to be one. `prefix` tells the lists of one page apart.
  */
-export function pagedList({ parameters, remember, refresh }, { title, noun, path, filter, aside, prefix = "" }) {
+export function pagedList(
+  { parameters, remember, refresh },
+  { title, noun, path, filter, aside, prefix = "" },
+) {
   const body = html("div");
   const setting = (key) => parameters.get(prefix + key) ?? "";
   const pageNumber = () => Math.max(1, Number.parseInt(setting("page")) || 1);

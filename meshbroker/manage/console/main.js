@@ -121,7 +121,10 @@ async function refresh() {
     page.show({ user, mesh, overview, samples: recordNode(overview) }, loaded);
     report(true, [
       ...mesh.alarms.map((alarm) => `Publishers are blocked on this node: ${alarm}`),
-      ...(user.vhosts.length ? [] : [`User ${user.name} has permissions in no virtual host, so sees nothing.`]),
+      ...(mesh.draining ? ["This node is draining: its consumers get no more messages."] : []),
+      ...(user.vhosts.length
+        ? []
+        : [`User ${user.name} has permissions in no virtual host, so sees nothing.`]),
     ]);
   } catch (error) {
     if (mine !== round) return;

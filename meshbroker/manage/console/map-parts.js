@@ -10,7 +10,7 @@ const SMALL_LETTER = 6.2;
 const LETTER = 8;
 
 export const labelWidth = (text) => text.length * SMALL_LETTER + 16;
-export const statusOf = (flow) => (flow.state === "up" ? format.rate(flow.rate) : flow.state);
+export const statusOf = ({ state, rate }) => (state === "up" && rate !== null ? format.rate(rate) : state);
 
 export function worstFirst(nodes) {
   if (nodes.length <= MOST_DRAWN) return nodes;

@@ -22,11 +22,13 @@ export function meshPage(place) {
   const outcome = outcomeArea();
   const buffers = html("div", { class: "slot" });
   const plots = charts();
+  const between = html("span", { class: "third" }, "Between others");
   const legend = html(
     "div",
     { class: "legend" },
     html("span", { class: "first" }, "Coming in"),
     html("span", { class: "second" }, "Going out"),
+    between,
   );
 
   let latest;
@@ -55,13 +57,20 @@ export function meshPage(place) {
     const { user, mesh } = latest;
     const flows = flowsOf(mesh);
     const mayToggle = user.tags.includes("administrator");
-    patch(details, flows.length ? flowTable(flows, mesh.now, mayToggle && toggle, busy) : empty(whyNone(user)));
+    patch(
+      details,
+      flows.length ? flowTable(flows, mesh.now, mayToggle && toggle, busy) : empty(whyNone(user)),
+    );
   }
 
   function showMap() {
     const { mesh } = latest;
     const [isWide, width] = [scope.isWide(mesh), map.clientWidth];
-    patch(map, isWide ? drawRegions(graphOf(mesh, survey.answer), width) : drawMap(mesh, flowsOf(mesh), width));
+    patch(
+      map,
+      isWide ? drawRegions(graphOf(mesh, survey.answer), width) : drawMap(mesh, flowsOf(mesh), width),
+    );
+    between.hidden = !isWide;
     patch(regions, isWide && [survey.answer && regionTable(survey.answer), survey.note()]);
   }
 
@@ -80,7 +89,10 @@ export function meshPage(place) {
     plots.show(samples);
   }
 
-  const cards = [card("Mesh", [scope.element, legend], map, regions), card("This node's links", null, details, outcome)];
+  const cards = [
+    card("Mesh", [scope.element, legend], map, regions),
+    card("This node's links", null, details, outcome),
+  ];
   return { elements: [tiles, ...cards, plots.element, buffers], show };
 }
 
@@ -108,6 +120,10 @@ function summary(mesh, { queue_totals: depth, object_totals: totals }, flows) {
     tile("Coming in", format.rate(sum(true, "rate")), loans(true)),
     tile("Going out", format.rate(sum(false, "rate")), loans(false)),
     tile("Ready", format.count(depth.messages_ready), `in ${format.plural(totals.queues, "queue")} here`),
-    tile("Consumers", format.count(totals.consumers), `${format.plural(totals.connections, "connection")} here`),
+    tile(
+      "Consumers",
+      format.count(totals.consumers),
+      `${format.plural(totals.connections, "connection")} here`,
+    ),
   ];
 }

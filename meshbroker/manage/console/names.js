@@ -26,7 +26,8 @@ export function abridged(name, length, others = []) {
 
 export const inVhost = (vhost) => vhost !== "/" && html("small", {}, ` in ${exact(vhost)}`);
 
-const link = (page, parameters, text) => html("a", { href: `#${page}?${new URLSearchParams(parameters)}` }, text);
+const link = (page, parameters, text) =>
+  html("a", { href: `#${page}?${new URLSearchParams(parameters)}` }, text);
 
 export const exchangeName = (name) => (name ? exact(name) : "(default)");
 export const queueLink = (vhost, name) => link("queue", { vhost, name }, exact(name));

@@ -33,7 +33,12 @@ export function checkbox(name, label, checked) {
 
 export function selectorField(label) {
   const placeholder = "a selector, such as order = 4711";
-  return html("label", { class: "full" }, label, html("input", { name: "where", placeholder, spellcheck: "false" }));
+  return html(
+    "label",
+    { class: "full" },
+    label,
+    html("input", { name: "where", placeholder, spellcheck: "false" }),
+  );
 }
 
 /** Each column is {title, cell(row), class}, and may have a `head` to show in place of its title. */

@@ -27,7 +27,8 @@ export function peekCard(vhost, queue, isElsewhere = false) {
       });
       messages.push(...answer.messages);
       ({ cursor } = answer);
-      if (!cursor || messages.length >= count || stopped || !outcome.isConnected) return { ...answer, messages };
+      if (!cursor || messages.length >= count || stopped || !outcome.isConnected)
+        return { ...answer, messages };
       const searched = `Searched ${format.plural(answer.scanned, "message")}, and found ${messages.length}…`;
       progress(html("div", { class: "pager" }, html("span", {}, searched), stop));
     }
@@ -43,7 +44,8 @@ export function peekCard(vhost, queue, isElsewhere = false) {
       const onclick = () => attempt(outcome, (report) => page(search, to, report));
       return html("button", { class: "small", disabled: !to, onclick }, label);
     };
-    const range = messages.length ? `${format.count(before + 1)}–${format.count(next.before)}` : "None";
+    const numbers = `${format.count(before + 1)}–${format.count(next.before)}`;
+    const range = messages.length ? `Showing ${numbers}` : "No more found";
     const rest = found.cursor ? "there may be more" : "that is the end";
     const searched = search.where.trim() && `, of ${format.count(found.scanned ?? 0)} searched`;
     return [

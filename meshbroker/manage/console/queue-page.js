@@ -91,7 +91,12 @@ export function queuePage(place) {
     holders.element,
     plots.element,
     peekCard(vhost, name),
-    html("div", { class: "pair" }, publishCard(vhost, "", name), replayCard(path, () => latest, refresh)),
+    html(
+      "div",
+      { class: "pair" },
+      publishCard(vhost, "", name),
+      replayCard(path, () => latest, refresh),
+    ),
     bindings.element,
   ];
   return { elements, load, show };

@@ -59,7 +59,7 @@ function drawRegion(region, box, isOwn, names) {
 function caption(region, width) {
   const { totals, state, alarms } = region;
   if (alarms.length) return "publishers blocked";
-  if (state !== "up") return stateOf(region)[0];
+  if (state !== "up" || region.draining) return stateOf(region)[0];
   if (!totals) return "this node";
   const ready = `${format.compact(totals.messages_ready)} ready`;
   return width < 170 ? ready : `${ready} · ${format.plural(totals.consumers, "consumer")}`;
@@ -70,7 +70,12 @@ function drawLane({ lane, points, kind }) {
   return svg(
     "g",
     { class: kind },
-    svg("title", {}, `${lane.from} lends to ${lane.to}: ${lane.state}`, lane.reason ? ` (${lane.reason})` : null),
+    svg(
+      "title",
+      {},
+      `${lane.from} lends to ${lane.to}: ${lane.state}`,
+      lane.reason ? ` (${lane.reason})` : null,
+    ),
     drawTrack(`M${start}Q${control} ${end}`, control, end),
   );
 }

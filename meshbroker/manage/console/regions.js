@@ -11,9 +11,8 @@ import { stateOf } from "./survey.js";
 /** This node's own links come from `mesh`, which is always fresh. `answer` may be null. */
 export function graphOf(mesh, answer) {
   const regions = new Map((answer?.regions ?? []).map((region) => [region.name, region]));
-  const { links, borrowers, alarms } = mesh;
-  regions.set(mesh.node, { ...regions.get(mesh.node), name: mesh.node, state: "up", links, borrowers, alarms });
-  const own = regions.get(mesh.node);
+  const own = { ...regions.get(mesh.node), ...mesh, name: mesh.node, state: "up" };
+  regions.set(own.name, own);
   const told = [own, ...[...regions.values()].filter((region) => region !== own)];
   const lanes = new Map();
   const note = (from, to, flows) => {
@@ -24,7 +23,7 @@ export function graphOf(mesh, answer) {
   // Either end can tell of a link, and the end that dials knows more.
   for (const region of told) {
     for (const [home, flows] of byName(region.links)) note(home, region.name, flows);
-    if (region === own) for (const [name, flows] of byName(borrowers)) note(own.name, name, flows);
+    if (region === own) for (const [name, flows] of byName(own.borrowers)) note(own.name, name, flows);
   }
   for (const region of told) {
     for (const [borrower, flows] of byName(region.borrowers)) note(region.name, borrower, flows);
@@ -33,14 +32,18 @@ export function graphOf(mesh, answer) {
     if (!regions.has(name)) regions.set(name, { name, state: answer ? "unknown" : "asking", alarms: [] });
   }
   const others = [...regions.values()].filter((region) => region !== own);
-  return { regions: [own, ...others.sort((a, b) => a.name.localeCompare(b.name))], lanes: [...lanes.values()] };
+  return {
+    regions: [own, ...others.sort((a, b) => a.name.localeCompare(b.name))],
+    lanes: [...lanes.values()],
+  };
 }
 
 /** One for all the virtual hosts that two regions share. */
 function laneOf(from, to, flows) {
   const tone = worstOf(flows.map(toneOf));
   const { state, reason } = flows.find((flow) => toneOf(flow) === tone);
-  return { from, to, tone, state, reason, rate: flows.reduce((sum, flow) => sum + (flow.rate ?? 0), 0) };
+  const rates = flows.map(({ rate }) => rate).filter((rate) => typeof rate === "number");
+  return { from, to, tone, state, reason, rate: rates.length ? rates.reduce((a, b) => a + b) : null };
 }
 
 const total = (title, key, kind = "") => ({
@@ -56,7 +59,9 @@ const COLUMNS = [
     cell: ({ name, via = [], reason, problems = [] }) => [
       exact(name),
       via.length > 0 && html("small", {}, ` via ${via.join(", ")}`),
-      [reason, ...problems.slice(0, 5)].filter(Boolean).map((text) => html("small", { class: "reason" }, text)),
+      [reason, ...problems.slice(0, 5)]
+        .filter(Boolean)
+        .map((text) => html("small", { class: "reason" }, text)),
     ],
   },
   { title: "State", cell: (region) => region.state && badge(...stateOf(region)) },

@@ -55,7 +55,8 @@ export function replayCard(path, queue, refresh) {
         move = await (stopping ? api.remove(own) : api.get(own));
       } catch (error) {
         // The move goes on without us, so only a refusal ends the watch.
-        if (error.status) throw new Error(`Lost sight of it after ${format.count(move.moved)}: ${error.message}`);
+        if (error.status)
+          throw new Error(`Lost sight of it after ${format.count(move.moved)}: ${error.message}`);
       }
     }
     return move;

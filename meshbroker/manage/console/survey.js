@@ -17,7 +17,8 @@ const STATES = {
 };
 
 /** A region's state in words, and its tone. */
-export const stateOf = ({ state }) => STATES[state] ?? [state, "bad"];
+export const stateOf = ({ state, draining }) =>
+  state === "up" && draining ? ["draining", "warn"] : (STATES[state] ?? [state, "bad"]);
 
 /** `draw` is called whenever `answer` or `note()` may have changed. */
 export class Survey {

@@ -35,8 +35,8 @@ def browser():
 def mesh(browser, tmp_path_factory):
     with Mesh(tmp_path_factory.mktemp("console")) as mesh:
         far = mesh.node("far")
-        east = mesh.node("east", federated=["orders"])
-        west = mesh.node("west", federated=["orders"])
+        east = mesh.node("east", federated=["orders", "parcels"])
+        west = mesh.node("west", federated=["orders", "parcels"])
         west.environment = {"GUEST": "guest", "OPERATOR": PASSWORD}
         west.add("users", name="guest", password_env="GUEST", tags=["link", "observer"], **EVERY_RIGHT)
         west.add("users", name="operator", password_env="OPERATOR", tags=["administrator"], **EVERY_RIGHT)

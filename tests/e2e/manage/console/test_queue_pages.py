@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 
 from tests.e2e.manage.console.pages import MARKUP
 from tests.support.clients import persistent, round_trip
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.xdist_group("console")
 
@@ -130,14 +131,19 @@ def test_a_slow_publish_is_waited_for_and_a_broken_one_is_not_called_a_failure(c
     page = console.open_queue(west.declare("slow"))
     held = []
     page.route("**/publish", lambda route: held.append(route))
+
+    def request():
+        wait_until(lambda: page.title() and held, "the request")  # only a call to the page runs its handlers
+        return held.pop()
+
     console.press("Publish")
     expect(console.card("Publish")).to_contain_text("Waiting for the node")
-    held.pop().continue_()
+    request().continue_()
     expect(console.card("Publish")).to_contain_text("Published.")
 
     console.press("Publish")
     expect(console.card("Publish")).to_contain_text("Waiting for the node")
-    held.pop().abort()
+    request().abort()
     expect(console.card("Publish")).to_contain_text("may or may not have been done")
 
 

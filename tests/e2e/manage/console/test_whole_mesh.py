@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 
 from tests.e2e.manage.console.pages import MARKUP
 from tests.support.clients import persistent
+from tests.support.waiting import TIMEOUT_S
 
 pytestmark = pytest.mark.xdist_group("console")
 
@@ -33,6 +34,16 @@ def test_the_map_and_the_queues_span_regions_and_a_lost_one_is_not_shown_as_empt
     expect(page.locator(".region.good")).to_have_count(3)
 
 
+def test_a_node_that_drains_says_so(console, west):
+    west.api.do("PUT", "/api/drain")
+    try:
+        page = console.open()
+        expect(page.locator("#banners")).to_contain_text("This node is draining")
+        expect(page.locator(".region.own .note")).to_have_text("draining")
+    finally:
+        west.api.do("DELETE", "/api/drain")
+
+
 def test_a_region_that_is_slow_to_answer_holds_up_nothing_else(console):
     console.page.route("**/api/mesh/regions", lambda route: None)
     page = console.open()
@@ -42,11 +53,11 @@ def test_a_region_that_is_slow_to_answer_holds_up_nothing_else(console):
 
 
 def test_a_queue_shows_who_holds_its_messages_in_another_region(console, west, east):
-    west.publish("orders", [b"held far away"])
+    west.publish("parcels", [b"held far away"])
     channel = east.channel(client_properties={"connection_name": MARKUP})
-    deliveries = channel.consume("orders")
+    deliveries = channel.consume("parcels", inactivity_timeout=TIMEOUT_S)
     method, _, _ = next(deliveries)
-    page = console.open_queue("orders")
+    page = console.open_queue("parcels")
     holders = console.card("Holders")
     expect(holders.get_by_role("cell").nth(1)).to_have_text("east")
     expect(holders).to_contain_text(MARKUP)
