@@ -113,6 +113,16 @@ class HttpSettings:
 
 
 @dataclass(frozen=True)
+class LogSettings:
+    level: str = "info"
+    format: str = "text"
+
+    def __post_init__(self) -> None:
+        checks.one_of("level", self.level, ("debug", "info", "warning", "error"))
+        checks.one_of("format", self.format, ("text", "json"))
+
+
+@dataclass(frozen=True)
 class LimitSettings:
     max_message_bytes: int = 16 * _MIB
     handshake_s: float = 10.0
@@ -143,6 +153,7 @@ class Settings:
     tls: TlsSettings | None = None
     http: HttpSettings = field(default_factory=HttpSettings)
     limits: LimitSettings = field(default_factory=LimitSettings)
+    log: LogSettings = field(default_factory=LogSettings)
     vhosts: tuple[VhostSettings, ...] = ()  # "/" is added if it is missing
     users: tuple[UserSettings, ...] = ()
     queues: tuple[QueueSettings, ...] = ()

@@ -21,6 +21,7 @@ from meshbroker.runtime.backups import label
 from meshbroker.runtime.driver import Driver
 from meshbroker.runtime.net.certificates import Contexts
 from meshbroker.runtime.net.validity import require_valid
+from meshbroker.runtime.reload_audit import audit_reload
 from meshbroker.store.interface import BackupError, Snapshot
 from meshbroker.store.remains import log_of
 from meshbroker.store.sqlite import FILE_NAME
@@ -37,17 +38,19 @@ class Controls:
         """As they were when last loaded, which is what peers see."""
         return self._driver.contexts.files
 
-    async def reload(self) -> list[str]:
+    async def reload(self, user: str = "") -> list[str]:
         """Read the file again. Returns what changed, and what needs a restart.
 
         A bad file raises ConfigError and changes nothing.
         """
         async with self._reloading:
+            before = self._context.settings
             try:
                 changes = await self._reload()
             except ConfigError as error:
                 log.error("reload refused, and nothing has changed: %s", error)
                 raise
+            audit_reload(user, before, self._context.settings, changes)
         for change in changes:
             log.info("reload: %s", change)
         log.info("reloaded %s%s", self._context.settings.source, "" if changes else ": no changes")

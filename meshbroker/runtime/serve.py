@@ -41,7 +41,7 @@ def _try_start(settings: Settings, ports: bool = True) -> None:
 
 def run(settings: Settings) -> int:
     """Serve until SIGTERM or SIGINT, and reload at SIGHUP. Returns the exit status."""
-    logs.set_up()
+    logs.set_up(settings)
     raise_file_limit()
     contexts = Contexts(settings)
     log_dates(contexts.files)

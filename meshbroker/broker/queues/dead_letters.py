@@ -61,6 +61,7 @@ class DeadLetters:
 
     def __init__(self, queue: "Queue", cascade: Cascade) -> None:
         self.obstacle = ""  # why a letter last had to be held
+        self.total = 0  # of this boot
         self._queue = queue
         self._context = queue.context
         self._cascade = cascade
@@ -94,6 +95,7 @@ class DeadLetters:
             self._after_commit(committed)
         else:  # a restart would lose it here
             self._kept.add(letter, partial(self._after_commit, committed))
+        self.total += 1
         return True
 
     def can_adopt(self) -> bool:
@@ -112,6 +114,7 @@ class DeadLetters:
         if not self._has_room():
             self._complain(False, "too many that it refused wait for its dead-letter exchange")
             return
+        self.total += 1
         letter = self._letter_for(refused, MAXLEN, False)
         if queue.options.keeps_dead_letters and queue.options.dead_letter_exchange is not None:
             self._kept.add(letter)
@@ -154,6 +157,7 @@ class DeadLetters:
             self._waiting.popleft()
             if entry.message is not None:
                 message = entry.message.with_notes(entry.notes) if entry.notes else entry.message
+                self.total += 1
                 self._dispose_of(self._letter_for(message, reason, page.suspect))
             if not page.dropped:
                 page.remove(entry)

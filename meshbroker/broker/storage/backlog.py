@@ -4,6 +4,7 @@ import hashlib
 import heapq
 from collections.abc import Callable, Iterator
 
+from meshbroker.broker.base.clock import NEVER
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.storage.journal import Journal
 from meshbroker.broker.storage.page import Page
@@ -117,6 +118,19 @@ class Lane:
             return self._returned[0][0]
         page = self._first_fresh()
         return 0 if page is None else page.position_of(page.cursor)
+
+    def oldest_arrival(self) -> float:
+        """Of the ready messages, those in sidings too, or NEVER. This reads nothing back."""
+        oldest = NEVER
+        if self._returned:
+            entry = self._returned[0][1]
+            oldest = entry.page.arrival_of(entry.slot)
+        elif self.count and (fresh := self._first_fresh()) is not None:
+            oldest = fresh.arrival_of(fresh.first_fresh_slot())
+        for page in self.shelved():
+            if page.shelf is not None:
+                return min(oldest, page.arrival_of(page.shelf.first_slot()))
+        return oldest
 
     def shelved(self) -> Iterator[Page]:
         """The pages that have messages in sidings, in order."""

@@ -1,12 +1,14 @@
 """A page's state, as the store has it.
 
 First come its backlog, priority, flags, number of slots, durable body bytes and stored bytes. Then a mark for
-each slot; any large bodies, back-offs and notes, each after their count; and the history of each message
-that is redelivered.
+each slot; any large bodies, back-offs, notes and stamps, each after their count; and the history of each
+message that is redelivered.
 """
 
 import struct
 from typing import Final
+
+from meshbroker.broker.storage.arrivals import STAMP_BYTES
 
 # A slot's mark.
 SETTLED: Final = 0
@@ -21,6 +23,7 @@ _EXPIRING: Final = 1
 _HAS_BODIES: Final = 2
 _HAS_WAITS: Final = 4
 _HAS_NOTES: Final = 8
+_HAS_STAMPS: Final = 16
 _HEAD: Final = struct.Struct(">QBBHQQ")
 _COUNT_BYTES: Final = 2
 _BODY: Final = struct.Struct(">HQI")
@@ -40,11 +43,13 @@ class State:
         self.bodies: list[tuple[int, int, int]] = []  # each a slot, a first piece and a size
         self.waits: list[tuple[int, int]] = []  # each a slot, and when it is due in ms of the store's time
         self.notes: dict[int, bytes] = {}  # by slot
+        self.stamps = b""
         self.histories = b""
 
     def encode(self) -> bytes:
         flags = (_EXPIRING if self.expiring else 0) | (_HAS_BODIES if self.bodies else 0)
         flags |= (_HAS_WAITS if self.waits else 0) | (_HAS_NOTES if self.notes else 0)
+        flags |= _HAS_STAMPS if self.stamps else 0
         head = _HEAD.pack(self.key, self.priority, flags, len(self.marks), self.body_bytes, self.stored_bytes)
         parts = [head, self.marks]
         if self.bodies:
@@ -54,6 +59,8 @@ class State:
         if self.notes:
             parts.append(len(self.notes).to_bytes(_COUNT_BYTES))
             parts += [_NOTE.pack(slot, len(notes)) + notes for slot, notes in self.notes.items()]
+        if self.stamps:
+            parts += [(len(self.stamps) // STAMP_BYTES).to_bytes(_COUNT_BYTES), self.stamps]
         return b"".join([*parts, self.histories])
 
 
@@ -81,6 +88,10 @@ def decode_state(data: bytes) -> State:
             slot, size = _NOTE.unpack_from(data, at)
             at += _NOTE.size + size
             state.notes[slot] = data[at - size : at]
+    if flags & _HAS_STAMPS:
+        start = at + _COUNT_BYTES
+        at = start + int.from_bytes(data[at:start]) * STAMP_BYTES
+        state.stamps = data[start:at]
     state.histories = data[at:]
     return state
 

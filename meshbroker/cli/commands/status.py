@@ -1,5 +1,8 @@
 """`status` and `explain`: whether messages move, and why not."""
 
+from typing import Annotated
+
+import typer
 from rich.text import Text
 
 from meshbroker.cli.client import Client, api
@@ -67,12 +70,23 @@ def _first_of(items: list[str]) -> str:
 
 
 @remote
-def explain(client: Client, queue: QueueName, vhost: Vhost = "/") -> Result:
+def explain(
+    client: Client,
+    queue: QueueName,
+    vhost: Vhost = "/",
+    stalled_after: Annotated[
+        int | None,
+        typer.Option(
+            min=0, metavar="SECONDS", help="How long a full consumer may go without an ack; 30 by default."
+        ),
+    ] = None,
+) -> Result:
     """Say where a queue's next message goes, and why.
 
     Exits with 6 if it finds a problem.
     """
-    answer = client.get(api("explain", vhost, queue))
+    query = "" if stalled_after is None else f"?stalled_after_s={stalled_after}"
+    answer = client.get(api("explain", vhost, queue) + query)
     has_problem = any(each["level"] == "problem" for each in answer["lines"])
     return Result(answer, lambda: _explanation_lines(answer), has_problem)
 

@@ -11,7 +11,7 @@ from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.remotes import UpstreamSettings
 from meshbroker.dialing.dialer import Dialer
 from meshbroker.dialing.dials import Dials, Ending
-from meshbroker.federation.borrow.interests import Interests
+from meshbroker.federation.borrow.interests import Export, Interests
 from meshbroker.federation.borrow.source import LoanSource
 from meshbroker.federation.borrow.want import OutgoingWant
 from meshbroker.federation.consent import Selection
@@ -36,6 +36,7 @@ class Link(Dialer):
         self.selection = Selection(settings)
         self.name: str = settings.name
         self.token = ""
+        self.token_ticket = 0  # the commit that stores it
         self.export_hops = 0
         self.native = True  # whether the upstream is a meshbroker node, as last seen
         self.source: LoanSource | None = None  # while the link is up
@@ -152,4 +153,10 @@ class Link(Dialer):
         self.interests.send_everything()
 
     def _new_interests(self) -> Interests:
-        return Interests(self.clock, self.name, lambda: None if self.source is None else self.source.export)
+        return Interests(self.clock, self.name, self._exporter)
+
+    def _exporter(self) -> Export | None:
+        """No buffer is made before its token is stored, or a crash could leave one that nothing removes."""
+        if self.source is None or (self.native and self.token_ticket > self.vhost.journal.committed):
+            return None
+        return self.source.export

@@ -181,6 +181,10 @@ def test_a_paused_silent_or_dead_link_shows_as_such_at_both_ends(mesh):
     home, borrower = (mesh.node(name, federated=["orders"]).serve_http() for name in ("home", "borrower"))
     proxy = mesh.link(borrower, home)
     mesh.start()
+    worker = borrower.worker("orders")
+    home.wait_demand(borrower, "orders")
+    worker.close()
+    home.wait_demand(borrower, "orders", wanted=False)
     home.publish("orders", [b""])
 
     def shows(here, there):
@@ -221,7 +225,7 @@ def test_a_refused_login_shows_at_both_ends_with_when_it_began(mesh):
         r"^problem: upstream home has refused our login since \d\d:\d\d:\d\d UTC: .*ACCESS_REFUSED",
         "^problem: route legacy pulls into it from .*, but the other broker has no queue 'absent'",
     )
-    says(home, "orders", "^problem: the link from borrower has been refused since")
+    says(home, "orders", "^info: the link from borrower has been refused since .* not known to use")
     first = borrower.api.get("/api/mesh")["links"][0]
     home.wait_log("refused a login", times=home.log.count("refused a login") + 1)
     assert stays_true(
