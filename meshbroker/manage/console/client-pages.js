@@ -26,7 +26,12 @@ const connectionColumns = (now) => [
   { title: "State", sort: "state", cell: state },
   { title: "Protocol", sort: "protocol", class: "minor", cell: (row) => [row.protocol, row.ssl && " · TLS"] },
   numberColumn("Channels", "channels", "minor"),
-  { title: "Open for", sort: "", class: "minor", cell: (row) => format.duration(now - row.connected_at / 1000) },
+  {
+    title: "Opened",
+    sort: "",
+    class: "minor",
+    cell: (row) => `${format.duration(now - row.connected_at / 1000)} ago`,
+  },
 ];
 
 const CHANNELS = [
@@ -76,7 +81,7 @@ export function connectionsPage(place) {
   const options = { title: "Connections", noun: "connection", filter: "Filter by address" };
   const list = pagedList(place, { ...options, path: ["connections"] });
   const show = ({ mesh }, found) => list.show(connectionColumns(mesh.now), found);
-  return { elements: [list.element], load: list.load, show };
+  return { elements: [list.element], load: () => list.load(), show };
 }
 
 export function consumersPage(place) {
