@@ -10,7 +10,8 @@ from meshbroker.wire.values.tables import encode_table
 PAUSED_LINK: Final = "paused link"
 PAUSED_ROUTE: Final = "paused route"
 FORGOTTEN_NODE: Final = "forgotten node"  # in every vhost, so its own is ""
-MARK_KINDS: Final = (PAUSED_LINK, PAUSED_ROUTE, FORGOTTEN_NODE)
+HEIR_TO: Final = "heir to"  # likewise
+MARK_KINDS: Final = (PAUSED_LINK, PAUSED_ROUTE, FORGOTTEN_NODE, HEIR_TO)
 
 
 class Marks:

@@ -13,6 +13,7 @@ from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.addresses import Url
 from meshbroker.config.remotes import UpstreamSettings
 from meshbroker.dialing.dials import Dials
+from meshbroker.dialing.marks import HEIR_TO, Marks
 from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.consent import refusal
 from meshbroker.federation.forgetting import Forgetting, Forgotten
@@ -39,6 +40,8 @@ class Agent(PeerAcceptor):
         self.links: dict[tuple[str, str], Link] = {}  # by vhost and name
         self.refusals = Absences(context.clock, _REFUSAL_S)  # a login comes before its vhost
         self.forgotten = Forgotten(context, self.vhosts)
+        self.heir_to = Marks(context, HEIR_TO)
+        self.departed = False  # it has retired, and wants none of its upstreams
         self.dials = dials
         self.answerer: Answerer = answer_nothing  # the runtime gives it one
         self._served = vhosts
@@ -58,7 +61,10 @@ class Agent(PeerAcceptor):
             if name not in self.vhosts:
                 self.vhosts[name] = VhostFederation(vhost, self.refusals, self.review_stop)
                 self.vhosts[name].home.on_linked = self.forgotten.linked
-        wanted = {(each.vhost, each.name): each for each in self.context.settings.upstreams}
+                self.vhosts[name].heir.has_agreed = lambda node: ("", node) in self.heir_to.keys
+        wanted = {
+            (each.vhost, each.name): each for each in self.context.settings.upstreams if not self.departed
+        }
         for key, link in list(self.links.items()):
             if key not in wanted or not _same_place(link.settings, wanted[key]):
                 self.vhosts[link.vhost.name].links.leaving.append(self.links.pop(key))
@@ -102,6 +108,12 @@ class Agent(PeerAcceptor):
                 Code.NOT_FOUND, f"{self.context.name} has no link, borrower or buffer named {node!r}"
             )
         return self.forgotten.add(node)
+
+    def yet_to_leave(self) -> list[str]:
+        """The living upstreams that have left the settings, and may still have a buffer or loans."""
+        names = {link.name for each in self.vhosts.values() for link in each.links.leaving}
+        names.update([name for (_, name), farewell in self._farewells.items() if not farewell.stopped])
+        return sorted([name for name in names if not self.forgotten.has(name)])
 
     def review_borrowers(self, changed: list[Access]) -> None:
         for name, federation in self.vhosts.items():

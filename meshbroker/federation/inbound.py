@@ -12,6 +12,7 @@ from meshbroker.federation.lend.enquiries import Answerer, Enquiries
 from meshbroker.federation.lend.home import objection_to
 from meshbroker.federation.lend.session import LendSession
 from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.retiring.heir import Inheritance
 from meshbroker.federation.vhost import VhostFederation
 from meshbroker.wire.amqp091.frames import FRAME_MAX, FrameWriter
 from meshbroker.wire.amqp091.methods import Method
@@ -27,6 +28,7 @@ class Inbound(Peer):
         self, federation: VhostFederation, writer: FrameWriter, access: Access, answerer: Answerer
     ) -> None:
         self._enquiries = Enquiries(answerer)
+        self._inheritance = Inheritance(federation.heir)
         self._federation = federation
         self._writer = writer
         self._endpoint = writer.endpoint
@@ -45,6 +47,8 @@ class Inbound(Peer):
                     self._federation.answers.answer(session, method)
                 elif isinstance(method, protocol.Enquire):
                     self._enquiries.receive(session, method)
+                elif isinstance(method, protocol.Bequest):
+                    self._inheritance.receive(session, method)
                 elif isinstance(method, protocol.Export | protocol.Bind | protocol.Sync):
                     self._federation.exchanges.buffers.handle(session, method)
                 else:

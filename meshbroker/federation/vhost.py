@@ -11,6 +11,7 @@ from meshbroker.federation.exchanges.exchanges import FederatedExchanges
 from meshbroker.federation.lend.absences import Absences
 from meshbroker.federation.lend.answers import Answers
 from meshbroker.federation.lend.home import Home
+from meshbroker.federation.retiring.heir import Heir
 from meshbroker.federation.supply import OvertakeCheck, QueueSupply
 
 
@@ -20,6 +21,7 @@ class VhostFederation(QueueMesh):
         self.links = Links(vhost)
         self.home = Home(vhost, self.links, refusals, on_disconnect)
         self.exchanges = FederatedExchanges(self.home)
+        self.heir = Heir(vhost)
         self.answers = Answers(self.links)
         vhost.queue_mesh, vhost.exchange_mesh = self, self.exchanges
         self.exchanges.buffers.restore()

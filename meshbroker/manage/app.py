@@ -29,6 +29,7 @@ from meshbroker.manage.api import (
     publishing,
     queues,
     regions,
+    retirement,
     session,
 )
 from meshbroker.manage.backend.backend import Backend
@@ -61,6 +62,7 @@ _PARTS = (
     maintenance,
     moves,
     drain,
+    retirement,
 )
 
 

@@ -68,6 +68,10 @@ class Client(Handler):
         self.timer.by(endpoint.accepted_at + self.context.limits.handshake_s)
         endpoint.handler = clients.all[client_id] = self
 
+    @property
+    def is_link(self) -> bool:
+        return False
+
     def tick(self) -> None:
         self.end(f"no handshake within {self.context.limits.handshake_s:g} s")
 

@@ -61,6 +61,8 @@ _NEEDED = {
     "seal": "vhost key",
     **dict.fromkeys(MARK_KINDS, "vhost name"),
     "upstream": "vhost name token places",
+    "retirement": "heir left",
+    "transfer": "vhost name store_id through",
     "mirror": "vhost name exchange",
     "reply route": "vhost name qualifier ways serial",
     "reply right": "vhost name qualifier ways serial",

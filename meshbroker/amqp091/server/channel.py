@@ -221,7 +221,7 @@ class Channel(ClientChannel):
 
     @property
     def _must_block(self) -> bool:
-        return self._alarms.raised and not self._unstoppable
+        return self._alarms.blocks_clients and not self._unstoppable
 
     def _block(self, kind: int, payload: bytes) -> None:
         self._waiting = self._blocked = True

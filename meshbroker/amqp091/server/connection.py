@@ -195,6 +195,10 @@ class Connection(FramedClient):
             self._peer = self.peers.accept(vhost, self.writer, self.access)
         log.debug("%s logged in from %s", self.access.user, self.endpoint.address)
 
+    @property
+    def is_link(self) -> bool:
+        return self._peer is not None
+
     def tick(self) -> None:
         if self._owes_close_ok:
             # Committed, or the store is slow or full, and closing must not hang.

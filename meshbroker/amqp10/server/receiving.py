@@ -69,7 +69,7 @@ class Receiving(Link):
         self.renew_credit()
 
     def renew_credit(self) -> None:
-        if self.heeds_alarms and self._alarms.raised:
+        if self.heeds_alarms and self._alarms.blocks_clients:
             self.session.connection.blocking.block(self, 0)
         elif self.attached and self._credit <= CREDIT // 2:
             self._credit = CREDIT
@@ -86,7 +86,7 @@ class Receiving(Link):
                 raise Fault(TRANSFER_LIMIT_EXCEEDED, "a message has come with no credit for it")
             self._credit -= 1
             self._count = (self._count + 1) & p.SERIAL
-        if self.heeds_alarms and self._alarms.raised:
+        if self.heeds_alarms and self._alarms.blocks_clients:
             self.session.connection.blocking.block(self, stop - transfer.stop)
         whole = arrivals.add(transfer, stop)
         if not whole or self._assembling_bytes:

@@ -36,7 +36,8 @@ class Publisher:
     def blocked(self) -> str:
         """Why no message should be published now, if that is so."""
         alarms = self.vhost.context.alarms
-        return f"this node is {alarms.reason}" if alarms.raised and not self._moves else ""
+        raised = alarms.blocks_clients if self._attended else alarms.raised
+        return f"this node is {alarms.reason}" if raised and not self._moves else ""
 
     def publish(self, message: Message) -> int:
         return self.place(message, self.route(message.exchange, message.routing_key, message))

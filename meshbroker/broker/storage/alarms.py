@@ -15,6 +15,7 @@ _MEMORY_LOG_EVERY_S: Final = 60.0  # a slow disk raises and clears that alarm al
 class Alarms:
     def __init__(self, limits: LimitSettings, journal: Journal, memory: Memory, clock: Clock) -> None:
         self.free_disk_bytes = 0
+        self.retiring = False  # it blocks clients and routes, but not what links still owe
         self._memory = memory
         self._min_free_bytes = limits.min_free_disk_bytes
         self._journal = journal
@@ -35,6 +36,14 @@ class Alarms:
         return self.memory_low or self._disk_low or self._journal.refusal is not None
 
     @property
+    def blocks_clients(self) -> bool:
+        return self.retiring or self.raised
+
+    def set_retiring(self, retiring: bool) -> None:
+        self.retiring = retiring
+        self.review()
+
+    @property
     def kinds(self) -> list[str]:
         """Those that are raised, of memory, disk and store."""
         journal = self._journal
@@ -47,6 +56,8 @@ class Alarms:
 
     @property
     def reason(self) -> str:
+        if self.retiring and not self.raised:
+            return "retiring"
         return "low on disk" if self._disk_low or self._journal.refusal is not None else "low on memory"
 
     def report_free_disk(self, free_bytes: int) -> None:
@@ -72,5 +83,5 @@ class Alarms:
         self._waiters.pop(waiter, None)
 
     def review(self) -> None:
-        while self._waiters and not self.raised:
+        while self._waiters and not self.blocks_clients:
             self._waiters.pop(next(iter(self._waiters)))()

@@ -48,6 +48,7 @@ class Journal:
         self._impatient: list[tuple[int, Callable[[], None]]] = []  # those of them that a refusal wakes too
         self._resident: dict[int, Cached] = {}  # oldest first
         self._wanted: dict[int, Cached] = {}
+        self._readers: list[Callable[[], None]] = []
         self._sparse: dict[int, Cached] = {}
         self._rewrite_when_read: set[int] = set()
         self._sweep = Timer(clock, self._rewrite_sparse)
@@ -145,6 +146,10 @@ class Journal:
         if not page.resident and not page.dropped:
             self._wanted[page.id] = page
 
+    def after_next_read(self, callback: Callable[[], None]) -> None:
+        """For one who fetches a page and is not its queue. No commit can push it out before the call."""
+        self._readers.append(callback)
+
     # For the store's thread
 
     def take_job(self) -> Job | None:
@@ -175,6 +180,10 @@ class Journal:
             self._committed(pages, evictions)
         for page_id, contents in result.pages.items():
             self._fill(self._wanted.pop(page_id), contents)
+        if self._readers and result.pages:
+            readers, self._readers = self._readers, []
+            for reader in readers:
+                reader()
         self._clock.run_soon()  # use what was read before new publishes push it out again
         if self.after_job is not None:
             self.after_job()

@@ -20,6 +20,7 @@ from meshbroker.cli.commands import (
     queues,
     regions,
     restore,
+    retiring,
     status,
     store,
     top,
@@ -78,6 +79,8 @@ app.command("backup")(maintenance.backup)
 app.command("restore")(restore.restore)
 app.command("forget")(links.forget)
 app.command("drain")(draining.drain)
+app.command("retire")(retiring.retire)
+app.command("inherit")(retiring.inherit)
 app.command("publish")(publishing.publish)
 app.command("consume")(consuming.consume)
 app.command("bench")(bench.bench)

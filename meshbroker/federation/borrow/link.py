@@ -11,6 +11,7 @@ from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config.remotes import UpstreamSettings
 from meshbroker.dialing.dialer import Dialer
 from meshbroker.dialing.dials import Dials, Ending
+from meshbroker.federation.borrow.bequests import Bequests
 from meshbroker.federation.borrow.interests import Export, Interests
 from meshbroker.federation.borrow.source import LoanSource
 from meshbroker.federation.borrow.want import OutgoingWant
@@ -48,6 +49,7 @@ class Link(Dialer):
         self.reply_bytes = 0
         self.borrowed = 0
         self.interests: Interests = self._new_interests()
+        self.bequests = Bequests(settings.name)
         self._refusing_replies = False
 
     def configure(self, settings: UpstreamSettings, token: str) -> None:
@@ -132,6 +134,7 @@ class Link(Dialer):
     def disconnected(self, ending: Ending) -> None:
         source = self.source or self.session
         self.source = None
+        self.bequests.cut()
         self.exchange_status = {}
         self.round_trip_s = source.round_trip_s
         source.disconnected(ending.goodbye, self.stopped)

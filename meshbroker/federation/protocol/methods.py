@@ -206,6 +206,16 @@ class Enquire(Method, number=(LINK_CLASS, 63), name="link.enquire"):
     request: Blob
 
 
+class Bequest(Method, number=(LINK_CLASS, 80), name="link.bequest"):
+    """From a retiring node to its heir. With `more`, the data goes on in the next of these."""
+
+    request: LongLong
+    kind: Octet
+    body_bytes: LongLong  # of the whole, for a part of a large body
+    more: Bit
+    data: Blob
+
+
 # From the home
 
 
@@ -295,6 +305,12 @@ class EnquireOk(Method, number=(LINK_CLASS, 64), name="link.enquire-ok"):
     outcome: Octet
     more: Bit
     answer: Blob
+
+
+class BequestOk(Method, number=(LINK_CLASS, 81), name="link.bequest-ok"):
+    request: LongLong
+    through: LongLong  # for a parcel, the last transfer id that is committed
+    obstacles: Blob  # one on each line
 
 
 class ExchangeStatus(Method, number=(LINK_CLASS, 54), name="link.exchange-status"):

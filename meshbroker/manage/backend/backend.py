@@ -64,6 +64,7 @@ class Backend:
         self.context = node.context
         self.vhosts = node.broker.vhosts
         self.agent = node.agent
+        self.retirement = node.retirement
         self.routes = node.routes.by_key
         self.clients = node.clients.all
         self.password_checks = node.password_checks

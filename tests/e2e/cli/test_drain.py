@@ -1,4 +1,3 @@
-from collections import Counter
 from contextlib import closing
 
 import pytest
@@ -83,7 +82,7 @@ def test_a_drain_holds_back_a_push_route_and_new_queues_but_not_replies(cli, mes
     private = channel.queue_declare("", exclusive=True).method.queue
     replies = consume(channel, private)
     here.publish(private, [b"reply"])
-    pump(channel, lambda: replies)
+    wait_until(pump(channel, lambda: replies), "the reply")
     assert (here.ready_count("out"), here.drain("new")) == (1, [])
     assert cli("drain", "--json", at=here).json["drained"]
     assert cli("drain", "--undo", at=here).text
@@ -104,7 +103,4 @@ def test_a_rolling_upgrade_under_traffic_repeats_no_task(cli, tmp_path):
                         lambda each=each: cli("status", at=each).status == 0, f"{each.name} to be well"
                     )
                 traffic.wait_for_more(region)
-            traffic.finish()
-    assert [
-        body for body, times in Counter(body for body, _, _ in traffic.started).items() if times > 1
-    ] == []
+            assert traffic.finish() == []

@@ -164,6 +164,7 @@ class BorrowSession(LoanSource):
         self._send_replies()
         if self._claims.unkept:
             self._orders.ping_soon()
+        self._link.bequests.send = self._send
         self._link.attached(self)
 
     def _begin(self, session: str) -> None:
@@ -359,6 +360,8 @@ class BorrowSession(LoanSource):
             self._questions.pop(method.question).done()
         elif isinstance(method, protocol.EnquireOk):
             self._enquiries.hear(method)
+        elif isinstance(method, protocol.BequestOk):
+            self._link.bequests.hear(method)
         elif isinstance(method, protocol.Heir):
             self._heir(method.twin)
         elif isinstance(method, protocol.ExchangeStatus):
