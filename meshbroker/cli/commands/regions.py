@@ -79,6 +79,8 @@ def mesh_status(client: Client) -> Result:
         if totals is None:
             return [region["name"], state, "?", "?", "?", "?", *_counts(None), ""]
         up = f"{sum(each['state'] == 'up' for each in links)}/{len(links)}"
+        if not links and region["state"] == "partial":  # only an observer is told of them
+            up = "?"
         about = [region["version"] or "?", duration(region["uptime_s"] or 0), up, f"{totals['queues']:,}"]
         return [region["name"], state, *about, *_counts(totals), ", ".join(region["via"])]
 
@@ -98,9 +100,11 @@ def _total_label(answer: Item) -> str:
 
 def mesh_queues(client: Client, vhost: str | None) -> Result:
     answer = client.get(api("mesh", "queues", vhost))
-    silent = [each["name"] for each in answer["regions"] if each["state"] not in ("up", "partial")]
+    lacking = [each["name"] for each in answer["regions"] if each["state"] != "up"]
 
     def parts(queue: Item) -> Iterable[tuple[str, Item | None]]:
+        told = {each["region"] for each in queue["regions"]}
+        silent = [name for name in lacking if name not in told]
         yield from ((each["region"], each) for each in queue["regions"])
         yield from ((name, None) for name in silent)
         if len(queue["regions"]) + len(silent) > 1:

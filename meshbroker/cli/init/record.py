@@ -41,7 +41,8 @@ def read_plan(folder: Path) -> Plan:
     record, shared = folder / RECORD, folder / SHARED / MESH_FILE
     if not record.exists():
         raise ConfigError(
-            f"there is no {record}; name the folder of a mesh from `meshbroker init` with --dir"
+            f"there is no {record}; name the folder of a mesh from `meshbroker init` with --dir. "
+            "One that version 0.1.0 wrote has no such file, and takes a new node only by hand"
         )
     structure = make_converter(folder.absolute()).structure
     with blaming(Origins(record)):

@@ -43,6 +43,8 @@ class Asker:
         session = self._session
         if session is None:
             return True
+        if self.enquiry.queue not in ("", queue_name):  # the relays have judged only that one
+            return False
         return self.enquiry.borrows and session.status_of(queue_name, self.enquiry.path) == Status.SERVING
 
     def counts(self, queue_name: str) -> bool:

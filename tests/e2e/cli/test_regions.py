@@ -178,6 +178,22 @@ def test_a_link_is_told_what_it_could_borrow_and_an_observer_figures_too(mesh):
     assert (found["messages"], states_of(found)) == ([], {"here": "up", "far": "refused", "home": "refused"})
 
 
+def test_what_a_partial_region_does_not_tell_is_not_shown_as_zero(mesh, cli):
+    home, here = (mesh.node(name, federated=["orders"]) for name in ("home", "here"))
+    link_as(here, home, nodes=["here"])
+    for node in (home, here):
+        node.add_queue("private")
+    mesh.start()
+
+    def rows(*command):
+        return [line.split() for line in cli(*command, "--mesh", at=here).data.decode().splitlines()]
+
+    assert [row[4] for row in rows("status") if row[:2] == ["home", "partial"]] == ["?"]
+    queues = rows("queue", "list")
+    assert ["private", "home", *"?????"] in queues
+    assert [row for row in queues if row[:2] == ["orders", "home"]] == [["orders", "home", *"00000"]]
+
+
 def test_answers_are_filtered_by_what_the_caller_may_see(mesh):
     home, here = (mesh.node(name, federated=["orders"]) for name in ("home", "here"))
     for node in (home, here):

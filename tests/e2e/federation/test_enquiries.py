@@ -38,3 +38,12 @@ def test_a_malformed_enquiry_is_refused_and_an_oversized_one_costs_only_its_link
     send(bytes(MOST_REQUEST_BYTES + 1))
     assert peer.wait_for(methods.ConnectionClose).code == 503
     assert home.ready_count("orders") == 1
+
+
+def test_a_relays_consent_for_one_queue_opens_no_other(home):
+    home.add_queue("other")
+    peer = HandMadeLink(home.start())
+    rights = {"path": {"behind": True, "x": True}, "observes": False, "borrows": True}
+    peer.send(link.Enquire(enquiry=1, route=b"", queue="orders", request=b'{"topic": "queues"}', **rights))
+    answer = json.loads(peer.wait_for(link.EnquireOk).answer)
+    assert [each["name"] for each in answer["queues"]] == ["orders"]
