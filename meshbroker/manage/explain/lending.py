@@ -110,7 +110,7 @@ def _barred_lines(queue: Queue, lending: Lending, restrictions: dict[str, int]) 
     ]
 
 
-def lending_lines(call: Call, queue: Queue, restrictions: dict[str, int]) -> list[Line]:
+def lending_lines(call: Call, queue: Queue, restrictions: dict[str, int], stalled_after_s: int) -> list[Line]:
     backend = call.backend
     wants = backend.federation(queue.vhost).home.wants.get(queue.name, ())
     lines = [
@@ -131,7 +131,10 @@ def lending_lines(call: Call, queue: Queue, restrictions: dict[str, int]) -> lis
             ]
             for text in {remote.selector_text for remote in shown}
         }
-        lines += [_standing(call, lending, remote, entitled[remote.selector_text]) for remote in shown]
+        lines += [
+            _standing(call, lending, remote, entitled[remote.selector_text], stalled_after_s)
+            for remote in shown
+        ]
         lines += _barred_lines(queue, lending, restrictions)
         if lending.book.awaited:
             names = ", ".join(sorted({signer.key.node for signer in lending.book.awaited}))
@@ -189,7 +192,9 @@ def _who(remote: RemoteConsumer) -> str:
     return f"{remote.node} (priority {remote.priority}{through})"
 
 
-def _standing(call: Call, lending: Lending, remote: RemoteConsumer, entitled: list[RemoteConsumer]) -> Line:
+def _standing(
+    call: Call, lending: Lending, remote: RemoteConsumer, entitled: list[RemoteConsumer], stalled_after_s: int
+) -> Line:
     queue = remote.queue
     has = f"has {count(remote.loans, 'loan')}"
     if isinstance(remote, WantConsumer) and remote.want.consumers:
@@ -218,6 +223,8 @@ def _standing(call: Call, lending: Lending, remote: RemoteConsumer, entitled: li
         return Line(f"{text}, and is busy with other messages, such as its own backlog", INFO)
     if lending.stuck(remote):
         idle = f"has had no room and settled nothing {since(remote.active_at, queue.context.clock)}"
+        if queue.context.clock.now - remote.active_at < stalled_after_s:  # its tasks may just be slow
+            return Line(f"{text}; it {idle}, so other links may pass it", INFO)
         level = PROBLEM if queue.ready else INFO
         return Line(f"{text}, but is stuck: it {idle}, so other links may pass it", level)
     if remote.overflow and queue.consumers.all:

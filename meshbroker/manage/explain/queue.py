@@ -36,7 +36,7 @@ def explain(call: Call, queue: Queue, stalled_after_s: int) -> tuple[str, list[L
         *waits.selector_lines(call, queue),
         *_shares(backend, queue),
         *_routes(backend, queue),
-        *lending.lending_lines(call, queue, restrictions),
+        *lending.lending_lines(call, queue, restrictions, stalled_after_s),
         *lending.absent_lines(backend, queue),
         *borrowing.borrowing_lines(backend, queue),
     ]

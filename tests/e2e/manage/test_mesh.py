@@ -46,13 +46,13 @@ def hold(node, queue, prefetch=1, **options):
     return channel
 
 
-def says(node, queue, *patterns):
+def says(node, queue, *patterns, query=""):
     """Wait until the verdict and the lines, each after its level, match every pattern."""
     text = ""
 
     def matches():
         nonlocal text
-        found = node.api.get(path("explain", "/", queue))
+        found = node.api.get(path("explain", "/", queue) + query)
         text = "\n".join([found["verdict"], *(f"{line['level']}: {line['text']}" for line in found["lines"])])
         return all(re.search(pattern, text, re.MULTILINE) for pattern in patterns)
 
@@ -128,7 +128,9 @@ def test_explain_follows_a_relay_and_names_a_stuck_link(nodes, name):
         name,
         "waits until edge has room",
         r"^problem: edge \(priority 0, through east\) has 2 consumers and \d+ loans, but is stuck",
+        query="?stalled_after_s=0",
     )
+    says(west, name, r"^info: edge .* has had no room and settled nothing", query="?stalled_after_s=3600")
 
 
 def test_explain_names_the_one_holder_of_a_queue(nodes, name):
