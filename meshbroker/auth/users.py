@@ -32,7 +32,7 @@ class User:
         # The second, if there is one, is on its way out.
         self.passwords = [Password(hashed, secret) for hashed, secret in given if hashed or secret]
         self.hashes = [hashed for hashed, _ in given if hashed]
-        self.credential = (given[0], given[1])
+        self.credential: object = (given[0], given[1])  # mypyc cannot compare nested tuples
         self._hosts_behind: set[str] = set()
         self.access: dict[str, Access] = {
             grant.vhost: Access(self.name, grant, self.tags, settings.nodes) for grant in settings.grants
