@@ -100,8 +100,8 @@ class Page(Cached):
 
     @property
     def end_position(self) -> int:
-        """Of the next message that it is given."""
-        return self.position_of(self._slots)
+        """Past all that it has now. A restored page is sealed, and learns `reused` only when read."""
+        return (self.id + 1) << _SLOT_BITS if self.sealed else self.position_of(self._slots)
 
     def position_of(self, slot: int) -> int:
         return (self.id << _SLOT_BITS) + self.reused + slot

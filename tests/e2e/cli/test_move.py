@@ -132,6 +132,17 @@ def test_a_kill_during_a_deep_move_leaves_each_message_in_one_queue(cli, mesh):
     assert [number_of(each.body) for each in node.drain(target)] == list(range(1500))
 
 
+def test_all_are_moved_after_a_restart_from_a_queue_that_was_once_empty(cli, mesh):
+    node = mesh.node("a").start()
+    source, target = node.declare("source"), node.declare("target")
+    node.publish(source, batch("earlier", 2))
+    node.drain(source)
+    node.publish(source, batch("m", 3))
+    node.stop()
+    assert cli("queue", "move", source, "--to", target, at=node.start()).text
+    assert bodies(node.drain(target)) == batch("m", 3)
+
+
 def test_a_bad_move_is_refused(ask, node, queue, target):
     node.publish(queue, [b"m"])
     assert "either --to" in ask("queue", "move", queue).failure(2)
