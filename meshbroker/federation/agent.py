@@ -62,9 +62,8 @@ class Agent(PeerAcceptor):
                 self.vhosts[name] = VhostFederation(vhost, self.refusals, self.review_stop)
                 self.vhosts[name].home.on_linked = self.forgotten.linked
                 self.vhosts[name].heir.has_agreed = lambda node: ("", node) in self.heir_to.keys
-        wanted = {
-            (each.vhost, each.name): each for each in self.context.settings.upstreams if not self.departed
-        }
+        configured = {(each.vhost, each.name): each for each in self.context.settings.upstreams}
+        wanted = {key: each for key, each in configured.items() if not self.departed}
         for key, link in list(self.links.items()):
             if key not in wanted or not _same_place(link.settings, wanted[key]):
                 self.vhosts[link.vhost.name].links.leaving.append(self.links.pop(key))
@@ -92,9 +91,10 @@ class Agent(PeerAcceptor):
                     changed.append(link)
         for key, link in self.links.items():
             link.token_ticket = self._token_tickets.get(key, 0)
-        self.dials.paused_links.keep_only(wanted)
+        self.dials.paused_links.keep_only(configured)
         for key in sorted(self.dials.paused_links.keys):
-            self.links[key].pause()
+            if key in self.links:
+                self.links[key].pause()
         for federation in self.vhosts.values():
             federation.set_links([link for link in self.links.values() if link.vhost is federation.vhost])
         for link in changed:

@@ -56,6 +56,12 @@ class Retirement:
                 self._context.alarms.set_retiring(True)
                 self._leave(True)
 
+    @property
+    def in_transfer(self) -> int:
+        """They go on to their heir even after an undo, and no consumer here can have them."""
+        queues = [each.vhost.queues.get(TRANSFER_QUEUE) for each in self._federations()]
+        return sum([queue.backlog.live() for queue in queues if queue is not None])
+
     def start(self, heir: str) -> bool:
         """Returns whether that is new. The same request again joins the one that is running."""
         context = self._context

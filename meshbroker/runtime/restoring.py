@@ -18,6 +18,7 @@ from meshbroker.broker.storage import definitions
 from meshbroker.config.os_errors import in_words
 from meshbroker.dialing.marks import FORGOTTEN_NODE, MARK_KINDS
 from meshbroker.federation.exchanges.buffer import BUFFER_KIND
+from meshbroker.federation.retirement import RETIREMENT_KIND
 from meshbroker.runtime import backups, data_folder
 from meshbroker.runtime.salvage import LOCKED_BYTES, salvage
 from meshbroker.store import copying
@@ -175,6 +176,11 @@ class Restore:
                     record[name] = max(record.get(name, 0), later.get(name, 0))
                 changes |= dict.fromkeys(_of_kinds(stored, *MARK_KINDS))
             changes |= {key: present[key] for key in _of_kinds(present, *MARK_KINDS)}
+            for key, fields in _of_kinds(stored, RETIREMENT_KIND).items():  # it may have been undone since
+                changes[key] = None
+                self._outcome.notes.append(
+                    f"it was retiring to {fields['heir']}, and now serves; to go on, run `meshbroker retire`"
+                )
             record.pop("kind", None)
             changes[definitions.NODE_KEY] = encode_table(record)
             store.commit(Changes(changes))

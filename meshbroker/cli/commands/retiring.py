@@ -34,7 +34,9 @@ def retire(
     if undo:
         client.delete(path)
         state = client.get(path)
-        return Result(state, f"{state['node']} is not retiring")
+        count = state["in_transfer"]
+        rest = f", but still has {counted(count, 'message')} in transfer, for the heir alone" if count else ""
+        return Result(state, f"{state['node']} is not retiring{rest}")
     state = client.post(path, {"to": to})
     progress, until = Progress(), time.monotonic() + (math.inf if timeout_s is None else timeout_s)
     while state["stage"] != "retired":

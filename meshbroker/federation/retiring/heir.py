@@ -15,7 +15,7 @@ from meshbroker.federation.lend.session import LendSession
 from meshbroker.federation.protocol import methods as protocol
 from meshbroker.federation.protocol.pieces import MOST_BYTES, Joiner, add_piece
 from meshbroker.federation.retiring.courier import PARCEL_MESSAGES
-from meshbroker.federation.retiring.labels import DELAYED, KEPT, Label
+from meshbroker.federation.retiring.labels import DELAYED, KEPT, STORED, Label
 from meshbroker.federation.retiring.needs import MOST_OBSTACLES, queue_lack, unmet
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.scalars import to_bytes
@@ -65,7 +65,9 @@ class Heir:
             return ""
         queue, is_letter = vhost.addressed(label.name), label.kind == KEPT
         size_bytes = 0 if queue is None else queue.backlog.weigh(message)
-        lack = queue_lack(vhost, label.name, False, 0 if is_letter else 1, size_bytes, is_letter)
+        lack = queue_lack(
+            vhost, label.name, label.kind == STORED, 0 if is_letter else 1, size_bytes, is_letter
+        )
         if lack or queue is None:
             return lack
         if not queue.stored or not left_s:  # it does not wait for the commit

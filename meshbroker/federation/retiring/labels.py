@@ -11,6 +11,7 @@ from meshbroker.wire.values.tables import decode_table, encode_table, skip_table
 READY: Final = 0  # for a queue; its time is when it expires
 KEPT: Final = 1  # a dead letter that a queue could not send yet
 DELAYED: Final = 2  # for an exchange; its time is when it is due
+STORED: Final = 3  # as READY, for a queue that must be durable
 
 _NO_TIME: Final = -1
 

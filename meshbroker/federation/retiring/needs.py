@@ -32,8 +32,10 @@ def needs_of(vhost: VirtualHost) -> list[bytes]:
             )
     for name, delay in vhost.delays.items():
         if delay.schedule.count:
-            needs.append({"exchange": name, "durable": delay.exchange.stored})
-            needs += [{"exchange": name, "to": to, "key": key} for to, key in _ways(delay.exchange)]
+            spec = delay.exchange.spec
+            needs.append({"exchange": name, "durable": delay.exchange.stored, "type": spec.router_kind})
+            for to, key, arguments in _ways(delay.exchange):
+                needs.append({"exchange": name, "to": to, "key": key, "arguments": arguments})
     return [
         encode_table({"needs": needs[at : at + _PER_REQUEST]}) for at in range(0, len(needs), _PER_REQUEST)
     ]
@@ -43,7 +45,7 @@ def unmet(vhost: VirtualHost, request: bytes) -> list[str]:
     needs = decode_table(request).get("needs")
     if not isinstance(needs, list) or len(needs) > _PER_REQUEST:
         raise AmqpError(Code.SYNTAX_ERROR, "a malformed survey")
-    ways: dict[str, list[tuple[str, str]]] = {}
+    ways: dict[str, list[tuple[str, str, str]]] = {}
     lacks = [_lack(vhost, need, ways) for need in needs if isinstance(need, dict)]
     return list(dict.fromkeys([lack for lack in lacks if lack]))
 
@@ -63,7 +65,7 @@ def queue_lack(
     return ""
 
 
-def _lack(vhost: VirtualHost, need: Table, ways: dict[str, list[tuple[str, str]]]) -> str:
+def _lack(vhost: VirtualHost, need: Table, ways: dict[str, list[tuple[str, str, str]]]) -> str:
     durable, here = need.get("durable") is True, vhost.context.name
     count, size_bytes = need.get("count"), need.get("bytes")
     if isinstance(count, int) and isinstance(size_bytes, int):
@@ -76,17 +78,21 @@ def _lack(vhost: VirtualHost, need: Table, ways: dict[str, list[tuple[str, str]]
         return f"{here} has no {what}, for the delayed messages"
     if durable and not exchange.stored:
         return f"{what} is not durable at {here}"
+    kind = need.get("type")
+    if isinstance(kind, str) and kind != exchange.spec.router_kind:
+        return f"{what} does not route as {kind!r} at {here}, for the delayed messages"
     if name not in ways:
         ways[name] = _ways(exchange)
     to, key = str(need.get("to")), str(need.get("key"))
-    if "to" in need and (to, key) not in ways[name]:
-        return f"{here} does not bind {to!r} to {what} with key {key!r}, for the delayed messages"
+    if "to" in need and (to, key, str(need.get("arguments"))) not in ways[name]:
+        how = f"with key {key!r} and the same arguments"
+        return f"{here} does not bind {to!r} to {what} {how}, for the delayed messages"
     return ""
 
 
-def _ways(exchange: Exchange) -> list[tuple[str, str]]:
+def _ways(exchange: Exchange) -> list[tuple[str, str, str]]:
     return [
-        (each.destination.name, each.key)
+        (each.destination.name, each.key, each.identity[2].hex())
         for each in exchange.outgoing.values()
         if each.durable and not each.remote
     ]

@@ -11,7 +11,7 @@ from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import Exchange
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.federation.retiring.courier import Courier
-from meshbroker.federation.retiring.labels import DELAYED, KEPT, READY
+from meshbroker.federation.retiring.labels import DELAYED, KEPT, READY, STORED
 from meshbroker.federation.retiring.needs import is_handed_over
 
 
@@ -88,7 +88,8 @@ class _Emptying(Errand):
                 return  # the queue deals with what has expired
             flagged = entry.redelivered or message.redelivered
             message = message.with_notes(entry.notes) if entry.notes else message
-            if not self.sources.take(message, queue.lend_to, READY, queue.name, entry.expires_at, flagged):
+            kind = STORED if queue.stored else READY
+            if not self.sources.take(message, queue.lend_to, kind, queue.name, entry.expires_at, flagged):
                 return
             backlog.take(entry)
             entry.page.remove(entry)

@@ -10,6 +10,7 @@ from meshbroker.broker.storage.page import Page
 from meshbroker.broker.vhost import VirtualHost
 from meshbroker.federation.borrow.bequests import SURVEY
 from meshbroker.federation.borrow.link import Link
+from meshbroker.federation.retiring.courier import TRANSFER_QUEUE
 from meshbroker.federation.retiring.needs import is_handed_over, needs_of
 from meshbroker.wire.values.tables import encode_table
 
@@ -38,6 +39,8 @@ class Survey:
                 self._add_place(
                     vhost, vhost.describe("queue", queue.name), queue.lend_to, [queue.backlog, queue.kept]
                 )
+            elif queue.name == TRANSFER_QUEUE:  # what an earlier heir was allowed, this one may not be
+                self._add_place(vhost, vhost.describe("queue", queue.name), "", [queue.backlog])
         for name, delay in vhost.delays.items():
             if delay.schedule.count:
                 backlogs = [part.backlog for part in delay.schedule.timetable.parts]

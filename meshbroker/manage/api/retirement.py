@@ -37,6 +37,7 @@ async def _show(call: Call) -> Response:
             "to": retirement.heir or None,
             "stage": retirement.stage,
             "messages": retirement.messages,
+            "in_transfer": retirement.in_transfer,
             "waiting_for": retirement.waits[:_MOST_LINES],
             "problems": retirement.problems[:_MOST_LINES],
         }

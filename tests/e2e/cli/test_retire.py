@@ -3,6 +3,7 @@ from contextlib import closing
 import pytest
 from proton import Message
 
+from tests.e2e.cli.test_forget import states
 from tests.e2e.cli.traffic import Regions, Traffic
 from tests.support.clients import batch, bodies, dead_letter_to, deaths, flagged, persistent, pump, take
 from tests.support.load import bulky, flood, number_of
@@ -155,3 +156,96 @@ def test_a_kill_of_either_end_during_the_handover_loses_and_repeats_nothing(cli,
     assert (state(old)["messages"], state(old)["waiting_for"]) == (0, [])
     assert [number_of(each) for each in heir.worker("jobs", prefetch=100).finish(600)] == list(range(600))
     assert heir.ready_count("jobs") == 0
+
+
+def begin_while_a_worker_holds_one(cli, old, heir):
+    """Returns the worker, whose ack lets the handover start."""
+    worker = old.worker("jobs", stuck=True)
+    old.publish("jobs", [b"held"])
+    worker.wait_for(1)
+    assert cli("retire", "--to", heir, "--timeout=0", "--json", at=old).json["stage"] == "draining"
+    return worker
+
+
+def test_what_was_in_transfer_to_a_dead_heir_goes_to_no_node_that_it_bars(cli, mesh, pair):
+    old, heir = pair
+    far = mesh.node("far")
+    far.add_queue("jobs")
+    old.add_upstream(far)
+    old.add("policies", name="closed", pattern="^closed$", lend_to=["heir"])
+    old.add("exchanges", name="closed", type="fanout")
+    old.add("bindings", source="closed", queue="jobs")
+    mesh.start()
+    worker = begin_while_a_worker_holds_one(cli, old, "heir")
+    old.publish("", [b"private"], exchange="closed")
+    heir.kill()
+    worker.ack_all()
+    wait_until(lambda: state(old)["in_transfer"], "the handover to start")
+    assert "still has 1 message in transfer" in cli("retire", "--undo", at=old).text
+    wait_until(lambda: cli("forget", "heir", at=old).status == 0, "the cut")
+    assert cli("retire", "--to=far", "--json", at=old).json["problems"] == [
+        "queue 'amq.link.(transfer)' in vhost '/' holds a message whose lend_to does not allow far"
+    ]
+    assert far.ready_count("jobs") == 0
+    assert bodies(heir.start().collect("jobs", 1)) == [b"private"]
+
+
+def test_a_restored_backup_does_not_take_up_a_retirement_that_was_undone(cli, mesh, pair, tmp_path):
+    old, _ = pair
+    mesh.start()
+    begin_while_a_worker_holds_one(cli, old, "heir")
+    (tmp_path / "backup").write_bytes(old.api.send("GET", "/api/backup").body)
+    assert cli("retire", "--undo", at=old).text
+    old.stop()
+    assert "it was retiring to heir" in cli("restore", tmp_path / "backup", at=old).text
+    assert (state(old.start())["stage"], bodies(old.drain("jobs"))) == ("serving", [b"held"])
+
+
+def test_a_pause_outlasts_a_retirement_that_is_undone(cli, mesh, pair):
+    old, _ = pair
+    old.add_upstream(mesh.node("other"))
+    mesh.start()
+    old.api.do("POST", "/api/links/%2F/other/pause")
+    assert "has retired" in cli("retire", "--to=heir", at=old).text
+    assert cli("retire", "--undo", at=old).text
+    assert states(old, "links")["other"] == "paused"
+
+
+def test_an_heir_that_would_route_delayed_messages_otherwise_is_refused(cli, mesh, pair):
+    old, heir = pair
+    for node, kind in ((old, "fanout"), (heir, "direct")):
+        node.add("exchanges", name="later", type="x-delayed-message", arguments={"x-delayed-type": kind})
+        node.add("bindings", source="later", queue="jobs")
+    mesh.start()
+    old.publish("key", [b"delayed"], exchange="later", properties=persistent(headers={"x-delay": 3_600_000}))
+    assert cli("retire", "--to=heir", "--json", at=old).json["problems"] == [
+        "exchange 'later' in vhost '/' does not route as 'fanout' at heir, for the delayed messages"
+    ]
+
+
+def test_so_is_one_whose_binding_has_other_arguments(cli, mesh, pair):
+    old, _ = pair
+    for node in pair:
+        node.add("exchanges", name="later", type="x-delayed-message", arguments={"x-delayed-type": "headers"})
+        node.add("bindings", source="later", queue="jobs", arguments={"for": node.name})
+    mesh.start()
+    headers = {"x-delay": 3_600_000, "for": "old"}
+    old.publish("", [b"delayed"], exchange="later", properties=persistent(headers=headers))
+    [problem] = cli("retire", "--to=heir", "--json", at=old).json["problems"]
+    assert "does not bind 'jobs'" in problem
+
+
+def test_a_durable_queue_from_after_the_checks_needs_a_durable_one_too(cli, mesh, pair):
+    old, heir = pair
+    mesh.start()
+    worker = begin_while_a_worker_holds_one(cli, old, "heir")
+    old.publish(old.declare("late"), [b"kept"])
+    channel = heir.channel()
+    channel.queue_declare("late")
+    worker.ack_all()
+    obstacle = "the heir: queue 'late' in vhost '/' is not durable at heir"
+    wait_until(lambda: obstacle in state(old)["waiting_for"], "the heir to refuse")
+    channel.queue_delete("late")
+    heir.declare("late")
+    assert "has retired" in cli("retire", "--to=heir", at=old).text
+    assert bodies(heir.drain("late")) == [b"kept"]
