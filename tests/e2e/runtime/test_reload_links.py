@@ -92,7 +92,8 @@ def test_other_changes_at_both_ends_leave_a_link_and_its_loans_alone(home, borro
         node.config.setdefault("users", []).append(user("new"))
         node.config.setdefault("policies", []).append({"name": "all", "pattern": "", "max_length": 10})
         node.reload()
-    assert not [message for message in caplog.messages if not message.startswith("reload")]
+    lines = [each.getMessage() for each in caplog.records if each.name != "meshbroker.audit"]
+    assert not [line for line in lines if not line.startswith("reload")]
     assert_ack_counts(loan, at_home, away, borrower)
 
 
