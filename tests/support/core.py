@@ -2,7 +2,8 @@
 
 import sys
 
-import meshbroker.node  # noqa: F401
+import meshbroker.node
+import meshbroker.operations.moving  # noqa: F401  (only the HTTP API calls it)
 
 # These only declare things.
 PLAIN = ("config", "store", "log", "version", "methods")
