@@ -168,7 +168,7 @@ class Settings:
     origins: Origins = field(default_factory=Origins, compare=False, repr=False, metadata=DERIVED)
 
     def __post_init__(self) -> None:
-        if VhostSettings("/") not in self.vhosts:
+        if all(vhost.name != "/" for vhost in self.vhosts):
             object.__setattr__(self, "vhosts", (*self.vhosts, VhostSettings("/")))
         for table in ("vhosts", "users"):
             checks.unique(table, (("", item.name) for item in getattr(self, table)))

@@ -15,9 +15,13 @@ STANDARD_EXCHANGES = {f"amq.{kind}": kind for kind in BUILT_IN_TYPES} | {"amq.ma
 @dataclass(frozen=True)
 class VhostSettings:
     name: str
+    default_queue_type: str | None = None
+    description: str = ""
+    tags: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         checks.name("name", self.name)
+        checks.one_of("default_queue_type", self.default_queue_type, ("classic", "quorum"))
 
 
 @dataclass(frozen=True)

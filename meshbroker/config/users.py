@@ -28,6 +28,19 @@ class PermissionSettings:
 
 
 @dataclass(frozen=True)
+class TopicPermissionSettings:
+    """Regular expressions, searched for in the routing keys that a user gives one topic exchange."""
+
+    exchange: str
+    vhost: str = "/"
+    write: str = ""
+    read: str = ""
+
+    def __post_init__(self) -> None:
+        checks.short_string("exchange", self.exchange)
+
+
+@dataclass(frozen=True)
 class UserSettings:
     """Once loaded, `secret` holds the password from `password_file` or `password_env`.
 
@@ -53,6 +66,7 @@ class UserSettings:
     write: str | None = None
     read: str | None = None
     permissions: tuple[PermissionSettings, ...] = ()
+    topic_permissions: tuple[TopicPermissionSettings, ...] = ()
     old_password_hash: str | None = field(default=None, repr=False)
     old_password_file: Path | None = None
     old_password_env: str | None = None
