@@ -7,7 +7,7 @@ from typing import ClassVar
 from meshbroker.config import checks
 from meshbroker.config.errors import BadValue
 
-TAGS = ("administrator", "monitoring", "management", "impersonator", "link", "observer")
+TAGS = ("administrator", "monitoring", "policymaker", "management", "impersonator", "link", "observer")
 EVERY_VHOST = "*"
 _RIGHTS = ("configure", "write", "read")
 _PASSWORD_KEYS = ("password_hash", "password_file", "password_env")
@@ -72,6 +72,8 @@ class UserSettings:
     old_password_env: str | None = None
     secret: str | None = field(default=None, repr=False, metadata={"derived": True})
     old_secret: str | None = field(default=None, repr=False, metadata={"derived": True})
+    # Made over HTTP, where tags are free text and permissions come in a later request.
+    stored: bool = field(default=False, metadata={"derived": True})
 
     def __post_init__(self) -> None:
         checks.name("name", self.name)
@@ -82,8 +84,6 @@ class UserSettings:
         for key in _PASSWORD_KEYS:
             if getattr(self, f"old_{key}") and not any(getattr(self, each) for each in _PASSWORD_KEYS):
                 raise BadValue(f"is set without a new password; add {key}", key=f"old_{key}")
-        for index, tag in enumerate(self.tags):
-            checks.one_of(f"tags[{index}]", tag, TAGS)
         checks.node_patterns("nodes", self.nodes)
         if self.nodes and "link" not in self.tags:
             raise BadValue('is set for a user that may open no link; add "link" to its tags', key="nodes")
@@ -91,6 +91,12 @@ class UserSettings:
         for key in ("vhost", *_RIGHTS):
             if self.permissions and getattr(self, key) is not None:
                 raise BadValue("is set beside permissions; move it into a [[users.permissions]]", key=key)
+        if not self.stored:
+            self._check_for_slips()
+
+    def _check_for_slips(self) -> None:
+        for index, tag in enumerate(self.tags):
+            checks.one_of(f"tags[{index}]", tag, TAGS)
         if not self.grants and (self.vhost is not None or not self.tags):
             raise BadValue('may do nothing; add configure, write and read patterns, such as read = ".*"')
 
