@@ -4,8 +4,9 @@ from typing import Final
 
 from meshbroker.broker.base.names import BUFFER_PREFIX
 from meshbroker.broker.base.restriction import allows, restriction_of
+from meshbroker.broker.routing.exchange import Exchange
 from meshbroker.config.patterns import MATCH_ANYTHING, Overrun, shared_pattern
-from meshbroker.config.users import PermissionSettings
+from meshbroker.config.users import PermissionSettings, TopicPermissionSettings, topic_pattern
 from meshbroker.log import log
 from meshbroker.wire.values.errors import AmqpError, Code
 
@@ -43,6 +44,7 @@ class Access:
         permissions: PermissionSettings,
         tags: tuple[str, ...] = (),
         nodes: tuple[str, ...] = (),
+        topics: tuple[TopicPermissionSettings, ...] = (),
     ) -> None:
         self.user = user
         self.vhost = permissions.vhost
@@ -52,7 +54,10 @@ class Access:
         self.allows_all = False
         self.permissions = permissions
         self._rules: list[_Rule] = []
-        self.grant(permissions, tags, nodes)
+        self.topics = topics
+        self.limits_topics = False
+        self._topic_rules: dict[tuple[int, str], _Rule] = {}  # by right and exchange
+        self.grant(permissions, tags, nodes, topics)
 
     def may_claim(self, user_id: str | None) -> bool:
         """Whether a message that it sends may name this user."""
@@ -62,13 +67,38 @@ class Access:
         """Whether a link with this login is known to come from the node that it names."""
         return allows(restriction_of(self.nodes), node) if self.nodes else node == self.user
 
-    def grant(self, permissions: PermissionSettings, tags: tuple[str, ...], nodes: tuple[str, ...]) -> None:
+    def grant(
+        self,
+        permissions: PermissionSettings,
+        tags: tuple[str, ...],
+        nodes: tuple[str, ...],
+        topics: tuple[TopicPermissionSettings, ...] = (),
+    ) -> None:
         """In place, so that every connection and link that holds this follows at once."""
         self.permissions = permissions
         self.tags = tags
         self.nodes = nodes
         self._rules = [_Rule(permissions.configure), _Rule(permissions.write), _Rule(permissions.read)]
         self.allows_all = all(rule.allows_all for rule in self._rules)
+        self.topics = topics
+        self._topic_rules = {
+            (right, each.exchange): _Rule(topic_pattern(text, self.user, self.vhost))
+            for each in topics
+            for right, text in ((WRITE, each.write), (READ, each.read))
+        }
+        self.limits_topics = len(topics) > 0
+
+    def follow(self, new: "Access") -> bool:
+        """Take the rights of `new`. Returns whether they differ."""
+        if (
+            new.permissions == self.permissions
+            and new.tags == self.tags
+            and new.nodes == self.nodes
+            and new.topics == self.topics
+        ):
+            return False
+        self.grant(new.permissions, new.tags, new.nodes, new.topics)
+        return True
 
     def revoke(self) -> None:
         self.revoked = True
@@ -78,9 +108,27 @@ class Access:
         """The empty name is the default exchange's. No pattern opens a buffer to any but an administrator."""
         if name.startswith(BUFFER_PREFIX) and "administrator" not in self.tags:
             return False
-        rule = self._rules[right]
+        return self._passes(self._rules[right], name or "amq.default")
+
+    def allows_topic(self, right: int, exchange: str, key: str) -> bool:
+        """For an exchange that routes by topic. One with no topic permission takes every key."""
+        rule = self._topic_rules.get((right, exchange))
+        return rule is None or self._passes(rule, key)
+
+    def require_topic(self, right: int, exchange: Exchange | None, key: str) -> None:
+        """WRITE is for the keys of a publish, and READ for that of a binding."""
+        if exchange is None or exchange.spec.router_kind != "topic":
+            return
+        if not self.allows_topic(right, exchange.name, key):
+            raise AmqpError(
+                Code.ACCESS_REFUSED,
+                f"{'read' if right == READ else 'write'} access to topic '{key}' in exchange "
+                f"'{exchange.name}' in vhost '{self.vhost}' refused for user '{self.user}'",
+            )
+
+    def _passes(self, rule: _Rule, name: str) -> bool:
         try:
-            return rule.allows(name or "amq.default")
+            return rule.allows(name)
         except Overrun as overrun:
             if not rule.overrun_logged:
                 rule.overrun_logged = True

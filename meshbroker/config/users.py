@@ -1,5 +1,6 @@
 """The tables that say who may log in, and what each user may do."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
@@ -10,6 +11,8 @@ from meshbroker.config.errors import BadValue
 TAGS = ("administrator", "monitoring", "policymaker", "management", "impersonator", "link", "observer")
 EVERY_VHOST = "*"
 _RIGHTS = ("configure", "write", "read")
+_TOPIC_RIGHTS = ("write", "read")
+_VARIABLE = re.compile(r"\\.|\{(username|vhost)\}", re.DOTALL)  # or an escape, which hides one
 _PASSWORD_KEYS = ("password_hash", "password_file", "password_env")
 
 
@@ -38,6 +41,16 @@ class TopicPermissionSettings:
 
     def __post_init__(self) -> None:
         checks.short_string("exchange", self.exchange)
+        for key in _TOPIC_RIGHTS:
+            checks.pattern(key, getattr(self, key))
+
+
+def topic_pattern(text: str, user: str, vhost: str) -> str:
+    """With the names filled in as plain text. As in RabbitMQ, an empty one allows only the empty key."""
+    names = {"username": user, "vhost": vhost}
+    return _VARIABLE.sub(
+        lambda each: f"(?:{re.escape(names[each[1]])})" if each[1] else each[0], text or "^$"
+    )
 
 
 @dataclass(frozen=True)
@@ -91,14 +104,39 @@ class UserSettings:
         for key in ("vhost", *_RIGHTS):
             if self.permissions and getattr(self, key) is not None:
                 raise BadValue("is set beside permissions; move it into a [[users.permissions]]", key=key)
+        self._check_topics()
         if not self.stored:
             self._check_for_slips()
+
+    def _check_topics(self) -> None:
+        topics = self.topic_permissions
+        checks.unique("topic_permissions", ((each.vhost, each.exchange) for each in topics), key="exchange")
+        for grant in self.grants:
+            for each in self.topics_in(grant.vhost):
+                for key in _TOPIC_RIGHTS:
+                    filled_in = topic_pattern(getattr(each, key), self.name, grant.vhost)
+                    checks.pattern(f"topic_permissions[{topics.index(each)}].{key}", filled_in)
 
     def _check_for_slips(self) -> None:
         for index, tag in enumerate(self.tags):
             checks.one_of(f"tags[{index}]", tag, TAGS)
         if not self.grants and (self.vhost is not None or not self.tags):
             raise BadValue('may do nothing; add configure, write and read patterns, such as read = ".*"')
+        vhosts = {each.vhost for each in self.grants}
+        for index, each in enumerate(self.topic_permissions):
+            checks.name(f"topic_permissions[{index}].exchange", each.exchange)
+            if each.vhost not in vhosts and EVERY_VHOST not in (each.vhost, *vhosts):
+                raise BadValue(
+                    f"is {each.vhost!r}, where this user has no permissions, so it would restrict nothing; "
+                    "name the exchange's virtual host",
+                    key=f"topic_permissions[{index}].vhost",
+                )
+
+    def topics_in(self, vhost: str) -> tuple[TopicPermissionSettings, ...]:
+        """One for each exchange. In the file, one that names the virtual host comes before one for all."""
+        scopes = (vhost,) if self.stored else (EVERY_VHOST, vhost)
+        found = (each for scope in scopes for each in self.topic_permissions if each.vhost == scope)
+        return tuple({each.exchange: each for each in found}.values())
 
     @property
     def grants(self) -> tuple[PermissionSettings, ...]:

@@ -49,6 +49,10 @@ class ClientPublisher(Publisher):
             _apply_properties(message, self._access, reply_queue)
         if copy_keys:
             _check_copy_keys(message)
+        if self._access.limits_topics:
+            exchange = self.entrance(name)
+            for key in [message.routing_key, *message.extra_keys()]:
+                self._access.require_topic(WRITE, exchange, key)
 
     def schedule(self, name: str, message: Message, destinations: list[Destination]) -> list[Destination]:
         """Where one that has been routed goes, given that it may ask to be delivered later."""

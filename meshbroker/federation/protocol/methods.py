@@ -28,6 +28,7 @@ class Status(IntEnum):
     NOT_FEDERATED = 4  # the home has users, and does not federate it
     RESTRICTED = 5  # by a policy's lend_to
     BUFFER_TAKEN = 6  # the buffer for a node of this name belongs to another user
+    TOPIC_REFUSED = 7  # some of the bindings, by a topic permission
 
     @classmethod
     def _missing_(cls, value: object) -> "Status":
