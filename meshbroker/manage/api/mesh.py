@@ -25,6 +25,7 @@ OBSTACLES = {
     Status.NOT_FEDERATED: "needs federated = true at",
     Status.RESTRICTED: "is kept from this node, or one behind it, by lend_to at",
     Status.BUFFER_TAKEN: "would go to a buffer that belongs to another user at",
+    Status.TOPIC_REFUSED: "has bindings that a topic permission refuses at",
 }
 
 
