@@ -5,7 +5,7 @@ Arguments are held as bytes, since a table at the nesting limit could not sit in
 
 from typing import Any
 
-from meshbroker.broker.queues.options import QueueSpec
+from meshbroker.broker.queues.options import TYPE, QueueSpec
 from meshbroker.broker.routing.exchange import Binding, Exchange, ExchangeSpec
 from meshbroker.wire.values.tables import Table, encode_table, fingerprint
 
@@ -30,6 +30,8 @@ def queue_value(queue_id: int, spec: QueueSpec) -> bytes:
         "auto_delete": spec.auto_delete,
         "arguments": encode_table(spec.arguments),
     }
+    if spec.type_implied and TYPE in spec.arguments:
+        fields["type_implied"] = True
     return encode_table(fields | {"group_ids": True} if spec.group_ids else fields)
 
 
@@ -41,6 +43,7 @@ def exchange_value(spec: ExchangeSpec) -> bytes:
 def queue_spec(fields: dict[str, Any]) -> QueueSpec:
     spec = QueueSpec(fields["name"], True, fields["auto_delete"], 0, fields["arguments"])
     spec.group_ids = "group_ids" in fields
+    spec.type_implied = spec.type_implied or "type_implied" in fields
     return spec
 
 

@@ -12,7 +12,7 @@ from meshbroker.broker.context import Context
 from meshbroker.broker.delays.exchange import ExchangeDelay
 from meshbroker.broker.queues import options
 from meshbroker.broker.queues.dead_letters import Cascade
-from meshbroker.broker.queues.options import QueueSpec, options_for
+from meshbroker.broker.queues.options import TYPE, QueueSpec, options_for
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import (
     Binding,
@@ -29,6 +29,7 @@ from meshbroker.broker.storage.definitions import key_of
 from meshbroker.config.topology import DELAYED_TYPE, STANDARD_EXCHANGES
 from meshbroker.log import log
 from meshbroker.wire.values.errors import AmqpError, Code
+from meshbroker.wire.values.tables import Table
 
 
 class QueueMesh:
@@ -76,11 +77,13 @@ class VirtualHost(Namespace):
     def follow_policies(self, policies: Policies) -> None:
         """A queue whose policy is the same is left alone, as configuring it restarts its x-expires."""
         before, self.policies = self.policies, policies
-        if before.all == self.policies.all:
+        new_limit = before.default_delivery_limit != policies.default_delivery_limit
+        if before.all == policies.all and not new_limit:
             return
-        for name, queue in self.queues.items():
+        for queue in self.queues.values():
             queue.follow_link_policies()
-            if before.find("queue", name) != self.policies.find("queue", name):
+            policy = policies.find("queue", queue.name, queue.spec.queue_type)
+            if policy != queue.options.policy or (new_limit and queue.options.quorum):
                 queue.configure(options_for(self, queue.spec))
 
     # Exchanges
@@ -202,8 +205,7 @@ class VirtualHost(Namespace):
         return None if key.startswith(BUFFER_PREFIX) else self.queues.get(key)
 
     def declare_queue(self, spec: QueueSpec) -> Queue:
-        options.check_safeguards(spec.arguments, self.describe("queue", spec.name))
-        queue = self.queues.get(spec.name)
+        queue = self._prepare(spec)
         if queue is None:
             queue = self.add_queue(spec, 0)
         elif not self._redeclare(queue, spec):
@@ -213,20 +215,32 @@ class VirtualHost(Namespace):
 
     def enforce_queue(self, spec: QueueSpec) -> Queue:
         """Declare a queue for the node itself, whose arguments win over any from before."""
-        options.check_safeguards(spec.arguments, self.describe("queue", spec.name))
-        queue = self.queues.get(spec.name)
+        queue = self._prepare(spec)
         if queue is None:
             return self.declare_queue(spec)
-        if queue.spec.arguments != spec.arguments:
-            queue.configure(options_for(self, spec))
-            queue.spec.arguments = spec.arguments
+        if queue.spec.arguments != spec.arguments or queue.spec.type_implied != spec.type_implied:
+            self._change_queue(queue, spec)
             self.save_queue(queue)
         return queue
+
+    def _prepare(self, spec: QueueSpec) -> Queue | None:
+        """Check a declare and give it its type. Returns the queue that has its name."""
+        options.check_safeguards(spec.arguments, self.describe("queue", spec.name))
+        queue = self.queues.get(spec.name)
+        spec.imply_type(self.policies.default_queue_type, None if queue is None else queue.spec)
+        return queue
+
+    def _change_queue(self, queue: Queue, spec: QueueSpec) -> None:
+        changed = options_for(self, spec)
+        queue.spec.arguments, queue.spec.type_implied = spec.arguments, spec.type_implied
+        queue.configure(changed)
+        queue.follow_link_policies()
 
     def stand_in_for(self, name: str) -> Queue:
         """An unlisted queue in the place of one that is gone."""
         self.policies.admit_deleted("queue", name)
         queue = self._new_queue(QueueSpec(name, False, False, 0, {}), 0)
+        queue.lend_to = self.policies.restriction("queue", name)  # it may have been of either type
         if name not in self.queues:
             self.policies.release("queue", name)
         return queue
@@ -244,8 +258,10 @@ class VirtualHost(Namespace):
         except AmqpError:
             self.policies.release("queue", spec.name)
             raise
+        what = self.describe("queue", spec.name)
+        if not stored_id and options.asks_for_replicas(spec.arguments):
+            log.warning("%s asks for replicas, but its only copy is in this node's store", what)
         for name in options.unmet_safeguards(spec.arguments):
-            what = self.describe("queue", spec.name)
             log.warning("%s was declared with a value of %s that has no effect", what, name)
         if spec.owner:
             self._owned.setdefault(spec.owner, {})[queue] = None
@@ -303,21 +319,27 @@ class VirtualHost(Namespace):
         require_same(what, "auto_delete", spec.auto_delete, queue.spec.auto_delete)
         received = options.compared(spec.arguments)
         current = options.compared(queue.spec.arguments)
-        if current or queue.name not in self.policies.open_to_arguments:
+        decided = [name for name in current if name != TYPE or not queue.spec.type_implied]
+        amended = QueueSpec(spec.name, spec.durable, spec.auto_delete, spec.owner, queue.spec.arguments)
+        amended.type_implied = queue.spec.type_implied
+        if decided or queue.name not in self.policies.open_to_arguments:
             for name in received | current:
                 require_same(what, name, received.get(name), current.get(name))
-            received = {}
+        elif received != current:
+            others: Table = {name: value for name, value in queue.spec.arguments.items() if name != TYPE}
+            amended.arguments = others | received
+            amended.type_implied = spec.type_implied or TYPE not in received
         federated = spec.arguments.get("x-federated")
         if federated is not None and not spec.owner:
             said = self.policies.declared("queue", spec.name, queue.spec.arguments)
             if said is None:
-                received["x-federated"] = federated
+                amended.arguments = amended.arguments | {"x-federated": federated}
             else:
                 require_same(what, "x-federated", federated, said)
-        if received:
-            queue.spec.arguments = queue.spec.arguments | received
-            queue.configure(options_for(self, queue.spec))
-        return len(received) > 0
+        if amended.arguments is queue.spec.arguments:
+            return False
+        self._change_queue(queue, amended)
+        return True
 
     # Bindings
 

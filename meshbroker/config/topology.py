@@ -8,6 +8,8 @@ from meshbroker.config.errors import BadValue
 MOST_RETRY_DELAYS = 100
 LONGEST_RETRY_MS = 365 * 24 * 3600 * 1000
 BUILT_IN_TYPES = ("direct", "fanout", "topic", "headers")
+QUEUE_TYPES = ("classic", "quorum")
+NO_DELIVERY_LIMIT = -1
 DELAYED_TYPE = "x-delayed-message"
 STANDARD_EXCHANGES = {f"amq.{kind}": kind for kind in BUILT_IN_TYPES} | {"amq.match": "headers"}
 
@@ -16,12 +18,14 @@ STANDARD_EXCHANGES = {f"amq.{kind}": kind for kind in BUILT_IN_TYPES} | {"amq.ma
 class VhostSettings:
     name: str
     default_queue_type: str | None = None
+    default_delivery_limit: int | None = None
     description: str = ""
     tags: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         checks.name("name", self.name)
-        checks.one_of("default_queue_type", self.default_queue_type, ("classic", "quorum"))
+        checks.one_of("default_queue_type", self.default_queue_type, QUEUE_TYPES)
+        checks.in_range("default_delivery_limit", self.default_delivery_limit, 0)
 
 
 @dataclass(frozen=True)
@@ -108,17 +112,13 @@ class PolicySettings:
         checks.name("name", self.name)
         checks.pattern("pattern", self.pattern)
         checks.in_range("priority", self.priority, -(2**31), 2**31 - 1)
-        checks.one_of("apply_to", self.apply_to, ("all", "queues", "exchanges"))
+        targets = ("all", "queues", "classic_queues", "quorum_queues", "exchanges")
+        checks.one_of("apply_to", self.apply_to, targets)
         checks.one_of("overflow", self.overflow, ("drop-head", "reject-publish", "reject-publish-dlx"))
         for key in ("expires_ms", "consumer_timeout_ms"):
             checks.in_range(key, getattr(self, key), 1)
-        for key in (
-            "message_ttl_ms",
-            "max_length",
-            "max_length_bytes",
-            "delivery_limit",
-            "overflow_after_ms",
-        ):
+        checks.in_range("delivery_limit", self.delivery_limit, NO_DELIVERY_LIMIT)
+        for key in ("message_ttl_ms", "max_length", "max_length_bytes", "overflow_after_ms"):
             checks.in_range(key, getattr(self, key), 0)
         for key in ("dead_letter_exchange", "dead_letter_routing_key", "alternate_exchange"):
             checks.short_string(key, getattr(self, key))
@@ -132,6 +132,12 @@ class PolicySettings:
             )
         for delay_ms in self.retry_delays_ms or ():
             checks.in_range("retry_delays_ms", delay_ms, 0, LONGEST_RETRY_MS)
+
+    def applies_to(self, kind: str, queue_type: str = "") -> bool:
+        """`kind` is "queue" or "exchange". With no `queue_type`, whether it does for either type."""
+        if self.apply_to.endswith("_queues"):
+            return kind == "queue" and queue_type in ("", self.apply_to.removesuffix("_queues"))
+        return self.apply_to in ("all", kind + "s")
 
     @property
     def only_for_links(self) -> bool:

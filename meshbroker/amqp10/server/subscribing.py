@@ -122,7 +122,7 @@ class Subscribing(Consuming):
             raise AmqpError(Code.NOT_FOUND, f"there is no temporary topic {address.key!r}")
 
     def _queue_for(self, source: p.Terminus, terms: Terms, address: Address) -> Queue:
-        arguments: dict[str, object] = {SUBSCRIPTION: terms.as_table()}
+        arguments: dict[str, object] = {SUBSCRIPTION: terms.as_table(), "x-queue-type": "classic"}
         if not self._durable and not terms.shared:
             return temporary_queue(self, arguments)
         actor, own_name = self.session.actor, self.request.name

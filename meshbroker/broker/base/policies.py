@@ -22,6 +22,9 @@ class Policies:
 
     def __init__(self, settings: Settings, vhost: str) -> None:
         self.all: list[PolicySettings] = [each for each in settings.policies if each.vhost == vhost]
+        own = next((each for each in settings.vhosts if each.name == vhost), None)
+        self.default_queue_type: str = (None if own is None else own.default_queue_type) or "classic"
+        self.default_delivery_limit: int | None = None if own is None else own.default_delivery_limit
         self.federated_by_entry: dict[tuple[str, str], bool] = {}  # by kind and name
         self.open_to_arguments: set[str] = set()  # configured queues that leave those to their clients
         self._source = settings.source
@@ -68,13 +71,14 @@ class Policies:
     def release(self, kind: str, name: str) -> None:
         self._held[kind].pop(name, None)
 
-    def find(self, kind: str, name: str) -> PolicySettings | None:
+    def find(self, kind: str, name: str, queue_type: str = "") -> PolicySettings | None:
         """Of equal priorities the first wins."""
-        return next((policy for policy in self._matching(kind, name) if not policy.only_for_links), None)
+        matching = self._matching(kind, name, queue_type)
+        return next((policy for policy in matching if not policy.only_for_links), None)
 
-    def restriction(self, kind: str, name: str) -> str:
+    def restriction(self, kind: str, name: str, queue_type: str = "") -> str:
         restriction = ""
-        for policy in self._matching(kind, name):
+        for policy in self._matching(kind, name, queue_type):
             if policy.lend_to is not None:
                 restriction = combine(restriction, restriction_of(policy.lend_to))
         return restriction
@@ -83,8 +87,9 @@ class Policies:
         """What its entry, or else a client, has said about federating it."""
         return self.federated_by_entry.get((kind, name), arguments.get("x-federated"))
 
-    def federated_by_policy(self, kind: str, name: str) -> bool | None:
-        said = [each.federated for each in self._matching(kind, name) if each.federated is not None]
+    def federated_by_policy(self, kind: str, name: str, queue_type: str = "") -> bool | None:
+        matching = self._matching(kind, name, queue_type)
+        said = [each.federated for each in matching if each.federated is not None]
         return said[0] if said else None
 
     def federated(self, kind: str, name: str, arguments: Table, by_policy: bool | None) -> bool | None:
@@ -95,16 +100,16 @@ class Policies:
         said = argument if isinstance(argument, bool) and by_policy is not False else by_policy
         return self.federated_by_entry.get((kind, name), said)
 
-    def _matching(self, kind: str, name: str) -> list[PolicySettings]:
+    def _matching(self, kind: str, name: str, queue_type: str) -> list[PolicySettings]:
         """The highest priority first."""
         if not self._may_apply(kind, name):
             return []
         found = self._found_in(kind, name)
-        matching = [policy for policy in self._for(kind) if policy.pattern in found]
+        matching = [each for each in self.all if each.pattern in found and each.applies_to(kind, queue_type)]
         return sorted(matching, key=lambda policy: -policy.priority)
 
     def _for(self, kind: str) -> list[PolicySettings]:
-        return [policy for policy in self.all if policy.apply_to in ("all", kind + "s")]
+        return [policy for policy in self.all if policy.applies_to(kind)]
 
     def _may_apply(self, kind: str, name: str) -> bool:
         """None applies to the default exchange, or to a link's buffer."""

@@ -312,8 +312,8 @@ def _record_death(
             death = item | {"count": min(count, _MAX_COUNT) + 1 if isinstance(count, int) else 2}
         else:
             earlier.append(item)
-    if "x-death" not in headers:
-        headers["x-first-death-reason"] = reason
-        headers["x-first-death-queue"] = queue
-        headers["x-first-death-exchange"] = message.exchange
+    for which in ["last"] if "x-death" in headers else ["first", "last"]:
+        headers[f"x-{which}-death-reason"] = reason
+        headers[f"x-{which}-death-queue"] = queue
+        headers[f"x-{which}-death-exchange"] = message.exchange
     headers["x-death"] = [death, *earlier]

@@ -5,9 +5,15 @@ from typing import Final
 
 from meshbroker.broker.base.arguments import Arguments
 from meshbroker.broker.base.message import MAX_TTL_MS
-from meshbroker.broker.base.names import BUFFER_PREFIX
+from meshbroker.broker.base.names import BUFFER_PREFIX, HELPER_PREFIXES
 from meshbroker.broker.routing.namespace import Namespace
-from meshbroker.config.topology import LONGEST_RETRY_MS, MOST_RETRY_DELAYS, PolicySettings
+from meshbroker.config.topology import (
+    LONGEST_RETRY_MS,
+    MOST_RETRY_DELAYS,
+    NO_DELIVERY_LIMIT,
+    QUEUE_TYPES,
+    PolicySettings,
+)
 from meshbroker.wire.values.errors import AmqpError, Refusal
 from meshbroker.wire.values.tables import Table
 
@@ -17,6 +23,7 @@ DROP_HEAD: Final = "drop-head"
 REJECT_PUBLISH: Final = "reject-publish"
 REJECT_PUBLISH_DLX: Final = "reject-publish-dlx"
 AT_LEAST_ONCE: Final = "at-least-once"
+TYPE: Final = "x-queue-type"
 
 _COMPARED: Final = (
     "alternate-exchange",
@@ -37,11 +44,6 @@ _COMPARED: Final = (
     "x-retry-delays",
     "x-single-active-consumer",
 )
-
-
-def _check_replicas(arguments: Arguments, name: str) -> None:
-    if (arguments.integer(name, 0, MAX_INTEGER) or 0) > 1:
-        raise arguments.invalid(name, "a node does not replicate queues; leave it out, or set it to 1")
 
 
 def _check_retry(arguments: Arguments, name: str) -> None:
@@ -66,8 +68,6 @@ _SAFEGUARDS: Final[dict[str, Callable[[Arguments, str], object]]] = {
     "x-delayed-retry-type": _check_retry,
     "x-group-by": _group_by,
     "x-retry-delays": _retry_delays,
-    "x-quorum-initial-group-size": _check_replicas,
-    "x-quorum-target-group-size": _check_replicas,
 }
 
 
@@ -89,6 +89,12 @@ def unmet_safeguards(table: Table) -> list[str]:
     return unmet
 
 
+def asks_for_replicas(table: Table) -> bool:
+    """It is accepted, as by a RabbitMQ of one node."""
+    sizes = [table.get("x-quorum-initial-group-size"), table.get("x-quorum-target-group-size")]
+    return any(isinstance(size, int) and size > 1 for size in sizes)
+
+
 def _in_force(table: Table) -> Table:
     unmet = unmet_safeguards(table)
     return {name: value for name, value in table.items() if name not in unmet}
@@ -97,8 +103,8 @@ def _in_force(table: Table) -> Table:
 def compared(table: Table) -> Table:
     """The arguments that a redeclare must repeat."""
     known: Table = {name: value for name, value in _in_force(table).items() if name in _COMPARED}
-    if known.get("x-queue-type") == "classic":
-        del known["x-queue-type"]
+    if known.get(TYPE) == "classic":
+        del known[TYPE]
     return known
 
 
@@ -112,6 +118,19 @@ class QueueSpec:
         self.owner = owner  # the connection that has it exclusively, or 0
         self.arguments = arguments
         self.group_ids = False  # whether it has had a message with a group-id
+        self.type_implied = TYPE not in arguments  # whether the vhost's default chose it
+
+    @property
+    def queue_type(self) -> str:
+        return "quorum" if self.arguments.get(TYPE) == "quorum" else "classic"
+
+    def imply_type(self, default: str, existing: "QueueSpec | None") -> None:
+        """If it names none. What an earlier default made a queue, the queue stays."""
+        if existing is not None and existing.type_implied:
+            default = existing.queue_type
+        may_be_quorum = self.durable and not (self.auto_delete or self.name.startswith(HELPER_PREFIXES))
+        if self.type_implied and default == "quorum" and may_be_quorum:
+            self.arguments = self.arguments | {TYPE: default}
 
 
 class QueueOptions:
@@ -119,17 +138,17 @@ class QueueOptions:
 
     def __init__(self, table: Table, what: str, policy: PolicySettings | None) -> None:
         arguments = Arguments(_in_force(table), what)
+        self.policy = policy
         arguments.flag("x-federated")
         arguments.choice("x-queue-mode", ("default", "lazy"))  # every queue pages, whichever it says
-        self.quorum = arguments.choice("x-queue-type", ("classic", "quorum")) == "quorum"
+        self.quorum = arguments.choice(TYPE, QUEUE_TYPES) == "quorum"
         self.single_active = arguments.flag("x-single-active-consumer") is True
         self.max_priority = arguments.integer("x-max-priority", 0, 255) or 0
         self.message_ttl_ms = arguments.integer("x-message-ttl", 0, MAX_TTL_MS)
         self.expires_ms = arguments.integer("x-expires", 1, MAX_TTL_MS)
         self.max_length = arguments.integer("x-max-length", 0, MAX_INTEGER)
         self.max_length_bytes = arguments.integer("x-max-length-bytes", 0, MAX_INTEGER)
-        delivery_limit = arguments.integer("x-delivery-limit", -1, MAX_INTEGER)
-        self.delivery_limit = None if delivery_limit == -1 else delivery_limit  # RabbitMQ 4's "no limit"
+        self.delivery_limit = _limit(arguments.integer("x-delivery-limit", NO_DELIVERY_LIMIT, MAX_INTEGER))
         self.ack_timeout_ms = arguments.integer("x-consumer-timeout", 1, MAX_INTEGER)
         strategy = arguments.name("x-dead-letter-strategy")
         self.overflow = arguments.choice("x-overflow", (DROP_HEAD, REJECT_PUBLISH, REJECT_PUBLISH_DLX))
@@ -151,7 +170,7 @@ class QueueOptions:
             self.expires_ms = _least(self.expires_ms, policy.expires_ms)
             self.max_length = _least(self.max_length, policy.max_length)
             self.max_length_bytes = _least(self.max_length_bytes, policy.max_length_bytes)
-            self.delivery_limit = _least(self.delivery_limit, policy.delivery_limit)
+            self.delivery_limit = _least(self.delivery_limit, _limit(policy.delivery_limit))
             self.overflow = _first(self.overflow, policy.overflow)
             self.dead_letter_key = _first(self.dead_letter_key, policy.dead_letter_routing_key)
             self.dead_letter_exchange = _first(self.dead_letter_exchange, policy.dead_letter_exchange)
@@ -159,6 +178,10 @@ class QueueOptions:
             strategy = _first(strategy, policy.dead_letter_strategy)
         self.keeps_dead_letters = strategy == AT_LEAST_ONCE
         self.weighs_whole = False  # for a limit that guards the disk
+
+
+def _limit(deliveries: int | None) -> int | None:
+    return None if deliveries == NO_DELIVERY_LIMIT else deliveries
 
 
 def _least(one: int | None, other: int | None) -> int | None:
@@ -171,7 +194,13 @@ def _first(one: str | None, other: str | None) -> str | None:
 
 def options_for(vhost: Namespace, spec: QueueSpec) -> QueueOptions:
     what = vhost.describe("queue", spec.name)
-    options = QueueOptions(spec.arguments, what, vhost.policies.find("queue", spec.name))
+    policy = vhost.policies.find("queue", spec.name, spec.queue_type)
+    options = QueueOptions(spec.arguments, what, policy)
+    has_limit = "x-delivery-limit" in spec.arguments or (
+        policy is not None and policy.delivery_limit is not None
+    )
+    if options.quorum and not has_limit:
+        options.delivery_limit = vhost.policies.default_delivery_limit
     options.weighs_whole = spec.name.startswith(BUFFER_PREFIX)
     if options.quorum and (spec.auto_delete or not spec.durable):
         raise Refusal(f"invalid property for {what}: a quorum queue is durable, not exclusive or auto-delete")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Final
 
 from meshbroker.broker.base.clock import BYTES_PER_STEP, NEVER
-from meshbroker.broker.base.message import MAYBE_AGAIN, Entry, Message
+from meshbroker.broker.base.message import MAYBE_AGAIN, USUAL_PRIORITY, Entry, Message
 from meshbroker.broker.base.names import BUFFER_PREFIX, GROUP_ID
 from meshbroker.broker.queues.consumers import Consumer, LocalConsumer, LocalConsumers, RemoteConsumer
 from meshbroker.broker.queues.dead_letters import Cascade, DeadLetters
@@ -22,6 +22,7 @@ from meshbroker.wire.values.envelope import HAS_GROUP
 
 KEPT_BIT: Final = 1 << 62  # with a queue's id, the key of its kept dead letters
 _FRAMING_BYTES: Final = 64
+_HIGHEST_QUORUM_PRIORITY: Final = 31  # as in RabbitMQ 4.3
 
 
 class Supply:
@@ -180,8 +181,9 @@ class Queue(Destination):
         self.wake()
 
     def follow_link_policies(self) -> None:
-        self.lend_to = self.vhost.policies.restriction("queue", self.name)
-        self._by_policy = self.vhost.policies.federated_by_policy("queue", self.name)
+        policies, queue_type = self.vhost.policies, self.spec.queue_type
+        self.lend_to = policies.restriction("queue", self.name, queue_type)
+        self._by_policy = policies.federated_by_policy("queue", self.name, queue_type)
         self.wake()
 
     def follow_drain(self) -> None:
@@ -230,7 +232,11 @@ class Queue(Destination):
             self._use_group_ids()
         options = self.options
         durable = self.stored and (message.persistent or options.quorum)
-        priority = min(message.priority, options.max_priority) if options.max_priority else 0
+        priority = 0
+        if options.max_priority:
+            priority = min(message.priority, options.max_priority)
+        elif options.quorum and message.priority > USUAL_PRIORITY:  # the rest are one level, as in 4.0
+            priority = min(message.priority, _HIGHEST_QUORUM_PRIORITY)
         self.published += 1
         entry = self.backlog.append(message, durable, priority)
         self.context.clock.steps += 1 + entry.cost_bytes // BYTES_PER_STEP

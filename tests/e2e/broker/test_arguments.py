@@ -23,8 +23,6 @@ BAD = [
     ("x-single-active-consumer", "yes"),
     ("x-dead-letter-strategy", "exactly-once"),
     ("x-consumer-timeout", "long"),
-    ("x-quorum-initial-group-size", 3),
-    ("x-quorum-target-group-size", 3),
     ("x-delayed-retry-type", "all"),
 ]
 PAIRS = {
@@ -60,16 +58,17 @@ def test_a_redeclare_must_repeat_an_argument(node, name, argument):
             node.declare(name, different)
 
 
-def test_arguments_that_ask_for_no_more_than_a_node_does_are_accepted(node, name):
+def test_arguments_that_a_rabbitmq_of_one_node_takes_are_accepted(node, name):
     arguments = {
         "x-queue-type": "quorum",
-        "x-quorum-initial-group-size": 1,
+        "x-quorum-initial-group-size": 3,
         "x-queue-leader-locator": "balanced",
         "x-delivery-limit": -1,
         "x-delayed-retry-type": "disabled",
         "x-ha-policy": "all",  # which RabbitMQ ignores too
     }
     assert node.has_queue(node.declare(name, arguments))
+    node.wait_log(f"'{name}' in vhost '/' asks for replicas")
 
 
 def test_no_queue_type_means_classic(node, name):
@@ -89,12 +88,12 @@ def test_a_quorum_queue_must_be_durable_shared_and_lasting(channel, name, flag):
 
 
 def test_a_queue_that_was_stored_with_arguments_now_refused_opens_and_says_so(solo):
-    stand_ins = {"y-quorum-initial-group-size": 3, "y-dead-letter-strategy": "mistyped"}
+    stand_ins = {"y-delayed-retry-type": "all", "y-dead-letter-strategy": "mistyped"}
     solo.start().publish(solo.declare("jobs", stand_ins), [b"hello"])
     solo.stop()
     with closing(sqlite3.connect(solo.data_dir / "store.sqlite3")) as store, store:
         for key, value in store.execute("SELECT key, value FROM definitions").fetchall():
-            value = value.replace(b"y-quorum", b"x-quorum").replace(b"y-dead", b"x-dead")
+            value = value.replace(b"y-delayed", b"x-delayed").replace(b"y-dead", b"x-dead")
             store.execute("UPDATE definitions SET value = ? WHERE key = ?", (value, key))
-    solo.start().wait_log("x-quorum-initial-group-size that has no effect")
+    solo.start().wait_log("x-delayed-retry-type that has no effect")
     assert bodies(solo.drain(solo.declare("jobs"))) == [b"hello"]

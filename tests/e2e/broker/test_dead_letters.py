@@ -59,6 +59,9 @@ def test_a_rejected_message_keeps_its_key_and_properties_and_tells_its_story(
         "x-first-death-queue": name,
         "x-first-death-reason": "rejected",
         "x-first-death-exchange": "amq.direct",
+        "x-last-death-queue": name,
+        "x-last-death-reason": "rejected",
+        "x-last-death-exchange": "amq.direct",
     }
     assert properties.headers.items() >= (first | {"mine": 1}).items()
 
