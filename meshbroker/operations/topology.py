@@ -151,6 +151,7 @@ def require_binding(actor: Actor, spec: BindingSpec, act: str) -> None:
         refuse_default(spec.destination)
     refuse_default(spec.source)
     access.require(READ, "exchange", spec.source)
+    access.require_topic(READ, actor.vhost.exchanges.get(spec.source), spec.key)
 
 
 def _require_forwarding(actor: Actor, kind: str, name: str, arguments: Table) -> None:
