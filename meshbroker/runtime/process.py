@@ -78,7 +78,7 @@ async def serve_node(
                     accept = driver.accept_tls if table == "tls" else driver.accept
                     serving.start_soon(accept_forever, listener, accept)
                 if http is not None:
-                    await serving.start(serve_http, driver, controls, http)
+                    await serving.start(serve_http, driver, controls, http, addresses)
                 log.info("node %s is ready on %s", node.name, describe(addresses))
                 await process.obey("serving", controls.reload)
                 serving.cancel_scope.cancel()

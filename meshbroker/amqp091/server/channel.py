@@ -60,9 +60,11 @@ class Channel(ClientChannel):
         self.ack_timeout = AckTimeout(self.clock, connection.outbox, self.unacked)
 
     def details(self) -> Table:
+        confirms = self.publishing.confirms
         return {
             "state": "flow" if self in self.connection.blocking.channels else "running",
-            "confirm": self.publishing.confirms is not None,
+            "confirm": confirms is not None,
+            "messages_unconfirmed": 0 if confirms is None else confirms.unconfirmed,
             "transactional": self.transaction is not None,
             "consumer_count": len(self.consuming.consumers),
             "messages_unacknowledged": len(self.consuming.unacked),

@@ -25,6 +25,10 @@ class Confirms:
         self._unresolved = 0
         self._at_end_of_turn = Chore(context.clock.last, self.flush)
 
+    @property
+    def unconfirmed(self) -> int:
+        return self._published - self._answered - len(self._apart) + self._unresolved
+
     def add(self, result: int) -> None:
         """`result` is what the queues said."""
         journal = self._journal

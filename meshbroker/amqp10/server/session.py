@@ -74,6 +74,7 @@ class Session(ClientChannel):
         return {
             "state": "flow" if any(each in self.connection.blocking.links for each in links) else "running",
             "confirm": True,
+            "messages_unconfirmed": self.verdicts.unconfirmed,
             "transactional": any(each.session is self for each in self.connection.transactions.values()),
             "consumer_count": len(self.consumers()),
             "messages_unacknowledged": len(self.deliveries.unsettled),

@@ -32,6 +32,10 @@ class Verdicts:
         """How many dispositions wait."""
         return len(self._runs)
 
+    @property
+    def unconfirmed(self) -> int:
+        return sum(run.last - run.first + 1 for run in self._runs)
+
     def add(self, delivery_id: int, state: bytes, settled: bool, ticket: int) -> None:
         if ticket > self._ticket:
             self._ticket = ticket

@@ -2,7 +2,8 @@
 
 import base64
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from urllib.parse import quote, quote_plus
 
 from starlette.responses import Response
@@ -20,6 +21,7 @@ from meshbroker.manage.requests.listing import listing, single
 from meshbroker.operations import topology
 from meshbroker.operations.actor import Actor, Done
 from meshbroker.operations.topology import BindingSpec
+from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.scalars import to_bytes, to_text
 
 
@@ -53,11 +55,6 @@ def _properties_key(binding: Binding) -> str:
     return f"{key}~{base64.urlsafe_b64encode(digest).decode()}"
 
 
-async def _listing(call: Call, items: Iterable[Binding | Queue]) -> Response:
-    vhost = call.vhost()
-    return await listing(call, items, lambda item: describe_binding(vhost, item))
-
-
 async def _list(call: Call) -> Response:
     pairs: list[tuple[VirtualHost, Binding | Queue]] = []
     for vhost in call.vhosts():
@@ -66,17 +63,29 @@ async def _list(call: Call) -> Response:
     return await listing(call, pairs, lambda pair: describe_binding(*pair))
 
 
-async def _to_queue(call: Call) -> Response:
-    return await _listing(call, [call.queue(), *call.queue().incoming])
+async def _listing(find: Callable[[Call], Iterable[Binding | Queue]], call: Call) -> Response:
+    """What is missing has none, as in RabbitMQ: a tool may look for a binding after its queue is deleted."""
+    vhost = call.vhost()
+    try:
+        items = find(call)
+    except AmqpError as error:
+        if error.code != Code.NOT_FOUND:
+            raise
+        items = []
+    return await listing(call, items, lambda item: describe_binding(vhost, item))
 
 
-async def _to_exchange(call: Call) -> Response:
-    return await _listing(call, call.exchange().incoming)
+def _to_queue(call: Call) -> Iterable[Binding | Queue]:
+    return [call.queue(), *call.queue().incoming]
 
 
-async def _from_exchange(call: Call) -> Response:
+def _to_exchange(call: Call) -> Iterable[Binding]:
+    return call.exchange().incoming
+
+
+def _from_exchange(call: Call) -> Iterable[Binding | Queue]:
     exchange = call.exchange()
-    return await _listing(call, exchange.outgoing.values() if exchange.name else queues_in([call.vhost()]))
+    return exchange.outgoing.values() if exchange.name else queues_in([call.vhost()])
 
 
 def _ends(call: Call) -> tuple[Exchange, Queue | Exchange]:
@@ -102,10 +111,6 @@ def _named(call: Call) -> Binding:
 
 def _missing(binding: Binding) -> ApiError:
     return ApiError(404, f"no binding with the properties_key '{binding.key}' between those two")
-
-
-async def _list_between(call: Call) -> Response:
-    return await _listing(call, _between(call))
 
 
 async def _show(call: Call) -> Response:
@@ -146,14 +151,14 @@ async def _unbind(call: Call) -> Response:
 ROUTES = [
     route("GET", "/api/bindings", _list),
     route("GET", "/api/bindings/{vhost}", _list),
-    route("GET", "/api/queues/{vhost}/{queue}/bindings", _to_queue),
-    route("GET", "/api/exchanges/{vhost}/{exchange}/bindings/source", _from_exchange),
-    route("GET", "/api/exchanges/{vhost}/{exchange}/bindings/destination", _to_exchange),
+    route("GET", "/api/queues/{vhost}/{queue}/bindings", partial(_listing, _to_queue)),
+    route("GET", "/api/exchanges/{vhost}/{exchange}/bindings/source", partial(_listing, _from_exchange)),
+    route("GET", "/api/exchanges/{vhost}/{exchange}/bindings/destination", partial(_listing, _to_exchange)),
     *(
         route(method, "/api/bindings/{vhost}/e/{source}/" + destination + key, handler)
         for destination in ("q/{queue}", "e/{exchange}")
         for method, key, handler in (
-            ("GET", "", _list_between),
+            ("GET", "", partial(_listing, _between)),
             ("POST", "", _bind),
             ("GET", "/{key}", _show),
             ("DELETE", "/{key}", _unbind),

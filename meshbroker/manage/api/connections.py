@@ -1,7 +1,10 @@
 """Connections, channels and consumers. A user sees others' only with the tag monitoring."""
 
+from functools import partial
+
 from starlette.responses import Response
 
+from meshbroker.broker.base.clock import NEVER
 from meshbroker.log import audit
 from meshbroker.manage.http.errors import ApiError
 from meshbroker.manage.http.replies import Row, plain
@@ -33,12 +36,14 @@ def describe_consumer(consumer: ClientConsumer) -> Row:
     active = queue.consumers.sole in (None, consumer)
     alone = "single_active" if active else "waiting"
     arguments = {"x-priority": consumer.priority, "x-selector": consumer.selector_text}
+    timeout_s = min(consumer.ack_timeout_s, queue.ack_timeout_s)
     return {
         "consumer_tag": consumer.tag,
         "queue": {"name": queue.name, "vhost": queue.vhost.name},
         "ack_required": not consumer.no_ack,
         "exclusive": consumer.sole,
         "prefetch_count": consumer.prefetch,
+        "consumer_timeout": 0 if timeout_s == NEVER else round(timeout_s * 1000),
         "active": active,
         "activity_status": alone if queue.consumers.single_active else "up",
         "arguments": {name: value for name, value in arguments.items() if value},
@@ -94,8 +99,12 @@ def _describe_channel(channel: ClientChannel) -> Row:
         "user": connection.access.user,
         "node": connection.context.name,
         **channel.details(),
-        "connection_details": {"name": _name(connection), **_place(connection.endpoint.address, "peer_")},
+        "connection_details": connection_details(connection),
     }
+
+
+def connection_details(connection: Client) -> Row:
+    return {"name": _name(connection), **_place(connection.endpoint.address, "peer_")}
 
 
 async def _connection(call: Call) -> Client:
@@ -119,14 +128,33 @@ async def _show_connection(call: Call) -> Response:
     return single(call, _describe_connection(await _connection(call)))
 
 
-async def _close(call: Call) -> Response:
-    connection = await _connection(call)
-    if connection.access.user != call.caller.name:
+async def _of_user(call: Call) -> list[Client]:
+    user = call.path.name("user")
+    return [each for each in await connections_for(call) if each.access.user == user]
+
+
+async def _list_of_user(call: Call) -> Response:
+    return await listing(call, await _of_user(call), _describe_connection, _name)
+
+
+async def _close(call: Call, user: str, connections: list[Client]) -> Response:
+    if user != call.caller.name:
         call.caller.require(ADMINISTRATOR)
-    reason = call.request.headers.get("x-reason", "closed by an operator")
-    audit(call.caller.name, "close", "connection", str(connection.endpoint.address))
-    call.backend.turn(lambda: connection.close(AmqpError(Code.CONNECTION_FORCED, reason)))
+    reason = call.request.headers.get("x-reason", "Closed via management plugin")  # RabbitMQ's words
+    async for connection in Paced(connections):
+        if not connection.closing:
+            audit(call.caller.name, "close", "connection", str(connection.endpoint.address))
+            call.backend.turn(partial(connection.close, AmqpError(Code.CONNECTION_FORCED, reason)))
     return Response(status_code=204)
+
+
+async def _close_one(call: Call) -> Response:
+    connection = await _connection(call)
+    return await _close(call, connection.access.user, [connection])
+
+
+async def _close_of_user(call: Call) -> Response:
+    return await _close(call, call.path.name("user"), await _of_user(call))
 
 
 async def _list_channels(call: Call) -> Response:
@@ -150,8 +178,10 @@ async def _list_consumers(call: Call) -> Response:
 ROUTES = [
     route("GET", "/api/connections", _list_connections),
     route("GET", "/api/vhosts/{vhost}/connections", _list_connections),
+    route("GET", "/api/connections/username/{user}", _list_of_user),
+    route("DELETE", "/api/connections/username/{user}", _close_of_user),
     route("GET", "/api/connections/{connection}", _show_connection),
-    route("DELETE", "/api/connections/{connection}", _close),
+    route("DELETE", "/api/connections/{connection}", _close_one),
     route("GET", "/api/channels", _list_channels),
     route("GET", "/api/vhosts/{vhost}/channels", _list_channels),
     route("GET", "/api/connections/{connection}/channels", _list_channels),

@@ -1,5 +1,6 @@
 """Links as RabbitMQ lists them: one for each upstream of each federated queue and exchange."""
 
+import hashlib
 from datetime import UTC, datetime
 
 from starlette.responses import Response
@@ -31,7 +32,9 @@ def _describe(backend: Backend, link: Link, what: Queue | Exchange) -> Row:
     error = health.reason
     if not error and (status := _status_there(backend, link, what)) in OBSTACLES:
         error = f"{kind} '{what.name}' {OBSTACLES[status]} {link.name}"
+    identity = repr((link.vhost.name, link.name, kind, what.name)).encode()
     row = {
+        "id": hashlib.blake2b(identity, digest_size=8).hexdigest(),
         "node": backend.context.name,
         "vhost": link.vhost.name,
         "upstream": link.name,

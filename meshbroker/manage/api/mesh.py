@@ -136,7 +136,7 @@ def _describe_shares(queue: Queue, handover: Handover) -> Row:
 
 
 async def describe_mesh(call: Call) -> Row:
-    backend = call.backend
+    backend, heir = call.backend, call.context.heir
     federations = [backend.federation(vhost) for vhost in call.vhosts()]
     vhosts = {federation.vhost.name for federation in federations}
     links = [link for federation in federations for link in federation.links.by_name.values()]
@@ -148,6 +148,7 @@ async def describe_mesh(call: Call) -> Row:
         "started_at": backend.context.clock.wall(backend.started_at),
         "alarms": alarms_of(call.context),
         "draining": call.context.draining,
+        "retirement": {"to": heir, "stage": backend.retirement.stage} if heir else None,
         "links": [await _describe_link(backend, link) async for link in Paced(links)],
         "borrowers": [await _describe_borrower(backend, each) async for each in Paced(borrowers)],
         "routes": [

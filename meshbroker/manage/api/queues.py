@@ -12,7 +12,7 @@ from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.queues.workload import share_of
 from meshbroker.log import audit
 from meshbroker.manage.api.configured import definition_of
-from meshbroker.manage.api.connections import describe_consumer, may_see
+from meshbroker.manage.api.connections import connection_details, describe_consumer, may_see
 from meshbroker.manage.backend.backend import Backend, queues_in
 from meshbroker.manage.backend.rates import totals_of
 from meshbroker.manage.http.errors import ApiError
@@ -56,7 +56,7 @@ def message_stats(totals: Sequence[int], rates: list[float]) -> Row:
 
 def describe_queue(backend: Backend, queue: Queue) -> Row:
     ready, unacked = queue.ready, queue.unacked
-    policy = queue.vhost.policies.find("queue", queue.name)
+    policy = queue.options.policy
     waits = waits_in(queue)
     sole = queue.consumers.sole
     tag = sole.tag if isinstance(sole, ClientConsumer) else None
@@ -71,6 +71,7 @@ def describe_queue(backend: Backend, queue: Queue) -> Row:
         "exclusive": queue.spec.owner != 0,
         "arguments": plain(queue.spec.arguments),
         "policy": policy.name if policy else None,
+        "operator_policy": None,
         "effective_policy_definition": definition_of(policy) if policy else {},
         "federated": _is_federated(queue),
         "consumers": len(queue.consumers.all),
@@ -90,6 +91,11 @@ def describe_queue(backend: Backend, queue: Queue) -> Row:
         "message_bytes_ready": queue.backlog.ready_bytes,
         "message_stats": message_stats(totals_of(queue), backend.rates.of(queue)),
     }
+    if queue.options.delivery_limit is not None:
+        row["delivery_limit"] = queue.options.delivery_limit
+    if queue.options.quorum:
+        node = backend.context.name
+        row = {"delivery_limit": "unlimited", **row, "leader": node, "members": [node], "online": [node]}
     if (idle_since := backend.rates.idle_since(queue)) is not None:
         moment = datetime.fromtimestamp(queue.context.clock.wall(idle_since), UTC)
         row["idle_since"] = moment.isoformat(timespec="milliseconds")
@@ -112,6 +118,13 @@ async def _list(call: Call) -> Response:
     return await listing(call, queues_in(call.vhosts()), describe, lambda queue: queue.name, prepare)
 
 
+async def _list_detailed(call: Call) -> Response:
+    """Every list is detailed. A virtual host of that name keeps its own."""
+    if "detailed" in call.backend.vhosts:
+        call.path = Fields({"vhost": "detailed"})
+    return await _list(call)
+
+
 async def _show(call: Call) -> Response:
     queue = call.queue()
     if _needs_upstreams(call):
@@ -121,7 +134,10 @@ async def _show(call: Call) -> Response:
         async for each in Paced(queue.consumers.all)
         if isinstance(each, ClientConsumer) and may_see(call, each.channel.client)
     ]
-    return single(call, describe_queue(call.backend, queue) | {"consumer_details": consumers})
+    row = describe_queue(call.backend, queue) | {"consumer_details": consumers}
+    if (owner := call.backend.clients.get(queue.spec.owner)) and may_see(call, owner):
+        row["owner_pid_details"] = connection_details(owner)
+    return single(call, row)
 
 
 async def _declare(call: Call) -> Response:
@@ -161,6 +177,7 @@ async def _recall(call: Call) -> Response:
 
 ROUTES = [
     route("GET", "/api/queues", _list),
+    route("GET", "/api/queues/detailed", _list_detailed),
     route("GET", "/api/queues/{vhost}", _list),
     route("GET", "/api/queues/{vhost}/{queue}", _show),
     route("PUT", "/api/queues/{vhost}/{queue}", _declare),

@@ -9,6 +9,7 @@ from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.routing.exchange import Pending
 from meshbroker.broker.routing.namespace import Namespace
 from meshbroker.broker.vhost import VirtualHost
+from meshbroker.config.addresses import Address
 from meshbroker.federation.vhost import VhostFederation
 from meshbroker.manage.backend.certificates import CertificateFile
 from meshbroker.manage.backend.holds import Holds
@@ -60,7 +61,14 @@ class _Attempt(Generic[Result]):
 
 
 class Backend:
-    def __init__(self, node: Node, turn: Callable[..., None], controls: Controls, token: str) -> None:
+    def __init__(
+        self,
+        node: Node,
+        turn: Callable[..., None],
+        controls: Controls,
+        token: str,
+        listeners: dict[str, Address],
+    ) -> None:
         self.context = node.context
         self.vhosts = node.broker.vhosts
         self.agent = node.agent
@@ -70,6 +78,7 @@ class Backend:
         self.password_checks = node.password_checks
         self.controls = controls
         self.token = token
+        self.listeners = listeners  # by RabbitMQ's name for the protocol
         self._turn = turn
         self.started_at = self.now()
         self.bodies = Bodies()

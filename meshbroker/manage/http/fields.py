@@ -53,9 +53,10 @@ class Fields:
 
     def flag(self, key: str, default: bool = False) -> bool:
         value = self._get(key, default)
-        if not isinstance(value, bool) and value not in ("true", "false"):
+        text = str(value).lower() if isinstance(value, bool | str) else ""  # Python's clients send True
+        if text not in ("true", "false"):
             _wrong(key, "true or false")
-        return value in (True, "true")
+        return text == "true"
 
     def integer(self, key: str, lowest: int, highest: int, default: int | None = None) -> int:
         value = self._get(key, default)

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 import trio
 
-__all__ = ["Event", "Paced", "sleep", "together", "wait", "within"]
+__all__ = ["Event", "Paced", "sleep", "tasks_runnable", "together", "wait", "within"]
 
 Event = trio.Event
 sleep = trio.sleep
@@ -46,6 +46,10 @@ async def together(work: Callable[[Item], Awaitable[None]], items: Iterable[Item
     async with trio.open_nursery() as nursery:
         for _ in range(at_once):
             nursery.start_soon(worker)
+
+
+def tasks_runnable() -> int:
+    return trio.lowlevel.current_statistics().tasks_runnable
 
 
 async def wait(event: Event, most_s: float) -> bool:

@@ -43,7 +43,11 @@ def listen_http(settings: Settings) -> socket.socket:
 
 
 async def serve_http(
-    driver: Driver, controls: Controls, sock: socket.socket, task_status: trio.TaskStatus[None]
+    driver: Driver,
+    controls: Controls,
+    sock: socket.socket,
+    amqp: dict[str, Address],
+    task_status: trio.TaskStatus[None],
 ) -> None:
     """Counts as started once the file is written. Runs until it is cancelled."""
     # Here, so that a node without HTTP does not pay for them.
@@ -53,7 +57,9 @@ async def serve_http(
 
     settings = driver.node.context.settings
     remove_unfinished_backups(settings.node.data_dir)
-    backend = Backend(driver.node, driver.turn, controls, secrets.token_urlsafe(32))
+    listeners = {"amqp/ssl" if table == "tls" else "amqp": address for table, address in amqp.items()}
+    listeners["https" if settings.http.certificate_file else "http"] = Address(*sock.getsockname()[:2])
+    backend = Backend(driver.node, driver.turn, controls, secrets.token_urlsafe(32), listeners)
     driver.answerer.figures.rate_of = lambda link: backend.rates.of(link)[0]
     async with _serving(build_app(backend), settings, sock, lambda: driver.contexts, backend.token):
         task_status.started()

@@ -78,6 +78,10 @@ def test_a_login_needs_the_right_password_and_a_tag(guarded, user):
         ("watcher", "GET", "/api/queues/private/hidden", None, 200),
         ("watcher", "POST", "/api/queues/private/hidden/get", {"ackmode": "ack_requeue_true"}, 401),
         ("watcher", "POST", "/api/links/%2F/away/pause", None, 401),
+        ("watcher", "DELETE", "/api/connections/username/app", None, 401),
+        ("watcher", "GET", "/api/parameters/federation-upstream/%2F/away", None, 401),
+        ("team", "GET", "/api/nodes/guarded/memory", None, 401),
+        ("team", "GET", "/api/shovels", None, 401),
         ("watcher", "POST", "/api/reload", None, 401),
         ("watcher", "GET", "/api/backup", None, 401),
         ("watcher", "GET", "/api/definitions", None, 401),
@@ -96,6 +100,7 @@ def test_a_user_sees_only_its_own_vhosts_and_connections(guarded, user):
     guarded.channel(credentials=pika.PlainCredentials("app", PASSWORD)).basic_consume("orders", print)
     assert {each["vhost"] for each in user("team").get("/api/queues")} == {"/"}
     assert user("team").get("/api/connections") == user("team").queue("orders")["consumer_details"] == []
+    assert user("team").get("/api/connections/username/app") == []
     [connection] = user("watcher").get("/api/connections")
     target = path("connections", connection["name"])
     assert [user(name).send("DELETE", target).status for name in ("team", "watcher", "admin")] == [

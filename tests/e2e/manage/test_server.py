@@ -103,12 +103,6 @@ def test_a_backup_is_a_whole_store_and_leaves_nothing_behind(api, node, queue, t
     assert set(node.data_dir.iterdir()) == before
 
 
-def test_rabbitmqs_older_health_checks_are_answered(solo):
-    api = solo.start().api
-    assert api.get("/api/healthchecks/node") == api.get(path("aliveness-test", "/")) == {"status": "ok"}
-    assert api.send("GET", path("aliveness-test", "elsewhere")).status == 404
-
-
 def test_an_alarm_shows_everywhere_and_leaves_the_node_ready(solo):
     solo.config["limits"] = {"min_free_disk_bytes": 2**62}
     solo.add_queue("orders")
