@@ -17,10 +17,12 @@ from meshbroker.broker.context import Context
 from meshbroker.broker.routing.guard import Finder, no_plugins
 from meshbroker.config import patterns
 from meshbroker.config.settings import Settings
+from meshbroker.config.stored.entries import CLOSED_KEY, POLICY, VHOST
 from meshbroker.dialing.dials import Dialled, Dials
 from meshbroker.federation.agent import Agent
 from meshbroker.federation.retirement import Retirement
 from meshbroker.greeting import Greeting, Protocols
+from meshbroker.operations.catalog import Catalog, Edition
 from meshbroker.operations.clients import Clients
 from meshbroker.routes.routes import Routes
 from meshbroker.store.interface import Job, Result, Snapshot
@@ -39,6 +41,9 @@ class Node:
     ) -> None:
         self.clock = Clock(now)
         self.context = Context(settings, snapshot, self.clock, random)
+        self.catalog = Catalog(self.context)
+        self._checked: Edition | None = None
+        self.find_type = find_type
         self.broker = Broker(self.context, snapshot, find_type)
         self._attention: list[Endpoint] = []
         self._dials = Dials(self.context, self._attention)
@@ -95,19 +100,48 @@ class Node:
     def finish_job(self, result: Result) -> None:
         self.context.journal.finish_job(result)
 
-    def check(self, settings: Settings) -> None:
-        """Raise ConfigError if the settings conflict with what this node holds."""
-        self.broker.check(settings)
+    def check(self, file: Settings) -> None:
+        """Raise ConfigError if the file's settings conflict with what this node holds."""
+        self._checked = self.catalog.with_file(file)
+        self.broker.check(self._checked.settings)
 
-    def reconfigure(self, settings: Settings) -> None:
+    def reconfigure(self, file: Settings) -> None:
         """Follow settings that have just passed `check`, and that a new node could start with."""
-        self.broker.reconfigure(settings)
+        edition, self._checked = self._checked, None
+        if edition is None or edition.file is not file:
+            edition = self.catalog.with_file(file)
+        self.catalog.follow_file(edition)
+        self._follow(edition.settings, None, None)
+
+    def amend(self, edition: Edition, user: str) -> None:
+        """Follow and store an edition that was made from the present one, or raise ConfigError."""
+        before = self.catalog.now
+        changed = edition.changed_since(before)
+        if not changed:
+            return
+        scope = {key.vhost for key in changed if key.kind in (VHOST, POLICY)}
+        self.broker.check(edition.settings, scope)
+        self._checked = None
+        self.catalog.amend(edition, user)
+        everywhere = _link_logins(before.settings) != _link_logins(edition.settings)
+        self._follow(edition.settings, scope, None if everywhere or CLOSED_KEY in changed else scope)
+        for key in changed:
+            if key.kind == VHOST and key not in edition.stored:
+                self.agent.drop_vhost(key.vhost)
+                self.broker.drop_vhost(key.vhost)
+
+    def _follow(self, settings: Settings, scope: set[str] | None, link_scope: set[str] | None) -> None:
+        """Each scope has the only virtual hosts that need a look, or is None for all."""
+        self.broker.reconfigure(settings, scope)
         changed = self.clients.configure()
-        self.agent.configure()
-        self.routes.configure()
+        if link_scope is None or link_scope:
+            self.agent.configure(link_scope)
+        if scope is None:
+            self.routes.configure()
         self.agent.review_borrowers(changed)
         for client in list(self.clients.all.values()):
-            client.review_consumers()
+            if scope is None or client.access.vhost in scope or client.access in changed:
+                client.review_consumers()
 
     def stop(self) -> None:
         """Close every connection. Clients go first, so that the links can take their loans home."""
@@ -123,3 +157,8 @@ class Node:
         """Follows `stop`, once every endpoint is lost: the next commit marks the stop as clean."""
         self.agent.seal()
         self.context.boot.record(running=False)
+
+
+def _link_logins(settings: Settings) -> dict[str, list[str]]:
+    """They decide whose word for its name counts, in every virtual host."""
+    return {user.name: list(user.nodes) for user in settings.users if "link" in user.tags}

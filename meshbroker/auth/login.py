@@ -5,6 +5,7 @@ from collections.abc import Callable
 from meshbroker.auth.pacing import Applicant
 from meshbroker.auth.password_checks import TOO_MANY_LOGINS, PasswordChecks
 from meshbroker.auth.users import same_credential
+from meshbroker.config.sharing import GUEST
 from meshbroker.log import log
 from meshbroker.wire.endpoint import Accepted
 from meshbroker.wire.values.errors import AmqpError, Code
@@ -48,7 +49,7 @@ class Login:
         """As the user that the settings name for this."""
         self.mechanism = "ANONYMOUS"
         users = self._checks.users
-        if objection := users.objection_to_host(self._endpoint.from_loopback):
+        if objection := users.objection_to_host(name, self._endpoint.from_loopback):
             self._refuse(objection)
         else:
             self.user = name
@@ -75,8 +76,10 @@ class Login:
         users = self._checks.users
         if not name:
             self._refuse("EXTERNAL needs a client certificate with one common name")
-        elif users.only_guest or name not in users.by_name:
+        elif (users.is_open and name == GUEST) or name not in users.by_name:
             self._refuse(f"no user has the certificate's common name, {name!r}")
+        elif objection := users.objection_to_host(name, self._endpoint.from_loopback):
+            self._refuse(objection)
         else:
             self.user = name
             self.applicant.answer(users.by_name[name])
@@ -84,7 +87,7 @@ class Login:
     def _by_password(self, credentials: tuple[str, bytes] | None) -> None:
         if credentials is None:
             self._refuse(f"its {self.mechanism} response is malformed")
-        elif objection := self._checks.users.objection_to_host(self._endpoint.from_loopback):
+        elif objection := self._checks.users.objection_to_host(credentials[0], self._endpoint.from_loopback):
             self._refuse(objection)
         else:
             self.user, password = credentials

@@ -59,7 +59,7 @@ class PasswordChecks:
 
     def configure(self, settings: Settings) -> list[Access]:
         """Follow the settings' users. Returns the rights that changed or were revoked."""
-        earlier, self.users = self.users, Users(settings, self.users.key)
+        earlier, self.users = self.users, Users(settings, self.users.key, self.users)
         return self.users.succeed(earlier)
 
     def submit(self, host: str, name: str, password: bytes, applicant: Applicant) -> None:

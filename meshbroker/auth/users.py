@@ -6,7 +6,8 @@ from typing import Final
 
 from meshbroker.auth.access import Access
 from meshbroker.config.settings import Settings
-from meshbroker.config.users import PermissionSettings, UserSettings
+from meshbroker.config.sharing import GUEST, guest_of
+from meshbroker.config.users import UserSettings
 from meshbroker.log import log
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.scalars import sized, to_bytes
@@ -26,6 +27,7 @@ class Password:
 
 class User:
     def __init__(self, settings: UserSettings) -> None:
+        self.settings = settings
         self.name = settings.name
         self.tags = settings.tags
         given = [(settings.password_hash, settings.secret), (settings.old_password_hash, settings.old_secret)]
@@ -35,7 +37,8 @@ class User:
         self.credential: object = (given[0], given[1])  # mypyc cannot compare nested tuples
         self._hosts_behind: set[str] = set()
         self.access: dict[str, Access] = {
-            grant.vhost: Access(self.name, grant, self.tags, settings.nodes) for grant in settings.grants
+            grant.vhost: Access(self.name, grant, self.tags, settings.nodes, settings.topics_in(grant.vhost))
+            for grant in settings.grants
         }
 
     def remember(self, password_hash: str | None, digest: bytes) -> None:
@@ -60,11 +63,18 @@ class User:
 class Users:
     """`key` is random and stays in memory, so the digests are of no use outside this process."""
 
-    def __init__(self, settings: Settings, key: bytes) -> None:
-        self.only_guest = not settings.users
+    def __init__(self, settings: Settings, key: bytes, earlier: "Users | None" = None) -> None:
+        given = settings.users or ((guest_of(settings),) if settings.is_open else ())
+        self.is_open = settings.is_open
+        self.only_guest = self.is_open and len(given) == 1
+        self._guest_is_local = self.is_open or settings.guest_in_file is False
         self.by_name: dict[str, User] = {}
         self.key = key
-        for each in settings.users or (_guest(settings),):
+        for each in given:
+            known = None if earlier is None else earlier.by_name.get(each.name)
+            if known is not None and known.settings is each:
+                self.by_name[each.name] = known
+                continue
             user = self.by_name[each.name] = User(each)
             for password in user.passwords:
                 if password.secret is not None:
@@ -78,6 +88,8 @@ class Users:
         """
         changed: list[Access] = []
         for name, before in earlier.by_name.items():
+            if self.by_name.get(name) is before:
+                continue
             if name in self.by_name:
                 for password in before.passwords:
                     self.by_name[name].remember(password.password_hash, password.known_digest)
@@ -89,16 +101,17 @@ class Users:
                     changed.append(held)
                     continue
                 rights[vhost] = held
-                if (new.permissions, new.tags, new.nodes) != (held.permissions, held.tags, held.nodes):
-                    held.grant(new.permissions, new.tags, new.nodes)
+                if held.follow(new):
                     changed.append(held)
         return changed
 
     def agrees_with(self, earlier: "Users", name: str) -> bool:
         return same_credential(self.by_name.get(name), earlier.by_name.get(name))
 
-    def objection_to_host(self, loopback: bool) -> str:
-        return "guest may log in from loopback only" if self.only_guest and not loopback else ""
+    def objection_to_host(self, name: str, loopback: bool) -> str:
+        """Only the file can open `guest` to the network: RabbitMQ's exports hold its known password."""
+        kept_local = self.only_guest or (name == GUEST and self._guest_is_local)
+        return "guest may log in from loopback only" if kept_local and not loopback else ""
 
     def why_refused(self, name: str) -> str:
         """For the log. An unknown name is left out, as it may be a password in the wrong place."""
@@ -126,17 +139,6 @@ class Users:
 def same_credential(now: User | None, before: User | None) -> bool:
     """Whether a login has the same outcome as it had."""
     return now is before if now is None or before is None else now.credential == before.credential
-
-
-def _guest(settings: Settings) -> UserSettings:
-    everything = tuple(PermissionSettings(vhost.name, ".*", ".*", ".*") for vhost in settings.vhosts)
-    return UserSettings(
-        "guest",
-        tags=("administrator", "link", "observer"),
-        nodes=("*",),
-        permissions=everything,
-        secret="guest",
-    )
 
 
 def _typical_hash(settings: Settings) -> str | None:

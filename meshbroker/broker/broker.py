@@ -46,30 +46,53 @@ class Broker:
         declare_configured(self.vhosts, context.settings)
         context.boot.record(running=True)
 
-    def check(self, settings: Settings) -> None:
+    def check(self, settings: Settings, scope: set[str] | None = None) -> None:
+        """With a `scope`, the file is the same, and only those virtual hosts or their policies differ."""
         vhosts = self.vhosts | self._dormant
-        check_against_running(vhosts, settings)
+        if scope is None:
+            check_against_running(vhosts, settings)
         check_permissions(vhosts, self._context.settings, settings)
-        self._prepared = prepare_policies(vhosts, settings)
+        self._prepared = prepare_policies(vhosts, settings, scope)
         self._checked = settings
 
-    def reconfigure(self, settings: Settings) -> None:
+    def reconfigure(self, settings: Settings, scope: set[str] | None = None) -> None:
         """The settings have just passed `check`, and started a broker with an empty store."""
         prepared = self._prepared
         if settings is not self._checked:
-            prepared = prepare_policies(self.vhosts | self._dormant, settings)
+            prepared = prepare_policies(self.vhosts | self._dormant, settings, scope)
         self._checked, self._prepared = None, {}
         earlier, self._context.settings = self._context.settings, settings
-        for each in settings.vhosts:
-            if each.name in self._dormant:
-                self._revive(self._dormant.pop(each.name))
-            self.vhost(each.name).follow_policies(prepared[each.name])
-        declare_configured(self.vhosts, settings)
-        for vhost in self.vhosts.values():
-            for exchange in vhost.exchanges.values():
-                vhost.configure_exchange(exchange)  # it may have left the file
-        unbind_dropped(self.vhosts, earlier, settings)
-        self._retire_vhosts()
+        for name, policies in prepared.items():
+            if scope is not None and name in self.vhosts:
+                policies.federated_by_entry = self.vhosts[name].policies.federated_by_entry
+                policies.open_to_arguments = self.vhosts[name].policies.open_to_arguments
+            if name in self._dormant:
+                self._revive(self._dormant.pop(name))
+            self.vhost(name).follow_policies(policies)
+        if scope is None:
+            declare_configured(self.vhosts, settings)
+        for name, vhost in self.vhosts.items():
+            if scope is None or name in scope:
+                for exchange in vhost.exchanges.values():
+                    vhost.configure_exchange(exchange)  # it may have left the file
+        if scope is None:
+            unbind_dropped(self.vhosts, earlier, settings)
+            self._retire_vhosts()
+
+    def drop_vhost(self, name: str) -> None:
+        """With all that it holds. Its clients and links have gone."""
+        vhost = self.vhosts.pop(name)
+        for queue in list(vhost.queues.values()):
+            vhost.delete_queue(queue)
+        for exchange in list(vhost.exchanges.values()):
+            if exchange.name in vhost.exchanges:  # or it went with its last binding
+                vhost.delete_exchange(exchange)
+        for definitions_of_kind in self._context.restored.values():
+            definitions_of_kind[:] = [each for each in definitions_of_kind if each.get("vhost") != name]
+
+    def holding(self, name: str) -> VirtualHost | None:
+        """Also one that has left the settings, and would come back with its data."""
+        return self.vhosts.get(name) or self._dormant.get(name)
 
     def vhost(self, name: str) -> VirtualHost:
         if name not in self.vhosts:

@@ -15,6 +15,7 @@ from meshbroker.config.errors import ConfigError
 from meshbroker.config.patterns import MATCH_ANYTHING, MATCH_S, Overrun, begin_turn, shared_pattern
 from meshbroker.config.settings import Settings
 from meshbroker.config.topology import STANDARD_EXCHANGES, BindingSettings, ExchangeSettings, QueueSettings
+from meshbroker.config.users import UserSettings
 from meshbroker.wire.values.errors import AmqpError
 
 _MOST_TRIED_MATCHES: Final = 50_000
@@ -55,10 +56,14 @@ def check_against_running(vhosts: dict[str, VirtualHost], settings: Settings) ->
                 options_for(vhost, QueueSpec(queue.name, True, current.auto_delete, 0, queue.arguments or {}))
 
 
-def prepare_policies(vhosts: dict[str, VirtualHost], settings: Settings) -> dict[str, Policies]:
+def prepare_policies(
+    vhosts: dict[str, VirtualHost], settings: Settings, scope: set[str] | None = None
+) -> dict[str, Policies]:
     """By vhost, matched already with every name that it will have. Raises ConfigError. Changes nothing."""
     prepared: dict[str, Policies] = {}
     for each in settings.vhosts:
+        if scope is not None and each.name not in scope:
+            continue
         vhost = vhosts.get(each.name)
         policies = prepared[each.name] = Policies(settings, each.name)
         earlier = policies if vhost is None else vhost.policies
@@ -72,8 +77,11 @@ def check_permissions(vhosts: dict[str, VirtualHost], running: Settings, setting
 
     Many patterns times many names would hold up the node. Leaving some untried is safe: an overrun denies.
     """
-    known = _permission_patterns(running)
-    new = {key: user for key, user in _permission_patterns(settings).items() if key not in known}
+    before = {id(user) for user in running.users}
+    new = _permission_patterns([user for user in settings.users if id(user) not in before])
+    if new:
+        for key in _permission_patterns(list(running.users)):
+            new.pop(key, None)
     names = {
         vhost: _names(vhosts, settings, vhost, "exchange") + _names(vhosts, settings, vhost, "queue")
         for vhost in {key[0] for key in new}
@@ -89,11 +97,11 @@ def check_permissions(vhosts: dict[str, VirtualHost], running: Settings, setting
             ) from None
 
 
-def _permission_patterns(settings: Settings) -> dict[tuple[str, str], str]:
+def _permission_patterns(users: list[UserSettings]) -> dict[tuple[str, str], str]:
     """A user that has each, by vhost and text."""
     return {
         (grant.vhost, text): user.name
-        for user in settings.users
+        for user in users
         for grant in user.grants
         for text in (grant.configure, grant.write, grant.read)
         if text and text not in MATCH_ANYTHING

@@ -349,6 +349,9 @@ class VirtualHost(Namespace):
             what = self.describe("exchange", binding.source.name)
             raise AmqpError(Code.ACCESS_REFUSED, f"{what} {binding.source.kept_from_plugin}")
         binding.source.router.vet(binding)
+        self.bind_vetted(binding)
+
+    def bind_vetted(self, binding: Binding) -> None:
         binding = self.add_binding(binding)
         if binding.durable and not binding.saved:
             binding.saved = True

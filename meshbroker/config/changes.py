@@ -27,9 +27,8 @@ def applicable(running: Settings, wanted: Settings) -> Settings:
     """`wanted`, with the running values of whatever needs a restart."""
     tls = replace(wanted.tls, listen=running.tls.listen) if running.tls and wanted.tls else running.tls
     try:
-        return replace(
-            running, tls=tls, origins=wanted.origins, **{table: getattr(wanted, table) for table in _RELOADED}
-        )
+        followed = (*_RELOADED, "origins", "shared_grants", "shared_upstreams")
+        return replace(running, tls=tls, **{key: getattr(wanted, key) for key in followed})
     except BadValue as error:
         raise ConfigError(f"{wanted.source}: until the node restarts, {error}") from None
 

@@ -34,15 +34,15 @@ def hash_password(password: bytes) -> str:
 
 
 def matches(password_hash: str, password: bytes) -> bool:
-    """Slow on purpose, so not for the event loop. The hash has passed `check_form`."""
+    """Slow on purpose, so not for the event loop. A hash that a store has damaged matches nothing."""
     kind, _, encoded = password_hash.partition(":")
     if kind in RABBITMQ_KINDS:
-        raw = base64.b64decode(encoded)
+        raw = _decode(encoded)
         salt, digest = raw[:_RABBITMQ_SALT_BYTES], raw[_RABBITMQ_SALT_BYTES:]
         return hmac.compare_digest(RABBITMQ_KINDS[kind](salt + password).digest(), digest)
     try:
         return _HASHER.verify(password_hash, password)
-    except VerificationError:
+    except (VerificationError, ValueError):
         return False
 
 

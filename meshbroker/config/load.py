@@ -10,7 +10,7 @@ from meshbroker.config.origins import Origins
 from meshbroker.config.passwords import check_hashes, with_credentials, with_secrets, with_store_password
 from meshbroker.config.remotes import UpstreamSettings
 from meshbroker.config.settings import DATA_ROOT, NodeSettings, Settings
-from meshbroker.config.sharing import in_each_vhost, links_of
+from meshbroker.config.sharing import in_each_vhost, links_of, shared_grants, shared_upstreams
 from meshbroker.config.structure import make_converter, under
 
 __all__ = ["ConfigError", "defaults", "load", "load_node"]
@@ -43,7 +43,8 @@ def _build(document: dict[str, Any], origins: Origins) -> Settings:
         # Apart, because what they mean depends on the node's name and its virtual hosts.
         entries = document.pop("upstreams", [])
         settings = replace(structure(document, Settings), source=origins.source, origins=origins)
-        links = links_of(under("upstreams", structure, entries, tuple[UpstreamSettings, ...]), settings)
+        upstreams = under("upstreams", structure, entries, tuple[UpstreamSettings, ...])
+        links = links_of(upstreams, settings)
         for index, user in enumerate(settings.users):
             check_hashes(user, f"users[{index}]")
     node = settings.node
@@ -59,6 +60,8 @@ def _build(document: dict[str, Any], origins: Origins) -> Settings:
             users=tuple(in_each_vhost(each, settings) for each in settings.users),
             upstreams=tuple(each for _, each in links),
             origins=origins,
+            shared_grants=shared_grants(settings),
+            shared_upstreams=shared_upstreams(upstreams, settings),
         )
 
 
@@ -68,6 +71,9 @@ def _with_secrets(settings: Settings) -> Settings:
         settings,
         users=tuple(with_secrets(each, f"users[{i}]") for i, each in enumerate(settings.users)),
         upstreams=tuple(with_credentials(each, f"upstreams[{i}]") for i, each in upstreams),
+        shared_upstreams=tuple(
+            with_credentials(each, f"upstreams[{each.name!r}]") for each in settings.shared_upstreams
+        ),
         routes=tuple(with_credentials(each, f"routes[{i}]") for i, each in enumerate(settings.routes)),
         node=with_store_password(settings.node),
     )

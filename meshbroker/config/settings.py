@@ -22,7 +22,7 @@ from meshbroker.config.topology import (
     QueueSettings,
     VhostSettings,
 )
-from meshbroker.config.users import EVERY_VHOST, UserSettings
+from meshbroker.config.users import EVERY_VHOST, PermissionSettings, UserSettings
 
 DATA_ROOT = Path("meshbroker-data")
 # Marks a field that the loader fills in, and that is no key of the file.
@@ -166,17 +166,27 @@ class Settings:
     # The file as the user named it, for messages.
     source: Path | None = field(default=None, metadata=DERIVED)
     origins: Origins = field(default_factory=Origins, compare=False, repr=False, metadata=DERIVED)
+    # What the file says of many virtual hosts, for those that are made over HTTP. Grants are by user.
+    shared_grants: tuple[tuple[str, PermissionSettings], ...] = field(
+        default=(), compare=False, metadata=DERIVED
+    )
+    shared_upstreams: tuple[UpstreamSettings, ...] = field(default=(), compare=False, metadata=DERIVED)
+    # Once stored entries are merged in, `users` no longer tells these.
+    opened: bool | None = field(default=None, metadata=DERIVED)
+    guest_in_file: bool | None = field(default=None, metadata=DERIVED)
 
     def __post_init__(self) -> None:
         if all(vhost.name != "/" for vhost in self.vhosts):
             object.__setattr__(self, "vhosts", (*self.vhosts, VhostSettings("/")))
         for table in ("vhosts", "users"):
             checks.unique(table, (("", item.name) for item in getattr(self, table)))
-        for table in ("queues", "exchanges", "policies", "upstreams", "routes"):
-            checks.unique(table, ((item.vhost, item.name) for item in getattr(self, table)))
-        self._check_vhosts()
-        self._check_bindings()
-        self._check_exposure()
+        checks.unique("upstreams", ((item.vhost, item.name) for item in self.upstreams))
+        if self.opened is None:  # merging keeps these rules by itself
+            for table in ("queues", "exchanges", "policies", "routes"):
+                checks.unique(table, ((item.vhost, item.name) for item in getattr(self, table)))
+            self._check_vhosts()
+            self._check_bindings()
+            self._check_exposure()
         self._check_anonymous_user()
         for index, upstream in enumerate(self.upstreams):
             if upstream.name == self.node.name and any(url.vhost == upstream.vhost for url in upstream.url):
@@ -184,6 +194,11 @@ class Settings:
                     f"is {upstream.name!r}, this node's own name; name the other node, or change node.name",
                     key=f"upstreams[{index}].name",
                 )
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it has the built-in `guest`, and lends without being told to."""
+        return not self.users if self.opened is None else self.opened
 
     @property
     def listeners(self) -> dict[str, Address]:
@@ -199,6 +214,8 @@ class Settings:
         for index, user in enumerate(self.users):
             for inner, permission in enumerate(user.permissions):
                 yield f"users[{index}].permissions[{inner}]", permission.vhost
+            for inner, topic in enumerate(user.topic_permissions):
+                yield f"users[{index}].topic_permissions[{inner}]", topic.vhost
 
     def _check_vhosts(self) -> None:
         declared = {vhost.name for vhost in self.vhosts}
@@ -229,7 +246,7 @@ class Settings:
 
     def _check_anonymous_user(self) -> None:
         name = self.amqp.anonymous_user
-        if name is not None and name not in ([user.name for user in self.users] or ["guest"]):
+        if name is not None and name not in ([user.name for user in self.users] or ["guest"] * self.is_open):
             remedy = "name one of the [[users]]" if self.users else 'a node with no users has only "guest"'
             raise BadValue(f"is {name!r}, and there is no such user; {remedy}", key="amqp.anonymous_user")
 

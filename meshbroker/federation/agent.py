@@ -55,8 +55,11 @@ class Agent(PeerAcceptor):
         self.configure()
         self.forgotten.restore()
 
-    def configure(self) -> None:
-        """Make the links what the settings say. One that has not changed is left alone."""
+    def configure(self, scope: set[str] | None = None) -> None:
+        """Make the links what the settings say. One that has not changed is left alone.
+
+        `scope` has the only virtual hosts for which anything can have changed.
+        """
         for name, vhost in self._served.items():
             if name not in self.vhosts:
                 self.vhosts[name] = VhostFederation(vhost, self.refusals, self.review_stop)
@@ -95,11 +98,19 @@ class Agent(PeerAcceptor):
         for key in sorted(self.dials.paused_links.keys):
             if key in self.links:
                 self.links[key].pause()
-        for federation in self.vhosts.values():
-            federation.set_links([link for link in self.links.values() if link.vhost is federation.vhost])
+        for name, federation in self.vhosts.items():
+            if scope is None or name in scope:
+                federation.set_links([link for link in self.links.values() if link.vhost is federation.vhost])
         for link in changed:
             link.export_everything()
         self._see_links_off()
+
+    def drop_vhost(self, name: str) -> None:
+        """It has left the settings for good, so its links wait for no loan."""
+        federation = self.vhosts.pop(name)
+        for link in list(federation.links.leaving):
+            self._see_off(federation, link)
+        federation.dissolve()
 
     def forget(self, node: str) -> Forgetting:
         """Give a dead node up. Its twins' shares go to living ones, and its other copies are dropped."""
@@ -166,16 +177,19 @@ class Agent(PeerAcceptor):
                     if link.export_hops:
                         link.retire()
                     self._seeing_off.after(_SEE_OFF_EVERY_S)
-                    continue
-                federation.links.leaving.remove(link)
-                key, endpoint = (federation.vhost.name, link.name), link.endpoint
-                link.remove()
-                if key in self.links:
-                    continue  # the name now stands for another virtual host there
-                if not link.native and not self._ledger.exchanges(*key):
-                    self.context.journal.define(key_of(UPSTREAM_KIND, *key), None)  # nothing to see to
-                elif link.token:
-                    self._bid_farewell(key[0], key[1], link.token, link.urls).follows = endpoint
+                else:
+                    self._see_off(federation, link)
+
+    def _see_off(self, federation: VhostFederation, link: Link) -> None:
+        federation.links.leaving.remove(link)
+        key, endpoint = (federation.vhost.name, link.name), link.endpoint
+        link.remove()
+        if key in self.links:
+            return  # the name now stands for another virtual host there
+        if not link.native and not self._ledger.exchanges(*key):
+            self.context.journal.define(key_of(UPSTREAM_KIND, *key), None)  # nothing to see to
+        elif link.token:
+            self._bid_farewell(key[0], key[1], link.token, link.urls).follows = endpoint
 
     def _bid_farewell(self, vhost: str, name: str, token: str, urls: tuple[Url, ...]) -> Farewell:
         farewell = self._farewells[vhost, name] = Farewell(self.dials, vhost, name, token, urls)

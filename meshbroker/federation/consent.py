@@ -34,7 +34,7 @@ class Consent:
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
-        self._open = not settings.users
+        self._open = settings.is_open
         logins = [user for user in settings.users if "link" in user.tags]
         self._taken = {user.name for user in logins if not user.nodes}
         self._taken_by_pattern = restriction_of(each for user in logins for each in user.nodes if each != "*")

@@ -35,6 +35,18 @@ class VhostFederation(QueueMesh):
             self.queue_declared(queue)
         self.exchanges.review()
 
+    def dissolve(self) -> None:
+        """Its virtual host is being deleted, and another of the same name must inherit nothing."""
+        for session in list(self.home.sessions.values()):
+            session.fence()
+            session.end()
+        for buffer in list(self.exchanges.buffers.by_name.values()):
+            self.exchanges.buffers.drop(buffer)
+        self.exchanges.seen.keep_only(0)
+        self.exchanges.copying.seal.forget()
+        self.links.replies.clear()
+        self.heir.forget()
+
     def queue_declared(self, queue: Queue) -> None:
         links = [link for link in self.links.by_name.values() if link.federates(queue)]
         if not isinstance(queue.supply, QueueSupply) or not queue.supply.is_for(links):

@@ -13,7 +13,6 @@ from starlette.types import ASGIApp
 from meshbroker.manage.api import (
     bindings,
     checks,
-    configured,
     connections,
     definitions,
     drain,
@@ -22,6 +21,7 @@ from meshbroker.manage.api import (
     federation_links,
     finding,
     getting,
+    importing,
     maintenance,
     mesh,
     metrics,
@@ -30,11 +30,14 @@ from meshbroker.manage.api import (
     nodes,
     overview,
     parameters,
+    policies,
     publishing,
     queues,
     regions,
     retirement,
     session,
+    users,
+    vhosts,
 )
 from meshbroker.manage.backend.backend import Backend
 from meshbroker.manage.explain import queue as explain
@@ -66,7 +69,10 @@ _PARTS = (
     federation_links,
     definitions,
     session,
-    configured,
+    importing,
+    vhosts,
+    users,
+    policies,
     maintenance,
     moves,
     drain,

@@ -3,8 +3,10 @@
 import os
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from random import SystemRandom
+from typing import TypeVar
 
 import trio
 
@@ -26,13 +28,17 @@ from meshbroker.store.interface import BackupError, Snapshot
 from meshbroker.store.remains import log_of
 from meshbroker.store.sqlite import FILE_NAME
 
+Result = TypeVar("Result")
+
 
 class Controls:
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
         self._context = driver.node.context
+        self._catalog = driver.node.catalog
         self._reloading = trio.Lock()
         self._copying = trio.Lock()
+        self._hashing = trio.CapacityLimiter(1)
 
     def certificate_files(self) -> list[CertificateFile]:
         """As they were when last loaded, which is what peers see."""
@@ -44,13 +50,13 @@ class Controls:
         A bad file raises ConfigError and changes nothing.
         """
         async with self._reloading:
-            before = self._context.settings
+            before = self._catalog.now.file
             try:
                 changes = await self._reload()
             except ConfigError as error:
                 log.error("reload refused, and nothing has changed: %s", error)
                 raise
-            audit_reload(user, before, self._context.settings, changes)
+            audit_reload(user, before, self._catalog.now.file, changes)
         for change in changes:
             log.info("reload: %s", change)
         log.info("reloaded %s%s", self._context.settings.source, "" if changes else ": no changes")
@@ -72,10 +78,14 @@ class Controls:
             except OSError as error:
                 raise BackupError(f"cannot write the backup {path}: {in_words(error)}") from error
 
+    async def hashing(self, work: Callable[[], Result]) -> Result:
+        """Work on a new password. One at a time, so that logins keep their share of the cores."""
+        return await trio.to_thread.run_sync(work, limiter=self._hashing)
+
     async def _reload(self, dry_run: bool = False) -> list[str]:
         driver = self._driver
         settings, contexts, changes = await trio.to_thread.run_sync(
-            prepare_reload, self._context.settings, driver.contexts, abandon_on_cancel=True
+            prepare_reload, self._catalog.now.file, driver.contexts, abandon_on_cancel=True
         )
         driver.node.check(settings)
         if not dry_run:

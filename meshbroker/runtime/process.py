@@ -83,7 +83,7 @@ async def serve_node(
                 await process.obey("serving", controls.reload)
                 serving.cancel_scope.cancel()
         finally:
-            process.settings, process.contexts = driver.node.context.settings, driver.contexts
+            process.settings, process.contexts = driver.node.catalog.now.file, driver.contexts
         for listener in filter(None, [*listeners.values(), http]):
             listener.close()
         log.info("node %s is stopping", node.name)

@@ -24,8 +24,10 @@ from meshbroker.broker.storage.page import SLOT_MASK
 from meshbroker.broker.storage.records import RecordReader
 from meshbroker.broker.storage.states import DURABLE, NO_STATE, SETTLED, State, decode_state
 from meshbroker.broker.transactions import STAGED_BIT, STAGED_KIND
+from meshbroker.config.stored.entries import KINDS as ENTRY_KINDS
 from meshbroker.dialing.marks import MARK_KINDS
 from meshbroker.federation.exchanges.buffer import BUFFER_KIND, TAP_KIND
+from meshbroker.operations.catalog import read_entry
 from meshbroker.runtime.backups import LABEL_KIND
 from meshbroker.store.blocks import Blocks
 from meshbroker.store.disk import sync
@@ -60,6 +62,7 @@ _NEEDED = {
     "seen": "vhost name serial marks",
     "seal": "vhost key",
     **dict.fromkeys(MARK_KINDS, "vhost name"),
+    **dict.fromkeys(ENTRY_KINDS, "vhost name exchange entry"),
     "upstream": "vhost name token places",
     "retirement": "heir left",
     "transfer": "vhost name store_id through",
@@ -302,6 +305,8 @@ def _read_definition(key: bytes, value: bytes) -> Fields:
         or (kind == STAGED_KIND and not fields["name"].isdecimal())
     ):
         raise StoreDamaged("a definition in the store is damaged")
+    if kind in ENTRY_KINDS:
+        read_entry(fields)
     return fields
 
 

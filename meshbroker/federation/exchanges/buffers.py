@@ -200,9 +200,9 @@ class Buffers(Exports):
 
     def _vouch(self, buffer: Buffer) -> None:
         """A removed user's word stands, for the borrower may return under another name."""
-        users = self._vhost.context.settings.users
-        vouched = buffer.vouched_name != "" or not users
-        for user in users:
+        settings = self._vhost.context.settings
+        vouched = buffer.vouched_name != "" or settings.is_open
+        for user in settings.users:
             if user.name == buffer.user:
                 access = Access(user.name, PermissionSettings(self._vhost.name), user.tags, user.nodes)
                 vouched = access.vouches_for(buffer.borrower)

@@ -64,8 +64,8 @@ class FederatedExchanges(ExchangeMesh):
 
     def _why_not_for_plugin(self, exchange: Exchange) -> str:
         status = self._consent.for_exchange(exchange, None, [""])
-        open_to_all = not (
-            self._vhost.context.settings.users or exchange.lend_to or exchange.federated is False
+        open_to_all = self._vhost.context.settings.is_open and not (
+            exchange.lend_to or exchange.federated is False
         )
         if status == Status.SERVING or open_to_all:  # the plugin takes from an internal exchange too
             return ""

@@ -52,6 +52,10 @@ class Seal:
             self._key = to_bytes(vhost.context.token())
             vhost.journal.define(key_of(SEAL_KIND, vhost.name, ""), encode_table({"key": self._key}))
 
+    def forget(self) -> None:
+        if self._key:
+            self._vhost.journal.define(key_of(SEAL_KIND, self._vhost.name, ""), None)
+
     def write(self, receipt: Receipt, message: Message, trail: Trail) -> bytes:
         self.prepare()
         terms = encode_table({"": list(receipt)})

@@ -46,7 +46,10 @@ class Seen:
             value = encode_table({"serial": self._serial, "marks": bytes(self._chunks[name])})
             self._journal.define(key_of(SEEN_KIND, self._vhost, name), value)
         self._changed = {}
-        while len(self._chunks) > MAX_CHUNKS:
+        self.keep_only(MAX_CHUNKS)
+
+    def keep_only(self, chunks: int) -> None:
+        while len(self._chunks) > chunks:
             name = next(iter(self._chunks))
             del self._chunks[name]
             self._journal.define(key_of(SEEN_KIND, self._vhost, name), None)

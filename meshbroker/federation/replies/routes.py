@@ -71,6 +71,10 @@ class ReplyRoutes:
             self.table[route.name, new] = route
             self.save(route)
 
+    def clear(self) -> None:
+        for route in list(self.table.values()):
+            self._remove(route)
+
     def _add(self, name: str, qualifier: str) -> ReplyRoute:
         route = self.table[name, qualifier] = ReplyRoute(self._clock, name, qualifier)
         if len(self.table) > MAX_ROUTES:
@@ -102,6 +106,10 @@ class ReplyWays:
         self.lent = ReplyRoutes(vhost, "reply right")
         # By name and correlation id, once callers at two upstreams have used one name.
         self._disputed = ReplyRoutes(vhost, "reply dispute")
+
+    def clear(self) -> None:
+        for routes in (self.routes, self.lent, self._disputed):
+            routes.clear()
 
     def learn(self, request: Message, upstream: str) -> ReplyRoute | None:
         """The route stays open until the caller closes it."""

@@ -37,9 +37,9 @@ class Heir:
 
     def objection_to(self, session: LendSession) -> str:
         context, node = self.vhost.context, session.borrower
-        if context.settings.users and not self.has_agreed(node):
+        if not context.settings.is_open and not self.has_agreed(node):
             return f"{context.name} has not agreed; its administrator must run `meshbroker inherit {node}`"
-        if context.settings.users and not session.vouched_name:
+        if not context.settings.is_open and not session.vouched_name:
             return f'user {session.access.user!r} at {context.name} needs nodes = ["{node}"]'
         return f"{context.name} is retiring too" if context.heir else ""
 
@@ -50,6 +50,11 @@ class Heir:
     def note(self, session: LendSession, through: int) -> None:
         mark = self._marks[session.place] = {"store_id": session.signer.key.store_id, "through": through}
         self.vhost.journal.define(key_of(TRANSFER_KIND, self.vhost.name, session.place), encode_table(mark))
+
+    def forget(self) -> None:
+        for place in self._marks:
+            self.vhost.journal.define(key_of(TRANSFER_KIND, self.vhost.name, place), None)
+        self._marks = {}
 
     def place(self, message: Message, at: float) -> str:
         """Returns what is in its way."""

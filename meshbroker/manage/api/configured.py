@@ -1,93 +1,92 @@
-"""What lives in the config file alone, in RabbitMQ's terms. It can be read here, and holds no secret."""
+"""What the endpoints for the catalog share: its entries in RabbitMQ's terms, and the way to change them."""
 
 from collections.abc import Callable
 
 from starlette.responses import Response
 
-from meshbroker.config.topology import PolicySettings
+from meshbroker.config.stored.entries import POLICY, RIGHTS, USER, VHOST, Entry, Key, facts_of
+from meshbroker.config.users import UserSettings
 from meshbroker.manage.http.errors import ApiError
 from meshbroker.manage.http.replies import Row
-from meshbroker.manage.requests.calls import Call, Handler, route
+from meshbroker.manage.requests.calls import Call
+from meshbroker.manage.requests.entries import ALGORITHMS, DEFAULT_ALGORITHM, bad_request
 from meshbroker.manage.requests.listing import listing
-from meshbroker.manage.requests.logins import ADMINISTRATOR
-
-_NOT_DEFINITION = ("name", "pattern", "vhost", "priority", "apply_to")
-
-
-def users(call: Call) -> list[Row]:
-    return [
-        {"name": name, "tags": user.tags} for name, user in call.backend.password_checks.users.by_name.items()
-    ]
+from meshbroker.operations.amendment import Amendment
+from meshbroker.operations.catalog import Edition
 
 
-def permissions(call: Call) -> list[Row]:
-    return [
-        {"user": name, **vars(access.permissions)}
-        for name, user in call.backend.password_checks.users.by_name.items()
-        for access in user.access.values()
-    ]
+def edition(call: Call) -> Edition:
+    return call.backend.node.catalog.now
 
 
-def policies(call: Call) -> list[Row]:
-    return [_describe_policy(policy) for vhost in call.vhosts() for policy in vhost.policies.all]
+def describe(now: Edition, key: Key) -> Row:
+    """Only what cannot be changed here has a `source`."""
+    entry = now.visible.get(key)
+    if entry is None:
+        raise ApiError(404, f"{key.describe()} does not exist")
+    facts, source = facts_of(entry), now.source_of(key)
+    row: Row
+    if key.kind == VHOST:
+        facts["default_queue_type"] = facts["default_queue_type"] or "classic"
+        row = {"name": key.vhost, **facts, "metadata": facts, "tracing": False}
+    elif isinstance(entry, UserSettings):
+        # The file's hashes stay in the file. A stored one is needed to restore its user from an export.
+        row = {"name": key.name, **_hash_of(entry.password_hash if source == "api" else None)}
+        row |= {"tags": facts["tags"], "limits": {}} | ({"nodes": facts["nodes"]} if entry.nodes else {})
+    elif key.kind == POLICY:
+        row = {"vhost": key.vhost, "name": key.name, "apply-to": facts.pop("apply_to"), **facts}
+    else:
+        row = {"user": key.name, "vhost": key.vhost, **facts}
+        row |= {"exchange": key.exchange} if hasattr(entry, "exchange") else {}
+    return row if source == "api" else row | {"source": source}
 
 
-def parameters(call: Call) -> list[Row]:
-    vhosts = {vhost.name for vhost in call.vhosts()}
-    return [
-        {
-            "component": "federation-upstream",
-            "vhost": each.vhost,
-            "name": each.name,
-            "value": {"uri": [str(url) for url in each.url], "max-hops": each.max_hops},
-        }
-        for each in call.context.settings.upstreams
-        if each.vhost in vhosts
-    ]
+def _hash_of(hashed: str | None) -> Row:
+    if hashed is None:
+        return {"password_hash": "", "hashing_algorithm": DEFAULT_ALGORITHM}
+    name = next(name for name, prefix in ALGORITHMS.items() if hashed.startswith(prefix))
+    return {"password_hash": hashed.removeprefix(ALGORITHMS[name]), "hashing_algorithm": name}
 
 
-def _describe_policy(policy: PolicySettings) -> Row:
-    return {
-        "vhost": policy.vhost,
-        "name": policy.name,
-        "pattern": policy.pattern,
-        "apply-to": policy.apply_to,
-        "priority": policy.priority,
-        "definition": definition_of(policy),
-    }
+def keys_of(call: Call, kind: str) -> list[Key]:
+    """Those of the path's virtual host and user, if it has them, that the caller may see."""
+    now = edition(call)
+    vhosts = {"", *(vhost.name for vhost in call.vhosts())}
+    keys = [key for key in now.visible if key.kind == kind and key.vhost in vhosts]
+    if kind in RIGHTS and call.path.has("user"):
+        user = describe(now, Key(USER, "", call.path.name("user")))["name"]
+        keys = [key for key in keys if key.name == user]
+    return sorted(keys) if kind != POLICY else keys
 
 
-def definition_of(policy: PolicySettings) -> Row:
-    return {
-        key.removesuffix("_ms").replace("_", "-"): value
-        for key, value in vars(policy).items()
-        if key not in _NOT_DEFINITION and value is not None
-    }
+async def list_entries(call: Call, keys: list[Key]) -> Response:
+    now = edition(call)
+    return await listing(call, keys, lambda key: describe(now, key))
 
 
-def _lister(rows: Callable[[Call], list[Row]]) -> Handler:
-    return lambda call: listing(call, rows(call), dict)
+def take_effect(call: Call, amended: Edition) -> None:
+    """In a turn."""
+    users = call.backend.password_checks
+    call.caller.confirm(users.users)
+    with bad_request():
+        call.backend.node.amend(amended, call.caller.name)
+    call.backend.sessions.forget_ended(users.users, call.context.clock.now)
 
 
-async def _refuse(call: Call) -> Response:
-    raise ApiError(400, "this lives in the node's config file; change it there, and run `meshbroker reload`")
+async def amend(call: Call, change: Callable[[Amendment], object]) -> Response:
+    """`change` returns True if it has made something new."""
+    amendment = Amendment(edition(call), call.caller.name)
+    with bad_request():
+        created = change(amendment) is True
+    amended = amendment.edition()
+    call.backend.turn(lambda: take_effect(call, amended))
+    await call.backend.committed(call.backend.node.catalog.ticket)
+    return Response(status_code=201 if created else 204)
 
 
-ROUTES = [
-    route("GET", "/api/users", _lister(users), ADMINISTRATOR),
-    route("GET", "/api/permissions", _lister(permissions), ADMINISTRATOR),
-    route("GET", "/api/parameters", _lister(parameters), ADMINISTRATOR),
-    route("GET", "/api/policies", _lister(policies)),
-    route("GET", "/api/policies/{vhost}", _lister(policies)),
-    *(
-        route(method, f"/api/{path}", _refuse)
-        for method in ("PUT", "DELETE")
-        for path in (
-            "users/{name}",
-            "vhosts/{name}",
-            "permissions/{vhost}/{name}",
-            "policies/{vhost}/{name}",
-            "parameters/{component}/{vhost}/{name}",
-        )
-    ),
-]
+async def put(call: Call, read: Callable[[], tuple[Key, Entry]]) -> Response:
+    return await amend(call, lambda amendment: amendment.put(*read()))
+
+
+async def delete(call: Call, key: Key) -> Response:
+    return await amend(call, lambda amendment: amendment.delete(key))

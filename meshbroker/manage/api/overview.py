@@ -1,4 +1,4 @@
-"""The node as a whole, and its virtual hosts."""
+"""The node as a whole."""
 
 import time
 from collections.abc import Iterable
@@ -16,17 +16,17 @@ from meshbroker.manage.backend.rates import totals_of
 from meshbroker.manage.http.replies import Row, reply
 from meshbroker.manage.http.waiting import Paced
 from meshbroker.manage.requests.calls import Call, route
-from meshbroker.manage.requests.listing import listing, single
+from meshbroker.manage.requests.listing import single
 from meshbroker.version import RABBITMQ_VERSION, VERSION
 
 
-class _Totals:
+class Totals:
     def __init__(self) -> None:
         self.queues = self.consumers = self.ready = self.unacked = 0
         self.counts = [0, 0, 0]
         self.rates = [0.0, 0.0, 0.0]
 
-    async def add(self, backend: Backend, vhosts: Iterable[VirtualHost]) -> "_Totals":
+    async def add(self, backend: Backend, vhosts: Iterable[VirtualHost]) -> "Totals":
         async for queue in Paced(queue for vhost in vhosts for queue in vhost.queues.values()):
             self.queues += 1
             self.consumers += len(queue.consumers.all)
@@ -49,7 +49,7 @@ class _Totals:
 
 async def _overview(call: Call) -> Response:
     context = call.context
-    totals = await _Totals().add(call.backend, call.vhosts())
+    totals = await Totals().add(call.backend, call.vhosts())
     connections = await connections_for(call)
     listeners = call.backend.listeners
     kinds = [kind for kind in ROUTERS if not kind.startswith("x-")]
@@ -101,20 +101,6 @@ def describe_certificates(backend: Backend) -> list[Row]:
     ]
 
 
-async def _describe_vhost(call: Call, vhost: VirtualHost) -> Row:
-    totals = await _Totals().add(call.backend, [vhost])
-    return {"name": vhost.name, **totals.depths, "message_stats": message_stats(totals.counts, totals.rates)}
-
-
-async def _vhosts(call: Call) -> Response:
-    rows = [await _describe_vhost(call, vhost) async for vhost in Paced(call.vhosts())]
-    return await listing(call, rows, dict)
-
-
-async def _vhost(call: Call) -> Response:
-    return single(call, await _describe_vhost(call, call.vhost()))
-
-
 async def _whoami(call: Call) -> Response:
     return reply({"name": call.caller.name, "tags": call.caller.tags})
 
@@ -125,8 +111,6 @@ async def _cluster_name(call: Call) -> Response:
 
 ROUTES = [
     route("GET", "/api/overview", _overview),
-    route("GET", "/api/vhosts", _vhosts),
-    route("GET", "/api/vhosts/{vhost}", _vhost),
     route("GET", "/api/whoami", _whoami),
     route("GET", "/api/cluster-name", _cluster_name),
 ]

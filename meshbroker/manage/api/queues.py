@@ -10,8 +10,8 @@ from meshbroker.broker.queues.looking import waits_in
 from meshbroker.broker.queues.options import QueueSpec
 from meshbroker.broker.queues.queue import Queue
 from meshbroker.broker.queues.workload import share_of
+from meshbroker.config.stored.policies import definition_of
 from meshbroker.log import audit
-from meshbroker.manage.api.configured import definition_of
 from meshbroker.manage.api.connections import connection_details, describe_consumer, may_see
 from meshbroker.manage.backend.backend import Backend, queues_in
 from meshbroker.manage.backend.rates import totals_of

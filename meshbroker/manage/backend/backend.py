@@ -35,6 +35,8 @@ class Controls(Protocol):
 
     async def backup(self, path: Path) -> None: ...
 
+    async def hashing(self, work: Callable[[], Result]) -> Result: ...
+
 
 class _Attempt(Generic[Result]):
     """Keeps what a step returns or raises until its turn is over."""
@@ -69,6 +71,7 @@ class Backend:
         token: str,
         listeners: dict[str, Address],
     ) -> None:
+        self.node = node
         self.context = node.context
         self.vhosts = node.broker.vhosts
         self.agent = node.agent

@@ -67,7 +67,7 @@ def lent_to_none(backend: Backend, queue: Queue) -> str:
 
 
 def _guards(queue: Queue) -> bool:
-    return bool(queue.context.settings.users) and not queue.name.startswith(BUFFER_PREFIX)
+    return not queue.context.settings.is_open and not queue.name.startswith(BUFFER_PREFIX)
 
 
 def _limits(backend: Backend, queue: Queue) -> Iterator[str]:

@@ -59,19 +59,19 @@ class Guard:
         headers = Headers(scope=scope)
         try:
             if path not in _PROBES:
-                self._check(scope["method"], headers)
+                self._check(scope["method"], path, headers)
         except ApiError as error:
             await refusal(error, headers)(scope, take, give)
         else:
             await self._app(scope, take, give)
 
-    def _check(self, method: str, headers: Headers) -> None:
+    def _check(self, method: str, path: str, headers: Headers) -> None:
         settings = self._settings()
         reads = method in ("GET", "HEAD")
         host = headers.get("host", "").lower()
         name = _host_name(f"//{host}")
         # A page can point its own name at this address, and with no users it knows the password too.
-        if not (reads and settings.users) and not self._is_own(name, settings):
+        if not (reads and not settings.is_open) and not self._is_own(name, settings):
             raise ApiError(403, f"this node is not known as {name!r}; add that name to http.hosts")
         if reads:
             return
@@ -80,7 +80,8 @@ class Guard:
         if origin.partition("//")[2] != host and not listed:
             raise ApiError(403, "a page of another site may change nothing here")
         media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
-        if method == "POST" and media_type != "application/json":
+        is_upload = media_type == "multipart/form-data" and path.startswith("/api/definitions")
+        if method == "POST" and media_type != "application/json" and not is_upload:
             raise ApiError(415, "send Content-Type: application/json")
 
     def _is_own(self, name: str, settings: Settings) -> bool:

@@ -68,6 +68,12 @@ class Call:
 
     async def body(self, most_bytes: int = SMALL_BODY_BYTES, mostly_text: bool = False) -> Fields:
         """With `mostly_text`, only strings may make it large."""
+        body = await self.raw_body(most_bytes)
+        if mostly_text and not _is_mostly_text(body):
+            raise ApiError(413, "apart from its strings, the body is too large, or not UTF-8")
+        return Fields.parse(body)
+
+    async def raw_body(self, most_bytes: int) -> bytearray:
         body = bytearray()
         with within(_BODY_WAIT_S):
             while (message := await self.request.receive())["type"] == "http.request":
@@ -76,10 +82,8 @@ class Call:
                     raise ApiError(413, f"the body is larger than {most_bytes} bytes")
                 self.backend.bodies.hold(self.request, len(body), self.context.limits.memory_bytes // 4)
                 if not message.get("more_body"):
-                    if mostly_text and not _is_mostly_text(body):
-                        raise ApiError(413, "apart from its strings, the body is too large, or not UTF-8")
                     self.caller.confirm(self.backend.password_checks.users)
-                    return Fields.parse(body)
+                    return body
         raise ApiError(408, f"the whole body did not arrive within {_BODY_WAIT_S:g} s")
 
 

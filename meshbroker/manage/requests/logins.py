@@ -21,11 +21,16 @@ from meshbroker.operations.actor import Actor
 from meshbroker.wire.values.errors import Code
 from meshbroker.wire.values.scalars import to_text
 
-# Each includes those before it.
 MANAGEMENT = "management"
+POLICYMAKER = "policymaker"
 MONITORING = "monitoring"
 ADMINISTRATOR = "administrator"
-_RANKS = (MANAGEMENT, MONITORING, ADMINISTRATOR)
+_GIVEN_BY = {
+    MANAGEMENT: (MANAGEMENT, POLICYMAKER, MONITORING, ADMINISTRATOR),
+    POLICYMAKER: (POLICYMAKER, ADMINISTRATOR),
+    MONITORING: (MONITORING, ADMINISTRATOR),
+    ADMINISTRATOR: (ADMINISTRATOR,),
+}
 
 TOKEN_ONLY = "token_only"  # in a connection's state
 SESSION_KEY = "meshbroker-session-key"  # a header
@@ -44,9 +49,10 @@ class Caller:
         before, now = self.user, users.by_name.get(self.name)
         if before and (now is None or (now.credential, now.tags) != (before.credential, before.tags)):
             raise ApiError(401, f"user '{self.name}' was changed during this request; log in again")
+        self.user = before and now
 
     def is_at_least(self, tag: str) -> bool:
-        return any(each in self.tags for each in _RANKS[_RANKS.index(tag) :])
+        return any(each in self.tags for each in _GIVEN_BY[tag])
 
     def require(self, tag: str) -> None:
         if not self.is_at_least(tag):
@@ -100,9 +106,10 @@ def session_secrets(request: Request, backend: Backend) -> tuple[str, str]:
 
 def session_user(request: Request, backend: Backend) -> User | None:
     users = backend.password_checks.users
-    if _takes_only_the_token(request) or users.objection_to_host(is_loopback(_host(request))):
+    if _takes_only_the_token(request):
         return None
-    return backend.sessions.user_of(*session_secrets(request, backend), users, backend.now())
+    user = backend.sessions.user_of(*session_secrets(request, backend), users, backend.now())
+    return None if user is None or users.objection_to_host(user.name, is_loopback(_host(request))) else user
 
 
 def _takes_only_the_token(request: Request) -> bool:
@@ -115,7 +122,7 @@ def _host(request: Request) -> str:
 
 async def _check(backend: Backend, host: str, name: str, password: bytes) -> User:
     checks = backend.password_checks
-    if objection := checks.users.objection_to_host(is_loopback(host)):
+    if objection := checks.users.objection_to_host(name, is_loopback(host)):
         raise _refusal(host, objection)
     answered = Event()
     attempt = Applicant(answered.set)

@@ -67,3 +67,18 @@ def test_rabbitmqadmin_lists_everything_and_closes_a_connection(admin, api, node
     newest = json.loads(admin("-f", "raw_json", "list", "connections"))[-1]
     admin("close", "connection", f"name={newest['name']}")
     assert api.queue(queue)["consumers"] == 0
+
+
+def test_rabbitmqadmin_makes_and_removes_vhosts_users_permissions_and_policies(admin, node, name):
+    rights = ("configure=.*", "write=.*", "read=.*")
+    admin("declare", "vhost", f"name={name}")
+    admin("declare", "user", f"name={name}", "password=pw", "tags=policymaker")
+    admin("declare", "permission", f"vhost={name}", f"user={name}", *rights)
+    own = ("-u", name, "-p", "pw", "-V", name)
+    admin(*own, "declare", "policy", "name=brief", "pattern=.*", 'definition={"expires":9000}', "priority=2")
+    assert "9000" in admin(*own, "list", "policies")
+    admin(*own, "delete", "policy", "name=brief")
+    admin("delete", "permission", f"vhost={name}", f"user={name}")
+    admin("delete", "user", f"name={name}")
+    admin("delete", "vhost", f"name={name}")
+    assert name not in node.api.send("GET", "/api/definitions").body.decode()

@@ -136,7 +136,7 @@ def test_bindings_route_and_are_told_apart_by_their_properties_key(api, node, qu
         ("queues/none/q", {}, 404, "no vhost 'none'"),
         ("exchanges/%2F/x", {}, 400, "type is missing"),
         ("exchanges/%2F/x", {"type": "odd"}, 400, "unknown exchange type"),
-        ("users/someone", {}, 400, "config file"),
+        ("users/someone", {}, 400, "tags is missing"),
         ("nothing", {}, 404, "Not Found"),
     ],
     ids=lambda value: str(value)[:30],

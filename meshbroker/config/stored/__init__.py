@@ -1,0 +1,1 @@
+"""Settings that are made over HTTP and kept in the store, and how they join the file's."""
