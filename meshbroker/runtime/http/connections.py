@@ -5,12 +5,15 @@ import socket
 import ssl
 from contextlib import suppress
 from functools import partial
+from http import HTTPStatus
 from typing import Any, cast
 
+import h11
 import trio
 from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.config import Config
 from hypercorn.events import Event
+from hypercorn.protocol.h11 import H11Protocol
 from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import ASGIFramework, ConnectionState
@@ -25,8 +28,20 @@ _WRITE_S = 60.0
 _LOG_EVERY_S = 10.0
 
 
+class _Phrasing(h11.Connection):
+    """Hypercorn leaves out a status's phrase, which clients put in their errors and some compare."""
+
+    def send_with_data_passthrough(self, event: h11.Event) -> list[bytes] | None:
+        if isinstance(event, h11.Response):
+            phrase = HTTPStatus(event.status_code).phrase
+            event = h11.Response(status_code=event.status_code, headers=event.headers, reason=phrase)
+        return super().send_with_data_passthrough(event)
+
+
 class _Server(TCPServer):
     async def _read_data(self) -> None:
+        if isinstance(protocol := self.protocol.protocol, H11Protocol):
+            protocol.connection = _Phrasing(h11.SERVER, self.config.h11_max_incomplete_size)
         await super()._read_data()
         # Or it keeps its place for the idle time after the client has gone.
         await self.context.terminated.set()
