@@ -28,10 +28,19 @@ _WRITE_S = 60.0
 _LOG_EVERY_S = 10.0
 
 
-class _Phrasing(h11.Connection):
-    """Hypercorn leaves out a status's phrase, which clients put in their errors and some compare."""
+class _Http1(h11.Connection):
+    def next_event(self) -> h11.Event | type[h11.NEED_DATA] | type[h11.PAUSED]:
+        """Declines HTTP/2, which Java's client asks for by default: its threads would share one stream."""
+        event = super().next_event()
+        if isinstance(event, h11.Request) and (b"upgrade", b"h2c") in event.headers:
+            headers = [each for each in event.headers if each[0] != b"upgrade"]
+            return h11.Request(
+                method=event.method, target=event.target, headers=headers, http_version=event.http_version
+            )
+        return event
 
     def send_with_data_passthrough(self, event: h11.Event) -> list[bytes] | None:
+        """Hypercorn leaves out a status's phrase, which clients put in their errors and some compare."""
         if isinstance(event, h11.Response):
             phrase = HTTPStatus(event.status_code).phrase
             event = h11.Response(status_code=event.status_code, headers=event.headers, reason=phrase)
@@ -41,7 +50,7 @@ class _Phrasing(h11.Connection):
 class _Server(TCPServer):
     async def _read_data(self) -> None:
         if isinstance(protocol := self.protocol.protocol, H11Protocol):
-            protocol.connection = _Phrasing(h11.SERVER, self.config.h11_max_incomplete_size)
+            protocol.connection = _Http1(h11.SERVER, self.config.h11_max_incomplete_size)
         await super()._read_data()
         # Or it keeps its place for the idle time after the client has gone.
         await self.context.terminated.set()

@@ -1,7 +1,9 @@
 """What RabbitMQ's monitoring tools, probes and typed clients read."""
 
 import os
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from http.client import HTTPConnection
 
 import pika
 import pytest
@@ -13,7 +15,7 @@ from tests.support.clients import PERSISTENT
 from tests.support.mesh import Mesh, reviewed
 from tests.support.ports import HOST
 from tests.support.syncs import LINUX_ONLY
-from tests.support.waiting import wait_until
+from tests.support.waiting import TIMEOUT_S, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +57,16 @@ def test_the_overview_and_the_node_have_what_tools_require(watched):
     assert sum(each for each in memory.values() if isinstance(each, int)) == memory["total"]["rss"]
     assert api.get("/api/nodes/watched?memory=true")["memory"].keys() == memory.keys()
     assert api.send("GET", "/api/nodes/other/memory").status == 404
+
+
+def test_an_answer_has_its_phrase_and_an_offer_of_http2_is_declined(watched):
+    with closing(HTTPConnection(HOST, watched.api.port, timeout=TIMEOUT_S)) as connection:
+        offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": ""}
+        for target, expected in (("/health", (200, "OK")), ("/api/overview", (401, "Unauthorized"))) * 2:
+            connection.request("GET", target, headers=offer)
+            with connection.getresponse() as response:
+                assert (response.status, response.reason) == expected
+                response.read()
 
 
 def test_probes_see_the_real_listeners_and_certificates(watched):
