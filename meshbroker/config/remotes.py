@@ -10,6 +10,7 @@ from meshbroker.config.errors import BadValue
 
 PULL = "pull"
 PUSH = "push"
+LOCAL = "local"
 AMQP_091 = "0-9-1"
 AMQP_10 = "1.0"
 THIS_NODE = "{node}"  # in the user of an upstream's URL
@@ -20,7 +21,7 @@ class RemoteSettings:
     """Once loaded, each `Url` holds the password and the files for TLS."""
 
     name: str
-    url: tuple[Url, ...]
+    url: tuple[Url, ...] = ()
     vhost: str = "/"
     password_file: Path | None = None
     password_env: str | None = None
@@ -30,13 +31,17 @@ class RemoteSettings:
 
     def __post_init__(self) -> None:
         checks.node_name(self.name)
-        if not self.url:
-            raise BadValue("is an empty list; give at least one URL", key="url")
+        if self.dials and not self.url:
+            raise BadValue('is missing; add url = "..."', key="url")
         checks.at_most_one(self, "password_file", "password_env")
         checks.both_or_neither(self, "certificate_file", "key_file")
         for key in ("ca_file", "certificate_file"):
             if getattr(self, key) is not None and not all(url.tls for url in self.url):
                 raise BadValue("is set, but amqp:// in url means no TLS; use amqps://", key=key)
+
+    @property
+    def dials(self) -> bool:
+        return True
 
 
 @dataclass(frozen=True)
@@ -82,8 +87,16 @@ class UpstreamSettings(RemoteSettings):
 
 
 @dataclass(frozen=True)
+class _ThisNode(Url):
+    """Stands where a route that dials has its URL."""
+
+    def __str__(self) -> str:
+        return "this node" if self.vhost == "/" else f"vhost {self.vhost!r} of this node"
+
+
+@dataclass(frozen=True)
 class RouteSettings(RemoteSettings):
-    """A queue to move to or from another broker."""
+    """A queue to move to or from another broker, or within this node."""
 
     protocol: str = AMQP_091
     direction: str = PULL
@@ -91,18 +104,45 @@ class RouteSettings(RemoteSettings):
     to_queue: str | None = None
     to_exchange: str | None = None
     routing_key: str | None = None
+    to_vhost: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.one_of("protocol", self.protocol, (AMQP_091, AMQP_10))
-        checks.one_of("direction", self.direction, (PULL, PUSH))
-        for key in ("queue", "to_queue", "to_exchange"):
+        checks.one_of("direction", self.direction, (PULL, PUSH, LOCAL))
+        for key in ("queue", "to_queue", "to_exchange", "to_vhost"):
             if getattr(self, key) is not None:
                 checks.name(key, getattr(self, key))
         checks.at_most_one(self, "to_queue", "to_exchange")
         checks.short_string("routing_key", self.routing_key)
         if self.routing_key is not None and self.to_exchange is None:
             raise BadValue("is set without to_exchange; add that, or name a to_queue", key="routing_key")
+        if self.direction == LOCAL:
+            self._check_local()
+        elif self.to_vhost is not None:
+            raise BadValue("is for a local route; name the other broker's in url", key="to_vhost")
+
+    def _check_local(self) -> None:
+        for key in ("url", "password_file", "password_env", "ca_file", "certificate_file"):
+            if getattr(self, key):
+                raise BadValue("is set, but a local route dials nobody; remove it", key=key)
+        if self.protocol != AMQP_091:
+            raise BadValue("is set, but a local route dials nobody; remove it", key="protocol")
+        if (
+            self.to_vhost in (None, self.vhost)
+            and not self.to_exchange
+            and self.destination_key == self.source
+        ):
+            raise BadValue("would move a queue into itself; set to_queue, to_exchange or to_vhost")
+
+    @property
+    def dials(self) -> bool:
+        return self.direction != LOCAL
+
+    @property
+    def places(self) -> tuple[Url, ...]:
+        """Where its other end may be."""
+        return self.url or (_ThisNode(vhost=self.to_vhost or self.vhost),)
 
     @property
     def source(self) -> str:

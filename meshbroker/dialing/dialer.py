@@ -55,6 +55,10 @@ class Dialer(Caller):
         """Whether it is up, with the other end's heartbeat overdue."""
         return self.up and self.endpoint is not None and self.endpoint.silent
 
+    def connect(self, patience_s: float) -> None:
+        self.endpoint = self.dials.dial(self.url)
+        self.speak(self.endpoint, patience_s)
+
     def speak(self, endpoint: Dialled, patience_s: float) -> None:
         """Give it a handler. The other end has `patience_s` for its first word."""
         raise NotImplementedError
@@ -167,5 +171,4 @@ class Dialer(Caller):
         settled_down = self.reconnects < 0 or self.clock.now - self.since > self.context.limits.grace_s
         if settled_down and self._rounds % _PATIENT_EVERY == _PATIENT_EVERY - 1:
             patience_s = self.context.limits.handshake_s
-        self.endpoint = self.dials.dial(self.url)
-        self.speak(self.endpoint, patience_s)
+        self.connect(patience_s)

@@ -178,7 +178,7 @@ def restore_standoffs(context: Context) -> dict[StandoffKey, Standoff]:
     standoffs: dict[StandoffKey, Standoff] = {}
     settings = context.settings
     takers = {(each.vhost, taker_of(each)) for each in settings.upstreams}
-    takers |= {(each.vhost, taker_of(each)) for each in settings.routes}
+    takers |= {(each.vhost, taker_of(each)) for each in settings.routes if each.url}
     samples = {_standoff_key(each): _decode_sample(each) for each in context.restored.pop(SAMPLE_KIND, [])}
     for fields in context.restored.get(STANDOFF_KIND, []):
         key = _standoff_key(fields)

@@ -14,7 +14,7 @@ from meshbroker.dialing.dials import RETRY_S, Dials, Ending
 from meshbroker.dialing.reader import NO_PROPERTIES, Receipt, Recipient
 from meshbroker.dialing.remote import Remote
 from meshbroker.dialing.standoff import NONE_CAN_PASS, Sample, Standoff, taker_of
-from meshbroker.routes.route import Route, refusal_there
+from meshbroker.routes.route import Route
 from meshbroker.wire.values.errors import AmqpError
 
 _CREDIT: Final = 2000
@@ -139,7 +139,7 @@ class Mover(Recipient):
         self._review.schedule()
 
     def interrupted(self, code: int, text: str) -> None:
-        self._route.report(refusal_there(f"queue {self._route.queue_name!r}", code, text))
+        self._route.report(self._route.refusal_there(f"queue {self._route.queue_name!r}", code, text))
 
     def drained(self) -> None:
         self._review.schedule()

@@ -23,7 +23,7 @@ from meshbroker.dialing.remote import Remote
 from meshbroker.dialing.writer import LOST, UNFIT, Author, Writer
 from meshbroker.federation.upstreams.foreign.loans import ForeignLoan
 from meshbroker.operations.consuming import start_consumer
-from meshbroker.routes.route import Route, refusal_there
+from meshbroker.routes.route import Route
 from meshbroker.wire.values.errors import AmqpError, Code
 
 _MOST_UNCONFIRMED: Final = 4096
@@ -159,12 +159,12 @@ class Push(Route):
 
     def refused(self, code: int, text: str) -> None:
         if not self._ready:
-            self._there = refusal_there(self.destination, code, text)
+            self._there = self.refusal_there(self.destination, code, text)
         elif len(self._lost) == 1:
-            self._put_aside(self._lost.pop(), refusal_there("a message", code, text), False)
+            self._put_aside(self._lost.pop(), self.refusal_there("a message", code, text), False)
             if code != Code.PRECONDITION_FAILED:  # the fault is not that message's own
                 self._halted = True
-                self._hitch = refusal_there(self.destination, code, text)
+                self._hitch = self.refusal_there(self.destination, code, text)
         self._open_timer.after(0 if self._ready else RETRY_S)
         self._writer_ended()
 
@@ -189,14 +189,14 @@ class Push(Route):
         elif result == LOST:
             self._lost.append(entry)
         elif result == UNFIT:
-            self._put_aside(entry, refusal_there("a message", Code.PRECONDITION_FAILED, reason), False)
+            self._put_aside(entry, self.refusal_there("a message", Code.PRECONDITION_FAILED, reason), False)
         elif result != UNROUTABLE:
             why = f": {reason!r}" if reason else ""
-            self._put_aside(entry, f"{self.destination} at the other broker refuses a message{why}", True)
+            self._put_aside(entry, f"{self.destination} at {self.other} refuses a message{why}", True)
         elif self.exchange_name:
             self._put_aside(entry, f"{self.destination} there routes the key {key!r} to no queue", True)
         else:
-            self._put_aside(entry, refusal_there(self.destination, Code.NOT_FOUND, ""), True)
+            self._put_aside(entry, self.refusal_there(self.destination, Code.NOT_FOUND, ""), True)
         self._review.schedule()
 
     # What could not be moved

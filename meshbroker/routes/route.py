@@ -26,10 +26,11 @@ _FINISH_MOST_S: Final = 20.0
 class Route(Dialer):
     def __init__(self, dials: Dials, vhost: VirtualHost, settings: RouteSettings) -> None:
         where = "" if settings.vhost == "/" else f" in vhost {settings.vhost!r}"
-        super().__init__(dials, f"route {settings.name}{where}", settings.url)
+        super().__init__(dials, f"route {settings.name}{where}", settings.places)
         self.settings = settings
         self.name = settings.name
         self.vhost = vhost
+        self.other = "the other broker"
         self.moved = 0  # in this boot
         self.queue_name = settings.source
         self.exchange_name = settings.to_exchange or ""
@@ -67,6 +68,11 @@ class Route(Dialer):
                 log.warning("%s waits: %s", self.label, obstacle)
             else:
                 log.info("%s no longer waits", self.label)
+
+    def refusal_there(self, what: str, code: int, text: str) -> str:
+        if code == Code.NOT_FOUND:
+            return f"{self.other} has no {what}"
+        return f"{self.other} refuses {what}: {text!r}"
 
     def hang_up(self, reason: str) -> None:
         if not self.busy:
@@ -125,9 +131,3 @@ class Route(Dialer):
 
     def _finish(self) -> None:
         super().hang_up(self.finishing)
-
-
-def refusal_there(what: str, code: int, text: str) -> str:
-    if code == Code.NOT_FOUND:
-        return f"the other broker has no {what}"
-    return f"the other broker refuses {what}: {text!r}"

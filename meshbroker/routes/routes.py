@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from meshbroker.broker.base.clock import Timer
 from meshbroker.broker.vhost import VirtualHost
-from meshbroker.config.remotes import PUSH, RemoteSettings
+from meshbroker.config.remotes import LOCAL, PUSH, RemoteSettings, RouteSettings
 from meshbroker.dialing.dials import Dials
+from meshbroker.routes.local import Local
 from meshbroker.routes.pull import Pull
 from meshbroker.routes.push import Push
 from meshbroker.routes.route import Route
@@ -39,8 +40,7 @@ class Routes:
             del self.by_key[key]
         for key, settings in wanted.items():
             if key not in self.by_key:
-                kind = Push if settings.direction == PUSH else Pull
-                self.by_key[key] = kind(self._dials, self._vhosts[settings.vhost], settings)
+                self.by_key[key] = self._route(settings)
                 self.by_key[key].on_finished = self._finished
                 if key in paused:
                     self.by_key[key].pause()
@@ -53,6 +53,12 @@ class Routes:
 
     def finishing(self) -> bool:
         return any(route.finishing for route in self.by_key.values())
+
+    def _route(self, settings: RouteSettings) -> Route:
+        vhost = self._vhosts[settings.vhost]
+        if settings.direction == LOCAL:
+            return Local(self._dials, vhost, settings, self._vhosts[settings.to_vhost or settings.vhost])
+        return (Push if settings.direction == PUSH else Pull)(self._dials, vhost, settings)
 
     def _finished(self) -> None:
         if self._when_stopped is None:

@@ -8,6 +8,7 @@ from tests.support.paths import ROOT
 
 DOCS = ROOT / "docs/guides"
 ROUTE = '[[routes]]\nname = "jobs"\nurl = "amqps://ann@hub"\n'
+LOCAL = '[[routes]]\nname = "near"\ndirection = "local"\n'
 
 
 @pytest.mark.parametrize(
@@ -40,7 +41,7 @@ def test_a_routes_certificate_files_are_checked_at_the_start(load_text):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ('direction = "out"', "routes[0].direction is 'out'; use one of: pull, push"),
+        ('direction = "out"', "routes[0].direction is 'out'; use one of: pull, push, local"),
         ('protocol = "1"', "routes[0].protocol is '1'; use one of: 0-9-1, 1.0"),
         ('queue = ""', "routes[0].queue is empty"),
         ('to_queue = "a"\nto_exchange = "b"', "routes[0].to_exchange is set, and so is to_queue"),
@@ -48,6 +49,10 @@ def test_a_routes_certificate_files_are_checked_at_the_start(load_text):
         ('vhost = "other"', "routes[0].vhost is 'other', which is not declared"),
         ('key_file = "k.pem"', "routes[0].key_file is set without certificate_file"),
         ('password_file = "absent"', "routes[0].password_file names a file that"),
+        ('to_vhost = "/"', "routes[0].to_vhost is for a local route"),
+        ('direction = "local"', "routes[0].url is set, but a local route dials nobody"),
+        (LOCAL, "routes[1] would move a queue into itself"),
+        (LOCAL + 'to_vhost = "gone"', "routes[1].to_vhost is 'gone', which is not declared"),
         (ROUTE, "routes[1].name is 'jobs', a duplicate of routes[0].name"),
     ],
 )
@@ -55,7 +60,9 @@ def test_a_mistake_in_a_route_is_named(refusal, keys, message):
     assert refusal(ROUTE + keys).startswith(message)
 
 
-@pytest.mark.parametrize(("page", "counts"), [("routes.md", [(2, 0), (1, 0)]), ("rabbitmq.md", [(0, 1)])])
+@pytest.mark.parametrize(
+    ("page", "counts"), [("routes.md", [(2, 0), (1, 0), (1, 0)]), ("rabbitmq.md", [(0, 1)])]
+)
 def test_the_examples_in_a_page_load(load_text, page, counts):
     examples = re.findall(r"```toml\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
     assert [(len(each.routes), len(each.upstreams)) for each in map(load_text, examples)] == counts

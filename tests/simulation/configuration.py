@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from meshbroker.config.addresses import Url
-from meshbroker.config.remotes import PULL, RouteSettings
+from meshbroker.config.remotes import LOCAL, PULL, RouteSettings
 from meshbroker.config.settings import LimitSettings, NodeSettings, Settings
 from meshbroker.config.topology import (
     BindingSettings,
@@ -165,6 +165,10 @@ def _routes(plan, region):
         )
         if here == region:
             to = {"to_exchange": EVENTS, "routing_key": route.key} if route.key else {"to_queue": INBOX}
+            if route.direction == LOCAL:
+                to |= {"to_vhost": "/"} if route.edited else {}
+                yield RouteSettings(f"from-{route.source}", direction=LOCAL, queue=OUTBOX, **to)
+                continue
             url = _url(plan, here, there, "route", route.port)
             url += (replace(url[0], user="nobody"),) * route.edited
             yield RouteSettings(f"from-{route.source}", url, direction=route.direction, queue=OUTBOX, **to)

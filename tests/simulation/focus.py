@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from meshbroker.config.remotes import PULL, PUSH
+from meshbroker.config.remotes import LOCAL, PULL, PUSH
 from tests.simulation import delays, features, moves, reach, upgrades
 from tests.simulation.plan import (
     AMPLE_GRACE_S,
@@ -130,6 +130,17 @@ def _routes(plan, random):
     source = random.choice("ab")
     plan.routes[source] = Route(random.choice([PULL, PUSH]), source, "c", KEYS[0])
     plan.bindings["c", AUDIT], plan.buffer_bytes = "#", 600
+
+
+def _local_routes(plan, random):
+    if random.random() < 0.5:
+        _routes(plan, random)
+    else:
+        _orderly(plan, random)
+    for source, route in plan.routes.items():
+        plan.routes[source] = Route(LOCAL, source, source, route.key)
+        if route.key:
+            plan.bindings[source, AUDIT] = "#"
 
 
 def _orderly(plan, random):
@@ -300,6 +311,7 @@ FOCI = {
     "expiry": _expiry,
     "routes": _routes,
     "orderly": _orderly,
+    "local-routes": _local_routes,
     "twins": _twins,
     "sole": _sole,
     "timeouts": _timeouts,

@@ -1,7 +1,7 @@
 """Looks inside the nodes. Each function yields what is not yet as it should be."""
 
 from meshbroker.broker.base.names import SHARES_PREFIX
-from meshbroker.config.remotes import PULL
+from meshbroker.config.remotes import LOCAL, PULL
 from tests.simulation import reach
 from tests.simulation.plan import EVENTS, JOBS, TWIN
 
@@ -134,7 +134,9 @@ def leaks(world):
         buffers = federation.exchanges.buffers.by_name
         homes = [each.name for upstreams in plan.upstreams.values() for each in upstreams]
         dialled = homes + [
-            each.source if each.direction == PULL else each.target for each in plan.routes.values()
+            each.source if each.direction == PULL else each.target
+            for each in plan.routes.values()
+            if each.direction != LOCAL
         ]
         routes = [
             *federation.links.replies.routes.table.values(),

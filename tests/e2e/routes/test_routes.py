@@ -430,3 +430,23 @@ def test_large_messages_of_one_size_arrive_once_although_some_have_to_wait(mesh,
     arrived = sorted(bodies(target.collect("in", 12))) == sent
     assert arrived
     assert not target.drain("in")
+
+
+def test_a_local_route_waits_for_room_keeps_the_order_and_outlasts_a_crash(mesh, source):
+    source.add("vhosts", name="other")
+    source.add_queue("narrow", arguments={"x-max-length": 2, "x-overflow": "reject-publish"}, vhost="other")
+    source.add("routes", name="r", direction="local", queue="out", to_vhost="other", to_queue="narrow")
+    mesh.start()
+    jobs = [*batch("job", 4), b"large" * 1_000_000]
+    source.publish("out", jobs)
+    source.wait_log("route r waits: queue 'narrow' at vhost 'other' of this node refuses a message")
+    source.kill()
+    source.start()
+    there, taken = source.channel(vhost="other"), []
+
+    def take_one():
+        taken.extend(filter(None, [there.basic_get("narrow", auto_ack=True)[2]]))
+        return jobs[-1] in taken
+
+    wait_until(take_one, "the last message")
+    assert list(dict.fromkeys(taken)) == jobs
