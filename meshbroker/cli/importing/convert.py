@@ -22,19 +22,31 @@ def import_definitions(
     """Turn RabbitMQ's exported definitions into a node's file."""
     from meshbroker.cli.importing.draft import Draft
     from meshbroker.cli.importing.export import read_export
-    from meshbroker.cli.importing.federation import add_shovels, add_upstreams
+    from meshbroker.cli.importing.federation import add_upstreams
+    from meshbroker.cli.importing.leftovers import note_leftovers
     from meshbroker.cli.importing.lending import add_copied_exchanges, add_link_tags
+    from meshbroker.cli.importing.policies import add_policies
+    from meshbroker.cli.importing.shovels import add_shovels
     from meshbroker.cli.importing.topology import add_topology
     from meshbroker.cli.importing.users import add_users
 
     export = read_export(file, vhost)
     draft = Draft(name, listen, output)
-    for add in (add_topology, add_users, add_upstreams, add_shovels, add_link_tags, add_copied_exchanges):
+    for add in (
+        add_topology,
+        add_policies,
+        add_users,
+        add_upstreams,
+        add_shovels,
+        add_link_tags,
+        add_copied_exchanges,
+        note_leftovers,
+    ):
         try:
             add(export, draft)
         except Overrun as overrun:
             raise ConfigError(f"{file}: {overrun}; simplify the pattern") from None
-    if vhost is None and not export.vhosts and not draft.items["vhosts"]:
+    if vhost is None and not export.vhosts and draft.names["vhosts", "/"] <= {"/"}:
         draft.note("vhost", "the export lists none, so all is in '/'; --vhost NAME chooses another")
     draft.write()
     for line in draft.summary():

@@ -28,6 +28,10 @@ def label(noun: str, name: str, vhost: str = "/") -> str:
     return f"{noun} {name!r}" + ("" if vhost == "/" else f" in vhost {vhost!r}")
 
 
+def if_set(**values: object) -> Table:
+    return {key: value for key, value in values.items() if value}
+
+
 class Draft:
     def __init__(self, name: str, listen: str, path: Path) -> None:
         for option, check, value in (("--name", NodeSettings, name), ("--listen", Address.parse, listen)):
@@ -82,6 +86,12 @@ class Draft:
         )
         return True
 
+    def unused(self, table: str, vhost: str, name: str) -> str:
+        """That name, or one like it if it is taken."""
+        while name in self.names[table, vhost] or (table, name) == ("upstreams", self.name):
+            name += "_"
+        return name
+
     def keep_password(self, item: Table, password: str) -> None:
         """`item` is in the draft. Names may differ only in case or vhost, so the files are numbered."""
         path = self._path.with_name(
@@ -128,7 +138,7 @@ class Draft:
             yield ""
             yield "A node with users lends only what it federates. An export does not show which queues other"
             yield "brokers take from this one: if any do, add a policy with federated = true for those."
-        if self.items["upstreams"] or self.items["routes"]:
+        if any("url" in item for item in self.items["upstreams"] + self.items["routes"]):
             yield ""
             yield "Its [[upstreams]] and [[routes]] take messages once the node runs."
             yield "Comment them out for as long as RabbitMQ's own should have those."

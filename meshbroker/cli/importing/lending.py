@@ -44,9 +44,7 @@ def add_copied_exchanges(export: Export, draft: Draft) -> None:
     for vhost, exchanges in copied.items():
         if not exchanges:
             continue
-        name = "copied-downstream"
-        while name in draft.names["policies", vhost]:
-            name += "_"
+        name = draft.unused("policies", vhost, "copied-downstream")
         pattern = f"^({'|'.join(map(re.escape, sorted(exchanges)))})$"
         item = {"name": name, "vhost": vhost, "pattern": pattern, "apply_to": "exchanges", "federated": True}
         what = label("policy", name, vhost)

@@ -1,44 +1,21 @@
-"""Virtual hosts, exchanges, queues, bindings and policies, from an export."""
-
-import re
+"""Virtual hosts, exchanges, queues and bindings, from an export."""
 
 from meshbroker.broker.broker import trial_broker
 from meshbroker.broker.queues.options import QueueSpec, compared, options_for, unmet_safeguards
 from meshbroker.broker.routing.exchange import ExchangeSpec
 from meshbroker.broker.vhost import VirtualHost
-from meshbroker.cli.importing.draft import Draft, label
-from meshbroker.cli.importing.export import Binding, Exchange, Export, Policy, Queue, Table
-from meshbroker.config.patterns import MATCH_S, Overrun, shared_pattern
+from meshbroker.cli.importing.draft import Draft, if_set, label
+from meshbroker.cli.importing.export import Binding, Exchange, Export, Queue, Table, Vhost
+from meshbroker.cli.importing.leftovers import note_limits
 from meshbroker.config.settings import Settings
-from meshbroker.config.topology import BUILT_IN_TYPES, DELAYED_TYPE, STANDARD_EXCHANGES, PolicySettings
+from meshbroker.config.topology import BUILT_IN_TYPES, DELAYED_TYPE, STANDARD_EXCHANGES
 from meshbroker.wire.values.errors import AmqpError
 
-FEDERATION_KEYS = ("federation-upstream", "federation-upstream-set")
-QUEUE_TYPES = {"classic_queues": "classic", "quorum_queues": "quorum"}  # by a policy's apply-to
 PLUGIN_PREFIX = "federation: "
+TYPE = "x-queue-type"
 
-_CLASSIC = ("x-queue-type", "classic")
-_NO_LIMIT = ("delivery-limit", -1)
-_POLICY_KEYS = {
-    "message-ttl": "message_ttl_ms",
-    "expires": "expires_ms",
-    "max-length": "max_length",
-    "max-length-bytes": "max_length_bytes",
-    "overflow": "overflow",
-    "dead-letter-exchange": "dead_letter_exchange",
-    "dead-letter-routing-key": "dead_letter_routing_key",
-    "dead-letter-strategy": "dead_letter_strategy",
-    "consumer-timeout": "consumer_timeout_ms",
-    "delivery-limit": "delivery_limit",
-    "alternate-exchange": "alternate_exchange",
-    # These are in a node's own export.
-    "group-by": "group_by",
-    "retry-delays": "retry_delays_ms",
-    "overflow-after": "overflow_after_ms",
-    "federated": "federated",
-    "lend-to": "lend_to",
-}
-_CONVERTED_PARAMETERS = ("federation-upstream", "federation-upstream-set", "shovel")
+_DEFAULT_DELIVERY_LIMIT = 20  # of a quorum queue, since RabbitMQ 4.0
+_FOR_QUORUM_ONLY = ("x-delivery-limit", "x-dead-letter-strategy")
 
 
 def add_topology(export: Export, draft: Draft) -> None:
@@ -47,50 +24,39 @@ def add_topology(export: Export, draft: Draft) -> None:
     for exchange in export.exchanges:
         _add_exchange(exchange, draft, broker.vhost(exchange.vhost))
     for queue in export.queues:
-        _add_queue(queue, draft, broker.vhost(queue.vhost))
+        add_queue(queue, export, draft, broker.vhost(queue.vhost))
     for binding in export.bindings:
-        _add_binding(binding, draft)
-    for policy in export.policies:
-        _add_policy(policy, export, draft)
-    for each in export.parameters:
-        if each.component not in _CONVERTED_PARAMETERS:
-            draft.leave_out(label(each.component, each.name, each.vhost), "a node has no such parameter")
-    for parameter in export.global_parameters:
-        if parameter.name not in ("cluster_name", "internal_cluster_id"):
-            draft.leave_out(label("global parameter", parameter.name), "a node has no such parameter")
-    for key in export.unknown_lists:
-        draft.leave_out(label("the list", key), "it is no part of an export that this version knows")
-
-
-def names_under(policy: Policy, kind: str, export: Export) -> list[str]:
-    """The exported queues or exchanges that a policy could apply to. Its pattern is valid. May overrun."""
-    if kind == "exchanges":
-        names = [each.name for each in export.exchanges if each.vhost == policy.vhost and not each.internal]
-        names = [*names, *STANDARD_EXCHANGES] if policy.apply_to in ("all", kind) else []
-    else:
-        names = [
-            each.name
-            for each in export.queues
-            if each.vhost == policy.vhost
-            and policy.apply_to in ("all", kind, f"{each.arguments.get('x-queue-type', 'classic')}_queues")
-        ]
-    pattern = shared_pattern(policy.pattern)
-    return [name for name in names if not name.startswith(PLUGIN_PREFIX) and pattern.found_in(name, MATCH_S)]
+        add_binding(binding, draft)
 
 
 def _add_vhosts(export: Export, draft: Draft) -> None:
-    names = [each.name for each in export.vhosts]
-    if not names:  # an export of one vhost does not list it
-        for items in (export.queues, export.exchanges, export.bindings, export.policies, export.parameters):
-            names += [each.vhost for each in items]
-    for name in dict.fromkeys(names):
-        if name != "/":
-            draft.add("vhosts", label("vhost", name), {"name": name})
-    for vhost in export.vhosts:
-        if vhost.metadata.get("default_queue_type", "classic") not in ("classic", "undefined"):
-            draft.note(
-                label("vhost", vhost.name), "new queues are classic, unless their client says otherwise"
-            )
+    vhosts = export.vhosts
+    if not vhosts:  # an export of one vhost may not list it
+        sections = (export.queues, export.exchanges, export.bindings, export.policies, export.parameters)
+        vhosts = [Vhost(name) for name in dict.fromkeys(each.vhost for items in sections for each in items)]
+    if all(vhost.name != "/" for vhost in vhosts):
+        vhosts = [*vhosts, Vhost("/")]
+    has_limit = not export.from_a_node and (export.major_version or 0) >= 4
+    for vhost in vhosts:
+        what = label("vhost", vhost.name)
+        item = if_set(description=vhost.description, tags=vhost.tags)
+        if vhost.default_queue_type == "quorum":
+            item["default_queue_type"] = "quorum"
+        elif vhost.default_queue_type not in ("classic", "undefined"):
+            draft.note(what, f"a new queue is classic, as a node has no type {vhost.default_queue_type!r}")
+        if has_limit:
+            item["default_delivery_limit"] = _DEFAULT_DELIVERY_LIMIT
+        if vhost.name != "/" or item:
+            draft.add("vhosts", what, {"name": vhost.name} | item)
+        note_limits(what, vhost.limits, draft)
+    types = {each.default_queue_type for each in vhosts} | {export.type_of(each) for each in export.queues}
+    if "quorum" in types and not export.from_a_node:
+        draft.note("quorum queues", "a node stores their messages, but does not replicate them")
+        limit = f"default_delivery_limit = {_DEFAULT_DELIVERY_LIMIT}"
+        if has_limit:
+            draft.note("quorum queues", f"as at RabbitMQ 4, each vhost's {limit} drops what keeps failing")
+        elif export.major_version is None:
+            draft.note("quorum queues", f"the file names no version; for RabbitMQ 4's, give a vhost {limit}")
 
 
 def _lasts(item: Queue | Exchange, what: str, draft: Draft) -> bool:
@@ -106,7 +72,10 @@ def _lasts(item: Queue | Exchange, what: str, draft: Draft) -> bool:
 
 def _add_exchange(exchange: Exchange, draft: Draft, trial: VirtualHost) -> None:
     what = label("exchange", exchange.name, exchange.vhost)
-    if exchange.name in ("", *STANDARD_EXCHANGES) or not _lasts(exchange, what, draft):
+    if exchange.name in ("", *STANDARD_EXCHANGES):
+        _note_idle_arguments(what, set(exchange.arguments), draft)
+        return
+    if not _lasts(exchange, what, draft):
         return
     kind = ExchangeSpec(exchange.name, exchange.type, True, False, False, exchange.arguments).router_kind
     if exchange.type == DELAYED_TYPE and not kind:
@@ -121,7 +90,7 @@ def _add_exchange(exchange: Exchange, draft: Draft, trial: VirtualHost) -> None:
         draft.leave_out(what, error.reason)
         return
     item = {"name": exchange.name, "vhost": exchange.vhost, "type": exchange.type}
-    if draft.add("exchanges", what, item | _if_set(internal=exchange.internal, arguments=exchange.arguments)):
+    if draft.add("exchanges", what, item | if_set(internal=exchange.internal, arguments=exchange.arguments)):
         used = {"alternate-exchange", "x-federated"}
         if exchange.type == DELAYED_TYPE:
             used.add("x-delayed-type")
@@ -132,78 +101,62 @@ def _add_exchange(exchange: Exchange, draft: Draft, trial: VirtualHost) -> None:
         _note_idle_arguments(what, exchange.arguments.keys() - used, draft)
 
 
-def _add_queue(queue: Queue, draft: Draft, trial: VirtualHost) -> None:
+def add_queue(queue: Queue, export: Export, draft: Draft, trial: VirtualHost | None = None) -> None:
     what = label("queue", queue.name, queue.vhost)
     if not _lasts(queue, what, draft):
         return
+    kind = export.type_of(queue)
+    if kind == "stream":
+        draft.leave_out(what, "it is a stream")
+        return
+    arguments = queue.arguments | {TYPE: kind}
     try:
-        options_for(trial, QueueSpec(queue.name, True, False, 0, queue.arguments))
+        options_for(
+            trial or trial_broker(Settings()).vhost("/"), QueueSpec(queue.name, True, False, 0, arguments)
+        )
     except AmqpError as error:
         draft.leave_out(what, error.reason)
         return
-    unmet = unmet_safeguards(queue.arguments)
+    if queue.type and kind not in queue.type:
+        draft.note(what, f"it is {kind}, as RabbitMQ takes a type only from {TYPE} or the vhost's default")
+    unmet = unmet_safeguards(arguments)
     if unmet:
         draft.note(what, f"a node refuses its {', '.join(unmet)}, so its clients must stop declaring that")
-    arguments = {
-        key: value for key, value in queue.arguments.items() if (key, value) != _CLASSIC and key not in unmet
-    }
-    if draft.add("queues", what, {"name": queue.name, "vhost": queue.vhost} | _if_set(arguments=arguments)):
-        _note_idle_arguments(what, arguments.keys() - compared(arguments).keys() - {"x-federated"}, draft)
-        if arguments.get("x-queue-type") == "quorum":
-            draft.note("quorum queues", "a node stores their messages, but does not replicate them")
+    ignored = [
+        key for key in _FOR_QUORUM_ONLY if key in arguments and kind == "classic" and not export.from_a_node
+    ]
+    if ignored:
+        draft.note(
+            what,
+            f"its {', '.join(ignored)} is left out, and its clients must stop declaring that: "
+            "RabbitMQ does not apply it to a classic queue, and a node would",
+        )
+    arguments = {key: value for key, value in arguments.items() if key not in (*unmet, *ignored)}
+    if kind == "classic" == export.type_of(Queue(queue.name, queue.vhost)):
+        del arguments[TYPE]  # with no other argument, the first client's are then adopted
+    if draft.add("queues", what, {"name": queue.name, "vhost": queue.vhost} | if_set(arguments=arguments)):
+        idle = arguments.keys() - compared(arguments).keys() - {"x-federated", TYPE}
+        _note_idle_arguments(what, idle, draft)
 
 
-def _add_binding(binding: Binding, draft: Draft) -> None:
-    kind = "queue" if binding.destination_type == "queue" else "exchange"
+def add_binding(binding: Binding, draft: Draft) -> None:
+    kind = binding.destination_type
     what = label(f"binding of {kind} {binding.destination!r} to", binding.source, binding.vhost)
     if not binding.source or binding.destination.startswith(PLUGIN_PREFIX):
         return  # the default exchange's are implied, and the plugin's go with its queues
+    if kind not in ("queue", "exchange"):
+        draft.leave_out(what, "its destination_type is neither queue nor exchange")
+        return
     for table, name in (("exchanges", binding.source), (f"{kind}s", binding.destination)):
         standard = table == "exchanges" and name in STANDARD_EXCHANGES
         if not standard and name not in draft.names[table, binding.vhost]:
-            draft.leave_out(what, f"{name!r} is left out")
+            draft.leave_out(what, f"{name!r} is left out, or is not in the export")
             return
     item: Table = {"source": binding.source, kind: binding.destination, "vhost": binding.vhost}
-    item |= _if_set(routing_key=binding.routing_key, arguments=binding.arguments)
+    item |= if_set(routing_key=binding.routing_key, arguments=binding.arguments)
     draft.add("bindings", what, item)
-
-
-def _add_policy(policy: Policy, export: Export, draft: Draft) -> None:
-    """One that sets nothing is kept too, as it hides those of a lower priority."""
-    what = label("policy", policy.name, policy.vhost)
-    item: Table = {"name": policy.name, "vhost": policy.vhost, "pattern": policy.pattern}
-    item |= _if_set(priority=policy.priority)
-    if (fault := draft.fault(item, PolicySettings)) is not None:
-        draft.leave_out(what, fault)
-        return
-    try:
-        queues = names_under(policy, "queues", export)
-        names_under(policy, "exchanges", export)
-    except Overrun as overrun:
-        draft.leave_out(what, str(overrun))
-        return
-    if policy.apply_to in QUEUE_TYPES:
-        names = "|".join(map(re.escape, queues))
-        item |= {"pattern": f"^({names})$", "apply_to": "queues"}
-        draft.note(what, "a policy cannot choose by a queue's type, so it names the queues that match today")
-    elif policy.apply_to != "all":
-        item["apply_to"] = policy.apply_to
-    for key, value in policy.definition.items():
-        if key in _POLICY_KEYS and (key, value) != _NO_LIMIT:
-            setting = {_POLICY_KEYS[key]: value}
-            if (fault := draft.fault({"name": "x", "pattern": ""} | setting, PolicySettings)) is None:
-                item |= setting
-            else:
-                draft.note(what, f"{key} is left out: {fault}")
-    if idle := sorted(policy.definition.keys() - _POLICY_KEYS.keys() - set(FEDERATION_KEYS)):
-        draft.note(what, f"a node has no {', '.join(idle)}")
-    draft.add("policies", what, item)
 
 
 def _note_idle_arguments(what: str, names: set[str], draft: Draft) -> None:
     if names:
         draft.note(what, f"these arguments have no effect: {', '.join(sorted(names))}")
-
-
-def _if_set(**values: object) -> Table:
-    return {key: value for key, value in values.items() if value}

@@ -1,4 +1,5 @@
 import itertools
+import json
 import re
 
 import pytest
@@ -6,10 +7,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from meshbroker.broker.base.topic import Patterns
+from meshbroker.broker.broker import trial_broker
+from meshbroker.broker.queues.options import QueueSpec, options_for
 from meshbroker.cli.importing.patterns import may_overlap, topic_patterns
 from meshbroker.config.errors import ConfigError
+from meshbroker.config.hashes import matches
 from meshbroker.config.load import load
+from tests.support.paths import ROOT
 
+QUORUM_BY_DEFAULT = {"default_queue_type": "quorum"}
 NAMES = ["".join(each) for length in range(1, 6) for each in itertools.product("ab.", repeat=length)]
 PIECES = st.lists(
     st.sampled_from(["a", "b", r"\.", r"\.", ".*", ".", "^", "$", "|", "(a|b)", r"(\.|$)", "a?"]), max_size=4
@@ -137,12 +143,114 @@ def test_a_policy_keeps_what_guards_its_messages(imported):
     assert result == {"name": "p", "pattern": "", "apply_to": "queues", "consumer_timeout_ms": 5000, **keys}
 
 
-def test_a_policy_for_one_queue_type_spares_the_other(imported):
-    both = queues("a.1", **{"x-queue-type": "quorum"}) + queues("a.2")
-    [result] = imported(queues=both, policies=[policy("p", "^a", 0, "quorum_queues", max_length=1)]).config[
-        "policies"
+def operator_policy(name, *arguments, **definition):
+    value = policy(name, *arguments, **definition)
+    return {"component": "operator_policy", "name": value.pop("name"), "value": value}
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "expected"),
+    [
+        ("classic", "a", {"max_length": 5, "delivery_limit": None}),  # all of "retried" is passed over
+        ("quorum", "a", {"max_length": 1, "delivery_limit": 50, "keeps_dead_letters": False}),
+        ("classic", "lazy", {"max_length": 2}),
+        ("quorum", "lazy", {"max_length": 5, "delivery_limit": 20}),
+        ("classic", "b", {"overflow": "reject-publish-dlx"}),
+        ("quorum", "b", {"overflow": None, "max_length": 5}),
+        ("classic", "b.CAP", {"max_length": 3, "message_ttl_ms": 7, "overflow": "reject-publish-dlx"}),
+        ("quorum", "a.cap", {"max_length": 1, "delivery_limit": 50, "message_ttl_ms": 7}),
+        ("classic", "z.cap", {"max_length": 3}),
+        ("classic", "z.cap.more", {"max_length": 4, "message_ttl_ms": None}),
+    ],
+)
+def test_a_later_queue_gets_from_the_policies_what_rabbitmq_gives(imported, tmp_path, kind, name, expected):
+    policies = [
+        policy(
+            "retried", "^a", 2, "all", max_length=1, delivery_limit=50, dead_letter_strategy="at-least-once"
+        ),
+        policy("lazy", "lazy", 1, queue_mode="lazy", max_length=2),
+        policy("rest", "^[a-l]", max_length=5, overflow="reject-publish-dlx"),
     ]
-    assert result == {"name": "p", "pattern": r"^(a\.1)$", "apply_to": "queues", "max_length": 1}
+    caps = [
+        operator_policy("cap", "(?i)cap", max_length=3, message_ttl=7),
+        operator_policy("more", "more", 1, max_length=4),
+    ]
+    imported(rabbit_version="4.1.0", policies=policies, parameters=caps)
+    vhost = trial_broker(load(tmp_path / "node.toml")).vhosts["/"]
+    options = options_for(vhost, QueueSpec(name, True, False, 0, {"x-queue-type": kind}))
+    assert {key: getattr(options, key) for key in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("document", "vhosts"),
+    [
+        ({"vhosts": [{"name": "/", "default_queue_type": "undefined"}], "rabbit_version": "3.13.7"}, None),
+        (
+            {"vhosts": [{"name": "/", "default_queue_type": "undefined", "metadata": QUORUM_BY_DEFAULT}]},
+            [{"name": "/", **QUORUM_BY_DEFAULT}],
+        ),
+        (
+            {"queues": [], "original_vhost_name": "v", "metadata": QUORUM_BY_DEFAULT},
+            [{"name": "v", **QUORUM_BY_DEFAULT}],
+        ),
+        ({"queues": [], "rabbitmq_version": "4.0.5"}, [{"name": "/", "default_delivery_limit": 20}]),
+        ({"queues": [], "rabbitmq_version": "4.0.5", "product_name": "meshbroker"}, None),
+    ],
+)
+def test_a_vhost_keeps_its_defaults(imported, document, vhosts):
+    assert imported(**document).config.get("vhosts") == vhosts
+
+
+def test_a_plain_password_is_hashed_and_an_unfit_topic_pattern_allows_nothing(imported, tmp_path):
+    result = imported(
+        users=[{"name": "app", "password": "hunter2"}],
+        permissions=[{"user": "app", "configure": "", "write": ".*", "read": ".*"}],
+        topic_permissions=[{"user": "app", "exchange": "amq.topic", "write": "[[:alpha:]]", "read": "^a"}],
+    )
+    [user] = load(tmp_path / "node.toml").users
+    assert matches(user.password_hash, b"hunter2")
+    assert "hunter2" not in result.output + (tmp_path / "node.toml").read_text()
+    assert [(each.write, each.read) for each in user.topic_permissions] == [("(?!)", "^a")]
+
+
+@pytest.mark.parametrize(
+    ("value", "expected", "made"),
+    [
+        ({"dest_uri": "amqp://"}, {"queue": "a", "to_queue": "b"}, ["a", "b"]),
+        ({"dest_uri": "amqp://h/v", "dest_protocol": "local"}, {"to_vhost": "v"}, ["a", "b"]),
+        ({"dest_uri": "amqp://u:hunter2@localhost", "dest_predeclared": True}, {"to_queue": "b"}, ["a"]),
+        (
+            {"dest_uri": "amqp:///v", "dest_queue": None, "src_queue": None, "src_exchange": "amq.topic"},
+            {"queue": "shovel.s", "to_exchange": "amq.topic"},
+            ["shovel.s"],
+        ),
+    ],
+)
+def test_a_shovel_within_the_broker_becomes_a_local_route_with_its_queues(imported, value, expected, made):
+    config = imported(vhosts=[{"name": "v"}], parameters=[shovel(**value)]).config
+    assert config["routes"][0].items() >= (expected | {"direction": "local"}).items()
+    assert [queue["name"] for queue in config["queues"]] == made
+
+
+def test_a_key_that_is_added_anywhere_in_a_real_export_is_reported(imported):
+    def tables(value):
+        if isinstance(value, dict):
+            yield value
+        for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+            yield from tables(each)
+
+    document = json.loads((ROOT / "tests/e2e/cli/rabbitmq-4.json").read_bytes())
+    # Their notes say that all of them is left out.
+    for section, names in {"queues": ["history"], "exchanges": ["dice"], "policies": ["retention"]}.items():
+        document[section] = [each for each in document[section] if each["name"] not in names]
+    document["global_parameters"] = []
+    for binding in document["bindings"]:
+        del binding["arguments"]  # which are copied whole
+    places = list(tables(document))
+    for number, table in enumerate(places):
+        table[f"odd{number}z"] = 1
+    output = imported(**document).output
+    assert [table for number, table in enumerate(places) if f"odd{number}z" not in output] == []
 
 
 @pytest.mark.parametrize(
@@ -160,15 +268,20 @@ def test_a_policy_for_one_queue_type_spares_the_other(imported):
         ({"parameters": [upstream("../../x")]}, "now named '_x'"),
         ({"parameters": [upstream("local")]}, "now named 'local_'"),
         ({"parameters": [upstream(**{"max-hops": 999})]}, "max_hops must be from"),
-        ({"parameters": [shovel(dest_uri="amqp://")]}, "one end on this node"),
-        ({"parameters": [shovel(src_protocol="amqp10")]}, "local end must speak AMQP 0-9-1"),
+        ({"parameters": [shovel(src_uri="amqp://h")]}, "an end on this node"),
+        ({"parameters": [shovel(dest_uri="amqp://", dest_queue="a")]}, "into itself"),
+        ({"parameters": [shovel(dest_uri="amqp:///gone")]}, "no vhost 'gone'"),
+        ({"parameters": [shovel()], "queues": queues("a", **{"x-queue-type": "stream"})}, "bound to no"),
+        ({"queues": queues("q", **{"x-delivery-limit": 1})}, "must stop declaring"),
+        ({"queues": queues("q", **{"x-queue-type": "quorum"})}, "names no version"),
+        ({"source": b'{"queues": [{"name": "q"}], "queues": []}'}, "all but its last 'queues'"),
+        ({"parameters": [shovel(src_protocol="stomp")]}, "is not amqp091"),
         ({"parameters": [shovel(dest_protocol="amqp10", dest_address="/queues/")]}, "is not a name"),
         ({"parameters": [shovel(dest_protocol="amqp10", dest_uri="amqp://h?hostname=x")]}, "sets a hostname"),
         ({"parameters": [shovel(src_delete_after="queue-length")]}, "deletes itself"),
         ({"parameters": [shovel(dest_add_forward_headers=True)]}, "no dest-add-forward-headers"),
         ({"policies": [policy("p", "[[:alpha:]]")]}, "not a Python regular expression"),
         ({"policies": [policy("p", "", delivery_limit=-2)]}, "delivery-limit is left out"),
-        ({"queues": queues("q", **{"x-quorum-initial-group-size": 3})}, "must stop declaring"),
         ({"policies": [policy("p", "", federation_upstream="gone")]}, "not in the export"),
         ({"queues": queues("q", odd=None)}, "holds a null"),
         (
@@ -179,7 +292,7 @@ def test_a_policy_for_one_queue_type_spares_the_other(imported):
         ({"queues": queues("\x1b[2J", **{"x-overflow": "no"})}, r"\x1b[2J"),
         ({"exchanges": [{"name": "e", "type": "x-delayed-message", "durable": True}]}, "x-delayed-message"),
         ({"users": [{"name": "old", "tags": "monitoring, odd"}]}, "no tag 'odd'"),
-        ({"queues": [], "streams": [{}]}, "the list 'streams'"),
+        ({"queues": [], "streams": [{}]}, "its key 'streams'"),
     ],
 )
 def test_what_does_not_fit_gets_a_note_and_the_rest_is_valid(imported, tmp_path, lists, note):
@@ -196,7 +309,7 @@ def test_what_does_not_fit_gets_a_note_and_the_rest_is_valid(imported, tmp_path,
         (b'{"error": "not_authorised"}', "holds no RabbitMQ definitions"),
         (b'{"users": {}}', "users must be a list of objects"),
         (b'{"users": [{"name": 5}]}', r"users\[0\]\.name must be a string"),
-        (b'{"queues": [{"name": "q"}]}', r"queues\[0\]\.durable is missing"),
+        (b'{"exchanges": [{"name": "e"}]}', r"exchanges\[0\]\.type is missing"),
         (b'{"queues": [{"name": "q", "durable": "false"}]}', "must be true or false"),
         (b'{"queues": [{"name": "caf\xe9"}]}', "not UTF-8"),
         (b'{"vhosts": [{"name": "\\ud800"}]}', "not UTF-8"),

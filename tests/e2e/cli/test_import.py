@@ -1,4 +1,4 @@
-"""The two JSON files are what a RabbitMQ 3.10.8 exported: all its definitions, and the vhost shop's alone."""
+"""The JSON files are real exports: all of a RabbitMQ 3.10.8, its vhost shop alone, and all of a 4.0.5."""
 
 import stat
 from functools import partial
@@ -30,7 +30,7 @@ def test_the_command_writes_private_files_that_pass_check_and_prints_no_secret(m
         assert f"is valid: node eu on {HOST}:{port}" in meshbroker("check", "new/eu.toml").stdout
     files = list((tmp_path / "new").iterdir())
     assert {stat.S_IMODE(path.stat().st_mode) for path in files} == {0o600}
-    assert [path.read_text() for path in files if path.suffix == ".password"] == [LINK_PASSWORD + "\n"] * 4
+    assert [path.read_text() for path in files if path.suffix == ".password"] == [LINK_PASSWORD + "\n"] * 5
     assert "l1nk" not in result.stdout + (tmp_path / "new/eu.toml").read_text(encoding="utf-8")
     assert "aF+jsFPX" not in result.stdout
 
@@ -40,26 +40,26 @@ def test_it_lists_what_it_could_not_carry_over(imported):
     expected = [
         ("exchange 'scratch'", "not durable"),
         ("queue 'session'", "auto-delete"),
-        ("queue 'audit'", "'stream' is not supported"),
-        ("binding of queue 'audit'", "left out"),
+        ("queue 'audit'", "a stream"),
         ("queue 'jobs.ledger'", "x-quorum-initial-group-size"),
+        ("policy 'jobs'", "none of it reaches quorum queues"),
+        ("binding of queue 'audit'", "left out"),
         ("quorum queues", "replicate"),
         ("queue 'federation: ", "plugin"),
         ("exchange 'federation: ", "plugin"),
         ("policy 'jobs'", "ha-mode"),
         ("policy 'reports'", "only the 2 that match today"),
-        ("operator_policy 'cap'", "left out"),
-        ("vhost-limits 'limits'", "left out"),
+        ("operator policy 'cap'", "now a policy"),
+        ("vhost 'shop'", "max-connections"),
         ("user 'guest'", "loopback"),
         ("user 'idle'", "no permission"),
         ("user 'ancient'", "hash-password"),
-        ("user 'ops'", "policymaker"),
         ("user 'ops'", "oncall"),
-        ("topic permissions of user 'shop-app'", "ANY routing key"),
         ("upstream 'eu west'", "options in its URI"),
         ("upstream 'eu west'", "now named 'eu_west'"),
         ("upstream 'eu west'", "expires"),
-        ("shovel 'tap'", "empties a queue"),
+        ("shovel 'tap'", "new durable queue"),
+        ("shovels to exchanges", "holds it back"),
         ("user 'link'", "eu_west and us can borrow"),
         ("policy 'copied-downstream'", "other brokers copy"),
     ]
@@ -165,3 +165,65 @@ def test_it_warns_that_upstreams_and_routes_start_with_the_node(imported):
 def test_an_export_that_windows_saved_is_read(imported, encoding):
     config = imported(EXPORT.read_text(encoding="utf-8").encode(encoding)).config
     assert "café" in [queue["name"] for queue in config["queues"]]
+
+
+def rejections_until_it_fails(channel, queue, most):
+    publish(channel, queue, b"poison")
+    for count in range(most):
+        method = channel.basic_get(queue)[0]
+        if method is None:
+            return count
+        channel.basic_reject(method.delivery_tag, requeue=True)
+    return most
+
+
+def test_the_clients_of_a_rabbitmq_4_carry_on_unchanged(imported, channel_as, tmp_path):  # noqa: F811
+    link = user("link", "link-secret", read=".*", write=".*")
+    with Node("far", {"users": [link], "queues": [{"name": "commands"}]}) as far:
+        export = EXPORT.with_name("rabbitmq-4.json").read_bytes()
+        config = imported(export.replace(b"127.0.0.1:6139", f"{HOST}:{far.port}".encode())).config
+        del config["node"], config["amqp"], config["upstreams"]
+        for route in filter(lambda route: "url" in route, config["routes"]):
+            route["password_file"] = str(tmp_path / route["password_file"])
+        with Node(config=config) as node:
+            app = channel_as(node.port, "app", "app-secret", "shop")
+            classic = {"x-queue-type": "classic"}
+            for queue, arguments in {
+                "orders": {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "failed"},
+                "patient": {"x-delivery-limit": -1},
+                "ledger": {"x-single-active-consumer": True, "x-consumer-timeout": 600_000},
+                "jobs.quorum": {},
+                "jobs.classic": classic | {"x-max-priority": 5},
+                "capped.later": classic,
+                "later": {},
+            }.items():
+                app.queue_declare(queue, durable=True, arguments=arguments)
+            app.exchange_declare(
+                "spread", "x-consistent-hash", False, True, arguments={"hash-header": "customer"}
+            )
+
+            limits = {"orders": 21, "later": 21, "patient": 25, "jobs.quorum": 3, "jobs.classic": 25}
+            assert {queue: rejections_until_it_fails(app, queue, 25) for queue in limits} == limits
+            publish(app, "capped.later", b"fits")
+            with pytest.raises(NackError):
+                publish(app, "capped.later", b"past the operator's max-length")
+
+            publish(app, "order.new", b"new", exchange="events")
+            app.basic_publish("events", "order.paid", b"paid", persistent(headers={"paid": True}))
+            publish(app, "any", b"hashed", exchange="spread")
+            publish(app, "outbox", b"sent")
+            publish(channel_as(far.port, "link", "link-secret", "/"), "commands", b"pulled")
+            for vhost, queue, body in [
+                ("shop", "orders", b"new"),
+                ("audit", "trail", b"new"),
+                ("shop", "ledger", b"paid"),
+                ("shop", "paid", b"paid"),
+                ("shop", "shard", b"hashed"),
+                ("/", "inbox", b"sent"),
+                ("shop", "commands", b"pulled"),
+            ]:
+                ops = channel_as(node.port, "ops", "ops-secret", vhost)
+                assert wait_until(partial(drain, ops, queue), queue) == [body]
+            assert drain(app, "failed") == [b"poison"] * 2
+            with refused(403):
+                publish(app, "refund.new", b"outside its topics", exchange="events")

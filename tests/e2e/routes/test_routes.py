@@ -442,7 +442,7 @@ def test_a_local_route_waits_for_room_keeps_the_order_and_outlasts_a_crash(mesh,
     source.wait_log("route r waits: queue 'narrow' at vhost 'other' of this node refuses a message")
     source.kill()
     source.start()
-    there, taken = source.channel(vhost="other"), []
+    there, taken = source.channel(virtual_host="other"), []
 
     def take_one():
         taken.extend(filter(None, [there.basic_get("narrow", auto_ack=True)[2]]))
