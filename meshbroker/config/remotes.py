@@ -21,7 +21,7 @@ class RemoteSettings:
     """Once loaded, each `Url` holds the password and the files for TLS."""
 
     name: str
-    url: tuple[Url, ...] = ()
+    url: tuple[Url, ...]
     vhost: str = "/"
     password_file: Path | None = None
     password_env: str | None = None
@@ -32,7 +32,7 @@ class RemoteSettings:
     def __post_init__(self) -> None:
         checks.node_name(self.name)
         if self.dials and not self.url:
-            raise BadValue('is missing; add url = "..."', key="url")
+            raise BadValue("is an empty list; give at least one URL", key="url")
         checks.at_most_one(self, "password_file", "password_env")
         checks.both_or_neither(self, "certificate_file", "key_file")
         for key in ("ca_file", "certificate_file"):
@@ -98,6 +98,7 @@ class _ThisNode(Url):
 class RouteSettings(RemoteSettings):
     """A queue to move to or from another broker, or within this node."""
 
+    url: tuple[Url, ...] = ()
     protocol: str = AMQP_091
     direction: str = PULL
     queue: str | None = None
@@ -107,9 +108,11 @@ class RouteSettings(RemoteSettings):
     to_vhost: str | None = None
 
     def __post_init__(self) -> None:
+        checks.one_of("direction", self.direction, (PULL, PUSH, LOCAL))
+        if self.dials and not self.url:
+            raise BadValue('is missing; add url = "...", or direction = "local"', key="url")
         super().__post_init__()
         checks.one_of("protocol", self.protocol, (AMQP_091, AMQP_10))
-        checks.one_of("direction", self.direction, (PULL, PUSH, LOCAL))
         for key in ("queue", "to_queue", "to_exchange", "to_vhost"):
             if getattr(self, key) is not None:
                 checks.name(key, getattr(self, key))

@@ -19,6 +19,7 @@ from meshbroker.config.os_errors import in_words
 from meshbroker.config.settings import NodeSettings, Settings
 from meshbroker.config.structure import make_converter
 from meshbroker.exchanges.installed import Installed
+from meshbroker.log import log
 
 _TABLES = ("vhosts", "users", "exchanges", "queues", "bindings", "policies", "upstreams", "routes")
 _KINDS = {table: get_args(get_type_hints(Settings)[table])[0] for table in _TABLES}
@@ -30,6 +31,15 @@ def label(noun: str, name: str, vhost: str = "/") -> str:
 
 def if_set(**values: object) -> Table:
     return {key: value for key, value in values.items() if value}
+
+
+def _try_quietly(settings: Settings) -> None:
+    """The notes say what a node would log."""
+    log.disabled = True
+    try:
+        trial_broker(settings, Installed(settings).find)
+    finally:
+        log.disabled = False
 
 
 class Draft:
@@ -115,7 +125,7 @@ class Draft:
                         undo.callback(path.unlink)
                         file.write(text)
                 settings = load(self._path)
-                trial_broker(settings, Installed(settings).find)
+                _try_quietly(settings)
                 undo.pop_all()
         except FileExistsError as error:
             raise ConfigError(

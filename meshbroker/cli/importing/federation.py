@@ -1,9 +1,12 @@
 """Federation upstreams, and the policies that use them, from an export."""
 
+import re
+from dataclasses import replace
+
 from meshbroker.cli.importing.draft import Draft, label
 from meshbroker.cli.importing.export import Export, Parameter, Policy, Table
 from meshbroker.cli.importing.patterns import is_literal, may_overlap, topic_patterns
-from meshbroker.cli.importing.policies import names_under
+from meshbroker.cli.importing.policies import covers, names_under
 from meshbroker.cli.importing.remotes import Unfit, add_remote, names_no_host, note_idle_keys, value_of
 
 _OF_ONE_TYPE = ("classic_queues", "quorum_queues")
@@ -68,14 +71,23 @@ def _patterns(
         if upstream.name not in members or policy.name not in draft.names["policies", policy.vhost]:
             continue
         what = label("policy", policy.name, policy.vhost)
-        if (upstream.value | members[upstream.name]).get(kind.removesuffix("s")):
-            draft.note(what, f"its {kind} have another name at {upstream.name!r}, so they are not federated")
-            continue
+        if theirs := (upstream.value | members[upstream.name]).get(kind.removesuffix("s")):
+            names = names_under(policy, kind, export)
+            if not isinstance(theirs, str) or not is_literal(theirs) or not covers(policy, theirs):
+                draft.note(
+                    what, f"its {kind} have another name at {upstream.name!r}, so they are not federated"
+                )
+                continue
+            if set(names) - {theirs}:
+                draft.note(
+                    what, f"only {theirs!r} is federated, as the rest have another name at {upstream.name!r}"
+                )
+            policy = replace(policy, pattern=f"^{re.escape(theirs)}$")
         rivals = [
             other
-            for other, theirs in uses
+            for other, used in uses
             if other.priority > policy.priority
-            and upstream.name not in theirs
+            and upstream.name not in used
             and other.name in draft.names["policies", other.vhost]
             and may_overlap(policy.pattern, other.pattern)
         ]

@@ -76,10 +76,10 @@ def names_under(policy: Policy, kind: str, export: Export) -> list[str]:
     else:
         queues = (each for each in export.queues if each.vhost == policy.vhost)
         names = [each.name for each in queues if f"{export.type_of(each)}_queues" in targets]
-    return [name for name in names if not name.startswith(PLUGIN_PREFIX) and _matches(policy, name)]
+    return [name for name in names if not name.startswith(PLUGIN_PREFIX) and covers(policy, name)]
 
 
-def _matches(policy: Policy, name: str) -> bool:
+def covers(policy: Policy, name: str) -> bool:
     return shared_pattern(policy.pattern).found_in(name, MATCH_S)
 
 
@@ -167,7 +167,7 @@ def _for_quorum(policy: Policy, export: Export, draft: Draft) -> Table:
     definition = dict(policy.definition)
     if definition.get("dead-letter-strategy") == AT_LEAST_ONCE:
         queues = (each for each in export.queues if each.vhost == policy.vhost)
-        own = [each.arguments.get("x-overflow") for each in queues if _matches(policy, each.name)]
+        own = [each.arguments.get("x-overflow") for each in queues if covers(policy, each.name)]
         if REJECT_PUBLISH not in ([definition["overflow"]] if "overflow" in definition else own):
             del definition["dead-letter-strategy"]
             draft.note(what, f"{AT_LEAST_ONCE} is left out, as RabbitMQ ignores it without {REJECT_PUBLISH}")
@@ -189,7 +189,7 @@ def _note_quorum_arguments(policies: list[Targeted], export: Export, draft: Draf
         if export.type_of(queue) != "quorum" or not (own or keeps):
             continue
         what = label("queue", queue.name, queue.vhost)
-        definitions = (each.definition for each in best_first[queue.vhost] if _matches(each, queue.name))
+        definitions = (each.definition for each in best_first[queue.vhost] if covers(each, queue.name))
         overflow = next(definitions, {}).get("overflow", own)
         if own and (own != overflow or own == REJECT_PUBLISH_DLX):
             draft.note(what, "its x-overflow had no effect at RabbitMQ, and has here")

@@ -113,9 +113,10 @@ def test_a_better_policy_without_the_upstream_keeps_its_queues_unfederated(impor
 
 def test_a_queue_with_another_name_upstream_is_not_federated_with_a_namesake(imported):
     result = imported(
-        parameters=[upstream(queue="theirs")], policies=[policy("p", "", federation_upstream="far")]
+        parameters=[upstream(queue="theirs"), upstream("same", queue="ours.1")],
+        policies=[policy("p", "^ours", federation_upstream_set="all")],
     )
-    assert "queues" not in result.config["upstreams"][0]
+    assert [each.get("queues") for each in result.config["upstreams"]] == [None, ["ours.1"]]
     assert "another name at 'far'" in result.output
 
 
@@ -137,10 +138,13 @@ def test_a_link_s_user_gets_the_tag_only_if_it_could_write_to_every_queue(import
     assert ("add the tag link" in result.output) == (write != ".*")
 
 
-def test_a_policy_keeps_what_guards_its_messages(imported):
+@pytest.mark.parametrize(("product", "apply_to"), [("RabbitMQ", "quorum_queues"), ("meshbroker", "queues")])
+def test_a_policy_keeps_what_guards_its_messages(imported, product, apply_to):
     keys = {"dead_letter_strategy": "at-least-once", "federated": False, "lend_to": []}
-    [result] = imported(policies=[policy("p", "", consumer_timeout=5000, **keys)]).config["policies"]
-    assert result == {"name": "p", "pattern": "", "apply_to": "queues", "consumer_timeout_ms": 5000, **keys}
+    keys |= {"overflow": "reject-publish"} if product == "RabbitMQ" else {}
+    policies = [policy("p", "", consumer_timeout=5000, **keys)]
+    [result] = imported(product_name=product, policies=policies).config["policies"]
+    assert result == {"name": "p", "pattern": "", "apply_to": apply_to, "consumer_timeout_ms": 5000, **keys}
 
 
 def operator_policy(name, *arguments, **definition):
@@ -241,8 +245,9 @@ def test_a_key_that_is_added_anywhere_in_a_real_export_is_reported(imported):
 
     document = json.loads((ROOT / "tests/e2e/cli/rabbitmq-4.json").read_bytes())
     # Their notes say that all of them is left out.
-    for section, names in {"queues": ["history"], "exchanges": ["dice"], "policies": ["retention"]}.items():
-        document[section] = [each for each in document[section] if each["name"] not in names]
+    for section in ("queues", "exchanges", "policies", "users"):
+        gone = ("history", "dice", "retention", "guest")
+        document[section] = [each for each in document[section] if each["name"] not in gone]
     document["global_parameters"] = []
     for binding in document["bindings"]:
         del binding["arguments"]  # which are copied whole
