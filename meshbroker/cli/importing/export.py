@@ -254,7 +254,9 @@ def _parse(path: Path, unread: list[tuple[str, str]]) -> object:
         raise ConfigError(f"{path} {error}") from None
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
-        raise ConfigError(f"{path} is not valid JSON ({place}): {error.msg}; export it again") from None
+        raise ConfigError(
+            f"{path} is not valid JSON ({place}): {error.msg}; correct that, or export it again"
+        ) from None
     except UnicodeError:
         raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (RecursionError, ValueError):
