@@ -90,7 +90,7 @@ def test_a_node_runs_the_result_with_the_old_passwords(imported, channel_as, tmp
             with pytest.raises(AMQPConnectionError, match="403"):
                 channel_as(node.port, "shop-app", "ops-secret", "shop")
 
-            app.basic_publish("events", "paid", b"by headers", persistent(headers={"paid": True}))
+            app.basic_publish("events", "ordered", b"by headers", persistent(headers={"paid": True}))
             publish(app, "order.new", b"1", b"2", exchange="events")
             with pytest.raises(NackError):
                 publish(app, "jobs.mail", b"past the policy's max-length")
