@@ -65,9 +65,7 @@ class Catalog:
     def _yield_to_file(self, before: Entries) -> None:
         now = self.now
         for key in [key for key in before if key not in now.stored]:
-            cause = (
-                "the config file now defines it" if key in now.fixed else "its user is gone, or is another"
-            )
+            cause = "the config file now defines it" if key in now.fixed else "its user or vhost is gone"
             log.warning("%s was made over HTTP, and is removed from the store: %s", key.describe(), cause)
             self._store(key, before[key], "")
         for key in [key for key in now.stored if key not in before]:

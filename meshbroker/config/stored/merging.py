@@ -49,17 +49,22 @@ class Merger:
         return {} if self.file.users or CLOSED_KEY in stored else self._guest
 
     def settled(self, stored: Entries) -> Entries:
-        """Without what the file has taken over, or what would pass to another user of the same name."""
+        """Without what the file has taken over, or what would pass to a later user or vhost of that name."""
         fixed = self.fixed(stored)
         kept = {key: entry for key, entry in stored.items() if key not in fixed}
         if self.file.users and any(key.kind == USER for key in stored):
             kept[CLOSED_KEY] = Closed()
         users = {key.name for part in (fixed, self.defaults(kept), kept) for key in part if key.kind == USER}
         users -= {key.name for key in stored.keys() - kept.keys() if key.kind == USER}
-        return {key: entry for key, entry in kept.items() if key.kind not in RIGHTS or key.name in users}
+        return {
+            key: entry
+            for key, entry in kept.items()
+            if key.kind not in RIGHTS or key.name in users
+            if key.kind != PERMISSION or Key(VHOST, key.vhost) in fixed or Key(VHOST, key.vhost) in kept
+        }
 
     def visible(self, stored: Entries) -> Entries:
-        """What is stored for a virtual host that has left the file waits, as its queues do."""
+        """The restrictions of a virtual host that has left the file wait for it, as its queues do."""
         every = self.defaults(stored) | self.fixed(stored) | stored
         vhosts = {"", *(key.vhost for key in every if key.kind == VHOST)}
         return {key: entry for key, entry in every.items() if key.vhost in vhosts}

@@ -1,14 +1,17 @@
 """A policy that was written in RabbitMQ's terms."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any, get_args, get_type_hints
 
 from meshbroker.config.errors import BadValue
-from meshbroker.config.policy_keys import FEDERATION_KEYS, POLICY_KEYS, TUNING_KEYS
-from meshbroker.config.topology import NO_DELIVERY_LIMIT, PolicySettings
+from meshbroker.config.policy_keys import FEDERATION_KEYS, PASSED_OVER, POLICY_KEYS, TUNING_KEYS
+from meshbroker.config.topology import PolicySettings
 
 _STREAMS = "streams"
+_QUEUES = ("classic_queues", "quorum_queues")
+_TARGETS = {"all": (*_QUEUES, "exchanges"), "queues": _QUEUES, _STREAMS: ()}
 _TYPES = get_type_hints(PolicySettings)
 _WANTED = {int: "an integer", str: "a string", bool: "true or false"}
 
@@ -30,18 +33,20 @@ class StoredPolicy(PolicySettings):
         keys = json.loads(self.definition).keys()
         return bool(keys) and keys <= {"federated", "lend-to", *FEDERATION_KEYS}
 
-    def in_force(self) -> tuple["StoredPolicy", ...]:
-        """As in RabbitMQ, its delivery limit reaches only quorum queues. The first that fits wins."""
-        if self.apply_to == _STREAMS:
-            return ()
-        if self.delivery_limit is None or self.apply_to in ("quorum_queues", "exchanges"):
-            return (self,)
-        rest = {key: value for key, value in json.loads(self.definition).items() if key != "delivery-limit"}
-        shown = self.definition if self.delivery_limit == NO_DELIVERY_LIMIT else json.dumps(rest)
-        unlimited = replace(self, delivery_limit=None, definition=shown)
-        if self.apply_to == "classic_queues":
-            return (unlimited,)
-        return replace(self, apply_to="quorum_queues"), unlimited
+    def in_force(self) -> Iterator[PolicySettings]:
+        """It passes over the queues that it would in RabbitMQ, but for what it says of links."""
+        keys = json.loads(self.definition).keys()
+        passed = {f"{kind}_queues" for kind, unfit in PASSED_OVER.items() if keys & unfit}
+        targets = _TARGETS.get(self.apply_to, (self.apply_to,))
+        if passed.isdisjoint(targets):
+            yield from [self] if targets else []
+            return
+        for target in targets:
+            if target not in passed:
+                yield replace(self, apply_to=target)
+            elif self.federated is not None or self.lend_to is not None:
+                choice = (self.name, self.pattern, self.vhost, self.priority, target)
+                yield PolicySettings(*choice, federated=self.federated, lend_to=self.lend_to)
 
 
 def policy_from(

@@ -15,7 +15,7 @@ from meshbroker.manage.http.replies import Row, encoded_reply, plain, to_json
 from meshbroker.manage.http.waiting import Paced
 from meshbroker.manage.requests.calls import Call, route
 from meshbroker.manage.requests.logins import ADMINISTRATOR
-from meshbroker.version import VERSION
+from meshbroker.version import RABBITMQ_VERSION, VERSION
 
 _LEFT_OUT = ("policy", "federated", "properties_key", "problem", "routing_errors")
 
@@ -75,7 +75,9 @@ async def _export(call: Call) -> Response:
             if isinstance(binding.destination, Exchange) or _is_declarable(binding.destination):
                 sections["bindings"].append(encode(describe_binding(vhost, binding)))
     head: Row = {"product_name": "meshbroker", "product_version": VERSION}
+    head |= {"rabbit_version": RABBITMQ_VERSION, "rabbitmq_version": RABBITMQ_VERSION}
     if whole:
+        head["global_parameters"] = []
         kinds = {"vhosts": VHOST, "users": USER, "permissions": PERMISSION, "topic_permissions": TOPIC}
         sections = {name: await entries(kind) for name, kind in kinds.items()} | sections
     else:

@@ -27,7 +27,7 @@ from tests.support.waiting import wait_until
 PASSWORD = "s3cret-Pw"
 HASH = hash_password(PASSWORD.encode())
 EVERYTHING = {"configure": ".*", "write": ".*", "read": ".*"}
-SHORT = {"pattern": "^short", "definition": {"max-length": 1, "queue-mode": "lazy"}}
+SHORT = {"pattern": "^short", "definition": {"max-length": 1, "queue-version": 2}}
 
 
 def rabbit_hash(password):
@@ -123,6 +123,13 @@ def test_what_the_file_defines_stays_its_own_and_no_old_credential_returns(guard
         assert "config file" in api.send("PUT", f"/api/{target}", same | other).reason
         assert delete(api, target) == 400
     assert api.get("/api/users/admin")["password_hash"] == ""
+    guarded.add("vhosts", name="lapsed")
+    guarded.reload()
+    add_user(api, "tenant", "lapsed")
+    guarded.config["vhosts"] = []
+    guarded.reload()
+    assert put(api, "vhosts/lapsed") == 201 and is_refused(guarded, "tenant", "lapsed")
+    assert delete(api, "users/tenant") == 204
     add_user(api, "app", "%2F")
     guarded.add("users", name="app", password_hash=hash_password(b"the file's"), tags=["monitoring"])
     guarded.reload()
@@ -161,7 +168,9 @@ def test_bad_requests_and_a_policymakers_limits(guarded):
     ):
         assert put(who, target, **body) == status, (target, body)
     assert delete(maker, "policies/%2F/border") == 401
-    assert put(api, "policies/%2F/limit", pattern="^q", definition={"delivery-limit": 0}) == 201
+    assert (
+        put(api, "policies/%2F/limit", pattern="^q", definition={"delivery-limit": 0, "lend-to": []}) == 201
+    )
     channel = log_in(guarded, "admin")
     for kind, left in (("classic", 1), ("quorum", 0)):
         queue = channel.queue_declare(
