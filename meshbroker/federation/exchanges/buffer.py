@@ -15,6 +15,7 @@ from meshbroker.federation.exchanges.tap import Tap
 from meshbroker.federation.lend.home import Home
 from meshbroker.federation.lend.session import LendSession
 from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.interests import Interest
 from meshbroker.federation.protocol.methods import Status
 from meshbroker.log import log
 from meshbroker.wire.values.errors import AmqpError, Code
@@ -103,6 +104,7 @@ class Buffer:
         self._stale: dict[bytes, None] = {}
         self._reported: dict[str, Status] = {}
         self._logged: dict[str, Status] = {}
+        self._barred: dict[str, dict[bytes, str]] = {}  # by exchange: keys that a topic permission refuses
         self._grace = Timer(home.vhost.clock, self._grace_over)
         self.disconnect()
 
@@ -142,6 +144,7 @@ class Buffer:
         self.session = session
         self._stale = dict.fromkeys(self.taps)
         self._reported = {}
+        self._barred = {}
         self._grace.cancel()
         self.away = False
         self._hooks.presence_changed(self)
@@ -182,7 +185,8 @@ class Buffer:
         tap = tap or Tap(self, raw, hops)
         name = tap.interest.exchange
         allowed = self.session is None or self.session.access.allows(READ, name)
-        if hops and allowed:
+        barred = allowed and self.session is not None and _bars(self.session.access, tap.interest)
+        if hops and allowed and not barred:
             if not known_hops and len(self.taps) >= MAX_TAPS:
                 raise AmqpError(Code.RESOURCE_ERROR, f"a link may have at most {MAX_TAPS} bindings")
             tap.hops = hops
@@ -191,17 +195,47 @@ class Buffer:
             self._remove(tap)
         if hops and not allowed:
             self._report(name, Status.NOT_LENT)
+        self._note_barred(tap, barred and hops > 0)
+        if barred or not allowed:
             hops = 0
         if hops != known_hops:
             key = key_of(TAP_KIND, self._vhost.name, self.name, interest=raw)
             self._vhost.journal.define(key, encode_table({"hops": hops}) if hops else None)
 
+    def _note_barred(self, tap: Tap, barred: bool) -> None:
+        """The exchange's other bindings are served, but its status tells of these."""
+        name = tap.interest.exchange
+        keys = self._barred.pop(name, {})
+        had_any = len(keys) > 0
+        if barred and len(keys) < MAX_TAPS:
+            keys[tap.raw] = tap.interest.key
+        elif not barred:
+            keys.pop(tap.raw, None)
+        if keys:
+            self._barred[name] = keys
+        if had_any == (len(keys) > 0):
+            return
+        if barred:
+            log.warning(
+                "%s gets no copies from %s for key %r: a topic permission of user %r refuses it",
+                *(self.borrower, self._vhost.describe("exchange", name), tap.interest.key, self.user),
+            )
+        if name in self.by_exchange:
+            self.exchange_changed(name)
+        else:
+            self._report(name, Status.SERVING)
+
     def review(self, access: Access) -> None:
         """Its user's permissions have changed."""
         for tap in list(self.taps.values()):
-            if not access.allows(READ, tap.interest.exchange):
+            if not access.allows(READ, tap.interest.exchange) or _bars(access, tap.interest):
                 self.bind(tap.raw, 0 if self.session is None else tap.hops)
-        refused = [name for name in self._reported if name not in self.by_exchange]
+        refused = [name for name in self._reported if name not in self.by_exchange and name not in self._barred]
+        refused += [
+            name
+            for name, keys in self._barred.items()
+            if any(access.allows_topic(READ, name, key) for key in keys.values())
+        ]
         endpoint = None if self.session is None else self.session.endpoint
         if endpoint is not None and any(access.allows(READ, name) for name in refused):
             endpoint.lost("")  # refused interests were not kept: the borrower resumes and lists them again
@@ -257,7 +291,13 @@ class Buffer:
             self._report(name, Status.SERVING)
 
     def _report(self, exchange: str, status: Status) -> None:
+        if status == Status.SERVING and exchange in self._barred:
+            status = Status.TOPIC_REFUSED
         if self._reported.pop(exchange, Status.SERVING) != status and self.session is not None:
             self.session.send(protocol.ExchangeStatus(exchange=exchange, status=status))
         if status != Status.SERVING and len(self._reported) < MAX_TAPS:
             self._reported[exchange] = status
+
+
+def _bars(access: Access, interest: Interest) -> bool:
+    return interest.by_topic and not access.allows_topic(READ, interest.exchange, interest.key)

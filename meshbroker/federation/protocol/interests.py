@@ -1,6 +1,7 @@
 """A binding as it travels upstream."""
 
 from meshbroker.broker.base.message import strings_in
+from meshbroker.config.topology import DELAYED_TYPE
 from meshbroker.federation.protocol.trail import anywhere_at
 from meshbroker.wire.values.errors import AmqpError, Code
 from meshbroker.wire.values.scalars import to_bytes
@@ -20,6 +21,11 @@ class Interest:
         # What a relay knows of the owner.
         self.away = False
         self.vouched = False
+
+    @property
+    def by_topic(self) -> bool:
+        """It is served only by an exchange of its own kind, so this holds for that too."""
+        return self.kind in ("topic", f"{DELAYED_TYPE} (topic)")
 
     def encode(self) -> bytes:
         """Equal for equal interests."""

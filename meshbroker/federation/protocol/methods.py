@@ -41,6 +41,7 @@ REMEDIES = {
     "or the link's user lacks nodes = [...]",
     Status.BUFFER_TAKEN: "its buffer for a node of this name belongs to another user; "
     "rename this node, or have an administrator there delete that queue",
+    Status.TOPIC_REFUSED: "a topic permission of the link's user there refuses some of its binding keys",
 }
 
 
