@@ -6,6 +6,7 @@ from meshbroker.config.users import PermissionSettings
 
 USER = '[[users]]\nname = "app"\n'
 READER = USER + 'read = ".*"\n'
+TOPIC = READER + '[[users.topic_permissions]]\nexchange = "events"\n'
 TLS = '[tls]\ncertificate_file = "c"\nkey_file = "k"\n'
 LINK = '[[upstreams]]\nname = "b"\n'
 HASH = hash_password(b"hunter2")
@@ -74,6 +75,12 @@ def test_a_link_with_a_certificate_and_no_password_uses_external(load_text, url,
         (USER + 'permissions = [{ vhost = "red" }]', "users[0].permissions[0].vhost is 'red', which is not"),
         (USER + "permissions = [{}, {}]", "users[0].permissions[1].vhost is '/', a duplicate"),
         (READER + "permissions = [{}]", "users[0].read is set beside permissions"),
+        (READER + "stored = true", "users[0].stored is not a setting"),
+        (TOPIC + 'write = "*"', "users[0].topic_permissions[0].write is not a Python regular expression"),
+        (TOPIC + 'read = "{username}{40000}"', "users[0].topic_permissions[0].read is a regular expression"),
+        (TOPIC.replace('"events"', '""'), "users[0].topic_permissions[0].exchange is empty"),
+        (TOPIC + TOPIC.removeprefix(READER), "users[0].topic_permissions[1].exchange is 'events', a dup"),
+        (TOPIC + 'vhost = "red"', "users[0].topic_permissions[0].vhost is 'red', where this user has no"),
         (LINK + 'url = "amqp://h"\nca_file = "c"', "upstreams[0].ca_file is set, but amqp://"),
         (LINK + 'url = "amqps://h"\nkey_file = "k"', "upstreams[0].key_file is set without certificate_file"),
     ],

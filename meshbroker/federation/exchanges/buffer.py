@@ -230,7 +230,9 @@ class Buffer:
         for tap in list(self.taps.values()):
             if not access.allows(READ, tap.interest.exchange) or _bars(access, tap.interest):
                 self.bind(tap.raw, 0 if self.session is None else tap.hops)
-        refused = [name for name in self._reported if name not in self.by_exchange and name not in self._barred]
+        refused = [
+            name for name in self._reported if name not in self.by_exchange and name not in self._barred
+        ]
         refused += [
             name
             for name, keys in self._barred.items()
