@@ -91,7 +91,7 @@ class Client:
             "Content-Type": "application/json",
             "X-Requested-With": "meshbroker",  # so that a missing right is 403, and only a bad login 401
         }
-        data = None if body is None else json.dumps(body).encode()
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         request = urllib.request.Request(self.url + path, data, headers, method=method)
         try:
             with self._opener.open(request, timeout=self.timeout_s) as response:

@@ -38,6 +38,9 @@ def name_argument(metavar: str, help: str) -> Any:
 
 QueueName = Annotated[str, name_argument("QUEUE", "The queue's name.")]
 ExchangeName = Annotated[str, name_argument("EXCHANGE", "The exchange's name.")]
+UserName = Annotated[str, name_argument("USER", "The user's name.")]
+Yes = Annotated[bool, option("--yes -y", "Do not ask for confirmation.")]
+Force = Annotated[bool, option("--force", "Replace FILE if it exists.")]
 AsJson = Annotated[bool, option("--json", "Print JSON, for scripts.")]
 Vhost = Annotated[str, option("--vhost NAME", "The virtual host.", callback=_not_empty)]
 VhostFilter = Annotated[str | None, option("--vhost NAME", "Only this virtual host.")]

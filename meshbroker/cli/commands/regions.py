@@ -30,6 +30,7 @@ _NEVER_ASKED = ("foreign", "unlinked")
 _PROGRESS_EVERY_S = 2.0
 _MOST_PER_REQUEST = 1000
 _SHOWN_CHARACTERS = 60
+_WIDEST_HOLDER = 48  # an AMQP 1.0 link's name can be far longer; an IPv6 address with its port fits
 
 
 def _counts(figures: Item | None) -> list[str]:
@@ -58,7 +59,11 @@ def _shown(*blocks: list[Text]) -> list[Text]:
 
 def draining(name: str, node: Item) -> list[Text]:
     """It is no problem, as an operator has asked for it."""
-    return [text(f"{name} is draining: its consumers are not fed", "yellow")] if node.get("draining") else []
+    retirement = node.get("retirement")
+    if retirement and retirement["stage"] == "retired":
+        return [text(f"{name} has retired to {retirement['to']}, and can be stopped", "yellow")]
+    doing = f"retiring to {retirement['to']}" if retirement else "draining"
+    return [text(f"{name} is {doing}: its consumers are not fed", "yellow")] if node.get("draining") else []
 
 
 def verdict(problems: list[str]) -> list[Text]:
@@ -68,6 +73,7 @@ def verdict(problems: list[str]) -> list[Text]:
 
 def mesh_status(client: Client) -> Result:
     answer = client.get(api("mesh", "regions"))
+    own = client.mesh()  # only a node itself tells of its retirement
     problems = _missing(answer)
     problems += [
         f"at {each['name']}, {problem}" for each in answer["regions"] for problem in each["problems"]
@@ -88,7 +94,8 @@ def mesh_status(client: Client) -> Result:
         headings = ["REGION", "STATE", "VERSION", ">UP", ">LINKS", ">QUEUES", *_COUNTS, "VIA"]
         total: list[Text | str] = [_total_label(answer), "", "", "", "", "", *_counts(answer["totals"]), ""]
         rows = [*map(row, answer["regions"]), total]
-        notes = [line for each in answer["regions"] for line in draining(each["name"], each)]
+        nodes = {each["name"]: each for each in answer["regions"]} | {own["node"]: own}
+        notes = [line for name, each in nodes.items() for line in draining(name, each)]
         return _shown(table(headings, rows), notes + _gaps(answer), verdict(problems))
 
     return Result(answer | {"problems": problems}, lines, has_problem=bool(problems))
@@ -144,7 +151,8 @@ def holders(client: Client, queue: QueueName, vhost: Vhost = "/") -> Result:
         headings = ["REGION", "HOLDER", ">UNACKED", ">BORROWED", ">OLDEST", "USER", "FROM", "CONNECTION"]
         nobody = f"no consumer holds a message of queue {queue!r}"
         nobody += "" if answer["complete"] else ", in the regions that answered"
-        held = table(headings, map(holder, answer["holders"])) if answer["holders"] else [text(nobody)]
+        rows = list(map(holder, answer["holders"]))
+        held = table(headings, rows, _WIDEST_HOLDER) if rows else [text(nobody)]
         lent = table(["HOME", "LENT TO", ">MESSAGES", ">OLDEST", "LINK"], map(loan, answer["loans"]))
         return _shown(held, lent if answer["loans"] else [], _gaps(answer))
 

@@ -10,12 +10,15 @@ from meshbroker.cli.commands import (
     bindings,
     connections,
     consuming,
+    definitions,
     draining,
     exchanges,
     links,
     maintenance,
     moving,
     offline,
+    permissions,
+    policies,
     publishing,
     queues,
     regions,
@@ -24,6 +27,8 @@ from meshbroker.cli.commands import (
     status,
     store,
     top,
+    users,
+    vhosts,
 )
 from meshbroker.cli.importing.convert import import_definitions
 from meshbroker.cli.init.create import init
@@ -112,6 +117,45 @@ _add_group(
     list=links.list_links,
     pause=links.pause,
     resume=links.resume,
+)
+_add_group(
+    "vhost",
+    "List, add and delete virtual hosts.",
+    list=vhosts.list_vhosts,
+    set=vhosts.set_vhost,
+    delete=vhosts.delete,
+)
+_add_group(
+    "user",
+    "List, add, change and delete users.",
+    list=users.list_users,
+    add=users.add,
+    set=users.set_user,
+    delete=users.delete,
+)
+_add_group(
+    "permission",
+    "List, set and delete what users may do in a virtual host.",
+    list=permissions.list_permissions,
+    set=permissions.set_permission,
+    delete=permissions.delete_permission,
+)
+_add_group(
+    "topic-permission",
+    "List, set and delete limits on users' routing keys.",
+    list=permissions.list_topics,
+    set=permissions.set_topic,
+    delete=permissions.delete_topic,
+)
+_add_group(
+    "policy",
+    "List, set and delete policies.",
+    list=policies.list_policies,
+    set=policies.set_policy,
+    delete=policies.delete,
+)
+_add_group(
+    "definitions", "Export and load a node's definitions.", export=definitions.export, load=definitions.load
 )
 _add_group("store", "Move or salvage a stopped node's data.", copy=store.copy, salvage=store.salvage)
 

@@ -38,6 +38,15 @@ def by_name(items: Sequence[Item]) -> list[Item]:
     return sorted(items, key=lambda each: (each["vhost"], each["name"]))
 
 
+def source(item: Item) -> str:
+    """Where it is defined. A node that is not upgraded yet has only its file."""
+    return str(item.get("source", "file"))
+
+
+def is_stored(item: Item) -> bool:
+    return source(item) == "api"
+
+
 def features(item: Item) -> str:
     flags = ("durable", "federated", "exclusive", "auto_delete", "internal")
     words = [flag.replace("_", "-") for flag in flags if item.get(flag)]
