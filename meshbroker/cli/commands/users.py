@@ -35,7 +35,7 @@ def add(
 ) -> Result:
     """Add a user, with a typed or piped password and no permissions yet."""
     body: views.Item = {"tags": _known(tags or [])}
-    if any(each["name"] == user and each.get("source") != "default" for each in client.get(api("users"))):
+    if any(each["name"] == user for each in client.get(api("users"))):
         raise Failure(f"user {user!r} exists; change it with `user set`")
     client.put(
         api("users", user), body | ({"password_hash": ""} if no_password else {"password": _password()})

@@ -68,7 +68,7 @@ def test_each_command_sees_a_mesh_that_init_made(cli, tmp_path):
         west.basic_publish("", "private", b"secret")
         for number in range(4710, 4713):
             west.basic_publish("", "orders", b"order %d" % number, persistent(headers={"order": number}))
-        received = consume(us, "orders", consumer_tag="packer")
+        received = consume(us, "orders", consumer_tag="packer" * 20)
         wait_until(pump(us, lambda: len(received) == 3), "the loans")
 
         status = at("eu-east", "status", "--mesh")
@@ -83,7 +83,9 @@ def test_each_command_sees_a_mesh_that_init_made(cli, tmp_path):
         assert at("us", "queue", "list", "--mesh", "--json").json["totals"]["messages"] == 4
 
         held = at("eu-east", "holders", "orders")
-        assert (held.row("us")[:4], held.row("us")[5]) == (["us", "packer", "3", "3"], "app")
+        assert (held.row("us")[:4], held.row("us")[5]) == (["us", ("packer" * 8)[:-1] + "…", "3", "3"], "app")
+        heading, line = held.text.splitlines()[:2]
+        assert heading.index("USER") == line.index("app")
         assert held.row("eu-west")[:3] == ["eu-west", "us", "3"]
         assert "in any region" in at("us", "holders", "nothing").failure(5)
 

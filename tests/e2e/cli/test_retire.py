@@ -48,6 +48,8 @@ def test_a_region_retires_under_traffic_once_its_heir_has_agreed(cli, tmp_path):
             traffic.wait_for_more(eu)
             assert cli("inherit", "eu", at=us).text == "eu may retire to this node\n"
             assert "eu has retired" in cli("retire", "--to=us", at=eu).text
+            for flags in ([], ["--mesh"]):
+                assert b"eu has retired to us, and can be stopped" in cli("status", *flags, at=eu).data
             eu.stop()
             wait_until(lambda: cli("forget", "eu", at=us).status == 0, "us to notice the stop")
             assert cli("status", at=us).status == 0
