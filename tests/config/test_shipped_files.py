@@ -26,7 +26,9 @@ def test_the_examples_in_the_security_page_load(load_text, monkeypatch):
     monkeypatch.setenv("APP_PASSWORD", "secret")
     monkeypatch.setenv("EUROPE_PASSWORD", "secret")
     page = (ROOT / "docs/guides/security.md").read_text("utf-8")
-    simple, vhosts, home, borrower, europe = map(load_text, re.findall(r"```toml\n(.*?)```", page, re.DOTALL))
+    examples = map(load_text, re.findall(r"```toml\n(.*?)```", page, re.DOTALL))
+    simple, vhosts, topics, home, borrower, europe = examples
+    assert [each.exchange for each in topics.users[0].topics_in("/")] == ["amq.topic"]
     assert [len(each.users[0].grants) for each in (simple, vhosts, home)] == [1, 2, 1]
     assert borrower.upstreams[0].url[0].external
     assert europe.policies[0].lend_to == europe.users[0].nodes

@@ -14,6 +14,9 @@ from meshbroker.config.users import TAGS
 
 Tags = Annotated[list[str] | None, option("--tag -t TAG", f"One of {', '.join(TAGS)}; repeat it for more.")]
 
+# A PUT without them removes the password. `source` stands for a hash that the node withholds.
+_OF_THE_PASSWORD = ("password_hash", "hashing_algorithm", "source")
+
 
 @remote
 def list_users(client: Client) -> Result:
@@ -56,9 +59,10 @@ def set_user(
     if (tags and no_tags) or not (password or tags or no_tags):
         raise Failure("give --new-password, or one of --tag and --no-tags, or both", Status.USAGE)
     path = api("users", user)
-    before = client.get(path)["tags"]
-    body: views.Item = {"tags": _known(tags or []) if tags or no_tags else before}
-    client.put(path, body | ({"password": _password()} if password else {}))
+    was = client.get(path)
+    body: views.Item = {"tags": _known(tags or []) if tags or no_tags else was["tags"]}
+    kept = {key: was[key] for key in _OF_THE_PASSWORD if key in was}
+    client.put(path, body | ({"password": _password()} if password else kept))
     has = f"the tags {' '.join(body['tags'])}" if body["tags"] else "no tags"
     sentence = f"user {user!r} has {'a new password and ' * password}{has}"
     return Result({"name": user, "new_password": password, **body}, sentence)
@@ -68,8 +72,8 @@ def set_user(
 def delete(client: Client, user: UserName, yes: Yes = False) -> Result:
     """Delete a user with its permissions, and close its connections."""
     path = api("users", user)
-    stored = views.is_stored(client.get(path))
-    confirm(f"delete user {user!r} and close its connections", yes or not stored)  # or the node refuses
+    fixed = views.source(client.get(path)) == "file"  # the node refuses that, and says why
+    confirm(f"delete user {user!r} and close its connections", yes or fixed)
     client.delete(path)
     return Result({"name": user}, f"deleted user {user!r} with its permissions")
 

@@ -37,7 +37,10 @@ def set_vhost(
 ) -> Result:
     """Add a virtual host, or change the given settings of one."""
     given = {"default_queue_type": queue_type, "description": description}
-    created = client.put(api("vhosts", vhost), {key: each for key, each in given.items() if each is not None})
+    was = next((each for each in client.get(api("vhosts")) if each["name"] == vhost), {})
+    kept = {key: was[key] for key in ("description", "tags") if key in was}  # a PUT replaces them
+    body = kept | {key: each for key, each in given.items() if each is not None}
+    created = client.put(api("vhosts", vhost), body)
     return Result({"name": vhost, "created": created}, f"{'added' if created else 'set'} vhost {vhost!r}")
 
 
@@ -48,6 +51,6 @@ def delete(client: Client, vhost: VhostName, yes: Yes = False) -> Result:
     found = client.get(path)
     queues, messages = len(client.get(api("queues", vhost) + "?columns=name")), found["messages"]
     what = f"vhost {vhost!r} with {counted(queues, 'queue')} and {counted(messages, 'message')}"
-    confirm(f"delete {what}", yes or not views.is_stored(found))  # or the node says why it cannot
+    confirm(f"delete {what}", yes or views.source(found) == "file")  # the node refuses that, and says why
     client.delete(path)
     return Result({"name": vhost, "queues": queues, "messages": messages}, f"deleted {what}")

@@ -39,12 +39,8 @@ def by_name(items: Sequence[Item]) -> list[Item]:
 
 
 def source(item: Item) -> str:
-    """Where it is defined. A node that is not upgraded yet has only its file."""
-    return str(item.get("source", "file"))
-
-
-def is_stored(item: Item) -> bool:
-    return source(item) == "api"
+    """Where it is defined. The API says so only of what is not stored."""
+    return str(item.get("source", "stored"))
 
 
 def features(item: Item) -> str:

@@ -32,13 +32,13 @@ def test_each_kind_is_made_used_carried_to_another_node_and_deleted(cli, mesh, p
     node = first
     assert at("vhost", "set", "shop", "--description", HOSTILE).text == "added vhost 'shop'\n"
     assert at("vhost", "set", "shop", "--default-queue-type=quorum").text == "set vhost 'shop'\n"
-    assert at("vhost", "list").row("shop") == ["shop", "api", "0", "quorum", HOSTILE_AS_TEXT]
+    assert at("vhost", "list").row("shop") == ["shop", "stored", "0", "quorum", HOSTILE_AS_TEXT]
     pipe_in(PASSWORD)
     assert "added user 'app'" in at("user", "add", "app", "--tag=management").text
     assert "exists" in at("user", "add", "app").failure(1)
     assert "'admin' is no tag" in at("user", "set", "app", "--tag=admin").failure(2)
     assert at("user", "set", "app", "-tpolicymaker").text == "user 'app' has the tags policymaker\n"
-    assert "password_hash" not in at("user", "list", "--json").text
+    assert not any("password_hash" in each for each in at("user", "list", "--json").json)
     assert at("user", "list").row("guest")[1] == "default"
     with pytest.raises(ProbableAccessDeniedError):
         channel_as(node.port, "app", vhost="shop")
@@ -61,10 +61,10 @@ def test_each_kind_is_made_used_carried_to_another_node_and_deleted(cli, mesh, p
     assert [each["name"] for each in at("vhost", "list", "--json").json] == ["/"]
     assert at("definitions", "load", "all.json", "--yes").text.startswith("loaded ")
 
-    assert at("permission", "list", "--user=app").row("app") == ["app", "shop", "api", ".*", ".*", ".*"]
+    assert at("permission", "list", "--user=app").row("app") == ["app", "shop", "stored", ".*", ".*", ".*"]
     assert at("permission", "list", "--user=ap").failure(5)
     assert at("topic-permission", "list").row("app")[3:] == ["amq.topic", r"^{username}\.", "-"]
-    assert at("policy", "list").row("short") == ["short", "api", "^orders$", "queues", "0", "max-length=1"]
+    assert at("policy", "list").row("short") == ["short", "stored", "^orders$", "queues", "0", "max-length=1"]
     node.publish("orders", [b"old", b"new"])
     assert bodies(node.drain("orders")) == [b"new"]
     with refused(403):
