@@ -50,13 +50,13 @@ Arguments = Annotated[
 ]
 
 
-def pairs(items: list[str] | None, option: str) -> dict[str, Any]:
+def pairs(items: list[str] | None, option: str, example: str = "x-max-length=1000") -> dict[str, Any]:
     """A value that reads as JSON is that value, and any other is text."""
     table = {}
     for item in items or []:
         key, equals, value = item.partition("=")
         if not key or not equals:
-            raise Failure(f"{option} takes KEY=VALUE, such as x-max-length=1000", Status.USAGE)
+            raise Failure(f"{option} takes KEY=VALUE, such as {example}", Status.USAGE)
         try:
             table[key] = json.loads(value, parse_constant=str)
         except (ValueError, RecursionError):

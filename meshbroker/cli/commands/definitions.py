@@ -15,6 +15,7 @@ from meshbroker.config.document import MAX_FILE_BYTES, read_bytes
 from meshbroker.config.errors import BadValue
 
 _LOAD_TIMEOUT_S = 600.0
+_CLUSTERS_OWN = "global_parameters"  # each of RabbitMQ's exports has its cluster's name and id there
 
 
 @remote
@@ -40,10 +41,15 @@ def load(
         document = read_bytes(file, MAX_FILE_BYTES, "export one virtual host at a time")
     except BadValue as error:
         raise Failure(f"{file} {error}") from None
+    if not document.strip():
+        raise Failure(f"{file} is empty; export it again")
     confirm(f"load {file}, which replaces the users, permissions and policies that it names", yes)
     client.timeout_s = _LOAD_TIMEOUT_S
-    answer = client.post(api("definitions", vhost), document)
+    try:
+        answer = client.post(api("definitions", vhost), document)
+    except Failure as failure:
+        raise Failure(f"cannot load {file}: {failure}", failure.status) from None
     sentence = f"loaded {counted(answer['imported'], 'definition')}"
     if answer["ignored"]:
         sentence += f", and left out {', '.join(answer['ignored'])}"
-    return Result(answer, sentence, has_problem=bool(answer["ignored"]))
+    return Result(answer, sentence, has_problem=any(each != _CLUSTERS_OWN for each in answer["ignored"]))

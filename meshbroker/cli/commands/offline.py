@@ -8,6 +8,7 @@ import typer
 
 from meshbroker.cli.options import AsJson, file_argument, option
 from meshbroker.cli.running import run_node
+from meshbroker.cli.terminal.password import NOT_AN_ARGUMENT, read_password
 
 
 def run(
@@ -60,9 +61,8 @@ def check(
 def hash_password(context: typer.Context) -> None:
     """Print a password_hash for a typed or piped password."""
     if context.args:
-        sys.exit("a password on the command line is visible to others; type it when asked, or pipe it in")
+        sys.exit(NOT_AN_ARGUMENT)
 
-    from meshbroker.cli.terminal.password import read_password
     from meshbroker.config import hashes
 
     print(hashes.hash_password(read_password()))

@@ -38,7 +38,7 @@ def set_policy(
     vhost: Vhost = "/",
 ) -> Result:
     """Add or replace a policy. It applies at once, also to the queues that exist."""
-    keys = pairs(definition, "a policy")
+    keys = pairs(definition, "a policy", "max-length=1000")
     body = {"pattern": pattern, "definition": keys, "apply-to": apply_to, "priority": priority}
     created = client.put(api("policies", vhost, policy), body)
     sentence = f"{'added' if created else 'replaced'} policy {policy!r}"

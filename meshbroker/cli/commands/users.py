@@ -4,16 +4,24 @@ from typing import Annotated
 
 from meshbroker.cli.client import Client, api
 from meshbroker.cli.commands.remote import remote
-from meshbroker.cli.options import UserName, Yes, option
+from meshbroker.cli.options import UserName, Yes, argument, option
 from meshbroker.cli.terminal import views
 from meshbroker.cli.terminal.confirmation import confirm
 from meshbroker.cli.terminal.failures import Failure, Status
 from meshbroker.cli.terminal.output import Result, table
-from meshbroker.cli.terminal.password import read_password
+from meshbroker.cli.terminal.password import NOT_AN_ARGUMENT, read_password
 from meshbroker.config.users import TAGS
 
 Tags = Annotated[list[str] | None, option("--tag -t TAG", f"One of {', '.join(TAGS)}; repeat it for more.")]
 
+
+def _refuse_password(extra: list[str] | None) -> None:
+    if extra:
+        raise Failure(NOT_AN_ARGUMENT, Status.USAGE)
+
+
+# The usual error for an extra argument would repeat it.
+Extra = Annotated[list[str] | None, argument("", "", hidden=True, callback=_refuse_password)]
 # A PUT without them removes the password. `source` stands for a hash that the node withholds.
 _OF_THE_PASSWORD = ("password_hash", "hashing_algorithm", "source")
 
@@ -33,6 +41,7 @@ def list_users(client: Client) -> Result:
 def add(
     client: Client,
     user: UserName,
+    extra: Extra = None,
     tags: Tags = None,
     no_password: Annotated[bool, option("--no-password", "It logs in by certificate only.")] = False,
 ) -> Result:
@@ -51,6 +60,7 @@ def add(
 def set_user(
     client: Client,
     user: UserName,
+    extra: Extra = None,
     password: Annotated[bool, option("--new-password", "Ask for one, or read it from a pipe.")] = False,
     tags: Tags = None,
     no_tags: Annotated[bool, option("--no-tags", "Take away all its tags.")] = False,

@@ -37,7 +37,7 @@ def set_vhost(
 ) -> Result:
     """Add a virtual host, or change the given settings of one."""
     given = {"default_queue_type": queue_type, "description": description}
-    was = next((each for each in client.get(api("vhosts")) if each["name"] == vhost), {})
+    was: views.Item = next((each for each in client.get(api("vhosts")) if each["name"] == vhost), {})
     kept = {key: was[key] for key in ("description", "tags") if key in was}  # a PUT replaces them
     body = kept | {key: each for key, each in given.items() if each is not None}
     created = client.put(api("vhosts", vhost), body)

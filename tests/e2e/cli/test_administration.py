@@ -35,6 +35,8 @@ def test_each_kind_is_made_used_carried_to_another_node_and_deleted(cli, mesh, p
     assert at("vhost", "list").row("shop") == ["shop", "stored", "0", "quorum", HOSTILE_AS_TEXT]
     pipe_in(PASSWORD)
     assert "added user 'app'" in at("user", "add", "app", "--tag=management").text
+    for verb in ("add", "set"):
+        assert "hunter2" not in at("user", verb, "other", "hunter2").failure(2)
     assert "exists" in at("user", "add", "app").failure(1)
     assert "'admin' is no tag" in at("user", "set", "app", "--tag=admin").failure(2)
     assert at("user", "set", "app", "-tpolicymaker").text == "user 'app' has the tags policymaker\n"
@@ -54,6 +56,8 @@ def test_each_kind_is_made_used_carried_to_another_node_and_deleted(cli, mesh, p
     assert "--force" in at("definitions", "export", "all.json").failure(1)
     node = second
     assert "--yes" in at("definitions", "load", "all.json").failure(2)
+    (tmp_path / "empty.json").touch()
+    assert "is empty" in at("definitions", "load", "empty.json", "--yes").failure(1)
     broken = json.loads((tmp_path / "all.json").read_text())
     broken["policies"][0]["pattern"] = "("
     (tmp_path / "broken.json").write_text(json.dumps(broken))
