@@ -1,17 +1,21 @@
 """A machine: its store, and the node that runs on it. It does the job of `meshbroker.runtime.driver`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from random import Random
 
 from meshbroker.broker.base.clock import NEVER
+from meshbroker.config.stored.entries import POLICY, Key
+from meshbroker.config.stored.policies import definition_of, policy_from
 from meshbroker.node import Node
+from meshbroker.operations.amendment import Amendment
 from tests.simulation import configuration
 from tests.simulation.pump import Pump
 from tests.simulation.wall_clock import WallClock
 from tests.support.memory_store import MemoryStore
 
 _TIMER_LAG_S = 0.0001
+_ADMINISTERED = "a"  # its restrictions are in its store, as if made over HTTP
 
 
 @dataclass
@@ -65,19 +69,32 @@ class Host:
         self._epoch = self.wall_clock.read() - self._timeline.now
         self._world.acting = self.name
         now = self._epoch + self._timeline.now
-        self.node = Node(self._read_settings(), self.store.load(), now, Random(self.random.getrandbits(64)))
+        file, stored = self._read_settings()
+        self.node = Node(file, self.store.load(), now, Random(self.random.getrandbits(64)))
         self.node.clock.steps_per_turn = self._world.plan.steps_per_turn
         self.node.context.memory.held_bytes += self._world.plan.stalled_bytes
         if self._world.plan.cache_bytes is not None:
             self.node.context.journal.cache_bytes = self._world.plan.cache_bytes
+        self._amend(stored)
         self.turn(self.node.run_timers)
 
     def reload(self):
         """A node that is down or stopping reads its settings when it next starts."""
         if self.node is not None and not self._stopping:
-            settings = self._read_settings()
-            self.node.check(settings)
-            self.turn(self.node.reconfigure, settings)
+            file, stored = self._read_settings()
+            self.node.check(file)
+            self.turn(self._follow, file, stored)
+
+    def _follow(self, file, stored):
+        self.node.reconfigure(file)
+        self._amend(stored)
+
+    def _amend(self, policies):
+        amendment = Amendment(self.node.catalog.now, "operator")
+        for each in policies:
+            choice = (each.vhost, each.name, each.pattern, each.apply_to, each.priority)
+            amendment.put(Key(POLICY, each.vhost, each.name), policy_from(*choice, definition_of(each)))
+        self.node.amend(amendment.edition(), "operator")
 
     def step_clock(self, by_s):
         if self.listening:
@@ -123,7 +140,13 @@ class Host:
         for region in self.regions:
             self._world.ledger.limits.follow_policy(region)
             self._world.borders.follow_settings(region)
-        return configuration.settings(self._world.plan, self.name)
+        settings = configuration.settings(self._world.plan, self.name)
+        stored = [
+            each for each in settings.policies if each.lend_to is not None and self.name == _ADMINISTERED
+        ]
+        return replace(
+            settings, policies=tuple(each for each in settings.policies if each not in stored)
+        ), stored
 
     def _exit(self, how):
         if self.node is not None:
