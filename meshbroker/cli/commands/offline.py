@@ -1,6 +1,5 @@
 """The commands that need no running node. Each imports late, so that the others start quickly."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +7,7 @@ import typer
 
 from meshbroker.cli.options import AsJson, file_argument, option
 from meshbroker.cli.running import run_node
-from meshbroker.cli.terminal.password import NOT_AN_ARGUMENT, read_password
+from meshbroker.cli.terminal.password import read_password, refuse_as_argument
 
 
 def run(
@@ -60,8 +59,7 @@ def check(
 
 def hash_password(context: typer.Context) -> None:
     """Print a password_hash for a typed or piped password."""
-    if context.args:
-        sys.exit(NOT_AN_ARGUMENT)
+    refuse_as_argument(context.args)
 
     from meshbroker.config import hashes
 

@@ -35,6 +35,9 @@ from meshbroker.cli.init.create import init
 from meshbroker.cli.options import option
 from meshbroker.cli.terminal.failures import Failure, Status, report
 
+# A command that reads a password refuses extra arguments itself, because the usual error would repeat them.
+_EXTRA_ARGUMENTS = {"allow_extra_args": True}
+_READ_PASSWORDS = (users.add, users.set_user)
 _VERSION_HELP = "Show the version, and whether the core is compiled."
 Version = Annotated[bool, option("--version", _VERSION_HELP, callback=offline.print_version, is_eager=True)]
 
@@ -62,7 +65,9 @@ def _options(context: typer.Context, version: Version = False) -> None:
 def _add_group(name: str, help: str, **commands: Callable[..., None]) -> None:
     group = typer.Typer(help=help, callback=_help_if_bare, invoke_without_command=True)
     for verb, command in commands.items():
-        group.command(verb)(command)
+        group.command(verb, context_settings=_EXTRA_ARGUMENTS if command in _READ_PASSWORDS else None)(
+            command
+        )
     app.add_typer(group, name=name)
 
 
@@ -70,8 +75,7 @@ app.command("run")(offline.run)
 app.command("check")(offline.check)
 app.command("init")(init)
 app.command("import")(import_definitions)
-# It takes extra arguments and refuses them itself, because the usual error would repeat them.
-app.command("hash-password", context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(
+app.command("hash-password", context_settings=_EXTRA_ARGUMENTS | {"ignore_unknown_options": True})(
     offline.hash_password
 )
 app.command("status")(status.status)

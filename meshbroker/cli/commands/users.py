@@ -2,26 +2,20 @@
 
 from typing import Annotated
 
+import typer
+
 from meshbroker.cli.client import Client, api
 from meshbroker.cli.commands.remote import remote
-from meshbroker.cli.options import UserName, Yes, argument, option
+from meshbroker.cli.options import UserName, Yes, option
 from meshbroker.cli.terminal import views
 from meshbroker.cli.terminal.confirmation import confirm
 from meshbroker.cli.terminal.failures import Failure, Status
 from meshbroker.cli.terminal.output import Result, table
-from meshbroker.cli.terminal.password import NOT_AN_ARGUMENT, read_password
+from meshbroker.cli.terminal.password import read_password, refuse_as_argument
 from meshbroker.config.users import TAGS
 
 Tags = Annotated[list[str] | None, option("--tag -t TAG", f"One of {', '.join(TAGS)}; repeat it for more.")]
 
-
-def _refuse_password(extra: list[str] | None) -> None:
-    if extra:
-        raise Failure(NOT_AN_ARGUMENT, Status.USAGE)
-
-
-# The usual error for an extra argument would repeat it.
-Extra = Annotated[list[str] | None, argument("", "", hidden=True, callback=_refuse_password)]
 # A PUT without them removes the password. `source` stands for a hash that the node withholds.
 _OF_THE_PASSWORD = ("password_hash", "hashing_algorithm", "source")
 
@@ -40,12 +34,13 @@ def list_users(client: Client) -> Result:
 @remote
 def add(
     client: Client,
+    context: typer.Context,
     user: UserName,
-    extra: Extra = None,
     tags: Tags = None,
     no_password: Annotated[bool, option("--no-password", "It logs in by certificate only.")] = False,
 ) -> Result:
     """Add a user, with a typed or piped password and no permissions yet."""
+    refuse_as_argument(context.args)
     body: views.Item = {"tags": _known(tags or [])}
     if any(each["name"] == user for each in client.get(api("users"))):
         raise Failure(f"user {user!r} exists; change it with `user set`")
@@ -59,13 +54,14 @@ def add(
 @remote
 def set_user(
     client: Client,
+    context: typer.Context,
     user: UserName,
-    extra: Extra = None,
     password: Annotated[bool, option("--new-password", "Ask for one, or read it from a pipe.")] = False,
     tags: Tags = None,
     no_tags: Annotated[bool, option("--no-tags", "Take away all its tags.")] = False,
 ) -> Result:
     """Change a user's password, or replace its tags."""
+    refuse_as_argument(context.args)
     if (tags and no_tags) or not (password or tags or no_tags):
         raise Failure("give --new-password, or one of --tag and --no-tags, or both", Status.USAGE)
     path = api("users", user)

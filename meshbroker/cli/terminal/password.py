@@ -4,7 +4,11 @@ import getpass
 import sys
 
 _MAX_BYTES = 1024
-NOT_AN_ARGUMENT = "a password on the command line is visible to others; type it when asked, or pipe it in"
+
+
+def refuse_as_argument(extra: list[str]) -> None:
+    if extra:
+        sys.exit("a password on the command line is visible to others; type it when asked, or pipe it in")
 
 
 def read_password() -> bytes:

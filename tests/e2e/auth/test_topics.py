@@ -3,6 +3,7 @@
 import pytest
 from pika.exceptions import UnroutableError
 
+from tests.e2e.amqp10.test_rabbitmq_habits import manage  # noqa: F401
 from tests.e2e.auth.helpers import EVERYTHING, PASSWORD, add_user, rabbitmq_hash
 from tests.e2e.federation.test_consent import link_as
 from tests.support.api import path
@@ -114,6 +115,18 @@ def test_amqp_10_and_http_meet_the_same_rule(node):
         api.do("POST", target, body | {"routing_key": key})
         assert "access to topic 'other'" in api.send("POST", target, body | {"routing_key": "other"}).reason
     assert bodies(node.drain("all")) == [b"yes"] * 5
+
+
+@pytest.fixture
+def client(node):
+    with Client(node.port, USER, PASSWORD) as client:
+        yield client
+
+
+def test_a_binding_by_amqp_10_management_needs_read(manage):  # noqa: F811
+    binding = {"source": "amq.topic", "destination_queue": "all", "arguments": {}}
+    assert manage("POST", "/bindings", binding | {"binding_key": "/.2"})[0] == "204"
+    assert manage("POST", "/bindings", binding | {"binding_key": "other"})[0] == "403"
 
 
 def test_a_reload_reaches_open_channels_and_a_links_bindings(mesh, channel_as):

@@ -36,7 +36,7 @@ def test_each_kind_is_made_used_carried_to_another_node_and_deleted(cli, mesh, p
     pipe_in(PASSWORD)
     assert "added user 'app'" in at("user", "add", "app", "--tag=management").text
     for verb in ("add", "set"):
-        assert "hunter2" not in at("user", verb, "other", "hunter2").failure(2)
+        assert at("user", verb, "other", "hunter2").status.startswith("a password on the command line")
     assert "exists" in at("user", "add", "app").failure(1)
     assert "'admin' is no tag" in at("user", "set", "app", "--tag=admin").failure(2)
     assert at("user", "set", "app", "-tpolicymaker").text == "user 'app' has the tags policymaker\n"
