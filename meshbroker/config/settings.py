@@ -225,6 +225,12 @@ class Settings:
                     f"is {name!r}, which is not declared; add a [[vhosts]] with that name",
                     key=f"{item}.vhost",
                 )
+        for index, route in enumerate(self.routes):
+            if route.to_vhost is not None and route.to_vhost not in declared:
+                raise BadValue(
+                    f"is {route.to_vhost!r}, which is not declared; add a [[vhosts]] with that name",
+                    key=f"routes[{index}].to_vhost",
+                )
 
     def _check_bindings(self) -> None:
         exchanges = {(each.vhost, each.name) for each in self.exchanges}

@@ -52,6 +52,7 @@ def test_a_routes_certificate_files_are_checked_at_the_start(load_text):
         ('to_vhost = "/"', "routes[0].to_vhost is for a local route"),
         ('direction = "local"', "routes[0].url is set, but a local route dials nobody"),
         (LOCAL, "routes[1] would move a queue into itself"),
+        (LOCAL + 'to_vhost = "gone"', "routes[1].to_vhost is 'gone', which is not declared"),
         (ROUTE, "routes[1].name is 'jobs', a duplicate of routes[0].name"),
     ],
 )

@@ -46,7 +46,7 @@ def import_definitions(
             add(export, draft)
         except Overrun as overrun:
             raise ConfigError(f"{file}: {overrun}; simplify the pattern") from None
-    if vhost is None and not export.vhosts and draft.names["vhosts", "/"] <= {"/"}:
+    if export.vhost_is_guess and draft.names["vhosts", "/"] <= {"/"}:
         draft.note("vhost", "the export lists none, so all is in '/'; --vhost NAME chooses another")
     draft.write()
     for line in draft.summary():

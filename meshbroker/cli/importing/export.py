@@ -40,6 +40,7 @@ class User:
     hashing_algorithm: str = "rabbit_password_hashing_sha256"
     tags: list[str] = field(default_factory=list)
     limits: Any = None
+    nodes: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -99,6 +100,7 @@ class Policy:
     definition: Table
     apply_to: str = "all"
     priority: int = 0
+    source: str = ""
 
 
 @dataclass
@@ -131,6 +133,7 @@ class Export:
     operator_policies: tuple[Policy, ...] = ()  # from the parameters
     major_version: int | None = None  # of the RabbitMQ that wrote it
     from_a_node: bool = False  # if so, it means what it would mean to a node
+    vhost_is_guess: bool = False  # that of the items which name none
     unread: tuple[tuple[str, str], ...] = ()  # where, and what of it
 
     def parameters_of(self, component: str) -> list[Parameter]:
@@ -174,15 +177,17 @@ def read_export(path: Path, vhost: str | None) -> Export:
         if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
             raise ConfigError(f"{path}: {key} must be a list of objects")
     read = {*_SECTIONS, *_VERSIONS, *_ABOUT}
-    if isinstance(original := document.get("original_vhost_name"), str) and "vhosts" not in sections:
-        vhost = vhost or original
+    original = document.get("original_vhost_name")
+    chosen = vhost or (original if isinstance(original, str) else None) or _sole_vhost(sections)
+    vhost = chosen or "/"
+    is_guess = chosen is None and not sections.get("vhosts")
+    if "vhosts" not in sections and document.keys() & {"original_vhost_name", "default_queue_type"}:
         sections["vhosts"] = [{key: document.get(key) for key in _OF_ONE_VHOST} | {"name": vhost}]
         read |= {"original_vhost_name", *_OF_ONE_VHOST}
-    vhost = vhost or _sole_vhost(sections) or "/"
     unread += [("the export", f"its key {key!r}") for key in _others(document, read)]
 
     sections = {key: [_normalised(key, item) for item in items] for key, items in sections.items()}
-    export = Export(major_version=_major_version(document))
+    export = Export(major_version=_major_version(document), vhost_is_guess=is_guess)
     for key, items in sections.items():
         setattr(export, key, _structured(path, key, items, _SECTIONS[key], vhost))
         unread += _unread(key, items, _SECTIONS[key])
@@ -207,7 +212,7 @@ def _structured(path: Path, section: str, items: list[Table], kind: Any, vhost: 
 
 
 def _unread(section: str, items: list[Table], kind: Any) -> Iterator[tuple[str, str]]:
-    read = {each.name for each in fields(kind)}
+    read = {"source", *(each.name for each in fields(kind))}  # a node says where each item is defined
     holders: dict[str, list[int]] = defaultdict(list)
     for index, item in enumerate(items):
         for key in _others(item, read):

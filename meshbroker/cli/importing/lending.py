@@ -19,7 +19,7 @@ def add_link_tags(export: Export, draft: Draft) -> None:
         for url in urls if isinstance(urls, list) else [urls]:
             neighbours.setdefault(Url.parse(url).user, set()).add(upstream["name"])
     for user in draft.items["users"]:
-        if user["name"] not in neighbours:
+        if user["name"] not in neighbours or "link" in user.get("tags", ()):
             continue
         what, nodes = label("user", user["name"]), sorted(neighbours[user["name"]])
         if _writes_to_every_queue(user):

@@ -14,7 +14,7 @@ from meshbroker.cli.importing.export import Export, Policy, Table
 from meshbroker.cli.importing.patterns import may_overlap, topic_patterns
 from meshbroker.cli.importing.topology import PLUGIN_PREFIX
 from meshbroker.config.patterns import MATCH_S, Overrun, shared_pattern
-from meshbroker.config.policy_keys import FEDERATION_KEYS, POLICY_KEYS
+from meshbroker.config.policy_keys import FEDERATION_KEYS, PASSED_OVER, POLICY_KEYS
 from meshbroker.config.topology import STANDARD_EXCHANGES, PolicySettings
 
 _CLASSIC, _QUORUM, _EXCHANGES = "classic_queues", "quorum_queues", "exchanges"
@@ -24,18 +24,6 @@ _TARGETS = {  # by apply-to, the widest first
     _CLASSIC: {_CLASSIC},
     _QUORUM: {_QUORUM},
     _EXCHANGES: {_EXCHANGES},
-}
-_OF_STREAMS = ("max-age", "stream-max-segment-size-bytes", "initial-cluster-size")
-# With one of these keys, RabbitMQ passes the whole policy over for that type of queue, and takes the next.
-_PASSED_OVER = {
-    _CLASSIC: {
-        *("delivery-limit", "dead-letter-strategy", "target-group-size"),
-        *("max-in-memory-length", "max-in-memory-bytes", *_OF_STREAMS),
-    },
-    _QUORUM: {
-        *("queue-mode", "queue-master-locator", "ha-mode", "ha-params", "ha-sync-mode"),
-        *("ha-promote-on-shutdown", "ha-promote-on-failure", *_OF_STREAMS),
-    },
 }
 _FLAGS = re.compile(r"\(\?([a-z]+)\)(.*)", re.DOTALL)
 
@@ -85,11 +73,13 @@ def covers(policy: Policy, name: str) -> bool:
 
 def _targets(policy: Policy, export: Export) -> set[str]:
     targets = _TARGETS.get(policy.apply_to, set())
-    return {each for each in targets if export.from_a_node or not _keys_against(each, policy)}
+    # Only a policy in a node's file means just what it says. Version 0.1.0 had no other, and gave no version.
+    as_written = export.from_a_node and (policy.source == "file" or export.major_version is None)
+    return {each for each in targets if as_written or not _keys_against(each, policy)}
 
 
 def _keys_against(target: str, policy: Policy) -> list[str]:
-    return sorted(policy.definition.keys() & _PASSED_OVER.get(target, ()))
+    return sorted(policy.definition.keys() & PASSED_OVER.get(target.removesuffix("_queues"), ()))
 
 
 def _checked(noun: str, policy: Policy, export: Export, draft: Draft) -> Targeted | None:

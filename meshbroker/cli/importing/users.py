@@ -37,7 +37,7 @@ def add_users(export: Export, draft: Draft) -> None:
         rights = if_set(
             permissions=list(grants[user.name].values()), topic_permissions=list(topics[user.name].values())
         )
-        _add_user(user, rights, draft)
+        _add_user(user, rights, export, draft)
     if not draft.items["users"]:
         draft.note("users", "there are none, so the only login is guest/guest from loopback")
 
@@ -53,7 +53,7 @@ def _topic(permission: TopicPermission, what: str, draft: Draft) -> Table:
     return item
 
 
-def _add_user(user: User, rights: Table, draft: Draft) -> None:
+def _add_user(user: User, rights: Table, export: Export, draft: Draft) -> None:
     what = label("user", user.name)
     if user.name == "guest":
         draft.leave_out(
@@ -63,12 +63,14 @@ def _add_user(user: User, rights: Table, draft: Draft) -> None:
     for tag in user.tags:
         if tag not in TAGS:
             draft.note(what, f"a node has no tag {tag!r}")
-    tags = [tag for tag in TAGS if tag in user.tags and tag not in _ONLY_LABELS]
+    tags = [tag for tag in TAGS if tag in user.tags and (export.from_a_node or tag not in _ONLY_LABELS)]
     if not rights and not tags:
         draft.leave_out(what, "it has no permission and no tag")
         return
     note_limits(what, user.limits, draft)
-    item = {"name": user.name} | if_set(password_hash=_password_hash(user, what, draft), tags=tags)
+    item = {"name": user.name} | if_set(
+        password_hash=_password_hash(user, what, draft), tags=tags, nodes=user.nodes
+    )
     draft.add("users", what, item | rights)
 
 
@@ -82,7 +84,7 @@ def _password_hash(user: User, what: str, draft: Draft) -> str | None:
     if user.password:
         draft.note(what, "its password is left out, as it has a password_hash too")
     kind = user.hashing_algorithm.lower().removeprefix("rabbit_password_hashing_")
-    password_hash = f"rabbitmq-{kind}:{user.password_hash}"
+    password_hash = user.password_hash if kind == "argon2" else f"rabbitmq-{kind}:{user.password_hash}"
     try:
         check_form(password_hash, "")
     except BadValue:

@@ -11,7 +11,7 @@ from meshbroker.broker.broker import trial_broker
 from meshbroker.broker.queues.options import QueueSpec, options_for
 from meshbroker.cli.importing.patterns import may_overlap, topic_patterns
 from meshbroker.config.errors import ConfigError
-from meshbroker.config.hashes import matches
+from meshbroker.config.hashes import hash_password, matches
 from meshbroker.config.load import load
 from tests.support.paths import ROOT
 
@@ -203,6 +203,22 @@ def test_a_later_queue_gets_from_the_policies_what_rabbitmq_gives(imported, tmp_
 )
 def test_a_vhost_keeps_its_defaults(imported, document, vhosts):
     assert imported(**document).config.get("vhosts") == vhosts
+
+
+def test_a_nodes_own_export_keeps_its_meaning(imported):
+    password_hash = hash_password(b"secret")
+    user = {"name": "eu", "password_hash": password_hash, "tags": ["link"], "nodes": ["eu-*"]}
+    limited = policy("stored", "", delivery_limit=1)
+    result = imported(
+        product_name="meshbroker",
+        rabbit_version="4.0.5",
+        vhosts=[{"name": "/", "source": "file"}],
+        users=[user | {"hashing_algorithm": "argon2"}],
+        policies=[limited, limited | {"name": "written", "source": "file"}],
+    )
+    assert result.config["users"] == [user]
+    assert [each["apply_to"] for each in result.config["policies"]] == ["quorum_queues", "queues"]
+    assert "not read" not in result.output
 
 
 def test_a_plain_password_is_hashed_and_an_unfit_topic_pattern_allows_nothing(imported, tmp_path):
