@@ -81,7 +81,8 @@ class Guard:
             raise ApiError(403, "a page of another site may change nothing here")
         media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
         is_upload = media_type == "multipart/form-data" and path.startswith("/api/definitions")
-        if method == "POST" and media_type != "application/json" and not is_upload:
+        is_bare = not media_type and "origin" not in headers  # a page can leave out either, but not both
+        if method == "POST" and media_type != "application/json" and not is_upload and not is_bare:
             raise ApiError(415, "send Content-Type: application/json")
 
     def _is_own(self, name: str, settings: Settings) -> bool:

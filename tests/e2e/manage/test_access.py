@@ -123,7 +123,8 @@ def test_a_user_sees_only_its_own_vhosts_and_connections(guarded, user):
         ({"Origin": "http://127.0.0.1:1"}, 403),
         ({"Origin": "null"}, 403),
         ({"Content_Type": "text/plain"}, 415),
-        ({"Content_Type": None}, 415),
+        ({"Content_Type": None, "Origin": "https://mq.example"}, 415),
+        ({"Content_Type": None}, 200),
     ],
     ids=str,
 )
