@@ -279,9 +279,11 @@ def _sole_vhost(sections: dict[str, list[Table]]) -> str | None:
 def _normalised(section: str, item: Table) -> Table:
     pairs = list(item.items())
     if section == "vhosts" and isinstance(item.get("metadata"), dict):
-        unset = ("default_queue_type", "undefined")
+        unset = (("default_queue_type", "undefined"), ("tracing", False))
         pairs = [
-            pair for pair in (*item["metadata"].items(), *pairs) if pair[0] != "metadata" and pair != unset
+            pair
+            for pair in (*item["metadata"].items(), *pairs)
+            if pair[0] != "metadata" and pair not in unset
         ]
     return {key.replace("-", "_"): value for key, value in pairs if value is not None}
 

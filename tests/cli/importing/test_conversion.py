@@ -212,7 +212,7 @@ def test_a_nodes_own_export_keeps_its_meaning(imported):
     result = imported(
         product_name="meshbroker",
         rabbit_version="4.0.5",
-        vhosts=[{"name": "/", "source": "file"}],
+        vhosts=[{"name": "/", "source": "file", "metadata": {}, "tracing": False}],
         users=[user | {"hashing_algorithm": "argon2"}],
         policies=[limited, limited | {"name": "written", "source": "file"}],
     )
