@@ -20,7 +20,7 @@ def edition(call: Call) -> Edition:
 
 
 def describe(now: Edition, key: Key) -> Row:
-    """Only what cannot be changed here has a `source`."""
+    """Only the file's, and the built-in `guest`, have a `source`: clients compare other rows whole."""
     entry = now.visible.get(key)
     if entry is None:
         raise ApiError(404, f"{key.describe()} does not exist")
@@ -38,7 +38,7 @@ def describe(now: Edition, key: Key) -> Row:
     else:
         row = {"user": key.name, "vhost": key.vhost, **facts}
         row |= {"exchange": key.exchange} if hasattr(entry, "exchange") else {}
-    return row if source == "api" else row | {"source": source}
+    return row | {"source": source} if source == "file" or (source, key.kind) == ("default", USER) else row
 
 
 def _hash_of(hashed: str | None) -> Row:

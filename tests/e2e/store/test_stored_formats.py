@@ -17,6 +17,7 @@ from meshbroker.runtime.salvage import salvage
 from meshbroker.store.formats import FORMAT
 from meshbroker.store.sqlite import FILE_NAME, SqliteStore
 from tests.e2e.store.formats.amqp10 import check_amqp10
+from tests.e2e.store.formats.catalog import check_catalog
 from tests.e2e.store.formats.scene import LARGE, QUEUES, SHARING, build, in_red
 from tests.support.clients import bodies, deaths, delivery_count, flagged, persistent, take
 from tests.support.postgres import sql
@@ -124,6 +125,7 @@ def test_the_stores_of_a_mesh_open_whole(mesh, request, name, kind):
     assert bodies(far.drain("private")) == [b"restricted"] * name.startswith("1") + [b"free"]
     if not name.startswith("1"):
         check_amqp10(home)
+        check_catalog(home)
 
 
 def check_queues(home):

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from meshbroker.store.sqlite import FILE_NAME
 from tests.e2e.store.formats.amqp10 import leave_amqp10
+from tests.e2e.store.formats.catalog import leave_catalog
 from tests.e2e.store.formats.scene import DAY_MS, DECADE_MS, LARGE, QUEUES, SHARING, build, in_red
 from tests.support.clients import PERSISTENT, persistent, round_trip, take
 from tests.support.mesh import Mesh
@@ -27,7 +28,7 @@ def play(mesh, name, checkout, database=None):
     for node in mesh.nodes:
         node.environment = {"PYTHONPATH": str(checkout), "PYTHONSAFEPATH": "1"}
     if not name.startswith("1"):
-        home.add("policies", name="near", pattern=r"^amq\.topic$", lend_to=["near"])
+        home.serve_http().add("policies", name="near", pattern=r"^amq\.topic$", lend_to=["near"])
     home.start()
     for queue, arguments in QUEUES.items():
         home.declare(queue, arguments)
@@ -40,6 +41,7 @@ def play(mesh, name, checkout, database=None):
         home.publish("large", [LARGE], exchange="amq.direct")
         leave_waiting(home)
         leave_amqp10(home)
+        leave_catalog(home)
     use_links(home, far.start(), proxy)
     # Last, so that they are stored alive.
     home.publish("timed", [b"lasting"], properties=persistent(expiration=str(DECADE_MS)))
