@@ -165,6 +165,7 @@ def _says_the_same(new: Entry, old: Entry) -> bool:
     if isinstance(new, VhostSettings) and isinstance(old, VhostSettings):
         return (
             new.default_queue_type in (None, old.default_queue_type or "classic")
+            and new.default_delivery_limit == old.default_delivery_limit
             and new.description in ("", old.description, "Default virtual host")
             and (not new.tags or set(new.tags) == set(old.tags))
         )

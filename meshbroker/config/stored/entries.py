@@ -49,8 +49,9 @@ def facts_of(entry: Entry) -> dict[str, Any]:
     """What its key does not say, in JSON's types and with no secret."""
     match entry:
         case VhostSettings():
-            kind = entry.default_queue_type
-            return {"description": entry.description, "tags": list(entry.tags), "default_queue_type": kind}
+            kind, limit = entry.default_queue_type, entry.default_delivery_limit
+            facts = {"description": entry.description, "tags": list(entry.tags), "default_queue_type": kind}
+            return facts if limit is None else facts | {"default_delivery_limit": limit}
         case UserSettings():
             return {"tags": list(entry.tags), "nodes": list(entry.nodes)}
         case PermissionSettings():

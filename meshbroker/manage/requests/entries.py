@@ -37,9 +37,11 @@ def bad_request() -> Iterator[None]:
 
 
 def read_vhost(name: str, fields: Fields, was: Entry | None) -> tuple[Key, Entry]:
-    """As in RabbitMQ, only its default queue type outlasts a request that leaves it out."""
+    """As in RabbitMQ, only its defaults outlast a request that leaves them out."""
     given = {
-        key.replace("defaultqueuetype", "default_queue_type"): v for key, v in fields.values.items() if v
+        key.replace("defaultqueuetype", "default_queue_type"): v
+        for key, v in fields.values.items()
+        if v not in (None, "", [])
     }
     fields = Fields(fields.inner("metadata").values | given)
     _refuse_unmet(fields, "limits", "protected_from_deletion")
@@ -51,7 +53,12 @@ def read_vhost(name: str, fields: Fields, was: Entry | None) -> tuple[Key, Entry
     vhost = VhostSettings(
         name, queue_type, description=_text(fields, "description", ""), tags=_list(fields, "tags")
     )
-    return Key(VHOST, name), vhost
+    limit = fields.values.get("default_delivery_limit")
+    if limit is None:
+        limit = was.default_delivery_limit if isinstance(was, VhostSettings) else None
+    elif type(limit) is not int:
+        raise ApiError(400, "default_delivery_limit must be an integer")
+    return Key(VHOST, name), replace(vhost, default_delivery_limit=limit)
 
 
 async def read_user(call: Call, name: str, fields: Fields) -> tuple[Key, Entry]:

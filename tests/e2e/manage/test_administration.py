@@ -73,7 +73,12 @@ def guarded(mesh):
 
 def test_each_kind_applies_at_once_outlasts_a_crash_and_goes_with_its_vhost(guarded, tmp_path):
     admin = guarded.api.as_user("admin", PASSWORD)
-    shop = {"description": "sales", "tags": "a, b", "default_queue_type": "quorum"}
+    shop = {
+        "description": "sales",
+        "tags": "a, b",
+        "default_queue_type": "quorum",
+        "default_delivery_limit": 20,
+    }
     assert [put(admin, "vhosts/shop", **shop) for _ in range(2)] == [201, 204]
     assert put(admin, "users/app", password_hash=rabbit_hash(PASSWORD), tags=["odd"]) == 201
     assert [each["name"] for each in admin.get("/api/users/without-permissions")] == ["app"]
