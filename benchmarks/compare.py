@@ -1,12 +1,11 @@
 """A node and a local RabbitMQ in turns: python -m benchmarks.compare MESHBROKER [PART...]
 
 MESHBROKER is the command of a compiled install. The parts are speed, links, memory and variants, and
-amqp10 if RABBITMQ4_PORT names the port of a RabbitMQ 4 that runs on this host.
+amqp10, which runs only when named and needs RabbitMQ 4. tests/support/rabbitmq.py says how to choose one.
 """
 
 import base64
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -21,7 +20,7 @@ from tests.support.node import amqp_url
 from tests.support.ports import HOST, reserved_port
 from tests.support.postgres import running_server
 from tests.support.proxy import Proxy
-from tests.support.rabbitmq import SERVER, running_rabbitmq
+from tests.support.rabbitmq import missing_rabbitmq, running_rabbitmq
 from tests.support.waiting import wait_until
 
 ROUNDS = 3
@@ -97,12 +96,12 @@ def speed(bench):
 
 def amqp10(bench):
     """Before version 4, RabbitMQ's AMQP 1.0 is a plugin that translates."""
-    with bench.node() as (port, _):
+    with bench.node() as (port, _), bench.rabbitmq() as rabbitmq:
+        if rabbitmq.version < (4,):
+            sys.exit("amqp10 needs RabbitMQ 4; set RABBITMQ_PEER.")
         for title, options in SPEED.items():
             extras = ("", "-Q") if "-d" in options else ("",)
-            bench.in_turns(
-                title, [port], [int(os.environ["RABBITMQ4_PORT"])], f"{options} --protocol 1.0", extras
-            )
+            bench.in_turns(title, [port], [rabbitmq.port], f"{options} --protocol 1.0", extras)
 
 
 def links(bench):
@@ -140,7 +139,7 @@ def memory(bench):
     @contextmanager
     def rabbitmq(folder):
         with bench.rabbitmq(folder) as broker:
-            yield broker.port, int((folder / "pid").read_text())
+            yield broker.port, broker.pid
 
     columns = []
     for start in (lambda folder: bench.node(folder=folder), rabbitmq):
@@ -183,18 +182,17 @@ def variants(bench):
 
 
 def main():
-    parts = {part.__name__: part for part in (speed, links, memory, variants)}
-    if "RABBITMQ4_PORT" in os.environ:
-        parts["amqp10"] = amqp10
+    usual = {part.__name__: part for part in (speed, links, memory, variants)}
+    parts = usual | {"amqp10": amqp10}
     if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(parts):
         sys.exit(__doc__)
-    if not SERVER.exists():
-        sys.exit(f"There is no {SERVER}; install Debian's rabbitmq-server.")
+    if reason := missing_rabbitmq():
+        sys.exit(f"This {reason}.")
     subprocess.run([sys.argv[1], "--version"], check=True)
     # Not the system's temporary folder, which may be in memory, where a sync costs nothing.
     Path("build").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=Path("build").absolute()) as folder:
-        for name in sys.argv[2:] or parts:
+        for name in sys.argv[2:] or usual:
             print(f"\n{name}", flush=True)
             parts[name](Bench(Path(sys.argv[1]).absolute(), folder))
 

@@ -140,7 +140,8 @@ class Standoff:
 
     def uncounted(self) -> None:
         """Nothing tells whether others wait behind the samples, or whether a flawed message has gone."""
-        if self.reason and (self.passable != NONE_CAN_PASS or not self.samples):
+        unknowable = self.passable != NONE_CAN_PASS or not self.samples
+        if self.reason and (unknowable if self._until is None else self._until()):
             self.end()
 
     def _store(self) -> None:

@@ -8,6 +8,7 @@ from meshbroker.config.errors import ConfigError
 from meshbroker.config.settings import Settings
 from meshbroker.exchanges import Refusal
 from meshbroker.exchanges.consistent_hash import ConsistentHash
+from meshbroker.exchanges.local_random import LocalRandom
 from meshbroker.exchanges.queries import Queries, compile_error_now, saxon_folder
 from meshbroker.exchanges.xml import XmlExchange
 from meshbroker.wire.values.tables import Table
@@ -21,7 +22,11 @@ class Installed:
     def __init__(self, settings: Settings) -> None:
         """Raises ConfigError if the settings ask for what cannot work."""
         self.queries = Queries()
-        self._found: dict[str, Factory] = {**ROUTERS, "x-consistent-hash": ConsistentHash}
+        self._found: dict[str, Factory] = {
+            **ROUTERS,
+            "x-consistent-hash": ConsistentHash,
+            "x-local-random": LocalRandom,
+        }
         if "xml" in settings.node.plugins:
             _check_xml(settings)
             self._found["xml"] = partial(XmlExchange, self.queries)

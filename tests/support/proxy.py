@@ -20,6 +20,7 @@ class Proxy:
 
     def __init__(self, target_port, delay_s=0):
         self.bytes_per_s = math.inf  # for the connections that start from now on
+        self.new_editor = lambda: bytes  # makes what rewrites one connection's requests, likewise
         self._target_port = target_port
         self._delay_s = delay_s
         self._listener = socket.create_server((HOST, 0))
@@ -92,7 +93,8 @@ class Proxy:
                 with self._accepting, suppress(OSError):
                     if not self._is_cut:
                         server = socket.create_connection((HOST, self._target_port))
-                        self._routes.append(_Route(client, server, self._delay_s, self.bytes_per_s))
+                        edit = self.new_editor()
+                        self._routes.append(_Route(client, server, self._delay_s, self.bytes_per_s, edit))
                         continue
                 client.close()
 
@@ -100,7 +102,8 @@ class Proxy:
 class _Route:
     """One client's connection: a reader and a writer for each direction."""
 
-    def __init__(self, client, server, delay_s, bytes_per_s):
+    def __init__(self, client, server, delay_s, bytes_per_s, edit):
+        self._edit = edit
         self._bytes_per_s = bytes_per_s
         self.swallowing = self.swallowing_requests = False
         self.sent = ([], [])  # by the client, and by the server
@@ -137,7 +140,7 @@ class _Route:
                 if is_reply:
                     self.replies_flow.wait()
                 if not self.swallowing and (is_reply or not self.swallowing_requests):
-                    sink.sendall(data)
+                    sink.sendall(data if is_reply else self._edit(data))
             if not self.swallowing:
                 sink.shutdown(socket.SHUT_WR)
 

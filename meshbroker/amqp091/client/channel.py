@@ -21,6 +21,15 @@ def unexpected(method: m.Method) -> AmqpError:
     return AmqpError(Code.COMMAND_INVALID, f"unexpected {method.NAME}")
 
 
+def round_trip() -> m.Method:
+    """A request that cannot fail. It leaves running consumers as they are.
+
+    It also stands in for a passive declare that is refused. RabbitMQ 4.2.6 and 4.3.0 allow one only with the
+    configure permission, and later versions only with some permission on that very queue or exchange.
+    """
+    return m.BasicQos(prefetch=0)
+
+
 class Listener:
     """Whoever has a channel."""
 

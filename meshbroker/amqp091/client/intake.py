@@ -3,13 +3,19 @@
 from collections import OrderedDict
 from typing import Final
 
-from meshbroker.amqp091.client.channel import Channel, Channels, Listener, unexpected
+from meshbroker.amqp091.client.channel import (
+    Channel,
+    Channels,
+    Listener,
+    round_trip,
+    unexpected,
+)
 from meshbroker.amqp091.client.content import Content
 from meshbroker.amqp091.client.prefetch import KEEP, STALL_S, Prefetch
 from meshbroker.broker.base.clock import Chore
 from meshbroker.broker.base.message import ACK, GIVE_BACK, REJECT, REQUEUE, Message
 from meshbroker.dialing.reader import Reader, Receipt, returns_of
-from meshbroker.dialing.standoff import Standoff
+from meshbroker.dialing.standoff import UNCOUNTED, Standoff
 from meshbroker.dialing.tally import Tally
 from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.values.errors import Code
@@ -63,6 +69,7 @@ class Intake(Reader):
         self._consumers = 0
         self._leaver: Leaver | None = None
         self._in_doubt = False  # the last refusal may have been of the consumer, not of the declare
+        self._may_count = True
         self._renew_at = 0.0
         self._open_tags: OrderedDict[int, None] = OrderedDict()  # as the server knows them
         self._acks: list[int] = []
@@ -100,7 +107,8 @@ class Intake(Reader):
 
     def look(self) -> None:
         self.look_timer.cancel()
-        self._opened().call(m.QueueDeclare(queue=self.queue_name, passive=True, arguments={}), self._declared)
+        count = m.QueueDeclare(queue=self.queue_name, passive=True, arguments={})
+        self._opened().call(count if self._may_count else round_trip(), self._declared)
 
     def get(self) -> None:
         """Ask for one message, with no consumer. The queue is counted as well."""
@@ -199,9 +207,16 @@ class Intake(Reader):
             self.refused(Code.NOT_FOUND, "it cancelled the consumer")
 
     def refused(self, code: int, text: str) -> None:
+        forbidden = code == Code.ACCESS_REFUSED
+        only_count = forbidden and self._may_count and not (self.found or self.getting or self._open_tags)
+        if forbidden:
+            self._may_count = not only_count
         self.note_refusal(code)
-        self._in_doubt = code != Code.NOT_FOUND
-        self.interrupted(code, text)
+        self._in_doubt = code != Code.NOT_FOUND or not self._may_count
+        if only_count:  # the consumer will tell whether the queue is there, and may be read
+            self.look()
+        else:
+            self.interrupted(code, text)
 
     def _declared(self, reply: m.Method) -> None:
         self.found = True
@@ -210,7 +225,7 @@ class Intake(Reader):
             self.pace()
             self.look()
         else:
-            self._got(reply.messages if isinstance(reply, m.QueueDeclareOk) else 0)
+            self._got(reply.messages if isinstance(reply, m.QueueDeclareOk) else UNCOUNTED)
 
     def _got(self, ready: int) -> None:
         if self._channel is not None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from meshbroker.amqp091.client.channel import Channels
+from meshbroker.amqp091.client.channel import Channels, round_trip
 from meshbroker.amqp091.client.connection import ClientConnection
 from meshbroker.amqp091.client.intake import Delivery, Intake
 from meshbroker.amqp091.client.sender import Sender
@@ -12,6 +12,7 @@ from meshbroker.dialing.remote import Remote
 from meshbroker.dialing.standoff import Standoff
 from meshbroker.dialing.writer import Author, Writer
 from meshbroker.wire.amqp091 import methods as m
+from meshbroker.wire.values.errors import Code
 
 
 class ChannelRemote(Remote):
@@ -59,12 +60,26 @@ class _ChannelReader(Intake):
 
 class _ChannelWriter(Writer):
     def __init__(self, connection: ClientConnection, exchange: str, key: str | None, author: Author) -> None:
+        self._connection = connection
         self._exchange = exchange
-        self._sender = Sender(connection, author.refused)
+        self._author = author
+        self._looking = True
+        self._sender: Sender = Sender(connection, self._refused)
         look: m.Method = m.QueueDeclare(queue=key or "", passive=True, arguments={})
         if exchange:
             look = m.ExchangeDeclare(exchange=exchange, type="", passive=True, arguments={})
-        self._sender.channel.call(look, lambda reply: author.ready())
+        self._sender.channel.call(look, self._ready)
+
+    def _ready(self, reply: m.Method) -> None:
+        self._looking = False
+        self._author.ready()
+
+    def _refused(self, code: int, text: str) -> None:
+        if self._looking and code == Code.ACCESS_REFUSED:  # then a message tells if its destination is there
+            self._sender = Sender(self._connection, self._author.refused)
+            self._sender.channel.call(round_trip(), self._ready)
+        else:
+            self._author.refused(code, text)
 
     @property
     def unconfirmed(self) -> int:

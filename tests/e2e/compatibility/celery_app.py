@@ -3,9 +3,14 @@
 from celery import Celery
 
 
-def make_app(url=None):
+def make_app(url=None, quorum=False):
     app = Celery("tasks", broker=url, backend="rpc://", set_as_current=False)
-    app.conf.task_queue_max_priority = 9
+    if quorum:
+        app.conf.task_default_queue_type = "quorum"
+        app.conf.task_default_exchange_type = "topic"
+        app.conf.broker_transport_options = {"confirm_publish": True}
+    else:
+        app.conf.task_queue_max_priority = 9
     started = []
 
     @app.task(name="add", shared=False)
@@ -28,3 +33,4 @@ def make_app(url=None):
 
 
 app = make_app()
+quorum_app = make_app(quorum=True)

@@ -42,6 +42,12 @@ class Neighbour(ExitStack):
     def permit(self, read):
         self.api("PUT", "permissions", "guest", configure=".*", write=".*", read=read)
 
+    def add_user(self, **permissions):
+        """Its name is that of the virtual host, and its password is "secret"."""
+        self.api("PUT", "users", password="secret", tags="")
+        self.callback(self.api, "DELETE", "users")
+        self.api("PUT", "permissions", self.vhost, **permissions)
+
     def federate_from(self, node, pattern):
         """Have RabbitMQ's plugin use the node as its upstream."""
         upstream = {"uri": node.url + "%2F", "reconnect-delay": 1}

@@ -30,7 +30,7 @@ class Sender(Client):
                 group=random.choice(groups),
                 colour=random.choice(COLOURS),
                 weight=random.randrange(10),
-                priority=random.randint(0, rules.prioritised),
+                priority=9 * random.randint(0, rules.prioritised),
                 ttl_ms=random.choice([50, 500, 3000]) if random.random() < rules.ttl_rate else None,
                 size=random.choice([0, 0, 0, 2000]),
             )

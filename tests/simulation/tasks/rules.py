@@ -79,7 +79,7 @@ class Rules:
         if self.single_active:
             arguments[SINGLE_ACTIVE] = True
         if self.prioritised:
-            arguments["x-max-priority"] = 1
+            arguments |= {"x-max-priority": 1} if self.by_arguments else {"x-queue-type": "quorum"}
         if self.by_arguments and self._by_header:
             arguments["x-group-by"] = GROUP_HEADER
         if self.by_arguments and self.retry_delays_ms:

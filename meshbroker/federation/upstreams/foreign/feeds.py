@@ -112,7 +112,7 @@ class QueueFeed(Feed):
         super().counted(ready)
         self.source.round_trip_s = self.channels.round_trip_s
         if self.want is not None:
-            self.want.report(Status.SERVING, 0 if self.standoff.reason else ready, False)
+            self.want.report(Status.SERVING, 0 if self.standoff.reason else max(ready, 0), False)
         self._end_if_done()
 
     def arrived(self, message: Message, delivery: Delivery) -> None:

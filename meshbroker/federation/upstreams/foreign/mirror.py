@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
-from meshbroker.amqp091.client.channel import Channel, Listener
+from meshbroker.amqp091.client.channel import Channel, Listener, round_trip
 from meshbroker.broker.base.clock import Timer
 from meshbroker.dialing.dials import RETRY_S
 from meshbroker.federation.borrow.want import OutgoingWant
@@ -59,6 +59,7 @@ class Mirror(Listener):
         self._built = False  # whether `_bound` is all that leads to the buffer
         self._declaring: Declaration | None = None  # if that is the request that is due an answer
         self._storing = False  # nothing is sent until the detour's stage is in the store
+        self._may_look = True  # for the exchange, so that no buffer is made while that is missing
         self._closed = False
         self._complaint = ""
         self._rounds = 0  # not yet answered
@@ -130,6 +131,11 @@ class Mirror(Listener):
                 self._begin_detour()
             self._send(False)
             return
+        if code == Code.ACCESS_REFUSED:
+            self._may_look = not self._may_look  # if it is refused either way, the look was not the cause
+            if not self._may_look:
+                self._send(False)
+                return
         if declaring is not None and code == Code.NOT_FOUND:
             declaring.forget()
         if code != Code.NOT_FOUND and text != self._complaint:
@@ -167,7 +173,7 @@ class Mirror(Listener):
         self._built = len(wanted) > 0
         self._rounds += 1
         self._timer.cancel()
-        channel.call(m.BasicQos(prefetch=0), self._answered)  # any request that cannot fail
+        channel.call(round_trip(), self._answered)
 
     def _opened(self) -> Channel:
         self._channel = self._channel or Channel(self._source.channels, self)
@@ -188,7 +194,7 @@ class Mirror(Listener):
         if detour is not None:
             if self._stage == SWITCHED and self._buffer.misfit:
                 detour.lead_around_buffer(channel)
-            channel.call(m.BasicQos(prefetch=0), lambda _: self._watch_detour())
+            channel.call(round_trip(), lambda _: self._watch_detour())
 
     def _send_changes(self, channel: Channel, wanted: dict[bytes, Interest]) -> None:
         for binding, interest in wanted.items():
@@ -201,7 +207,7 @@ class Mirror(Listener):
     def _declare_buffers(self, channel: Channel) -> None:
         for each in [self._buffer] if self._detour is None else [self._buffer, self._detour.interim]:
             look = m.ExchangeDeclare(exchange=self.exchange, type="", passive=True, arguments={})
-            channel.call(look, partial(self._before_declare, each))
+            channel.call(look if self._may_look else round_trip(), partial(self._before_declare, each))
             channel.call(each.method(), partial(self._declared, each))
         if self._detour is not None:
             self._detour.declare(channel)
@@ -322,7 +328,7 @@ class Mirror(Listener):
         self._built = False
         self._send(False)
         detour.delete(channel)
-        channel.call(m.BasicQos(prefetch=0), lambda _: self._detour_ended())
+        channel.call(round_trip(), lambda _: self._detour_ended())
 
     def _detour_ended(self) -> None:
         if self._wanted:
