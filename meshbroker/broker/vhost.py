@@ -28,7 +28,7 @@ from meshbroker.broker.routing.routers import RABBIT_FEDERATION_TYPE, ROUTERS, i
 from meshbroker.broker.storage.definitions import key_of
 from meshbroker.config.topology import DELAYED_TYPE, STANDARD_EXCHANGES
 from meshbroker.log import log
-from meshbroker.wire.values.errors import AmqpError, Code
+from meshbroker.wire.values.errors import AmqpError, Code, Refusal
 from meshbroker.wire.values.tables import Table
 
 
@@ -147,7 +147,7 @@ class VirtualHost(Namespace):
                 "expected the exchange type that routes its messages, such as 'direct', "
                 f"got {'none' if given is None else repr(given)}",
             )
-        raise AmqpError(Code.COMMAND_INVALID, f"unknown exchange type '{kind}'")
+        raise Refusal(f"unknown exchange type '{kind}'")
 
     def _guarded(self, spec: ExchangeSpec) -> GuardedRouter:
         return GuardedRouter(

@@ -15,6 +15,7 @@ from tests.support.waiting import POLL_S
 # How long two brokers get to agree. Only a real difference waits this long.
 AGREE_S = 10
 _FIRST_PROBE_CHANNEL = 100
+_LAST_DEATH = ("x-last-death-queue", "x-last-death-reason", "x-last-death-exchange")
 
 
 class Place(NamedTuple):
@@ -43,10 +44,12 @@ class Difference(AssertionError):
 class Player:
     """One broker's side of the comparison."""
 
-    def __init__(self, port):
+    def __init__(self, port, ignored, counts_consumers):
         self.heard = {}  # since the step began, by place and stream
         self.queues = {}  # the answer to a passive declare, for each queue that exists
         self._port = port
+        self._counts_consumers = counts_consumers
+        self._ignored = ignored  # headers of dead letters
         self._clients = {}
         self._probes = {}  # a channel for each queue, on a connection that may use it
         self._probe_channels = count(_FIRST_PROBE_CHANNEL)
@@ -79,12 +82,20 @@ class Player:
             self._probe(name)
         for name in self._clients:
             self._flush(name)
+        for events in self.heard.values():
+            for method, properties, _ in events:
+                if properties:
+                    properties.headers = _without(properties.headers or {}, self._ignored)
+                if isinstance(method, Queue.DeclareOk) and not self._counts_consumers:
+                    method.consumer_count = 0
         lines = [
             f"{place} {_line(*event)}"
             for (place, _), events in sorted(self.heard.items())
             for event in events
         ]
-        return lines, {queue: _counts(reply) for queue, reply in sorted(self.queues.items())}
+        return lines, {
+            queue: _counts(reply, self._counts_consumers) for queue, reply in sorted(self.queues.items())
+        }
 
     def _client(self, name):
         if name not in self._clients or not self._clients[name].is_open:
@@ -116,9 +127,11 @@ class Player:
 
 
 class Comparison:
-    def __init__(self, node_port, rabbitmq_port, title):
-        self.node = Player(node_port)
-        self.rabbitmq = Player(rabbitmq_port)
+    def __init__(self, node_port, rabbitmq, title, quorum=False):
+        # RabbitMQ 4 leaves CC on a letter that gets a new routing key, though it no longer routes by it.
+        ignored = _LAST_DEATH if rabbitmq.version < (4,) else ["CC"]
+        self.node = Player(node_port, ignored, not quorum)
+        self.rabbitmq = Player(rabbitmq.port, ignored, not quorum)
         self._trace = [title]
 
     def close(self):
@@ -155,7 +168,7 @@ class Comparison:
 
 
 def _line(method, properties, body):
-    """Leaves out an error's wording, the time of a death, and the order of all deaths but the latest."""
+    """Leaves out an error's wording, a death's time, and the order of its keys and of earlier deaths."""
     if isinstance(method, Channel.Close | Connection.Close):
         method = copy.copy(method)
         method.reply_text = method.reply_text.partition(" - ")[0]
@@ -164,14 +177,28 @@ def _line(method, properties, body):
     deaths = (properties.headers or {}).get("x-death", [])
     deaths[1:] = sorted(deaths[1:], key=lambda death: (death["queue"], death["reason"]))
     for death in deaths:
+        death["routing-keys"] = sorted(set(death["routing-keys"]))
         if isinstance(death.get("time"), datetime):
             death["time"] = "a timestamp"
     return f"{describe(method)} {describe(properties)} {body!r}"
 
 
-def _counts(reply):
+def _without(headers, ignored):
+    """RabbitMQ 3.10 gives a get from a quorum queue a count of 0, where version 4 and a node give none."""
+    names = ignored if "x-death" in headers else ()
+    return {
+        name: value
+        for name, value in headers.items()
+        if name not in names and (name, value) != ("x-delivery-count", 0)
+    } or None
+
+
+def _counts(reply, with_consumers):
+    """A quorum queue of RabbitMQ's counts as a consumer whoever has an unacked message."""
     if isinstance(reply, Queue.DeclareOk):
-        return f"{reply.message_count} ready, {reply.consumer_count} consumers"
+        return f"{reply.message_count} ready" + (
+            f", {reply.consumer_count} consumers" if with_consumers else ""
+        )
     return f"error {reply.reply_code}"
 
 

@@ -55,6 +55,7 @@ class ChannelState:
     consumers: dict = field(default_factory=dict)  # tag to (queue, no_ack)
     unacked: list = field(default_factory=list)
     sources: set = field(default_factory=set)  # every queue that it has taken from
+    prefetch: int = 0
     shares_prefetch: bool = False
     transactional: bool = False
     uncommitted: str = ""  # "publishes" or "settlement"
@@ -74,7 +75,8 @@ class ChannelState:
 
 
 class Script:
-    def __init__(self, seed, prefix):
+    def __init__(self, seed, prefix, version):
+        self._is_modern = version >= (4,)  # RabbitMQ
         self.random = Random(seed)
         self.prefix = prefix
         self.queues = [f"{prefix}q{number}" for number in range(3)]
@@ -114,8 +116,7 @@ class Script:
 
     def steps(self, length):
         for queue, twin, exchange in zip(self.queues, self.twins, self.twin_exchanges, strict=True):
-            back = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": queue}
-            yield Step(A1, Queue.Declare(queue=twin, arguments=self._pick({}, back)))
+            yield Step(A1, Queue.Declare(queue=twin, arguments=self._twin_arguments(queue)))
             yield Step(A1, Exchange.Declare(exchange=exchange, type="fanout"))
             yield Step(A1, Queue.Bind(queue=twin, exchange=exchange))
             yield Step(A1, self._new_queue(queue))
@@ -161,7 +162,7 @@ class Script:
             case Queue.Bind() | Exchange.Bind() if getattr(method, "queue", "") not in self.twins:
                 self._bindings.append(method)
             case Basic.Qos():
-                channel.shares_prefetch = method.global_qos
+                channel.prefetch, channel.shares_prefetch = method.prefetch_count, method.global_qos
             case Basic.Consume():
                 channel.sources.add(method.queue)
                 channel.consumers[method.consumer_tag] = (method.queue, method.no_ack)
@@ -219,6 +220,9 @@ class Script:
         )
         return Step(place, method)
 
+    def _twin_arguments(self, queue):
+        return self._pick({}, {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": queue})
+
     def _new_queue(self, queue):
         exclusive = self._chance(0.12)
         arguments = self._some(
@@ -263,7 +267,8 @@ class Script:
                 Exchange.Declare(exchange=self._pick("", f"amq.{exchange}")),
                 Exchange.Declare(exchange="amq.topic", type=self._pick(*TYPES), durable=True),
                 Exchange.Declare(exchange=exchange, arguments={"alternate-exchange": 1}),
-                Exchange.Declare(exchange=exchange, type="unknown" if place == B1 else "direct"),
+                # For that, RabbitMQ 3.10 closes the connection.
+                Exchange.Declare(exchange=exchange, type="unknown" if self._is_modern else "direct"),
             ),
         ]
         return Step(place, self._pick(*methods))
