@@ -81,7 +81,7 @@ def _add_exchange(exchange: Exchange, draft: Draft, trial: VirtualHost) -> None:
     if exchange.type == DELAYED_TYPE and not kind:
         draft.leave_out(what, f"its type, {DELAYED_TYPE!r}, needs the argument x-delayed-type")
         return
-    if kind not in (*BUILT_IN_TYPES, "x-consistent-hash"):
+    if kind not in (*BUILT_IN_TYPES, "x-consistent-hash", "x-local-random"):
         draft.leave_out(what, f"its type, {kind!r}, needs a plug-in")
         return
     try:

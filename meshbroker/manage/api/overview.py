@@ -53,7 +53,7 @@ async def _overview(call: Call) -> Response:
     connections = await connections_for(call)
     listeners = call.backend.listeners
     kinds = [kind for kind in ROUTERS if not kind.startswith("x-")]
-    kinds += ["x-consistent-hash", DELAYED_TYPE, *context.settings.node.plugins]
+    kinds += ["x-consistent-hash", "x-local-random", DELAYED_TYPE, *context.settings.node.plugins]
     row = {
         "product_name": "meshbroker",
         "product_version": VERSION,

@@ -2,7 +2,6 @@
 
 import pika
 import pytest
-from pika.exceptions import AMQPError
 
 from tests.support.clients import bodies, refused, round_trip
 
@@ -126,8 +125,8 @@ def test_a_different_redeclare_is_refused_with_406(channel, name, different):
         channel.exchange_declare(name, **different)
 
 
-def test_an_unknown_exchange_type_is_refused_by_name_with_503(channel, name):
-    with pytest.raises(AMQPError, match=r"503.*roulette"):
+def test_an_unknown_exchange_type_is_refused_by_name_with_406(channel, name):
+    with refused(406, "roulette"):
         channel.exchange_declare(name, "roulette")
 
 

@@ -73,6 +73,16 @@ def test_a_delivery_limit_is_the_least_that_is_given_for_the_type_or_else_the_vh
         assert count == deliveries, queue
 
 
+def test_a_policys_consumer_timeout_takes_back_only_what_its_type_of_queue_delivered(solo):
+    solo.add("policies", name="p", pattern="", apply_to="quorum_queues", consumer_timeout_ms=100)
+    solo.start()
+    for queue, arguments in [("classic", {}), ("quorum", QUORUM)]:
+        solo.publish(solo.declare(queue, arguments), [b"slow"])
+        take(solo.channel(), queue)
+    solo.wait_ready_count("quorum", 1)
+    assert solo.ready_count("classic") == 0
+
+
 def test_a_quorum_queue_puts_priorities_above_4_first_for_a_remote_consumer_after_a_restart(mesh):
     home, away = (mesh.node(name, federated=["jobs"]) for name in ("home", "away"))
     away.add_upstream(home)

@@ -23,7 +23,7 @@ class QuorumScript(Script):
                 "x-delivery-limit": (1, 0, 1, 2, 1000) if self._is_modern else (1, 1000),
                 "x-max-length": (0.3, 1, 2, 3, 5),
                 "x-message-ttl": (0.15, HOUR_MS),
-                "x-quorum-initial-group-size": (0.2, 1, 3),
+                "x-quorum-initial-group-size": (1, 1 + self.queues.index(queue)),
                 "x-dead-letter-exchange": (0.7, f"{queue}.dlx"),
             }
         )
