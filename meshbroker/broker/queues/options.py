@@ -126,7 +126,7 @@ class QueueSpec:
 
     def imply_type(self, default: str, existing: "QueueSpec | None") -> None:
         """If it names none. What an earlier default made a queue, the queue stays."""
-        if existing is not None and existing.type_implied:
+        if existing is not None and (existing.type_implied or existing.auto_delete):
             default = existing.queue_type
         may_be_quorum = self.durable and not (self.auto_delete or self.name.startswith(HELPER_PREFIXES))
         if self.type_implied and default == "quorum" and may_be_quorum:
