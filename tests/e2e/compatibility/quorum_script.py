@@ -5,6 +5,7 @@ docs/reference/compatibility.md lists. Also:
 - A queue has one message out at a time, as RabbitMQ's requeues line up in the order of their return.
 - Every queue has a delivery limit, without which they go to the very back. With RabbitMQ 3.10 none is
   reached, as that lets a consumer exceed its prefetch.
+- Only a queue that takes no requeue has a length limit, as RabbitMQ applies that to publishes alone.
 - No dead letter comes back, as RabbitMQ 4 would go on with its count of deliveries.
 - No priority is above 4, as each version treats those in its own way.
 """
@@ -21,12 +22,13 @@ class QuorumScript(Script):
             {
                 "x-queue-type": (1, "quorum"),
                 "x-delivery-limit": (1, 0, 1, 2, 1000) if self._is_modern else (1, 1000),
-                "x-max-length": (0.3, 1, 2, 3, 5),
                 "x-message-ttl": (0.15, HOUR_MS),
                 "x-quorum-initial-group-size": (1, 1 + self.queues.index(queue)),
                 "x-dead-letter-exchange": (0.7, f"{queue}.dlx"),
             }
         )
+        if arguments["x-delivery-limit"] == 0:
+            arguments["x-max-length"] = self._pick(1, 2, 3, 5, 1000)
         return Queue.Declare(queue=queue, durable=True, arguments=arguments)
 
     def _twin_arguments(self, queue):
