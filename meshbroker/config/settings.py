@@ -212,7 +212,7 @@ class Settings:
                 if item.vhost is not None:
                     yield f"{table}[{index}]", item.vhost
         for index, user in enumerate(self.users):
-            for inner, permission in enumerate(user.permissions):
+            for inner, permission in enumerate(user.permissions or ()):
                 yield f"users[{index}].permissions[{inner}]", permission.vhost
             for inner, topic in enumerate(user.topic_permissions):
                 yield f"users[{index}].topic_permissions[{inner}]", topic.vhost

@@ -78,7 +78,7 @@ class UserSettings:
     configure: str | None = None
     write: str | None = None
     read: str | None = None
-    permissions: tuple[PermissionSettings, ...] = ()
+    permissions: tuple[PermissionSettings, ...] | None = None  # empty for a user that is meant to have none
     topic_permissions: tuple[TopicPermissionSettings, ...] = ()
     old_password_hash: str | None = field(default=None, repr=False)
     old_password_file: Path | None = None
@@ -100,7 +100,7 @@ class UserSettings:
         checks.node_patterns("nodes", self.nodes)
         if self.nodes and "link" not in self.tags:
             raise BadValue('is set for a user that may open no link; add "link" to its tags', key="nodes")
-        checks.unique("permissions", (("", each.vhost) for each in self.permissions), key="vhost")
+        checks.unique("permissions", (("", each.vhost) for each in self.permissions or ()), key="vhost")
         for key in ("vhost", *_RIGHTS):
             if self.permissions and getattr(self, key) is not None:
                 raise BadValue("is set beside permissions; move it into a [[users.permissions]]", key=key)
@@ -120,7 +120,7 @@ class UserSettings:
     def _check_for_slips(self) -> None:
         for index, tag in enumerate(self.tags):
             checks.one_of(f"tags[{index}]", tag, TAGS)
-        if not self.grants and (self.vhost is not None or not self.tags):
+        if not self.grants and (self.vhost is not None or (not self.tags and self.permissions is None)):
             raise BadValue('may do nothing; add configure, write and read patterns, such as read = ".*"')
         vhosts = {each.vhost for each in self.grants}
         for index, each in enumerate(self.topic_permissions):
@@ -142,6 +142,6 @@ class UserSettings:
     def grants(self) -> tuple[PermissionSettings, ...]:
         """The permissions, in whichever form they were written."""
         if self.configure is None and self.write is None and self.read is None:
-            return self.permissions
+            return self.permissions or ()
         vhost = "/" if self.vhost is None else self.vhost
         return (PermissionSettings(vhost, self.configure or "", self.write or "", self.read or ""),)

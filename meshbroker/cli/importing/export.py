@@ -29,6 +29,7 @@ class Vhost:
     description: str = ""
     tags: list[str] = field(default_factory=list)
     default_queue_type: str = "undefined"
+    default_delivery_limit: Any = None  # only a node exports it
     limits: Any = None
 
 
@@ -159,7 +160,9 @@ _ABOUT = (
     "original_cluster_name",
     "explanation",
 )
-_OF_ONE_VHOST = ("metadata", "description", "tags", "default_queue_type", "limits")
+_OF_ONE_VHOST = ("metadata", "description", "tags", "default_queue_type", "default_delivery_limit", "limits")
+# RabbitMQ updates these when it meets them again. Of queues and exchanges, the first stands.
+_UPDATED = ("vhosts", "users", "policies", "parameters")
 _REMARK = re.compile(r"[_$#/].*|comments?|description")  # JSON has no comments, so people write these
 _KINDS = {str: "a string", bool: "true or false", int: "an integer", dict: "an object", list: "a list"}
 
@@ -189,7 +192,8 @@ def read_export(path: Path, vhost: str | None) -> Export:
     sections = {key: [_normalised(key, item) for item in items] for key, items in sections.items()}
     export = Export(major_version=_major_version(document), vhost_is_guess=is_guess)
     for key, items in sections.items():
-        setattr(export, key, _structured(path, key, items, _SECTIONS[key], vhost))
+        structured = _structured(path, key, items, _SECTIONS[key], vhost)
+        setattr(export, key, _latest(key, structured, unread) if key in _UPDATED else structured)
         unread += _unread(key, items, _SECTIONS[key])
     operators = [_as_policy(each) for each in export.parameters_of("operator_policy")]
     export.operator_policies = tuple(_structured(path, "operator_policy", operators, Policy, vhost))
@@ -209,6 +213,16 @@ def _structured(path: Path, section: str, items: list[Table], kind: Any, vhost: 
     except cattrs.BaseValidationError as error:
         problem, _, place = cattrs.transform_error(error, section, _in_words)[0].rpartition(" @ ")
         raise ConfigError(f"{path}: {place} {problem}") from None
+
+
+def _latest(section: str, items: list[Any], unread: list[tuple[str, str]]) -> list[Any]:
+    places: dict[tuple[str, ...], int] = {}
+    for index, item in enumerate(items):
+        identity = tuple(getattr(item, key, "") for key in ("name", "vhost", "component"))
+        if identity in places:
+            unread.append((f"{section}[{places[identity]}]", f"this earlier {item.name!r}"))
+        places[identity] = index
+    return [items[index] for index in places.values()]
 
 
 def _unread(section: str, items: list[Table], kind: Any) -> Iterator[tuple[str, str]]:

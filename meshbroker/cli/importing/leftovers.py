@@ -17,6 +17,12 @@ def note_leftovers(export: Export, draft: Draft) -> None:
     for parameter in export.global_parameters:
         if parameter.name not in _LABELS:
             draft.leave_out(label("global parameter", parameter.name), "a node has no such parameter")
+    if export.from_a_node:
+        draft.note(
+            "a node's export",
+            "it has no routes, no limits, and of an upstream only its url and max_hops; "
+            "copy the rest from that node's file",
+        )
     for where, what in export.unread:
         draft.note(where, f"{what} is not read, and has no effect")
 

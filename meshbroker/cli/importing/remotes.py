@@ -6,6 +6,7 @@ from meshbroker.cli.importing.draft import Draft
 from meshbroker.cli.importing.export import Parameter, Table
 from meshbroker.config.addresses import Url
 from meshbroker.config.errors import BadValue
+from meshbroker.config.sharing import GUEST
 
 _NO_HOST = re.compile(r"amqps?://([^/?@]*@)?([/?].*)?")  # to a plugin, the broker that it runs in
 _NOT_IN_A_NAME = re.compile(r"^\W+|[^\w.@-]+")
@@ -39,6 +40,8 @@ def add_remote(table: str, what: str, name: str, uris: object, item: Table, draf
     added = add_named(table, what, name, {"url": places if places[1:] else places[0]} | item, draft)
     if added and any(url.has_password for url in urls):
         draft.keep_password(draft.items[table][-1], password)
+    elif added and any(url.user != GUEST for url in urls):
+        draft.note(what, "its URI has no password; set password_file, or certificate_file")
     return added
 
 

@@ -18,6 +18,7 @@ from meshbroker.cli.importing.remotes import (
 from meshbroker.cli.importing.topology import TYPE, add_binding, add_queue
 from meshbroker.config.addresses import AMQP_PORT, Address
 from meshbroker.config.remotes import AMQP_10, LOCAL, PULL, PUSH
+from meshbroker.config.sharing import GUEST
 from meshbroker.config.topology import STANDARD_EXCHANGES
 from meshbroker.wire.values.errors import AmqpError
 
@@ -64,7 +65,13 @@ def _add_shovel(shovel: Parameter, what: str, export: Export, draft: Draft) -> N
         added = add_remote("routes", what, shovel.name, far.uris, item, draft)
     if not added:
         return
-    if taps is not None:
+    if taps is not None and source.vhost is None:
+        draft.note(
+            what,
+            f"it waits until you make a durable queue {queue!r} at the other broker, "
+            f"and bind that to {source.exchange!r} with the key {source.key or ''!r}",
+        )
+    elif taps is not None:
         own = {"name": queue, "vhost": vhost, "federated": False, "arguments": {TYPE: "classic"}}
         draft.add("queues", what, own)
         for binding in taps:
@@ -75,6 +82,8 @@ def _add_shovel(shovel: Parameter, what: str, export: Export, draft: Draft) -> N
         _declare(end, export, draft)
         if end.vhost and not names_no_host(end.uris):
             draft.note(what, "its URI for localhost is taken to mean this node")
+        if end.vhost and (user := urls_of(end.uris)[0].user) != GUEST:
+            draft.note(what, f"a route has no login on this node, so the rights of {user!r} do not limit it")
     if "to_exchange" in item:
         draft.note(
             "shovels to exchanges",
@@ -145,9 +154,7 @@ def _taps(source: _End, export: Export, draft: Draft) -> list[Binding] | None:
     if not source.exchange:
         raise Unfit("it names no queue or exchange to take from")
     if source.vhost is None:
-        raise Unfit(
-            "a route empties a queue; bind one to the other broker's exchange, and add a route for that"
-        )
+        return []  # only that broker's operator can make them
     if source.exchange not in (*STANDARD_EXCHANGES, *draft.names["exchanges", source.vhost]):
         raise Unfit(f"its exchange {source.exchange!r} is left out, or is not in the export")
     return [Binding(source.exchange, source.vhost, "", "queue", source.key or "")]

@@ -44,7 +44,9 @@ def _add_vhosts(export: Export, draft: Draft) -> None:
             item["default_queue_type"] = "quorum"
         elif vhost.default_queue_type not in ("classic", "undefined"):
             draft.note(what, f"a new queue is classic, as a node has no type {vhost.default_queue_type!r}")
-        if has_limit:
+        if vhost.default_delivery_limit is not None:
+            item["default_delivery_limit"] = vhost.default_delivery_limit
+        elif has_limit:
             item["default_delivery_limit"] = _DEFAULT_DELIVERY_LIMIT
         if vhost.name != "/" or item:
             draft.add("vhosts", what, {"name": vhost.name} | item)

@@ -34,9 +34,8 @@ def add_users(export: Export, draft: Draft) -> None:
         elif each.exchange:  # the default exchange is no topic exchange, so that one restricts nothing
             topics[each.user][each.vhost, each.exchange] = _topic(each, what, draft)
     for user in export.users:
-        rights = if_set(
-            permissions=list(grants[user.name].values()), topic_permissions=list(topics[user.name].values())
-        )
+        rights: Table = {"permissions": list(grants[user.name].values())}
+        rights |= if_set(topic_permissions=list(topics[user.name].values()))
         _add_user(user, rights, export, draft)
     if not draft.items["users"]:
         draft.note("users", "there are none, so the only login is guest/guest from loopback")
@@ -57,16 +56,15 @@ def _add_user(user: User, rights: Table, export: Export, draft: Draft) -> None:
     what = label("user", user.name)
     if user.name == "guest":
         draft.leave_out(
-            what, "RabbitMQ keeps it to loopback, and a node admits its file's users from anywhere"
+            what,
+            "RabbitMQ keeps it to loopback, and a node admits its file's users from anywhere; "
+            "give its clients another user",
         )
         return
     for tag in user.tags:
         if tag not in TAGS:
             draft.note(what, f"a node has no tag {tag!r}")
     tags = [tag for tag in TAGS if tag in user.tags and (export.from_a_node or tag not in _ONLY_LABELS)]
-    if not rights and not tags:
-        draft.leave_out(what, "it has no permission and no tag")
-        return
     note_limits(what, user.limits, draft)
     item = {"name": user.name} | if_set(
         password_hash=_password_hash(user, what, draft), tags=tags, nodes=user.nodes

@@ -16,6 +16,7 @@ from meshbroker.config.load import load
 from tests.support.paths import ROOT
 
 QUORUM_BY_DEFAULT = {"default_queue_type": "quorum"}
+NO_RETURNS = {"default_delivery_limit": 0}
 NAMES = ["".join(each) for length in range(1, 6) for each in itertools.product("ab.", repeat=length)]
 PIECES = st.lists(
     st.sampled_from(["a", "b", r"\.", r"\.", ".*", ".", "^", "$", "|", "(a|b)", r"(\.|$)", "a?"]), max_size=4
@@ -199,6 +200,7 @@ def test_a_later_queue_gets_from_the_policies_what_rabbitmq_gives(imported, tmp_
         ),
         ({"queues": [], "rabbitmq_version": "4.0.5"}, [{"name": "/", "default_delivery_limit": 20}]),
         ({"queues": [], "rabbitmq_version": "4.0.5", "product_name": "meshbroker"}, None),
+        ({"vhosts": [{"name": "v", "metadata": NO_RETURNS}]}, [{"name": "v", **NO_RETURNS}]),
     ],
 )
 def test_a_vhost_keeps_its_defaults(imported, document, vhosts):
@@ -216,9 +218,30 @@ def test_a_nodes_own_export_keeps_its_meaning(imported):
         users=[user | {"hashing_algorithm": "argon2"}],
         policies=[limited, limited | {"name": "written", "source": "file"}],
     )
-    assert result.config["users"] == [user]
+    assert result.config["users"] == [user | {"permissions": []}]
     assert [each["apply_to"] for each in result.config["policies"]] == ["quorum_queues", "queues"]
     assert "not read" not in result.output
+    assert "it has no routes" in result.output
+
+
+def test_of_two_with_one_name_the_later_counts_as_at_rabbitmq(imported):
+    result = imported(
+        users=[{"name": "u", "password": "old", "tags": "administrator"}, {"name": "u", "password": "new"}],
+        policies=[policy("p", "", max_length=1), policy("p", "", max_length=2)],
+        parameters=[shovel(dest_queue="old"), upstream("s"), shovel(dest_queue="new")],
+    )
+    [user], [kept], [route], _ = (result.config[key] for key in ("users", "policies", "routes", "upstreams"))
+    assert matches(user["password_hash"], b"new") and "tags" not in user
+    assert (kept["max_length"], route["to_queue"]) == (2, "new")
+    assert result.output.count("this earlier") == 3
+
+
+def test_a_shovel_from_another_brokers_exchange_pulls_from_a_queue_to_be_made_there(imported):
+    source = {"src_uri": "amqp://h", "src_queue": None, "src_exchange": "e", "src_exchange_key": "k.#"}
+    result = imported(parameters=[shovel(**source, dest_uri="amqp://")])
+    assert result.config["routes"][0].items() >= {"direction": "pull", "queue": "shovel.s"}.items()
+    assert result.config["queues"] == [{"name": "b"}]
+    assert "'shovel.s' at the other broker, and bind that to 'e' with the key 'k.#'" in result.output
 
 
 def test_a_plain_password_is_hashed_and_an_unfit_topic_pattern_allows_nothing(imported, tmp_path):
@@ -283,6 +306,8 @@ def test_a_key_that_is_added_anywhere_in_a_real_export_is_reported(imported):
         ),
         ({"parameters": [upstream(uri="amqp://u:2222?hunter2@far.example")]}, "cut in two"),
         ({"parameters": [upstream(uri="amqp://u:hunter2@/v")]}, "names no host"),
+        ({"parameters": [upstream(uri="amqp://u@h")]}, "has no password"),
+        ({"parameters": [shovel(src_uri="amqp://u:hunter2@")]}, "rights of 'u' do not limit"),
         ({"parameters": [upstream(uri=None)]}, "has no URI"),
         ({"parameters": [upstream(uri="amqp://u:hunter2%0Ax@h")]}, "not one line"),
         ({"parameters": [upstream(uri=["amqp://u:a@one", "amqp://u:hunter2@two"])]}, "another password"),

@@ -52,7 +52,6 @@ def test_it_lists_what_it_could_not_carry_over(imported):
         ("operator policy 'cap'", "now a policy"),
         ("vhost 'shop'", "max-connections"),
         ("user 'guest'", "loopback"),
-        ("user 'idle'", "no permission"),
         ("user 'ancient'", "hash-password"),
         ("user 'ops'", "oncall"),
         ("upstream 'eu west'", "options in its URI"),
@@ -108,6 +107,13 @@ def test_a_node_runs_the_result_with_the_old_passwords(imported, channel_as, tmp
                 (there, "collected", b"pushed"),
             ]:
                 assert wait_until(partial(drain, channel, queue), queue) == [body]
+
+
+def test_a_user_with_only_a_password_keeps_it_and_gains_no_right(imported, channel_as):  # noqa: F811
+    with Node(config={"users": imported(users=[{"name": "app", "password": "pw"}]).config["users"]}) as node:
+        for password, code in (("pw", "530"), ("wrong", "403")):
+            with pytest.raises(AMQPConnectionError, match=code):
+                channel_as(node.port, "app", password, "/")
 
 
 def test_a_neighbour_goes_on_copying_an_exchange_with_its_old_login(imported, channel_as):  # noqa: F811
