@@ -33,7 +33,7 @@ class Reply:
 
     @property
     def reason(self):
-        return self.json["reason"]
+        return self.json.get("cause") or self.json["reason"]
 
 
 class Api:

@@ -70,6 +70,8 @@ class _Import:
     async def read(self, document: Fields) -> list[str]:
         """Returns the sections that are left out."""
         sections = _OF_A_VHOST if self._only else (*_OF_THE_NODE, *_OF_A_VHOST)
+        if not any(map(document.has, sections)):
+            raise ApiError(400, f"these are no definitions: they have none of {', '.join(sections)}")
         for section in sections:
             async for index, item in Paced(enumerate(document.items(section))):
                 with _blame(place := f"{section}[{index}]"):
@@ -231,7 +233,7 @@ def _bind_vetted(actor: Actor, spec: BindingSpec) -> None:
 
 async def _document(call: Call) -> Fields:
     """A form has it in the field `file`."""
-    body, content_type = await call.raw_body(_MOST_BYTES), call.request.headers["content-type"]
+    body, content_type = await call.raw_body(_MOST_BYTES), call.request.headers.get("content-type", "")
     if not content_type.lower().startswith("multipart/"):
         return Fields.parse(body)
     if body.count(b"\n--") > _MOST_PARTS:

@@ -29,7 +29,10 @@ def refusal(error: ApiError, headers: Headers) -> Response:
     """A page that marks its requests has a login form of its own, and must know when to show it."""
     from_page = "x-requested-with" in headers
     status = 403 if from_page and isinstance(error, Denied) else error.status
-    response = reply({"error": error.error, "reason": error.reason}, status)
+    body = {"error": error.error, "reason": error.reason}
+    if status == 404 and not from_page:  # RabbitMQ's clients compare these words
+        body |= {"reason": "Not Found", "cause": error.reason}
+    response = reply(body, status)
     if status == 401 and not from_page:
         response.headers["www-authenticate"] = 'Basic realm="meshbroker", charset="UTF-8"'
     return response

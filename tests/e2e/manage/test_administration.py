@@ -268,6 +268,13 @@ def test_definitions_apply_whole_or_not_at_all_and_make_a_round_trip(guarded, me
         reply = api.send("POST", "/api/definitions", wanted | {section: [*wanted.get(section, []), fault]})
         assert (reply.status, reply.reason.partition("[")[0]) == (400, section)
         assert api.get("/api/definitions") == before
+    for body in (b"", {}, {"queue": []}):
+        assert "no definitions" in api.send("POST", "/api/definitions", body, Content_Type=None).reason
+    assert api.send("GET", "/api/users/app").json == {
+        "error": "Object Not Found",
+        "reason": "Not Found",
+        "cause": "user 'app' does not exist",
+    }
     form = f'--b\r\nContent-Disposition: form-data; name="file"\r\n\r\n{json.dumps(wanted)}\r\n--b--\r\n'
     as_form = {"Content_Type": "multipart/form-data; boundary=b"}
     assert api.send("POST", "/api/definitions", form, **as_form, Origin="http://other.example").status == 403
