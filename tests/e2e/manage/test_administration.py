@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pika
@@ -287,3 +288,15 @@ def test_definitions_apply_whole_or_not_at_all_and_make_a_round_trip(guarded, me
     other.kill()
     assert other.start().api.get("/api/definitions/shop") == api.get("/api/definitions/shop")
     assert not is_refused(other, "app", "shop") and is_refused(other, "admin")
+
+
+def test_a_crash_during_an_import_leaves_all_of_it_or_none(mesh):
+    node = mesh.node("importer").serve_http().start()
+    queues = [{"name": f"q{number}", "vhost": "shop", "durable": True} for number in range(1500)]
+    wanted = {"vhosts": [{"name": "shop"}], "users": [{"name": "app"}], "queues": queues}
+    with ThreadPoolExecutor() as pool:
+        pool.submit(node.api.send, "POST", "/api/definitions", wanted)
+        node.wait_log("add vhost 'shop'")
+        node.kill()
+    export = node.start().api.get("/api/definitions")
+    assert [len(export[section]) for section in wanted] in ([1, 1, 0], [2, 2, len(queues)])
