@@ -144,6 +144,7 @@ class _Large(Owner):
     def commit(self, place: Place, done: Callable[[], None]) -> None:
         self._place, self._done = place, done
         self._vhost.journal.define(self._key, b"")
+        self._vhost.transactions.add(self._key)
         self._go_on.after(0)
 
     def _run(self) -> None:
@@ -174,6 +175,7 @@ class _Large(Owner):
             self._place = self._done = None
             backlog.destroy()
             journal.define(self._key, None)
+            self._vhost.transactions.discard(self._key)
             done()
 
     def _place_one(self, place: Place, staged: Message, redelivered: bool) -> None:

@@ -45,6 +45,7 @@ class Namespace:
         self.policies = Policies(context.settings, name)
         self.exchange_mesh = ExchangeMesh()
         self.exchanges: dict[str, Exchange] = {}
+        self.transactions: set[bytes] = set()  # the keys of those that are committed, and not yet placed
 
     def describe(self, kind: str, name: str) -> str:
         return f"{kind} '{name}' in vhost '{self.name}'"
