@@ -87,6 +87,8 @@ class Broker:
         for exchange in list(vhost.exchanges.values()):
             if exchange.name in vhost.exchanges:  # or it went with its last binding
                 vhost.delete_exchange(exchange)
+        for key in vhost.transactions:  # or a restart would place them in another of this name
+            vhost.journal.define(key, None)
         for definitions_of_kind in self._context.restored.values():
             definitions_of_kind[:] = [each for each in definitions_of_kind if each.get("vhost") != name]
 
