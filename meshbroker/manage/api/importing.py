@@ -19,7 +19,6 @@ from meshbroker.broker.vhost import VirtualHost
 from meshbroker.config import patterns
 from meshbroker.config.settings import Settings
 from meshbroker.config.stored.entries import VHOST, Entry, Key
-from meshbroker.config.topology import STANDARD_EXCHANGES
 from meshbroker.log import audit, log
 from meshbroker.manage.api.bindings import binding_spec
 from meshbroker.manage.api.configured import edition, take_effect
@@ -44,6 +43,7 @@ from meshbroker.wire.values.errors import AmqpError
 _MOST_BYTES = 16 << 20
 _MOST_TRIES = 5
 _MOST_PARTS = 32
+_RESERVED = "amq."
 _OF_THE_NODE = ("vhosts", "users", "permissions", "topic_permissions")
 _OF_A_VHOST = ("policies", "parameters", "exchanges", "queues", "bindings")
 _NAMES_OF_THE_CLUSTER = ("cluster_name", "internal_cluster_id")
@@ -178,15 +178,16 @@ class _Import:
 
 
 def _spec(section: str, fields: Fields) -> Spec | None:
-    """None for what every virtual host has, which older exports list."""
-    if section == "queues":
-        return queue_spec(fields.name("name"), fields)
-    if section == "exchanges":
-        spec = exchange_spec(fields.name("name"), fields)
-        return None if not spec.name or STANDARD_EXCHANGES.get(spec.name) == spec.kind else spec
-    source, name = fields.name("source"), fields.name("destination")
-    binding = binding_spec(source, fields.choice("destination_type", ("queue", "exchange")), name, fields)
-    return None if not source and binding.key == name else binding
+    """None for what only a broker makes, which exports list all the same. RabbitMQ passes over it too."""
+    if section == "bindings":
+        kind, name = fields.choice("destination_type", ("queue", "exchange")), fields.name("destination")
+        binding = binding_spec(fields.name("source"), kind, name, fields)
+        is_implied = not binding.source and binding.key == name
+        return None if is_implied or (kind == "queue" and name.startswith(_RESERVED)) else binding
+    name = fields.name("name")
+    if name.startswith(_RESERVED) or (section, name) == ("exchanges", ""):
+        return None
+    return queue_spec(name, fields) if section == "queues" else exchange_spec(name, fields)
 
 
 def _require_in_file(settings: Settings, vhost: str, fields: Fields) -> None:

@@ -256,8 +256,9 @@ def test_definitions_apply_whole_or_not_at_all_and_make_a_round_trip(guarded, me
         "permissions": [{"user": "app", "vhost": "shop", **EVERYTHING}],
         "topic_permissions": [{"user": "app", "vhost": "shop", "exchange": "x", "write": "a", "read": "b"}],
         "policies": [{"name": "short", "vhost": "shop", **SHORT}],
-        "queues": [{"name": "short", "vhost": "shop", "durable": True}],
-        "bindings": [binding],
+        "queues": [{"name": "short", "vhost": "shop", "durable": True}, {"name": "amq.gen-1", "vhost": "/"}],
+        "exchanges": [{"name": "amq.rabbitmq.trace", "vhost": "shop", "type": "topic"}],
+        "bindings": [binding, binding | {"destination": "amq.gen-1", "vhost": "/"}],
     }
     before = api.get("/api/definitions")
     for section, fault in (
