@@ -161,7 +161,7 @@ _ABOUT = (
     "explanation",
 )
 _OF_ONE_VHOST = ("metadata", "description", "tags", "default_queue_type", "default_delivery_limit", "limits")
-# RabbitMQ updates these when it meets them again. Of queues and exchanges, the first stands.
+# A later definition updates these. Of queues and exchanges, the first stands.
 _UPDATED = ("vhosts", "users", "policies", "parameters")
 _REMARK = re.compile(r"[_$#/].*|comments?|description")  # JSON has no comments, so people write these
 _KINDS = {str: "a string", bool: "true or false", int: "an integer", dict: "an object", list: "a list"}
@@ -180,6 +180,10 @@ def read_export(path: Path, vhost: str | None) -> Export:
         if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
             raise ConfigError(f"{path}: {key} must be a list of objects")
     read = {*_SECTIONS, *_VERSIONS, *_ABOUT}
+    from_a_node = document.get("product_name") == "meshbroker"
+    for index, item in enumerate(() if from_a_node else sections.get("vhosts", ())):
+        if not item.get("metadata") and item.pop("default_queue_type", "") in ("quorum", "stream"):
+            unread.append((f"vhosts[{index}]", "as at RabbitMQ, a default_queue_type outside its metadata"))
     original = document.get("original_vhost_name")
     chosen = vhost or (original if isinstance(original, str) else None) or _sole_vhost(sections)
     vhost = chosen or "/"
@@ -190,7 +194,7 @@ def read_export(path: Path, vhost: str | None) -> Export:
     unread += [("the export", f"its key {key!r}") for key in _others(document, read)]
 
     sections = {key: [_normalised(key, item) for item in items] for key, items in sections.items()}
-    export = Export(major_version=_major_version(document), vhost_is_guess=is_guess)
+    export = Export(major_version=_major_version(document), from_a_node=from_a_node, vhost_is_guess=is_guess)
     for key, items in sections.items():
         structured = _structured(path, key, items, _SECTIONS[key], vhost)
         setattr(export, key, _latest(key, structured, unread) if key in _UPDATED else structured)
@@ -198,7 +202,6 @@ def read_export(path: Path, vhost: str | None) -> Export:
     operators = [_as_policy(each) for each in export.parameters_of("operator_policy")]
     export.operator_policies = tuple(_structured(path, "operator_policy", operators, Policy, vhost))
     export.unread = (*unread, *_unread("operator_policy", operators, Policy))
-    export.from_a_node = document.get("product_name") == "meshbroker"
     return export
 
 

@@ -134,9 +134,13 @@ def add_queue(queue: Queue, export: Export, draft: Draft, trial: VirtualHost | N
             "RabbitMQ does not apply it to a classic queue, and a node would",
         )
     arguments = {key: value for key, value in arguments.items() if key not in (*unmet, *ignored)}
-    if kind == "classic" == export.type_of(Queue(queue.name, queue.vhost)):
-        del arguments[TYPE]  # with no other argument, the first client's are then adopted
-    if draft.add("queues", what, {"name": queue.name, "vhost": queue.vhost} | if_set(arguments=arguments)):
+    default = export.type_of(Queue(queue.name, queue.vhost))
+    if kind == "classic" == default:
+        del arguments[TYPE]
+    elif kind != default and TYPE not in queue.arguments:
+        draft.note(what, f"it is {kind} by its type, so its clients must declare that as {TYPE}")
+    # Even if there are none, or else the node would adopt those of the first client to give any.
+    if draft.add("queues", what, {"name": queue.name, "vhost": queue.vhost, "arguments": arguments}):
         idle = arguments.keys() - compared(arguments).keys() - {"x-federated", TYPE}
         _note_idle_arguments(what, idle, draft)
 

@@ -198,6 +198,7 @@ def test_a_later_queue_gets_from_the_policies_what_rabbitmq_gives(imported, tmp_
             {"queues": [], "original_vhost_name": "v", "metadata": QUORUM_BY_DEFAULT},
             [{"name": "v", **QUORUM_BY_DEFAULT}],
         ),
+        ({"vhosts": [{"name": "/", **QUORUM_BY_DEFAULT}]}, None),
         ({"queues": [], "rabbitmq_version": "4.0.5"}, [{"name": "/", "default_delivery_limit": 20}]),
         ({"queues": [], "rabbitmq_version": "4.0.5", "product_name": "meshbroker"}, None),
         ({"vhosts": [{"name": "v", "metadata": NO_RETURNS}]}, [{"name": "v", **NO_RETURNS}]),
@@ -224,7 +225,7 @@ def test_a_nodes_own_export_keeps_its_meaning(imported):
     assert "it has no routes" in result.output
 
 
-def test_of_two_with_one_name_the_later_counts_as_at_rabbitmq(imported):
+def test_of_two_with_one_name_the_later_counts(imported):
     result = imported(
         users=[{"name": "u", "password": "old", "tags": "administrator"}, {"name": "u", "password": "new"}],
         policies=[policy("p", "", max_length=1), policy("p", "", max_length=2)],
@@ -240,7 +241,7 @@ def test_a_shovel_from_another_brokers_exchange_pulls_from_a_queue_to_be_made_th
     source = {"src_uri": "amqp://h", "src_queue": None, "src_exchange": "e", "src_exchange_key": "k.#"}
     result = imported(parameters=[shovel(**source, dest_uri="amqp://")])
     assert result.config["routes"][0].items() >= {"direction": "pull", "queue": "shovel.s"}.items()
-    assert result.config["queues"] == [{"name": "b"}]
+    assert result.config["queues"] == [{"name": "b", "arguments": {}}]
     assert "'shovel.s' at the other broker, and bind that to 'e' with the key 'k.#'" in result.output
 
 
@@ -308,6 +309,14 @@ def test_a_key_that_is_added_anywhere_in_a_real_export_is_reported(imported):
         ({"parameters": [upstream(uri="amqp://u:hunter2@/v")]}, "names no host"),
         ({"parameters": [upstream(uri="amqp://u@h")]}, "has no password"),
         ({"parameters": [shovel(src_uri="amqp://u:hunter2@")]}, "rights of 'u' do not limit"),
+        ({"vhosts": [{"name": "v", **QUORUM_BY_DEFAULT}]}, "outside its metadata is not read"),
+        (
+            {
+                "vhosts": [{"name": "/", "metadata": QUORUM_BY_DEFAULT}],
+                "queues": [{"name": "q", "type": "classic"}],
+            },
+            "must declare that as x-queue-type",
+        ),
         ({"parameters": [upstream(uri=None)]}, "has no URI"),
         ({"parameters": [upstream(uri="amqp://u:hunter2%0Ax@h")]}, "not one line"),
         ({"parameters": [upstream(uri=["amqp://u:a@one", "amqp://u:hunter2@two"])]}, "another password"),

@@ -116,6 +116,13 @@ def test_a_user_with_only_a_password_keeps_it_and_gains_no_right(imported, chann
                 channel_as(node.port, "app", password, "/")
 
 
+def test_a_queue_with_no_arguments_does_not_adopt_a_stray_clients(imported, channel_as):  # noqa: F811
+    with Node(config={"queues": imported(queues=[{"name": "q"}]).config["queues"]}) as node:
+        with refused(406):
+            guest(channel_as, node).queue_declare("q", durable=True, arguments={"x-message-ttl": 1})
+        guest(channel_as, node).queue_declare("q", durable=True, arguments={"x-queue-type": "classic"})
+
+
 def test_a_neighbour_goes_on_copying_an_exchange_with_its_old_login(imported, channel_as):  # noqa: F811
     config = imported(EXPORT).config
     for table in ("node", "amqp", "upstreams", "routes"):
