@@ -81,7 +81,10 @@ async def _export(call: Call) -> Response:
         kinds = {"vhosts": VHOST, "users": USER, "permissions": PERMISSION, "topic_permissions": TOPIC}
         sections = {name: await entries(kind) for name, kind in kinds.items()} | sections
     else:
-        head["default_queue_type"] = call.vhost().policies.default_queue_type
+        policies = call.vhost().policies
+        head["default_queue_type"] = policies.default_queue_type
+        if policies.default_delivery_limit is not None:
+            head["default_delivery_limit"] = policies.default_delivery_limit
     arrays = ",".join(f'"{name}":[{",".join(rows)}]' for name, rows in sections.items())
     return encoded_reply(f"{to_json(head)[:-1]},{arrays}}}")
 

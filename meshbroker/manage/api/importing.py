@@ -85,9 +85,12 @@ class _Import:
             if Fields(each, "a global parameter").values.get("name") not in _NAMES_OF_THE_CLUSTER
         ]
         ignored = [key for key, items in rest.items() if items and key not in sections]
-        wanted = document.values.get("default_queue_type")
-        if self._only and wanted == "quorum" != self._call.vhost().policies.default_queue_type:
-            ignored.append("default_queue_type")
+        if self._only:
+            policies = self._call.vhost().policies
+            if document.values.get("default_queue_type") == "quorum" != policies.default_queue_type:
+                ignored.append("default_queue_type")
+            if document.values.get("default_delivery_limit") not in (None, policies.default_delivery_limit):
+                ignored.append("default_delivery_limit")
         return ignored
 
     async def _read_item(self, place: str, section: str, fields: Fields) -> None:

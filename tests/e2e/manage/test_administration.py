@@ -104,6 +104,9 @@ def test_each_kind_applies_at_once_outlasts_a_crash_and_goes_with_its_vhost(guar
     assert admin.get("/api/vhosts/shop")["metadata"] == shop | {"tags": ["a", "b"]}
     assert admin.get("/api/policies/shop/short")["definition"] == SHORT["definition"]
     assert [each["user"] for each in admin.get("/api/vhosts/shop/permissions")] == ["admin", "app", "roamer"]
+    assert put(admin, "vhosts/plain") == 201
+    copied = admin.do("POST", "/api/definitions/plain", admin.get("/api/definitions/shop"))
+    assert copied["ignored"] == ["default_queue_type", "default_delivery_limit"]
     assert admin.queue("short", "shop")["type"] == "quorum"
     app, roamer = log_in(guarded, "app", "shop"), log_in(guarded, "roamer", "shop")
     assert take(roamer, "short").body == b"kept"
