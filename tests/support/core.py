@@ -3,7 +3,8 @@
 import sys
 
 import meshbroker.node
-import meshbroker.operations.moving  # noqa: F401  (only the HTTP API calls it)
+import meshbroker.operations.amendment
+import meshbroker.operations.moving  # noqa: F401  (only the HTTP API calls these two)
 
 # These only declare things.
 PLAIN = ("config", "store", "log", "version", "methods")
