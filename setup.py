@@ -22,7 +22,7 @@ CORE_PACKAGES = (
 CORE_FILES = (
     "greeting.py",
     "node.py",
-    *(f"bench/{name}.py" for name in ("client", "tallies", "amqp091", "amqp10")),
+    *(f"bench/{name}.py" for name in ("bodies", "client", "tallies", "amqp091", "amqp10")),
 )
 # methods.py declares dataclasses that read their own annotations, which mypyc would erase.
 LEFT_PLAIN = ("__init__.py", "methods.py")

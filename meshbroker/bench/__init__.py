@@ -1,1 +1,1 @@
-"""A load generator for any AMQP 0-9-1 broker, which checks every message."""
+"""A load generator for any AMQP broker, which checks every message."""

@@ -4,9 +4,9 @@ import struct
 from collections import deque
 from typing import Final, TypeVar
 
-from meshbroker.bench.client import CONTENT_TYPE, HEADERS, Client, new_endpoint
-from meshbroker.bench.tallies import stamp
-from meshbroker.bench.workload import STAMP_BYTES, BenchError, Workload
+from meshbroker.bench.bodies import Bodies
+from meshbroker.bench.client import HEADERS, Client, new_endpoint
+from meshbroker.bench.workload import BenchError, Workload
 from meshbroker.config.addresses import Url
 from meshbroker.wire.amqp091 import methods as m
 from meshbroker.wire.amqp091.frames import (
@@ -29,13 +29,13 @@ _ACK: Final = struct.Struct(">BHIHHQBB").pack
 
 
 class Client091(Client):
-    def __init__(self, workload: Workload, filler: bytes) -> None:
-        super().__init__("0-9-1", workload, filler)
+    def __init__(self, workload: Workload, bodies: Bodies) -> None:
+        super().__init__("0-9-1", workload, bodies)
         self._writer = FrameWriter(self.endpoint)
         self._reader = FrameReader(self._writer)
         self._replies: deque[m.Method] = deque()
         self._head = b""
-        self._tail = b""
+        self._tails: list[bytes] = []
         self._tag = 0
         self._missing_bytes = 0
         self._pieces: list[bytes] = []
@@ -53,38 +53,41 @@ class Client091(Client):
         self._call(m.ConnectionOpen(vhost=url.vhost), m.ConnectionOpenOk, 0)
         self._call(m.ChannelOpen(), m.ChannelOpenOk)
 
-    def declare(self, queue: str, arguments: Table) -> bool:
+    def declare(self, queue: str, arguments: Table) -> tuple[int, int]:
         declared = self._call(
             m.QueueDeclare(queue=queue, durable=True, arguments=arguments), m.QueueDeclareOk
         )
-        return declared.messages > 0 or declared.consumers > 0
+        return declared.messages, declared.consumers
 
     def bind(self, queue: str, exchange: str, key: str) -> None:
         self._call(m.QueueBind(queue=queue, exchange=exchange, routing_key=key, arguments={}), m.QueueBindOk)
 
     def start_publishing(self, exchange: str, key: str) -> None:
-        """Frame one message, to be repeated with a new stamp each time."""
+        """Frame a message for each filler, to be sent with a new stamp each time."""
         workload, publish = self.workload, m.BasicPublish(exchange=exchange, routing_key=key)
-        properties = props.replace(b"\0\0", props.CONTENT_TYPE, short_string(CONTENT_TYPE))
+        properties = props.replace(b"\0\0", props.CONTENT_TYPE, short_string(self.bodies.content_type))
         properties = props.replace(properties, props.DELIVERY_MODE, b"\2" if workload.persistent else b"\1")
         if workload.features:
             properties = props.with_headers(properties, HEADERS)
         template = FrameWriter(new_endpoint())
         template.frame_max = self._writer.frame_max
-        template.content(_CHANNEL, publish, properties, bytes(STAMP_BYTES) + self.filler)
-        frames = template.outbox.take()
         stamp_at = 8 + len(publish.encode()) + 20 + len(properties) + 7
-        self._head = frames[:stamp_at]
-        self._tail = frames[stamp_at + STAMP_BYTES :]
+        blank = bytes(self.bodies.stamp_bytes)
+        for filler in self.bodies.fillers:
+            template.content(_CHANNEL, publish, properties, blank + filler)
+            frames = template.outbox.take()
+            template.outbox.written()
+            self._head = frames[:stamp_at]
+            self._tails.append(frames[stamp_at + len(blank) :])
         if workload.confirms:
             self._call(m.ConfirmSelect(), m.ConfirmSelectOk)
 
     def publish(self, count: int) -> None:
         for number in range(self.sent.count, self.sent.count + count):
             self.outbox.raw(self._head)
-            self.outbox.raw(stamp(number, self.now_us))
-            self.outbox.raw(self._tail)
-        self.sent.count += count
+            self.outbox.raw(self.bodies.stamp(number, self.now_us))
+            self.outbox.raw(self._tails[number % len(self._tails)])
+        self.sent.add(count, self.now_us)
 
     def start_consuming(self, queue: str) -> None:
         self._call(m.BasicQos(prefetch=self.workload.prefetch), m.BasicQosOk)
@@ -144,9 +147,8 @@ class Client091(Client):
             raise BenchError("the queue was deleted")
         if isinstance(method, m.BasicAck | m.BasicNack):
             last: int = method.tag - 1
-            self.sent.answer(
-                self.sent.lowest_open if method.multiple else last, last, isinstance(method, m.BasicAck)
-            )
+            first = self.sent.lowest_open if method.multiple else last
+            self.sent.answer(first, last, isinstance(method, m.BasicAck), self.now_us)
         else:
             self._replies.append(method)
 

@@ -7,8 +7,8 @@ from urllib.parse import quote
 
 from meshbroker.amqp10.addresses import MANAGEMENT
 from meshbroker.amqp10.windows import WINDOW, Unfinished, Windows, transfer_prefix
-from meshbroker.bench.client import CONTENT_TYPE, HEADERS, Client
-from meshbroker.bench.tallies import stamp
+from meshbroker.bench.bodies import Bodies
+from meshbroker.bench.client import HEADERS, Client
 from meshbroker.bench.workload import BenchError, Workload
 from meshbroker.config.addresses import Url
 from meshbroker.wire.amqp10 import frames
@@ -35,8 +35,8 @@ _ACCEPT_TAIL: Final = NULL + typed.TRUE + p.ACCEPTED
 
 
 class Client10(Client):
-    def __init__(self, workload: Workload, filler: bytes) -> None:
-        super().__init__("1.0", workload, filler)
+    def __init__(self, workload: Workload, bodies: Bodies) -> None:
+        super().__init__("1.0", workload, bodies)
         self._writer = FrameWriter(self.endpoint)
         self._reader = FrameReader(self.endpoint)
         self._windows = Windows(self._writer, 0)
@@ -83,9 +83,10 @@ class Client10(Client):
         count = self._attach(_ANSWERS, True, MANAGEMENT, p.SETTLED)
         self._windows.send_flow(p.link_flow(_ANSWERS, count, _MOST_CREDIT))
 
-    def declare(self, queue: str, arguments: Table) -> bool:
+    def declare(self, queue: str, arguments: Table) -> tuple[int, int]:
         answer = self._request("PUT", _path("queues", queue), {"durable": True, "arguments": arguments})
-        return isinstance(answer, dict) and bool(answer.get("message_count") or answer.get("consumer_count"))
+        counts = answer if isinstance(answer, dict) else {}
+        return int(counts.get("message_count") or 0), int(counts.get("consumer_count") or 0)
 
     def bind(self, queue: str, exchange: str, key: str) -> None:
         body: Table = {"source": exchange, "destination_queue": queue, "binding_key": key, "arguments": {}}
@@ -108,12 +109,11 @@ class Client10(Client):
         for number in range(self.sent.count, self.sent.count + count):
             if not windows.has_room:
                 return
-            stamped = (self._lead_with(typed.ulong(number)) if with_ids else lead) + stamp(
-                number, self.now_us
-            )
-            self.sent.count += 1
-            if not windows.send_whole(self._prefix, settled, stamped, self.filler):
-                windows.send(Unfinished(self._prefix, settled, stamped, self.filler, [], lambda: None))
+            stamp, filler = self.bodies.stamp(number, self.now_us), self.bodies.filler(number)
+            stamped = (self._lead_with(typed.ulong(number)) if with_ids else lead) + stamp
+            self.sent.add(1, self.now_us)
+            if not windows.send_whole(self._prefix, settled, stamped, filler):
+                windows.send(Unfinished(self._prefix, settled, stamped, filler, [], lambda: None))
 
     def start_consuming(self, queue: str) -> None:
         self._delivery_count = self._attach(_LOAD, True, _path("queues", queue), p.UNSETTLED)
@@ -140,7 +140,7 @@ class Client10(Client):
                 raise typed.malformed("it has answered with another protocol's header")
 
     def _lead_with(self, message_id: bytes) -> bytes:
-        fields = [message_id, NULL, NULL, NULL, NULL, NULL, typed.symbol(CONTENT_TYPE)]
+        fields = [message_id, NULL, NULL, NULL, NULL, NULL, typed.symbol(self.bodies.content_type)]
         return self._header + typed.composite(d.PROPERTIES, fields) + self._lead
 
     def _attach(self, handle: int, receiver: bool, address: str, settle_mode: int) -> int:
@@ -195,7 +195,7 @@ class Client10(Client):
             first = fields.number(p.DISPOSITION_FIRST)
             last, state = fields.number(p.DISPOSITION_LAST, first), fields.inner(p.DISPOSITION_STATE)
             accepted = state is not None and state.kind == d.ACCEPTED
-            self.sent.answer(first - self._first_id, last - self._first_id, accepted)
+            self.sent.answer(first - self._first_id, last - self._first_id, accepted, self.now_us)
         elif kind == d.FLOW:
             flow = p.Flow(fields)
             self._windows.on_flow(flow)

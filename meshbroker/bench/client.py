@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Final
 
+from meshbroker.bench.bodies import Bodies
 from meshbroker.bench.tallies import Received, Sent
 from meshbroker.bench.workload import Workload
 from meshbroker.config.addresses import Url
@@ -11,7 +12,6 @@ from meshbroker.wire.memory import Memory
 from meshbroker.wire.outbox import Outbox
 from meshbroker.wire.values.tables import Table
 
-CONTENT_TYPE: Final = "application/octet-stream"
 HEADERS: Final[Table] = {"tenant": "example", "attempt": 1, "trace": "0" * 32}
 
 
@@ -25,14 +25,14 @@ class Client:
     It acks each message by itself, as most applications do.
     """
 
-    def __init__(self, protocol: str, workload: Workload, filler: bytes) -> None:
+    def __init__(self, protocol: str, workload: Workload, bodies: Bodies) -> None:
         self.protocol = protocol
         self.workload = workload
-        self.filler = filler
+        self.bodies = bodies
         self.endpoint = new_endpoint()
         self.outbox: Outbox = self.endpoint.outbox
         self.sent = Sent(0)
-        self.received = Received(0, filler)
+        self.received = Received(0, bodies)
         self.now_us = 0
         self.wait: Callable[[str], None] = lambda _: None
 
@@ -50,8 +50,8 @@ class Client:
     def open(self, url: Url) -> None:
         raise NotImplementedError
 
-    def declare(self, queue: str, arguments: Table) -> bool:
-        """Returns whether it has messages or consumers."""
+    def declare(self, queue: str, arguments: Table) -> tuple[int, int]:
+        """Returns how many messages and consumers it has."""
         raise NotImplementedError
 
     def bind(self, queue: str, exchange: str, key: str) -> None:

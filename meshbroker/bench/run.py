@@ -8,10 +8,12 @@ from contextlib import ExitStack
 
 from meshbroker.bench.amqp091 import Client091
 from meshbroker.bench.amqp10 import Client10
+from meshbroker.bench.bodies import Bodies
 from meshbroker.bench.client import Client
+from meshbroker.bench.fillers import bodies_for
 from meshbroker.bench.line import Line
 from meshbroker.bench.tallies import Received, Sent
-from meshbroker.bench.workload import STAMP_BYTES, BenchError, Outcome, Workload
+from meshbroker.bench.workload import BenchError, Outcome, Workload
 from meshbroker.config.addresses import Url
 from meshbroker.config.os_errors import in_words
 from meshbroker.wire.values.tables import Table
@@ -19,17 +21,17 @@ from meshbroker.wire.values.tables import Table
 _WRITE_BYTES = 16 << 10  # messages share a write up to about this size
 _PROGRESS_EVERY_S = 0.2
 _HOUR_MS = 3_600_000
-_CLIENTS: dict[str, Callable[[Workload, bytes], Client]] = {"0-9-1": Client091, "1.0": Client10}
+_CLIENTS: dict[str, Callable[[Workload, Bodies], Client]] = {"0-9-1": Client091, "1.0": Client10}
 
 
 def run(workload: Workload, to: Url, source: Url, progress: Callable[[int], None]) -> Outcome:
     """Publish at `to` and consume at `source`. `progress` gets the count of finished messages."""
-    filler = os.urandom(workload.size - STAMP_BYTES)
+    bodies = bodies_for(workload)
     queue = workload.queue or f"meshbroker-bench.{os.urandom(4).hex()}"
     with ExitStack() as stack:
 
         def connect(url: Url) -> Line:
-            client = _CLIENTS[workload.protocol](workload, filler)
+            client = _CLIENTS[workload.protocol](workload, bodies)
             try:
                 line = Line(url, client, workload.stall_s)
             except (OSError, UnicodeError) as error:
@@ -42,11 +44,13 @@ def run(workload: Workload, to: Url, source: Url, progress: Callable[[int], None
         try:
             out = connect(to)
             back = None if workload.publish_only else connect(source)
-            _prepare(out.client, None if back is None else back.client, workload, queue)
-            outcome = _load(out, back, workload, progress)
+            if not workload.consume_only:
+                _start_publishing(out.client, workload, queue)
+            outcome = _load(out, back, workload, queue, progress)
             lines = [] if outcome.missing else [out] if back is None else [back, out]
             for line in lines:
-                line.client.stop()
+                if line is back or not workload.consume_only:
+                    line.client.stop()
             for line in lines:
                 if workload.queue is None:
                     line.client.delete(queue)
@@ -66,33 +70,40 @@ def _declare(client: Client, workload: Workload, queue: str, federated: bool) ->
         arguments["x-queue-type"] = "quorum"
     if workload.features:
         arguments |= {"x-message-ttl": _HOUR_MS, "x-dead-letter-exchange": "amq.fanout"}
-    if client.declare(queue, arguments):
+    messages, consumers = client.declare(queue, arguments)
+    if workload.consume_only and messages > workload.count:
+        raise BenchError(
+            f"queue {queue!r} has {messages} messages; give the --count that they were sent with"
+        )
+    if consumers or (messages and not workload.consume_only):
         raise BenchError(f"queue {queue!r} has messages or consumers; name one that is not in use")
 
 
-def _prepare(publisher: Client, consumer: Client | None, workload: Workload, queue: str) -> None:
-    publisher.sent = Sent(workload.count)
+def _start_publishing(publisher: Client, workload: Workload, queue: str) -> None:
+    publisher.sent = Sent(workload.count, timed=workload.publish_only)
     if workload.features:
         prefix = f"bench-{os.urandom(4).hex()}"
         publisher.bind(queue, "amq.topic", f"{prefix}.*.#")
         publisher.start_publishing("amq.topic", f"{prefix}.eu.order.created")
     else:
         publisher.start_publishing("", queue)
-    if consumer is not None:
-        consumer.received = Received(workload.count, consumer.filler)
-        consumer.start_consuming(queue)
 
 
-def _load(out: Line, back: Line | None, workload: Workload, progress: Callable[[int], None]) -> Outcome:
-    publisher = out.client
+def _load(
+    out: Line, back: Line | None, workload: Workload, queue: str, progress: Callable[[int], None]
+) -> Outcome:
+    began = moved_at = shown_at = time.monotonic()  # a backlog flows as soon as the consumer starts
+    if back is not None:
+        back.client.received = Received(workload.count, back.client.bodies)
+        back.client.start_consuming(queue)
+    publisher, to_send = out.client, 0 if workload.consume_only else workload.count
     sent, received = publisher.sent, (back or out).client.received
     lines = [out] if back is None else [out, back]
     by_socket = {line.socket: line for line in lines}
     per_write = max(1, _WRITE_BYTES // workload.size)
-    began = moved_at = shown_at = time.monotonic()
     finished = 0
     while finished < workload.count or out.backed_up:
-        room = min(per_write, workload.count - sent.count, publisher.room)
+        room = min(per_write, to_send - sent.count, publisher.room)
         if workload.confirms:
             room = min(room, workload.confirms - sent.count + sent.confirmed + sent.nacked)
         if workload.in_flight and back is not None:
@@ -108,6 +119,7 @@ def _load(out: Line, back: Line | None, workload: Workload, progress: Callable[[
         for ready in select.select(by_socket, blocked, [], wait_s)[0]:
             by_socket[ready].read()
         done = sent.confirmed + sent.nacked if workload.confirms else sent.count
+        done += workload.count - to_send
         if back is not None:
             done = min(done, received.count + received.damaged + sent.nacked)
         now = time.monotonic()
@@ -120,7 +132,7 @@ def _load(out: Line, back: Line | None, workload: Workload, progress: Callable[[
             progress(finished)
     progress(finished)
     seconds = max(moved_at - began, 1e-6)
-    latencies = sorted(received.latencies_us) or [0]
+    latencies = [] if workload.consume_only else sorted((sent if back is None else received).latencies_us)
     return Outcome(
         per_second=round(finished / seconds),
         seconds=round(seconds, 3),
@@ -132,6 +144,6 @@ def _load(out: Line, back: Line | None, workload: Workload, progress: Callable[[
         duplicated=received.duplicated,
         damaged=received.damaged,
         reordered=received.reordered,
-        median_ms=latencies[len(latencies) // 2] / 1000,
-        p99_ms=latencies[len(latencies) * 99 // 100] / 1000,
+        median_ms=latencies[len(latencies) // 2] / 1000 if latencies else None,
+        p99_ms=latencies[len(latencies) * 99 // 100] / 1000 if latencies else None,
     )

@@ -23,6 +23,8 @@ class Workload:
     publish_only: bool = False
     stall_s: float = 30.0
     protocol: str = "0-9-1"
+    orders: bool = False  # JSON, in place of random bytes
+    consume_only: bool = False  # what an earlier run left in the queue
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,9 @@ class Outcome:
     duplicated: int
     damaged: int
     reordered: int
-    median_ms: float
-    p99_ms: float
+    # From publish to delivery or, with no consumer, to confirm. None if the run saw only one of the two.
+    median_ms: float | None
+    p99_ms: float | None
 
     @property
     def faults(self) -> list[str]:

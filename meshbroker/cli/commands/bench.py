@@ -18,6 +18,7 @@ def bench(
     size: Annotated[
         int, option("--size -s N", "Bytes in a body.", min=STAMP_BYTES, max=512 << 20)
     ] = Workload.size,
+    orders: Annotated[bool, option("--orders", "Send orders in JSON, not random bytes.")] = False,
     persistent: Annotated[bool, option("--persistent -d", "Delivery mode 2.")] = False,
     confirms: Annotated[int, option("--confirms -w N", "Use confirms, with at most N awaited.", min=0)] = 0,
     in_flight: Annotated[int, option("--in-flight -i N", "At most N sent and not yet received.", min=0)] = 0,
@@ -28,8 +29,11 @@ def bench(
     features: Annotated[
         bool, option("--features", "Use a topic exchange, headers, a TTL and dead-lettering.")
     ] = False,
-    queue: Annotated[str | None, option("--queue -q NAME", "Use and keep this empty queue.")] = None,
+    queue: Annotated[str | None, option("--queue -q NAME", "Use and keep this queue.")] = None,
     publish_only: Annotated[bool, option("--publish-only", "Start no consumer.")] = False,
+    consume_only: Annotated[
+        bool, option("--consume-only", "Read back what --publish-only left in the --queue.")
+    ] = False,
     stall: Annotated[
         float, option("--stall SECONDS", "Give up after this long a halt.", min=0.1)
     ] = Workload.stall_s,
@@ -46,6 +50,8 @@ def bench(
         raise Failure("--queue takes a name of 1 to 255 bytes", Status.USAGE)
     if protocol not in ("0-9-1", "1.0"):
         raise Failure("--protocol takes 0-9-1 or 1.0", Status.USAGE)
+    if consume_only and (queue is None or publish_only):
+        raise Failure("--consume-only needs --queue, and cannot go with --publish-only", Status.USAGE)
     workload = Workload(
         count,
         size,
@@ -59,6 +65,8 @@ def bench(
         publish_only,
         stall,
         protocol,
+        orders,
+        consume_only,
     )
     console = Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
@@ -77,8 +85,11 @@ def bench(
 
 
 def _in_words(outcome: Outcome) -> str:
-    words = f"{outcome.per_second:,} messages a second ({outcome.sent:,} in {outcome.seconds:.2f} s)"
+    count = outcome.sent or outcome.received
+    words = f"{outcome.per_second:,} messages a second ({count:,} in {outcome.seconds:.2f} s)"
+    if outcome.median_ms is not None:
+        timed = "latency" if outcome.received else "confirms"
+        words += f"; {timed} p50 {outcome.median_ms:.2f} ms, p99 {outcome.p99_ms:.2f} ms"
     if outcome.received:
-        words += f"; latency {outcome.median_ms:.2f} ms, 99% within {outcome.p99_ms:.2f} ms"
         words += f"; {outcome.received:,} checked, {outcome.reordered:,} out of order"
     return words

@@ -17,6 +17,18 @@ def test_every_message_is_checked(bench, node, options):
     assert (result.json["received"], result.json["missing"], result.json["damaged"]) == (100, 0, 0)
 
 
+@pytest.mark.parametrize("bodies", [["-s", 200_000], ["--orders", "-s", 700]], ids=str)
+def test_a_later_run_reads_a_backlog_back(bench, node, queue, bodies):
+    same = [node.url, "-q", queue, "-n", 50, "-d", "-w", 10, "--json", *bodies]
+    stored = bench(*same, "--publish-only").json
+    assert stored["confirmed"] == 50
+    assert 0 < stored["median_ms"] <= stored["p99_ms"]
+    assert "has 50 messages" in bench(node.url, "-q", queue, "-n", 49, "--consume-only").errors
+    read = bench(*same, "--consume-only").json
+    assert (read["sent"], read["received"], read["damaged"], read["p99_ms"]) == (0, 50, 0, None)
+    assert node.ready_count(queue) == 0
+
+
 def test_two_urls_cross_a_link(bench, mesh):
     home, borrower = mesh.node("home"), mesh.node("borrower")
     borrower.add_upstream(home)
@@ -43,7 +55,8 @@ def test_a_broker_that_loses_or_refuses_messages_fails_the_run(bench, mesh, over
 def test_a_queue_that_is_in_use_is_left_alone(bench, node, queue):
     node.publish(queue, [b"somebody's"])
     assert "has messages" in bench(node.url, "-q", queue).failure(1)
-    assert node.ready_count(queue) == 1
+    assert "1 damaged" in bench(node.url, "-q", queue, "-n", 1, "--consume-only").errors
+    node.wait_ready_count(queue, 1)
 
 
 def test_a_refused_login_is_one_line_without_the_password(bench, node):
