@@ -54,6 +54,7 @@ class UpstreamSettings(RemoteSettings):
     exclude: tuple[str, ...] = ()
     max_hops: int = 1
     overflow: bool = False
+    compress: bool = True
     vhosts: tuple[str, ...] | None = None
     priority_for: dict[str, Any] | None = None
 

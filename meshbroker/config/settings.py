@@ -133,6 +133,7 @@ class LimitSettings:
     grace_s: float = 60.0
     reply_route_s: float = 86400.0
     buffer_bytes: int = 1024 * _MIB
+    compress_bytes_per_s: int = 32 * _MIB
 
     def __post_init__(self) -> None:
         checks.in_range("max_message_bytes", self.max_message_bytes, 1, 512 * _MIB)
@@ -144,6 +145,7 @@ class LimitSettings:
         checks.seconds("grace_s", self.grace_s)
         checks.seconds("reply_route_s", self.reply_route_s)
         checks.in_range("buffer_bytes", self.buffer_bytes, 1)
+        checks.in_range("compress_bytes_per_s", self.compress_bytes_per_s, 0, 1 << 40)
 
 
 @dataclass(frozen=True)

@@ -90,6 +90,9 @@ class Agent(PeerAcceptor):
                 link.configure(settings, self._token_for(settings, link.token))
                 if before.url != settings.url:
                     link.redirect(settings.url)
+                if before.compress != settings.compress and link.native:
+                    link.leave("its compress setting has changed")
+                    link.start_over()
                 if (before.exchanges, before.max_hops) != (settings.exchanges, settings.max_hops):
                     changed.append(link)
         for key, link in self.links.items():

@@ -1,54 +1,22 @@
 """On a narrow link nothing waits long behind bulk. Two nodes are driven by hand, so this counts bytes."""
 
-from contextlib import contextmanager
-from random import Random
-
 import pytest
 from pika.spec import Basic, Queue
 
-from meshbroker.config.addresses import Url
-from meshbroker.config.remotes import UpstreamSettings
-from meshbroker.config.settings import LimitSettings, NodeSettings, Settings
 from meshbroker.config.topology import QueueSettings
-from tests.support.pair import Pair
+from tests.federation.narrow import LARGE, MANY, MIB, NOISE, TEN_MBIT, bodies, linked, urgent_s
 from tests.support.requests import consume, declare, delivered, publish, queue
-from tests.support.rig import encode, running_rig
+from tests.support.rig import encode
 
-KIB, MIB = 1 << 10, 1 << 20
-TEN_MBIT = 1_250_000  # bytes a second
-LARGE = Random(0).randbytes(4 * MIB)
 BULK = {
-    "a backlog": [LARGE[: 64 * KIB]] * 64,
+    "a backlog": NOISE,
     "one large message": [LARGE],
     "middling ones": [LARGE[:200_000]] * 20,
 }
-MANY = [f"q{number}" for number in range(20)]
 
 
-@contextmanager
-def linked(
-    bytes_per_s=TEN_MBIT, round_trip_s=0.08, memory_bytes=256 * MIB, away_queues=(), home_bytes=256 * MIB
-):
-    queues = tuple(QueueSettings(name, True) for name in ("bulk", "urgent", *MANY))
-    upstream = UpstreamSettings(
-        "home", (Url(host="home", user="guest", password="guest"),), exchanges=("amq.fanout",)
-    )
-    limits = LimitSettings(memory_bytes=memory_bytes)
-    with (
-        running_rig(
-            Settings(node=NodeSettings("home"), queues=queues, limits=LimitSettings(memory_bytes=home_bytes))
-        ) as home,
-        running_rig(
-            Settings(
-                node=NodeSettings("away"), queues=away_queues or queues, upstreams=(upstream,), limits=limits
-            )
-        ) as away,
-    ):
-        yield Pair(home, away, bytes_per_s, round_trip_s)
-
-
-def bodies(wire):
-    return [body for method, _, body in wire.answers()[1] if isinstance(method, Basic.Deliver)]
+def backlog(name, count):
+    return [publish(name, NOISE[number % len(NOISE)]) for number in range(count)]
 
 
 @pytest.mark.parametrize("urgent", ["a loan", "a copy"])
@@ -89,7 +57,7 @@ def test_acks_and_replies_pass_bulk_replies_but_an_ack_never_passes_its_own(bulk
 
 def test_a_large_body_and_a_backlog_share_a_link():
     with linked() as pair:
-        pair.home.open(publish("bulk", LARGE[: 64 * KIB]) * 200, publish("urgent", LARGE[:MIB]))
+        pair.home.open(*backlog("bulk", 200), publish("urgent", LARGE[:MIB]))
         pair.away.open(consume("bulk", no_ack=True))
         pair.run_for(1)
         watcher = pair.away.open(consume("urgent", no_ack=True))
@@ -146,15 +114,9 @@ def test_a_borrowed_queue_gets_turns_at_a_prefetch_that_it_shares_with_a_local_b
         assert delivered(worker).count("bulk") >= 10
 
 
-def urgent_s(pair, publisher):
-    before = queue(pair.away, "urgent").consumed
-    publisher.ask(publish("urgent", b"abc"))
-    return pair.seconds_until(lambda: queue(pair.away, "urgent").consumed > before)
-
-
 def test_an_urgent_message_does_not_wait_for_a_round_of_many_backlogs():
     with linked() as pair:
-        publisher = pair.home.open(*(publish(name, LARGE[: 64 * KIB]) * 10 for name in MANY))
+        publisher = pair.home.open(*(each for name in MANY for each in backlog(name, 10)))
         pair.away.open(*(consume(name, no_ack=True) for name in ["urgent", *MANY]))
         pair.run_for(2)
         assert max(urgent_s(pair, publisher) for _ in range(4)) < 0.7
@@ -233,10 +195,10 @@ def test_a_large_reply_and_its_ack_reach_a_home_whose_disk_is_full():
 def test_bulk_fills_a_link_both_ways_at_once():
     with linked() as pair:
         pair.home.open(declare("answers"), publish("urgent", reply_to="answers"))
-        pair.home.open(publish("bulk", LARGE[: 64 * KIB]) * 400)
+        pair.home.open(*backlog("bulk", 400))
         worker = pair.away.open(consume("urgent"))
         pair.away.open(consume("bulk", no_ack=True))
         pair.run_for(1)
-        worker.ask(publish("answers", LARGE[: 64 * KIB]) * 400)
+        worker.ask(*backlog("answers", 400))
         pair.run_for(17)
         assert min(pair.up.carried_bytes, pair.down.carried_bytes) > 0.75 * 17 * TEN_MBIT

@@ -47,7 +47,10 @@ def settings(plan, node):
     }
     vhosts = [plan.vhost_of(region) for region in regions]
     limits = LimitSettings(
-        grace_s=plan.grace_s, buffer_bytes=plan.buffer_bytes, ack_timeout_s=plan.ack_timeouts_s.get(node)
+        grace_s=plan.grace_s,
+        buffer_bytes=plan.buffer_bytes,
+        ack_timeout_s=plan.ack_timeouts_s.get(node),
+        compress_bytes_per_s=plan.compress_bytes_per_s.get(node, 1 << 30),
     )
     return Settings(
         node=NodeSettings(node),

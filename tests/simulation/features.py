@@ -142,6 +142,13 @@ def slow_links(plan, random):
     """A large job takes longer to cross one than a get waits."""
     if plan.faults == SHORT_CUTS:
         plan.link_bytes_per_s, plan.large_jobs, plan.grace_s = 50_000, 2, 2 * AMPLE_GRACE_S
+        if random.random() < 0.7:  # or it would shrink, and cross in good time
+            plan.compress_bytes_per_s = dict.fromkeys(plan.names, 0)
+
+
+def little_compression(plan, random):
+    """A node refuses to compress, or soon runs out of its allowance."""
+    plan.compress_bytes_per_s[random.choice(plan.names)] = random.choice([0, 2000])
 
 
 def death(plan, random):
@@ -167,4 +174,5 @@ _RATES = {
     slow_boots: 0.15,
     delays: 0.15,
     tasks: 0.15,
+    little_compression: 0.15,
 }

@@ -2,6 +2,9 @@
 
 import struct
 
+from meshbroker.federation.protocol.compression import expanded
+from meshbroker.federation.protocol.methods import Compressed
+from meshbroker.wire.amqp091.methods import decode
 from meshbroker.wire.values import properties as props
 
 METHOD, HEADER, BODY = 1, 2, 3
@@ -66,3 +69,15 @@ class Splitter:
             at = end + 1
         self._rest = data[at:]
         return frames
+
+
+def expanding(tap):
+    """For what a home sends over a link, so that `tap` hears what is compressed too."""
+    splitter = Splitter()
+
+    def hear(data):
+        for kind, payload in splitter.split(data):
+            is_compressed = kind == METHOD and int.from_bytes(payload[:4]) == Compressed.ID
+            tap(expanded(decode(payload)).encode() if is_compressed else payload)
+
+    return hear

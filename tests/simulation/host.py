@@ -10,6 +10,7 @@ from meshbroker.config.stored.policies import definition_of, policy_from
 from meshbroker.node import Node
 from meshbroker.operations.amendment import Amendment
 from tests.simulation import configuration
+from tests.simulation.frames import expanding
 from tests.simulation.pump import Pump
 from tests.simulation.wall_clock import WallClock
 from tests.support.memory_store import MemoryStore
@@ -239,7 +240,7 @@ class Host:
             world.absences.watch((here, there), near)
             near.bytes_per_s = far.bytes_per_s = plan.link_bytes_per_s
         if plan.lend_to and is_link:
-            far.tap = partial(world.borders.overhear, there, here, True)
+            far.tap = expanding(partial(world.borders.overhear, there, here, True))
         elif plan.lend_to:
             near.tap = partial(world.borders.overhear, here, there, False)
 

@@ -38,7 +38,7 @@ PATTERNS = ("#", "#", *KEYS)
 AMPLE_GRACE_S = 90  # a link is back well within a sole consumer's share of this
 LONG_TTL_MS = 3_600_000  # outlasts any run
 TTLS_MS = (0, 50, 500, 3000, LONG_TTL_MS)
-MILD_EDITS = ("move", "rank", "pattern", "exclude")  # of an upstream; the last is soon undone
+MILD_EDITS = ("move", "rank", "compress", "pattern", "exclude")  # of an upstream; the last is soon undone
 RESHAPING_EDITS = ("hops", "remove", "undo")  # these add one that is not there
 EDITS = MILD_EDITS + RESHAPING_EDITS
 NO_POLICY = PolicySettings("limits", JOBS)
@@ -122,6 +122,7 @@ class Plan:
         self.lend_to = {}  # by region and name
         self.unvouched = []  # links whose login does not vouch for the borrower's name
         self.has_obituaries = False
+        self.compress_bytes_per_s = {}  # by node, where it is short
         self.delays = 0  # how much is published to the delayed exchange
         self.moves = 0  # how much an operator moves
         self.drains = 0

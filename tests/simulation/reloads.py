@@ -44,6 +44,8 @@ def reload_upstream(world, region):
         upstreams[home] = plan.upstream(home, random.choice([-1, 0, 1]), random.randint(1, 3), False)
     elif edit == "move":
         upstreams[home] = replace(before, url=(Url(host=home, port=before.url[0].port + 1),))
+    elif edit == "compress":
+        upstreams[home] = replace(before, compress=not before.compress)
     elif edit == "rank":
         upstreams[home] = replace(before, priority=random.randint(-2, 2), overflow=random.random() < 0.2)
     elif edit == "pattern":

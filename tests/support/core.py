@@ -6,8 +6,8 @@ import meshbroker.node
 import meshbroker.operations.amendment
 import meshbroker.operations.moving  # noqa: F401  (only the HTTP API calls these two)
 
-# These only declare things.
-PLAIN = ("config", "store", "log", "version", "methods")
+# These only declare things, or reach a library.
+PLAIN = ("config", "store", "log", "version", "zstd", "methods")
 
 for name, module in sorted(sys.modules.items()):
     parts = name.split(".")

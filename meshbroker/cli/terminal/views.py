@@ -92,15 +92,18 @@ def neighbours(mesh: Item, widest: int | None = None) -> list[list[Text]]:
         word = state_of(item)
         return [item["name"], text(word, _STATE_STYLES.get(word, "red")), since]
 
+    def saved(item: Item) -> str:
+        return size(item["saved_bytes"]) if item.get("saved_bytes") else "-"
+
     def link(item: Item) -> list[Text | str]:
         trip = f"{item['round_trip_ms']:.0f} ms" if item["state"] == "up" else "-"
         figures = [str(item["priority"]), trip, f"{item['loans']:,}", rate(item["rate"])]
-        return [*state(item), *figures, f"{item['reconnects']:,}"]
+        return [*state(item), *figures, saved(item), f"{item['reconnects']:,}"]
 
     def borrower(item: Item) -> list[Text | str]:
         priority = "-" if item["priority"] is None else str(item["priority"])
         wanted = ", ".join(item["queues"][:3]) + (", ..." if len(item["queues"]) > 3 else "")
-        return [*state(item), priority, f"{item['loans']:,}", rate(item["rate"]), wanted]
+        return [*state(item), priority, f"{item['loans']:,}", rate(item["rate"]), saved(item), wanted]
 
     def route(item: Item) -> list[Text | str]:
         return [*state(item), item["direction"], f"{item['moved']:,}", rate(item["rate"])]
@@ -111,8 +114,8 @@ def neighbours(mesh: Item, widest: int | None = None) -> list[list[Text]]:
         return [item["name"], text(word, _STATE_STYLES.get(word, "red")), *figures]
 
     kinds = {
-        "links": (link, "UPSTREAM STATE >FOR >PRIORITY >RTT >LOANS >MSG/S >RECONNECTS"),
-        "borrowers": (borrower, "BORROWER STATE >FOR >PRIORITY >LOANS >MSG/S WANTS"),
+        "links": (link, "UPSTREAM STATE >FOR >PRIORITY >RTT >LOANS >MSG/S >SAVED >RECONNECTS"),
+        "borrowers": (borrower, "BORROWER STATE >FOR >PRIORITY >LOANS >MSG/S >SAVED WANTS"),
         "routes": (route, "ROUTE STATE >FOR DIRECTION >MOVED >MSG/S"),
         "buffers": (buffer, "BUFFER STATE >MESSAGES >SIZE >REFUSED"),
     }

@@ -17,6 +17,7 @@ from meshbroker.federation.borrow.source import LoanSource
 from meshbroker.federation.borrow.want import OutgoingWant
 from meshbroker.federation.consent import Selection
 from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.compression import Compression
 from meshbroker.federation.protocol.methods import Status
 from meshbroker.federation.protocol.places import place_of
 from meshbroker.federation.replies.routes import ReplyWays
@@ -48,6 +49,7 @@ class Link(Dialer):
         self.held_bytes = 0
         self.reply_bytes = 0
         self.borrowed = 0
+        self.compression = Compression(self.context)
         self.interests: Interests = self._new_interests()
         self.bequests = Bequests(settings.name)
         self._refusing_replies = False

@@ -10,6 +10,7 @@ from meshbroker.broker.storage.stored import Stored
 from meshbroker.federation.borrow.source import Loan
 from meshbroker.federation.lend.loans import LoanHolder
 from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.compression import Compression, Run, Runs, carried_bytes
 from meshbroker.federation.protocol.flow import Flow
 from meshbroker.federation.protocol.loans import hop_of
 from meshbroker.federation.protocol.pieces import RECORDS_BYTES, split
@@ -21,10 +22,12 @@ _LONGEST_S: Final = 1e12
 
 
 class Batches:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, compression: Compression) -> None:
         self.writer: FrameWriter | None = None  # None during a cut
         self.flow = Flow(context.clock)
-        self.record_bytes = 0  # sent so far
+        self.record_bytes = 0  # sent so far, as they travelled
+        self._compression = compression
+        self._runs = Runs()
         self._clock = context.clock
         self._grace_s = context.limits.grace_s
         self._records: list[bytes] = []
@@ -42,10 +45,15 @@ class Batches:
     def connect(self, writer: FrameWriter) -> None:
         self.writer, self.flow = writer, Flow(self._clock)
 
-    def push(self, method: Method, size_bytes: int) -> None:
-        if self.writer is not None:
-            self.writer.push(0, method)
-            self.flow.sent(size_bytes)
+    def push(self, method: Method, want: int, runs: list[Run]) -> int:
+        """Returns how many bytes of the link it takes."""
+        if self.writer is None:
+            return 0
+        method = self._compression.compress(method, want.to_bytes(4), runs)
+        self.writer.push(0, method)
+        size_bytes = carried_bytes(method)
+        self.flow.sent(size_bytes)
+        return size_bytes
 
     def add(self, consumer: LoanHolder, entry: Entry, message: Message) -> None:
         kind: object = None
@@ -59,7 +67,7 @@ class Batches:
         if consumer is not self._consumer or kind is not self._kind or ordered != self._ordered:
             self.flush()
             self._consumer, self._kind, self._ordered, self._first = consumer, kind, ordered, entry
-        self._size_bytes += write_record(
+        size_bytes = write_record(
             self._records,
             entry.returns,
             message,
@@ -69,6 +77,9 @@ class Batches:
             entry.identity,
             entry.released,
         )
+        self._size_bytes += size_bytes
+        if self._compression.on:
+            self._runs.add(message.address, size_bytes)
         if self._size_bytes >= _BATCH_BYTES:
             self.flush()
         else:
@@ -82,6 +93,7 @@ class Batches:
 
     def drop(self) -> None:
         self._records = []
+        self._runs = Runs()
         self._size_bytes = 0
         self._consumer = self._kind = self._first = None
 
@@ -89,8 +101,7 @@ class Batches:
         consumer, first = self._consumer, self._first
         if consumer is None or first is None or self.writer is None:
             return
-        records = b"".join(self._records)
-        self.record_bytes += len(records)
+        records, runs = b"".join(self._records), self._runs
         self.drop()
         queue = consumer.queue
         dead_letters = queue.options.dead_letter_exchange is not None
@@ -113,7 +124,7 @@ class Batches:
                 via=via,
                 records=piece,
             )
-            self.push(lend, len(piece))
+            self.record_bytes += self.push(lend, consumer.want_id, runs.take(len(piece)))
 
 
 def _ms(seconds: float) -> int:

@@ -17,6 +17,7 @@ from meshbroker.federation.lend.reply_inbox import ReplyInbox
 from meshbroker.federation.lend.streams import Streams
 from meshbroker.federation.lend.want import IncomingWant, WantConsumer
 from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.compression import FEATURE, Compression, carried_bytes, source_of
 from meshbroker.federation.protocol.flow import Arrivals
 from meshbroker.federation.protocol.loans import LEAST_GRACE_S, read_runs
 from meshbroker.federation.protocol.methods import Status
@@ -66,7 +67,8 @@ class LendSession:
         self._grace = Timer(home.vhost.clock, self._grace_over)
         self._greeting = Timer(home.vhost.clock, self._greet)
         self._reclaiming = Timer(home.vhost.clock, self._reclaiming_over)
-        self._batches: Batches = Batches(home.vhost.context)
+        self.compression = Compression(home.vhost.context)
+        self._batches: Batches = Batches(home.vhost.context, self.compression)
         self.streams: Streams = Streams(home.vhost.clock, self._batches, self._streamed, self.cut_off)
         self._arrivals = Arrivals(home.vhost.context, self.send)
         self.loans: Loans = Loans(home.vhost.clock, self.send, self.allow_reply)
@@ -114,6 +116,7 @@ class LendSession:
             self.loans.last = attach.last_loan
         self.endpoint = writer.endpoint
         self._batches.connect(writer)
+        self.compression.agree(FEATURE in attach.features)
         self._arrivals = Arrivals(self.vhost.context, self.send)
         self.absence = Cause.CUT
         self.home.session_connected(self)
@@ -200,7 +203,10 @@ class LendSession:
             self._greeting.after(_READ_BACK_S)
             return
         grace_ms = int(self.vhost.context.limits.grace_s * 1000)
-        self.send(protocol.AttachOk(session=self.id, orders=self._orders, grace_ms=grace_ms, features={}))
+        features = self.compression.features
+        self.send(
+            protocol.AttachOk(session=self.id, orders=self._orders, grace_ms=grace_ms, features=features)
+        )
         self.loans.repeat()
         self._replies.repeat()
         self.home.deleted.review.schedule()
@@ -246,6 +252,9 @@ class LendSession:
     # From the borrower
 
     def handle(self, method: Method) -> None:
+        self._arrivals.add(carried_bytes(method))
+        if isinstance(method, protocol.Compressed):
+            method = self.compression.expand(method)
         if isinstance(method, protocol.Settle):
             self._orders += 1
             for first, count, outcome in read_runs(method.runs):
@@ -255,14 +264,12 @@ class LendSession:
             self._numbered(method.want).credit(method.count_limit, method.byte_limit)
         elif isinstance(method, protocol.Reply):
             self._orders += 1
-            self._arrivals.add(len(method.record))
             self._replies.receive(method, self.access, self.reply_identity)
         elif isinstance(method, protocol.Received):
             self._batches.flow.received(method)
             self.drained()
         elif isinstance(method, protocol.Piece):
             self._orders += 1
-            self._arrivals.add(len(method.data))
             self._replies.receive_piece(method)
         elif isinstance(method, protocol.Annotate):
             self._orders += 1
@@ -387,5 +394,5 @@ class LendSession:
         self.loans.add(self.loans.last, entry, message)
         self._batches.add(consumer, entry, message)
         if not isinstance(message.body, bytes):
-            self.streams.add(consumer.want_id, message.body)
+            self.streams.add(consumer.want_id, source_of(message.address), message.body)
         return self.loans.last

@@ -122,7 +122,7 @@ class Arrivals:
 
     def add(self, size_bytes: int) -> None:
         self._size_bytes += size_bytes
-        if self._size_bytes - self._told_bytes >= _TELL_BYTES:
+        if size_bytes and self._size_bytes - self._told_bytes >= _TELL_BYTES:
             self._at_end_of_turn.schedule()
 
     def close(self) -> None:

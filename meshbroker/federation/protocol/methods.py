@@ -57,9 +57,16 @@ class Piece(Method, number=(LINK_CLASS, 70), name="link.piece"):
 
 
 class Received(Method, number=(LINK_CLASS, 71), name="link.received"):
-    size_bytes: LongLong  # of all the records and pieces on this connection
+    size_bytes: LongLong  # of all the records and pieces on this connection, as they travelled
     streams: Octet  # how many large bodies may go on, the oldest first
     clock_ms: LongLong  # only its changes mean anything
+
+
+class Compressed(Method, number=(LINK_CLASS, 72), name="link.compressed"):
+    """Stands for a Lend, a Piece or a Reply, with the feature "zstd"."""
+
+    runs: Blob  # each a section's number, and how many of its bytes come next
+    sections: Blob  # each a size, and a zstd frame or else its plain bytes; then any padding
 
 
 # From the borrower

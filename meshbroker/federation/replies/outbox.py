@@ -13,6 +13,7 @@ from meshbroker.broker.queues.turns import LIGHT_BYTES
 from meshbroker.broker.routing.exchange import REFUSED
 from meshbroker.broker.storage.records import write_record
 from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.compression import source_of
 from meshbroker.federation.protocol.flow import SLICE_BYTES
 from meshbroker.federation.protocol.methods import MAX_OPEN_REPLIES
 from meshbroker.federation.protocol.pieces import split
@@ -26,6 +27,7 @@ _RECORD_BYTES: Final = 48 << 10  # leaves room for the longest path
 class _Reply:
     def __init__(self, message: Message, path: Table, done: Callable[[int], None]) -> None:
         self.message = message
+        self.source = source_of(message.address)
         self.path = path
         self.done = done
         self.flagged = message.redelivered
@@ -40,7 +42,7 @@ class _Reply:
 
 
 class ReplyOutbox:
-    def __init__(self, send: Callable[[Method], None], wake: Callable[[], None]) -> None:
+    def __init__(self, send: Callable[[Method, bytes], None], wake: Callable[[], None]) -> None:
         self._send = send
         self._wake = wake
         self._lines: OrderedDict[str, deque[_Reply]] = OrderedDict()  # by queue, the next first
@@ -144,7 +146,7 @@ class ReplyOutbox:
             return True
         if data:
             reply.sent_bytes += len(data)
-            self._send(protocol.Piece(stream=reply.stream, size_bytes=len(body), data=data))
+            self._send(protocol.Piece(stream=reply.stream, size_bytes=len(body), data=data), reply.source)
         return len(data) > 0
 
     def _finish(self, name: str) -> None:
@@ -168,7 +170,7 @@ class ReplyOutbox:
                 record=record,
                 stream=reply.stream,
             )
-            self._send(order)
+            self._send(order, reply.source)
         reply.release_followers()
 
 

@@ -69,6 +69,7 @@ async def _describe_link(backend: Backend, link: Link) -> Row:
         "reconnects": max(link.reconnects, 0),
         "loans": (link.source or link.session).loans,
         "borrowed": link.borrowed,
+        "saved_bytes": link.compression.saved_bytes,
         "rate": backend.rates.of(link)[0],
         "waiting_for": waiting_for,
         "not_federated": not_federated,
@@ -89,6 +90,7 @@ async def _describe_borrower(backend: Backend, health: BorrowerHealth) -> Row:
         "queues": list(dict.fromkeys(want.queue for want in wants))[:_MOST_LISTED],
         "loans": len(session.loans) if session else 0,
         "lent": session.lent if session else 0,
+        "saved_bytes": session.compression.saved_bytes if session else 0,
         "rate": backend.rates.of(session)[0] if session else 0.0,
     }
 

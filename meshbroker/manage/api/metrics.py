@@ -64,16 +64,19 @@ _WAITS: list[Family] = [
     ("messages_unmatched", "Ready messages that no consumer's selector matches.", attrgetter("unmatched")),
     ("groups", "Groups with messages that are unacked or were passed over.", attrgetter("groups")),
 ]
+_SAVED: Family = ("saved_bytes_total", "Bytes that compression kept off the link.", itemgetter("saved_bytes"))
 _LINK: list[Family] = [
     ("up", "Whether the upstream is connected and answering.", _is_up),
     ("round_trip_seconds", "As last measured.", lambda row: row["round_trip_ms"] / 1000),
     ("loans", "Messages borrowed and not settled.", itemgetter("loans")),
     ("reconnects_total", "Connections after the first.", itemgetter("reconnects")),
     ("borrowed_total", "Messages borrowed.", itemgetter("borrowed")),
+    _SAVED,
 ]
 _BORROWER: list[Family] = [
     ("up", "Whether the borrower is connected and answering.", _is_up),
     ("loans", "Messages lent and not settled.", itemgetter("loans")),
+    _SAVED,
 ]
 _ROUTE: list[Family] = [
     ("up", "Whether the other broker is connected and answering.", _is_up),

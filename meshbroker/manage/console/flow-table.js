@@ -29,6 +29,7 @@ export function flowTable(flows, now, toggle, busy) {
       class: "number minor",
       cell: (flow) => orDash(flow.round_trip_ms, (ms) => `${format.amount(ms)} ms`),
     },
+    { title: "Saved", class: "number minor", cell: (flow) => orDash(flow.saved_bytes, format.bytes) },
     { title: "Reconnects", class: "number minor", cell: (flow) => orDash(flow.reconnects, format.count) },
   ];
   if (toggle) columns.push({ title: "", class: "number", cell: (flow) => toggleButton(flow, toggle, busy) });

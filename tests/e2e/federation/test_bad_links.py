@@ -91,6 +91,12 @@ def test_a_reply_with_a_malformed_trail_costs_the_link_and_is_not_stored(home, p
     assert home.ready_count("replies") == 0
 
 
+def test_compression_that_was_not_agreed_costs_the_link(home, peer):
+    peer.send(link.Compressed(runs=b"", sections=b""))
+    assert "has not agreed" in peer.wait_for(methods.ConnectionClose).text
+    home.wait_ready_count("orders", 1)
+
+
 def test_an_oversized_reply_is_refused(home, peer):
     peer.reply(body=bytes(1_000_000))
     assert peer.wait_for(link.ReplyOk).result != 0

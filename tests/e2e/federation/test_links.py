@@ -48,3 +48,26 @@ def test_a_link_that_reaches_another_node_says_so_and_borrows_nothing(home, borr
     assert "home" in reason
     assert stays_true(lambda: home.ready_count("orders") == 1)
     assert worker.bodies == []
+
+
+def test_both_ends_show_what_compression_saves_until_a_reload_turns_it_off(mesh, home, borrower):
+    def saved():
+        [link], [lent_to] = borrower.api.get("/api/mesh")["links"], home.api.get("/api/mesh")["borrowers"]
+        assert link["saved_bytes"] == lent_to["saved_bytes"]
+        return link["saved_bytes"]
+
+    home.serve_http()
+    borrower.serve_http()
+    borrower.add_upstream(home)
+    mesh.start()
+    body, worker = b"an order " * 1000, borrower.worker("orders")
+    home.publish("orders", [body])
+    assert worker.wait_for(1) == [body]
+    before = saved()
+    assert 8000 < before < 9000
+    borrower.config["upstreams"][0]["compress"] = False
+    borrower.reload()
+    borrower.wait_log("link to home is up", times=2)
+    home.publish("orders", [body])
+    assert worker.wait_for(2) == [body, body]
+    assert saved() == before

@@ -6,6 +6,7 @@ from typing import Final
 
 from meshbroker.broker.base.clock import Clock, Timer
 from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.compression import Compression, Run, carried_bytes
 from meshbroker.federation.protocol.flow import Flow
 from meshbroker.wire.amqp091.frames import FrameWriter
 from meshbroker.wire.amqp091.methods import Method
@@ -16,12 +17,13 @@ _ROUND_TRIP_SAMPLES: Final = 8
 
 
 class Orders:
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: Clock, compression: Compression) -> None:
         self.unapplied: deque[Method] = deque()
         self.urgent = False  # much memory waits for the home's answer
         self.pinged_at = 0.0
         self.flow = Flow(clock)
         self._clock = clock
+        self._compression = compression
         self._writer: FrameWriter | None = None
         self._applied = 0
         self._listeners: list[tuple[int, Callable[[], None]]] = []  # each waits for so many to be applied
@@ -33,10 +35,10 @@ class Orders:
     def count(self) -> int:
         return self._applied + len(self.unapplied)
 
-    def add(self, order: Method) -> None:
+    def add(self, order: Method, source: bytes = b"") -> None:
         self.unapplied.append(order)
         if self._writer is not None:
-            self._write(self._writer, order)
+            self._write(self._writer, order, source)
             self.ping_soon()
 
     def restart(self, first: list[Method]) -> None:
@@ -49,16 +51,15 @@ class Orders:
         self._writer = writer
         self.flow = Flow(self._clock)
         for order in self.unapplied:
-            self._write(writer, order)
+            self._write(writer, order, b"")
         if self.unapplied:
             self.ping_soon()
 
-    def _write(self, writer: FrameWriter, order: Method) -> None:
+    def _write(self, writer: FrameWriter, order: Method, source: bytes) -> None:
+        if size_bytes := carried_bytes(order):
+            order = self._compression.compress(order, b"", [Run(source, size_bytes)])
+            self.flow.sent(carried_bytes(order))
         writer.method(0, order)
-        if isinstance(order, protocol.Reply):
-            self.flow.sent(len(order.record))
-        elif isinstance(order, protocol.Piece):
-            self.flow.sent(len(order.data))
 
     def disconnect(self) -> None:
         self._writer = None

@@ -12,6 +12,7 @@ from meshbroker.federation.borrow.link import Link
 from meshbroker.federation.borrow.source import Loan, LoanSource
 from meshbroker.federation.borrow.want import OutgoingWant
 from meshbroker.federation.protocol import methods as protocol
+from meshbroker.federation.protocol.compression import FEATURE, carried_bytes
 from meshbroker.federation.protocol.enquiries import Awaited, Enquiry
 from meshbroker.federation.protocol.flow import MOST_STREAMS, Arrivals
 from meshbroker.federation.protocol.loans import NO_MESSAGE, LoanTerms, Settlements, read_runs
@@ -62,7 +63,7 @@ class BorrowSession(LoanSource):
         self._lease = SoleLease(self._clock, self._ping_for_lease, self._lease_lapsed)
         self._joiner = Joiner(MOST_BYTES)
         self._settlements = Settlements()
-        self._orders = Orders(self._clock)
+        self._orders = Orders(self._clock, link.compression)
         self._replies: ReplyOutbox = ReplyOutbox(self._orders.add, self._send_replies)
         self._arrivals = Arrivals(link.context, self._send)
         self._syncs: deque[Callable[[], None]] = deque()
@@ -88,6 +89,7 @@ class BorrowSession(LoanSource):
         self._orders.pinged_at = self._clock.now
         self._joiner = Joiner(MOST_BYTES)
         self._arrivals = Arrivals(context, self._send)
+        self._link.compression.agree(self._link.settings.compress)
         attach = protocol.Attach(
             node=context.name,
             vhost=self._link.vhost.name,
@@ -97,7 +99,7 @@ class BorrowSession(LoanSource):
             memory=self._memory,
             session=self._session,
             last_loan=self._last_loan,
-            features={},
+            features=self._link.compression.features,
         )
         writer.method(0, attach)
 
@@ -152,6 +154,7 @@ class BorrowSession(LoanSource):
         if writer is None:
             raise AmqpError(Code.COMMAND_INVALID, "a second link.attach-ok")
         self._attaching = None
+        self._link.compression.agree(self._link.compression.on and FEATURE in attached.features)
         if attached.session != self._session:
             self._begin(attached.session)
         self.lapsed = self._ended = False
@@ -320,6 +323,9 @@ class BorrowSession(LoanSource):
     # From the home
 
     def handle(self, method: Method) -> None:
+        self._arrivals.add(carried_bytes(method))
+        if isinstance(method, protocol.Compressed):
+            method = self._link.compression.expand(method)
         if isinstance(method, protocol.AttachOk):
             self._on_attached(method)
         elif self._writer is None:
@@ -375,7 +381,6 @@ class BorrowSession(LoanSource):
         self._orders.release_listeners(applied)
 
     def _on_lend(self, lend: protocol.Lend) -> None:
-        self._arrivals.add(len(lend.records))
         records = self._joiner.add(lend.records, lend.more)
         if records is None:
             return
@@ -415,7 +420,6 @@ class BorrowSession(LoanSource):
             want.audience.wake()
 
     def _on_piece(self, piece: protocol.Piece) -> None:
-        self._arrivals.add(len(piece.data))
         want = self._wants.get(piece.stream)
         if want is not None:
             want.add_piece(piece.data)
