@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from meshbroker.broker.base.clock import NEVER
 from meshbroker.broker.base.message import Message
 from meshbroker.broker.storage.journal import Journal
-from meshbroker.broker.storage.page import Page
+from meshbroker.broker.storage.page import PAGE_BYTES, Page
 from meshbroker.broker.storage.stored import Stored
 from meshbroker.log import log
 
@@ -52,6 +52,8 @@ class Lane:
         self._head: Page | None = None
         self._tail: Page | None = None
         self._returned: list[tuple[int, Stored]] = []  # a heap; all come before the fresh ones
+        self._unread_bytes = 0  # about how much it has grown since the backlog last moved
+        self._moves = 0
 
     def count_out(self, count: int, body_bytes: int) -> None:
         backlog = self.backlog
@@ -66,6 +68,9 @@ class Lane:
         if page is None or page.sealed:
             page = self.add_page(self._journal.next_page_id())
             self._journal.admit(page)
+            self._unread_bytes = self._unread_bytes + PAGE_BYTES if self._moves == self.backlog.moves else 0
+            self._moves = self.backlog.moves
+            page.deep = self._unread_bytes > self._journal.cache_bytes // 8
         entry = page.append(message, durable)
         self.count_out(-1, -entry.body_bytes)
         return entry

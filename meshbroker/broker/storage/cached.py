@@ -15,6 +15,10 @@ class Cached:
         """About how much `evict` would free."""
         return self.resident_bytes
 
+    def leaves_early(self) -> bool:
+        """Whether to drop it from memory after the next commit, though the cache has room."""
+        return False
+
     def spill(self) -> int:
         """Have the next commit write all that is only in memory. Returns about how much that adds."""
         raise NotImplementedError

@@ -213,6 +213,9 @@ class Journal:
         self._job_discards = len(changes.dropped_pages)
         self._definitions = {}
         for page in self._dirty:  # a page adds the pieces of its bodies
+            if not page.dropped and page.leaves_early():
+                page.spill()
+                self._job_evictions.append(page)
             page.collect(changes)
             if page.sparse:
                 self._sparse[page.id] = page

@@ -42,6 +42,7 @@ class Page(Cached):
         self.cursor = 0
         self.live = 0
         self.sealed = False
+        self.deep = False  # it began far back in a lane that nobody was reading
         self.expiring = False
         self.bodies: dict[int, PagedBody] = {}  # by slot; this keeps those of cold messages
         self.shelf: Shelf | None = None
@@ -254,6 +255,13 @@ class Page(Cached):
 
     def spare_bytes(self, keep_bytes: int) -> int:
         return max(self.resident_bytes - keep_bytes, 0) if self.cursor else self.resident_bytes
+
+    def leaves_early(self) -> bool:
+        """A deep one does, once it is full, unless that would write transient messages."""
+        if not self.deep or not self.sealed:
+            return False
+        self.deep = False
+        return not self.cursor and all(each.saved for each in self.entries + self._tail if each is not None)
 
     def spill(self) -> int:
         if not self.live:

@@ -145,6 +145,24 @@ def test_a_queue_behaves_like_a_list_through_paging_full_disks_and_restarts(seed
     assert (rig.store.states, rig.store.batches, rig.journal.resident_bytes) == ({}, {}, 0)
 
 
+@pytest.mark.parametrize(
+    ("persistent", "read", "cached"), [(True, False, False), (True, True, True), (False, False, True)]
+)
+def test_only_a_stored_backlog_that_nobody_reads_leaves_a_cache_that_has_room(persistent, read, cached):
+    rig = Rig(MemoryStore(), 8 << 20)
+    taken = []
+    for number in range(5000):
+        rig.publish(number, 1000, persistent)
+        if number % 100 == 0:
+            rig.step()
+            if read:
+                taken.append(number_of(rig.get()))
+    rig.quiesce()
+    assert rig.journal.resident_bytes > 5_000_000 if cached else rig.journal.resident_bytes < 2_000_000
+    assert bool(rig.store.batches) == persistent
+    assert [*taken, *[number_of(entry) for entry in iter(rig.get, None)]] == list(range(5000))
+
+
 def test_old_messages_do_not_hold_the_space_of_their_settled_neighbours():
     rig = Rig(MemoryStore())
     for number in range(2000):
