@@ -11,6 +11,7 @@ from typing import Any
 from meshbroker.broker.storage import definitions
 from meshbroker.store.formats import check_format, is_plausible
 from meshbroker.store.interface import BackupError, StoreDamaged, StoreError
+from meshbroker.store.payloads import take_in
 from meshbroker.store.remains import check_log
 from meshbroker.store.rows import UNFINISHED
 from meshbroker.wire.values.tables import encode_table
@@ -55,8 +56,11 @@ def label_in(stored: dict[bytes, bytes]) -> dict[str, Any]:
     return fields if fields.get("boots") == node_record(stored).get("boots") else {}
 
 
-def verify(path: Path, shown: Path, tick: Callable[[], None]) -> None:
-    """Read all of it. Raises Unsound, or StoreError for a format that is too new."""
+def verify(path: Path, original: Path, tick: Callable[[], None]) -> None:
+    """Read all of a copy, which takes in any payload files beside its original.
+
+    Raises Unsound, or StoreError for a format that is too new.
+    """
     try:
         check_log(path)
         with closing(sqlite3.connect(path, timeout=0)) as db:
@@ -64,10 +68,11 @@ def verify(path: Path, shown: Path, tick: Callable[[], None]) -> None:
             [(version,)] = db.execute("PRAGMA user_version")
             if not version or not is_plausible(version):
                 raise Unsound("it has no store's header")
-            check_format(version, shown)
+            check_format(version, original)
             if db.execute("PRAGMA integrity_check(1)").fetchall() != [("ok",)]:
                 raise Unsound("its structure is broken")
             _verify_definitions(dict(db.execute("SELECT key, value FROM definitions")))
+            take_in(db, original, tick)
             for query in ("SELECT checksum, state FROM pages", "SELECT checksum, payload FROM batches"):
                 for checksum, content in db.execute(query):
                     tick()

@@ -26,6 +26,7 @@ from meshbroker.store.blocks import MAGIC
 from meshbroker.store.disk import sync
 from meshbroker.store.folder_lock import locked
 from meshbroker.store.interface import BackupError, Changes, CommitError, StoreError
+from meshbroker.store.payloads import payload_files
 from meshbroker.store.remains import log_of, reading
 from meshbroker.store.rows import UNFINISHED, Copyable, Row
 from meshbroker.store.sqlite import FILE_NAME, UNFINISHED_RESTORE, SqliteStore
@@ -135,7 +136,7 @@ class Restore:
                 self._copy_in(log_of(file), log_of(self._copy))
         if self.salvages:
             self._progress(f"salvaging {file}")
-            report = salvage(self._copy.parent, self._scratch / "salvaged", "/")
+            report = salvage(self._copy.parent, self._scratch / "salvaged", "/", original=file)
             self._copy = self._scratch / "salvaged" / FILE_NAME
             self._outcome.lost = report.lost.total()
             self._outcome.notes += report.notes
@@ -228,7 +229,7 @@ def _require_at_rest(store: Path, otherwise: str) -> None:
 
 def _move_aside(store: Path, aside: Path) -> None:
     """The store goes last. So once it is there, one that has taken its place is an interrupted run's."""
-    for path in (store.with_name(f"{store.name}-shm"), log_of(store), store):
+    for path in (store.with_name(f"{store.name}-shm"), *payload_files(store).values(), log_of(store), store):
         if path.exists() and not (aside / path.name).exists():
             path.rename(aside / path.name)
         path.unlink(missing_ok=True)

@@ -34,6 +34,7 @@ from meshbroker.store.disk import sync
 from meshbroker.store.folder_lock import locked
 from meshbroker.store.formats import check_format, is_plausible
 from meshbroker.store.interface import BackupError, Changes, CommitError, StoreDamaged, StoreError
+from meshbroker.store.payloads import PayloadReader
 from meshbroker.store.remains import Remains, log_of, reading
 from meshbroker.store.rows import Row
 from meshbroker.store.sqlite import FILE_NAME, SqliteStore
@@ -85,8 +86,11 @@ class Report:
     notes: list[str] = field(default_factory=list)  # all else that is not as it was
 
 
-def salvage(source: Path, target: Path, vhost: str) -> Report:
-    """Both are data folders. Messages whose queue is not known go to new queues in `vhost`."""
+def salvage(source: Path, target: Path, vhost: str, original: Path | None = None) -> Report:
+    """Both are data folders. Messages whose queue is not known go to new queues in `vhost`.
+
+    If the source is a copy of the SQLite file `original`, the payload files are beside that.
+    """
     path = source / FILE_NAME
     if target.resolve().is_relative_to(source.resolve()):
         raise StoreError(f"{target} is in the data folder; name a folder outside it with --to")
@@ -106,7 +110,8 @@ def salvage(source: Path, target: Path, vhost: str) -> Report:
                 with reading(path, file.fileno(), past_errors=True) as blocks:
                     if is_plausible(blocks.version):
                         check_format(blocks.version, path)
-                    work = _Salvage(blocks, vhost)
+                    payloads = stack.enter_context(closing(PayloadReader(original or path, past_errors=True)))
+                    work = _Salvage(blocks, payloads, vhost)
                     write_file(copy, work.rows)
                 if not work.known and not work.remains.pages:
                     raise StoreError(f"nothing in {path} is readable; restore a backup")
@@ -125,11 +130,12 @@ def salvage(source: Path, target: Path, vhost: str) -> Report:
 
 
 class _Salvage:
-    def __init__(self, blocks: Blocks, vhost: str) -> None:
+    def __init__(self, blocks: Blocks, payloads: PayloadReader, vhost: str) -> None:
         self.report = Report()
-        self.remains = Remains(blocks)
+        self.remains = Remains(blocks, payloads=payloads)
         self.known: dict[bytes, Fields] = {}
         self._blocks = blocks
+        self._payloads = payloads
         self._faults = blocks.faults
         self._vhost = vhost
         self._changes = Changes()
@@ -152,7 +158,7 @@ class _Salvage:
     def make_whole(self, store: SqliteStore) -> None:
         """A node would not start on a definition that names a lost one, and drops pages without a queue."""
         notes, faults = self.report.notes, self._faults
-        if self._blocks.read_errors:
+        if self._blocks.read_errors or self._payloads.read_errors:
             notes.append("the disk failed some reads; if that may pass, salvage again later")
         if not is_plausible(self._blocks.version):
             notes.append("the store's format number is damaged; it was read as this meshbroker's format")

@@ -1,17 +1,20 @@
 """How the embedded store reads and writes past damage, until its file can be mended."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from typing import TypeVar
 
 from meshbroker.log import log
-from meshbroker.store.blocks import Blocks
+from meshbroker.store.blocks import ALL_IDS, Blocks
+from meshbroker.store.disk import sync
 from meshbroker.store.interface import Changes, CommitError, Contents, StoreDamaged, StoreError
 from meshbroker.store.mending import Mender
+from meshbroker.store.payload_space import PayloadSpace
+from meshbroker.store.payloads import HAS_EXTENT, extent_in, payload_file
 from meshbroker.store.remains import log_of, reading
-from meshbroker.store.rows import Row, batch_ids, verified
+from meshbroker.store.rows import Row, batch_ids, place_of_batch, verified
 from meshbroker.store.sqlite_file import DROP_BATCHES, SqliteFile
 
 _T = TypeVar("_T")
@@ -21,7 +24,8 @@ Write = Callable[[Changes, list[int]], None]
 
 
 class Damage:
-    def __init__(self, file: SqliteFile, mender: Mender) -> None:
+    def __init__(self, file: SqliteFile, mender: Mender, space: PayloadSpace) -> None:
+        self._space = space
         self._file = file
         self._path = file.path
         self._mender = mender
@@ -60,6 +64,7 @@ class Damage:
         self._found = False
         self._undropped.clear()
         self._spoiled.clear()
+        self.count_payloads()
         return True
 
     def close(self) -> None:
@@ -76,20 +81,47 @@ class Damage:
     # Reading
 
     def read(self, page: int) -> Contents:
+        rows = {row[0]: row for row in self.batches_of(page)}
+        return verified(
+            page, map(self._space.reader.whole, rows.values()), lambda batch: self.set_aside(rows[batch])
+        )
+
+    def batches_of(self, page: int) -> list[Row]:
         try:
-            rows = self.tried_twice(lambda: self._batches_of(page))
+            return self.tried_twice(lambda: self._batches_of(page))
         except StoreDamaged:
-            with suppress(CommitError, StoreDamaged):
-                self._file.empty_log()
-            with self._blocks() as blocks:
-                if blocks.log_broken:
-                    raise StoreDamaged(f"{log_of(self._path)} is damaged") from None
-                rows = sorted(blocks.rows("batches", batch_ids(page)))
-        # Mending sets a spoiled batch aside. Deleting it could free blocks that belong to others.
-        contents = verified(page, rows, lambda _: self._spoiled.add(page))
-        if contents.damaged:
+            return sorted(self._batches_past_damage(batch_ids(page)))
+
+    def count_payloads(self) -> None:
+        """Find out how much of each payload file is needed."""
+
+        def count() -> None:
+            self._space.find_files()
+            with self._file.trusted():
+                self._space.count(self._file.db.execute(f"SELECT * FROM batches WHERE {HAS_EXTENT}"))
+
+        self._space.find_files()
+        if not self._space.files:
+            return
+        try:
+            with suppress(FileNotFoundError):
+                sync(log_of(self._path))  # a run that was killed may have left its last commit unsynced
+        except OSError as error:
+            raise StoreError(f"cannot sync {log_of(self._path)}: {error.strerror}") from error
+        try:
+            self.tried_twice(count, starting=True)
+        except StoreDamaged:
             self._note()
-        return contents
+            self._space.find_files()
+            self._space.count(self._batches_past_damage(ALL_IDS))
+
+    def _batches_past_damage(self, ids: tuple[int, int]) -> Iterator[Row]:
+        with suppress(CommitError, StoreDamaged):
+            self._file.empty_log()
+        with self._blocks() as blocks:
+            if blocks.log_broken:
+                raise StoreDamaged(f"{log_of(self._path)} is damaged") from None
+            yield from blocks.rows("batches", ids)
 
     def _batches_of(self, page: int) -> list[Row]:
         ids = batch_ids(page)
@@ -115,12 +147,28 @@ class Damage:
 
     def keep_aside(self, page: int) -> None:
         """For one whose state is damaged. If that cannot be done now, the next start does it."""
-        db, ids = self._file.db, batch_ids(page)
+        self._move_to_damaged(batch_ids(page), page)
+
+    def set_aside(self, row: Row) -> None:
+        """A batch that fails its checksum."""
+        if extent := extent_in(row):
+            log.error("%s is damaged or missing", payload_file(self._path, extent.file))
+            self._move_to_damaged((row[0], row[0]))
+        else:  # mending does it. Deleting the row could free blocks that belong to others
+            self._spoiled.add(place_of_batch(row[0])[0])
+            self._note()
+
+    def _move_to_damaged(self, ids: tuple[int, int], page: int | None = None) -> None:
+        db = self._file.db
         try:
-            with suppress(CommitError), self._file.transaction():
-                db.execute("INSERT INTO damaged SELECT * FROM batches WHERE id BETWEEN ? AND ?", ids)
+            with self._file.transaction():
+                rows = db.execute("SELECT * FROM batches WHERE id BETWEEN ? AND ?", ids).fetchall()
+                db.executemany("INSERT INTO damaged VALUES (?, ?, ?, ?)", map(self._space.reader.whole, rows))
                 db.execute(DROP_BATCHES, ids)
                 db.execute("DELETE FROM pages WHERE id = ?", (page,))
+            self._space.release(rows)
+        except CommitError:
+            pass
         except StoreDamaged:
             self._found = True
 

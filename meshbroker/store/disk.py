@@ -1,6 +1,8 @@
 """What the store, and those who copy it, ask of the disk."""
 
+import fcntl
 import os
+import sys
 from pathlib import Path
 
 
@@ -11,6 +13,13 @@ def sync(path: Path) -> None:
         os.fsync(file)
     finally:
         os.close(file)
+
+
+def sync_data(file: int) -> None:
+    if sys.platform == "darwin":
+        fcntl.fcntl(file, fcntl.F_FULLFSYNC)  # a plain sync stops at the drive's cache
+    else:
+        os.fdatasync(file)
 
 
 def free_bytes(folder: Path) -> int:

@@ -1,12 +1,14 @@
 """What is left of a damaged store, as rows for a new one."""
 
-import zlib
 from collections.abc import Container, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from meshbroker.store.blocks import Blocks, hides_commits
+from zlib_ng.zlib_ng import crc32
+
+from meshbroker.store.blocks import ALL_IDS, Blocks, hides_commits
 from meshbroker.store.interface import StoreDamaged, StoreError
+from meshbroker.store.payloads import PayloadReader, extent_in
 from meshbroker.store.rows import Row, place_of_batch
 
 
@@ -38,25 +40,35 @@ def check_log(store: Path) -> None:
 
 
 class Remains:
-    """Batches that fail their checksum move to the table 'damaged', which must be asked for after them."""
+    """Batches that fail their checksum move to the table 'damaged', which must be asked for after them.
 
-    def __init__(self, blocks: Blocks, dropped_pages: Container[int] = ()) -> None:
+    With `payloads`, the rows take in what the payload files hold. Without, they go on naming those.
+    """
+
+    def __init__(
+        self, blocks: Blocks, dropped_pages: Container[int] = (), payloads: PayloadReader | None = None
+    ) -> None:
         self.pages: set[int] = set()  # those with a sound batch
         self.spoiled: list[int] = []  # the ids of the other batches
         self._blocks = blocks
         self._dropped_pages = dropped_pages
+        self._payloads = payloads
 
     def rows(self, table: str) -> Iterator[Row]:
         if table != "batches":
             yield from self._blocks.rows(table)
         else:
-            for row in self._blocks.rows(table):
+            for row in self._batches(ALL_IDS):
                 page = place_of_batch(row[0])[0]
-                if zlib.crc32(row[3]) != row[2]:
+                if crc32(row[3]) != row[2] and not extent_in(row):
                     self.spoiled.append(row[0])
                 elif page not in self._dropped_pages:
                     self.pages.add(page)
                     yield row
         if table == "damaged":
             for batch in self.spoiled:
-                yield from self._blocks.rows("batches", (batch, batch))
+                yield from self._batches((batch, batch))
+
+    def _batches(self, ids: tuple[int, int]) -> Iterator[Row]:
+        rows = self._blocks.rows("batches", ids)
+        return rows if self._payloads is None else map(self._payloads.whole, rows)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from meshbroker.store.disk import free_bytes
+from meshbroker.store.payloads import payload_files
 
 FILE_NAME = "reserve"
 LEAST_BYTES = 1 << 20
@@ -29,7 +30,11 @@ def file_bytes(path: Path) -> int:
 
 def owed_bytes(store: Path) -> int:
     """Free space that is not for new messages, as the reserve beside this file has been spent."""
-    return 2 * max(0, _size_for(file_bytes(store)) - file_bytes(store.with_name(FILE_NAME)))
+    store_bytes = file_bytes(store)
+    for path in payload_files(store).values():
+        if store_bytes < 2 * MOST_BYTES:  # more makes no difference
+            store_bytes += file_bytes(path)
+    return 2 * max(0, _size_for(store_bytes) - file_bytes(store.with_name(FILE_NAME)))
 
 
 def _extend(path: Path, size_bytes: int) -> None:

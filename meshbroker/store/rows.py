@@ -1,8 +1,9 @@
 """The rows that both stores keep, in the form in which they pass from one to the other."""
 
-import zlib
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, Protocol
+
+from zlib_ng.zlib_ng import crc32
 
 from meshbroker.store.interface import Batch, Changes, Contents, Snapshot, StoreError
 
@@ -38,16 +39,20 @@ def place_of_batch(batch: int) -> tuple[int, int]:
     return divmod(batch, 1 << _SLOT_BITS)
 
 
+def batch_id(batch: Batch) -> int:
+    return batch.page << _SLOT_BITS | batch.first
+
+
 def batch_row(batch: Batch) -> Row:
     payload = b"".join(batch.parts)
-    return batch.page << _SLOT_BITS | batch.first, batch.last, zlib.crc32(payload), payload
+    return batch_id(batch), batch.last, crc32(payload), payload
 
 
 def verified(page: int, rows: Iterable[Row], keep_aside: Callable[[int], None]) -> Contents:
     """What a page's batches hold. `keep_aside` gets the id of each that fails its checksum."""
     contents = Contents()
     for batch, last, checksum, payload in rows:
-        if zlib.crc32(payload) == checksum:
+        if crc32(payload) == checksum:
             contents.payloads.append(payload)
         else:
             contents.damaged.append((batch - (page << _SLOT_BITS), last))
@@ -63,7 +68,7 @@ def snapshot_of(definitions: Iterable[Row], pages: Iterable[Row], place: object)
             f"{place} holds a copy that was interrupted; run `meshbroker store copy` or `restore` again"
         )
     for page, checksum, state in pages:
-        if zlib.crc32(state) == checksum:
+        if crc32(state) == checksum:
             snapshot.states.append((page, state))
         else:
             snapshot.damaged.append(page)

@@ -1,10 +1,11 @@
-"""The embedded store: one SQLite file in the node's data folder."""
+"""The embedded store: one SQLite file, and files of large payloads beside it, in the node's data folder."""
 
 import sqlite3
-import zlib
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+
+from zlib_ng.zlib_ng import crc32
 
 from meshbroker.store.blocks import BLOCK_BYTES
 from meshbroker.store.damage import Damage
@@ -21,17 +22,23 @@ from meshbroker.store.interface import (
     StoreError,
 )
 from meshbroker.store.mending import Mender
+from meshbroker.store.payload_space import PayloadSpace
+from meshbroker.store.payloads import HAS_EXTENT, extent_in, take_in
 from meshbroker.store.remains import check_log, log_of
 from meshbroker.store.reserve import LEAST_BYTES, Reserve
-from meshbroker.store.rows import Row, Rows, batch_ids, batch_row, snapshot_of
+from meshbroker.store.rows import Row, Rows, batch_ids, batch_row, place_of_batch, snapshot_of
 from meshbroker.store.sqlite_file import DROP_BATCHES, SPARE_BYTES, SqliteFile, fill
 
 FILE_NAME = "store.sqlite3"
 UNFINISHED_RESTORE = "unfinished-restore"  # a folder that is there while the store's files are exchanged
 
+_EXTENTS_BETWEEN = (
+    f"SELECT batches.* FROM ({{}}) CROSS JOIN batches ON id BETWEEN column1 AND column2 AND {HAS_EXTENT}"
+)
 _SPARE_PAGES = SPARE_BYTES // BLOCK_BYTES
 _BACKUP_STEP_PAGES = (1 << 20) // BLOCK_BYTES
 _FIT_EVERY_BYTES = LEAST_BYTES // 8
+_MOVE_STEP_BYTES = 2 << 20
 _ROW_BYTES = 64  # about what a row adds to its values
 
 
@@ -43,9 +50,11 @@ class SqliteStore:
         self._log_path = log_of(self._path)
         self._file = SqliteFile(self._path)
         self._mender = Mender(self._file)
-        self._damage = Damage(self._file, self._mender)
+        self._space = PayloadSpace(self._path)
+        self._damage = Damage(self._file, self._mender, self._space)
         self._reserve = Reserve(folder)
         self._unreserved_bytes = _FIT_EVERY_BYTES  # written since the reserve last had its full size
+        self._reserved_files = 0  # how many payload files there were then
         with ExitStack() as stack:
             try:
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -63,6 +72,8 @@ class SqliteStore:
                 raise StoreError(f"cannot use the data folder {folder}: {error.strerror}") from error
             check_log(self._path)
             self._damage.tried_twice(self._file.open, starting=True)
+            stack.callback(self._close_files)
+            self._damage.count_payloads()
             self._lock = stack.pop_all()
         self._mender.remove_leftovers()
 
@@ -94,12 +105,9 @@ class SqliteStore:
             self._damage.commit(changes, self._write)  # even with no reserve, as it can now reuse the log
 
     def _write(self, changes: Changes, emptied_pages: list[int]) -> None:
-        # The first commit after a checkpoint cuts the log back to its limit.
-        if self._file.found_no_room or _size_of(self._log_path) > SPARE_BYTES:
-            self.checkpoint()
-        self._file.mark_format()
-        db = self._file.db
-        with self._file.transaction():
+        spare_log_bytes = self._prepare_to_write()
+        db, ended, before_bytes = self._file.db, [], self._unreserved_bytes
+        with self._space.storing(changes.batches) as (rows, others), self._file.transaction():
             if changes.definitions:
                 items = changes.definitions.items()
                 db.executemany("DELETE FROM definitions WHERE key = ?", [(k,) for k, v in items if v is None])
@@ -108,33 +116,55 @@ class SqliteStore:
                 )
             if changes.dropped_pages:
                 db.executemany("DELETE FROM pages WHERE id = ?", [(p,) for p in changes.dropped_pages])
+                if self._space.files:
+                    ended = self._file.for_rows(_EXTENTS_BETWEEN, list(map(batch_ids, set(emptied_pages))))
                 db.executemany(DROP_BATCHES, map(batch_ids, emptied_pages))
-            if changes.batches:
-                db.executemany(
-                    "INSERT INTO batches VALUES (?, ?, ?, ?)", map(self._batch_row, changes.batches)
-                )
+            self._add_batches("INSERT", rows, others)
             if changes.states:
-                states = [(page, zlib.crc32(state), state) for page, state in changes.states]
-                db.executemany("REPLACE INTO pages VALUES (?, ?, ?)", states)
+                states = [(page, crc32(state), state) for page, state in changes.states]
+                self._file.for_rows("REPLACE INTO pages {}", states)
             values = [*changes.definitions, *changes.definitions.values(), *[s for _, s in changes.states]]
             self._unreserved_bytes += sum([_ROW_BYTES + len(value) for value in values if value])
+            log_growth_bytes = max(0, self._unreserved_bytes - before_bytes - spare_log_bytes)
+            if len(self._space.files) != self._reserved_files:
+                self._unreserved_bytes = _FIT_EVERY_BYTES
             if self._unreserved_bytes >= _FIT_EVERY_BYTES and not self._fit_reserve() and changes.batches:
-                self._require_room_for_checkpoint()
+                self._require_room_for_checkpoint(log_growth_bytes)
+        self._space.release(ended)
+
+    def _prepare_to_write(self) -> int:
+        """Returns how much the log can surely take without growing."""
+        log_bytes = _size_of(self._log_path)
+        is_due = self._file.found_no_room or log_bytes > SPARE_BYTES
+        if is_due:
+            self.checkpoint()  # the first commit after it cuts the log back to its limit
+        self._file.mark_format()
+        return log_bytes if is_due and not self._file.found_no_room else 0
+
+    def _add_batches(self, verb: str, rows: list[Row], others: list[Batch]) -> None:
+        self._file.for_rows(f"{verb} INTO batches {{}}", rows)
+        self._unreserved_bytes += _ROW_BYTES * len(rows)
+        if others:
+            self._file.db.executemany(
+                f"{verb} INTO batches VALUES (?, ?, ?, ?)", map(self._batch_row, others)
+            )
 
     def _batch_row(self, batch: Batch) -> Row:
         row = batch_row(batch)
         self._unreserved_bytes += _ROW_BYTES + len(row[-1])
         return row
 
-    def _require_room_for_checkpoint(self) -> None:
+    def _require_room_for_checkpoint(self, log_growth_bytes: int) -> None:
         """A log that cannot be emptied cannot be reused, and soon not even an ack or a start would fit."""
-        if not self._reserve.covers(self._unwritten_bytes()):
+        if not self._reserve.covers(self._unwritten_bytes() + log_growth_bytes):
             self._file.db.rollback()
             self._file.found_no_room = True
             raise CommitError(f"cannot write to {self._path}: the disk is full")
 
     def _fit_reserve(self) -> bool:
-        is_full_size = self._reserve.fit(self._file.used_bytes(), self._unwritten_bytes())
+        store_bytes = self._file.used_bytes() + self._space.size_bytes
+        is_full_size = self._reserve.fit(store_bytes, self._unwritten_bytes())
+        self._reserved_files = len(self._space.files)
         self._unreserved_bytes = 0 if is_full_size else _FIT_EVERY_BYTES
         return is_full_size
 
@@ -148,11 +178,17 @@ class SqliteStore:
     def tidy(self) -> bool:
         """Give free space back to the file system."""
         self._damage.mend()
+        if self._space.remove_unneeded():
+            return True
+        sparse_file = self._space.sparsest()
         with self._file.trusted():
-            if self._file.pragma("freelist_count") <= _SPARE_PAGES:
+            has_free_blocks = self._file.pragma("freelist_count") > _SPARE_PAGES
+            if not has_free_blocks and sparse_file is None:
                 self._fit_reserve()
                 return False
         try:
+            if not has_free_blocks and sparse_file is not None:
+                return self._shorten(sparse_file)
             self._damage.tried_twice(self._vacuum)
         except StoreDamaged:
             return self._damage.mend()
@@ -165,34 +201,69 @@ class SqliteStore:
         with self._file.writing():
             self._file.db.executescript(f"PRAGMA incremental_vacuum({_SPARE_PAGES // 2})")
 
+    def _shorten(self, number: int) -> bool:
+        """Store the last payloads of a file anew. Working from its end takes little room on a full disk."""
+        self._space.seal(number)
+        rows = [row for page in set(self._space.files[number].pages) for row in self._damage.batches_of(page)]
+        found = sorted(
+            [(extent, row) for row in rows if (extent := extent_in(row)) and extent.file == number]
+        )
+        ended, batches, moved_bytes = [], [], 0
+        while found and moved_bytes < _MOVE_STEP_BYTES:
+            extent, row = found.pop()
+            payload = self._space.reader.whole(row)[-1]
+            if crc32(payload) != extent.checksum:
+                self._damage.set_aside(row)
+                return row not in self._damage.batches_of(place_of_batch(row[0])[0])
+            ended.append(row)
+            batches.append(Batch(*place_of_batch(row[0]), row[1], [payload]))
+            moved_bytes += len(payload)
+
+        def write() -> None:
+            self._prepare_to_write()
+            with self._space.storing(batches[::-1]) as (moved, others), self._file.transaction():
+                self._add_batches("REPLACE", moved, others)
+
+        self._damage.tried_twice(write)
+        self._space.release(ended)
+        self._space.cut(number, found[-1][0].at + found[-1][0].size_bytes if found else 0)
+        return True
+
     def backup(self, path: Path, between_steps: Callable[[], None]) -> None:
         """SQLite carries this connection's own commits into the part that is already copied."""
-        self._mender.postponed = True
+        self._mender.postponed = self._space.pinned = True
         try:
             with closing(sqlite3.connect(path, timeout=0)) as copy:
                 copy.execute("PRAGMA journal_mode = OFF")
                 copy.execute("PRAGMA synchronous = OFF")
                 self._file.db.backup(copy, pages=_BACKUP_STEP_PAGES, progress=lambda *_: between_steps())
-        except sqlite3.Error as error:
+                take_in(copy, self._path, between_steps)
+        except (sqlite3.Error, OSError) as error:
             raise BackupError(f"cannot copy {self._path} to {path.parent}: {error}") from error
         finally:
-            self._mender.postponed = False
+            self._mender.postponed = self._space.pinned = False
 
     def rows(self, table: str) -> Generator[Row, None, None]:
         with self._file.trusted():
-            yield from self._file.db.execute(f"SELECT * FROM {table}")
+            rows = self._file.db.execute(f"SELECT * FROM {table}")
+            yield from map(self._space.reader.whole, rows) if table == "batches" else rows
 
     def replace(self, rows: Rows) -> None:
         self._file.mark_format()
         with self._file.transaction():
             fill(self._file.db, rows)
+        self._damage.count_payloads()
         self.checkpoint()
 
     def close(self) -> None:
         with self._lock:
-            self._file.close()
-            self._damage.close()
+            self._close_files()
             self._reserve.keep_for_next_start()
+
+    def _close_files(self) -> None:
+        self._file.close()
+        self._damage.close()
+        self._space.close()
 
     def checkpoint(self) -> None:
         with suppress(CommitError), self._file.writing():

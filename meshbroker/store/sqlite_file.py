@@ -9,11 +9,12 @@ from meshbroker.store.blocks import BLOCK_BYTES
 from meshbroker.store.folder_lock import in_use
 from meshbroker.store.formats import FORMAT, check_format, is_plausible
 from meshbroker.store.interface import BackupError, CommitError, StoreDamaged, StoreError
-from meshbroker.store.rows import TABLES, Rows
+from meshbroker.store.rows import TABLES, Row, Rows
 
 SPARE_BYTES = 8 << 20  # what the file and its log may each keep for reuse
 DROP_BATCHES = "DELETE FROM batches WHERE id BETWEEN ? AND ?"
 
+_MOST_ROWS = 128
 _DAMAGE = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB}
 _NO_ROOM = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE}
 _SCHEMA = f"""
@@ -86,6 +87,17 @@ class SqliteFile:
         """This connection knows every commit in it, but a new reader would stop at its first fault."""
         with self.writing():
             self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+
+    def for_rows(self, statement: str, rows: list[Row]) -> list[Row]:
+        """`{}` stands for their VALUES. Many go at once, as the thread must win the GIL back each time."""
+        found, first = [], 0
+        while first < len(rows):
+            count = min(_MOST_ROWS, 1 << (len(rows) - first).bit_length() - 1)  # so there are few to compile
+            marks = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * count)
+            values = [value for row in rows[first : first + count] for value in row]
+            found += self.db.execute(statement.format(f"VALUES {marks}"), values).fetchall()
+            first += count
+        return found
 
     def pragma(self, name: str) -> int:
         value: int = self.db.execute(f"PRAGMA {name}").fetchone()[0]

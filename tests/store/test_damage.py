@@ -193,7 +193,7 @@ def test_a_mended_store_is_sound_and_the_damage_is_kept(path):
 
 def test_damage_that_only_housekeeping_meets_is_mended(tmp_path):
     with closing(SqliteStore(tmp_path)) as store:
-        store.commit(Changes(batches=[Batch(100, 0, 0, [bytes(10 << 20)])]))
+        store.commit(Changes(batches=[Batch(100, n, n, [bytes(10 << 10)]) for n in range(1024)]))
         store.commit(written(PAGES))
         store.commit(Changes(dropped_pages=[100]))
     path = tmp_path / FILE_NAME

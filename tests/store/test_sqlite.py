@@ -25,16 +25,18 @@ def test_a_damaged_batch_is_reported_and_kept_aside_while_its_neighbours_stay_re
         assert db.execute("SELECT payload FROM damaged").fetchall() == [(b"precioux",)]
 
 
-def test_tidying_gives_space_back_to_the_file_system(tmp_path):
+@pytest.mark.parametrize("count", [1, 128], ids=["payload files", "rows"])
+def test_tidying_gives_space_back_to_the_file_system(tmp_path, count):
+    payload = bytes((1 << 20) // count)
     with closing(SqliteStore(tmp_path)) as store:
         for page in range(60):
-            store.commit(Changes(batches=[Batch(page, 0, 0, [bytes(1 << 20)])]))
+            store.commit(Changes(batches=[Batch(page, n, n, [payload]) for n in range(count)]))
         assert folder_bytes(tmp_path) > 60 << 20
         store.commit(Changes(dropped_pages=list(range(1, 60))))
         while store.tidy():
             pass
         assert folder_bytes(tmp_path) < 20 << 20
-        assert store.read(0).payloads == [bytes(1 << 20)]
+        assert store.read(0).payloads == [payload] * count
 
 
 @pytest.mark.parametrize("kind", ["states", "definitions"])

@@ -1,5 +1,6 @@
 """Gives a node a disk that only its test fills, and damages stores."""
 
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -25,6 +26,39 @@ class Disk:
     def _resize(self, size_bytes):
         self._size.with_suffix(".next").write_text(str(size_bytes))
         self._size.with_suffix(".next").replace(self._size)
+
+
+class PowerCuts(Disk):
+    """For one run of a node. A cut loses all that is not synced, but undoes no removal."""
+
+    def __init__(self, shim, node):
+        super().__init__(shim, node)
+        self._history = node.data_dir.with_name("disk-history")
+        self._history.mkdir()
+        node.environment["DISK_HISTORY"] = str(self._history)
+
+    @property
+    def steps(self):
+        return len(list(self._history.iterdir()))
+
+    def folders(self):
+        """The data folder as a cut after each step would leave it."""
+        names, contents, folder = set(), {}, self._history.with_name("after-the-cut")
+        for step in sorted(self._history.iterdir()):
+            _, what, name, size = step.name.split()
+            if what == "names":
+                names = set(step.read_text().split())
+            elif what == "content":
+                contents[name] = step.read_bytes()
+            elif what == "remove":
+                contents.pop(name, None)
+            elif name in contents:
+                contents[name] = contents[name][: int(size)]
+            folder.mkdir()
+            for name in names & contents.keys():
+                (folder / name).write_bytes(contents[name])
+            yield folder
+            shutil.rmtree(folder)
 
 
 def overwrite(path, at, data=bytes(BLOCK_BYTES)):

@@ -1,6 +1,7 @@
 /* Preloaded into a node to give its data folder a disk of its own.
 
-   The disk is as large as the file DISK_SIZE says, and reads from it fail while DISK_FAIL exists. */
+   The disk is as large as the file DISK_SIZE says, and reads from it fail while DISK_FAIL exists.
+   If there is a folder DISK_HISTORY, it gets a numbered file for each step that decides what a power cut leaves. */
 #define _GNU_SOURCE
 #include <dirent.h>
 #include <dlfcn.h>
@@ -10,8 +11,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #define BLOCK 4096
@@ -56,6 +59,12 @@ ssize_t write(int fd, const void *data, size_t count) {
     return REAL(write)(fd, data, count);
 }
 
+ssize_t writev(int fd, const struct iovec *parts, int count) {
+    long end = on_disk(fd) ? lseek(fd, 0, SEEK_END) : 0;
+    for (int n = 0; n < count; n++) end += parts[n].iov_len;
+    return no_room(fd, end) ? -1 : REAL(writev)(fd, parts, count);
+}
+
 ssize_t pwrite64(int fd, const void *data, size_t count, off64_t at) {
     return no_room(fd, at + count) ? -1 : REAL(pwrite64)(fd, data, count, at);
 }
@@ -71,6 +80,47 @@ ssize_t pread64(int fd, void *data, size_t count, off64_t at) {
         return -1;
     }
     return REAL(pread64)(fd, data, count, at);
+}
+
+static int step(const char *what, const char *path, long size) {
+    static int count;
+    char name[PATH_MAX];
+    if (!getenv("DISK_HISTORY") || !inside(path)) return -1;
+    int number = __sync_add_and_fetch(&count, 1);
+    sprintf(name, "%s/%06d %s %s %ld", getenv("DISK_HISTORY"), number, what, strrchr(path, '/') + 1, size);
+    return creat(name, 0600);
+}
+
+/* The step holds the file's content, or the folder's names. */
+static int synced(int fd) {
+    char link[64], path[PATH_MAX] = "";
+    sprintf(link, "/proc/self/fd/%d", fd);
+    if (!getenv("DISK_HISTORY") || readlink(link, path, sizeof path - 1) < 0 || !inside(path)) return 0;
+    DIR *folder = opendir(path);
+    int record = step(folder ? "names" : "content", path, 0);
+    if (folder) {
+        for (struct dirent *each; (each = readdir(folder));) dprintf(record, "%s\n", each->d_name);
+        closedir(folder);
+    } else {
+        /* Never closed, as that would give up the node's lock on the file. */
+        int file = open(link, O_RDONLY);
+        while (sendfile(record, file, NULL, INT_MAX) > 0) continue;
+    }
+    return close(record);
+}
+
+int fsync(int fd) { return REAL(fsync)(fd) ?: synced(fd); }
+int fdatasync(int fd) { return REAL(fdatasync)(fd) ?: synced(fd); }
+
+int unlink(const char *path) {
+    int failed = REAL(unlink)(path);
+    if (!failed) close(step("remove", path, 0));
+    return failed;
+}
+
+int truncate64(const char *path, off64_t size) {
+    close(step("cut", path, size));
+    return REAL(truncate64)(path, size);
 }
 
 int statvfs64(const char *path, struct statvfs64 *disk) {

@@ -77,6 +77,20 @@ def test_a_restore_keeps_the_store_with_its_log_and_can_be_undone(cli, mesh, cra
     assert flagged(node.start().drain("jobs")) == EARLY + LATE
 
 
+@pytest.mark.parametrize("options", [[], ["--salvage"]])
+def test_payload_files_are_kept_with_their_store_and_come_back_with_it(cli, mesh, crashed, options):
+    node, body = mesh.node("a").start(), bytes(range(256)) * 4000
+    node.publish(node.declare("jobs"), [body])
+    node.stop()
+    before = store_files(node.data_dir)
+    kept = Path(cli("restore", crashed / "backup", "--json", at=node).json["kept"])
+    assert (len(before), contents(kept) == before) == (2, True)
+    assert list(store_files(node.data_dir)) == ["store.sqlite3"]
+    assert cli("restore", kept / "store.sqlite3", "--force", *options, at=node).status == 0
+    shutil.rmtree(kept)
+    assert bodies(node.start().drain("jobs")) == [body]
+
+
 def test_a_store_that_stopped_cleanly_is_flagged_too_and_needs_no_data_folder(cli, mesh, tmp_path):
     node = mesh.node("a").start()
     node.publish(node.declare("jobs"), EARLY)

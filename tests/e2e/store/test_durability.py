@@ -1,12 +1,19 @@
 """What a node remembers after a crash or a stop."""
 
+from contextlib import closing
+
 import pika
 import pytest
 from pamqp.commands import Basic
 
+from meshbroker.store.payloads import payload_files
+from meshbroker.store.sqlite import FILE_NAME, SqliteStore
 from tests.support import raw
 from tests.support.clients import PERSISTENT, batch, bodies, flagged, refused, round_trip, take
-from tests.support.load import publish_until_killed
+from tests.support.disk import PowerCuts
+from tests.support.load import bulky, flood, publish_until_killed
+from tests.support.syncs import LINUX_ONLY
+from tests.support.waiting import wait_until
 
 ORDERS = batch("order", 6)
 EITHER_END = pytest.mark.parametrize("end", ["kill", "stop"])
@@ -166,6 +173,32 @@ def test_killing_a_node_under_confirmed_load_loses_nothing(node):
     assert len(confirmed) >= 999
     assert set(confirmed) <= set(recovered)
     assert recovered == sorted(set(recovered))
+
+
+@LINUX_ONLY
+def test_a_power_cut_at_any_step_leaves_every_confirmed_large_body_whole(mesh, disk_shim):
+    node = mesh.node("solo")
+    node.add_queue("kept")
+    node.add_queue("purged")
+    cuts = PowerCuts(disk_shim, node)
+    node.start()
+    confirmed_by = {}
+    for body in bulky(2, 600_000):
+        flood(node, "purged", [bytes(9 << 20)])
+        flood(node, "kept", [body])
+        confirmed_by[body] = cuts.steps
+    first_file = min(payload_files(node.data_dir / FILE_NAME).values())
+    node.channel().queue_purge("purged")
+    wait_until(lambda: not first_file.exists(), "what is kept to move")
+    node.stop()
+    for steps, folder in enumerate(cuts.folders(), 1):
+        with closing(SqliteStore(folder)) as store:
+            pages = [store.read(page) for page, _ in store.load().states]
+        assert not any(page.damaged for page in pages), steps
+        stored = b"".join([payload for page in pages for payload in page.payloads])
+        lost = [body[:8] for body, by in confirmed_by.items() if by <= steps and body not in stored]
+        assert not lost, steps
+    assert steps >= max(confirmed_by.values())
 
 
 def test_unconfirmed_publishes_are_stored_once_their_connection_has_closed(node):

@@ -15,6 +15,7 @@ from pamqp.commands import Basic
 from pika.exceptions import AMQPConnectionError
 
 from meshbroker.broker.storage.bodies import FIRST_PIECE, PIECE_BYTES
+from meshbroker.store.payloads import payload_files, take_in
 from meshbroker.store.rows import batch_ids
 from meshbroker.store.sqlite import FILE_NAME
 from tests.e2e.cli.helpers import command, config_file
@@ -63,6 +64,7 @@ def query(node, statement):
         for path in node.data_dir.glob(f"{FILE_NAME}*"):
             shutil.copy(path, folder)
         with closing(sqlite3.connect(Path(folder, FILE_NAME))) as db:
+            take_in(db, Path(folder, FILE_NAME), lambda: None)
             return db.execute(statement).fetchall()
 
 
@@ -72,10 +74,9 @@ def piece_bytes(node):
 
 
 def zero_a_block_of(node, body):
-    path = node.data_dir / FILE_NAME
-    data = path.read_bytes()
-    at = max(data.find(body[start : start + 16]) for start in (200_000, 200_100))  # one may span two blocks
-    overwrite(path, at - at % BLOCK_BYTES)
+    for path in payload_files(node.data_dir / FILE_NAME).values():
+        if (at := path.read_bytes().find(body[200_000:200_016])) >= 0:
+            overwrite(path, at - at % BLOCK_BYTES)
 
 
 def test_a_backup_restores_large_bodies(mesh, any_node):
@@ -153,7 +154,7 @@ def test_a_body_for_a_hundred_queues_is_stored_once_until_the_last_ack(any_node)
     if "store" in node.config["node"]:
         wait_until(lambda: not piece_bytes(node), "the pieces to go")
     else:
-        wait_until(lambda: (node.data_dir / FILE_NAME).stat().st_size < 9 * MIB, "the file to shrink")
+        wait_until(lambda: node.disk_bytes() < 9 * MIB, "the store to shrink")
     node.stop()
     assert query(node, "SELECT id FROM batches") == query(node, "SELECT id FROM pages") == []
 

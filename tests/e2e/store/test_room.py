@@ -47,6 +47,19 @@ def test_a_purge_clears_the_disk_alarm_while_a_worker_acks(node, disk):
     assert len(worker.acked) < 2000
 
 
+def test_a_purge_makes_room_on_a_full_disk_though_its_files_hold_messages_that_stay(node, disk):
+    node.start()
+    for body in bulky(12, MIB):
+        flood(node, "jobs", [body])
+        flood(node, "bulk", [bytes(4 * MIB)])
+    disk.leave_free(0)
+    node.wait_log("publishers are blocked")
+    publisher = blocked_publisher(node)
+    node.channel().queue_purge("bulk")
+    publisher.expect(Connection.Unblocked)
+    assert list(map(number_of, bodies(node.drain("jobs")))) == list(range(12))
+
+
 @pytest.mark.parametrize("end", ["stop", "kill"])
 @pytest.mark.parametrize("size_bytes", [16, 64 << 10])
 def test_a_small_store_restarts_again_and_again_on_a_disk_that_is_kept_full(node, disk, end, size_bytes):
@@ -76,19 +89,20 @@ def test_a_crash_on_a_full_disk_is_known_at_the_next_start(node, disk):
     assert flagged(node.start().drain("jobs")) == [b"job"]
 
 
-def test_a_node_that_filled_its_own_disk_restarts_and_gives_out_all_that_it_confirmed(node, disk):
+@pytest.mark.parametrize("size_bytes", [100_000, 350_000, 530_000])
+def test_a_node_that_filled_its_own_disk_restarts_and_gives_out_all_that_it_confirmed(node, disk, size_bytes):
     node.config["limits"] = {"min_free_disk_bytes": 0}
     node.start()
     disk.leave_free(6 * MIB)
     client, confirmed = node.raw().open(capabilities=["connection.blocked"]), 0
     client.call(Confirm.Select(), Confirm.SelectOk)
-    for body in bulky(100, 100_000):
+    for body in bulky(100, size_bytes):
         client.publish("jobs", body, raw.PERSISTENT_PROPERTIES)
         wait_until(lambda: not client.is_silent() or "cannot write" in node.log, "a confirm or a refusal")
         if client.is_silent() or not isinstance(client.receive(), Basic.Ack):
             break
         confirmed += 1
-    assert 10 < confirmed < 100
+    assert MIB < confirmed * size_bytes < 6 * MIB
     node.kill()
     disk.leave_free(0)
     assert list(map(number_of, bodies(node.start().drain("jobs"))))[:confirmed] == list(range(confirmed))

@@ -12,6 +12,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from meshbroker.store.payloads import take_in
 from meshbroker.store.sqlite import FILE_NAME
 from tests.e2e.store.formats.amqp10 import leave_amqp10
 from tests.e2e.store.formats.catalog import leave_catalog
@@ -113,6 +114,7 @@ def use_links(home, far, proxy):
 
 def dump_embedded(node):
     with closing(sqlite3.connect(node.data_dir / FILE_NAME)) as db:
+        take_in(db, node.data_dir / FILE_NAME, lambda: None)
         [(version,)] = db.execute("PRAGMA user_version")
         head = [
             f"-- node {node.name}",
