@@ -64,6 +64,7 @@ class Driver:
         self._alarm_at = 0.0
         self._progress = trio.lowlevel.ParkingLot()
         self._refusal: str | None = None
+        self._last_step: Callable[..., object] | None = None
         self._results, results = trio.open_memory_channel[Result | Exception](2)
         self.store_thread = StoreThread(store, self._results.send_nowait)
         nursery.start_soon(self._apply_results, results)
@@ -80,6 +81,11 @@ class Driver:
         await self.commit()
 
     def turn(self, step: Callable[..., object], *arguments: Any) -> None:
+        alone = step == self._last_step  # connections that take turns should share their commits
+        self._last_step = step
+        self._turn(step, arguments, alone)
+
+    def _turn(self, step: Callable[..., object], arguments: tuple[Any, ...], alone: bool) -> None:
         node, lease = self.node, self._lease
         if lease is not None:
             lease.check()
@@ -95,6 +101,7 @@ class Driver:
             self._nursery.start_soon(self._dial, pump, dialled)
         # Writing can free a consumer, whose deliveries are more to write.
         while endpoints := node.take_attention():
+            alone = False  # whoever is written to may answer during the commit
             if lease is not None:
                 lease.check()  # the step may have taken long
             for endpoint in endpoints:
@@ -102,13 +109,26 @@ class Driver:
                     self._pumps[endpoint].attend()
             node.end_turn()
         self.store_thread.give_way(self._now() - began, node.context.journal.behind)
-        job = node.take_job()
-        if job is not None:
-            self.store_thread.submit(job)
         if node.password_checks.waiting:
             self._hashing.start_more()
         if node.deadline < self._alarm_at:
             self._alarm.cancel()
+        self._submit(alone)
+
+    def _submit(self, alone: bool = False) -> None:
+        job = self.node.take_job()
+        if job is None:
+            return
+        if not alone:
+            self.store_thread.submit(job)
+        elif (result := self.store_thread.attempt(job)) is not None:
+            self._finish(result)
+
+    def _finish(self, result: Result) -> None:
+        self._refusal = result.refusal
+        self._turn(self.node.finish_job, (result,), alone=False)
+        if self._progress:
+            self._progress.unpark_all()
 
     def accept(self, sock: socket.socket, peer: Address, context: ssl.SSLContext | None = None) -> None:
         if not self._admission.enter(peer):
@@ -183,9 +203,7 @@ class Driver:
         async for result in results:
             if isinstance(result, Exception):
                 raise result
-            self._refusal = result.refusal
-            self.turn(self.node.finish_job, result)
-            self._progress.unpark_all()
+            self._finish(result)
 
     def _now(self) -> float:
         return self._epoch + time.monotonic()

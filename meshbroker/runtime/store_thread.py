@@ -4,6 +4,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import trio
@@ -37,8 +38,10 @@ class StoreThread:
         self._report = report
         self._token = trio.lowlevel.current_trio_token()
         self._jobs: queue.SimpleQueue[Job | _Backup | None] = queue.SimpleQueue()
-        self._job_done = threading.Event()
-        self._job_done.set()
+        self._results: queue.SimpleQueue[Result] = queue.SimpleQueue()
+        self._busy = False
+        self._awaited = False
+        self._quick = True  # whether the last job was over within a small job's wait
         self._worked_s = 0.0
         self._wait_s = 0.0
         self._tidy_at = time.monotonic() + _TIDY_EVERY_S
@@ -50,8 +53,25 @@ class StoreThread:
         rows = len(changes.batches) + len(changes.states) + len(changes.dropped_pages)
         self._wait_s = _LARGE_JOB_WAIT_S if rows >= _LARGE_JOB_ROWS else _SMALL_JOB_WAIT_S
         self._worked_s = 0.0
-        self._job_done.clear()
+        self._busy, self._awaited = True, False
         self._jobs.put(job)
+
+    def attempt(self, job: Job) -> Result | None:
+        """Submit a job for a loop that has nothing else to do. A result that it returns is not reported.
+
+        Waking the loop through trio takes about as long as a fast disk's sync. So on such a disk the loop
+        waits here for a commit of one message, though only for a moment.
+        """
+        self.submit(job)
+        batches = job.changes.batches
+        if not self._quick or job.reads or len(batches) != 1 or batches[0].first != batches[0].last:
+            return None
+        self._awaited = True
+        try:
+            return self._results.get(timeout=_SMALL_JOB_WAIT_S)
+        except queue.Empty:
+            self._awaited = False
+            return None if self._results.empty() else self._results.get()
 
     def give_way(self, turn_s: float, behind: bool) -> None:
         """Block an event loop that is busy beside a job for a moment, or until the job is done.
@@ -59,11 +79,12 @@ class StoreThread:
         The thread needs the GIL again at each row, and a loop that drops it only to poll takes it back
         first. Confirms would wait, and each commit would be larger and later than the last.
         """
-        if not self._job_done.is_set():
+        if self._busy:
             self._worked_s += turn_s
             if self._worked_s >= _GIVE_WAY_EVERY_S:
                 self._worked_s = 0.0
-                self._job_done.wait(_BEHIND_WAIT_S if behind else self._wait_s)
+                with suppress(queue.Empty):
+                    self._results.put(self._results.get(timeout=_BEHIND_WAIT_S if behind else self._wait_s))
 
     async def backup(self, path: Path) -> None:
         """One at a time. Jobs go on meanwhile. If cancelled, the copy stops and its file is removed."""
@@ -113,9 +134,17 @@ class StoreThread:
             self._tidy_at += _JOB_TURNS * (ended - began)
 
     def _do(self, job: Job) -> None:
+        began = time.monotonic()
         result = job.run(self._store)
-        self._job_done.set()
-        self._token.run_sync_soon(self._report, result)
+        self._quick = time.monotonic() - began < _SMALL_JOB_WAIT_S
+        self._busy = False
+        self._results.put(result)
+        if not self._awaited:
+            self._token.run_sync_soon(self._report_result)
+
+    def _report_result(self) -> None:
+        if not self._results.empty():  # or else `attempt` has taken it
+            self._report(self._results.get())
 
     def _copy(self, backup: _Backup) -> None:
         try:

@@ -1,10 +1,12 @@
 import sys
+import threading
 
 import pytest
 import trio
 
+from meshbroker.runtime import store_thread
 from meshbroker.runtime.store_thread import StoreThread
-from meshbroker.store.interface import Changes, Job
+from meshbroker.store.interface import Batch, Changes, Job
 from tests.support.memory_store import MemoryStore
 from tests.support.waiting import POLL_S, TIMEOUT_S
 
@@ -28,6 +30,39 @@ def test_a_loop_that_never_rests_lets_a_commit_through(rows):
             await thread.stop()
 
     assert trio.run(work_beside_a_job) == rows
+
+
+def test_a_lone_commit_is_awaited_only_on_a_quick_disk_and_each_result_comes_once(monkeypatch):
+    class Stalling(MemoryStore):
+        def commit(self, changes):
+            assert disk_works.wait(TIMEOUT_S)
+            super().commit(changes)
+
+    disk_works, store = threading.Event(), Stalling()
+
+    async def commit_in_turn():
+        reports, reported = trio.open_memory_channel(10)
+        thread = StoreThread(store, reports.send_nowait)
+
+        async def is_awaited(page, wait_s, last=0):
+            monkeypatch.setattr(store_thread, "_SMALL_JOB_WAIT_S", wait_s)
+            result = thread.attempt(Job(Changes(batches=[Batch(page, 0, last, [b"message"])]), []))
+            disk_works.set()
+            assert (result or await reported.receive()).refusal is None
+            assert store.read(page).payloads == [b"message"]
+            return result is not None
+
+        try:
+            with trio.fail_after(TIMEOUT_S):
+                assert not await is_awaited(1, 0)  # the loop goes on while the disk stalls
+                assert not await is_awaited(2, TIMEOUT_S)  # and does not wait for it next time
+                assert await is_awaited(3, TIMEOUT_S)
+                assert not await is_awaited(4, TIMEOUT_S, last=1)
+        finally:
+            await thread.stop()
+        assert not reported.statistics().current_buffer_used
+
+    trio.run(commit_in_turn)
 
 
 def test_housekeeping_and_jobs_take_turns_on_a_store_that_is_never_idle():
