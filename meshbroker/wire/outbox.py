@@ -7,6 +7,7 @@ from meshbroker.wire.body import BodyLost
 from meshbroker.wire.memory import Holding, Memory
 
 UNSENT_LIMIT_BYTES: Final = 1 << 20
+_WORTH_A_PART_BYTES: Final = 2048  # below this average, one copy is quicker than a write of many parts
 
 
 class Stream:
@@ -84,12 +85,16 @@ class Outbox:
 
     def take(self) -> bytes:
         """The next write. Call `written` before taking another."""
+        return b"".join(self.take_parts())
+
+    def take_parts(self) -> list[bytes]:
+        """As `take`, for a writer that can gather. Large bodies are then not copied."""
         parts: list[bytes] = []
         try:
             finished = self._take_stretches(parts)
         except BodyLost:
             self._lose("a message on its way there is damaged in the store")
-            return b""
+            return []
         if finished:
             parts = parts + self._parts if parts else self._parts
             self._parts = []
@@ -97,10 +102,14 @@ class Outbox:
             if self._on_written:
                 self._on_taken_written += self._on_written
                 self._on_written = []
-        data = b"".join(parts)
-        self._taken_bytes += len(data)
+        if parts and self.unsent_bytes - self._unmade_bytes < len(parts) * _WORTH_A_PART_BYTES:
+            parts = [b"".join(parts)]
+        size_bytes = 0
+        for part in parts:
+            size_bytes += len(part)
+        self._taken_bytes += size_bytes
         self.count()
-        return data
+        return parts if size_bytes else []
 
     def written(self) -> None:
         self.unsent_bytes -= self._taken_bytes

@@ -1,7 +1,8 @@
 """Moves bytes between one socket and its endpoint."""
 
+import os
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -16,6 +17,9 @@ READ_BYTES = 256 << 10
 BULK_READ_BYTES = 1 << 20
 _BULK_FRAME_BYTES = 2 << 10
 LINGER_S = 1.0
+_MOST_PARTS = os.sysconf("SC_IOV_MAX")
+
+_Parts = Sequence[bytes | memoryview]
 
 
 class Host(Protocol):
@@ -34,7 +38,7 @@ class Pump:
         self.scope = trio.CancelScope()  # covers the socket's whole life, dialling included
         self._host = host
         self._socket: socket.socket | None = None
-        self._unsent: memoryview | None = None
+        self._unsent: _Parts | None = None
         self._writer = trio.lowlevel.ParkingLot()
         self._reader = trio.lowlevel.ParkingLot()
         self._writable = True
@@ -47,8 +51,8 @@ class Pump:
             if endpoint.finished:
                 self.scope.cancel()
             return
-        if self._writable and self._unsent is None and (data := self._output()):
-            self._send(self._socket, data)
+        if self._writable and self._unsent is None and (parts := self._output()):
+            self._send(self._socket, parts)
         if endpoint.finished:
             self._linger(self._socket)
         if self._reader and (endpoint.reading or endpoint.finished):
@@ -67,8 +71,8 @@ class Pump:
             await self._read(sock)
             nursery.cancel_scope.cancel()
 
-    def _output(self) -> bytes:
-        return self.endpoint.outbox.take()
+    def _output(self) -> list[bytes]:
+        return self.endpoint.outbox.take_parts()
 
     def _input(self, data: bytes) -> None:
         self.endpoint.receive(data)
@@ -77,25 +81,30 @@ class Pump:
         endpoint = self.endpoint
         buffer = self._host.read_buffer
         bulk = False
+        size = 0
         while True:
             if not endpoint.reading and not endpoint.finished:
                 await self._reader.park()
             await trio.lowlevel.wait_readable(sock)
+            most_bytes = endpoint.handler.read_bytes(BULK_READ_BYTES if bulk else READ_BYTES)
             try:
-                size = sock.recv_into(
-                    buffer, endpoint.handler.read_bytes(BULK_READ_BYTES if bulk else READ_BYTES)
-                )
+                if bulk and size >= READ_BYTES:  # it is likely to fill much of a block of its own
+                    data = sock.recv(most_bytes)
+                else:
+                    data = bytes(buffer[: sock.recv_into(buffer, most_bytes)])
             except BlockingIOError:
                 continue
             except OSError as error:
                 self.reason = in_words(error)
                 return
+            size = len(data)
             if not size:
                 return
             if not endpoint.finished:
                 frames = endpoint.frames
-                self._host.turn(self._receive, bytes(buffer[:size]))
+                self._host.turn(self._receive, data)
                 bulk = endpoint.reading and size >= _BULK_FRAME_BYTES * (endpoint.frames - frames)
+            del data  # or each idle connection would hold its last read
 
     def _receive(self, data: bytes) -> None:
         try:
@@ -112,9 +121,9 @@ class Pump:
             if self._unsent is not None:
                 self._host.turn(self._send, sock, self._unsent)
 
-    def _send(self, sock: socket.socket, data: bytes | memoryview) -> None:
+    def _send(self, sock: socket.socket, parts: _Parts) -> None:
         try:
-            sent = sock.send(data)
+            sent = sock.send(parts[0]) if len(parts) == 1 else sock.sendmsg(parts[:_MOST_PARTS])
         except BlockingIOError:
             sent = 0
         except OSError as error:
@@ -127,10 +136,12 @@ class Pump:
             return
         if sent and not self.endpoint.reading:
             self.endpoint.heard()  # its heartbeats are not being read, but it is reading
-        if sent < len(data):
-            self._unsent = memoryview(data)[sent:]
-            self._writer.unpark()
-            return
+        for at, part in enumerate(parts):
+            if sent < len(part):
+                self._unsent = [memoryview(part)[sent:], *parts[at + 1 :]]
+                self._writer.unpark()
+                return
+            sent -= len(part)
         waited = self._unsent is not None
         self._unsent = None
         self.endpoint.written()

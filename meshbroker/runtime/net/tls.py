@@ -34,7 +34,7 @@ class _TlsPump(Pump):
     def _on_failure(self, reason: str) -> None:
         self.endpoint.lost(reason)
 
-    def _output(self) -> bytes:
+    def _output(self) -> list[bytes]:
         parts = []
         if self._secured and not self._over:
             plain = memoryview(self.endpoint.outbox.take())
@@ -48,8 +48,9 @@ class _TlsPump(Pump):
                 self._over = True
                 with suppress(ssl.SSLError):  # the peer's own goodbye is not waited for
                     self._tls.unwrap()
-        parts.append(self._outgoing.read())
-        return b"".join(parts)
+        if self._outgoing.pending:
+            parts.append(self._outgoing.read())
+        return parts
 
     def _input(self, data: bytes) -> None:
         self._first_bytes += data[: 4 - len(self._first_bytes)]
