@@ -104,6 +104,8 @@ class Driver:
             alone = False  # whoever is written to may answer during the commit
             if lease is not None:
                 lease.check()  # the step may have taken long
+            if node.context.journal.wants_reads:
+                self._submit()  # the store reads on while the sockets are written
             for endpoint in endpoints:
                 if endpoint in self._pumps:
                     self._pumps[endpoint].attend()

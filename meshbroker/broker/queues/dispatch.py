@@ -16,6 +16,7 @@ from meshbroker.broker.queues.expiry import MessageExpiry
 from meshbroker.broker.queues.kinds import ANY
 from meshbroker.broker.queues.sorter import Sorter
 from meshbroker.broker.storage.backlog import Backlog, Owner
+from meshbroker.broker.storage.bodies import PagedBody
 from meshbroker.broker.storage.journal import RETRY_S
 from meshbroker.broker.storage.stored import Stored
 
@@ -217,6 +218,8 @@ class Dispatcher(Owner):
         if isinstance(consumer, RemoteConsumer) and not self._queue.lends().book.covers(consumer, entry):
             return False
         self.backlog.take(entry)
+        if isinstance(entry.message.body, PagedBody):
+            entry.page.lane.sending(entry.message.body)
         self._queue.hand(entry, consumer)
         return True
 

@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator
 
 from meshbroker.broker.base.clock import NEVER
 from meshbroker.broker.base.message import Message
+from meshbroker.broker.storage.bodies import PagedBody
 from meshbroker.broker.storage.journal import Journal
 from meshbroker.broker.storage.page import PAGE_BYTES, Page
+from meshbroker.broker.storage.read_ahead import ReadAhead
 from meshbroker.broker.storage.stored import Stored
 from meshbroker.log import log
 
@@ -47,6 +49,7 @@ class Lane:
         self.backlog = backlog
         self.owner: Owner = backlog.owner
         self._journal = journal
+        self._read_ahead = ReadAhead(journal)
         self._pages: dict[int, Page] = {}
         self._later: list[Page] = []  # those after the head, all of whose entries are fresh
         self._head: Page | None = None
@@ -249,7 +252,12 @@ class Lane:
             self.taken += 1
         half_way = page.sealed and page.cursor * 2 in (len(page.entries), len(page.entries) + 1)
         if half_way and self._later and not page.has_cold:
-            self._journal.fetch(self._later[0])
+            self._read_ahead.pages(self._later)
+
+    def sending(self, body: PagedBody) -> None:
+        """That of the entry which was just taken. Not all that are taken have their bodies read."""
+        if self._head is not None:
+            self._read_ahead.bodies(body, self._head, self._later)
 
     def put_back(self, entry: Stored) -> None:
         self.backlog.moves += 1

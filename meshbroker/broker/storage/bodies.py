@@ -31,6 +31,7 @@ class PagedBody(LargeBody):
         super().__init__(size_bytes)
         self.first = first
         self.pieces: list[Piece] = []
+        self.followers: list[Piece] = []  # of other bodies, to be read ahead once all its own are
         self.missing_bytes = 0  # while it arrives
         self.partial = bytearray()  # of the next piece
         self.lost = False
@@ -88,6 +89,10 @@ class PagedBody(LargeBody):
             )
             for later in self.pieces[index + 1 : index + 1 + ahead]:
                 journal.fetch(later)
+            if self.followers and ahead and index + 1 + ahead >= len(self.pieces):
+                for later in self.followers:
+                    journal.fetch(later)
+                self.followers = []
         data = piece.data
         if piece.resident and not data:
             self.lost = True

@@ -33,6 +33,7 @@ class Journal:
         self.committed = 0
         self.refusal: str | None = None  # why commits are failing
         self.resident_bytes = 0
+        self.passed_bytes = 0  # taken from backlogs, or pushed out of the cache, so far
         self.note_bytes = 0
         self.cache_bytes = cache_bytes
         self.last_page_id = 0
@@ -78,6 +79,10 @@ class Journal:
     def behind(self) -> bool:
         """Whether messages have been arriving faster than pages leave memory."""
         return self.resident_bytes > self.cache_bytes + self.cache_bytes // 8
+
+    @property
+    def wants_reads(self) -> bool:
+        return len(self._wanted) > 0
 
     def define(self, key: bytes, value: bytes | None) -> None:
         self._definitions[key] = value
@@ -235,13 +240,14 @@ class Journal:
         del self._discarded[: self._job_discards]
         for page in pages:
             page.committed()
-        keep_bytes = self._keep_bytes()
+        keep_bytes, resident_bytes = self._keep_bytes(), self.resident_bytes
         for page in evictions:
             if not page.dropped:
                 page.evict(keep_bytes)
                 self._resident.pop(page.id, None)
                 if page.resident or page.resident_bytes:
                     self.admit(page)
+        self.passed_bytes += resident_bytes - self.resident_bytes
         waiters = self._waiters
         self._waiters = [waiter for waiter in waiters if waiter[0] > self.committed]
         if self._impatient:
