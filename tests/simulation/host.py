@@ -172,15 +172,13 @@ class Host:
         for connection in node.take_dials():
             self._dial(connection)
         while endpoints := node.take_attention():
+            if node.context.journal.wants_reads:
+                self._submit()
             for endpoint in endpoints:
                 if endpoint in self.pumps:
                     self.pumps[endpoint].attend()
             node.end_turn()
-        if (job := node.take_job()) is not None:
-            self._job = job
-            slow = self._timeline.now < self.slow_until
-            commit_s = self.random.uniform(0, 2.0 if slow else self._world.plan.commit_s)
-            self._later(commit_s, self._finish_job, self._timeline.now, self.wall_clock.steps)
+        self._submit()
         if node.deadline < self._alarm_at:
             self._alarm_at = node.deadline
             wait_s = max(0.0, node.deadline - self._epoch - self._timeline.now)
@@ -190,6 +188,13 @@ class Host:
         if self._stopping and not self.pumps and not self._sealed:
             self._sealed = True
             self.turn(node.seal)
+
+    def _submit(self):
+        if (job := self.node.take_job()) is not None:
+            self._job = job
+            slow = self._timeline.now < self.slow_until
+            commit_s = self.random.uniform(0, 2.0 if slow else self._world.plan.commit_s)
+            self._later(commit_s, self._finish_job, self._timeline.now, self.wall_clock.steps)
 
     def turn_after(self, delay_s, step, *arguments):
         self._later(delay_s, self.turn, step, *arguments)
