@@ -116,11 +116,12 @@ def test_what_shrinks_to_nothing_is_padded():
         assert 1 / MOST_RATIO < cross(pair, [bytes(MIB)]) < 1.1 / MOST_RATIO
 
 
-def test_a_fast_link_compresses_only_so_much_in_a_second(tried):
+def test_a_fast_link_compresses_only_until_it_is_seen_to_be_fast_and_again_once_it_is_quiet(tried):
     with linked(100 * TEN_MBIT, compress_bytes_per_s=MIB) as pair:
-        began = pair.home.now
-        cross(pair, [TEXT] * 8)
-        assert 0 < sum(map(len, tried)) < (pair.home.now - began + 0.25) * MIB < 2 * len(TEXT)
+        cross(pair, [TEXT] * 16)
+        assert 0 < sum(map(len, tried)) < MIB / 2
+        pair.run_for(0.5)
+        assert cross(pair, ORDERS[:100]) < 0.4
 
 
 def test_a_home_can_refuse():

@@ -109,7 +109,8 @@ class Compression:
 
     def compress(self, method: Method, want: bytes, runs: list[Run]) -> Method:
         """Itself, unless this pays. `runs` cover its messages; its other fields go with the first."""
-        if not self.on or carried_bytes(method) < _LEAST_BYTES or not self._has_allowance():
+        size_bytes = carried_bytes(method)
+        if not self.on or size_bytes < _LEAST_BYTES or self._is_fast(size_bytes):
             return method
         sizes: dict[bytes, int] = {}
         for run in runs:
@@ -118,7 +119,7 @@ class Compression:
         if not tried:
             return method
         plain = method.encode()
-        runs[0].size_bytes += len(plain) - carried_bytes(method)
+        runs[0].size_bytes += len(plain) - size_bytes
         numbers = {source: number for number, source in enumerate(sizes)}
         parts: list[list[bytes]] = [[] for _ in sizes]
         at = 0
@@ -135,7 +136,7 @@ class Compression:
             runs=b"".join([_RUN(numbers[run.source], run.size_bytes) for run in runs]),
             sections=b"".join(sections).ljust(len(plain) // MOST_RATIO + 1, b"\0"),
         )
-        saved_bytes = carried_bytes(method) - carried_bytes(compressed)
+        saved_bytes = size_bytes - carried_bytes(compressed)
         if saved_bytes <= 0:
             return method
         self.saved_bytes += saved_bytes
@@ -149,13 +150,13 @@ class Compression:
         self.saved_bytes += max(carried_bytes(method) - carried_bytes(compressed), 0)
         return method
 
-    def _has_allowance(self) -> bool:
-        """A link that carries more is fast, and the processor is what it lacks."""
-        now = self._clock.now
+    def _is_fast(self, size_bytes: int) -> bool:
+        """What goes as it is counts too, so a link that keeps above the limit spends nothing on this."""
+        now, burst_bytes = self._clock.now, _BURST_S * self._bytes_per_s
         earned_bytes = (now - self._allowed_at) * self._bytes_per_s
-        self._allowed_bytes = min(self._allowed_bytes + earned_bytes, _BURST_S * self._bytes_per_s)
-        self._allowed_at = now
-        return self._allowed_bytes > 0
+        allowed_bytes = min(self._allowed_bytes + earned_bytes, burst_bytes)
+        self._allowed_bytes, self._allowed_at = max(allowed_bytes - size_bytes, -burst_bytes), now
+        return allowed_bytes <= 0
 
     def _is_due(self, key: bytes, size_bytes: int) -> bool:
         rest = self._resting.get(key)
@@ -166,7 +167,6 @@ class Compression:
         return size_bytes >= _LEAST_BYTES
 
     def _shrink(self, key: bytes, section: bytes) -> bytes:
-        self._allowed_bytes -= len(section)
         self._clock.steps += 1 + len(section) // BYTES_PER_STEP
         frame = zstd.compress(section)
         rest = self._resting.pop(key, None)
