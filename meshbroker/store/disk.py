@@ -15,6 +15,12 @@ def sync(path: Path) -> None:
         os.close(file)
 
 
+def start_writing(file: int, at: int) -> None:
+    """From there to its end, without waiting. Linux takes this advice so, and keeps the unwritten pages."""
+    if sys.platform == "linux":
+        os.posix_fadvise(file, at, 0, os.POSIX_FADV_DONTNEED)
+
+
 def sync_data(file: int) -> None:
     if sys.platform == "darwin":
         fcntl.fcntl(file, fcntl.F_FULLFSYNC)  # a plain sync stops at the drive's cache

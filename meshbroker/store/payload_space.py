@@ -6,12 +6,12 @@ import time
 from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from zlib_ng.zlib_ng import crc32
 
-from meshbroker.store.disk import free_bytes, sync, sync_data
+from meshbroker.store.disk import free_bytes, start_writing, sync, sync_data
 from meshbroker.store.interface import Batch, CommitError, StoreDamaged, StoreError
 from meshbroker.store.payloads import Extent, PayloadReader, extent_in, payload_file, payload_files
 from meshbroker.store.rows import Row, batch_id, place_of_batch
@@ -23,7 +23,7 @@ LARGE_COMMIT_BYTES = 384 << 10  # less is not worth a second sync
 
 _MOST_PARTS = 1024  # in one write
 _SMALL_PART_BYTES = 4 << 10  # such parts cost less to join than to handle one by one
-_MOST_JOINED_BYTES = 1 << 20
+_STRETCH_BYTES = 1 << 20
 _NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENFILE}
 
 
@@ -102,22 +102,17 @@ class PayloadSpace:
         return rows
 
     def _write(self, descriptor: int, batches: list[Batch]) -> list[Row]:
-        rows, waiting, joined_bytes = [], [], 0
-        at = self.files[self._latest].size_bytes
-        for batch in batches:
-            parts, size_bytes, checksum = batch.parts, _size_of(batch), 0
-            if size_bytes < len(parts) * _SMALL_PART_BYTES:
-                parts = [b"".join(parts)]
-                joined_bytes += size_bytes
-            for part in parts:
-                checksum = crc32(part, checksum)
-            rows.append(Extent(self._latest, at, size_bytes, checksum).row(batch_id(batch), batch.last))
-            at += size_bytes
-            waiting += parts
-            if joined_bytes >= _MOST_JOINED_BYTES:
-                _write_all(descriptor, waiting)
-                waiting, joined_bytes = [], 0
-        _write_all(descriptor, waiting)
+        """The disk works on each stretch while its checksums are made and the next is written."""
+        rows, at = [], self.files[self._latest].size_bytes
+        for stretch in _stretches(batches):
+            _write_all(descriptor, [part for batch in stretch for part in batch.parts])
+            start_writing(descriptor, at)
+            for batch in stretch:
+                checksum, size_bytes = 0, _size_of(batch)
+                for part in batch.parts:
+                    checksum = crc32(part, checksum)
+                rows.append(Extent(self._latest, at, size_bytes, checksum).row(batch_id(batch), batch.last))
+                at += size_bytes
         return rows
 
     def _take_back(self) -> None:
@@ -188,6 +183,18 @@ class PayloadSpace:
 
 def _size_of(batch: Batch) -> int:
     return sum(map(len, batch.parts))
+
+
+def _stretches(batches: list[Batch]) -> Iterator[list[Batch]]:
+    stretch, stretch_bytes = [], 0
+    for batch in batches:
+        size_bytes = _size_of(batch)
+        has_small_parts = size_bytes < len(batch.parts) * _SMALL_PART_BYTES
+        stretch.append(replace(batch, parts=[b"".join(batch.parts)]) if has_small_parts else batch)
+        stretch_bytes += size_bytes
+        if stretch_bytes >= _STRETCH_BYTES or batch is batches[-1]:
+            yield stretch
+            stretch, stretch_bytes = [], 0
 
 
 def _write_all(descriptor: int, parts: list[bytes]) -> None:
