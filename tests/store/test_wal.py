@@ -142,8 +142,8 @@ def test_damage_is_found_far_into_a_long_log_of_another_block_size(tmp_path):
     with closing(sqlite3.connect(path)) as db:
         db.executescript("PRAGMA page_size = 1024; PRAGMA journal_mode = WAL")
     with closing(SqliteStore(path.parent)) as store:
-        for page in (1, 2, 3):
-            commit(store, page, 400_000)
+        for page in (1, 2, 3, 4):
+            commit(store, page, 300_000)
         sound, damaged = (shutil.copytree(path.parent, tmp_path / name) for name in ("sound", "damaged"))
     SqliteStore(sound).close()
     log = log_of(damaged / FILE_NAME)
