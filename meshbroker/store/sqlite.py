@@ -1,5 +1,6 @@
 """The embedded store: one SQLite file, and files of large payloads beside it, in the node's data folder."""
 
+import os
 import sqlite3
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing, suppress
@@ -134,7 +135,7 @@ class SqliteStore:
 
     def _prepare_to_write(self) -> int:
         """Returns how much the log can surely take without growing."""
-        log_bytes = _size_of(self._log_path)
+        log_bytes = _size_of_log(self._log_path)
         is_due = self._file.found_no_room or log_bytes > SPARE_BYTES
         if is_due:
             self.checkpoint()  # the first commit after it cuts the log back to its limit
@@ -277,6 +278,18 @@ def _size_of(path: Path) -> int:
         return path.stat().st_size
     except OSError as error:
         raise StoreError(f"{path}: {error.strerror}") from error
+
+
+def _size_of_log(path: Path) -> int:
+    """After a stat, Linux gives the next write a new timestamp, which slows its sync."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except OSError:  # clients may have taken every descriptor
+        return _size_of(path)
+    try:
+        return os.lseek(descriptor, 0, os.SEEK_END)
+    finally:
+        os.close(descriptor)
 
 
 def definitions_at_rest(folder: Path) -> dict[bytes, bytes] | None:

@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 from meshbroker.store.blocks import BLOCK_BYTES
@@ -93,9 +94,8 @@ class SqliteFile:
         found, first = [], 0
         while first < len(rows):
             count = min(_MOST_ROWS, 1 << (len(rows) - first).bit_length() - 1)  # so there are few to compile
-            marks = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * count)
             values = [value for row in rows[first : first + count] for value in row]
-            found += self.db.execute(statement.format(f"VALUES {marks}"), values).fetchall()
+            found += self.db.execute(_with_values(statement, count, len(rows[0])), values).fetchall()
             first += count
         return found
 
@@ -105,10 +105,13 @@ class SqliteFile:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        with self.writing():
+        try:
             self.db.execute("BEGIN")
             yield
             self.db.execute("COMMIT")
+        except sqlite3.Error:
+            with self.writing():  # only now, as a small commit feels each context that it enters
+                raise
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -135,6 +138,11 @@ class SqliteFile:
             if error.sqlite_errorcode & 0xFF in _DAMAGE:
                 raise StoreDamaged(f"{self.path}: {error}") from error
             raise StoreError(f"{self.path}: {error} ({error.sqlite_errorname})") from error
+
+
+@lru_cache
+def _with_values(statement: str, rows: int, columns: int) -> str:
+    return statement.format("VALUES " + ", ".join([f"({', '.join('?' * columns)})"] * rows))
 
 
 def write_file(path: Path, rows: Rows) -> None:
