@@ -1,47 +1,60 @@
 """A node and a local RabbitMQ in turns: python -m benchmarks.compare MESHBROKER [PART...]
 
-MESHBROKER is the command of a compiled install. The parts are speed, links, memory and variants, and
-amqp10, which runs only when named and needs RabbitMQ 4. tests/support/rabbitmq.py says how to choose one.
+The RabbitMQ is Debian's, or the one that the command in RABBITMQ_PEER starts: see tests/support/rabbitmq.py.
 """
 
+import argparse
 import base64
 import json
+import math
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 import urllib.request
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
+from benchmarks.pairs import ROUNDS, add_arguments, compared, head, load, row, scaled, scratch_folder, started
 from tests.support.clients import connect
 from tests.support.node import amqp_url
 from tests.support.ports import HOST, reserved_port
 from tests.support.postgres import running_server
 from tests.support.proxy import Proxy
 from tests.support.rabbitmq import missing_rabbitmq, running_rabbitmq
-from tests.support.waiting import wait_until
 
-ROUNDS = 3
-TRANSIENT = "-n 300000 -i 5000"
-DURABLE = "-n 150000 -d -w 1000"
+TRANSIENT = "-n 200000 -i 5000"
+DURABLE = "-n 100000 -d -w 1000"
+# Each with the kinds of queue that RabbitMQ is given. Its faster one counts.
+CLASSIC, QUORUM, EITHER = [""], ["-Q"], ["", "-Q"]
 SPEED = {
-    "Transient": TRANSIENT,
-    "Persistent, with confirms": DURABLE,
-    "The same, with no consumer": f"{DURABLE} --publish-only",
-    "Topic, headers, TTL, dead-lettering": f"{TRANSIENT} --features",
-    "One message at a time": "-n 20000 -i 1",
-    "Prefetch 1": "-n 20000 -f 1",
-    "64 KiB bodies": "-n 20000 -s 65536 -i 100",
+    "Transient": (TRANSIENT, CLASSIC),
+    "Persistent, with confirms": (DURABLE, EITHER),
+    "The same, with no consumer": (f"{DURABLE} --publish-only", EITHER),
+    "One confirm at a time, no consumer": ("-n 5000 -d -w 1 --publish-only", QUORUM),
+    "Topic exchange, headers, TTL, dead-letter exchange": (f"{TRANSIENT} --features", CLASSIC),
+    "One message at a time": ("-n 15000 -i 1", CLASSIC),
+    "Prefetch 1": ("-n 15000 -f 1", CLASSIC),
+    "Transient 64 KiB": ("-n 20000 -s 65536 -i 100", CLASSIC),
+    "Transient 1 MB": ("-n 1500 -s 1000000 -i 10", CLASSIC),
 }
-BACKLOG = 2_000_000
+STORED = {"64 KiB": "-n 10000 -s 65536 -d -w 100", "1 MB": "-n 600 -s 1000000 -d -w 10"}
+# Each with its round trip in seconds, and its bits a second.
+LINKS = {
+    "Across a link": (DURABLE, 0, math.inf),
+    "Across 80 ms": (DURABLE, 0.08, math.inf),
+    "JSON orders across 80 ms at 10 Mbit/s": ("-n 10000 -s 700 --orders -d -w 1000", 0.08, 10e6),
+}
+BACKLOG = "-n 2000000 -d -w 1000 --publish-only"
 PLUGINS = ("rabbitmq_management", "rabbitmq_federation")
 
 
 class Bench:
-    def __init__(self, command, folder):
+    def __init__(self, command, folder, scale):
         self.command = command
+        self.scale = scale
         self._folder = folder
 
     def folder(self):
@@ -54,75 +67,97 @@ class Bench:
         with reserved_port() as port, reserved_port() as http_port:
             listeners = f'[amqp]\nlisten = "{HOST}:{port}"\n[http]\nlisten = "{HOST}:{http_port}"\n'
             (folder / "node.toml").write_text(f'{listeners}[node]\nname = "{name}"\n{more}')
-            log = folder / "log"
-            arguments = [*(command or [self.command]), "run", folder / "node.toml"]
-            with log.open("w") as output, subprocess.Popen(arguments, stderr=output) as process:
-                try:
-                    wait_until(lambda: "is ready" in log.read_text(), f"the node to start; see {log}")
-                    yield port, process.pid
-                finally:
-                    process.kill()
+            with started(command or [self.command], folder) as pid:
+                yield port, pid
 
-    def rabbitmq(self, folder=None):
-        return running_rabbitmq(folder or self.folder(), PLUGINS, frugal=False)
+    def rabbitmq(self, folder=None, port=None):
+        return running_rabbitmq(folder or self.folder(), PLUGINS, frugal=False, port=port)
 
-    def rate(self, ports, options):
-        arguments = [self.command, "bench", *map(amqp_url, ports), *options.split(), "--json"]
-        return json.loads(subprocess.check_output(arguments))["per_second"]
+    def load(self, ports, options):
+        return load(self.command, map(amqp_url, ports), scaled(options, self.scale))
 
-    def in_turns(self, title, ours, theirs, options, their_extras=("",)):
-        """Where RabbitMQ has several ways, its fastest counts."""
-        pairs = [
-            (self.rate(ours, options), max(self.rate(theirs, f"{options} {extra}") for extra in their_extras))
-            for _ in range(ROUNDS)
-        ]
-        medians = (f"{statistics.median(side) / 1000:.0f}k/s" for side in zip(*pairs, strict=True))
-        row(title, f"`{options}`", *medians, f"{statistics.median(a / b for a, b in pairs):.1f}x")
+    def in_turns(self, title, ours, theirs, options, kinds=CLASSIC, queue=""):
+        pairs = []
+        for _ in range(ROUNDS):
+            node = self.load(ours, f"{options} {queue}")
+            others = [self.load(theirs, f"{options} {queue} {kind}") for kind in kinds]
+            pairs.append((node, max(others, key=lambda outcome: outcome["per_second"])))
+        compared(title, scaled(options, self.scale), pairs)
 
 
-def row(*cells):
-    print("|", " | ".join(cells), "|", flush=True)
+def speed_head(rabbitmq):
+    head("Workload", "Options", "Node", "p50, p99 ms", rabbitmq.name, "p50, p99 ms", "Ratio")
 
 
 def resident(pid):
-    return f"{int(subprocess.check_output(['ps', '-o', 'rss=', '-p', str(pid)])) / 1000:.0f} MB"
+    return f"{int(subprocess.check_output(['ps', '-o', 'rss=', '-p', str(pid)])) * 1024 / 1e6:.0f} MB"
 
 
-def speed(bench):
+def speed(bench, more=""):
     with bench.node() as (port, _), bench.rabbitmq() as rabbitmq:
-        for title, options in SPEED.items():
-            bench.in_turns(title, [port], [rabbitmq.port], options, ("", "-Q") if "-d" in options else ("",))
+        if more and rabbitmq.version < (4,):
+            sys.exit("amqp10 needs RabbitMQ 4; set RABBITMQ_PEER.")
+        speed_head(rabbitmq)
+        for title, (options, kinds) in SPEED.items():
+            bench.in_turns(title, [port], [rabbitmq.port], f"{options} {more}", kinds)
 
 
 def amqp10(bench):
     """Before version 4, RabbitMQ's AMQP 1.0 is a plugin that translates."""
+    speed(bench, "--protocol 1.0")
+
+
+def disk(bench):
+    """Against a quorum queue, as only that syncs before it confirms."""
+
+    def store_and_read(port, options):
+        ways = ("--publish-only", "--consume-only")
+        outcomes = [bench.load([port], f"{options} -q backlog {way}") for way in ways]
+        with connect(port) as connection:
+            connection.channel().queue_delete("backlog")
+        return outcomes
+
     with bench.node() as (port, _), bench.rabbitmq() as rabbitmq:
-        if rabbitmq.version < (4,):
-            sys.exit("amqp10 needs RabbitMQ 4; set RABBITMQ_PEER.")
-        for title, options in SPEED.items():
-            extras = ("", "-Q") if "-d" in options else ("",)
-            bench.in_turns(title, [port], [rabbitmq.port], f"{options} --protocol 1.0", extras)
+        speed_head(rabbitmq)
+        for size, options in STORED.items():
+            rounds = [
+                (store_and_read(port, options), store_and_read(rabbitmq.port, f"{options} -Q"))
+                for _ in range(ROUNDS)
+            ]
+            stored, read = zip(*(zip(*pair, strict=True) for pair in rounds), strict=True)
+            compared(f"Storing {size}", f"{scaled(options, bench.scale)} --publish-only", stored)
+            compared("Reading that back", "--consume-only", read)
 
 
 def links(bench):
-    for title, round_trip_s in (("Across a link", 0), ("Across an 80 ms link", 0.08)):
-        with ExitStack() as stack:
+    with bench.rabbitmq() as near, bench.rabbitmq() as far:
+        speed_head(near)
+        for number, (title, (options, round_trip_s, bits_per_s)) in enumerate(LINKS.items()):
+            with ExitStack() as stack:
+                way_to = partial(_way, stack, round_trip_s, bits_per_s)
+                name = f"link-{number}"
+                queue = f'[[queues]]\nname = "{name}"\nfederated = true\n'
+                home, _ = stack.enter_context(bench.node("home", more=queue))
+                upstream = f'[[upstreams]]\nname = "home"\nurl = "{way_to(home)}"\n'
+                borrower, _ = stack.enter_context(bench.node("borrower", more=queue + upstream))
+                upstream = {"value": {"uri": way_to(near.port) + "%2F"}}
+                put(far, f"parameters/federation-upstream/%2F/{name}", upstream)
+                policy = {"pattern": name, "apply-to": "queues", "definition": {"federation-upstream": name}}
+                put(far, f"policies/%2F/{name}", policy)
+                sides = [home, borrower], [near.port, far.port]
+                for ports in sides:  # so that neither is timed while it dials
+                    bench.load(ports, f"-n 1 -q {name}")
+                bench.in_turns(title, *sides, options, queue=f"-q {name}")
+                with connect(far.port) as connection:  # which ends its link
+                    connection.channel().queue_delete(name)
 
-            def way_to(port, round_trip_s=round_trip_s, stack=stack):
-                if not round_trip_s:
-                    return amqp_url(port)
-                proxy = Proxy(port, round_trip_s / 2)
-                stack.callback(proxy.close)
-                return amqp_url(proxy.port)
 
-            home, _ = stack.enter_context(bench.node("home"))
-            upstream = f'[[upstreams]]\nname = "home"\nurl = "{way_to(home)}"\n'
-            borrower, _ = stack.enter_context(bench.node("borrower", more=upstream))
-            near, far = stack.enter_context(bench.rabbitmq()), stack.enter_context(bench.rabbitmq())
-            put(far, "parameters/federation-upstream/%2F/near", {"value": {"uri": way_to(near.port) + "%2F"}})
-            policy = {"pattern": "", "apply-to": "queues", "definition": {"federation-upstream": "near"}}
-            put(far, "policies/%2F/all", policy)
-            bench.in_turns(title, [home, borrower], [near.port, far.port], DURABLE)
+def _way(stack, round_trip_s, bits_per_s, port):
+    if not round_trip_s:
+        return amqp_url(port)
+    proxy = stack.enter_context(closing(Proxy(port, round_trip_s / 2)))
+    proxy.bytes_per_s = bits_per_s / 8
+    return amqp_url(proxy.port)
 
 
 def put(rabbitmq, path, body):
@@ -136,27 +171,37 @@ def put(rabbitmq, path, body):
 
 
 def memory(bench):
+    names = []
+
     @contextmanager
-    def rabbitmq(folder):
-        with bench.rabbitmq(folder) as broker:
-            yield broker.port, broker.pid
+    def node(folder, _):
+        with bench.node(folder=folder) as (port, pid):
+            yield port, pid, "Node"
+
+    @contextmanager
+    def rabbitmq(folder, port):
+        with bench.rabbitmq(folder, port) as broker:
+            yield broker.port, broker.pid, broker.name
 
     columns = []
-    for start in (lambda folder: bench.node(folder=folder), rabbitmq):
+    for start in (node, rabbitmq):
         folder = bench.folder()
-        with start(folder) as (port, pid):
+        with start(folder, None) as (port, pid, name):
             idle = resident(pid)
-            bench.rate([port], f"-n {BACKLOG} -d -w 1000 -q deep --publish-only")
+            count = bench.load([port], f"{BACKLOG} -q deep")["confirmed"]
             deep = resident(pid)
         killed_at = time.monotonic()
-        with start(folder) as (port, _), connect(port) as connection:
+        with start(folder, port) as (port, _, _), connect(port) as connection:
             method, _, _ = connection.channel().basic_get("deep")
-            columns.append((idle, deep, f"{time.monotonic() - killed_at:.1f} s"))
-            assert method.message_count == BACKLOG - 1
+            kept = method.message_count + 1 if method else 0
+            columns.append((idle, deep, f"{time.monotonic() - killed_at:.1f} s", f"{count - kept:,}"))
+        names.append(name)
+    head("", *names)
     titles = (
-        "Idle, HTTP on",
-        f"With {BACKLOG:,} persistent messages",
+        "Idle, with HTTP on",
+        f"With {count:,} persistent messages",
         "First delivery after `kill -9` with those",
+        "Confirmed messages lost by that",
     )
     for cells in zip(titles, *columns, strict=True):
         row(*cells)
@@ -170,31 +215,33 @@ def variants(bench):
             "Compiled, PostgreSQL": bench.node(more=f'store = "{postgres.url()}"\n'),
         }
         ports = {title: stack.enter_context(node)[0] for title, node in nodes.items()}
-        loads = list(SPEED.values())[:3]
+        loads = [options for options, _ in SPEED.values()][:3]
         rates = {(title, load): [] for title in ports for load in loads}
         for _ in range(ROUNDS):
-            for title, load in rates:
-                rates[title, load].append(bench.rate([ports[title]], load))
+            for (title, options), found in rates.items():
+                found.append(bench.load([ports[title]], options)["per_second"])
         first, *others = ports
+        head("", *list(SPEED)[:3])
         for title in others:
             ratios = (map(lambda a, b: a / b, rates[title, load], rates[first, load]) for load in loads)
             row(title, *(f"{statistics.median(each):.2f}" for each in ratios))
 
 
 def main():
-    usual = {part.__name__: part for part in (speed, links, memory, variants)}
+    usual = {part.__name__: part for part in (speed, disk, links, memory, variants)}
     parts = usual | {"amqp10": amqp10}
-    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(parts):
-        sys.exit(__doc__)
+    parser = add_arguments(argparse.ArgumentParser(description=__doc__))
+    parser.add_argument("part", nargs="*", help=f"{', '.join(usual)}; and amqp10, which runs only when named")
+    options = parser.parse_intermixed_args()
+    if unknown := set(options.part) - set(parts):
+        parser.error(f"there is no part {min(unknown)}")
     if reason := missing_rabbitmq():
         sys.exit(f"This {reason}.")
-    subprocess.run([sys.argv[1], "--version"], check=True)
-    # Not the system's temporary folder, which may be in memory, where a sync costs nothing.
-    Path("build").mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=Path("build").absolute()) as folder:
-        for name in sys.argv[2:] or usual:
-            print(f"\n{name}", flush=True)
-            parts[name](Bench(Path(sys.argv[1]).absolute(), folder))
+    subprocess.run([options.meshbroker, "--version"], check=True)
+    with scratch_folder() as folder:
+        for name in options.part or usual:
+            print(f"\n{name}\n", flush=True)
+            parts[name](Bench(options.meshbroker, folder, options.scale))
 
 
 if __name__ == "__main__":

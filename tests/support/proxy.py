@@ -134,9 +134,11 @@ class _Route:
         in_transit.put((0, b""))
 
     def _write(self, sink, in_transit, is_reply):
+        free_at = 0  # by the clock, or each sleep's overrun would slow a sender of small pieces
         with suppress(OSError):
             for due, data in iter(in_transit.get, (0, b"")):
-                time.sleep(max(0, due - time.monotonic()) + len(data) / self._bytes_per_s)
+                free_at = max(free_at, due) + len(data) / self._bytes_per_s
+                time.sleep(max(0, free_at - time.monotonic()))
                 if is_reply:
                     self.replies_flow.wait()
                 if not self.swallowing and (is_reply or not self.swallowing_requests):

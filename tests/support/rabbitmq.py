@@ -58,6 +58,10 @@ class RabbitMQ:
             pids.extend(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
         raise LookupError("the command has started no Erlang machine")
 
+    @property
+    def name(self):
+        return f"RabbitMQ {'.'.join(map(str, self.version))}"
+
     @cached_property
     def version(self):
         """Such as (4, 0, 5)."""
@@ -74,10 +78,11 @@ def missing_rabbitmq():
 
 
 @contextmanager
-def running_rabbitmq(folder, plugins=(), *, frugal=True, **settings):
+def running_rabbitmq(folder, plugins=(), *, frugal=True, port=None, **settings):
     """Yield a RabbitMQ that keeps all its state in `folder`, or skip the test if there is none.
 
-    `settings` are those of its application `rabbit`. `frugal` keeps Debian's to one core.
+    `settings` are those of its application `rabbit`. `frugal` keeps Debian's to one core. To restart
+    one, give its `port`, after which it may have named its data.
     """
     if reason := missing_rabbitmq():
         pytest.skip(reason)
@@ -90,8 +95,10 @@ def running_rabbitmq(folder, plugins=(), *, frugal=True, **settings):
     )
     log = folder / "rabbitmq.log"
     with ExitStack() as stack:
-        port = stack.enter_context(reserved_port(_PORTS, (0, _HTTP, _ERLANG, _EPMD)))
+        port = port or stack.enter_context(reserved_port(_PORTS, (0, _HTTP, _ERLANG, _EPMD)))
         rabbitmq = RabbitMQ(port, port + _HTTP if "rabbitmq_management" in plugins else None)
+        # The command may end before its Erlang machine does.
+        stack.callback(wait_until, lambda: not _is_listening(port), "RabbitMQ to stop")
         if command := os.environ.get(COMMAND):
             arguments = [*shlex.split(command), str(port), folder, ",".join(plugins)]
             server = stack.enter_context(_process(arguments, log, os.environ))
