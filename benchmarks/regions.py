@@ -10,6 +10,7 @@ import shutil
 import ssl
 import subprocess
 import sys
+import warnings
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -148,7 +149,9 @@ def compare(options, secure, plain):
 
 def main():
     options = add_arguments(argparse.ArgumentParser(description=__doc__)).parse_args()
+    warnings.filterwarnings("ignore", "BlockingConnection is deprecated")
     leave_the_machines_network()
+    subprocess.run([options.meshbroker, "--version"], check=True)
     with scratch_folder() as folder, ExitStack() as stack:
         secure = Mesh(stack, options.meshbroker, Path(folder, "tls"), tls=True)
         print(secure.ask(FAR, "status", "--mesh").stdout)
