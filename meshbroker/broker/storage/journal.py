@@ -15,7 +15,7 @@ from meshbroker.store.interface import Changes, Contents, Job, Result
 
 RETRY_S: Final = 1.0
 REWRITE_AFTER_S: Final = 2.0  # most sparse pages are about to empty by themselves
-_READS_PER_JOB: Final = 16
+_READS_PER_JOB: Final = 32
 _REWRITES_PER_SWEEP: Final = 64
 # What no confirm waits for is spread over commits, so that none takes long.
 _DROPS_PER_JOB: Final = 256
