@@ -41,7 +41,7 @@ def test_both_ends_show_a_working_link_and_consume_borrows_over_it(cli, pair):
 
 def test_consume_waits_for_a_message_that_takes_long_to_cross(cli, mesh):
     west, east = mesh.node("west", federated=["jobs"]), mesh.node("east", federated=["jobs"])
-    mesh.link(east, west).bytes_per_s = 200_000
+    mesh.link(east, west, compress=False).bytes_per_s = 200_000
     mesh.start()
     sent = [b"first", b"x" * 1_200_000, b"last"]
     west.publish("jobs", sent)

@@ -1,6 +1,7 @@
 """A remote consumer is served in order and without a stall, as one at home would be."""
 
 import time
+from random import Random
 
 import pytest
 
@@ -77,6 +78,6 @@ def test_a_consumer_with_no_prefetch_limit_gets_as_many_as_it_can_work_on_at_onc
 def test_a_get_waits_for_a_large_message_on_a_slow_link(mesh, home, borrower, first_link):
     first_link.bytes_per_s = 1_250_000
     mesh.start()
-    body = bytes(4 << 20)
+    body = Random(0).randbytes(4 << 20)
     home.publish("orders", [body])
     assert borrower.channel().basic_get("orders", auto_ack=True)[2] == body

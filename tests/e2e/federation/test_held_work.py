@@ -354,7 +354,7 @@ def test_a_sole_consumer_is_closed_within_the_shortest_grace_on_its_way(home, bo
 
 def test_a_slow_link_does_not_cost_a_sole_consumer_its_channel(mesh, home, borrower):
     home.config["limits"] = {"grace_s": 1}
-    mesh.link(borrower, home).bytes_per_s = 1_250_000
+    mesh.link(borrower, home, compress=False).bytes_per_s = 1_250_000
     mesh.start()
     worker = borrower.worker("orders", prefetch=2, stuck=True, exclusive=True)
     home.publish("orders", [b"small", bytes(6 << 20)])
