@@ -2,6 +2,7 @@
 
 import math
 import queue
+import re
 import select
 import socket
 import struct
@@ -9,6 +10,9 @@ import threading
 import time
 from contextlib import suppress
 
+from meshbroker.federation.protocol.compression import expanded
+from meshbroker.federation.protocol.methods import Compressed
+from meshbroker.wire.amqp091.methods import decode
 from tests.support.ports import HOST
 
 TICK_S = 0.05
@@ -40,7 +44,7 @@ class Proxy:
     def traffic(self):
         """All that either side has sent but heartbeats, one connection and direction after another."""
         chunks = [chunk for route in self._routes for sent in route.sent for chunk in sent]
-        return b"".join(chunk for chunk in chunks if chunk != HEARTBEAT)
+        return _expanded(b"".join(chunk for chunk in chunks if chunk != HEARTBEAT))
 
     def reset(self):
         """End each present connection with a TCP reset."""
@@ -151,3 +155,14 @@ def _spawn(function, *arguments):
     thread = threading.Thread(target=function, args=arguments, daemon=True)
     thread.start()
     return thread
+
+
+def _expanded(traffic):
+    """With a link's compressed frames written out, so that a test can look for a message."""
+    parts, at = [], 0
+    for head in re.finditer(b"\x01\0\0(....)" + re.escape(Compressed.ID.to_bytes(4)), traffic, re.DOTALL):
+        stop = head.end(1) + int.from_bytes(head[1])
+        if traffic[stop : stop + 1] == b"\xce":  # or a cut has ended it early
+            parts += [traffic[at : head.start()], expanded(decode(traffic[head.end(1) : stop])).encode()]
+            at = stop
+    return b"".join([*parts, traffic[at:]])
