@@ -11,7 +11,7 @@ from typing import Any
 from meshbroker.broker.storage import definitions
 from meshbroker.store.formats import check_format, is_plausible
 from meshbroker.store.interface import BackupError, StoreDamaged, StoreError
-from meshbroker.store.payloads import take_in
+from meshbroker.store.payloads import missing_files, take_in
 from meshbroker.store.remains import check_log
 from meshbroker.store.rows import UNFINISHED
 from meshbroker.wire.values.tables import encode_table
@@ -72,6 +72,8 @@ def verify(path: Path, original: Path, tick: Callable[[], None]) -> None:
             if db.execute("PRAGMA integrity_check(1)").fetchall() != [("ok",)]:
                 raise Unsound("its structure is broken")
             _verify_definitions(dict(db.execute("SELECT key, value FROM definitions")))
+            if missing := missing_files(db, original):
+                raise Unsound(missing)
             take_in(db, original, tick)
             for query in ("SELECT checksum, state FROM pages", "SELECT checksum, payload FROM batches"):
                 for checksum, content in db.execute(query):

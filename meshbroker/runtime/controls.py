@@ -25,6 +25,7 @@ from meshbroker.runtime.net.certificates import Contexts
 from meshbroker.runtime.net.validity import require_valid
 from meshbroker.runtime.reload_audit import audit_reload
 from meshbroker.store.interface import BackupError, Snapshot
+from meshbroker.store.payloads import payload_files
 from meshbroker.store.remains import log_of
 from meshbroker.store.sqlite import FILE_NAME
 
@@ -95,7 +96,7 @@ class Controls:
 
     async def _backup(self, path: Path) -> None:
         store = self._context.settings.node.data_dir.resolve() / FILE_NAME
-        if path.resolve() in (store, log_of(store)):
+        if path.resolve() in (store, log_of(store), *payload_files(store).values()):
             raise BackupError(f"cannot write the backup {path}: that is the store itself")
         handle, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
         partial = Path(name)

@@ -22,7 +22,7 @@ from meshbroker.federation.retirement import RETIREMENT_KIND
 from meshbroker.runtime import backups, data_folder
 from meshbroker.runtime.salvage import LOCKED_BYTES, salvage
 from meshbroker.store import copying
-from meshbroker.store.blocks import MAGIC
+from meshbroker.store.blocks import JOURNAL_AT, MAGIC, NO_LOG
 from meshbroker.store.disk import sync
 from meshbroker.store.folder_lock import locked
 from meshbroker.store.interface import BackupError, Changes, CommitError, StoreError
@@ -35,7 +35,6 @@ from meshbroker.wire.values.tables import encode_table
 
 _SCRATCH = ".restoring"
 _CHUNK_BYTES = 8 << 20
-_JOURNAL_AT, _NO_LOG = 18, b"\1"  # in SQLite's header
 
 Definitions = dict[bytes, bytes]
 
@@ -125,12 +124,12 @@ class Restore:
             raise StoreError(f"there is no file {file}")
         _require_at_rest(file, f"{file} is a running node's store; take a backup of that node")
         with file.open("rb") as stream:
-            header = stream.read(_JOURNAL_AT + 1)
+            header = stream.read(JOURNAL_AT + 1)
         if not self.salvages and not header.startswith(MAGIC):
             raise StoreError(f"{file} is not a backup; nothing has changed")
         self._copy_in(file, self._copy)
         if log_of(file).exists():  # as in the folder that an earlier restore has kept
-            if header[_JOURNAL_AT:] == _NO_LOG:
+            if header[JOURNAL_AT:] == NO_LOG:
                 self._outcome.notes.append(f"ignored {log_of(file)}: a backup has no log")
             else:
                 self._copy_in(log_of(file), log_of(self._copy))

@@ -16,6 +16,7 @@ from meshbroker.store.wal import Log
 BLOCK_BYTES = 8192
 
 MAGIC = b"SQLite format 3\0"
+JOURNAL_AT, NO_LOG = 18, b"\1"  # in SQLite's header
 _HEADER_BYTES = 100
 _SIZES = {1 << bits for bits in range(9, 16)}
 _LOCK_AT = 1 << 30

@@ -24,7 +24,8 @@ LARGE_COMMIT_BYTES = 384 << 10  # less is not worth a second sync
 _MOST_PARTS = 1024  # in one write
 _SMALL_PART_BYTES = 4 << 10  # such parts cost less to join than to handle one by one
 _STRETCH_BYTES = 1 << 20
-_NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENFILE}
+_NO_DESCRIPTOR = {errno.EMFILE, errno.ENFILE}
+_NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, *_NO_DESCRIPTOR}
 
 
 @dataclass(slots=True)
@@ -51,7 +52,8 @@ class PayloadSpace:
 
     def find_files(self) -> None:
         """None of them counts as needed, until `count` is given the store's rows."""
-        self.close()
+        self.seal(self._latest)
+        self.reader.stand_by()
         with self._trusted():
             paths = payload_files(self._store)
             self.files = {number: _File(path.stat().st_size) for number, path in paths.items()}
@@ -88,17 +90,19 @@ class PayloadSpace:
 
     def _append(self, batches: list[Batch]) -> list[Row]:
         with self._trusted():
+            harmless = _NO_ROOM
             try:
                 descriptor = self._latest_file()
                 rows = self._write(descriptor, batches)
+                harmless = _NO_DESCRIPTOR  # a failed sync never is
+                sync_data(descriptor)
+                if not self.files[self._latest].size_bytes:
+                    sync(self._store.parent)
             except OSError as error:
-                if error.errno not in _NO_ROOM:
+                if error.errno not in harmless:
                     raise
                 self._take_back()
                 return []
-            sync_data(descriptor)
-            if not self.files[self._latest].size_bytes:
-                sync(self._store.parent)
         return rows
 
     def _write(self, descriptor: int, batches: list[Batch]) -> list[Row]:
@@ -161,7 +165,7 @@ class PayloadSpace:
         path = payload_file(self._store, number)
         with self._trusted():
             self.seal(number)
-            self.reader.close()  # an open file keeps its room
+            self.reader.stand_by()  # an open file keeps its room
             if size_bytes and path.exists():
                 os.truncate(path, min(size_bytes, path.stat().st_size))
                 self.files[number].size_bytes = size_bytes

@@ -7,7 +7,7 @@ checksum, which is negative. A file is only added to, and is synced before any r
 import os
 import sqlite3
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from typing import NamedTuple
 from zlib_ng.zlib_ng import crc32
 
 from meshbroker.store.interface import StoreError
-from meshbroker.store.rows import Row
+from meshbroker.store.rows import PAGE_OF_BATCH, Row
 
 HAS_EXTENT = "checksum < 0"
 
@@ -47,10 +47,25 @@ def payload_file(store: Path, number: int) -> Path:
     return store.with_name(f"{store.name}{_INFIX}{number}")
 
 
-def payload_files(store: Path) -> dict[int, Path]:
+def each_payload_file(store: Path) -> Iterator[tuple[int, Path]]:
     prefix = store.name + _INFIX
-    ends = [name.removeprefix(prefix) for name in os.listdir(store.parent) if name.startswith(prefix)]
-    return {int(end): payload_file(store, int(end)) for end in ends if end.isdecimal()}
+    for name in os.listdir(store.parent):
+        if name.startswith(prefix) and (end := name.removeprefix(prefix)).isdecimal():
+            yield int(end), payload_file(store, int(end))
+
+
+def payload_files(store: Path) -> dict[int, Path]:
+    return dict(each_payload_file(store))
+
+
+def missing_files(db: sqlite3.Connection, store: Path) -> str:
+    """In words, those that the database's pages need and that are not beside `store`. Empty if none."""
+    query = f"SELECT * FROM batches WHERE {HAS_EXTENT} AND {PAGE_OF_BATCH} IN (SELECT id FROM pages)"
+    named = {extent.file for row in db.execute(query) if (extent := extent_in(row))}
+    missing = [path for number in sorted(named) if not (path := payload_file(store, number)).exists()]
+    if len(missing) > 1:
+        return f"the payload files {missing[0]} and {len(missing) - 1} more are missing"
+    return f"the payload file {missing[0]} is missing" if missing else ""
 
 
 class PayloadReader:
@@ -87,6 +102,12 @@ class PayloadReader:
                 raise StoreError(f"cannot read {path}: {error.strerror}") from error
             self.read_errors += 1
             return b""
+
+    def stand_by(self) -> None:
+        """Close the file, but hold a descriptor for the next, as clients may take all the others."""
+        self.close()
+        with suppress(OSError):
+            self._open = -1, os.open(os.devnull, os.O_RDONLY)
 
     def close(self) -> None:
         if self._open is not None:

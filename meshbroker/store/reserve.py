@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from meshbroker.store.disk import free_bytes
-from meshbroker.store.payloads import payload_files
+from meshbroker.store.payloads import each_payload_file
 
 FILE_NAME = "reserve"
 LEAST_BYTES = 1 << 20
@@ -31,8 +31,10 @@ def file_bytes(path: Path) -> int:
 def owed_bytes(store: Path) -> int:
     """Free space that is not for new messages, as the reserve beside this file has been spent."""
     store_bytes = file_bytes(store)
-    for path in payload_files(store).values():
-        if store_bytes < 2 * MOST_BYTES:  # more makes no difference
+    with suppress(OSError):  # clients may have taken every descriptor
+        for _, path in each_payload_file(store):
+            if store_bytes >= 2 * MOST_BYTES:  # more makes no difference, and there may be thousands
+                break
             store_bytes += file_bytes(path)
     return 2 * max(0, _size_for(store_bytes) - file_bytes(store.with_name(FILE_NAME)))
 

@@ -17,6 +17,7 @@ TABLES = {
     "damaged": ("batch", "last", "checksum", "payload"),
 }
 _SLOT_BITS = 16  # a batch's id is its page, then its first slot
+PAGE_OF_BATCH = f"batches.id >> {_SLOT_BITS}"  # in SQL
 UNFINISHED = b"\0unfinished copy"  # a definition that the target of a copy has until it is verified
 
 

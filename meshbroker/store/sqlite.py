@@ -8,6 +8,7 @@ from pathlib import Path
 
 from zlib_ng.zlib_ng import crc32
 
+from meshbroker.store.belonging import refuse_foreign_files, require_own_files
 from meshbroker.store.blocks import BLOCK_BYTES
 from meshbroker.store.damage import Damage
 from meshbroker.store.folder_lock import locked
@@ -68,12 +69,14 @@ class SqliteStore:
                     self._reserve.remove()
                 elif self._reserve.exists and not self._path.stat().st_size:
                     raise StoreDamaged(f"{self._path} has been cut to nothing")  # SQLite would start afresh
+                refuse_foreign_files(self._path)
                 self._path.touch(mode=0o600)
             except OSError as error:
                 raise StoreError(f"cannot use the data folder {folder}: {error.strerror}") from error
             check_log(self._path)
             self._damage.tried_twice(self._file.open, starting=True)
             stack.callback(self._close_files)
+            require_own_files(self._file)
             self._damage.count_payloads()
             self._lock = stack.pop_all()
         self._mender.remove_leftovers()

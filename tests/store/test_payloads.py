@@ -5,7 +5,9 @@ import os
 import random
 import resource
 import shutil
-from contextlib import closing
+import sqlite3
+import zlib
+from contextlib import ExitStack, closing, suppress
 from unittest.mock import Mock
 
 import pytest
@@ -13,8 +15,10 @@ import pytest
 from meshbroker.store import payload_space
 from meshbroker.store.interface import Batch, Changes, CommitError, Contents, StoreError
 from meshbroker.store.payloads import payload_files
+from meshbroker.store.reserve import owed_bytes
+from meshbroker.store.rows import batch_ids
 from meshbroker.store.sqlite import FILE_NAME, SqliteStore
-from meshbroker.store.sqlite_file import SPARE_BYTES
+from meshbroker.store.sqlite_file import SPARE_BYTES, write_file
 from tests.support.disk import overwrite, root_of
 
 SIZE_BYTES = 256 << 10
@@ -113,6 +117,25 @@ def test_a_failed_sync_is_fatal_even_for_lack_of_room_and_leaves_no_leak(tmp_pat
         assert (store.load().states, files(tmp_path)) == ([], [])
 
 
+@pytest.mark.parametrize("free", [0, 1])
+def test_a_store_works_while_clients_have_taken_the_descriptors(tmp_path, free):
+    """With one that is free, a new file can be opened, but its folder cannot be synced."""
+    with closing(SqliteStore(tmp_path)) as store:
+        store.commit(written([1, 2]))
+    with closing(SqliteStore(tmp_path)) as store, ExitStack() as stack:
+        before, taken = resource.getrlimit(resource.RLIMIT_NOFILE), []
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, before)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, before[1]))
+        with suppress(OSError):
+            while True:
+                taken.append(stack.enter_context(open(os.devnull, "rb")))
+        for file in taken[:free]:
+            file.close()
+        assert (whole(store, [1, 2]), owed_bytes(tmp_path / FILE_NAME)) == ([1, 2], 0)
+        store.commit(written([3, 4]))
+        assert whole(store, range(5)) == [1, 2, 3, 4]
+
+
 def test_a_failed_read_is_fatal_and_drops_nothing(tmp_path, monkeypatch):
     with closing(SqliteStore(tmp_path)) as store:
         store.commit(written([1, 2]))
@@ -133,13 +156,56 @@ def test_a_failed_read_is_fatal_and_drops_nothing(tmp_path, monkeypatch):
 def test_what_a_file_has_lost_is_set_aside_and_the_rest_is_served(tmp_path, spoil, lost):
     with closing(SqliteStore(tmp_path)) as store:
         store.commit(written([1, 2, 3]))
-    spoil(*files(tmp_path))
     with closing(SqliteStore(tmp_path)) as store:
+        spoil(*files(tmp_path))
         store.commit(written([4, 5, 6]))
         assert [page for page in range(7) if store.read(page).damaged == [(0, 3)]] == lost
         tidy(store)
         assert whole(store, range(7)) == [page for page in range(1, 7) if page not in lost]
         assert len(list(store.rows("damaged"))) == len(lost)
+
+
+def test_a_store_without_its_payload_files_is_refused_until_they_are_back(tmp_path):
+    with closing(SqliteStore(tmp_path)) as store:
+        store.commit(written([1, 2]))
+    [path] = files(tmp_path)
+    path.rename(tmp_path / "elsewhere")
+    with pytest.raises(StoreError, match=f"{path} is missing"):
+        SqliteStore(tmp_path)
+    (tmp_path / "elsewhere").rename(path)
+    with closing(SqliteStore(tmp_path)) as store:
+        assert whole(store, [1, 2]) == [1, 2]
+
+
+@pytest.mark.parametrize("pragmas", [None, "user_version = 2", "journal_mode = WAL; PRAGMA user_version = 1"])
+def test_payload_files_without_their_store_are_refused_and_kept(tmp_path, pragmas):
+    """In its place is nothing, a backup, or a store of format 1."""
+    path = tmp_path / FILE_NAME
+    with closing(SqliteStore(tmp_path)) as store:
+        store.commit(written([1, 2]))
+    path.rename(tmp_path / "elsewhere")
+    if pragmas:
+        write_file(path, lambda table: [])
+        with closing(sqlite3.connect(path)) as db:
+            db.executescript(f"PRAGMA {pragmas}")
+    for _ in range(2):
+        with pytest.raises(StoreError, match="its payload files are still there"):
+            SqliteStore(tmp_path)
+    (tmp_path / "elsewhere").replace(path)
+    with closing(sqlite3.connect(path)) as db:
+        db.execute("PRAGMA journal_mode = DELETE")  # as a crash just after mending leaves it
+    with closing(SqliteStore(tmp_path)) as store:
+        assert whole(store, [1, 2]) == [1, 2]
+
+
+def test_an_extent_of_format_2_is_read(tmp_path):
+    """The formats' dumps have taken their payloads in, so they have none."""
+    extent = bytes.fromhex("0000000000000007 0000000000000002 00000009 cbf43926")
+    rows = {"batches": [(batch_ids(1)[0], 0, ~zlib.crc32(extent), extent)]}
+    write_file(tmp_path / FILE_NAME, lambda table: rows.get(table, []))
+    (tmp_path / "store.sqlite3-payloads-7").write_bytes(b"..123456789..")
+    with closing(SqliteStore(tmp_path)) as store:
+        assert store.read(1) == Contents([b"123456789"])
 
 
 def test_housekeeping_sets_damage_aside_and_goes_on(tmp_path):

@@ -86,6 +86,8 @@ def test_payload_files_are_kept_with_their_store_and_come_back_with_it(cli, mesh
     kept = Path(cli("restore", crashed / "backup", "--json", at=node).json["kept"])
     assert (len(before), contents(kept) == before) == (2, True)
     assert list(store_files(node.data_dir)) == ["store.sqlite3"]
+    alone = shutil.copy(kept / "store.sqlite3", node.data_dir.parent / "alone")
+    assert "alone-payloads-" in cli("restore", alone, "--force", at=node).errors
     assert cli("restore", kept / "store.sqlite3", "--force", *options, at=node).status == 0
     shutil.rmtree(kept)
     assert bodies(node.start().drain("jobs")) == [body]

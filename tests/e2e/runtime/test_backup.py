@@ -54,10 +54,12 @@ def test_a_backup_under_load_restores_all_that_was_confirmed_before_it(start, ch
 def test_a_backup_that_cannot_be_written_says_why_and_harms_nothing(start, channel_as, tmp_path):
     node = start(Node(config={"queues": [{"name": "jobs"}]}))
     (tmp_path / "folder").mkdir()
+    (payloads := node.data_dir / f"{FILE_NAME}-payloads-1").touch()
     for path, reason in [
         (tmp_path / "missing" / "copy", "no such file"),
         (tmp_path / "folder", "is a directory"),
         (node.data_dir / FILE_NAME, "the store itself"),
+        (payloads, "the store itself"),
     ]:
         with pytest.raises(BackupError, match=reason):
             node.backup(path)
