@@ -5,8 +5,21 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+from meshbroker.log import log
+
 _LEVEL = 1  # on batches of JSON, higher ones only take longer
 _MOST_WINDOW_LOG = 18  # or a frame's header alone could ask for 128 MiB
+
+
+@cache
+def is_available() -> bool:
+    """Python 3.14 and later have it only if they were built with libzstd."""
+    try:
+        _library()
+    except ImportError as error:
+        log.warning("this node's links are not compressed, as its Python has no zstd (%s)", error)
+        return False
+    return True
 
 
 def compress(data: bytes) -> bytes:

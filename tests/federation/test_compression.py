@@ -3,6 +3,7 @@
 import json
 import struct
 from dataclasses import replace
+from functools import cache
 from random import Random
 
 import pytest
@@ -127,6 +128,19 @@ def test_a_fast_link_compresses_only_until_it_is_seen_to_be_fast_and_again_once_
 def test_a_home_can_refuse():
     with linked(compress_bytes_per_s=0) as pair:
         assert cross(pair, ORDERS[:100]) > 1
+
+
+def test_a_python_without_zstd_says_so_once_and_links_all_the_same(monkeypatch, caplog):
+    def missing():
+        raise ModuleNotFoundError("No module named '_zstd'")
+
+    monkeypatch.setattr(zstd.log, "handlers", [caplog.handler])  # a rig keeps its log from pytest
+    monkeypatch.setattr(zstd, "_library", missing)
+    monkeypatch.setattr(zstd, "is_available", cache(zstd.is_available.__wrapped__))
+    with linked() as pair:
+        pair.cut_and_mend()
+        assert cross(pair, ORDERS[:100]) > 1
+    assert caplog.text.count("has no zstd (No module named '_zstd')") == 1
 
 
 def compressed(size, section, number=0):

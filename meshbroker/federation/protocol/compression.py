@@ -105,7 +105,7 @@ class Compression:
         return {FEATURE: True} if self.on else {}
 
     def agree(self, wanted: bool) -> None:
-        self.on = wanted and self._bytes_per_s > 0
+        self.on = wanted and self._bytes_per_s > 0 and zstd.is_available()
 
     def compress(self, method: Method, want: bytes, runs: list[Run]) -> Method:
         """Itself, unless this pays. `runs` cover its messages; its other fields go with the first."""
