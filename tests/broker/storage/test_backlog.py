@@ -83,9 +83,10 @@ def number_of(entry):
 @pytest.mark.parametrize("seed", range(60))
 def test_a_queue_behaves_like_a_list_through_paging_full_disks_and_restarts(seed):
     random = Random(seed)
-    cache_bytes = (
-        CACHE_BYTES if seed % 2 else 20_000
-    )  # less than a page, so that its tail grows while it is cold
+    # In a roomy cache, deep pages leave early and several are read ahead.
+    # In one of less than a page, the tail grows while it is cold.
+    roomy = seed % 6 == 1
+    cache_bytes = 4 << 20 if roomy else CACHE_BYTES if seed % 2 else 20_000
     rig = Rig(MemoryStore(), cache_bytes)
     ready, out, sizes, persistent, returns, suspect = set(), {}, {}, set(), {}, set()
     for _ in range(400):
@@ -93,12 +94,12 @@ def test_a_queue_behaves_like_a_list_through_paging_full_disks_and_restarts(seed
             ["publish", "get", "settle", "step", "disk", "purge", "restart"], [30, 30, 30, 30, 3, 1, 2]
         )[0]
         if action == "publish":
-            for _ in range(random.randint(1, 12)):
+            for _ in range(80 if roomy and random.random() < 0.05 else random.randint(1, 12)):
                 number = len(sizes)
                 sizes[number] = random.choice(
                     [4, 4, 300, 300, 30_000, 90_000, 200_000] if seed % 2 else [4, 3000]
                 )
-                if random.random() < 0.7:
+                if random.random() < (0.97 if roomy else 0.7):
                     persistent.add(number)
                 rig.publish(number, sizes[number], number in persistent)
                 ready.add(number)
