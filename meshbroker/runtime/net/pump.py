@@ -14,7 +14,7 @@ from meshbroker.wire.endpoint import Endpoint
 
 # A turn's work goes by frames, so a peer that sends large ones is read in larger pieces.
 READ_BYTES = 256 << 10
-BULK_READ_BYTES = 1 << 20
+BULK_READ_BYTES = 2 << 20
 _BULK_FRAME_BYTES = 2 << 10
 LINGER_S = 1.0
 _MOST_PARTS = os.sysconf("SC_IOV_MAX")
