@@ -3,6 +3,7 @@
 import os
 import signal
 from pathlib import Path
+from random import Random
 
 from pamqp.commands import Basic, Channel, Queue
 
@@ -90,7 +91,7 @@ def test_creating_and_deleting_queues_leaks_nothing_at_either_end(mesh, home, bo
             client.send(b"".join(raw.method(Queue.Delete(queue=name, nowait=True)) for name in some))
             client.call(Basic.Qos(), Basic.QosOk)
         # A link confirms arrivals every 16 KiB. This loan has it confirm all, so the home drops its notes.
-        at_home.publish("orders", bytes(32 << 10))
+        at_home.publish("orders", Random(0).randbytes(32 << 10))  # does not compress
         at_borrower.call(Basic.Consume(queue="orders", no_ack=True), Basic.ConsumeOk)
         at_borrower.receive_message()
         at_borrower.call(Channel.Close(200, "", 0, 0), Channel.CloseOk)
