@@ -72,19 +72,21 @@ class Get:
         self.borrowing = False  # `answered` is called within a bounded time
         self._answered: Callable[[Get], None] | None = None
         self._supply = queue.supply
-        self._on_loan: Callable[[Entry | None], None] = self._borrowed  # one object, to be found again
+        self._on_loan: Callable[[Entry | None], None] | None = None
         if self._take(queue.dispatcher.get(getter)):
             return
         if queue.dispatcher.has_for(getter):
             self.reading = True
             queue.dispatcher.when_readable(again)
         elif self._supply is not None:
-            self.borrowing = self._supply.borrow_one(getter, self._on_loan)
+            on_loan: Callable[[Entry | None], None] = self._borrowed  # one object, to be found again
+            self._on_loan = on_loan
+            self.borrowing = self._supply.borrow_one(getter, on_loan)
             self._answered = answered if self.borrowing else None
 
     def abandon(self) -> None:
         self._answered = None
-        if self.borrowing and self._supply is not None:
+        if self.borrowing and self._supply is not None and self._on_loan is not None:
             self._supply.forget_get(self._on_loan)
 
     def _take(self, entry: Entry | None) -> bool:
@@ -100,5 +102,6 @@ class Get:
         if answered is not None:
             self._take(loan or self.queue.dispatcher.get(self._getter))
             answered(self)
+            self.entry = None  # nor may this one, whose large body would stay in the store till then
         elif loan is not None:
             loan.settle(GIVE_BACK)

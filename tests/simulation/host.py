@@ -233,13 +233,13 @@ class Host:
     def accept(self, socket, may_stall):
         self.node.begin_turn(self._epoch + self._timeline.now)
         endpoint = self.node.accept(f"{socket.way[1]}:1", True)
-        self.pumps[endpoint] = Pump(self, endpoint, socket, may_stall)
+        self.pumps[endpoint] = Pump(self, endpoint, socket, may_stall, self._world.network)
 
     def _dial(self, connection):
         world, plan = self._world, self._world.plan
         here, there, is_link = configuration.ends_of(connection.url)
         near, far = world.network.connect(here, there, plan.latency_s(here, there), True)
-        self.pumps[connection] = Pump(self, connection, near, True)
+        self.pumps[connection] = Pump(self, connection, near, True, world.network)
         far.listener = world.hosts[there].answer
         if is_link:
             world.absences.watch((here, there), near)

@@ -4,12 +4,13 @@ LINGER_S = 1.0
 
 
 class Pump:
-    def __init__(self, host, endpoint, socket, may_stall):
+    def __init__(self, host, endpoint, socket, may_stall, network):
         self.endpoint = endpoint
         self.socket = socket
         socket.owner = self
         self._host = host
         self._may_stall = may_stall
+        self._network = network
         self._unsent = False
         self._unread = b""
         self._ended = False
@@ -18,6 +19,8 @@ class Pump:
     def attend(self):
         endpoint = self.endpoint
         host = self._host
+        if endpoint.outbox.starved:  # what was delivered behind a large body has waited for the disk with it
+            self._network.delayed_until = max(self._network.delayed_until, self._network.timeline.now)
         if not self._unsent and (data := endpoint.outbox.take()):
             if self._may_stall and len(data) > 20 and host.random.random() < 0.05:
                 cut = host.random.randrange(9, len(data) - 9)
