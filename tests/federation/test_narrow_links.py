@@ -1,5 +1,7 @@
 """On a narrow link nothing waits long behind bulk. Two nodes are driven by hand, so this counts bytes."""
 
+import gc
+
 import pytest
 from pika.spec import Basic, Queue
 
@@ -202,3 +204,17 @@ def test_bulk_fills_a_link_both_ways_at_once():
         worker.ask(*backlog("answers", 400))
         pair.run_for(17)
         assert min(pair.up.carried_bytes, pair.down.carried_bytes) > 0.75 * 17 * TEN_MBIT
+
+
+def test_a_large_body_that_a_get_borrowed_is_freed_without_the_collector():
+    keeps_bodies = QueueSettings("bulk", True, arguments={"x-dead-letter-exchange": "amq.fanout"})
+    with linked(away_queues=(keeps_bodies,)) as pair:
+        pair.home.open(publish("bulk", LARGE[:300_000]))
+        gc.disable()
+        try:
+            pair.away.open(encode(1, Basic.Get(queue="bulk", no_ack=True)))
+            pair.seconds_until(lambda: queue(pair.home, "bulk").acked == 1)
+            pair.run_for(1)
+            assert pair.away.node.context.journal.resident_bytes == 0
+        finally:
+            gc.enable()
