@@ -5,7 +5,7 @@ import socket
 import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager
 from functools import partial
 from random import SystemRandom
 from typing import Any
@@ -24,6 +24,7 @@ from meshbroker.runtime.data_folder import watch_free_disk
 from meshbroker.runtime.hashing import Hashing
 from meshbroker.runtime.net.admission import Admission
 from meshbroker.runtime.net.certificates import Contexts
+from meshbroker.runtime.net.poller import Poller
 from meshbroker.runtime.net.pump import BULK_READ_BYTES, Pump
 from meshbroker.runtime.net.tls import ClientPump, ServerPump
 from meshbroker.runtime.store_thread import StoreThread
@@ -43,6 +44,7 @@ class Driver:
         store: Store,
         contexts: Contexts,
         nursery: trio.Nursery,
+        poller: Poller,
         snapshot: Snapshot | None = None,
         lease: Lease | None = None,
     ) -> None:
@@ -53,6 +55,7 @@ class Driver:
         self.answerer = self.node.agent.answerer = Answerer(self.node)
         installed.queries.start(nursery, self.turn, self.node.context.bodies.gather)
         self._nursery = nursery
+        self.poller = poller
         self.contexts = contexts  # replaced at a reload
         self.goodbye_s = math.inf  # at a stop, connections that take longer to close are cut
         self._admission = Admission(settings)
@@ -64,10 +67,8 @@ class Driver:
         self._alarm_at = 0.0
         self._progress = trio.lowlevel.ParkingLot()
         self._refusal: str | None = None
-        self._last_step: Callable[..., object] | None = None
-        self._results, results = trio.open_memory_channel[Result | Exception](2)
-        self.store_thread = StoreThread(store, self._results.send_nowait)
-        nursery.start_soon(self._apply_results, results)
+        self.store_thread = StoreThread(store, poller, self._finish)
+        nursery.start_soon(poller.run)
         if lease is not None:
             nursery.start_soon(_watch, lease)
 
@@ -81,11 +82,6 @@ class Driver:
         await self.commit()
 
     def turn(self, step: Callable[..., object], *arguments: Any) -> None:
-        alone = step == self._last_step  # connections that take turns should share their commits
-        self._last_step = step
-        self._turn(step, arguments, alone)
-
-    def _turn(self, step: Callable[..., object], arguments: tuple[Any, ...], alone: bool) -> None:
         node, lease = self.node, self._lease
         if lease is not None:
             lease.check()
@@ -101,7 +97,6 @@ class Driver:
             self._nursery.start_soon(self._dial, pump, dialled)
         # Writing can free a consumer, whose deliveries are more to write.
         while endpoints := node.take_attention():
-            alone = False  # whoever is written to may answer during the commit
             if lease is not None:
                 lease.check()  # the step may have taken long
             if node.context.journal.wants_reads:
@@ -115,20 +110,15 @@ class Driver:
             self._hashing.start_more()
         if node.deadline < self._alarm_at:
             self._alarm.cancel()
-        self._submit(alone)
+        self._submit()
 
-    def _submit(self, alone: bool = False) -> None:
-        job = self.node.take_job()
-        if job is None:
-            return
-        if not alone:
+    def _submit(self) -> None:
+        if (job := self.node.take_job()) is not None:
             self.store_thread.submit(job)
-        elif (result := self.store_thread.attempt(job)) is not None:
-            self._finish(result)
 
     def _finish(self, result: Result) -> None:
         self._refusal = result.refusal
-        self._turn(self.node.finish_job, (result,), alone=False)
+        self.turn(self.node.finish_job, result)
         if self._progress:
             self._progress.unpark_all()
 
@@ -201,12 +191,6 @@ class Driver:
             with trio.move_on_after(max(0.0, self._alarm_at - self._now())) as self._alarm:
                 await trio.sleep_forever()
 
-    async def _apply_results(self, results: trio.MemoryReceiveChannel[Result | Exception]) -> None:
-        async for result in results:
-            if isinstance(result, Exception):
-                raise result
-            self._finish(result)
-
     def _now(self) -> float:
         return self._epoch + time.monotonic()
 
@@ -227,9 +211,9 @@ async def open_driver(
     lease: Lease | None = None,
 ) -> AsyncIterator[Driver]:
     """A running node, which stops cleanly when the block ends. A StoreError ends the block early."""
-    with plain_errors():
+    with plain_errors(), closing(Poller()) as poller:
         async with trio.open_nursery() as nursery:
-            driver = Driver(settings, store, contexts, nursery, snapshot, lease)
+            driver = Driver(settings, store, contexts, nursery, poller, snapshot, lease)
             try:
                 await driver.start()
                 yield driver

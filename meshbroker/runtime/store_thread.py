@@ -5,10 +5,12 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import trio
 
+from meshbroker.runtime.net.poller import Poller
 from meshbroker.store.interface import BackupError, Job, Result, Store
 
 _TIDY_EVERY_S = 1.0
@@ -31,17 +33,15 @@ class _Backup:
 
 
 class StoreThread:
-    """Runs jobs in order, and reports on trio's thread. After a failure it does nothing more."""
+    """Runs jobs in order, and reports in the poller's task. A failure is raised there, and is final."""
 
-    def __init__(self, store: Store, report: Callable[[Result | Exception], None]) -> None:
+    def __init__(self, store: Store, poller: Poller, report: Callable[[Result], None]) -> None:
         self._store = store
+        self._poller = poller
         self._report = report
-        self._token = trio.lowlevel.current_trio_token()
         self._jobs: queue.SimpleQueue[Job | _Backup | None] = queue.SimpleQueue()
         self._results: queue.SimpleQueue[Result] = queue.SimpleQueue()
         self._busy = False
-        self._awaited = False
-        self._quick = True  # whether the last job was over within a small job's wait
         self._worked_s = 0.0
         self._wait_s = 0.0
         self._tidy_at = time.monotonic() + _TIDY_EVERY_S
@@ -53,25 +53,8 @@ class StoreThread:
         rows = len(changes.batches) + len(changes.states) + len(changes.dropped_pages)
         self._wait_s = _LARGE_JOB_WAIT_S if rows >= _LARGE_JOB_ROWS else _SMALL_JOB_WAIT_S
         self._worked_s = 0.0
-        self._busy, self._awaited = True, False
+        self._busy = True
         self._jobs.put(job)
-
-    def attempt(self, job: Job) -> Result | None:
-        """Submit a job for a loop that has nothing else to do. A result that it returns is not reported.
-
-        Waking the loop through trio takes about as long as a fast disk's sync. So on such a disk the loop
-        waits here for a commit of one message, though only for a moment.
-        """
-        self.submit(job)
-        batches = job.changes.batches
-        if not self._quick or job.reads or len(batches) != 1 or batches[0].first != batches[0].last:
-            return None
-        self._awaited = True
-        try:
-            return self._results.get(timeout=_SMALL_JOB_WAIT_S)
-        except queue.Empty:
-            self._awaited = False
-            return None if self._results.empty() else self._results.get()
 
     def give_way(self, turn_s: float, behind: bool) -> None:
         """Block an event loop that is busy beside a job for a moment, or until the job is done.
@@ -108,7 +91,7 @@ class StoreThread:
             while self._step():
                 pass
         except Exception as error:
-            self._token.run_sync_soon(self._report, error)
+            self._poller.call_soon(partial(_fail, error))
 
     def _step(self) -> bool:
         if time.monotonic() >= self._tidy_at:
@@ -134,17 +117,13 @@ class StoreThread:
             self._tidy_at += _JOB_TURNS * (ended - began)
 
     def _do(self, job: Job) -> None:
-        began = time.monotonic()
         result = job.run(self._store)
-        self._quick = time.monotonic() - began < _SMALL_JOB_WAIT_S
         self._busy = False
         self._results.put(result)
-        if not self._awaited:
-            self._token.run_sync_soon(self._report_result)
+        self._poller.call_soon(self._report_result)
 
     def _report_result(self) -> None:
-        if not self._results.empty():  # or else `attempt` has taken it
-            self._report(self._results.get())
+        self._report(self._results.get())
 
     def _copy(self, backup: _Backup) -> None:
         try:
@@ -153,7 +132,7 @@ class StoreThread:
             backup.error = error
         if backup.abandoned:
             backup.path.unlink(missing_ok=True)
-        self._token.run_sync_soon(backup.done.set)
+        self._poller.call_soon(backup.done.set)
 
     def _between_steps(self, backup: _Backup) -> None:
         """Jobs get at most half of the time, so that the copy outruns a store that grows."""
@@ -168,3 +147,7 @@ class StoreThread:
             raise BackupError("the backup was interrupted")
         self._do(job)
         backup.next_job_at = 2 * time.monotonic() - began
+
+
+def _fail(error: Exception) -> None:
+    raise error

@@ -1,13 +1,33 @@
 import socket
+from contextlib import asynccontextmanager
 from random import Random
 from types import SimpleNamespace
 
 import trio
+from trio.testing import wait_all_tasks_blocked
 
 from meshbroker.runtime.net.pump import BULK_READ_BYTES, Pump
 from meshbroker.wire.endpoint import Endpoint
 from meshbroker.wire.memory import Memory
-from tests.support.waiting import TIMEOUT_S
+from tests.support.polling import running_poller
+
+
+@asynccontextmanager
+async def pumping(endpoint, sock):
+    def turn(step, *arguments):
+        step(*arguments)
+        pump.attend()
+
+    async def run():
+        with pump.scope:
+            await pump.run(sock)
+
+    async with running_poller() as poller, trio.open_nursery() as nursery:
+        buffer = memoryview(bytearray(BULK_READ_BYTES))
+        pump = Pump(SimpleNamespace(turn=turn, poller=poller, read_buffer=buffer), endpoint)
+        nursery.start_soon(run)
+        yield pump
+        nursery.cancel_scope.cancel()
 
 
 def test_large_parts_are_not_joined_and_arrive_whole_through_a_socket_that_takes_few_at_a_time():
@@ -21,24 +41,41 @@ def test_large_parts_are_not_joined_and_arrive_whole_through_a_socket_that_takes
     for part in parts:
         outbox.raw(part)
 
-    def turn(step, *arguments):
-        step(*arguments)
-        pump.attend()
-
-    pump = Pump(SimpleNamespace(turn=turn, read_buffer=memoryview(bytearray(BULK_READ_BYTES))), endpoint)
-
     async def read_all(ours, theirs):
         received = bytearray()
-        with trio.fail_after(TIMEOUT_S):
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(pump.run, ours)
-                while len(received) < len(expected):
-                    await trio.lowlevel.wait_readable(theirs)
-                    received += theirs.recv(1 << 16)
-                nursery.cancel_scope.cancel()
+        async with pumping(endpoint, ours):
+            while len(received) < len(expected):
+                await trio.lowlevel.wait_readable(theirs)
+                received += theirs.recv(1 << 16)
         return received
 
     ours, theirs = socket.socketpair()
     with ours, theirs:
         assert trio.run(read_all, ours, theirs) == expected
     assert outbox.unsent_bytes == 0
+
+
+def test_a_socket_is_left_alone_while_its_endpoint_is_not_reading_even_after_the_peer_has_closed():
+    received, endpoint = [], Endpoint([], Memory(1 << 30))
+
+    def receive(data):
+        received.append(data)
+        handler.reading = False
+
+    handler = endpoint.handler = SimpleNamespace(reading=True, receive=receive, read_bytes=lambda usual: 1)
+
+    async def read_by_the_byte(ours):
+        async with pumping(endpoint, ours) as pump:
+            for expected in ([b"a"], [b"a", b"b"]):
+                await wait_all_tasks_blocked(0.01)  # which a poller that spins would never be
+                assert (received, pump.scope.cancel_called) == (expected, False)
+                handler.reading = True
+                pump.attend()
+            await wait_all_tasks_blocked(0.01)
+            assert pump.scope.cancel_called
+
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        theirs.sendall(b"ab")
+        theirs.close()
+        trio.run(read_by_the_byte, ours)

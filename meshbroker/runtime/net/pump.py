@@ -4,12 +4,14 @@ import os
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from selectors import EVENT_READ, EVENT_WRITE
 from typing import Any, Protocol
 
 import trio
 
 from meshbroker.config.os_errors import in_words
 from meshbroker.log import log
+from meshbroker.runtime.net.poller import Poller
 from meshbroker.wire.endpoint import Endpoint
 
 # A turn's work goes by frames, so a peer that sends large ones is read in larger pieces.
@@ -25,6 +27,7 @@ _Parts = Sequence[bytes | memoryview]
 class Host(Protocol):
     """What the pumps of one node share."""
 
+    poller: Poller
     read_buffer: memoryview
 
     def turn(self, step: Callable[..., object], *arguments: Any) -> None: ...
@@ -39,8 +42,9 @@ class Pump:
         self._host = host
         self._socket: socket.socket | None = None
         self._unsent: _Parts | None = None
-        self._writer = trio.lowlevel.ParkingLot()
-        self._reader = trio.lowlevel.ParkingLot()
+        self._events = 0  # those that the poller watches for
+        self._bulk = False
+        self._read_bytes = 0  # at the last read
         self._writable = True
         self.reason = "closed by the other end"
 
@@ -55,21 +59,22 @@ class Pump:
             self._send(self._socket, parts)
         if endpoint.finished:
             self._linger(self._socket)
-        if self._reader and (endpoint.reading or endpoint.finished):
-            self._reader.unpark()
+        if not self._events & EVENT_READ and (endpoint.reading or endpoint.finished):
+            self._watch(self._socket, self._events | EVENT_READ)
 
     async def run(self, sock: socket.socket) -> None:
-        """Returns when the socket is done with. The caller closes it."""
+        """Until `scope` is cancelled, as it is when the socket is done with. The caller closes that."""
         sock.setblocking(False)
         with suppress(OSError):
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         self._socket = sock
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._write, sock)
+        try:
             self._host.turn(self.endpoint.ask_attention)
-            await self._read(sock)
-            nursery.cancel_scope.cancel()
+            await trio.sleep_forever()
+        finally:
+            self._watch(sock, 0)
+            self._socket = None
 
     def _output(self) -> list[bytes]:
         return self.endpoint.outbox.take_parts()
@@ -77,34 +82,43 @@ class Pump:
     def _input(self, data: bytes) -> None:
         self.endpoint.receive(data)
 
-    async def _read(self, sock: socket.socket) -> None:
-        endpoint = self.endpoint
-        buffer = self._host.read_buffer
-        bulk = False
-        size = 0
-        while True:
-            if not endpoint.reading and not endpoint.finished:
-                await self._reader.park()
-            await trio.lowlevel.wait_readable(sock)
-            most_bytes = endpoint.handler.read_bytes(BULK_READ_BYTES if bulk else READ_BYTES)
-            try:
-                if bulk and size >= READ_BYTES:  # it is likely to fill much of a block of its own
-                    data = sock.recv(most_bytes)
-                else:
-                    data = bytes(buffer[: sock.recv_into(buffer, most_bytes)])
-            except BlockingIOError:
-                continue
-            except OSError as error:
-                self.reason = in_words(error)
-                return
-            size = len(data)
-            if not size:
-                return
-            if not endpoint.finished:
-                frames = endpoint.frames
-                self._host.turn(self._receive, data)
-                bulk = endpoint.reading and size >= _BULK_FRAME_BYTES * (endpoint.frames - frames)
-            del data  # or each idle connection would hold its last read
+    def _watch(self, sock: socket.socket, events: int) -> None:
+        if events != self._events:
+            self._events = events
+            self._host.poller.watch(sock.fileno(), events, self._on_ready)
+
+    def _on_ready(self, events: int) -> None:
+        sock = self._socket
+        if sock is not None and events & EVENT_WRITE and self._unsent is not None:
+            self._host.turn(self._send, sock, self._unsent)
+        if sock is not None and events & EVENT_READ:
+            self._read(sock)
+
+    def _read(self, sock: socket.socket) -> None:
+        endpoint, buffer = self.endpoint, self._host.read_buffer
+        most_bytes = endpoint.handler.read_bytes(BULK_READ_BYTES if self._bulk else READ_BYTES)
+        try:
+            if (
+                self._bulk and self._read_bytes >= READ_BYTES
+            ):  # it is likely to fill much of a block of its own
+                data = sock.recv(most_bytes)
+            else:
+                data = bytes(buffer[: sock.recv_into(buffer, most_bytes)])
+        except BlockingIOError:
+            return
+        except OSError as error:
+            self.reason = in_words(error)
+            data = b""
+        self._read_bytes = len(data)
+        if not data:
+            self.scope.cancel()
+        elif not endpoint.finished:
+            frames = endpoint.frames
+            self._host.turn(self._receive, data)
+            reading = endpoint.reading
+            self._bulk = reading and len(data) >= _BULK_FRAME_BYTES * (endpoint.frames - frames)
+            if not reading and not endpoint.finished:
+                self._watch(sock, self._events & ~EVENT_READ)
 
     def _receive(self, data: bytes) -> None:
         try:
@@ -112,14 +126,6 @@ class Pump:
         except Exception:
             log.exception("internal error on a connection")
             self.endpoint.lost("internal error")
-
-    async def _write(self, sock: socket.socket) -> None:
-        while True:
-            if self._unsent is None:
-                await self._writer.park()
-            await trio.lowlevel.wait_writable(sock)
-            if self._unsent is not None:
-                self._host.turn(self._send, sock, self._unsent)
 
     def _send(self, sock: socket.socket, parts: _Parts) -> None:
         try:
@@ -131,7 +137,7 @@ class Pump:
             self.reason = in_words(error)
             self._unsent = None
             self._writable = False
-            self._reader.unpark()
+            self._watch(sock, EVENT_READ)
             self.scope.deadline = min(self.scope.deadline, trio.current_time() + LINGER_S)
             return
         if sent and not self.endpoint.reading:
@@ -139,14 +145,14 @@ class Pump:
         for at, part in enumerate(parts):
             if sent < len(part):
                 self._unsent = [memoryview(part)[sent:], *parts[at + 1 :]]
-                self._writer.unpark()
+                self._watch(sock, self._events | EVENT_WRITE)
                 return
             sent -= len(part)
-        waited = self._unsent is not None
-        self._unsent = None
-        self.endpoint.written()
-        if waited:
+        if self._unsent is not None:
+            self._unsent = None
+            self._watch(sock, self._events & ~EVENT_WRITE)
             self.endpoint.ask_attention()
+        self.endpoint.written()
 
     def _linger(self, sock: socket.socket) -> None:
         """Closing with input unread would reset the connection, and could cost the peer our last words."""

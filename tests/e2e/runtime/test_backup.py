@@ -8,12 +8,12 @@ from contextlib import closing
 import pytest
 import trio
 
-from meshbroker.runtime.store_thread import StoreThread
 from meshbroker.store.interface import BackupError, Batch, Changes, Job
 from meshbroker.store.sqlite import FILE_NAME, SqliteStore
 from meshbroker.testing import Node
 from tests.e2e.runtime.helpers import drain, guest, publish
 from tests.support.clients import batch
+from tests.support.polling import running_store_thread
 from tests.support.waiting import TIMEOUT_S, wait_until
 
 
@@ -94,8 +94,7 @@ class GatedStore(SqliteStore):
 def test_a_commit_does_not_wait_for_a_whole_copy_even_one_that_is_cancelled(tmp_path, cancelled):
     async def main(store):
         results, receiver = trio.open_memory_channel(1)
-        thread = StoreThread(store, results.send_nowait)
-        try:
+        async with running_store_thread(store, results.send_nowait) as thread:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(thread.backup, tmp_path / "copy")
                 await trio.to_thread.run_sync(store.copying.wait, TIMEOUT_S)
@@ -106,8 +105,6 @@ def test_a_commit_does_not_wait_for_a_whole_copy_even_one_that_is_cancelled(tmp_
                     store.go_on.set()
             store.go_on.set()
             assert (await receiver.receive()).refusal is None
-        finally:
-            await thread.stop()
 
     with closing(GatedStore(tmp_path / "data")) as store:
         trio.run(main, store)
