@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from zlib_ng.zlib_ng import crc32
 
-from meshbroker.store.interface import StoreError
+from meshbroker.store.interface import BackupError, StoreError
 from meshbroker.store.rows import PAGE_OF_BATCH, Row
 
 HAS_EXTENT = "checksum < 0"
@@ -125,7 +125,10 @@ def take_in(copy: sqlite3.Connection, store: Path, between_steps: Callable[[], N
     following = f"SELECT * FROM batches WHERE id > ? AND {HAS_EXTENT} ORDER BY id LIMIT 1"
     try:
         while rows := copy.execute(following, (after,)).fetchall():
-            after, _, checksum, payload = reader.whole(rows[0])
+            try:
+                after, _, checksum, payload = reader.whole(rows[0])
+            except StoreError as error:  # for lack of a descriptor, say, which is no reason to stop the node
+                raise BackupError(str(error)) from error
             copy.execute(
                 "UPDATE batches SET checksum = ?, payload = ? WHERE id = ?", (checksum, payload, after)
             )

@@ -13,7 +13,7 @@ from unittest.mock import Mock
 import pytest
 
 from meshbroker.store import payload_space
-from meshbroker.store.interface import Batch, Changes, CommitError, Contents, StoreError
+from meshbroker.store.interface import BackupError, Batch, Changes, CommitError, Contents, StoreError
 from meshbroker.store.payloads import payload_files
 from meshbroker.store.reserve import owed_bytes
 from meshbroker.store.rows import batch_ids
@@ -134,6 +134,15 @@ def test_a_store_works_while_clients_have_taken_the_descriptors(tmp_path, free):
         assert (whole(store, [1, 2]), owed_bytes(tmp_path / FILE_NAME)) == ([1, 2], 0)
         store.commit(written([3, 4]))
         assert whole(store, range(5)) == [1, 2, 3, 4]
+
+
+def test_a_backup_that_cannot_read_a_payload_fails_alone(tmp_path, monkeypatch):
+    with closing(SqliteStore(tmp_path / "data")) as store:
+        store.commit(written([1, 2]))
+        with monkeypatch.context() as patch, pytest.raises(BackupError, match="too many"):
+            patch.setattr(os, "open", Mock(side_effect=OSError(errno.EMFILE, "too many")))
+            store.backup(tmp_path / "copy", lambda: None)
+        assert whole(store, [1, 2]) == [1, 2]
 
 
 def test_a_failed_read_is_fatal_and_drops_nothing(tmp_path, monkeypatch):
