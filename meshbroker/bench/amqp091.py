@@ -1,6 +1,5 @@
 """The load over AMQP 0-9-1."""
 
-import struct
 from collections import deque
 from typing import Final, TypeVar
 
@@ -25,7 +24,6 @@ M = TypeVar("M", bound=m.Method)
 
 _CHANNEL: Final = 1
 _DELIVER: Final = 60 << 16 | 60
-_ACK: Final = struct.Struct(">BHIHHQBB").pack
 
 
 class Client091(Client):
@@ -154,4 +152,4 @@ class Client091(Client):
 
     def _check(self, data: bytes, start: int, stop: int) -> None:
         if self.received.check(data, start, stop, self.now_us):
-            self.outbox.raw(_ACK(1, _CHANNEL, 13, 60, 80, self._tag, 0, 0xCE))
+            self._writer.ack(_CHANNEL, self._tag)

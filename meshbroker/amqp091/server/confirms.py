@@ -81,7 +81,7 @@ class Confirms:
                 if self._answered in self._apart:
                     self._apart.remove(self._answered)
                 else:
-                    self._writer.method(self._channel, m.BasicAck(tag=self._answered))
+                    self._writer.ack(self._channel, self._answered)
         elif last > self._answered:
-            self._writer.method(self._channel, m.BasicAck(tag=last, multiple=last > self._answered + 1))
+            self._writer.ack(self._channel, last, last > self._answered + 1)
             self._answered = last

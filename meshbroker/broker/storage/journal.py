@@ -24,6 +24,7 @@ _SPILL_PER_JOB_BYTES: Final = 16 << 20
 _SCATTERED_PAGES: Final = 16
 _GATHER_PER_PAGE_S: Final = 0.00025
 _MOST_GATHER_S: Final = 0.1
+_GATHER_BESIDE_READS_S: Final = 0.02  # a backlog's consumer would wait for each commit of its own acks
 _QUIET_S: Final = 60.0
 
 
@@ -226,11 +227,18 @@ class Journal:
                 self._sparse[page.id] = page
                 self._sweep.by(self._clock.now + REWRITE_AFTER_S)
         self._job_pages, self._dirty = self._dirty, []
-        if len(changes.states) >= _SCATTERED_PAGES and not self.has_new_messages and not changes.batches:
-            self._gathering.after(min(len(changes.states) * _GATHER_PER_PAGE_S, _MOST_GATHER_S))
+        if not self.has_new_messages and not changes.batches:
+            self._gather(len(changes.states))
         self.has_new_messages = False
         self.ticket += 1
         return changes
+
+    def _gather(self, pages: int) -> None:
+        """Follows a commit that only settles messages, in so many pages."""
+        if pages >= _SCATTERED_PAGES:
+            self._gathering.after(min(pages * _GATHER_PER_PAGE_S, _MOST_GATHER_S))
+        elif self._wanted:
+            self._gathering.after(_GATHER_BESIDE_READS_S)
 
     def _committed(self, pages: list[Cached], evictions: list[Cached]) -> None:
         if self.refusal is not None:

@@ -32,6 +32,7 @@ _END_AND_FRAME: Final = struct.Struct(">BBHI").pack
 _END_AND_HEADER: Final = struct.Struct(">BBHIHHQ").pack
 _DELIVER: Final = struct.Struct(">BHIHH").pack
 _TAG: Final = struct.Struct(">Q?").pack
+_ACK: Final = struct.Struct(">BHIHHQ?B").pack
 
 
 class _BodyFrames(Stream):
@@ -66,6 +67,12 @@ class FrameWriter:
         payload = method.encode()
         self.outbox.raw(_FRAME(FRAME_METHOD, channel, len(payload)) + payload + _END)
         return len(payload) + FRAME_OVERHEAD
+
+    def ack(self, channel: int, tag: int, multiple: bool = False) -> None:
+        """As `method` with a basic.ack, but quicker."""
+        frame = _ACK(FRAME_METHOD, channel, 13, BASIC_CLASS, 80, tag, multiple, FRAME_END)
+        self.outbox.raw(frame)
+        self.outbox.reply_bytes += len(frame)
 
     def content(self, channel: int, method: Method, properties: bytes, body: Body) -> None:
         before = self.outbox.unsent_bytes

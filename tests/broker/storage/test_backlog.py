@@ -244,6 +244,21 @@ def test_scattered_acks_gather_for_a_moment_but_hold_up_nothing_else(then):
     assert entries[1].page.id in dict(rig.job.changes.states)
 
 
+def test_acks_gather_while_a_backlog_is_read_back_and_are_then_stored():
+    rig = Rig(MemoryStore())
+    for number in range(100):
+        rig.publish(number, 100_000)
+    rig.quiesce()
+    rig.journal.cache_bytes = 10 * CACHE_BYTES
+    ticket = rig.journal.ticket
+    while entry := rig.get():
+        entry.settle(ACK)
+    assert rig.journal.ticket - ticket < 5 < rig.store.reads
+    for _ in range(3):
+        rig.step(0.1)
+    assert rig.store.states == {}
+
+
 def test_a_message_that_is_settled_before_its_commit_is_never_written():
     rig = Rig(MemoryStore())
     rig.publish(1, 1000)
