@@ -26,6 +26,8 @@ CORE_FILES = (
 )
 # methods.py declares dataclasses that read their own annotations, which mypyc would erase.
 LEFT_PLAIN = ("__init__.py", "methods.py")
+# The core is one very large C file. These spread it over every processor, and skip slow checks for warnings.
+QUICK_FLAGS = ["-flto=auto", "-Wno-all"]
 
 
 def core_sources() -> list[str]:
@@ -35,36 +37,47 @@ def core_sources() -> list[str]:
     return sorted(path.as_posix() for path in paths if path.name not in LEFT_PLAIN)
 
 
-def can_build_extensions(scratch: Path) -> bool:
-    """Build an empty extension, so that a missing compiler is told apart from a fault in our code."""
+def can_build(scratch: Path, flags: list[str]) -> bool:
+    """Build an empty extension, so that what a compiler lacks is told apart from a fault in our code."""
     source = scratch / "probe.c"
     source.write_text("#include <Python.h>\nPyMODINIT_FUNC PyInit_probe(void) { return NULL; }\n")
-    command = Distribution({"ext_modules": [Extension("probe", [str(source)])]}).get_command_obj("build_ext")
+    probe = Extension("probe", [str(source)], extra_compile_args=flags, extra_link_args=flags)
+    command = Distribution({"ext_modules": [probe]}).get_command_obj("build_ext")
+    command.force = True
     command.build_lib = command.build_temp = str(scratch / "probe")
     command.ensure_finalized()
     try:
         command.run()
     except (CCompilerError, ExecError, PlatformError, OSError) as error:
-        print(f"meshbroker: cannot build C extensions ({error}); using plain Python", file=sys.stderr)
+        print(f"meshbroker: cannot build C extensions with the flags {flags}: {error}", file=sys.stderr)
         return False
     return True
 
 
 def extensions(scratch: Path) -> list[Extension]:
-    if os.environ.get("MESHBROKER_COMPILE") == "0" or not can_build_extensions(scratch):
+    if os.environ.get("MESHBROKER_COMPILE") == "0":
+        return []
+    flags = next((flags for flags in (QUICK_FLAGS, []) if can_build(scratch, flags)), None)
+    if flags is None:
+        print("meshbroker: using plain Python", file=sys.stderr)
         return []
     from mypyc.build import mypycify
 
     # No config file: a stricter check in a newer mypy should fail our lint, not a user's install.
     options = ["--config-file=", f"--cache-dir={scratch / 'mypy'}"]
     # A higher level, or debugging information, would only make the install slower.
-    return mypycify(
+    compiled = mypycify(
         options + core_sources(),
         opt_level="2",
         debug_level="0",
         group_name="meshbroker._core",
         target_dir=str(scratch / "c"),
     )
+    for extension in compiled:
+        if extension.name.endswith("__mypyc"):  # the others only import it
+            extension.extra_compile_args = [*extension.extra_compile_args, *flags]
+            extension.extra_link_args = [*extension.extra_link_args, *flags]
+    return compiled
 
 
 if "bdist_wheel" in sys.argv:
