@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
+from itertools import groupby
 from typing import TypeVar
 
 from meshbroker.log import log
@@ -80,17 +81,29 @@ class Damage:
 
     # Reading
 
-    def read(self, page: int) -> Contents:
-        rows = {row[0]: row for row in self.batches_of(page)}
+    def read(self, page: int, batches: list[Row]) -> Contents:
+        rows = {row[0]: row for row in batches}
         return verified(
             page, map(self._space.reader.whole, rows.values()), lambda batch: self.set_aside(rows[batch])
         )
 
     def batches_of(self, page: int) -> list[Row]:
         try:
-            return self.tried_twice(lambda: self._batches_of(page))
+            return self.tried_twice(lambda: self._batches_of(page, page))
         except StoreDamaged:
             return sorted(self._batches_past_damage(batch_ids(page)))
+
+    def batches_of_run(self, pages: list[int]) -> dict[int, list[Row]]:
+        """Their ids are in a row. If anything is amiss each is read alone, so damage costs no neighbour."""
+        if len(pages) > 1:
+            with suppress(StoreDamaged):
+                rows = self.tried_twice(lambda: self._batches_of(pages[0], pages[-1]))
+                found = [
+                    (page, list(some)) for page, some in groupby(rows, lambda r: place_of_batch(r[0])[0])
+                ]
+                if [page for page, _ in found] == pages:
+                    return dict(found)
+        return {page: self.batches_of(page) for page in pages}
 
     def count_payloads(self) -> None:
         """Find out how much of each payload file is needed."""
@@ -123,8 +136,8 @@ class Damage:
                 raise StoreDamaged(f"{log_of(self._path)} is damaged") from None
             yield from blocks.rows("batches", ids)
 
-    def _batches_of(self, page: int) -> list[Row]:
-        ids = batch_ids(page)
+    def _batches_of(self, first_page: int, last_page: int) -> list[Row]:
+        ids = batch_ids(first_page)[0], batch_ids(last_page)[1]
         with self._file.trusted():
             rows = self._file.db.execute("SELECT * FROM batches WHERE id BETWEEN ? AND ?", ids).fetchall()
             # A row of zeros misleads the search without any error, and the search then ends just after it.

@@ -80,6 +80,9 @@ class Store(Protocol):
     def read(self, page: int) -> Contents:
         """Batches that fail their checksum are kept aside, and their payloads never returned."""
 
+    def read_all(self, pages: list[int]) -> dict[int, Contents]:
+        """As `read` for each, but it may be quicker."""
+
     def tidy(self) -> bool:
         """Do a little housekeeping between jobs. Returns whether more remains."""
 
@@ -113,5 +116,5 @@ class Job:
                 store.commit(self.changes)
             except CommitError as error:
                 result.refusal = str(error)
-        result.pages = {page: store.read(page) for page in self.reads}
+        result.pages = store.read_all(self.reads) if self.reads else {}
         return result

@@ -4,6 +4,7 @@ import os
 import sqlite3
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing, suppress
+from itertools import groupby
 from pathlib import Path
 
 from zlib_ng.zlib_ng import crc32
@@ -177,7 +178,14 @@ class SqliteStore:
         return max(0, self._file.pragma("page_count") * self._file.page_bytes - _size_of(self._path))
 
     def read(self, page: int) -> Contents:
-        return self._damage.read(page)
+        return self._damage.read(page, self._damage.batches_of(page))
+
+    def read_all(self, pages: list[int]) -> dict[int, Contents]:
+        """A body's pieces have ids in a row. One query for them all saves many waits for the GIL."""
+        found: dict[int, list[Row]] = {}
+        for _, run in groupby(enumerate(pages), lambda each: each[1] - each[0]):
+            found |= self._damage.batches_of_run([page for _, page in run])
+        return {page: self._damage.read(page, rows) for page, rows in found.items()}
 
     def tidy(self) -> bool:
         """Give free space back to the file system."""

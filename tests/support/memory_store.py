@@ -47,6 +47,9 @@ class MemoryStore:
         self.read_bytes += sum(map(len, payloads))
         return Contents(payloads)
 
+    def read_all(self, pages):
+        return {page: self.read(page) for page in pages}
+
     def tidy(self):
         return False
 

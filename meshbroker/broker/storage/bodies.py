@@ -26,6 +26,11 @@ def piece_ids(first: int, size_bytes: int) -> range:
     return range(first, first + (size_bytes + PIECE_BYTES - 1) // PIECE_BYTES)
 
 
+def _part_of(data: bytes, start: int, most_bytes: int) -> bytes:
+    """When compiled, even a slice of the whole is a copy."""
+    return data if not start and most_bytes >= len(data) else data[start : start + most_bytes]
+
+
 class PagedBody(LargeBody):
     def __init__(self, bodies: "Bodies", first: int, size_bytes: int) -> None:
         super().__init__(size_bytes)
@@ -51,7 +56,7 @@ class PagedBody(LargeBody):
                 self.digest, self.hash = self.hash.digest(), None
         at = 0
         while at < len(data):
-            part = data[at : at + PIECE_BYTES - len(self.partial)]
+            part = _part_of(data, at, PIECE_BYTES - len(self.partial))
             at += len(part)
             if len(self.partial) + len(part) < PIECE_BYTES and self.missing_bytes:
                 self.partial += part
@@ -99,7 +104,7 @@ class PagedBody(LargeBody):
             raise BodyLost
         if journal.refusal is not None and journal.over_budget and start + most_bytes >= len(data):
             piece.evict(0)  # no commit is going to
-        return data[start : start + most_bytes]
+        return _part_of(data, start, most_bytes)
 
 
 class Bodies:

@@ -106,6 +106,9 @@ class PostgresStore:
             rows = db.execute(_READ, (self._node, *batch_ids(page)), binary=True).fetchall()
         return verified(page, rows, keep_aside)
 
+    def read_all(self, pages: list[int]) -> dict[int, Contents]:
+        return {page: self.read(page) for page in pages}
+
     def tidy(self) -> bool:
         """Autovacuum does it."""
         return False

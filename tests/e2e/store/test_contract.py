@@ -53,6 +53,16 @@ def test_a_page_has_all_its_batches_and_its_latest_state(opened):
         assert store.read(9).payloads == [b"ab", b"c"]
 
 
+@pytest.mark.parametrize("pages", [[1, 2, 3], [3, 2, 1], [2, 3, 4, 5], [5, 6, 1, 2]])
+def test_pages_that_are_read_together_each_get_their_own_batches(opened, pages):
+    stored = {page: [bytes([page, slot]) for slot in range(page)] for page in (1, 2, 3, 5, 6)}
+    batches = [Batch(page, n, n, [each]) for page in stored for n, each in enumerate(stored[page])]
+    with opened() as store:
+        store.commit(Changes(batches=batches))
+        found = {page: contents.payloads for page, contents in store.read_all(pages).items()}
+    assert found == {page: stored.get(page, []) for page in pages}
+
+
 def test_a_page_is_dropped_before_the_same_commit_writes_it_again(opened):
     with opened() as store:
         batches = [Batch(page, 0, 0, [b"old"]) for page in (1, 2, 3)]
