@@ -3,12 +3,18 @@ PYTHON ?= python3
 WORKERS ?= 6
 BIN := .venv/bin
 
-.PHONY: test demo bench lint format clean
+# These start many nodes, or RabbitMQ or a browser, and take most of the suite's time.
+SLOW := $(addprefix tests/e2e/,cli compatibility federation manage routes) tests/simulation/test_planted_bugs.py
+
+.PHONY: test test-slow demo bench lint format clean
+
+test: WHICH := $(addprefix --ignore=,$(SLOW))
+test-slow: WHICH := $(SLOW)
 
 # With PYTHONDONTWRITEBYTECODE set, each of some thousand nodes would compile the source for itself.
-test: .venv/has-test .venv/has-rhea
+test test-slow: .venv/has-test .venv/has-rhea
 	$(BIN)/python -m compileall -q meshbroker
-	$(BIN)/python -m pytest -n $(WORKERS) $(ARGS)
+	$(BIN)/python -m pytest -n $(WORKERS) $(WHICH) $(ARGS)
 
 demo: .venv/has-demo
 	$(BIN)/python examples/eu-us-mesh/demo.py

@@ -37,7 +37,7 @@ def core_sources() -> list[str]:
     return sorted(path.as_posix() for path in paths if path.name not in LEFT_PLAIN)
 
 
-def can_build(scratch: Path, flags: list[str]) -> bool:
+def build_error(scratch: Path, flags: list[str]) -> Exception | None:
     """Build an empty extension, so that what a compiler lacks is told apart from a fault in our code."""
     source = scratch / "probe.c"
     source.write_text("#include <Python.h>\nPyMODINIT_FUNC PyInit_probe(void) { return NULL; }\n")
@@ -49,18 +49,17 @@ def can_build(scratch: Path, flags: list[str]) -> bool:
     try:
         command.run()
     except (CCompilerError, ExecError, PlatformError, OSError) as error:
-        print(f"meshbroker: cannot build C extensions with the flags {flags}: {error}", file=sys.stderr)
-        return False
-    return True
+        return error
+    return None
 
 
 def extensions(scratch: Path) -> list[Extension]:
     if os.environ.get("MESHBROKER_COMPILE") == "0":
         return []
-    flags = next((flags for flags in (QUICK_FLAGS, []) if can_build(scratch, flags)), None)
-    if flags is None:
-        print("meshbroker: using plain Python", file=sys.stderr)
+    if error := build_error(scratch, []):
+        print(f"meshbroker: cannot build C extensions ({error}); using plain Python", file=sys.stderr)
         return []
+    flags = [] if build_error(scratch, QUICK_FLAGS) else QUICK_FLAGS
     from mypyc.build import mypycify
 
     # No config file: a stricter check in a newer mypy should fail our lint, not a user's install.

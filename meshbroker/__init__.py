@@ -1,1 +1,1 @@
-"""A federated AMQP 0-9-1 message broker."""
+"""A federated message broker for AMQP 0-9-1 and 1.0."""

@@ -1,5 +1,7 @@
+import math
 import socket
 import threading
+import time
 from functools import partial
 from selectors import EVENT_READ
 
@@ -8,13 +10,22 @@ import trio
 
 from meshbroker.runtime.net import poller as poller_module
 from tests.support.polling import running_poller
+from tests.support.waiting import TIMEOUT_S
 
 
 def beside_a_socket_that_is_always_ready(wait, on_ready):
+    """`wait` is given the list that grows with each event."""
+    events, began = [], time.monotonic()
+
+    def note(event):
+        events.append(event)
+        on_ready(len(events))
+        assert time.monotonic() < began + TIMEOUT_S / 2, "the poller does not let go"
+
     async def main(ours):
         async with running_poller() as poller:
-            poller.watch(ours.fileno(), EVENT_READ, lambda events: on_ready())
-            await wait()
+            poller.watch(ours.fileno(), EVENT_READ, note)
+            await wait(events)
 
     ours, theirs = socket.socketpair()
     with ours, theirs:
@@ -22,42 +33,56 @@ def beside_a_socket_that_is_always_ready(wait, on_ready):
         trio.run(main, ours)
 
 
-def test_a_task_that_an_event_wakes_runs_before_the_next_event(monkeypatch):
-    monkeypatch.setattr(poller_module, "_STINT_S", 1.0)
-    woken, calls = trio.Event(), []
+@pytest.fixture
+def endless(monkeypatch):
+    monkeypatch.setattr(poller_module, "_STINT_S", math.inf)
+    monkeypatch.setattr(poller_module, "_SHARE_S", math.inf)
 
-    def on_ready():
-        calls.append(None)
-        if len(calls) == 100:
+
+@pytest.mark.parametrize("as_a_thread", [False, True])
+def test_a_task_that_is_woken_ends_a_stint_and_then_has_every_round(endless, as_a_thread):
+    woken = trio.Event()
+
+    def on_ready(count):
+        if count == 100 and as_a_thread:
+            trio.lowlevel.current_trio_token().run_sync_soon(woken.set)
+        elif count == 100:
             woken.set()
 
-    async def wait():
+    async def wait(events):
         await woken.wait()
-        assert len(calls) == 100
-        monkeypatch.undo()
+        assert len(events) <= (102 if as_a_thread else 100)
+        for _ in range(100):
+            await trio.sleep(0)
+        assert 100 < len(events) < 200
 
     beside_a_socket_that_is_always_ready(wait, on_ready)
 
 
-@pytest.mark.parametrize("what", ["a timer", "a thread", "another socket"])
-def test_a_busy_socket_holds_up_nothing_else(what):
-    calls = []
+def test_a_timer_ends_a_stint(endless):
+    timer = trio.CancelScope()
 
-    async def wait():
-        while not calls:
-            await trio.sleep(0)
-        if what == "a timer":
-            await trio.sleep(0.01)
-        elif what == "a thread":
-            await trio.to_thread.run_sync(int)
-        else:
-            near, far = trio.socket.socketpair()
-            with near, far:
-                await far.send(b"!")
-                await trio.lowlevel.wait_readable(near)
+    def on_ready(count):
+        if count == 100:
+            timer.deadline = trio.current_time() + 0.01
 
-    beside_a_socket_that_is_always_ready(wait, lambda: calls.append(None))
-    assert calls
+    async def wait(events):
+        with timer:
+            await trio.sleep_forever()
+
+    beside_a_socket_that_is_always_ready(wait, on_ready)
+    assert timer.cancelled_caught
+
+
+def test_a_busy_socket_does_not_hide_one_of_trios_own():
+    near, far = socket.socketpair()
+
+    async def wait(events):
+        await trio.lowlevel.wait_readable(near)
+        assert 100 <= len(events) < 20_000
+
+    with near, far:
+        beside_a_socket_that_is_always_ready(wait, lambda count: count == 100 and far.send(b"!"))
 
 
 def test_the_calls_of_another_thread_are_each_made_once_in_order_and_in_the_loop():

@@ -10,6 +10,7 @@ from meshbroker.runtime.net.pump import BULK_READ_BYTES, Pump
 from meshbroker.wire.endpoint import Endpoint
 from meshbroker.wire.memory import Memory
 from tests.support.polling import running_poller
+from tests.support.waiting import POLL_S
 
 
 @asynccontextmanager
@@ -47,6 +48,7 @@ def test_large_parts_are_not_joined_and_arrive_whole_through_a_socket_that_takes
             while len(received) < len(expected):
                 await trio.lowlevel.wait_readable(theirs)
                 received += theirs.recv(1 << 16)
+            await wait_all_tasks_blocked(0.01)  # it no longer waits for room
         return received
 
     ours, theirs = socket.socketpair()
@@ -79,3 +81,22 @@ def test_a_socket_is_left_alone_while_its_endpoint_is_not_reading_even_after_the
         theirs.sendall(b"ab")
         theirs.close()
         trio.run(read_by_the_byte, ours)
+
+
+def test_what_a_peer_sent_before_a_write_failed_is_still_read():
+    received, endpoint = [], Endpoint([], Memory(1 << 30))
+    endpoint.handler = SimpleNamespace(reading=False, receive=received.append, read_bytes=int)
+    endpoint.outbox.raw(b"too late")
+
+    async def fail_to_write(ours):
+        async with pumping(endpoint, ours) as pump:
+            while not received:
+                await trio.sleep(POLL_S)
+            assert "pipe" in pump.reason.lower()
+
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        theirs.sendall(b"an ack")
+        theirs.close()
+        trio.run(fail_to_write, ours)
+    assert received == [b"an ack"]

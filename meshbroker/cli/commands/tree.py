@@ -42,7 +42,7 @@ _VERSION_HELP = "Show the version, and whether the core is compiled."
 Version = Annotated[bool, option("--version", _VERSION_HELP, callback=offline.print_version, is_eager=True)]
 
 app = typer.Typer(
-    help="A federated AMQP 0-9-1 message broker.",
+    help="A federated message broker for AMQP 0-9-1 and 1.0.",
     add_completion=False,
     rich_markup_mode=None,
     # Its tracebacks can show local variables, and those can hold passwords.

@@ -1,7 +1,7 @@
 """Waits for all of a node's sockets, and for its store, in one task.
 
-A round of trio's scheduler costs more than a small message does. So while trio has nothing else to do,
-this task waits for the next event itself, though only for a moment.
+A round of trio's scheduler costs more than a small message does. So while no other task has had work
+lately, this one waits for the next event itself, though only for a moment: a *stint*.
 """
 
 import os
@@ -14,6 +14,7 @@ from typing import NoReturn
 import trio
 
 _STINT_S = 0.001  # so long trio's own sockets, such as HTTP's, may go unwatched
+_SHARE_S = 0.01  # a task that has work may soon have more, which trio does not always show
 _PIPE_BYTES = 4096
 
 
@@ -21,6 +22,7 @@ class Poller:
     def __init__(self) -> None:
         self._selector = selectors.DefaultSelector()
         self._calls: deque[Callable[[], None]] = deque()
+        self._shares_until = 0.0
         self._woken, self._waker = os.pipe()
         self._selector.register(self._woken, selectors.EVENT_READ, self._make_calls)
 
@@ -50,13 +52,17 @@ class Poller:
         os.close(self._waker)
 
     def _serve_for_a_stint(self) -> None:
-        ends_at, wait_s = time.monotonic() + _STINT_S, 0.0
+        now, wait_s = time.monotonic(), 0.0
+        ends_at = now + _STINT_S if now >= self._shares_until else now
         while ready := self._selector.select(wait_s):
             for key, events in ready:
                 key.data(events)
-            others = trio.lowlevel.current_statistics()
-            wait_s = min(ends_at - time.monotonic(), others.seconds_to_next_deadline)
-            if wait_s <= 0 or others.tasks_runnable or others.run_sync_soon_queue_size:
+            now, others = time.monotonic(), trio.lowlevel.current_statistics()
+            if others.tasks_runnable or others.run_sync_soon_queue_size:
+                self._shares_until = now + _SHARE_S
+                return
+            wait_s = min(ends_at - now, others.seconds_to_next_deadline)
+            if wait_s <= 0:
                 return
 
     def _make_calls(self, _events: int) -> None:

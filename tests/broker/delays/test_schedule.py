@@ -40,6 +40,7 @@ def test_the_order_is_that_of_due_time_and_then_of_publishing_through_any_crash(
             assert queue(rig, "jobs").ready == sum(due <= 1000 * second + 1000 for due in dues)
         rig.wait(10)
         assert bodies(reader(rig)) == in_due_order(dues)
+        rig.wait(0.1)  # settlements gather while a backlog is read
         assert not rig.store.states
 
 
