@@ -163,7 +163,7 @@ def _narrow_link(run, bulk):
     home, borrower = (run.mesh.node(name, federated=["bulk", "urgent"]) for name in ("home", "borrower"))
     proxy = run.mesh.enter_context(closing(Proxy(home.start().port, delay_s=0.04)))
     proxy.bytes_per_s = 10_000_000 / 8
-    borrower.add_upstream(home, url=amqp_url(proxy.port))
+    borrower.add_upstream(home, url=amqp_url(proxy.port), compress=False)  # or the zeros would not fill it
     publisher, worker, watcher = run.client(home), run.client(borrower.start()), run.client(borrower)
     watcher.do([consume("urgent")])
     publisher.do([message("urgent"), bulk])

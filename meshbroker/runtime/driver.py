@@ -1,6 +1,7 @@
 """Drives a node: gives it turns, and carries out what it asks for."""
 
 import math
+import mmap
 import socket
 import ssl
 import time
@@ -62,7 +63,8 @@ class Driver:
         self._hashing = Hashing(self.node.password_checks, self.turn, nursery)
         self._pumps: dict[Endpoint, Pump] = {}
         # For all pumps. A plain recv allocates this much and gives most back, which fragments the heap.
-        self.read_buffer = memoryview(bytearray(BULK_READ_BYTES))
+        # A mapping takes memory only as far as it is used.
+        self.read_buffer = memoryview(mmap.mmap(-1, BULK_READ_BYTES, flags=mmap.MAP_PRIVATE))
         self._alarm = trio.CancelScope()
         self._alarm_at = 0.0
         self._progress = trio.lowlevel.ParkingLot()
