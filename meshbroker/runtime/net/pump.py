@@ -98,9 +98,7 @@ class Pump:
         endpoint, buffer = self.endpoint, self._host.read_buffer
         most_bytes = endpoint.handler.read_bytes(BULK_READ_BYTES if self._bulk else READ_BYTES)
         try:
-            if (
-                self._bulk and self._read_bytes >= READ_BYTES
-            ):  # it is likely to fill much of a block of its own
+            if self._bulk and self._read_bytes >= READ_BYTES:  # likely to fill much of a block of its own
                 data = sock.recv(most_bytes)
             else:
                 data = bytes(buffer[: sock.recv_into(buffer, most_bytes)])
