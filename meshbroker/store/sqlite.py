@@ -178,7 +178,7 @@ class SqliteStore:
         return max(0, self._file.pragma("page_count") * self._file.page_bytes - _size_of(self._path))
 
     def read(self, page: int) -> Contents:
-        return self._damage.read(page, self._damage.batches_of(page))
+        return self.read_all([page])[page]
 
     def read_all(self, pages: list[int]) -> dict[int, Contents]:
         """A body's pieces have ids in a row. One query for them all saves many waits for the GIL."""

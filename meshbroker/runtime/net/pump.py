@@ -4,6 +4,7 @@ import os
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from selectors import EVENT_READ, EVENT_WRITE
 from typing import Any, Protocol
 
@@ -85,13 +86,12 @@ class Pump:
     def _watch(self, sock: socket.socket, events: int) -> None:
         if events != self._events:
             self._events = events
-            self._host.poller.watch(sock.fileno(), events, self._on_ready)
+            self._host.poller.watch(sock.fileno(), events, partial(self._on_ready, sock))
 
-    def _on_ready(self, events: int) -> None:
-        sock = self._socket
-        if sock is not None and events & EVENT_WRITE and self._unsent is not None:
+    def _on_ready(self, sock: socket.socket, events: int) -> None:
+        if events & EVENT_WRITE and self._unsent is not None:
             self._host.turn(self._send, sock, self._unsent)
-        if sock is not None and events & EVENT_READ:
+        if events & EVENT_READ:
             self._read(sock)
 
     def _read(self, sock: socket.socket) -> None:
