@@ -59,9 +59,9 @@ def spoil_the_tree(path, page):
 
 
 def lost_in(store, pages):
-    lost = 0
-    for page, contents in store.read_all(list(pages)).items():
-        found, whole = contents.payloads, payloads(page)
+    lost, together = 0, store.read_all(list(pages))
+    for page in pages:
+        found, whole = together[page].payloads, payloads(page)
         assert found == store.read(page).payloads
         assert found == [each for each in whole if each in found]
         lost += len(whole) - len(found)
